@@ -1,0 +1,123 @@
+//! Event ids, identities and derived person ids. Stored data depends on every hash here.
+
+use uuid::{Builder, Uuid, Version};
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+use crate::Timestamp;
+
+/// What makes two events the same event. Computed once, at capture, from values as they
+/// were sent, so that no later correction can split one event in two.
+///
+/// The top 16 bits are the claimed day and, for a time-ordered uuid, the next 32 are its
+/// time; the rest is a hash. Recent events therefore sort together, and the search for an
+/// earlier copy skips nearly all of history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Identity(pub u128);
+
+impl Identity {
+    pub fn of(
+        project: &str,
+        uuid: Uuid,
+        event: &str,
+        distinct_id: &str,
+        claimed: Option<Timestamp>,
+    ) -> Self {
+        let day = claimed.map_or(i32::MIN, Timestamp::day);
+        let hash = hash_parts(&[
+            project.as_bytes(),
+            uuid.as_bytes(),
+            event.as_bytes(),
+            distinct_id.as_bytes(),
+            &day.to_le_bytes(),
+        ]);
+        let below_day = match uuid.get_version() {
+            Some(Version::SortRand) => uuid.as_u128() >> 96 << 80 | hash >> 48,
+            _ => hash >> 16,
+        };
+        Self(u128::from(day as u16) << 112 | below_day)
+    }
+}
+
+/// Each part is hashed alone, so that `("ab", "c")` and `("a", "bc")` differ.
+fn hash_parts(parts: &[&[u8]]) -> u128 {
+    parts.iter().fold(0, |so_far, part| {
+        let mut pair = [0; 32];
+        pair[..16].copy_from_slice(&u128::to_le_bytes(so_far));
+        pair[16..].copy_from_slice(&xxh3_128_with_seed(part, 0).to_le_bytes());
+        xxh3_128_with_seed(&pair, 0)
+    })
+}
+
+/// A version 8 uuid that depends on nothing but `parts`.
+pub fn uuid_from_parts(parts: &[&[u8]]) -> Uuid {
+    Builder::from_custom_bytes(hash_parts(parts).to_be_bytes()).into_uuid()
+}
+
+/// The uuid for the id that a sender gave: itself in any spelling, or one derived from it.
+/// A blank id is no id.
+pub fn event_uuid(sent: &str) -> Option<Uuid> {
+    let sent = sent.trim();
+    let derived = |_| uuid_from_parts(&[b"event", sent.as_bytes()]);
+    (!sent.is_empty()).then(|| Uuid::try_parse(sent).unwrap_or_else(derived))
+}
+
+/// A version 7 uuid for an event that came without an id.
+pub fn mint_uuid(now: Timestamp, random: [u8; 10]) -> Uuid {
+    Builder::from_unix_timestamp_millis((now.0 / 1_000) as u64, &random).into_uuid()
+}
+
+/// The person of a distinct id that is linked to nobody.
+pub fn derived_person_id(project: &str, distinct_id: &str) -> Uuid {
+    uuid_from_parts(&[b"person", project.as_bytes(), distinct_id.as_bytes()])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ID: &str = "01a2ae0f-1025-7db1-ac03-e5e5113dfef9";
+
+    #[test]
+    fn every_spelling_of_a_uuid_is_the_same_id() {
+        for spelling in [ID.to_uppercase(), ID.replace('-', ""), format!(" {ID}\n")] {
+            assert_eq!(event_uuid(&spelling).unwrap().to_string(), ID);
+        }
+        assert_eq!(event_uuid(" "), None);
+    }
+
+    #[test]
+    fn each_field_takes_part_in_the_identity_and_the_time_of_day_does_not() {
+        let at = Timestamp::parse;
+        for uuid in [event_uuid(ID).unwrap(), Uuid::nil()] {
+            let noon = at("2026-03-01T12:00:00Z");
+            let identity = Identity::of("p", uuid, "ab", "c", noon);
+            assert_eq!(identity, Identity::of("p", uuid, "ab", "c", at("2026-03-01T23:59:59Z")));
+            let others = [
+                Identity::of("q", uuid, "ab", "c", noon),
+                Identity::of("p", Uuid::max(), "ab", "c", noon),
+                Identity::of("p", uuid, "a", "bc", noon),
+                Identity::of("p", uuid, "ab", "d", noon),
+                Identity::of("p", uuid, "ab", "c", at("2026-03-02")),
+                Identity::of("p", uuid, "ab", "c", None),
+            ];
+            assert!(!others.contains(&identity));
+        }
+    }
+
+    #[test]
+    fn stored_ids_never_change() {
+        let uuid = event_uuid(ID).unwrap();
+        let identity = Identity::of("shop", uuid, "paid", "u1", Timestamp::parse("2026-03-01"));
+        let ids = format!(
+            "{:x} {} {}",
+            identity.0,
+            event_uuid("order-77").unwrap(),
+            derived_person_id("shop", "u1")
+        );
+        assert_eq!(
+            ids,
+            "502101a2ae0f165bf4cef7cfb938f566 \
+             7d685a7c-22cd-84ab-9598-9adb7a793b4e fc3a3ff0-8363-8b8b-a599-e42730ea3eb9"
+        );
+    }
+}

@@ -1,0 +1,19 @@
+//! What every other part of Weir agrees on: events, their identity, partition keys,
+//! JSON scanning and the time rules. No I/O. Internal to Weir, with no stable API.
+
+mod clock;
+mod ids;
+pub mod json;
+mod key;
+mod origin;
+mod record;
+mod time;
+mod warnings;
+
+pub use clock::{Clock, ManualClock, SystemClock};
+pub use ids::{Identity, derived_person_id, event_uuid, mint_uuid, uuid_from_parts};
+pub use key::{PartitionKey, murmur2, partition_of};
+pub use origin::{Loss, Offsets, PartitionId, Topic};
+pub use record::{Event, Record, Rejected, UnreadableRecord};
+pub use time::{Claim, Timestamp};
+pub use warnings::Warnings;

@@ -1,0 +1,69 @@
+//! Places in the log.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Topic(Arc<str>);
+
+impl Topic {
+    pub fn new(name: &str) -> Self {
+        Self(name.into())
+    }
+
+    /// Live traffic.
+    pub fn events() -> Self {
+        Self::new("events")
+    }
+
+    /// Imports and migrations, kept apart so that they cannot delay live traffic.
+    pub fn historical() -> Self {
+        Self::new("historical")
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PartitionId {
+    pub topic: Topic,
+    pub partition: u32,
+}
+
+impl fmt::Display for PartitionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.topic, self.partition)
+    }
+}
+
+/// For each partition of one topic, the next offset to read.
+pub type Offsets = BTreeMap<u32, u64>;
+
+/// Records that the log accepted and could not give back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loss {
+    #[serde(flatten)]
+    pub place: PartitionId,
+    pub offsets: Range<u64>,
+    pub cause: String,
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Range { start, end } = self.offsets;
+        let last = end.saturating_sub(1);
+        write!(f, "{} offsets {start} to {last}: {}", self.place, self.cause)
+    }
+}

@@ -1,0 +1,201 @@
+//! The value of a log record. `docs/formats.md` gives the layout.
+
+use uuid::Uuid;
+
+use crate::{Identity, Timestamp, Warnings};
+
+const VERSION: u8 = 1;
+const KIND_EVENT: u8 = 0;
+const KIND_REJECTED: u8 = 1;
+const NO_TIME: i64 = i64::MIN;
+
+/// One accepted item. Everything that depends on the time or on settings is already in it,
+/// so processing it again gives the same answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Record<'a> {
+    Event(Event<'a>),
+    Rejected(Rejected<'a>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Event<'a> {
+    pub received_at: Timestamp,
+    pub project: &'a str,
+    pub key_name: &'a str,
+    pub identity: Identity,
+    pub uuid: Uuid,
+    pub timestamp: Timestamp,
+    pub client_timestamp: Option<Timestamp>,
+    pub warnings: Warnings,
+    pub name: &'a str,
+    pub distinct_id: &'a str,
+    /// The text of a JSON object.
+    pub properties: &'a str,
+}
+
+/// An item that is no usable event, on its way to quarantine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rejected<'a> {
+    pub received_at: Timestamp,
+    pub project: &'a str,
+    pub key_name: &'a str,
+    /// The protocol that `original` is written in.
+    pub source: &'a str,
+    /// A short code to group by.
+    pub reason: &'a str,
+    pub detail: &'a str,
+    pub original: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum UnreadableRecord {
+    #[error("the record has format {0}, and this Weir reads format {VERSION}")]
+    Version(u8),
+    #[error("the record is of unknown kind {0}")]
+    Kind(u8),
+    #[error("the record ends inside `{0}`")]
+    Truncated(&'static str),
+    #[error("the record's `{0}` is not UTF-8")]
+    NotText(&'static str),
+    #[error("the record has {0} bytes after its last field")]
+    Trailing(usize),
+}
+
+impl<'a> Record<'a> {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Event(event) => {
+                out.extend_from_slice(&[VERSION, KIND_EVENT]);
+                let claimed = event.client_timestamp.map_or(NO_TIME, |time| time.0);
+                for micros in [event.received_at.0, event.timestamp.0, claimed] {
+                    out.extend_from_slice(&micros.to_le_bytes());
+                }
+                out.extend_from_slice(&event.identity.0.to_be_bytes());
+                out.extend_from_slice(event.uuid.as_bytes());
+                out.extend_from_slice(&event.warnings.0.to_le_bytes());
+                for text in
+                    [event.project, event.key_name, event.name, event.distinct_id, event.properties]
+                {
+                    put_bytes(out, text.as_bytes());
+                }
+            }
+            Self::Rejected(item) => {
+                out.extend_from_slice(&[VERSION, KIND_REJECTED]);
+                out.extend_from_slice(&item.received_at.0.to_le_bytes());
+                for text in [item.project, item.key_name, item.source, item.reason, item.detail] {
+                    put_bytes(out, text.as_bytes());
+                }
+                put_bytes(out, item.original);
+            }
+        }
+    }
+
+    pub fn decode(bytes: &'a [u8]) -> Result<Self, UnreadableRecord> {
+        let mut fields = Fields(bytes);
+        let record = match fields.array("version")? {
+            [VERSION, KIND_EVENT] => Self::Event(Event {
+                received_at: fields.time("received_at")?,
+                timestamp: fields.time("timestamp")?,
+                client_timestamp: Some(fields.time("client_timestamp")?)
+                    .filter(|time| time.0 != NO_TIME),
+                identity: Identity(u128::from_be_bytes(fields.array("identity")?)),
+                uuid: Uuid::from_bytes(fields.array("uuid")?),
+                warnings: Warnings(u32::from_le_bytes(fields.array("warnings")?)),
+                project: fields.text("project")?,
+                key_name: fields.text("key_name")?,
+                name: fields.text("event")?,
+                distinct_id: fields.text("distinct_id")?,
+                properties: fields.text("properties")?,
+            }),
+            [VERSION, KIND_REJECTED] => Self::Rejected(Rejected {
+                received_at: fields.time("received_at")?,
+                project: fields.text("project")?,
+                key_name: fields.text("key_name")?,
+                source: fields.text("source")?,
+                reason: fields.text("reason")?,
+                detail: fields.text("detail")?,
+                original: fields.bytes("original")?,
+            }),
+            [VERSION, kind] => return Err(UnreadableRecord::Kind(kind)),
+            [version, _] => return Err(UnreadableRecord::Version(version)),
+        };
+        match fields.0.len() {
+            0 => Ok(record),
+            extra => Err(UnreadableRecord::Trailing(extra)),
+        }
+    }
+}
+
+fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    let len = u32::try_from(bytes.len()).expect("capture's limits are below 4 GiB");
+    out.extend_from_slice(&len.to_le_bytes());
+    out.extend_from_slice(bytes);
+}
+
+struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    fn array<const N: usize>(&mut self, name: &'static str) -> Result<[u8; N], UnreadableRecord> {
+        let (head, rest) = self.0.split_first_chunk().ok_or(UnreadableRecord::Truncated(name))?;
+        self.0 = rest;
+        Ok(*head)
+    }
+
+    fn time(&mut self, name: &'static str) -> Result<Timestamp, UnreadableRecord> {
+        Ok(Timestamp(i64::from_le_bytes(self.array(name)?)))
+    }
+
+    fn bytes(&mut self, name: &'static str) -> Result<&'a [u8], UnreadableRecord> {
+        let len = u32::from_le_bytes(self.array(name)?) as usize;
+        self.0.split_off(..len).ok_or(UnreadableRecord::Truncated(name))
+    }
+
+    fn text(&mut self, name: &'static str) -> Result<&'a str, UnreadableRecord> {
+        simdutf8::basic::from_utf8(self.bytes(name)?).map_err(|_| UnreadableRecord::NotText(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EVENT: Record = Record::Event(Event {
+        received_at: Timestamp(3),
+        project: "shop",
+        key_name: "web",
+        identity: Identity(7),
+        uuid: Uuid::max(),
+        timestamp: Timestamp(-2),
+        client_timestamp: None,
+        warnings: Warnings::LONE_SURROGATE,
+        name: "paid\0",
+        distinct_id: "é",
+        properties: "{}",
+    });
+    const REJECTED: Record = Record::Rejected(Rejected {
+        received_at: Timestamp(3),
+        project: "shop",
+        key_name: "web",
+        source: "segment",
+        reason: "not_an_object",
+        detail: "a number",
+        original: b"7\xff",
+    });
+
+    #[test]
+    fn a_record_reads_back_whole_and_no_part_of_it_reads_at_all() {
+        for record in [EVENT, REJECTED] {
+            let mut bytes = Vec::new();
+            record.encode(&mut bytes);
+            assert_eq!(Record::decode(&bytes), Ok(record));
+            assert!((0..bytes.len()).all(|len| Record::decode(&bytes[..len]).is_err()));
+            bytes.push(0);
+            assert_eq!(Record::decode(&bytes), Err(UnreadableRecord::Trailing(1)));
+        }
+    }
+
+    #[test]
+    fn another_format_is_named() {
+        assert_eq!(Record::decode(&[2, 0]), Err(UnreadableRecord::Version(2)));
+    }
+}

@@ -1,0 +1,140 @@
+//! Small JSON files that are replaced whole.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{Fs, invalid_data};
+
+/// A JSON file with a format version and a checksum. After a crash it holds either the old
+/// content or the new.
+pub struct Document {
+    fs: Arc<dyn Fs>,
+    dir: PathBuf,
+    path: PathBuf,
+    format: u32,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    format: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<'a> {
+    format: u32,
+    crc32: u32,
+    #[serde(borrow)]
+    content: &'a RawValue,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SaveError {
+    #[error(transparent)]
+    Unchanged(io::Error),
+    /// The file may hold the new content, now or after a restart.
+    #[error(transparent)]
+    InDoubt(io::Error),
+}
+
+impl From<SaveError> for io::Error {
+    fn from((SaveError::Unchanged(error) | SaveError::InDoubt(error)): SaveError) -> Self {
+        error
+    }
+}
+
+impl Document {
+    pub fn new(fs: Arc<dyn Fs>, dir: &Path, name: &str, format: u32) -> Self {
+        Self { fs, dir: dir.to_owned(), path: dir.join(name), format }
+    }
+
+    /// `None` if the file does not exist. A file of another format is `Unsupported`, and a
+    /// damaged one is `InvalidData`.
+    pub fn load<T: DeserializeOwned>(&self) -> io::Result<Option<T>> {
+        let file = match self.fs.open(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            file => file?,
+        };
+        // The last process may have died between its rename and its sync. Nothing may be
+        // built on content that a power cut could still take back.
+        self.fs.sync_dir(&self.dir)?;
+        let bytes = file.read_vec(0, file.size()? as usize)?;
+        let damaged = |error| invalid_data(&self.path, format_args!("damaged ({error})"));
+        let Version { format } = serde_json::from_slice(&bytes).map_err(damaged)?;
+        if format != self.format {
+            let (path, known) = (self.path.display(), self.format);
+            let message = format!(
+                "{path} has format {format}, and this Weir reads format {known}. \
+                 Run the release that wrote it, or a later one"
+            );
+            return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+        }
+        let Envelope { crc32, content, .. } = serde_json::from_slice(&bytes).map_err(damaged)?;
+        if crc32fast::hash(content.get().as_bytes()) != crc32 {
+            return Err(invalid_data(&self.path, "damaged (its checksum does not match)"));
+        }
+        serde_json::from_str(content.get()).map(Some).map_err(damaged)
+    }
+
+    pub fn save(&self, content: &impl Serialize) -> Result<(), SaveError> {
+        let draft = self.path.with_extension("new");
+        self.write(&draft, content).map_err(SaveError::Unchanged)?;
+        let published = self.fs.rename(&draft, &self.path);
+        published.and_then(|()| self.fs.sync_dir(&self.dir)).map_err(SaveError::InDoubt)
+    }
+
+    fn write(&self, path: &Path, content: &impl Serialize) -> io::Result<()> {
+        let content = serde_json::value::to_raw_value(content)?;
+        let crc32 = crc32fast::hash(content.get().as_bytes());
+        let bytes =
+            serde_json::to_vec(&Envelope { format: self.format, crc32, content: &content })?;
+        let file = self.fs.create(path)?;
+        file.write_at(0, &bytes)?;
+        file.sync()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Faults, OsFs, SimFs};
+
+    #[test]
+    fn a_power_cut_leaves_the_last_saved_content_or_one_that_was_in_doubt() {
+        for seed in 0..300 {
+            let fs = SimFs::new(seed);
+            let document = Document::new(Arc::new(fs.clone()), Path::new("/"), "n.json", 1);
+            document.save(&0).unwrap();
+            fs.set_faults(Faults { error_rate: 0.1, ..Faults::default() });
+            let mut allowed = vec![0];
+            for number in 1..6 {
+                match document.save(&number) {
+                    Ok(()) => allowed = vec![number],
+                    Err(SaveError::InDoubt(_)) => allowed.push(number),
+                    Err(SaveError::Unchanged(_)) => {}
+                }
+            }
+            fs.cut_power();
+            let found = document.load().unwrap().unwrap();
+            assert!(allowed.contains(&found), "seed {seed}: {found} is not in {allowed:?}");
+        }
+    }
+
+    #[test]
+    fn another_format_and_a_changed_digit_are_told_apart() {
+        let dir = tempfile::tempdir().unwrap();
+        let document = |format| Document::new(Arc::new(OsFs), dir.path(), "n.json", format);
+        assert_eq!(document(2).load::<u32>().unwrap(), None);
+        document(2).save(&777).unwrap();
+        assert_eq!(document(1).load::<u32>().unwrap_err().kind(), io::ErrorKind::Unsupported);
+
+        let path = dir.path().join("n.json");
+        std::fs::write(&path, std::fs::read_to_string(&path).unwrap().replace(":777}", ":778}"))
+            .unwrap();
+        assert_eq!(document(2).load::<u32>().unwrap_err().kind(), io::ErrorKind::InvalidData);
+    }
+}

@@ -1,0 +1,97 @@
+//! The file system as the log and the store see it: narrow enough that [`SimFs`] can lose
+//! unsynced writes, tear them and fill up. Internal to Weir, with no stable API.
+
+mod document;
+mod os;
+mod sim;
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use document::{Document, SaveError};
+pub use os::OsFs;
+pub use sim::{Faults, SimFs};
+
+/// A new or removed name survives a power cut only after `sync_dir`, and written bytes only
+/// after [`File::sync`].
+pub trait Fs: Send + Sync {
+    /// Durable on return.
+    fn create_dir_all(&self, dir: &Path) -> io::Result<()>;
+    /// An empty file, in place of any other of that name.
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Succeeds if the file is already gone.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    /// The names of the files in `dir`, sorted.
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
+    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+    fn space(&self, dir: &Path) -> io::Result<Space>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    pub free_bytes: u64,
+    pub total_bytes: u64,
+}
+
+pub trait File: Send + Sync {
+    fn size(&self) -> io::Result<u64>;
+    /// Fills `buffer`, or fails with `UnexpectedEof`.
+    fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()>;
+    fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()>;
+    fn truncate(&self, size: u64) -> io::Result<()>;
+    /// After a failure, the bytes that it covered may read well and yet never reach the disk,
+    /// even if a later call succeeds.
+    fn sync(&self) -> io::Result<()>;
+
+    fn read_vec(&self, position: u64, len: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; len];
+        self.read_at(position, &mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+/// Writes a new file from start to end, and keeps its size and checksum.
+pub struct FileWriter {
+    file: Arc<dyn File>,
+    size: u64,
+    checksum: crc32fast::Hasher,
+}
+
+impl FileWriter {
+    pub fn create(fs: &dyn Fs, path: &Path) -> io::Result<Self> {
+        Ok(Self { file: fs.create(path)?, size: 0, checksum: crc32fast::Hasher::new() })
+    }
+
+    /// Syncs the file, and returns its size and CRC-32.
+    pub fn finish(self) -> io::Result<(u64, u32)> {
+        self.file.sync()?;
+        Ok((self.size, self.checksum.finalize()))
+    }
+}
+
+impl io::Write for FileWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write_at(self.size, bytes)?;
+        self.size += bytes.len() as u64;
+        self.checksum.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// An error for content that is wrong, as opposed to a disk that cannot be read just now.
+pub fn invalid_data(path: &Path, what: impl std::fmt::Display) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("{}: {what}", path.display()))
+}
+
+/// Whether the error says that content is gone or wrong for good.
+pub fn is_damage(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
+    matches!(error.kind(), InvalidData | NotFound | UnexpectedEof)
+}

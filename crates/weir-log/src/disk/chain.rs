@@ -1,0 +1,89 @@
+//! One topic's segments and offsets: what its writer and its readers share.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+use weir_core::{Offsets, Timestamp, Topic};
+use weir_fs::Document;
+
+use super::Shared;
+
+pub(super) struct Chain {
+    pub shared: Arc<Shared>,
+    pub topic: Topic,
+    pub dir: PathBuf,
+    pub state: Mutex<State>,
+    /// Locked through each save, so that checkpoints reach the disk in order.
+    pub checkpoint: Mutex<Document>,
+    pub appended: Notify,
+}
+
+/// Offsets are indexed by partition.
+pub(super) struct State {
+    pub segments: VecDeque<Segment>,
+    pub ends: Vec<u64>,
+    pub committed: Vec<u64>,
+}
+
+#[derive(Clone)]
+pub(super) struct Segment {
+    pub number: u64,
+    pub started_at: Timestamp,
+    pub firsts: Vec<u64>,
+    /// Synced bytes. Readers go no further.
+    pub size: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Checkpoint {
+    pub committed: Vec<u64>,
+    /// How far the log is known to have reached, which tells damage to the last frame from
+    /// a write that never finished.
+    pub ends: Vec<u64>,
+}
+
+/// Whether `offsets` is ahead of `other` in any partition.
+pub(super) fn exceeds(offsets: &[u64], other: &[u64]) -> bool {
+    offsets.iter().zip(other).any(|(offset, other)| offset > other)
+}
+
+pub(super) fn raise(offsets: &mut [u64], floor: &[u64]) {
+    offsets.iter_mut().zip(floor).for_each(|(offset, floor)| *offset = (*offset).max(*floor));
+}
+
+pub(super) fn segment_name(number: u64) -> String {
+    format!("{number:012}.log")
+}
+
+impl State {
+    /// The offsets behind a segment's last record.
+    pub fn ends_of(&self, index: usize) -> &[u64] {
+        self.segments.get(index + 1).map_or(&self.ends, |next| &next.firsts)
+    }
+}
+
+impl Chain {
+    pub fn segment_path(&self, number: u64) -> PathBuf {
+        self.dir.join(segment_name(number))
+    }
+
+    pub fn commit(&self, offsets: &Offsets) -> io::Result<()> {
+        let document = self.checkpoint.lock();
+        let mut checkpoint = {
+            let state = self.state.lock();
+            Checkpoint { committed: state.committed.clone(), ends: state.ends.clone() }
+        };
+        for (partition, committed) in (0..).zip(&mut checkpoint.committed) {
+            *committed = offsets.get(&partition).map_or(*committed, |new| (*committed).max(*new));
+        }
+        assert!(!exceeds(&checkpoint.committed, &checkpoint.ends), "a commit past the log's end");
+        document.save(&checkpoint)?;
+        self.state.lock().committed = checkpoint.committed;
+        Ok(())
+    }
+}

@@ -1,0 +1,50 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::task::block_in_place;
+use tokio::time::{Instant, timeout_at};
+use weir_consume::Poll;
+use weir_core::Offsets;
+
+use super::chain::Chain;
+use super::reader::{Reader, Step};
+use crate::{Consumer, LogError, Polled};
+
+/// The only consumer of its topic, so it has every partition for as long as it lives.
+pub(super) struct DiskConsumer {
+    reader: Reader,
+    is_assigned: bool,
+}
+
+impl DiskConsumer {
+    pub fn new(chain: Arc<Chain>) -> Self {
+        Self { reader: Reader::from_commit(chain), is_assigned: false }
+    }
+}
+
+#[async_trait]
+impl Consumer for DiskConsumer {
+    async fn poll(&mut self, wait: Duration) -> Result<Polled, LogError> {
+        let chain = self.reader.chain.clone();
+        if !std::mem::replace(&mut self.is_assigned, true) {
+            return Ok(Polled::Assigned((0..chain.shared.options.partitions).collect()));
+        }
+        let deadline = Instant::now() + wait;
+        loop {
+            let appended = chain.appended.notified();
+            match block_in_place(|| self.reader.step())? {
+                Step::Records(records) => return Ok(Polled::Records(Poll::new(records))),
+                Step::Lost(losses) => return Ok(Polled::Lost(losses)),
+                Step::CaughtUp if timeout_at(deadline, appended).await.is_err() => {
+                    return Ok(Polled::Idle);
+                }
+                Step::CaughtUp => {}
+            }
+        }
+    }
+
+    async fn commit(&mut self, offsets: &Offsets) -> Result<(), LogError> {
+        Ok(block_in_place(|| self.reader.chain.commit(offsets))?)
+    }
+}

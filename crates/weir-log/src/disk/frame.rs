@@ -1,0 +1,206 @@
+//! A frame is what one fsync covers: a header with offsets, and one chunk for each append.
+
+use std::io;
+
+use bytes::{Buf, BufMut, Bytes};
+use weir_core::Timestamp;
+use weir_fs::File;
+
+use crate::records::Span;
+use crate::{LogRecord, Records};
+
+const MAGIC: [u8; 4] = *b"WEIR";
+const VERSION: u16 = 1;
+const FIXED_LEN: usize = 24;
+const PER_PARTITION_LEN: usize = 12;
+const CHUNK_HEADER_LEN: usize = 8;
+
+pub(super) const fn header_len(partitions: usize) -> usize {
+    FIXED_LEN + partitions * PER_PARTITION_LEN + 4
+}
+
+/// One append, compressed by its caller so that the writer has only to copy and sync.
+pub(super) struct Chunk {
+    pub bytes: Vec<u8>,
+    /// Records per partition.
+    counts: Vec<u32>,
+}
+
+impl Chunk {
+    pub fn pack(
+        mut records: Records,
+        partitions: u32,
+        mut choose: impl FnMut(Option<&[u8]>) -> u32,
+    ) -> Self {
+        let mut counts = vec![0; partitions as usize];
+        records.assign_partitions(|key| {
+            let partition = choose(key);
+            counts[partition as usize] += 1;
+            partition
+        });
+        let block = lz4_flex::compress(&records.bytes);
+        let mut bytes = Vec::with_capacity(CHUNK_HEADER_LEN + block.len());
+        bytes.put_u32_le(block.len() as u32);
+        bytes.put_u32_le(records.bytes.len() as u32);
+        bytes.put_slice(&block);
+        Self { bytes, counts }
+    }
+}
+
+pub(super) struct Header {
+    /// Where the frame starts in its segment.
+    pub position: u64,
+    pub written_at: Timestamp,
+    /// Of every partition, so that the frame behind any damage tells exactly what was lost.
+    pub firsts: Vec<u64>,
+    pub ends: Vec<u64>,
+    payload_len: u32,
+    payload_crc: u32,
+}
+
+/// Seeded with the position, so that a copy of a header inside an event is not taken for one.
+fn header_crc(position: u64, bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(position as u32);
+    hasher.update(bytes);
+    hasher.finalize()
+}
+
+/// Replaces `out` with a frame, and returns the offsets behind it.
+pub(super) fn encode(
+    out: &mut Vec<u8>,
+    position: u64,
+    now: Timestamp,
+    firsts: &[u64],
+    chunks: &[Chunk],
+) -> Vec<u64> {
+    let header_len = header_len(firsts.len());
+    out.clear();
+    out.resize(header_len, 0);
+    chunks.iter().for_each(|chunk| out.put_slice(&chunk.bytes));
+    let (header, payload) = out.split_at_mut(header_len);
+    let (checked, crc) = header.split_at_mut(header_len - 4);
+
+    let mut fields = &mut *checked;
+    fields.put_slice(&MAGIC);
+    fields.put_u16_le(VERSION);
+    fields.put_u16_le(firsts.len() as u16);
+    fields.put_i64_le(now.0);
+    fields.put_u32_le(payload.len() as u32);
+    fields.put_u32_le(crc32fast::hash(payload));
+    let mut ends = Vec::with_capacity(firsts.len());
+    for (partition, first) in firsts.iter().enumerate() {
+        let count = chunks.iter().map(|chunk| chunk.counts[partition]).sum();
+        fields.put_u64_le(*first);
+        fields.put_u32_le(count);
+        ends.push(first + u64::from(count));
+    }
+    crc.copy_from_slice(&header_crc(position, checked).to_le_bytes());
+    ends
+}
+
+/// The first `size` bytes of a segment file.
+pub(super) struct Frames<'a> {
+    pub file: &'a dyn File,
+    pub size: u64,
+    pub partitions: usize,
+}
+
+impl Frames<'_> {
+    /// The first sound header at or after `from`.
+    pub fn next_header(&self, from: u64) -> io::Result<Option<Header>> {
+        const WINDOW: u64 = 64 * 1024;
+        if let Some(header) = self.header_at(from)? {
+            return Ok(Some(header));
+        }
+        for start in (from..self.size).step_by(WINDOW as usize) {
+            let len = (WINDOW + MAGIC.len() as u64 - 1).min(self.size - start);
+            let window = self.file.read_vec(start, len as usize)?;
+            for (position, bytes) in (start..).zip(window.windows(MAGIC.len())) {
+                if bytes == MAGIC
+                    && let Some(header) = self.header_at(position)?
+                {
+                    return Ok(Some(header));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn header_at(&self, position: u64) -> io::Result<Option<Header>> {
+        let read = |len: usize| {
+            let fits = position + len as u64 <= self.size;
+            fits.then(|| self.file.read_vec(position, len)).transpose()
+        };
+        let Some(start) = read(8)?.filter(|start| start.starts_with(&MAGIC)) else {
+            return Ok(None);
+        };
+        let mut start = &start[MAGIC.len()..];
+        let (version, partitions) = (start.get_u16_le(), usize::from(start.get_u16_le()));
+        let Some(bytes) = read(header_len(partitions))? else {
+            return Ok(None);
+        };
+        let (checked, mut crc) = bytes.split_at(bytes.len() - 4);
+        if crc.get_u32_le() != header_crc(position, checked) {
+            return Ok(None);
+        }
+        // Sound, but not ours to read. Taking it for a torn write would destroy it.
+        if (version, partitions) != (VERSION, self.partitions) {
+            let message = format!(
+                "the log has format {version} with {partitions} partitions, \
+                 and this Weir reads format {VERSION} with {}",
+                self.partitions
+            );
+            return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+        }
+        let mut fields = &checked[8..];
+        let written_at = Timestamp(fields.get_i64_le());
+        let (payload_len, payload_crc) = (fields.get_u32_le(), fields.get_u32_le());
+        let offsets = (0..partitions).map(|_| {
+            let first = fields.get_u64_le();
+            (first, first.saturating_add(fields.get_u32_le().into()))
+        });
+        let (firsts, ends) = offsets.unzip();
+        Ok(Some(Header { position, written_at, firsts, ends, payload_len, payload_crc }))
+    }
+
+    /// `None` if the payload is cut short or damaged.
+    pub fn payload(&self, header: &Header) -> io::Result<Option<Vec<u8>>> {
+        if header.next_position() > self.size {
+            return Ok(None);
+        }
+        let start = header.position + header_len(self.partitions) as u64;
+        let payload = self.file.read_vec(start, header.payload_len as usize)?;
+        Ok((crc32fast::hash(&payload) == header.payload_crc).then_some(payload))
+    }
+}
+
+impl Header {
+    pub fn next_position(&self) -> u64 {
+        self.position + header_len(self.firsts.len()) as u64 + u64::from(self.payload_len)
+    }
+
+    /// The frame's records, or `None` if they are not what the header says.
+    pub fn records(&self, mut payload: &[u8]) -> Option<Vec<LogRecord>> {
+        let mut offsets = self.firsts.clone();
+        let mut records = Vec::new();
+        while !payload.is_empty() {
+            let (block_len, raw_len) = (payload.try_get_u32_le(), payload.try_get_u32_le());
+            let block = payload.split_off(..block_len.ok()? as usize)?;
+            let raw = Bytes::from(lz4_flex::decompress(block, raw_len.ok()? as usize).ok()?);
+            let mut at = 0;
+            while let Some(Span { partition, key, value }) = Span::read(&raw, at) {
+                at = value.end;
+                let offset = offsets.get_mut(partition as usize)?;
+                let key = (!key.is_empty()).then(|| raw.slice(key));
+                records.push(LogRecord {
+                    partition,
+                    offset: *offset,
+                    key,
+                    value: raw.slice(value),
+                });
+                *offset += 1;
+            }
+        }
+        (offsets == self.ends).then_some(records)
+    }
+}

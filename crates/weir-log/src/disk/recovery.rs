@@ -1,0 +1,110 @@
+//! Opening a topic. Only the last segment is read whole, so the time does not grow with the log.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use weir_core::{Offsets, Topic};
+use weir_fs::{Document, File, Fs};
+
+use super::Shared;
+use super::chain::{Chain, Checkpoint, Segment, State, exceeds, raise, segment_name};
+use super::frame::{Frames, header_len};
+
+const CHECKPOINT_FORMAT: u32 = 1;
+
+pub(super) fn recover(
+    shared: Arc<Shared>,
+    log_dir: &Path,
+    topic: Topic,
+    resume_from: Option<Offsets>,
+) -> io::Result<Arc<Chain>> {
+    let (fs, partitions) = (&*shared.fs, shared.options.partitions as usize);
+    let dir = log_dir.join(topic.as_str());
+    fs.create_dir_all(&dir)?;
+    let document = Document::new(shared.fs.clone(), &dir, "checkpoint.json", CHECKPOINT_FORMAT);
+    let checkpoint: Checkpoint = document.load()?.unwrap_or_default();
+
+    let mut committed = vec![0; partitions];
+    match resume_from {
+        None => raise(&mut committed, &checkpoint.committed),
+        Some(offsets) => (0..).zip(&mut committed).for_each(|(partition, committed)| {
+            *committed = offsets.get(&partition).copied().unwrap_or(0);
+        }),
+    }
+    let mut ends = committed.clone();
+    raise(&mut ends, &checkpoint.ends);
+
+    let mut segments = list_segments(fs, &dir, partitions)?;
+    if let Some(last) = segments.back_mut() {
+        let file = fs.open(&dir.join(segment_name(last.number)))?;
+        settle_tail(&*file, last, &mut ends, &topic)?;
+    }
+    fs.sync_dir(&dir)?;
+
+    shared.metrics.size_bytes.inc_by(segments.iter().map(|segment| segment.size as i64).sum());
+    let state = Mutex::new(State { segments, ends, committed });
+    let checkpoint = Mutex::new(document);
+    Ok(Arc::new(Chain { shared, topic, dir, state, checkpoint, appended: Notify::new() }))
+}
+
+fn list_segments(fs: &dyn Fs, dir: &Path, partitions: usize) -> io::Result<VecDeque<Segment>> {
+    let mut segments = VecDeque::new();
+    for name in fs.list(dir)? {
+        let Some(Ok(number)) = name.strip_suffix(".log").map(str::parse) else { continue };
+        let path = dir.join(name);
+        let file = fs.open(&path)?;
+        let size = file.size()?;
+        match (Frames { file: &*file, size, partitions }).next_header(0)? {
+            Some(first) => {
+                let (started_at, firsts) = (first.written_at, first.firsts);
+                segments.push_back(Segment { number, started_at, firsts, size });
+            }
+            // No record is written before the opening frame is synced.
+            None if size <= header_len(partitions) as u64 => fs.remove(&path)?,
+            None => {
+                tracing::error!(segment = %path.display(), "setting aside an unreadable segment");
+                fs.rename(&path, &path.with_extension("damaged"))?;
+            }
+        }
+    }
+    Ok(segments)
+}
+
+/// Raises `ends` to those of the last segment, trims an unfinished frame, and makes the rest
+/// durable.
+fn settle_tail(
+    file: &dyn File,
+    segment: &mut Segment,
+    ends: &mut [u64],
+    topic: &Topic,
+) -> io::Result<()> {
+    let frames = Frames { file, size: segment.size, partitions: ends.len() };
+    let (mut position, mut last_whole, mut found_ends) = (0, 0..0, segment.firsts.clone());
+    while let Some(header) = frames.next_header(position)? {
+        position = header.next_position();
+        // Even a torn frame proves that everything before it was synced.
+        raise(ends, &header.firsts);
+        if frames.payload(&header)?.is_some() {
+            (last_whole, found_ends) = (header.position..position, header.ends);
+        }
+    }
+    let is_damaged = exceeds(ends, &found_ends);
+    raise(ends, &found_ends);
+
+    // The last frame may be one whose fsync failed: it then reads well from the cache, and
+    // only writing it again gets it to the disk.
+    let frame = file.read_vec(last_whole.start, (last_whole.end - last_whole.start) as usize)?;
+    file.write_at(last_whole.start, &frame)?;
+    // Damage stays, for the reader to set aside and report.
+    if last_whole.end < segment.size && !is_damaged {
+        let bytes = segment.size - last_whole.end;
+        tracing::warn!(%topic, bytes, "trimming an unfinished write from the end of the log");
+        file.truncate(last_whole.end)?;
+        segment.size = last_whole.end;
+    }
+    file.sync()
+}

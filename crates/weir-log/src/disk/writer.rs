@@ -1,0 +1,186 @@
+//! Everything that changes a topic's segments. One thread calls it.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
+use weir_fs::File;
+
+use super::chain::{Chain, Segment, exceeds};
+use super::frame::{self, Chunk};
+use crate::AppendError;
+
+const MAX_SEGMENT_BYTES: u64 = 64 << 20;
+/// Retention works by whole segments, so a quiet one must close too.
+const MAX_SEGMENT_AGE: Duration = Duration::from_secs(3_600);
+
+pub(super) struct Writer {
+    pub chain: Arc<Chain>,
+    /// The last segment, while it may be written.
+    active: Option<Arc<dyn File>>,
+    /// Why the last write failed, until one succeeds.
+    failure: Option<AppendError>,
+    frame: Vec<u8>,
+}
+
+enum Room {
+    Plenty,
+    /// Consumed segments must go before their time.
+    Tight,
+    None(AppendError),
+}
+
+impl Writer {
+    pub fn new(chain: Arc<Chain>) -> Self {
+        Self { chain, active: None, failure: None, frame: Vec::new() }
+    }
+
+    /// Writes and syncs the chunks as one frame.
+    pub fn append(&mut self, chunks: &[Chunk]) -> Result<(), AppendError> {
+        if let Room::None(error) = self.maintain().map_err(failed)? {
+            return Err(error);
+        }
+        let started = Instant::now();
+        let result = self.write_frame(chunks).map_err(failed);
+        let metrics = &self.chain.shared.metrics;
+        metrics.sync_seconds.observe(started.elapsed().as_secs_f64());
+        metrics.write_failures.inc_by(result.is_err().into());
+        self.failure = result.clone().err();
+        result
+    }
+
+    /// Housekeeping for when no appends come. Returns why one would fail.
+    pub fn idle(&mut self) -> Option<AppendError> {
+        self.frame = Vec::new();
+        match self.maintain() {
+            Err(error) => return Some(failed(error)),
+            Ok(Room::None(error)) => return Some(error),
+            Ok(Room::Plenty | Room::Tight) => {}
+        }
+        // A load balancer sends nothing to a node that is not ready, so readiness cannot
+        // wait for the next append to succeed.
+        if self.failure.is_some() {
+            self.failure = self.start_segment().map_err(failed).err();
+        }
+        self.failure.clone()
+    }
+
+    fn write_frame(&mut self, chunks: &[Chunk]) -> io::Result<()> {
+        let chain = self.chain.clone();
+        let size = || chain.state.lock().segments.back().map_or(0, |last| last.size);
+        if self.active.is_none() || size() >= self.segment_limit_bytes() {
+            self.start_segment()?;
+        }
+        // Put back only after the sync, so a failure retires the segment.
+        let file = self.active.take().expect("a segment was just started");
+        let (position, firsts) = (size(), chain.state.lock().ends.clone());
+        let now = chain.shared.clock.now();
+        let ends = frame::encode(&mut self.frame, position, now, &firsts, chunks);
+        file.write_at(position, &self.frame)?;
+        file.sync()?;
+        self.active = Some(file);
+
+        let mut state = chain.state.lock();
+        state.ends = ends;
+        state.segments.back_mut().expect("a segment is active").size += self.frame.len() as u64;
+        chain.shared.metrics.size_bytes.inc_by(self.frame.len() as i64);
+        chain.appended.notify_waiters();
+        Ok(())
+    }
+
+    fn segment_limit_bytes(&self) -> u64 {
+        MAX_SEGMENT_BYTES.min(self.chain.shared.options.max_bytes / 16)
+    }
+
+    /// Opens a segment with a frame of no records, which fixes where the one before it ends.
+    fn start_segment(&mut self) -> io::Result<()> {
+        self.active = None;
+        let (chain, shared) = (&self.chain, &self.chain.shared);
+        let (number, firsts) = {
+            let state = chain.state.lock();
+            (state.segments.back().map_or(0, |last| last.number + 1), state.ends.clone())
+        };
+        let started_at = shared.clock.now();
+        frame::encode(&mut self.frame, 0, started_at, &firsts, &[]);
+        let file = shared.fs.create(&chain.segment_path(number))?;
+        file.write_at(0, &self.frame)?;
+        file.sync()?;
+        shared.fs.sync_dir(&chain.dir)?;
+        self.active = Some(file);
+
+        let size = self.frame.len() as u64;
+        shared.metrics.size_bytes.inc_by(size as i64);
+        let mut state = chain.state.lock();
+        let empty = state.segments.pop_back_if(|last| last.firsts == firsts);
+        state.segments.push_back(Segment { number, started_at, firsts, size });
+        drop(state);
+        // Or a disk that fails every write would gain a file with each attempt.
+        empty.map_or(Ok(()), |segment| self.delete(&segment))
+    }
+
+    /// Deletes the segments that may go, and says how much room is left.
+    fn maintain(&mut self) -> io::Result<Room> {
+        let chain = self.chain.clone();
+        let (now, retention) = (chain.shared.clock.now(), chain.shared.options.retention);
+        loop {
+            let room = self.room()?;
+            let is_tight = !matches!(room, Room::Plenty);
+            let state = chain.state.lock();
+            let Some(last) = state.segments.back() else { return Ok(room) };
+            let is_oldest_consumed = !exceeds(state.ends_of(0), &state.committed);
+            let closed_at = state.segments.get(1).map(|next| next.started_at);
+            let is_expired = closed_at.is_some_and(|at| is_tight || now.since(at) >= retention);
+            let should_close_last = last.firsts != state.ends
+                && (now.since(last.started_at) >= MAX_SEGMENT_AGE.min(retention)
+                    || matches!(room, Room::None(_)) && is_oldest_consumed);
+
+            if is_oldest_consumed && is_expired {
+                let oldest = state.segments[0].clone();
+                drop(state);
+                self.delete(&oldest)?;
+                chain.state.lock().segments.pop_front();
+            } else if should_close_last {
+                drop(state);
+                self.start_segment()?;
+            } else {
+                return Ok(room);
+            }
+        }
+    }
+
+    fn delete(&self, segment: &Segment) -> io::Result<()> {
+        self.chain.shared.fs.remove(&self.chain.segment_path(segment.number))?;
+        self.chain.shared.metrics.size_bytes.dec_by(segment.size as i64);
+        Ok(())
+    }
+
+    fn room(&self) -> io::Result<Room> {
+        let shared = &self.chain.shared;
+        let space = shared.fs.space(&self.chain.dir)?;
+        let reserve = shared.options.reserve_bytes.min(space.total_bytes / 10);
+        let (size, limit) = (shared.metrics.size_bytes.get() as u64, shared.options.max_bytes);
+        Ok(if space.free_bytes < reserve {
+            let reserve = ByteSize(reserve);
+            Room::None(AppendError::Full(format!(
+                "the disk has less than {reserve} free, which is kept for the store"
+            )))
+        } else if size >= limit {
+            let limit = ByteSize(limit);
+            Room::None(AppendError::Full(format!(
+                "the log holds {limit} of events that are not stored yet (log.max_size)"
+            )))
+        } else if space.free_bytes / 2 < reserve || size >= limit / 4 * 3 {
+            Room::Tight
+        } else {
+            Room::Plenty
+        })
+    }
+}
+
+fn failed(error: io::Error) -> AppendError {
+    match error.kind() {
+        io::ErrorKind::StorageFull => AppendError::Full(format!("the disk is full ({error})")),
+        _ => AppendError::Failed(error.to_string()),
+    }
+}

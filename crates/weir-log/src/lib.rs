@@ -1,0 +1,93 @@
+//! The durable log between capture and the pipeline. Internal to Weir, with no stable API.
+
+pub mod disk;
+mod records;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use weir_consume::{Poll, Positioned};
+use weir_core::{Loss, Offsets, PartitionId, Topic};
+
+pub use records::Records;
+
+#[async_trait]
+pub trait Log: Send + Sync {
+    /// Succeeds only when every record is durable. After an error any of them may be in the
+    /// log all the same, so a sender's retry can make copies.
+    async fn append(&self, topic: &Topic, records: Records) -> Result<(), AppendError>;
+
+    /// Why an append would fail just now, as far as is known without trying one.
+    fn append_fault(&self) -> Option<AppendError>;
+
+    /// A consumer that starts from the last commit.
+    async fn subscribe(&self, topic: &Topic) -> Result<Box<dyn Consumer>, LogError>;
+
+    /// Where every partition of every topic stands.
+    async fn positions(&self) -> Result<Vec<Position>, LogError>;
+}
+
+#[async_trait]
+pub trait Consumer: Send {
+    /// What comes next, or `Idle` after `wait`.
+    async fn poll(&mut self, wait: Duration) -> Result<Polled, LogError>;
+
+    /// Durably records that everything below these offsets is done.
+    async fn commit(&mut self, offsets: &Offsets) -> Result<(), LogError>;
+}
+
+#[derive(Debug)]
+pub enum Polled {
+    Idle,
+    Assigned(Vec<u32>),
+    Records(Poll<LogRecord>),
+    /// Records that cannot be delivered. Reading goes on behind them.
+    Lost(Vec<Loss>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogRecord {
+    pub partition: u32,
+    pub offset: u64,
+    pub key: Option<Bytes>,
+    pub value: Bytes,
+}
+
+impl Positioned for LogRecord {
+    fn partition(&self) -> u32 {
+        self.partition
+    }
+
+    fn offset(&self) -> u64 {
+        self.offset
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub id: PartitionId,
+    /// The next offset that the pipeline would read after a restart.
+    pub committed: u64,
+    /// The offset of the next record to be appended.
+    pub end: u64,
+}
+
+/// Each of these may pass, so the sender should try again.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AppendError {
+    #[error("{0}")]
+    Full(String),
+    #[error("events arrive faster than the log can sync them")]
+    Overloaded,
+    #[error("the log cannot be written: {0}")]
+    Failed(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LogError {
+    #[error("the log has no topic `{0}`")]
+    UnknownTopic(Topic),
+    #[error(transparent)]
+    Disk(#[from] std::io::Error),
+}

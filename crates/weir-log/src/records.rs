@@ -1,0 +1,75 @@
+use std::ops::Range;
+
+use weir_core::PartitionKey;
+
+const HEADER_LEN: usize = 12;
+
+/// Records to append together, in one buffer.
+///
+/// Each is three little-endian `u32` (partition, key length, value length), the key and the
+/// value. The disk log fills in the partitions and stores the buffer as it is.
+#[derive(Debug, Default)]
+pub struct Records {
+    pub(crate) bytes: Vec<u8>,
+    count: u64,
+}
+
+/// Where one record lies in a buffer of records.
+pub(crate) struct Span {
+    pub partition: u32,
+    /// Empty for no key.
+    pub key: Range<usize>,
+    pub value: Range<usize>,
+}
+
+impl Span {
+    /// The record that starts at `at`, if all of it is there.
+    pub fn read(bytes: &[u8], at: usize) -> Option<Self> {
+        let (words, _) = bytes.get(at..at + HEADER_LEN)?.as_chunks();
+        let [partition, key_len, value_len] = [0, 1, 2].map(|word| u32::from_le_bytes(words[word]));
+        let key = at + HEADER_LEN..at + HEADER_LEN + key_len as usize;
+        let value = key.end..key.end + value_len as usize;
+        (value.end <= bytes.len()).then_some(Self { partition, key, value })
+    }
+}
+
+impl Records {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes), count: 0 }
+    }
+
+    /// Adds a record whose value `write_value` appends to the buffer.
+    pub fn push(&mut self, key: Option<PartitionKey>, write_value: impl FnOnce(&mut Vec<u8>)) {
+        self.count += 1;
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(&[0; HEADER_LEN]);
+        if let Some(key) = key {
+            key.write_to(&mut self.bytes);
+        }
+        let value_start = self.bytes.len();
+        write_value(&mut self.bytes);
+        let lengths = [value_start - start - HEADER_LEN, self.bytes.len() - value_start];
+        for (at, len) in [start + 4, start + 8].into_iter().zip(lengths) {
+            let len = u32::try_from(len).expect("capture's limits are below 4 GiB");
+            self.bytes[at..at + 4].copy_from_slice(&len.to_le_bytes());
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Gives each record the partition that `choose` picks for its key.
+    pub(crate) fn assign_partitions(&mut self, mut choose: impl FnMut(Option<&[u8]>) -> u32) {
+        let mut at = 0;
+        while let Some(span) = Span::read(&self.bytes, at) {
+            let partition = choose(Some(&self.bytes[span.key]).filter(|key| !key.is_empty()));
+            self.bytes[at..at + 4].copy_from_slice(&partition.to_le_bytes());
+            at = span.value.end;
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! The manifest, and the one way to change it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::{Mutex, MutexGuard, RwLock};
+use serde::{Deserialize, Serialize};
+use weir_core::{Loss, Offsets, Timestamp, Topic};
+use weir_fs::{Document, Fs, SaveError, invalid_data};
+
+use super::part::{Part, PartDir};
+use super::table::Table;
+
+const MANIFEST_FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Manifest {
+    next_id: u64,
+    pub covered: BTreeMap<Topic, Offsets>,
+    pub parts: Vec<Arc<Part>>,
+    pub damaged: Vec<Damaged>,
+    /// Duplicates that no kept receipt shows, so that expiry changes no total.
+    pub sealed_duplicates: u64,
+    pub losses: Vec<Loss>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Damaged {
+    pub part: Arc<Part>,
+    pub cause: String,
+}
+
+impl Manifest {
+    pub fn parts_of(&self, table: Table) -> impl Iterator<Item = &Arc<Part>> {
+        self.parts.iter().filter(move |part| part.table == table)
+    }
+
+    pub fn has(&self, part: &Part) -> bool {
+        self.parts.iter().any(|other| other.id == part.id)
+    }
+
+    /// Every part whose file must stay.
+    fn named_parts(&self) -> impl Iterator<Item = &Arc<Part>> {
+        self.parts.iter().chain(self.damaged.iter().map(|damaged| &damaged.part))
+    }
+}
+
+impl Damaged {
+    pub fn describe(&self, dir: &PartDir) -> String {
+        let Part { rows, table, written_at, .. } = &*self.part;
+        format!(
+            "A part of `{}` is damaged or missing ({}). Its {rows} rows, written from {written_at} \
+             on, cannot be read. Put back {} from a backup, and restart Weir.",
+            table.name(),
+            self.cause,
+            dir.path_of(&self.part).display(),
+        )
+    }
+}
+
+pub(super) struct Catalog {
+    current: RwLock<Arc<Manifest>>,
+    document: Mutex<Document>,
+    garbage: Mutex<Garbage>,
+}
+
+#[derive(Default)]
+struct Garbage {
+    /// In no manifest, though perhaps in a query's snapshot.
+    retired: Vec<Arc<Part>>,
+    /// Perhaps in the manifest on disk, until the next one is published.
+    in_doubt: Vec<Arc<Part>>,
+}
+
+/// The right to change the manifest. One exists at a time.
+pub(super) struct Publisher<'a> {
+    catalog: &'a Catalog,
+    document: MutexGuard<'a, Document>,
+}
+
+/// Parts that are being written. Unless they are published, their files go when this does.
+pub(super) struct Drafts<'a> {
+    dir: &'a PartDir,
+    parts: Vec<Part>,
+}
+
+impl Catalog {
+    pub fn open(fs: Arc<dyn Fs>, store_dir: &Path) -> io::Result<(Self, PartDir)> {
+        let path = store_dir.join("parts");
+        fs.create_dir_all(&path)?;
+        let document = Document::new(fs.clone(), store_dir, "manifest.json", MANIFEST_FORMAT);
+        let files = fs.list(&path)?;
+        let manifest = match document.load()? {
+            Some(manifest) => manifest,
+            None if files.is_empty() => {
+                document.save(&Manifest::default())?;
+                Manifest::default()
+            }
+            // Going on would take every part for the leftover of a crash, and delete it.
+            None => return Err(invalid_data(store_dir, "has parts, but manifest.json is missing")),
+        };
+        let dir = PartDir { fs, path, next_id: AtomicU64::new(manifest.next_id) };
+        let paths_of = |part: &Arc<Part>| [dir.path_of(part), dir.keys_path_of(part)];
+        let named = BTreeSet::from_iter(manifest.named_parts().flat_map(paths_of));
+        for name in files {
+            let is_ours = Table::ALL.iter().any(|table| name.starts_with(table.name()))
+                && [".parquet", ".keys"].iter().any(|ending| name.ends_with(ending));
+            if is_ours && !named.contains(&dir.path.join(&name)) {
+                dir.fs.remove(&dir.path.join(name))?;
+            }
+        }
+        let (current, document) = (RwLock::new(Arc::new(manifest)), Mutex::new(document));
+        Ok((Self { current, document, garbage: Mutex::default() }, dir))
+    }
+
+    pub fn current(&self) -> Arc<Manifest> {
+        self.current.read().clone()
+    }
+
+    pub fn publisher(&self) -> Publisher<'_> {
+        Publisher { catalog: self, document: self.document.lock() }
+    }
+
+    /// Deletes the files of retired parts that nobody reads any more.
+    pub fn collect_garbage(&self, dir: &PartDir) -> io::Result<()> {
+        let is_unread = |part: &mut Arc<Part>| Arc::strong_count(part) == 1;
+        let mut unread = Vec::from_iter(self.garbage.lock().retired.extract_if(.., is_unread));
+        while let Some(part) = unread.last() {
+            dir.remove(part).inspect_err(|_| self.garbage.lock().retired.append(&mut unread))?;
+            unread.pop();
+        }
+        Ok(())
+    }
+}
+
+impl Publisher<'_> {
+    /// Adds the drafts and makes the change, both durably or neither.
+    pub fn publish(
+        &mut self,
+        mut drafts: Drafts,
+        change: impl FnOnce(&mut Manifest),
+    ) -> io::Result<()> {
+        if !drafts.parts.is_empty() {
+            drafts.dir.fs.sync_dir(&drafts.dir.path)?;
+        }
+        let old = self.catalog.current();
+        let mut new = Manifest::clone(&old);
+        change(&mut new);
+        let added = Vec::from_iter(drafts.parts.iter().cloned().map(Arc::new));
+        new.parts.extend(added.iter().cloned());
+        new.next_id = drafts.dir.next_id.load(Ordering::Relaxed);
+
+        let saved = self.document.save(&new);
+        if let Err(SaveError::Unchanged(error)) = saved {
+            return Err(error);
+        }
+        drafts.parts.clear();
+        let garbage = &mut *self.catalog.garbage.lock();
+        saved.inspect_err(|_| garbage.in_doubt.extend(added))?;
+        let kept = BTreeSet::from_iter(new.named_parts().map(|part| part.id));
+        garbage.retired.extend(old.named_parts().filter(|part| !kept.contains(&part.id)).cloned());
+        garbage.retired.append(&mut garbage.in_doubt);
+        *self.catalog.current.write() = Arc::new(new);
+        Ok(())
+    }
+
+    /// Takes a part out of the tables at once. That is saved with the next publication; until
+    /// then a restart finds the damage again, so this works on a full disk too.
+    pub fn set_damaged(&mut self, part: &Arc<Part>, cause: &io::Error) {
+        let mut current = self.catalog.current.write();
+        if current.has(part) {
+            tracing::error!(rows = part.rows, %cause, "a part of the store is damaged");
+            let manifest = Arc::make_mut(&mut current);
+            manifest.parts.retain(|other| other.id != part.id);
+            manifest.damaged.push(Damaged { part: part.clone(), cause: cause.to_string() });
+        }
+    }
+}
+
+impl<'a> Drafts<'a> {
+    pub fn new(dir: &'a PartDir) -> Self {
+        Self { dir, parts: Vec::new() }
+    }
+
+    pub fn add(&mut self, table: Table, written_at: Timestamp) -> &mut Part {
+        self.parts.push_mut(self.dir.new_part(table, written_at))
+    }
+}
+
+impl Drop for Drafts<'_> {
+    fn drop(&mut self) {
+        for part in &self.parts {
+            if let Err(error) = self.dir.remove(part) {
+                tracing::warn!(%error, "an unpublished part stays until the next start");
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Merging small parts, so that files stay few however events arrive.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use super::ParquetStore;
+use super::catalog::{Drafts, Manifest};
+use super::keys::{self, KeyFile};
+use super::part::Part;
+use super::table::Table;
+
+/// Parts of like weight merge this many at a time, so a row is moved about five times.
+const FAN_IN: usize = 8;
+/// Parts below this weight are all alike.
+const LIGHT: u64 = 512;
+/// A part of this weight is final. A merge then needs well under a GiB of free disk.
+const HEAVY: u64 = 1 << 19;
+/// Row groups of this weight compress and scan well enough to be copied as they are. Under
+/// load every batch is that large, so compaction costs least when CPU is shortest.
+const FULL_ROW_GROUP: u64 = 1 << 14;
+
+/// Rows, where a row larger than a KiB counts for more.
+fn weight(part: &Part) -> u64 {
+    part.rows.max(part.raw_bytes >> 10)
+}
+
+/// The lightest parts that are due for a merge.
+fn choose(manifest: &Manifest) -> Option<Vec<Arc<Part>>> {
+    let mut tiers = BTreeMap::<_, Vec<_>>::new();
+    for part in manifest.parts.iter().filter(|part| weight(part) < HEAVY) {
+        let tier = (weight(part) / LIGHT).checked_ilog(FAN_IN as u64);
+        // Receipts expire by the day, a whole part at a time.
+        let day = (part.table == Table::Receipts).then(|| part.written_at.day());
+        tiers.entry((tier, part.table, day)).or_default().push(part.clone());
+    }
+    let mut parts = tiers.into_values().find(|parts| parts.len() >= FAN_IN)?;
+    parts.truncate(FAN_IN);
+    Some(parts)
+}
+
+impl ParquetStore {
+    /// Merges one set of parts. Returns whether there was one.
+    pub(super) fn compact(&self) -> io::Result<bool> {
+        let Some(inputs) = choose(&self.catalog.current()) else { return Ok(false) };
+        // Taking the last free bytes, even for a moment, would fail appends to the log.
+        let needed_bytes: u64 = inputs.iter().map(|part| 2 * part.size + 18 * part.rows).sum();
+        if self.dir.fs.space(&self.dir.path)?.free_bytes < needed_bytes {
+            return Err(io::Error::other("the disk has no room to merge small parts"));
+        }
+        // Or the new part would give damaged rows a good checksum.
+        for input in &inputs {
+            if !self.full_check(input)? {
+                return Ok(true);
+            }
+        }
+
+        let mut drafts = Drafts::new(&self.dir);
+        let written_at = inputs.iter().map(|part| part.written_at).min().unwrap_or_default();
+        self.merge(&inputs, drafts.add(inputs[0].table, written_at))?;
+
+        let mut publisher = self.catalog.publisher();
+        if inputs.iter().all(|input| self.catalog.current().has(input)) {
+            publisher.publish(drafts, |manifest| {
+                manifest.parts.retain(|part| inputs.iter().all(|input| input.id != part.id));
+            })?;
+            self.metrics.compactions.inc();
+        }
+        Ok(true)
+    }
+
+    fn merge(&self, inputs: &[Arc<Part>], output: &mut Part) -> io::Result<()> {
+        let sum = |of: fn(&Part) -> u64| inputs.iter().map(|part| of(part)).sum::<u64>();
+        if sum(weight) / sum(|part| part.row_groups) >= FULL_ROW_GROUP {
+            self.dir.concatenate(output, inputs)?;
+        } else {
+            self.dir.write(output, |write| {
+                let mut copy = |part| self.dir.read(part, None, |rows| write(rows.into_parts().1));
+                inputs.iter().try_for_each(|part| copy(part))
+            })?;
+        }
+        if output.rows != sum(|part| part.rows) {
+            return Err(io::Error::other("a merge changed the number of rows, and was dropped"));
+        }
+        output.duplicates = sum(|part| part.duplicates);
+        if output.table == Table::Events {
+            let open =
+                |part: &Arc<Part>| KeyFile::open(&*self.dir.fs, &self.dir.keys_path_of(part));
+            let files = inputs.iter().map(open).collect::<io::Result<Vec<_>>>()?;
+            let path = self.dir.keys_path_of(output);
+            output.keys = keys::write(&*self.dir.fs, &path, keys::merge(&files)?)?;
+        }
+        Ok(())
+    }
+}

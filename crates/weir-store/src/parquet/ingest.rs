@@ -1,0 +1,120 @@
+//! Turning a batch into parts.
+
+use std::io;
+
+use arrow::array::ArrayRef;
+use weir_core::{Record, Topic};
+
+use super::ParquetStore;
+use super::catalog::{Drafts, Publisher};
+use super::part::{Part, ROWS_AT_ONCE};
+use super::rows::{self, Receipt, Row};
+use super::table::Table;
+use crate::{Batch, Entry};
+
+/// The manifest is written with every batch, so its list of losses cannot grow for ever.
+const MAX_LOSSES: usize = 256;
+
+impl ParquetStore {
+    pub(super) fn ingest(&self, batch: &Batch) -> io::Result<()> {
+        let mut publisher = self.catalog.publisher();
+        let before = self.catalog.current().covered.get(batch.topic).cloned().unwrap_or_default();
+        let mut covered = before.clone();
+        let mut cover = |partition: u32, end: u64| {
+            let next = covered.entry(partition).or_default();
+            let is_new = end > *next;
+            *next = end.max(*next);
+            is_new
+        };
+        let entries = batch.entries.iter().filter(|entry| cover(entry.partition, entry.offset + 1));
+        let entries = Vec::from_iter(entries);
+        let losses =
+            batch.losses.iter().filter(|loss| cover(loss.place.partition, loss.offsets.end));
+        let losses = Vec::from_iter(losses.cloned());
+        if covered == before {
+            return Ok(());
+        }
+
+        let drafts = self.write_parts(&mut publisher, batch.topic, &entries)?;
+        publisher.publish(drafts, |manifest| {
+            manifest.covered.insert(batch.topic.clone(), covered);
+            manifest.losses.extend(losses);
+            manifest.losses.drain(..manifest.losses.len().saturating_sub(MAX_LOSSES));
+        })
+    }
+
+    fn write_parts(
+        &self,
+        publisher: &mut Publisher,
+        topic: &Topic,
+        entries: &[&Entry],
+    ) -> io::Result<Drafts<'_>> {
+        let is_first_copy = self.find_first_copies(publisher, entries)?;
+        let (mut events, mut rejected, mut receipts) = (Vec::new(), Vec::new(), Vec::new());
+        for (entry, is_first_copy) in entries.iter().zip(is_first_copy) {
+            let Entry { partition, offset, ref record } = **entry;
+            let receipt = match record {
+                Record::Event(value) if is_first_copy => {
+                    events.push(Row { partition, offset, value });
+                    Receipt::Stored(value.identity)
+                }
+                Record::Event(event) => Receipt::Duplicate(event.identity),
+                Record::Rejected(value) => {
+                    rejected.push(Row { partition, offset, value });
+                    Receipt::Quarantined
+                }
+            };
+            receipts.push(Row { partition, offset, value: receipt });
+        }
+
+        let (mut drafts, now) = (Drafts::new(&self.dir), self.clock.now());
+        if !events.is_empty() {
+            let part = drafts.add(Table::Events, now);
+            self.write_rows(part, &events, |rows| rows::events(topic, rows))?;
+            self.write_keys(part, events.iter().map(|row| row.value.identity.0).collect())?;
+        }
+        if !rejected.is_empty() {
+            let part = drafts.add(Table::Quarantine, now);
+            self.write_rows(part, &rejected, |rows| rows::quarantine(topic, rows))?;
+        }
+        if !receipts.is_empty() {
+            let part = drafts.add(Table::Receipts, now);
+            self.write_rows(part, &receipts, |rows| rows::receipts(topic, rows))?;
+            let is_duplicate = |row: &&Row<Receipt>| matches!(row.value, Receipt::Duplicate(_));
+            part.duplicates = receipts.iter().filter(is_duplicate).count() as u64;
+        }
+        Ok(drafts)
+    }
+
+    /// For each entry, whether it is an event that neither the store nor an earlier entry has.
+    fn find_first_copies(
+        &self,
+        publisher: &mut Publisher,
+        entries: &[&Entry],
+    ) -> io::Result<Vec<bool>> {
+        let identity_of = |(index, entry): (usize, &&Entry)| match &entry.record {
+            Record::Event(event) => Some((event.identity.0, index)),
+            Record::Rejected(_) => None,
+        };
+        let mut firsts = Vec::from_iter(entries.iter().enumerate().filter_map(identity_of));
+        firsts.sort_unstable();
+        firsts.dedup_by_key(|(identity, _)| *identity);
+        let identities = Vec::from_iter(firsts.iter().map(|(identity, _)| *identity));
+        let stored = self.already_stored(publisher, &identities)?;
+
+        let mut is_first_copy = vec![false; entries.len()];
+        for (identity, index) in firsts {
+            is_first_copy[index] = stored.binary_search(&identity).is_err();
+        }
+        Ok(is_first_copy)
+    }
+
+    fn write_rows<T>(
+        &self,
+        part: &mut Part,
+        rows: &[Row<T>],
+        to_columns: impl Fn(&[Row<T>]) -> Vec<ArrayRef>,
+    ) -> io::Result<()> {
+        self.dir.write(part, |write| rows.chunks(ROWS_AT_ONCE).map(to_columns).try_for_each(write))
+    }
+}

@@ -1,0 +1,174 @@
+//! Background work: finding damage, taking back restored parts and expiring receipts.
+
+use std::io;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use arrow::array::BooleanArray;
+use arrow::compute::filter_record_batch;
+use weir_core::Timestamp;
+use weir_fs::is_damage;
+
+use super::ParquetStore;
+use super::catalog::Drafts;
+use super::dedup::identities_of;
+use super::keys::KeyFile;
+use super::part::Part;
+use super::table::Table;
+
+const DAY: Duration = Duration::from_secs(86_400);
+const QUICK_CHECKS_PER_CALL: usize = 32;
+const SCRUB_BYTES_PER_SECOND: f64 = 32e6;
+
+#[derive(Default)]
+pub(super) struct Upkeep {
+    next_quick_check: usize,
+    /// What the current pass over all checksums has yet to read.
+    unscrubbed: Vec<Weak<Part>>,
+    next_pass_at: Option<Timestamp>,
+    next_scrub_at: Timestamp,
+}
+
+impl ParquetStore {
+    /// Does a bounded piece of background work. Returns whether more is waiting. A failure
+    /// shows in the tally until a later call succeeds.
+    pub fn maintain(&self) -> bool {
+        let result = self.try_maintain(&mut self.upkeep.lock());
+        let failure = result.as_ref().err().map(|error| {
+            format!("The store's background work fails: {error}. Nothing is lost by that.")
+        });
+        let before = std::mem::replace(&mut *self.upkeep_failure.lock(), failure);
+        if let (None, Err(error)) = (before, &result) {
+            tracing::error!(%error, "the store's background work fails");
+        }
+
+        let manifest = self.catalog.current();
+        self.metrics.parts.set(manifest.parts.len() as i64);
+        self.metrics.damaged_parts.set(manifest.damaged.len() as i64);
+        self.metrics.size_bytes.set(manifest.parts.iter().map(|part| part.size as i64).sum());
+        result.unwrap_or(false)
+    }
+
+    fn try_maintain(&self, upkeep: &mut Upkeep) -> io::Result<bool> {
+        self.catalog.collect_garbage(&self.dir)?;
+        let parts = self.catalog.current().parts.clone();
+        for _ in 0..parts.len().min(QUICK_CHECKS_PER_CALL) {
+            upkeep.next_quick_check = (upkeep.next_quick_check + 1) % parts.len();
+            self.quick_check(&parts[upkeep.next_quick_check])?;
+        }
+        self.scrub(upkeep)?;
+        self.expire_receipts()?;
+        self.compact()
+    }
+
+    /// Whether the part's file is there and of the right size.
+    pub(super) fn quick_check(&self, part: &Arc<Part>) -> io::Result<bool> {
+        self.judge(part, self.dir.open(part).map(drop))
+    }
+
+    /// Whether every byte of the part is as it was written. Mends its key file if need be.
+    pub(super) fn full_check(&self, part: &Arc<Part>) -> io::Result<bool> {
+        self.metrics.verified_parts.inc();
+        let checked = self.dir.verify(part).and_then(|()| {
+            let verify_keys =
+                || KeyFile::open(&*self.dir.fs, &self.dir.keys_path_of(part))?.verify();
+            // Only a rebuild needs to hold up the writers.
+            if part.table == Table::Events && verify_keys().is_err() {
+                self.with_keys(&mut self.catalog.publisher(), part, KeyFile::verify)?;
+            }
+            Ok(())
+        });
+        self.judge(part, checked)
+    }
+
+    fn judge(&self, part: &Arc<Part>, checked: io::Result<()>) -> io::Result<bool> {
+        match checked {
+            Err(error) if is_damage(&error) => {
+                self.catalog.publisher().set_damaged(part, &error);
+                Ok(false)
+            }
+            checked => checked.map(|()| true),
+        }
+    }
+
+    /// Reads every part after a start and daily from then on, slowly.
+    fn scrub(&self, upkeep: &mut Upkeep) -> io::Result<()> {
+        let now = self.clock.now();
+        if upkeep.unscrubbed.is_empty() && upkeep.next_pass_at.is_none_or(|at| now >= at) {
+            for damaged in &self.catalog.current().damaged {
+                match self.dir.verify(&damaged.part) {
+                    Ok(()) => self.take_back(&damaged.part)?,
+                    Err(error) if is_damage(&error) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            upkeep.unscrubbed = self.catalog.current().parts.iter().map(Arc::downgrade).collect();
+            upkeep.next_pass_at = Some(now.plus(DAY));
+        }
+        let mut seconds = 0.0;
+        while now >= upkeep.next_scrub_at && seconds < 0.5 {
+            let Some(part) = upkeep.unscrubbed.pop() else { break };
+            if let Some(part) = part.upgrade() {
+                self.full_check(&part)?;
+                seconds += part.size as f64 / SCRUB_BYTES_PER_SECOND;
+            }
+        }
+        upkeep.next_scrub_at = upkeep.next_scrub_at.max(now.plus(Duration::from_secs_f64(seconds)));
+        Ok(())
+    }
+
+    /// Publishes a damaged part whose file is whole again. Its events may have been sent
+    /// again meanwhile, and then its own rows are the duplicates.
+    fn take_back(&self, part: &Arc<Part>) -> io::Result<()> {
+        let (mut publisher, mut drafts) = (self.catalog.publisher(), Drafts::new(&self.dir));
+        let mut resent = Vec::new();
+        if part.table == Table::Events {
+            let mut identities = Vec::new();
+            self.dir.read(part, Some("identity"), |rows| {
+                identities.extend(identities_of(&rows));
+                Ok(())
+            })?;
+            identities.sort_unstable();
+            resent = self.already_stored(&mut publisher, &identities)?;
+            let is_kept = |identity: u128| resent.binary_search(&identity).is_err();
+            identities.retain(|identity| is_kept(*identity));
+            if !resent.is_empty() && !identities.is_empty() {
+                let rest = drafts.add(Table::Events, part.written_at);
+                self.dir.write(rest, |write| {
+                    self.dir.read(part, None, |rows| {
+                        let kept = BooleanArray::from_iter(identities_of(&rows).map(is_kept));
+                        let rows = filter_record_batch(&rows, &kept).map_err(io::Error::other)?;
+                        write(rows.into_parts().1)
+                    })
+                })?;
+                self.write_keys(rest, identities)?;
+            }
+        }
+        publisher.publish(drafts, |manifest| {
+            manifest.damaged.retain(|damaged| damaged.part.id != part.id);
+            manifest.sealed_duplicates += resent.len() as u64;
+            manifest.parts.extend(resent.is_empty().then(|| part.clone()));
+        })?;
+        tracing::info!(part = part.file_name(), "a damaged part is whole again");
+        Ok(())
+    }
+
+    fn expire_receipts(&self) -> io::Result<()> {
+        let today = self.clock.now().day();
+        let is_expired = |part: &Part| {
+            part.table == Table::Receipts
+                && part.written_at.plus(self.receipt_retention).day() < today
+        };
+        let manifest = self.catalog.current();
+        let damaged = manifest.damaged.iter().map(|damaged| &damaged.part);
+        if !manifest.parts.iter().chain(damaged).any(|part| is_expired(part)) {
+            return Ok(());
+        }
+        self.catalog.publisher().publish(Drafts::new(&self.dir), |manifest| {
+            let whole = manifest.parts.extract_if(.., |part| is_expired(part));
+            let damaged = manifest.damaged.extract_if(.., |damaged| is_expired(&damaged.part));
+            let expired = whole.chain(damaged.map(|damaged| damaged.part));
+            manifest.sealed_duplicates += expired.map(|part| part.duplicates).sum::<u64>();
+        })
+    }
+}

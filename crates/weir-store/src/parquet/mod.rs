@@ -1,0 +1,129 @@
+//! The embedded store: immutable Parquet parts, and a manifest that says which ones count.
+//!
+//! Invariants:
+//! - A batch's parts and the offsets that it covers are published in one manifest.
+//! - No identity is in two published rows. The search for an earlier copy and the publication
+//!   are one step under one lock, so readers need no merge.
+//! - Each part of events has a sorted key file beside it, which can be rebuilt from the part.
+//!   Only its first and last key are held in memory.
+//! - A file is deleted only when no manifest that a restart could find names it, and no
+//!   query reads it.
+//! - A damaged part leaves the tables and the counts, so its rows show as unexplained.
+
+mod catalog;
+mod compaction;
+mod dedup;
+mod ingest;
+mod keys;
+mod maintenance;
+mod metrics;
+mod part;
+mod rows;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use prometheus_client::registry::Registry;
+use tokio::task::block_in_place;
+use weir_core::{Clock, Offsets, Topic};
+use weir_fs::Fs;
+
+use self::catalog::{Catalog, Manifest};
+use self::maintenance::Upkeep;
+use self::metrics::Metrics;
+use self::part::PartDir;
+pub use self::table::Table;
+use crate::{Batch, Store, StoreError, Tally};
+
+pub struct ParquetStore {
+    dir: PartDir,
+    catalog: Catalog,
+    clock: Arc<dyn Clock>,
+    receipt_retention: Duration,
+    upkeep: Mutex<Upkeep>,
+    /// Why the last maintenance failed, until one succeeds.
+    upkeep_failure: Mutex<Option<String>>,
+    metrics: Metrics,
+}
+
+/// The tables at one moment. Their files stay on disk for as long as this lives.
+pub struct Snapshot {
+    manifest: Arc<Manifest>,
+    dir: PathBuf,
+}
+
+impl Snapshot {
+    /// The path and size of each file of a table.
+    pub fn files(&self, table: Table) -> Vec<(PathBuf, u64)> {
+        let parts = self.manifest.parts_of(table);
+        parts.map(|part| (self.dir.join(part.file_name()), part.size)).collect()
+    }
+}
+
+impl ParquetStore {
+    pub fn open(
+        fs: Arc<dyn Fs>,
+        clock: Arc<dyn Clock>,
+        dir: &Path,
+        receipt_retention: Duration,
+        registry: &mut Registry,
+    ) -> io::Result<Self> {
+        let (catalog, dir) = Catalog::open(fs, dir)?;
+        let store = Self {
+            dir,
+            catalog,
+            clock,
+            receipt_retention,
+            upkeep: Mutex::default(),
+            upkeep_failure: Mutex::default(),
+            metrics: Metrics::register(registry),
+        };
+        for part in &store.catalog.current().parts {
+            store.quick_check(part)?;
+        }
+        Ok(store)
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot { manifest: self.catalog.current(), dir: self.dir.path.clone() }
+    }
+
+    /// For each topic, the offsets from which the store has seen nothing.
+    pub fn covered(&self) -> BTreeMap<Topic, Offsets> {
+        self.catalog.current().covered.clone()
+    }
+
+    fn tally_now(&self) -> Tally {
+        let manifest = self.catalog.current();
+        let rows = |table| manifest.parts_of(table).map(|part| part.rows).sum();
+        let duplicates = manifest.parts_of(Table::Receipts).map(|part| part.duplicates);
+        let damage = manifest.damaged.iter().map(|damaged| damaged.describe(&self.dir));
+        Tally {
+            covered: manifest.covered.clone(),
+            stored: rows(Table::Events),
+            duplicate: manifest.sealed_duplicates + duplicates.sum::<u64>(),
+            quarantined: rows(Table::Quarantine),
+            losses: manifest.losses.clone(),
+            problems: damage.chain(self.upkeep_failure.lock().clone()).collect(),
+        }
+    }
+}
+
+#[async_trait]
+impl Store for ParquetStore {
+    async fn write(&self, batch: &Batch<'_>) -> Result<(), StoreError> {
+        Ok(block_in_place(|| self.ingest(batch))?)
+    }
+
+    async fn tally(&self) -> Result<Tally, StoreError> {
+        Ok(self.tally_now())
+    }
+}

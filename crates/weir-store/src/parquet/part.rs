@@ -1,0 +1,255 @@
+//! Writing and reading the Parquet file of one part.
+
+use std::io::{self, BufReader, BufWriter, Read};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::array::{ArrayRef, RecordBatch};
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::{ArrowWriter, ProjectionMask};
+use parquet::column::writer::ColumnCloseResult;
+use parquet::errors::ParquetError;
+use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::writer::SerializedFileWriter;
+use serde::{Deserialize, Serialize};
+use weir_core::Timestamp;
+use weir_fs::{File, FileWriter, Fs, invalid_data};
+
+use super::keys::KeyRange;
+use super::table::Table;
+
+/// Rows pass through Arrow this many at a time, which keeps them in the processor's cache.
+pub(super) const ROWS_AT_ONCE: usize = 1_024;
+/// A query holds a row group for each of its threads.
+const ROW_GROUP_LIMIT_BYTES: u64 = 64 << 20;
+
+/// A part as the manifest describes it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Part {
+    pub id: u64,
+    pub table: Table,
+    /// When its oldest rows were first written.
+    pub written_at: Timestamp,
+    pub rows: u64,
+    pub row_groups: u64,
+    /// Of the rows, before encoding.
+    pub raw_bytes: u64,
+    pub size: u64,
+    pub crc32: u32,
+    /// In a part of receipts, how many say `duplicate`.
+    pub duplicates: u64,
+    /// In a part of events, what its key file spans.
+    pub keys: Option<KeyRange>,
+}
+
+impl Part {
+    pub fn file_name(&self) -> String {
+        format!("{}-{:012}.parquet", self.table.name(), self.id)
+    }
+}
+
+/// The directory of parts.
+pub(super) struct PartDir {
+    pub fs: Arc<dyn Fs>,
+    pub path: PathBuf,
+    pub next_id: AtomicU64,
+}
+
+type Output = BufWriter<FileWriter>;
+
+impl PartDir {
+    pub fn path_of(&self, part: &Part) -> PathBuf {
+        self.path.join(part.file_name())
+    }
+
+    pub fn keys_path_of(&self, part: &Part) -> PathBuf {
+        self.path_of(part).with_extension("keys")
+    }
+
+    /// An empty part with an id of its own, and no file yet.
+    pub fn new_part(&self, table: Table, written_at: Timestamp) -> Part {
+        Part {
+            id: self.next_id.fetch_add(1, Ordering::Relaxed),
+            table,
+            written_at,
+            rows: 0,
+            row_groups: 0,
+            raw_bytes: 0,
+            size: 0,
+            crc32: 0,
+            duplicates: 0,
+            keys: None,
+        }
+    }
+
+    pub fn remove(&self, part: &Part) -> io::Result<()> {
+        self.fs.remove(&self.path_of(part))?;
+        self.fs.remove(&self.keys_path_of(part))
+    }
+
+    /// Writes the part's file from the rows that `fill` gives to its argument.
+    pub fn write(
+        &self,
+        part: &mut Part,
+        fill: impl FnOnce(&mut dyn FnMut(Vec<ArrayRef>) -> io::Result<()>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let (mut writer, schema) = (self.create(part)?, part.table.schema());
+        let mut group_bytes = 0;
+        fill(&mut |columns| {
+            let batch = RecordBatch::try_new(schema.clone(), columns).map_err(io::Error::other)?;
+            writer.write(&batch).map_err(to_io)?;
+            let bytes = batch.get_array_memory_size() as u64;
+            part.raw_bytes += bytes;
+            group_bytes += bytes;
+            if group_bytes >= ROW_GROUP_LIMIT_BYTES {
+                group_bytes = 0;
+                writer.flush().map_err(to_io)?;
+            }
+            Ok(())
+        })?;
+        finish(writer.into_serialized_writer().map_err(to_io)?.0, part)
+    }
+
+    /// Writes the part's file from the row groups of others, without decoding them.
+    pub fn concatenate(&self, part: &mut Part, inputs: &[Arc<Part>]) -> io::Result<()> {
+        let (mut writer, _) = self.create(part)?.into_serialized_writer().map_err(to_io)?;
+        for input in inputs {
+            let (source, metadata) = self.open_parquet(input)?;
+            for group in metadata.metadata().row_groups() {
+                let mut copy = writer.next_row_group().map_err(to_io)?;
+                for column in group.columns() {
+                    let chunk = ColumnCloseResult {
+                        bytes_written: column.compressed_size() as u64,
+                        rows_written: group.num_rows() as u64,
+                        metadata: column.clone(),
+                        bloom_filter: None,
+                        column_index: None,
+                        offset_index: None,
+                    };
+                    copy.append_column(&source, chunk).map_err(to_io)?;
+                }
+                copy.close().map_err(to_io)?;
+            }
+            part.raw_bytes += input.raw_bytes;
+        }
+        finish(writer, part)
+    }
+
+    /// Gives `visit` the part's rows in order: all columns, or only the one that is named.
+    pub fn read(
+        &self,
+        part: &Part,
+        column: Option<&str>,
+        mut visit: impl FnMut(RecordBatch) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let (source, metadata) = self.open_parquet(part)?;
+        let columns = column.map_or(ProjectionMask::all(), |column| {
+            ProjectionMask::columns(metadata.parquet_schema(), [column])
+        });
+        // Group by group, so that no batch of large rows is larger than a group.
+        for group in 0..metadata.metadata().num_row_groups() {
+            let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(
+                source.clone(),
+                metadata.clone(),
+            )
+            .with_row_groups(vec![group])
+            .with_projection(columns.clone())
+            .with_batch_size(ROWS_AT_ONCE);
+            for batch in batches.build().map_err(to_io)? {
+                visit(batch.map_err(io::Error::other)?)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Opens the part's file if it is there and of the right size.
+    pub fn open(&self, part: &Part) -> io::Result<Arc<dyn File>> {
+        let path = self.path_of(part);
+        let file = self.fs.open(&path)?;
+        match file.size()? {
+            size if size == part.size => Ok(file),
+            size => Err(invalid_data(&path, format_args!("{size} bytes, not {}", part.size))),
+        }
+    }
+
+    /// Reads the whole file against its checksum.
+    pub fn verify(&self, part: &Part) -> io::Result<()> {
+        let (file, mut checksum) = (self.open(part)?, crc32fast::Hasher::new());
+        let mut buffer = vec![0; part.size.min(1 << 20) as usize];
+        for position in (0..part.size).step_by(1 << 20) {
+            let piece = &mut buffer[..(part.size - position).min(1 << 20) as usize];
+            file.read_at(position, piece)?;
+            checksum.update(piece);
+        }
+        if checksum.finalize() != part.crc32 {
+            return Err(invalid_data(&self.path_of(part), "its checksum does not match"));
+        }
+        Ok(())
+    }
+
+    fn create(&self, part: &Part) -> io::Result<ArrowWriter<Output>> {
+        let file = FileWriter::create(&*self.fs, &self.path_of(part))?;
+        let (schema, properties) = (part.table.schema(), part.table.writer_properties());
+        ArrowWriter::try_new(BufWriter::with_capacity(1 << 18, file), schema, Some(properties))
+            .map_err(to_io)
+    }
+
+    fn open_parquet(&self, part: &Part) -> io::Result<(Source, ArrowReaderMetadata)> {
+        let source = Source { file: self.open(part)?, position: 0, size: part.size };
+        let metadata = ArrowReaderMetadata::load(&source, Default::default()).map_err(to_io)?;
+        Ok((source, metadata))
+    }
+}
+
+/// Syncs the file, and notes in `part` what it really holds.
+fn finish(writer: SerializedFileWriter<Output>, part: &mut Part) -> io::Result<()> {
+    let groups = writer.flushed_row_groups();
+    part.row_groups = groups.len() as u64;
+    part.rows = groups.iter().map(|group| group.num_rows() as u64).sum();
+    (part.size, part.crc32) = writer.into_inner().map_err(to_io)?.into_inner()?.finish()?;
+    Ok(())
+}
+
+fn to_io(error: ParquetError) -> io::Error {
+    match error {
+        ParquetError::External(cause) => io::Error::other(cause),
+        error => io::Error::other(error),
+    }
+}
+
+/// A file of ours as the Parquet library reads one.
+#[derive(Clone)]
+struct Source {
+    file: Arc<dyn File>,
+    position: u64,
+    size: u64,
+}
+
+impl Read for Source {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = buffer.len().min(self.size.saturating_sub(self.position) as usize);
+        self.file.read_at(self.position, &mut buffer[..len])?;
+        self.position += len as u64;
+        Ok(len)
+    }
+}
+
+impl Length for Source {
+    fn len(&self) -> u64 {
+        self.size
+    }
+}
+
+impl ChunkReader for Source {
+    type T = BufReader<Self>;
+
+    fn get_read(&self, position: u64) -> Result<Self::T, ParquetError> {
+        Ok(BufReader::new(Self { position, ..self.clone() }))
+    }
+
+    fn get_bytes(&self, position: u64, len: usize) -> Result<Bytes, ParquetError> {
+        Ok(self.file.read_vec(position, len)?.into())
+    }
+}
