@@ -1,0 +1,209 @@
+//! The one step that every protocol shares: an item becomes a record, as an event or as a reject.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use bytesize::ByteSize;
+use uuid::Uuid;
+use weir_core::json::{self, Kind, MAX_DEPTH};
+use weir_core::{
+    Claim, Event, Identity, PartitionKey, Record, Rejected, Timestamp, Warnings, event_uuid,
+    mint_uuid,
+};
+use weir_log::Records;
+
+use crate::item::{Field, Fields, Item, present, text_of};
+use crate::projects::Grant;
+use crate::properties::Properties;
+use crate::{Admitted, Settings};
+
+/// How one protocol writes an event.
+pub(crate) trait Dialect {
+    type Fields<'a>: Fields<'a>;
+
+    /// The item is an object, and valid JSON within the limits. Must start `properties`.
+    fn translate<'a>(
+        &self,
+        item: &Item<'a, Self::Fields<'a>>,
+        properties: &mut Properties,
+    ) -> Result<Draft<'a>, Fault>;
+}
+
+/// An event in no protocol's terms, with the values as they were sent.
+#[derive(Default)]
+pub(crate) struct Draft<'a> {
+    pub name: Cow<'a, str>,
+    pub distinct_id: Cow<'a, str>,
+    pub uuid: Option<Uuid>,
+    pub claim: Claim,
+    pub warnings: Warnings,
+    pub cookieless: Option<Cookieless>,
+}
+
+pub(crate) struct Cookieless {
+    pub address: IpAddr,
+    pub distinct_id: String,
+}
+
+/// Why an item goes to quarantine.
+#[derive(Debug)]
+pub(crate) struct Fault {
+    pub reason: &'static str,
+    pub detail: String,
+}
+
+pub(crate) struct Admission<'a> {
+    grant: &'a Grant,
+    source: &'static str,
+    now: Timestamp,
+    max_event_bytes: usize,
+    records: Records,
+    properties: Properties,
+}
+
+impl<'r> Admission<'r> {
+    pub fn new(
+        settings: &Settings,
+        grant: &'r Grant,
+        source: &'static str,
+        now: Timestamp,
+        text_bytes: usize,
+    ) -> Self {
+        let records = Records::with_capacity(text_bytes + text_bytes / 8 + 256);
+        let (max_event_bytes, properties) = (settings.max_event_bytes, Properties::default());
+        Self { grant, source, now, max_event_bytes, records, properties }
+    }
+
+    /// Adds one record, whatever the result.
+    pub fn admit<'a, D: Dialect>(
+        &mut self,
+        dialect: &D,
+        item: &Item<'a, D::Fields<'a>>,
+    ) -> Result<Warnings, Fault> {
+        self.try_admit(dialect, item).inspect_err(|fault| self.reject(item.value.raw(), fault))
+    }
+
+    pub fn reject(&mut self, original: &[u8], fault: &Fault) {
+        let record = Record::Rejected(Rejected {
+            received_at: self.now,
+            project: &self.grant.project,
+            key_name: &self.grant.key_name,
+            source: self.source,
+            reason: fault.reason,
+            detail: &fault.detail,
+            original,
+        });
+        self.records.push(None, |out| record.encode(out));
+    }
+
+    pub fn finish(self, is_historical: bool) -> Admitted {
+        Admitted { records: self.records, source: self.source, is_historical }
+    }
+
+    fn try_admit<'a, D: Dialect>(
+        &mut self,
+        dialect: &D,
+        item: &Item<'a, D::Fields<'a>>,
+    ) -> Result<Warnings, Fault> {
+        self.check_shape(item)?;
+        let flaws = item.flaws.repairable;
+        if flaws.is_empty() {
+            let draft = dialect.translate(item, &mut self.properties)?;
+            return self.accept(draft, flaws);
+        }
+        let repaired = json::repair(item.value);
+        let item = Item::parse(&repaired).map_err(Fault::invalid_json)?;
+        let draft = dialect.translate(&item, &mut self.properties)?;
+        self.accept(draft, flaws)
+    }
+
+    fn check_shape<F>(&self, item: &Item<F>) -> Result<(), Fault> {
+        let (kind, size) = (item.value.kind(), item.value.raw().len());
+        let (reason, detail) = if kind != Kind::Object {
+            ("not_an_object", format!("the item is {kind}, and an event must be an object"))
+        } else if size > self.max_event_bytes {
+            let limit = ByteSize(self.max_event_bytes as u64);
+            ("event_too_large", format!("it has {size} bytes, over {limit} (capture.max_event)"))
+        } else if item.flaws.is_too_deep {
+            ("nesting_too_deep", format!("it is nested over {MAX_DEPTH} levels deep"))
+        } else {
+            return Ok(());
+        };
+        Err(Fault { reason, detail })
+    }
+
+    fn accept(&mut self, draft: Draft, flaws: Warnings) -> Result<Warnings, Fault> {
+        let Draft { name, distinct_id, claim, cookieless, .. } = &draft;
+        let Grant { project, key_name } = self.grant;
+        let uuid = draft.uuid.unwrap_or_else(|| {
+            let [random @ .., _, _, _, _, _, _] = fastrand::u128(..).to_le_bytes();
+            mint_uuid(self.now, random)
+        });
+        let (timestamp, time_warnings) = claim.corrected(self.now);
+        let properties = simdutf8::basic::from_utf8(self.properties.finish());
+        let event = Event {
+            received_at: self.now,
+            project,
+            key_name,
+            identity: Identity::of(project, uuid, name, distinct_id, claim.timestamp),
+            uuid,
+            timestamp,
+            client_timestamp: claim.timestamp,
+            warnings: flaws | draft.warnings | time_warnings,
+            name,
+            distinct_id: cookieless.as_ref().map_or(distinct_id, |visitor| &visitor.distinct_id),
+            properties: properties.map_err(Fault::invalid_json)?,
+        };
+        let address = cookieless.as_ref().map(|visitor| visitor.address);
+        let key = PartitionKey::new(project, distinct_id, address);
+        self.records.push(key, |out| Record::Event(event).encode(out));
+        Ok(event.warnings)
+    }
+}
+
+impl Draft<'_> {
+    /// An id that is no UUID cannot be told from the one it maps to, so it is kept as well.
+    pub fn set_id(&mut self, id: Field, properties: &mut Properties) {
+        let Some(id) = text_of(id) else { return };
+        self.uuid = Uuid::try_parse(id.trim()).ok().or_else(|| {
+            properties.add_text(b"$event_id", &id);
+            event_uuid(&id)
+        });
+    }
+
+    /// A time that cannot be read gives way to the time of receipt, and is kept as it was sent.
+    pub fn set_timestamp(&mut self, timestamp: Field, properties: &mut Properties) {
+        let Some(text) = text_of(timestamp) else { return };
+        self.claim.timestamp = Timestamp::parse(&text);
+        if self.claim.timestamp.is_none() {
+            properties.add_text(b"$sent_timestamp", &text);
+            self.warnings |= Warnings::UNREADABLE_TIMESTAMP;
+        }
+    }
+}
+
+impl Fault {
+    pub fn invalid_json(cause: impl std::fmt::Display) -> Self {
+        Self { reason: "invalid_json", detail: format!("it is not JSON: {cause}") }
+    }
+
+    pub fn missing(reason: &'static str, field: &str) -> Self {
+        Self { reason, detail: format!("`{field}` is missing, null or blank") }
+    }
+
+    /// The field, if it is absent or of the right kind.
+    pub fn expect<'a>(
+        field: Field<'a>,
+        kind: Kind,
+        reason: &'static str,
+        name: &str,
+    ) -> Result<Field<'a>, Self> {
+        match present(field) {
+            Some(value) if value.kind() != kind => {
+                let detail = format!("`{name}` is {}, and must be {kind}", value.kind());
+                Err(Self { reason, detail })
+            }
+            field => Ok(field),
+        }
+    }
+}

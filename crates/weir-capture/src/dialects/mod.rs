@@ -1,0 +1,27 @@
+//! One thin decoder for each protocol.
+
+pub(crate) mod import;
+pub(crate) mod posthog;
+pub(crate) mod segment;
+
+use std::net::IpAddr;
+
+use weir_core::Timestamp;
+
+use crate::properties::Properties;
+
+/// What a request says about all of its events.
+pub(crate) struct Sender {
+    pub now: Timestamp,
+    pub address: IpAddr,
+    /// The address as JSON, unless addresses are not recorded.
+    pub recorded_address: Option<String>,
+}
+
+impl Sender {
+    fn add_ip(&self, properties: &mut Properties) {
+        if let Some(address) = &self.recorded_address {
+            properties.add(b"$ip", address.as_bytes());
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! PostHog events. Capture v1 moved some properties to the event's top level, and they are
+//! put back here, so that a query need not know which SDK sent an event.
+
+use std::borrow::Cow;
+
+use weir_core::Timestamp;
+use weir_core::json::{Cursor, Key, Kind, Value};
+
+use super::Sender;
+use crate::admission::{Cookieless, Dialect, Draft, Fault};
+use crate::cookieless::{PLACEHOLDER_ID, Salts, Visitor};
+use crate::item::{Field, Fields, Item, Scan, members, present, text_of};
+use crate::properties::{Properties, merged};
+
+#[derive(Default)]
+pub(crate) struct Envelope<'a> {
+    pub key: Field<'a>,
+    pub sent_at: Field<'a>,
+    pub historical_migration: Field<'a>,
+}
+
+impl<'a> Fields<'a> for Envelope<'a> {
+    fn read_member(&mut self, key: Key<'a>, cursor: &mut Cursor<'a>) -> Scan<()> {
+        let value = Some(cursor.value()?);
+        match &*key.name() {
+            b"api_key" | b"token" => self.key = present(self.key).or(value),
+            b"sent_at" => self.sent_at = value,
+            b"historical_migration" => self.historical_migration = value,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct EventFields<'a> {
+    pub uuid: Field<'a>,
+    event: Field<'a>,
+    distinct_id: Field<'a>,
+    key: Field<'a>,
+    timestamp: Field<'a>,
+    offset: Field<'a>,
+    properties: Field<'a>,
+    options: Field<'a>,
+    session_id: Field<'a>,
+    window_id: Field<'a>,
+    set: Field<'a>,
+    set_once: Field<'a>,
+    inner: Inner<'a>,
+}
+
+/// The members of `properties` that every event is asked about.
+#[derive(Default)]
+struct Inner<'a> {
+    distinct_id: Field<'a>,
+    key: Field<'a>,
+    has_ip: bool,
+    has_lib: bool,
+    ignores_sent_at: bool,
+    is_cookieless: bool,
+    /// Whether it has any member that the top level of an event may also give.
+    has_movable: bool,
+}
+
+impl<'a> Fields<'a> for EventFields<'a> {
+    #[inline]
+    fn read_member(&mut self, key: Key<'a>, cursor: &mut Cursor<'a>) -> Scan<()> {
+        let field = match &*key.name() {
+            b"properties" if cursor.peek() == Kind::Object => {
+                self.inner = Inner::default();
+                self.properties = Some(cursor.object(|key, at| self.inner.read_member(key, at))?);
+                return Ok(());
+            }
+            b"properties" => &mut self.properties,
+            b"event" => &mut self.event,
+            b"uuid" => &mut self.uuid,
+            b"distinct_id" | b"$distinct_id" => &mut self.distinct_id,
+            b"token" | b"$token" | b"api_key" => &mut self.key,
+            b"timestamp" => &mut self.timestamp,
+            b"offset" => &mut self.offset,
+            b"options" => &mut self.options,
+            b"session_id" => &mut self.session_id,
+            b"window_id" => &mut self.window_id,
+            b"$set" => &mut self.set,
+            b"$set_once" => &mut self.set_once,
+            _ => &mut None,
+        };
+        *field = present(Some(cursor.value()?)).or(*field);
+        Ok(())
+    }
+}
+
+impl<'a> Fields<'a> for Inner<'a> {
+    #[inline]
+    fn read_member(&mut self, key: Key<'a>, cursor: &mut Cursor<'a>) -> Scan<()> {
+        let value = cursor.value()?;
+        match &*key.name() {
+            b"distinct_id" => self.distinct_id = Some(value),
+            b"token" => self.key = Some(value),
+            b"$ip" => self.has_ip = true,
+            b"$lib" => self.has_lib = true,
+            b"$ignore_sent_at" => {
+                (self.ignores_sent_at, self.has_movable) = (value.is_true(), true)
+            }
+            b"$cookieless_mode" => (self.is_cookieless, self.has_movable) = (value.is_true(), true),
+            b"$session_id" | b"$window_id" | b"$set" | b"$set_once" => self.has_movable = true,
+            b"$process_person_profile" | b"$product_tour_id" => self.has_movable = true,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl<'a> EventFields<'a> {
+    pub fn key(&self) -> Option<Cow<'a, str>> {
+        text_of(self.key).or_else(|| text_of(self.inner.key))
+    }
+}
+
+pub(crate) struct PostHog<'r> {
+    pub sender: &'r Sender,
+    pub project: &'r str,
+    pub salts: &'r Salts,
+    pub user_agent: &'r str,
+    pub sent_at: Option<Timestamp>,
+    /// The SDK's name and version, where a header gives them.
+    pub sdk: Option<(&'r str, &'r str)>,
+    pub default_name: Option<&'static str>,
+}
+
+impl Dialect for PostHog<'_> {
+    type Fields<'a> = EventFields<'a>;
+
+    fn translate<'a>(
+        &self,
+        Item { fields, .. }: &Item<'a, EventFields<'a>>,
+        properties: &mut Properties,
+    ) -> Result<Draft<'a>, Fault> {
+        let name = Fault::expect(fields.event, Kind::String, "invalid_event_name", "event")?;
+        let mut draft = Draft {
+            name: (text_of(name).or(self.default_name.map(Cow::from)))
+                .ok_or_else(|| Fault::missing("missing_event_name", "event"))?,
+            distinct_id: (text_of(fields.distinct_id)
+                .or_else(|| text_of(fields.inner.distinct_id)))
+            .ok_or_else(|| Fault::missing("missing_distinct_id", "distinct_id"))?,
+            ..Draft::default()
+        };
+        Fault::expect(fields.properties, Kind::Object, "invalid_properties", "properties")?;
+        Fault::expect(fields.options, Kind::Object, "invalid_options", "options")?;
+
+        let options = Options::of(fields.options);
+        write_properties(fields, &options, properties);
+        if let (Some((name, version)), false) = (self.sdk, fields.inner.has_lib) {
+            properties.add_text(b"$lib", name);
+            properties.add_text(b"$lib_version", version);
+        }
+        draft.set_id(fields.uuid, properties);
+        draft.set_timestamp(fields.timestamp, properties);
+        let is_on = |option: Field| option.is_some_and(Value::is_true);
+        draft.claim.is_exact = is_on(options.disable_skew_correction);
+        draft.claim.sent_at = self.sent_at.filter(|_| !fields.inner.ignores_sent_at);
+        draft.claim.offset_ms = text_of(fields.offset).and_then(|offset| offset.parse().ok());
+
+        let is_cookieless = fields.inner.is_cookieless || is_on(options.cookieless_mode);
+        if is_cookieless || draft.distinct_id == PLACEHOLDER_ID {
+            draft.cookieless = Some(self.cookieless(&draft, fields.properties)?);
+        } else if !fields.inner.has_ip {
+            self.sender.add_ip(properties);
+        }
+        Ok(draft)
+    }
+}
+
+impl PostHog<'_> {
+    fn cookieless(&self, draft: &Draft, properties: Field) -> Result<Cookieless, Fault> {
+        let names = ["$ip", "$host", "$raw_user_agent", "$timezone", "$cookieless_extra"];
+        let [ip, host, user_agent, time_zone, extra] = members(properties, names).map(text_of);
+        let visitor = Visitor {
+            address: ip.and_then(|ip| ip.parse().ok()).unwrap_or(self.sender.address),
+            host: host.as_deref().unwrap_or_default(),
+            user_agent: user_agent.as_deref().unwrap_or(self.user_agent),
+            time_zone: time_zone.as_deref().unwrap_or_default(),
+            extra: extra.as_deref().unwrap_or_default(),
+        };
+        let (at, _) = draft.claim.corrected(self.sender.now);
+        let distinct_id = match &*draft.distinct_id {
+            PLACEHOLDER_ID => {
+                self.salts.distinct_id(self.project, &visitor, at).ok_or_else(|| Fault {
+                    reason: "no_cookieless_salt",
+                    detail: "no salt has been made yet".into(),
+                })?
+            }
+            identified => identified.into(),
+        };
+        Ok(Cookieless { address: visitor.address, distinct_id })
+    }
+}
+
+struct Options<'a> {
+    process_person_profile: Field<'a>,
+    cookieless_mode: Field<'a>,
+    disable_skew_correction: Field<'a>,
+    product_tour_id: Field<'a>,
+}
+
+impl<'a> Options<'a> {
+    fn of(options: Field<'a>) -> Self {
+        let [process_person_profile, cookieless_mode, disable_skew_correction, product_tour_id] =
+            members(
+                options,
+                [
+                    "process_person_profile",
+                    "cookieless_mode",
+                    "disable_skew_correction",
+                    "product_tour_id",
+                ],
+            );
+        Self { process_person_profile, cookieless_mode, disable_skew_correction, product_tour_id }
+    }
+}
+
+/// The properties, and what the top level adds to them. Where both have a member the top
+/// level wins, and two objects such as `$set` are merged.
+fn write_properties(fields: &EventFields, options: &Options, properties: &mut Properties) {
+    let moved = [
+        ("$session_id", fields.session_id),
+        ("$window_id", fields.window_id),
+        ("$process_person_profile", options.process_person_profile),
+        ("$cookieless_mode", options.cookieless_mode),
+        ("$ignore_sent_at", options.disable_skew_correction),
+        ("$product_tour_id", options.product_tour_id),
+        ("$set", fields.set),
+        ("$set_once", fields.set_once),
+    ];
+    let may_clash = fields.inner.has_movable && moved.iter().any(|(_, field)| field.is_some());
+    let inner = members(fields.properties.filter(|_| may_clash), moved.map(|(name, _)| name));
+    let pairs = || {
+        let pairs = moved.iter().zip(inner);
+        pairs.filter_map(|((name, outer), inner)| Some((name.as_bytes(), (*outer)?, inner)))
+    };
+    match fields.properties {
+        Some(sent) if pairs().any(|(.., inner)| inner.is_some()) => {
+            properties.start(None);
+            properties.add_members(sent, |key| pairs().all(|(name, ..)| name != &*key.name()));
+        }
+        sent => properties.start(sent),
+    }
+    for (name, outer, inner) in pairs() {
+        match inner {
+            Some(inner) if [inner.kind(), outer.kind()] == [Kind::Object; 2] => {
+                properties.add(name, &merged(inner, outer));
+            }
+            _ => properties.add(name, outer.raw()),
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Segment calls, in the shape that PostHog's own Segment destination gives them.
+
+use std::borrow::Cow;
+
+use weir_core::json::{Cursor, Flaws, Key, Kind, Value, write_string};
+use weir_core::{Timestamp, Warnings};
+
+use super::Sender;
+use crate::admission::{Dialect, Draft, Fault};
+use crate::item::{Field, Fields, Item, Scan, members, present, text_of};
+use crate::properties::Properties;
+
+const GROUP_TYPE: &str = "\"segment_group\"";
+
+/// Members of objects in `context` that have a PostHog name.
+const CONTEXT_NAMES: [(&str, &str, &str); 9] = [
+    ("page", "url", "$current_url"),
+    ("page", "path", "$pathname"),
+    ("page", "referrer", "$referrer"),
+    ("os", "name", "$os"),
+    ("screen", "width", "$screen_width"),
+    ("screen", "height", "$screen_height"),
+    ("device", "type", "$device_type"),
+    ("library", "name", "$lib"),
+    ("library", "version", "$lib_version"),
+];
+
+#[derive(Default)]
+pub(crate) struct Envelope<'a> {
+    pub key: Field<'a>,
+    pub sent_at: Field<'a>,
+    pub context: Option<(Value<'a>, Flaws)>,
+}
+
+impl<'a> Fields<'a> for Envelope<'a> {
+    fn read_member(&mut self, key: Key<'a>, cursor: &mut Cursor<'a>) -> Scan<()> {
+        match &*key.name() {
+            b"writeKey" => self.key = Some(cursor.value()?),
+            b"sentAt" => self.sent_at = Some(cursor.value()?),
+            b"context" => self.context = Some(cursor.item(Cursor::value)?),
+            _ => drop(cursor.value()?),
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct CallFields<'a> {
+    pub key: Field<'a>,
+    kind: Field<'a>,
+    message_id: Field<'a>,
+    timestamp: Field<'a>,
+    original_timestamp: Field<'a>,
+    user_id: Field<'a>,
+    anonymous_id: Field<'a>,
+    previous_id: Field<'a>,
+    group_id: Field<'a>,
+    event: Field<'a>,
+    name: Field<'a>,
+    category: Field<'a>,
+    properties: Field<'a>,
+    traits: Field<'a>,
+    context: Field<'a>,
+}
+
+impl<'a> Fields<'a> for CallFields<'a> {
+    fn read_member(&mut self, key: Key<'a>, cursor: &mut Cursor<'a>) -> Scan<()> {
+        let field = match &*key.name() {
+            b"writeKey" => &mut self.key,
+            b"type" => &mut self.kind,
+            b"messageId" => &mut self.message_id,
+            b"timestamp" => &mut self.timestamp,
+            b"originalTimestamp" => &mut self.original_timestamp,
+            b"userId" => &mut self.user_id,
+            b"anonymousId" => &mut self.anonymous_id,
+            b"previousId" => &mut self.previous_id,
+            b"groupId" => &mut self.group_id,
+            b"event" => &mut self.event,
+            b"name" => &mut self.name,
+            b"category" => &mut self.category,
+            b"properties" => &mut self.properties,
+            b"traits" => &mut self.traits,
+            b"context" => &mut self.context,
+            _ => &mut None,
+        };
+        *field = present(Some(cursor.value()?));
+        Ok(())
+    }
+}
+
+pub(crate) struct Segment<'r> {
+    pub sender: &'r Sender,
+    pub sent_at: Option<Timestamp>,
+    /// The type of call that the route stands for.
+    pub default_kind: Option<&'static str>,
+    /// The envelope's, already repaired, and what that took.
+    pub context: Field<'r>,
+    pub context_warnings: Warnings,
+}
+
+impl Dialect for Segment<'_> {
+    type Fields<'a> = CallFields<'a>;
+
+    fn translate<'a>(
+        &self,
+        Item { fields, .. }: &Item<'a, CallFields<'a>>,
+        properties: &mut Properties,
+    ) -> Result<Draft<'a>, Fault> {
+        let kind = text_of(fields.kind).or(self.default_kind.map(Cow::from));
+        let kind = kind.ok_or_else(|| Fault::missing("missing_type", "type"))?;
+        let distinct_id = (text_of(fields.user_id).or_else(|| text_of(fields.anonymous_id)))
+            .ok_or_else(|| Fault::missing("missing_distinct_id", "userId` or `anonymousId"))?;
+        Fault::expect(fields.properties, Kind::Object, "invalid_properties", "properties")?;
+        Fault::expect(fields.traits, Kind::Object, "invalid_traits", "traits")?;
+        Fault::expect(fields.context, Kind::Object, "invalid_context", "context")?;
+
+        properties.start_for_offers(fields.properties);
+        let name = translate_call(&kind, fields, properties)?;
+        if name != "$identify" && text_of(fields.user_id).is_some() {
+            offer(properties, "segment_anonymousId", fields.anonymous_id);
+        }
+        for context in [fields.context, self.context].into_iter().flatten() {
+            context.for_each_member(|key, value| offer_context(properties, key, value));
+        }
+        if !properties.has(b"$ip") {
+            self.sender.add_ip(properties);
+        }
+
+        let warnings = self.context_warnings;
+        let mut draft = Draft { name, distinct_id, warnings, ..Draft::default() };
+        draft.set_id(fields.message_id, properties);
+        draft.set_timestamp(fields.timestamp.or(fields.original_timestamp), properties);
+        draft.claim.sent_at = self.sent_at;
+        Ok(draft)
+    }
+}
+
+/// Offers what is particular to the type of call, and returns the event's name.
+fn translate_call<'a>(
+    kind: &str,
+    fields: &CallFields<'a>,
+    properties: &mut Properties,
+) -> Result<Cow<'a, str>, Fault> {
+    let name = match kind {
+        "track" => {
+            let name = Fault::expect(fields.event, Kind::String, "invalid_event_name", "event")?;
+            return text_of(name).ok_or_else(|| Fault::missing("missing_event_name", "event"));
+        }
+        "page" => {
+            let [url] = members(fields.properties, ["url"]);
+            offer(properties, "$current_url", url);
+            offer(properties, "name", fields.name);
+            offer(properties, "category", fields.category);
+            "$pageview"
+        }
+        "screen" => {
+            offer(properties, "$screen_name", fields.name);
+            offer(properties, "category", fields.category);
+            "$screen"
+        }
+        "identify" => {
+            let is_known = text_of(fields.user_id).is_some();
+            offer(properties, "$set", fields.traits);
+            offer(properties, "$anon_distinct_id", fields.anonymous_id.filter(|_| is_known));
+            if is_known { "$identify" } else { "$set" }
+        }
+        "alias" => {
+            let previous = text_of(fields.previous_id);
+            let previous = previous.ok_or_else(|| Fault::missing("missing_alias", "previousId"))?;
+            properties.offer(b"alias", &quoted(&previous));
+            "$create_alias"
+        }
+        "group" => {
+            let group = text_of(fields.group_id);
+            let group = group.ok_or_else(|| Fault::missing("missing_group_id", "groupId"))?;
+            properties.offer(b"$group_type", GROUP_TYPE.as_bytes());
+            properties.offer(b"$group_key", &quoted(&group));
+            offer(properties, "$group_set", fields.traits);
+            "$groupidentify"
+        }
+        _ => {
+            let detail = "`type` must be track, page, screen, identify, alias or group".into();
+            return Err(Fault { reason: "unknown_type", detail });
+        }
+    };
+    Ok(name.into())
+}
+
+fn offer_context(properties: &mut Properties, key: Key, value: Value) {
+    match (key.as_written(), value.kind()) {
+        (_, Kind::Null) => {}
+        (b"ip", _) => properties.offer(b"$ip", value.raw()),
+        (b"groupId", _) => {
+            let groups = [b"{", GROUP_TYPE.as_bytes(), b":", &quoted(&value.text()), b"}"];
+            properties.offer(b"$groups", &groups.concat());
+        }
+        (b"campaign", Kind::Object) => value.for_each_member(|key, value| match key.as_written() {
+            b"name" => properties.offer(b"utm_campaign", value.raw()),
+            name => properties.offer(&[b"utm_", name].concat(), value.raw()),
+        }),
+        (name, _) => {
+            for (_, member, ours) in CONTEXT_NAMES.iter().filter(|row| row.0.as_bytes() == name) {
+                offer(properties, ours, members(Some(value), [member])[0]);
+            }
+            properties.offer(&[b"segment_", name].concat(), value.raw());
+        }
+    }
+}
+
+fn offer(properties: &mut Properties, name: &str, field: Field) {
+    if let Some(value) = field {
+        properties.offer(name.as_bytes(), value.raw());
+    }
+}
+
+fn quoted(text: &str) -> Vec<u8> {
+    let mut out = Vec::new();
+    write_string(&mut out, text);
+    out
+}

@@ -1,0 +1,260 @@
+//! Projects, and the keys that admit events to them.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+use weir_core::Timestamp;
+
+use crate::cookieless::Salts;
+use crate::{Reason, Refusal};
+
+const MAX_NAME_LEN: usize = 64;
+const MAX_KEY_LEN: usize = 256;
+const MAX_PROJECTS: usize = 10_000;
+const MAX_KEYS_PER_PROJECT: usize = 1_000;
+
+/// Everything that capture must know, and that all capture nodes must agree on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Projects {
+    projects: Vec<Project>,
+    cookieless_salts: Salts,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Project {
+    /// Never changes: identities and partition keys are made from it.
+    pub name: String,
+    pub created_at: Timestamp,
+    pub keys: Vec<Key>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Key {
+    /// What events record, so that the value stays out of the tables.
+    pub name: String,
+    pub value: String,
+    pub created_at: Timestamp,
+    pub revoked_at: Option<Timestamp>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProjectError {
+    #[error("{0:?} is no valid name: use 1 to {MAX_NAME_LEN} letters, digits, `-`, `_` and `.`")]
+    BadName(String),
+    #[error("a key has 1 to {MAX_KEY_LEN} ASCII characters, with no spaces or colons")]
+    BadKey,
+    #[error("a key that begins with `phx_` is a personal PostHog key, and must stay secret")]
+    PersonalKey,
+    #[error("project `{0}` exists already")]
+    ProjectExists(String),
+    #[error("there is no project {0:?}; `weir project list` shows them")]
+    NoSuchProject(String),
+    #[error("there are several projects; choose one with --project")]
+    Ambiguous,
+    #[error("the project has a key named `{0}` already; choose another name")]
+    KeyNameTaken(String),
+    #[error("that key is in use already, as `{name}` of project `{project}`")]
+    KeyInUse { project: String, name: String },
+    #[error("project `{0}` has no such key; `weir project list` shows them")]
+    NoSuchKey(String),
+    #[error("the limit of {0} {1} is reached")]
+    Limit(usize, &'static str),
+}
+
+impl Projects {
+    pub fn all(&self) -> &[Project] {
+        &self.projects
+    }
+
+    /// The project of that name or, with no name, the only one.
+    pub fn find(&self, name: Option<&str>) -> Result<&Project, ProjectError> {
+        self.index_of(name).map(|index| &self.projects[index])
+    }
+
+    /// A key that is in use goes before one that was revoked.
+    pub fn find_key(&self, value: &str) -> Option<(&Project, &Key)> {
+        let matches = self.keys().filter(|(_, key)| key.value == value.trim());
+        matches.min_by_key(|(_, key)| key.revoked_at.is_some())
+    }
+
+    pub fn create(&mut self, name: &str, now: Timestamp) -> Result<(), ProjectError> {
+        check_name(name)?;
+        if self.find(Some(name)).is_ok() {
+            return Err(ProjectError::ProjectExists(name.into()));
+        }
+        if self.projects.len() >= MAX_PROJECTS {
+            return Err(ProjectError::Limit(MAX_PROJECTS, "projects"));
+        }
+        self.projects.push(Project { name: name.into(), created_at: now, keys: Vec::new() });
+        Ok(())
+    }
+
+    pub fn add_key(
+        &mut self,
+        project: Option<&str>,
+        name: &str,
+        value: &str,
+        now: Timestamp,
+    ) -> Result<(), ProjectError> {
+        let (index, value) = (self.index_of(project)?, value.trim());
+        check_name(name)?;
+        check_key(value)?;
+        if let Some((project, key @ Key { revoked_at: None, .. })) = self.find_key(value) {
+            let (project, name) = (project.name.clone(), key.name.clone());
+            return Err(ProjectError::KeyInUse { project, name });
+        }
+        let keys = &mut self.projects[index].keys;
+        if keys.iter().any(|key| key.name == name) {
+            return Err(ProjectError::KeyNameTaken(name.into()));
+        }
+        if keys.len() >= MAX_KEYS_PER_PROJECT {
+            return Err(ProjectError::Limit(MAX_KEYS_PER_PROJECT, "keys in a project"));
+        }
+        keys.push(Key {
+            name: name.into(),
+            value: value.into(),
+            created_at: now,
+            revoked_at: None,
+        });
+        Ok(())
+    }
+
+    /// A revoked key is kept, so that its refusals can say whose it was.
+    pub fn revoke_key(
+        &mut self,
+        project: Option<&str>,
+        name_or_value: &str,
+        now: Timestamp,
+    ) -> Result<(), ProjectError> {
+        let (index, wanted) = (self.index_of(project)?, name_or_value.trim());
+        let Project { name, keys, .. } = &mut self.projects[index];
+        let key = keys.iter_mut().rfind(|key| key.name == wanted || key.value == wanted);
+        key.ok_or_else(|| ProjectError::NoSuchKey(name.clone()))?.revoked_at.get_or_insert(now);
+        Ok(())
+    }
+
+    /// Makes the salts of the coming days and destroys old ones. Due at least daily.
+    pub fn rotate_salts(&mut self, now: Timestamp, random: impl FnMut() -> [u8; 16]) {
+        self.cookieless_salts.rotate(now, random);
+    }
+
+    fn index_of(&self, name: Option<&str>) -> Result<usize, ProjectError> {
+        match name {
+            None if self.projects.len() == 1 => Ok(0),
+            None => Err(ProjectError::Ambiguous),
+            Some(name) => (self.projects.iter().position(|project| project.name == name))
+                .ok_or_else(|| ProjectError::NoSuchProject(name.into())),
+        }
+    }
+
+    fn keys(&self) -> impl Iterator<Item = (&Project, &Key)> {
+        self.projects.iter().flat_map(|project| project.keys.iter().map(move |key| (project, key)))
+    }
+}
+
+fn check_name(name: &str) -> Result<(), ProjectError> {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    let is_valid = is_plain && (1..=MAX_NAME_LEN).contains(&name.len());
+    if is_valid { Ok(()) } else { Err(ProjectError::BadName(name.into())) }
+}
+
+/// Segment's SDKs send the key as the user of Basic authentication, which a colon would end.
+fn check_key(value: &str) -> Result<(), ProjectError> {
+    let is_plain = value.bytes().all(|byte| byte.is_ascii_graphic() && byte != b':');
+    if !is_plain || !(1..=MAX_KEY_LEN).contains(&value.len()) {
+        return Err(ProjectError::BadKey);
+    }
+    if value.starts_with("phx_") { Err(ProjectError::PersonalKey) } else { Ok(()) }
+}
+
+/// The projects as a request looks them up.
+pub(crate) struct Directory {
+    by_key: HashMap<String, (Grant, bool)>,
+    pub salts: Salts,
+}
+
+/// Where a request's events go.
+pub(crate) struct Grant {
+    pub project: String,
+    pub key_name: String,
+}
+
+impl Directory {
+    pub fn of(projects: &Projects) -> Self {
+        let mut keys = Vec::from_iter(projects.keys());
+        // The last entry for a value stays, and that must be the one in use.
+        keys.sort_by_key(|(_, key)| key.revoked_at.is_none());
+        let by_key = keys.into_iter().map(|(project, key)| {
+            let grant = Grant { project: project.name.clone(), key_name: key.name.clone() };
+            (key.value.clone(), (grant, key.revoked_at.is_some()))
+        });
+        Self { by_key: by_key.collect(), salts: projects.cookieless_salts.clone() }
+    }
+
+    pub fn grant(&self, key: Option<&str>) -> Result<&Grant, Refusal> {
+        let Some(key) = key.map(str::trim).filter(|key| !key.is_empty()) else {
+            return Err(Reason::MissingKey.because("the request has no project key"));
+        };
+        match self.by_key.get(key) {
+            Some((grant, false)) => Ok(grant),
+            Some((Grant { key_name, .. }, true)) => {
+                Err(Reason::RevokedKey.because(format!("the key `{key_name}` was revoked")))
+            }
+            None => {
+                // Enough to know it by. It may be a secret that was pasted in the wrong place.
+                let start = String::from_iter(key.chars().take(8.min(key.len() / 2)));
+                let detail = format!("no project has the key that begins with {start:?}");
+                Err(Reason::UnknownKey.because(detail))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: Timestamp = Timestamp(0);
+
+    fn two_projects() -> Projects {
+        let mut projects = Projects::default();
+        for name in ["shop", "blog"] {
+            projects.create(name, NOW).unwrap();
+            projects.add_key(Some(name), "web", &format!("key_{name}\n"), NOW).unwrap();
+        }
+        projects
+    }
+
+    #[test]
+    fn a_key_admits_to_one_project_at_a_time() {
+        let mut projects = two_projects();
+        let error = projects.add_key(Some("blog"), "old", "key_shop", NOW).unwrap_err();
+        assert_eq!(error, ProjectError::KeyInUse { project: "shop".into(), name: "web".into() });
+
+        projects.revoke_key(Some("blog"), "web", NOW).unwrap();
+        let refusal = Directory::of(&projects).grant(Some("key_blog")).err().unwrap();
+        assert_eq!(refusal.reason, Reason::RevokedKey);
+
+        projects.add_key(Some("shop"), "moved", "key_blog", NOW).unwrap();
+        assert_eq!(Directory::of(&projects).grant(Some("key_blog")).unwrap().project, "shop");
+    }
+
+    #[test]
+    fn a_name_cannot_blur_a_partition_key_and_a_key_must_be_sendable() {
+        let mut projects = two_projects();
+        for name in ["", "a:b", "a b", &"n".repeat(65)] {
+            assert_eq!(projects.create(name, NOW), Err(ProjectError::BadName(name.into())));
+        }
+        for value in ["", "a b", "a:b", "é"] {
+            assert_eq!(projects.add_key(Some("shop"), "k", value, NOW), Err(ProjectError::BadKey));
+        }
+        assert_eq!(projects.add_key(None, "k", "v", NOW), Err(ProjectError::Ambiguous));
+    }
+
+    #[test]
+    fn a_refusal_does_not_repeat_the_key() {
+        let directory = Directory::of(&two_projects());
+        let refusal = directory.grant(Some("phx_very_secret_value")).err().unwrap();
+        assert_eq!(refusal.detail, "no project has the key that begins with \"phx_very\"");
+    }
+}

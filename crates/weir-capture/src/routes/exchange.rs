@@ -1,0 +1,106 @@
+//! The course of every request that brings events: read, decode, admit, append, answer.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use axum::extract::{ConnectInfo, Request, State};
+use axum::http::header::{self, AsHeaderName};
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+
+use crate::admission::Admission;
+use crate::dialects::Sender;
+use crate::encoding::{self, Hints};
+use crate::projects::{Directory, Grant};
+use crate::{Admitted, Capture, Refusal, Settings, client};
+
+/// A request whose body has become JSON text.
+pub(super) struct Arrival<'r> {
+    pub text: &'r [u8],
+    pub sender: Sender,
+    pub directory: &'r Directory,
+    pub settings: &'r Settings,
+    head: &'r Parts,
+}
+
+/// The records, and what to answer once they are durable.
+pub(super) type Decoded = Result<(Admitted, Response), Refusal>;
+
+pub(super) async fn exchange(
+    State(capture): State<Arc<Capture>>,
+    request: Request,
+    decode: impl FnOnce(&Arrival) -> Decoded,
+) -> Response {
+    let answer = async {
+        let (admitted, response) = receive(&capture, request, decode).await?;
+        capture.append(admitted).await.map(|()| response)
+    };
+    answer.await.unwrap_or_else(|refusal| capture.refusals.answer(refusal))
+}
+
+/// Nothing is awaited once the body is in, so there is at most one inflated body per thread.
+async fn receive(
+    capture: &Capture,
+    request: Request,
+    decode: impl FnOnce(&Arrival) -> Decoded,
+) -> Decoded {
+    let (settings, (head, body)) = (&capture.settings, request.into_parts());
+    // Before the upload, which may be slow and would pass for a wrong client clock.
+    let now = capture.clock.now();
+    let body = capture.budget.read(body, settings).await?;
+    let content_encoding = header_of(&head, header::CONTENT_ENCODING).unwrap_or_default();
+    let hints = Hints { content_encoding, query: query_of(&head) };
+    let text = encoding::decode(body.bytes(), &hints, settings.max_inflated_bytes)?;
+
+    let peer = head.extensions.get::<ConnectInfo<SocketAddr>>();
+    let peer = peer.map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip());
+    let address = client::address(peer, &head.headers, &settings.trusted_proxies);
+    let recorded_address = settings.record_ip.then(|| format!("\"{address}\""));
+    decode(&Arrival {
+        text: encoding::without_mark(&text),
+        sender: Sender { now, address, recorded_address },
+        directory: &capture.directory.load(),
+        settings,
+        head: &head,
+    })
+}
+
+impl Arrival<'_> {
+    pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
+        header_of(self.head, name)
+    }
+
+    pub fn query(&self) -> &[u8] {
+        query_of(self.head)
+    }
+
+    /// What follows the scheme in the `Authorization` header.
+    pub fn credentials(&self, scheme: &str) -> Option<&str> {
+        let (sent_scheme, credentials) = self.header(header::AUTHORIZATION)?.split_once(' ')?;
+        sent_scheme.eq_ignore_ascii_case(scheme).then(|| credentials.trim())
+    }
+
+    pub fn admission<'g>(&self, grant: &'g Grant, source: &'static str) -> Admission<'g> {
+        Admission::new(self.settings, grant, source, self.sender.now, self.text.len())
+    }
+}
+
+pub(super) fn json_text(text: impl Into<axum::body::Body>) -> Response {
+    ([(header::CONTENT_TYPE, "application/json")], text.into()).into_response()
+}
+
+/// A success that also tells a person at a terminal when not all was well.
+pub(super) fn success(members: &str, quarantined: usize) -> Response {
+    json_text(match quarantined {
+        0 => format!("{{{members}}}"),
+        _ => format!("{{{members},\"quarantined\":{quarantined}}}"),
+    })
+}
+
+fn header_of(head: &Parts, name: impl AsHeaderName) -> Option<&str> {
+    head.headers.get(name)?.to_str().ok()
+}
+
+fn query_of(head: &Parts) -> &[u8] {
+    head.uri.query().unwrap_or_default().as_bytes()
+}

@@ -1,0 +1,141 @@
+//! PostHog's two capture protocols, and the answers that keep its SDKs quiet.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use uuid::Uuid;
+use weir_core::json::Value;
+use weir_core::{Timestamp, Warnings, event_uuid};
+
+use super::exchange::{Arrival, Decoded, json_text, success};
+use crate::admission::Fault;
+use crate::dialects::posthog::{Envelope, EventFields, PostHog};
+use crate::item::{Item, read_batch, text_of};
+use crate::projects::Grant;
+use crate::{Capture, Reason, Refusal, form};
+
+/// The start of 2021. An earlier value of `_` is a cache buster and no time.
+const EARLIEST_QUERY_TIME: Timestamp = Timestamp(1_609_459_200_000_000);
+/// It is copied into every event that names no SDK.
+const MAX_SDK_INFO_LEN: usize = 200;
+
+type Items<'a> = [Item<'a, EventFields<'a>>];
+
+pub(super) fn v0(arrival: &Arrival, default_name: Option<&'static str>) -> Decoded {
+    let mut envelope = Envelope::default();
+    let items = read_batch(arrival.text, &mut envelope)?;
+    let grant = find_grant(arrival, &envelope, &items)?;
+    let in_query =
+        |name| Timestamp::parse(str::from_utf8(&form::field(arrival.query(), name)?).ok()?);
+    let sent_at =
+        text_of(envelope.sent_at).and_then(|text| Timestamp::parse(&text)).or_else(|| {
+            in_query("sent_at").or_else(|| in_query("_")).filter(|at| *at >= EARLIEST_QUERY_TIME)
+        });
+
+    let dialect = PostHog { sent_at, default_name, ..dialect(arrival, grant) };
+    let mut admission = arrival.admission(grant, "posthog_v0");
+    let quarantined = items.iter().filter(|item| admission.admit(&dialect, item).is_err()).count();
+    let response = match form::field(arrival.query(), "beacon").as_deref() {
+        Some(b"1") => StatusCode::NO_CONTENT.into_response(),
+        _ => success(r#""status":"Ok""#, quarantined),
+    };
+    Ok((admission.finish(envelope.historical_migration.is_some_and(Value::is_true)), response))
+}
+
+pub(super) fn v1(arrival: &Arrival) -> Decoded {
+    let mut envelope = Envelope::default();
+    let items = read_batch(arrival.text, &mut envelope)?;
+    let grant = match arrival.credentials("Bearer") {
+        Some(key) => arrival.directory.grant(Some(key))?,
+        None => find_grant(arrival, &envelope, &items)?,
+    };
+    let sdk = arrival.header("posthog-sdk-info").filter(|info| info.len() <= MAX_SDK_INFO_LEN);
+    let dialect = PostHog {
+        sent_at: arrival.header("posthog-request-timestamp").and_then(Timestamp::parse),
+        sdk: sdk.and_then(|info| info.rsplit_once('/')),
+        ..dialect(arrival, grant)
+    };
+
+    let mut admission = arrival.admission(grant, "posthog_v1");
+    let mut results = String::from(r#"{"results":{"#);
+    for item in &items {
+        let outcome = admission.admit(&dialect, item);
+        if let Some(uuid) = text_of(item.fields.uuid).and_then(|id| event_uuid(&id)) {
+            push_result(&mut results, uuid, outcome);
+        }
+    }
+    results.push_str("}}");
+    let is_historical = envelope.historical_migration.is_some_and(Value::is_true);
+    Ok((admission.finish(is_historical), json_text(results)))
+}
+
+/// A quarantined event is a `drop`: the SDK tells its application, and does not send it again.
+fn push_result(results: &mut String, uuid: Uuid, outcome: Result<Warnings, Fault>) {
+    let (result, details) = match outcome.map(|warnings| warnings.names().next()) {
+        Ok(None) => ("ok", None),
+        Ok(warning) => ("warning", warning),
+        Err(fault) => ("drop", Some(fault.reason)),
+    };
+    results.push_str(if results.ends_with('{') { "\"" } else { ",\"" });
+    results.push_str(uuid.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
+    results.extend([r#"":{"result":""#, result]);
+    results.extend(details.into_iter().flat_map(|details| [r#"","details":""#, details]));
+    results.push_str("\"}");
+}
+
+fn dialect<'r>(arrival: &'r Arrival, grant: &'r Grant) -> PostHog<'r> {
+    PostHog {
+        sender: &arrival.sender,
+        project: &grant.project,
+        salts: &arrival.directory.salts,
+        user_agent: arrival.header(header::USER_AGENT).unwrap_or_default(),
+        sent_at: None,
+        sdk: None,
+        default_name: None,
+    }
+}
+
+/// By the envelope's key, or else by the one that the events agree on.
+fn find_grant<'r>(
+    arrival: &'r Arrival,
+    envelope: &Envelope,
+    items: &Items,
+) -> Result<&'r Grant, Refusal> {
+    if let Some(key) = text_of(envelope.key) {
+        return arrival.directory.grant(Some(&key));
+    }
+    let mut keys = items.iter().filter_map(|item| item.fields.key());
+    let key = keys.next().or(arrival.credentials("Bearer").map(Cow::from));
+    if keys.any(|other| Some(other.trim()) != key.as_deref().map(str::trim)) {
+        return Err(Reason::UnknownKey.because("the events of one request have different keys"));
+    }
+    arrival.directory.grant(key.as_deref())
+}
+
+/// Leaves out `surveys`, because even `false` makes the browser fetch a script for them.
+pub(super) async fn config() -> Response {
+    json_text(
+        r#"{"hasFeatureFlags":false,"supportedCompression":["gzip-js"],"autocapture_opt_out":false}"#,
+    )
+}
+
+/// A script that sets nothing makes the browser ask for the configuration as JSON.
+pub(super) async fn config_script() -> Response {
+    ([(header::CONTENT_TYPE, "text/javascript")], "").into_response()
+}
+
+/// Weir has no flags. This one answer says so in the terms of every version of the route.
+pub(super) async fn flags(State(capture): State<Arc<Capture>>, request: Request) -> Response {
+    // An unread body would cost the client its connection.
+    match capture.budget.read(request.into_body(), &capture.settings).await {
+        Err(refusal) => capture.refusals.answer(refusal),
+        Ok(_) => json_text(concat!(
+            r#"{"flags":{},"featureFlags":{},"featureFlagPayloads":{},"#,
+            r#""errorsWhileComputingFlags":false,"hasFeatureFlags":false,"#,
+            r#""supportedCompression":["gzip-js"],"autocapture_opt_out":false}"#,
+        )),
+    }
+}

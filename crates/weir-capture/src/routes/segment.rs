@@ -1,0 +1,92 @@
+//! Segment's HTTP API, and the settings that its browser and mobile SDKs ask for first.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, header};
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
+use serde_json::json;
+use weir_core::json::{Cursor, Flaws, Kind, MAX_DEPTH, Value, repair};
+use weir_core::{Timestamp, Warnings};
+
+use super::exchange::{Arrival, Decoded, success};
+use crate::dialects::segment::{CallFields, Envelope, Segment};
+use crate::item::{read_batch, text_of};
+use crate::{Capture, Reason, Refusal};
+
+pub(super) fn calls(arrival: &Arrival, default_kind: Option<&'static str>) -> Decoded {
+    let mut envelope = Envelope::default();
+    let items = read_batch::<CallFields>(arrival.text, &mut envelope)?;
+    let key = (text_of(envelope.key).or_else(|| basic_user(arrival).map(Cow::from)))
+        .or_else(|| items.iter().find_map(|item| text_of(item.fields.key)));
+    let grant = arrival.directory.grant(key.as_deref())?;
+
+    // The context of a single call is its own, and faults in it are the call's.
+    let is_batch = items[0].value.raw() != arrival.text.trim_ascii();
+    let shared = envelope.context.filter(|(value, _)| is_batch && value.kind() == Kind::Object);
+    let repaired = shared.map(|shared| shared_context(arrival, shared, items.len())).transpose()?;
+    let dialect = Segment {
+        sender: &arrival.sender,
+        sent_at: text_of(envelope.sent_at).and_then(|text| Timestamp::parse(&text)),
+        default_kind,
+        context: repaired.as_deref().map(|text| Cursor::new(text).value()).transpose()?,
+        context_warnings: shared.map_or(Warnings::NONE, |(_, flaws)| flaws.repairable),
+    };
+    let mut admission = arrival.admission(grant, "segment");
+    let quarantined = items.iter().filter(|item| admission.admit(&dialect, item).is_err()).count();
+    Ok((admission.finish(false), success(r#""success":true"#, quarantined)))
+}
+
+/// The envelope's context, fit to be copied into each of `calls` events.
+fn shared_context(
+    arrival: &Arrival,
+    (context, flaws): (Value, Flaws),
+    calls: usize,
+) -> Result<Vec<u8>, Refusal> {
+    let (size, settings) = (context.raw().len(), arrival.settings);
+    if flaws.is_too_deep {
+        let detail = format!("the batch's `context` is nested over {MAX_DEPTH} levels deep");
+        return Err(Reason::TooLarge.because(detail));
+    }
+    if size > settings.max_event_bytes || size * calls > settings.max_inflated_bytes {
+        let detail =
+            format!("the batch's `context` of {size} bytes is too large for {calls} calls");
+        return Err(Reason::TooLarge.because(detail));
+    }
+    Ok(repair(context))
+}
+
+fn basic_user(arrival: &Arrival) -> Option<String> {
+    let pair = STANDARD_PAD_INDIFFERENT.decode(arrival.credentials("Basic")?).ok()?;
+    String::from_utf8_lossy(&pair).split(':').next().map(String::from)
+}
+
+/// The browser SDK sends its calls wherever this says, so it names the host that was asked.
+pub(super) async fn settings(
+    State(capture): State<Arc<Capture>>,
+    Path(key): Path<String>,
+    headers: HeaderMap,
+) -> Response {
+    if let Err(refusal) = capture.directory.load().grant(Some(&key)) {
+        return capture.refusals.answer(refusal);
+    }
+    let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let protocol = if text("x-forwarded-proto").starts_with("https") { "https" } else { "http" };
+    let api_host = format!("{}/v1", text("host"));
+    let settings = json!({
+        "integrations": {
+            "Segment.io": {"apiKey": key, "apiHost": api_host, "protocol": protocol},
+        },
+        "plan": {"track": {}, "identify": {}, "group": {}},
+        "metrics": {"sampleRate": 0},
+        "edgeFunction": {},
+        "middlewareSettings": {},
+        "remotePlugins": [],
+    });
+    // It repeats headers of the request, so no cache may give it to anybody else.
+    ([(header::CACHE_CONTROL, "private, max-age=300")], Json(settings)).into_response()
+}
