@@ -29,11 +29,11 @@ use weir_core::{Clock, Topic};
 use weir_log::{Log, Records};
 
 use self::body::Budget;
-pub use self::dialects::import::{Columns, ImportReport, QuarantinedRow};
+pub use self::dialects::import::{Columns, ImportReport, MAX_PIECE_BYTES, QuarantinedRow};
 use self::projects::Directory;
 pub use self::projects::{Key, Project, ProjectError, Projects};
 pub use self::refusal::{Reason, Refusal, Refusals, Refused};
-pub use self::routes::router;
+pub use self::routes::{router, when_full};
 
 #[derive(Clone, Debug)]
 pub struct Settings {

@@ -18,6 +18,9 @@ pub struct Timestamp(pub i64);
 impl Timestamp {
     /// The start of year 0 and the end of year 9999.
     const RANGE: std::ops::Range<i64> = -719_528 * DAY..2_932_897 * DAY;
+    /// The years 1900 to 2261. SQL engines fail on times outside them, so one such row would
+    /// break `date_trunc` for everybody.
+    const QUERYABLE: std::ops::Range<i64> = -25_567 * DAY..106_651 * DAY;
 
     /// Reads RFC 3339 and its looser relatives, RFC 2822, and epoch numbers in seconds,
     /// milliseconds, microseconds or nanoseconds. A time without a zone is in UTC.
@@ -122,14 +125,15 @@ impl Claim {
         const MAX_LEAD: i64 = 23 * 3_600 * SECOND;
         let micros = match (self.offset_ms, self.timestamp, self.sent_at) {
             (Some(offset_ms), ..) => now.0.saturating_sub(offset_ms.saturating_mul(1_000)),
-            (None, Some(claimed), _) if self.is_exact => return (claimed, Warnings::NONE),
-            (None, Some(claimed), Some(sent_at)) => claimed.0 - (sent_at.0 - now.0),
-            (None, Some(claimed), None) => claimed.0,
+            (None, Some(claimed), Some(sent_at)) if !self.is_exact => {
+                claimed.0 - (sent_at.0 - now.0)
+            }
+            (None, Some(claimed), _) => claimed.0,
             (None, None, _) => now.0,
         };
-        if micros > now.0 + MAX_LEAD {
+        if micros >= Timestamp::QUERYABLE.end || micros > now.0 + MAX_LEAD && !self.is_exact {
             (now, Warnings::FUTURE_TIMESTAMP)
-        } else if micros < Timestamp::RANGE.start {
+        } else if micros < Timestamp::QUERYABLE.start {
             (Timestamp(0), Warnings::TIMESTAMP_OUT_OF_RANGE)
         } else {
             (Timestamp(micros), Warnings::NONE)
@@ -191,7 +195,12 @@ mod tests {
         let skewed =
             Claim { timestamp: at("01T14:50"), sent_at: at("01T15:00"), ..Claim::default() };
         let future = Claim { timestamp: at("02T11:01"), ..Claim::default() };
+        let exactly = |time| Claim { timestamp: Timestamp::parse(time), is_exact: true, ..skewed };
         for (claim, time, warnings) in [
+            (exactly("1899-12-31"), Some(Timestamp(0)), Warnings::TIMESTAMP_OUT_OF_RANGE),
+            (exactly("1900-01-01"), Timestamp::parse("1900-01-01"), Warnings::NONE),
+            (exactly("2261-12-31"), Timestamp::parse("2261-12-31"), Warnings::NONE),
+            (exactly("2262-01-01"), Some(now), Warnings::FUTURE_TIMESTAMP),
             (Claim::default(), Some(now), Warnings::NONE),
             (skewed, at("01T11:50"), Warnings::NONE),
             (Claim { offset_ms: Some(60_000), ..skewed }, at("01T11:59"), Warnings::NONE),

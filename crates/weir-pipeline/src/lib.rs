@@ -1,1 +1,114 @@
+//! From the log to the store. Internal to Weir, with no stable API.
+//!
+//! Invariants:
+//! - An offset is committed only after the store has made its record durable.
+//! - A record that cannot be read is quarantined. A store that fails pauses the lane, and
+//!   quarantines nothing.
+//! - A consumer that fails starts again from its last commit, and never stops capture.
 
+mod consume;
+mod metrics;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use prometheus_client::registry::Registry;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+use weir_consume::BatchLimits;
+use weir_core::{Clock, Topic};
+use weir_log::Log;
+use weir_store::Store;
+
+use self::consume::Consumption;
+use self::metrics::Metrics;
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+
+/// One topic, and how its records are gathered.
+#[derive(Clone, Debug)]
+pub struct Lane {
+    pub topic: Topic,
+    pub limits: BatchLimits,
+}
+
+/// Why a lane is not moving.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hitch {
+    /// The batch at hand is being tried again.
+    StoreFails(String),
+    /// The consumer was dropped, and a new one has yet to get anywhere.
+    ConsumerFailed(String),
+}
+
+pub struct Pipeline {
+    log: Arc<dyn Log>,
+    store: Arc<dyn Store>,
+    clock: Arc<dyn Clock>,
+    metrics: Metrics,
+    hitches: Mutex<BTreeMap<Topic, Hitch>>,
+    draining: CancellationToken,
+}
+
+impl Pipeline {
+    pub fn new(
+        log: Arc<dyn Log>,
+        store: Arc<dyn Store>,
+        clock: Arc<dyn Clock>,
+        registry: &mut Registry,
+    ) -> Self {
+        let (metrics, draining) = (Metrics::register(registry), CancellationToken::new());
+        Self { log, store, clock, metrics, hitches: Mutex::default(), draining }
+    }
+
+    /// Runs a lane on a thread of its own, since it is mostly decompression and encoding.
+    pub fn start(self: &Arc<Self>, lane: Lane) -> io::Result<JoinHandle<()>> {
+        let (pipeline, runtime) = (self.clone(), Handle::current());
+        thread::Builder::new().name(format!("lane-{}", lane.topic)).spawn(move || {
+            loop {
+                let consume = || runtime.block_on(Consumption::run(&pipeline, &lane));
+                let cause = match catch_unwind(AssertUnwindSafe(consume)) {
+                    Ok(Ok(())) => return,
+                    Ok(Err(error)) => error.to_string(),
+                    Err(_) => "it panicked, and the server's log has the details".into(),
+                };
+                pipeline.metrics.of(&lane.topic).consumer_failures.inc();
+                pipeline.set_hitch(&lane.topic, Some(Hitch::ConsumerFailed(cause)));
+                thread::sleep(RETRY_INTERVAL);
+            }
+        })
+    }
+
+    /// Makes every lane end once it has stored all that the log holds.
+    pub fn drain(&self) {
+        self.draining.cancel();
+    }
+
+    pub fn hitches(&self) -> BTreeMap<Topic, Hitch> {
+        self.hitches.lock().clone()
+    }
+
+    /// Logs the change and not the state, so a long outage is two lines.
+    fn set_hitch(&self, topic: &Topic, hitch: Option<Hitch>) {
+        let mut hitches = self.hitches.lock();
+        match hitch {
+            Some(hitch) => {
+                if hitches.insert(topic.clone(), hitch.clone()).is_none() {
+                    tracing::error!(%topic, ?hitch, "events are not reaching the store");
+                }
+            }
+            None => {
+                if hitches.remove(topic).is_some() {
+                    tracing::info!(%topic, "events are reaching the store again");
+                }
+            }
+        }
+    }
+}

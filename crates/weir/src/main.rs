@@ -1,1 +1,49 @@
-fn main() {}
+//! The `weir` binary: configuration, wiring, the admin API and the commands that use it.
+
+mod api;
+mod cli;
+mod commands;
+mod config;
+mod data_dir;
+mod server;
+
+use std::io;
+use std::process::ExitCode;
+
+use cap::Cap;
+use clap::Parser;
+use mimalloc::MiMalloc;
+use rustix::process::{Resource, Rlimit, nice, setrlimit};
+
+use self::cli::{Cli, Command};
+
+/// Only a query's process lowers the cap.
+#[global_allocator]
+static ALLOCATOR: Cap<MiMalloc> = Cap::new(MiMalloc, usize::MAX);
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Serve(arguments) => server::serve(arguments),
+        Command::Sql(arguments) => commands::sql::run(arguments),
+        Command::Status(arguments) => commands::status::run(arguments),
+        Command::Import(arguments) => commands::import::run(arguments),
+        Command::Quarantine(arguments) => commands::quarantine::run(arguments),
+        Command::Project(arguments) => commands::project::run(arguments),
+        Command::QueryWorker => weir_query::work(confine_query).map_err(Into::into),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<commands::ReaderLeft>() => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", commands::printable_lines(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Capture goes first on a busy machine, and a query that hits the cap leaves no core file.
+fn confine_query(memory_bytes: usize) -> io::Result<()> {
+    nice(10)?;
+    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+    ALLOCATOR.set_limit(memory_bytes).map_err(|()| io::Error::other("query.max_memory is too low"))
+}

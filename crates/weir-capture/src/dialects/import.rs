@@ -11,6 +11,9 @@ use crate::admission::{Dialect, Draft, Fault};
 use crate::item::{Fields, Item, Scan, members, text_of};
 use crate::properties::Properties;
 
+/// The most that one request of an import may hold.
+pub const MAX_PIECE_BYTES: usize = 64 << 20;
+
 /// Where an event's fields are in a row.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Columns {

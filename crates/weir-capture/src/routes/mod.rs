@@ -30,14 +30,28 @@ pub fn router(capture: Arc<Capture>) -> Router {
     for (path, route) in routes() {
         router = router.route(&path, route.clone()).route(&format!("{path}/"), route);
     }
-    let cors = CorsLayer::new()
+    router
+        .fallback(unserved)
+        .method_not_allowed_fallback(unserved)
+        .layer(cors())
+        .with_state(capture)
+}
+
+/// For connections past the listener's limit.
+pub fn when_full(capture: Arc<Capture>) -> Router {
+    let detail = "too many connections are open (capture.max_connections)";
+    let refuse = async move || capture.refusals.answer(Reason::TooManyConnections.because(detail));
+    Router::new().fallback(refuse).layer(cors())
+}
+
+fn cors() -> CorsLayer {
+    CorsLayer::new()
         .allow_origin(AllowOrigin::mirror_request())
         .allow_headers(AllowHeaders::mirror_request())
         .allow_methods([Method::GET, Method::POST, Method::OPTIONS])
         .allow_credentials(true)
         .expose_headers([header::RETRY_AFTER])
-        .max_age(Duration::from_secs(86_400));
-    router.fallback(unserved).method_not_allowed_fallback(unserved).layer(cors).with_state(capture)
+        .max_age(Duration::from_secs(86_400))
 }
 
 fn routes() -> Vec<(String, Route)> {

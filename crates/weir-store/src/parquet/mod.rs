@@ -61,10 +61,13 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// The path and size of each file of a table.
-    pub fn files(&self, table: Table) -> Vec<(PathBuf, u64)> {
-        let parts = self.manifest.parts_of(table);
-        parts.map(|part| (self.dir.join(part.file_name()), part.size)).collect()
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// The names of a table's files in [`Self::dir`].
+    pub fn files(&self, table: Table) -> Vec<String> {
+        self.manifest.parts_of(table).map(|part| part.file_name()).collect()
     }
 }
 

@@ -40,7 +40,12 @@ fn a_snapshot_keeps_its_files_through_a_merge() {
     (0..8).for_each(|number| write(&store, number..number + 1));
     let snapshot = store.snapshot();
     settle(&store);
-    assert!(snapshot.files(Table::Events).iter().all(|(path, _)| rig.fs.open(path).is_ok()));
+    assert!(
+        snapshot
+            .files(Table::Events)
+            .iter()
+            .all(|name| rig.fs.open(&snapshot.dir().join(name)).is_ok())
+    );
     drop(snapshot);
     settle(&store);
     assert_eq!(rig.files("events", ".parquet").len(), 1);

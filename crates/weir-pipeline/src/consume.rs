@@ -1,0 +1,140 @@
+//! The life of one consumer: poll, charge, gather, write, settle, commit.
+
+use std::time::{Duration, Instant};
+
+use weir_consume::{Batcher, Charge, LedgerError, Ledgers};
+use weir_core::{Loss, Record, Rejected};
+use weir_log::{Consumer, LogError, LogRecord, Polled};
+use weir_store::{Batch, Entry};
+
+use crate::metrics::LaneMetrics;
+use crate::{Hitch, Lane, Pipeline, RETRY_INTERVAL};
+
+/// Also how long an idle lane takes to notice that it should drain.
+const LONGEST_POLL: Duration = Duration::from_millis(200);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
+}
+
+pub(crate) struct Consumption<'a> {
+    pipeline: &'a Pipeline,
+    lane: &'a Lane,
+    metrics: LaneMetrics,
+    consumer: Box<dyn Consumer>,
+    ledgers: Ledgers,
+    batcher: Batcher<(LogRecord, Charge)>,
+}
+
+impl<'a> Consumption<'a> {
+    /// Returns when drained, or when no further commit could be honest.
+    pub async fn run(pipeline: &'a Pipeline, lane: &'a Lane) -> Result<(), Failure> {
+        let mut consumption = Self {
+            pipeline,
+            lane,
+            metrics: pipeline.metrics.of(&lane.topic),
+            consumer: pipeline.log.subscribe(&lane.topic).await?,
+            ledgers: Ledgers::default(),
+            batcher: Batcher::new(lane.limits),
+        };
+        loop {
+            let is_draining = pipeline.draining.is_cancelled();
+            let wait = if is_draining { Duration::ZERO } else { consumption.time_to_wait() };
+            match consumption.consumer.poll(wait).await? {
+                Polled::Idle if is_draining => return consumption.flush(&[]).await,
+                polled => consumption.take(polled).await?,
+            }
+        }
+    }
+
+    fn time_to_wait(&self) -> Duration {
+        let left = self.batcher.deadline().map(|at| at.saturating_duration_since(Instant::now()));
+        left.map_or(LONGEST_POLL, |left| left.min(LONGEST_POLL))
+    }
+
+    async fn take(&mut self, polled: Polled) -> Result<(), Failure> {
+        match polled {
+            Polled::Idle if self.batcher.deadline().is_none() => {
+                self.pipeline.set_hitch(&self.lane.topic, None);
+            }
+            Polled::Idle => {}
+            Polled::Assigned(partitions) => {
+                partitions.into_iter().for_each(|partition| self.ledgers.assign(partition));
+            }
+            Polled::Lost(losses) => self.flush(&losses).await?,
+            Polled::Records(poll) => {
+                let now = Instant::now();
+                for mut charged in self.ledgers.charge(poll)? {
+                    let bytes = charged.0.value.len();
+                    while let Err(refused) = self.batcher.push(charged, bytes, now) {
+                        charged = refused;
+                        self.flush(&[]).await?;
+                    }
+                }
+            }
+        }
+        if self.batcher.is_due(Instant::now()) {
+            self.flush(&[]).await?;
+        }
+        Ok(())
+    }
+
+    async fn flush(&mut self, losses: &[Loss]) -> Result<(), Failure> {
+        let (utilisation, charged) = (self.batcher.utilisation(), self.batcher.take());
+        if charged.is_empty() && losses.is_empty() {
+            return Ok(());
+        }
+        self.metrics.observe(utilisation);
+        self.write(&charged, losses).await;
+        self.metrics.written_records.inc_by(charged.len() as u64);
+        charged.into_iter().for_each(|(_, charge)| self.ledgers.settle(charge));
+        for loss in losses {
+            tracing::error!(%loss, "accepted events are lost");
+            self.ledgers.skip_to(loss.place.partition, loss.offsets.end);
+        }
+        let offsets = self.ledgers.take_commit()?;
+        if !offsets.is_empty() {
+            self.consumer.commit(&offsets).await?;
+        }
+        self.pipeline.set_hitch(&self.lane.topic, None);
+        Ok(())
+    }
+
+    /// Tries until the store has the batch.
+    async fn write(&mut self, charged: &[(LogRecord, Charge)], losses: &[Loss]) {
+        let decoded =
+            Vec::from_iter(charged.iter().map(|(record, _)| Record::decode(&record.value)));
+        let unreadable = decoded.iter().filter_map(|record| Some(record.err()?.to_string()));
+        let details = Vec::from_iter(unreadable);
+        let (mut details, received_at) = (details.iter(), self.pipeline.clock.now());
+        let entries = charged.iter().zip(decoded).map(|((polled, _), record)| {
+            let record = record.unwrap_or_else(|_| {
+                Record::Rejected(Rejected {
+                    received_at,
+                    project: "",
+                    key_name: "",
+                    source: "log",
+                    reason: "unreadable_record",
+                    detail: details.next().map_or("", String::as_str),
+                    original: &polled.value,
+                })
+            });
+            Entry { partition: polled.partition, offset: polled.offset, record }
+        });
+        let batch = Batch { topic: &self.lane.topic, entries: &Vec::from_iter(entries), losses };
+
+        loop {
+            let started = Instant::now();
+            let result = self.pipeline.store.write(&batch).await;
+            self.metrics.write_seconds.observe(started.elapsed().as_secs_f64());
+            let Err(error) = result else { return };
+            self.metrics.write_failures.inc();
+            self.pipeline.set_hitch(&self.lane.topic, Some(Hitch::StoreFails(error.to_string())));
+            tokio::time::sleep(RETRY_INTERVAL).await;
+        }
+    }
+}

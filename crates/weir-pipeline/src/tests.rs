@@ -1,0 +1,171 @@
+//! The real log and store on simulated disks, with faults between them.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Instant;
+
+use async_trait::async_trait;
+use weir_core::{Event, Identity, Record, SystemClock, Timestamp, Warnings, uuid_from_parts};
+use weir_fs::{Faults, SimFs};
+use weir_log::Records;
+use weir_log::disk::{DiskLog, DiskOptions};
+use weir_store::parquet::ParquetStore;
+use weir_store::{Batch, StoreError, Tally};
+
+use super::*;
+
+/// Commits a write and then reports a failure, or panics, so many times.
+struct Unreliable {
+    store: ParquetStore,
+    lost_replies: AtomicU32,
+    panics: AtomicU32,
+}
+
+fn take_one(count: &AtomicU32) -> bool {
+    count.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).is_ok()
+}
+
+#[async_trait]
+impl Store for Unreliable {
+    async fn write(&self, batch: &Batch<'_>) -> Result<(), StoreError> {
+        self.store.write(batch).await?;
+        assert!(!take_one(&self.panics), "an injected panic");
+        if take_one(&self.lost_replies) { Err(io::Error::other("no reply").into()) } else { Ok(()) }
+    }
+
+    async fn tally(&self) -> Result<Tally, StoreError> {
+        self.store.tally().await
+    }
+}
+
+struct Rig {
+    log: Arc<DiskLog>,
+    store: Arc<Unreliable>,
+    store_disk: SimFs,
+    pipeline: Arc<Pipeline>,
+    registry: Registry,
+}
+
+impl Rig {
+    fn new() -> Self {
+        let (clock, day) = (Arc::new(SystemClock), Duration::from_secs(86_400));
+        let (mut registry, dir, store_disk) = (Registry::default(), Path::new("/d"), SimFs::new(0));
+        let options =
+            DiskOptions { partitions: 2, retention: day, max_bytes: u64::MAX, reserve_bytes: 0 };
+        let (log_disk, topics) = (Arc::new(SimFs::new(0)), [(Topic::events(), None)]);
+        let log = DiskLog::open(log_disk, clock.clone(), dir, options, topics, &mut registry);
+        let disk = Arc::new(store_disk.clone());
+        let store = ParquetStore::open(disk, clock.clone(), dir, day, &mut registry).unwrap();
+        let store = Arc::new(Unreliable { store, lost_replies: 0.into(), panics: 0.into() });
+        let log = Arc::new(log.unwrap());
+        let pipeline = Arc::new(Pipeline::new(log.clone(), store.clone(), clock, &mut registry));
+        Self { log, store, store_disk, pipeline, registry }
+    }
+
+    async fn append(&self, values: impl IntoIterator<Item = Vec<u8>>) {
+        let mut records = Records::default();
+        values.into_iter().for_each(|value| records.push(None, |out| out.extend(value)));
+        self.log.append(&Topic::events(), records).await.unwrap();
+    }
+
+    fn start(&self, count: usize, bytes: Option<usize>) -> JoinHandle<()> {
+        let limits = BatchLimits { count, bytes, wait: Duration::from_millis(5) };
+        self.pipeline.start(Lane { topic: Topic::events(), limits }).unwrap()
+    }
+
+    /// Stored, duplicate, quarantined and committed.
+    async fn drain(&self, lane: JoinHandle<()>) -> [u64; 4] {
+        self.pipeline.drain();
+        until(|| lane.is_finished()).await;
+        assert_eq!(self.pipeline.hitches(), BTreeMap::new());
+        let Tally { stored, duplicate, quarantined, .. } = self.store.tally().await.unwrap();
+        [stored, duplicate, quarantined, self.committed().await]
+    }
+
+    async fn committed(&self) -> u64 {
+        self.log.positions().await.unwrap().iter().map(|position| position.committed).sum()
+    }
+
+    async fn until_hitch(&self) -> Hitch {
+        until(|| !self.pipeline.hitches().is_empty()).await;
+        self.pipeline.hitches().into_values().next().unwrap()
+    }
+}
+
+async fn until(is_so: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while !is_so() {
+        assert!(Instant::now() < deadline, "the condition never held");
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+}
+
+fn event(number: u8) -> Vec<u8> {
+    let (uuid, mut out) = (uuid_from_parts(&[&[number]]), Vec::new());
+    let event = Event {
+        received_at: Timestamp(0),
+        project: "shop",
+        key_name: "web",
+        identity: Identity::of("shop", uuid, "paid", "u", None),
+        uuid,
+        timestamp: Timestamp(0),
+        client_timestamp: None,
+        warnings: Warnings::NONE,
+        name: "paid",
+        distinct_id: "u",
+        properties: "{}",
+    };
+    Record::Event(event).encode(&mut out);
+    out
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_record_that_cannot_be_read_is_quarantined_and_holds_up_nobody() {
+    let rig = Rig::new();
+    rig.append([event(0), b"not a record".to_vec(), event(1)[..40].to_vec(), event(2)]).await;
+    assert_eq!(rig.drain(rig.start(3, None)).await, [2, 0, 2, 4]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lost_reply_makes_no_second_row() {
+    let rig = Rig::new();
+    rig.store.lost_replies.store(1, Ordering::Relaxed);
+    rig.append((0..3).map(event)).await;
+    assert_eq!(rig.drain(rig.start(100, None)).await, [3, 0, 0, 3]);
+    assert_eq!(rig.store.lost_replies.load(Ordering::Relaxed), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_failing_store_pauses_the_lane_and_quarantines_nothing() {
+    let rig = Rig::new();
+    rig.store_disk.set_faults(Faults { capacity_bytes: Some(0), ..Faults::default() });
+    rig.append((0..3).map(event)).await;
+    let lane = rig.start(100, None);
+    assert!(matches!(rig.until_hitch().await, Hitch::StoreFails(_)));
+    assert_eq!(rig.committed().await, 0);
+    rig.store_disk.set_faults(Faults::default());
+    assert_eq!(rig.drain(lane).await, [3, 0, 0, 3]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_failed_consumer_says_so_and_starts_again_from_its_commit() {
+    let rig = Rig::new();
+    rig.store.panics.store(u32::MAX, Ordering::Relaxed);
+    rig.append((0..5).map(event)).await;
+    let lane = rig.start(2, None);
+    assert!(matches!(rig.until_hitch().await, Hitch::ConsumerFailed(_)));
+    rig.append([event(5)]).await;
+    rig.store.panics.store(0, Ordering::Relaxed);
+    assert_eq!(rig.drain(lane).await, [6, 0, 0, 6]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_record_over_the_byte_bound_passes_and_the_metric_names_that_bound() {
+    let rig = Rig::new();
+    rig.append((0..3).map(event)).await;
+    assert_eq!(rig.drain(rig.start(100, Some(1))).await, [3, 0, 0, 3]);
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &rig.registry).unwrap();
+    assert!(text.contains(r#"batch_utilisation{topic="events",bound="bytes"}"#), "{text}");
+    assert!(text.contains(r#"write_seconds_count{topic="events"} 3"#), "{text}");
+}

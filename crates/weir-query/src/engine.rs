@@ -1,0 +1,119 @@
+//! The worker's side of a query.
+
+use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::arrow::json::writer::{EncoderOptions, make_encoder};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::{DataFrame, Expr, SQLOptions, SessionConfig, SessionContext};
+use datafusion_functions_json::{JSON_UNION_DATA_TYPE, functions::json_union_to_text};
+use futures::StreamExt;
+
+use crate::runner::out_of_memory;
+use crate::{Job, Note, tables};
+
+/// Reads a job from standard input and writes the answer to standard output. `cap_memory` must
+/// make allocations fail once the process holds that many bytes.
+pub fn work(cap_memory: impl FnOnce(usize) -> io::Result<()>) -> io::Result<()> {
+    let job: Job =
+        serde_json::from_str(&io::stdin().lines().next().transpose()?.unwrap_or_default())?;
+    cap_memory(job.memory_bytes)?;
+    std::thread::spawn(|| {
+        io::stdin().lines().count();
+        std::process::exit(1);
+    });
+
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_time().build()?;
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let note = match runtime.block_on(answer(&job, &mut out)) {
+        Ok(rows) => Note::Rows(rows),
+        Err(error) => Note::Error(match error.find_root() {
+            DataFusionError::ResourcesExhausted(_) => out_of_memory(job.memory_bytes),
+            _ => error.strip_backtrace(),
+        }),
+    };
+    // Threads may still be working towards rows that a `LIMIT` has made needless.
+    runtime.shutdown_background();
+    out.write_all(&note.line())?;
+    out.flush()
+}
+
+async fn answer(job: &Job, out: &mut impl Write) -> Result<u64> {
+    let frame = plan(job).await?;
+    let names = frame.schema().fields().iter().map(|field| field.name().clone()).collect();
+    let mut batches = with_json_as_text(frame)?.execute_stream().await?;
+    out.write_all(&Note::Columns(names).line())?;
+    let mut rows = 0;
+    while let Some(batch) = batches.next().await.transpose()? {
+        write_rows(&batch, out)?;
+        out.flush()?;
+        rows += batch.num_rows() as u64;
+    }
+    Ok(rows)
+}
+
+async fn plan(job: &Job) -> Result<DataFrame> {
+    // The rest is for what the engine does not count: pages being decoded and rows on their way.
+    let runtime = RuntimeEnvBuilder::new()
+        .with_memory_limit(job.memory_bytes, 0.7)
+        .with_disk_manager_builder(
+            DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled),
+        )
+        .build_arc()?;
+    runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;
+    // Each partition of a scan holds a row group.
+    let threads = std::thread::available_parallelism()?.get().min(job.memory_bytes >> 27).max(1);
+    let config = SessionConfig::new()
+        .with_information_schema(true)
+        .with_target_partitions(threads)
+        .set_str("datafusion.sql_parser.dialect", "PostgreSQL");
+    let mut context = SessionContext::new_with_config_rt(config, runtime);
+    datafusion_functions_json::register_all(&mut context)?;
+    tables::register(&context, job)?;
+
+    let plan = context.state().create_logical_plan(&job.query.sql).await?;
+    let read_only =
+        SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+    read_only.verify_plan(&plan).map_err(|_| {
+        DataFusionError::Plan("SQL is read-only here: use SELECT, SHOW, DESCRIBE or EXPLAIN".into())
+    })?;
+    Ok(DataFrame::new(context.state(), plan))
+}
+
+/// `properties -> 'key'` is of a union type that has no other way to be shown.
+fn with_json_as_text(frame: DataFrame) -> Result<DataFrame> {
+    let is_json = |field: &FieldRef| *field.data_type() == *JSON_UNION_DATA_TYPE;
+    if !frame.schema().fields().iter().any(is_json) {
+        return Ok(frame);
+    }
+    let columns = Vec::from_iter(frame.schema().iter().map(|(table, field)| {
+        let column = Expr::from((table, field));
+        if is_json(field) { json_union_to_text(column) } else { column }
+    }));
+    frame.select(columns)
+}
+
+fn write_rows(batch: &RecordBatch, out: &mut impl Write) -> Result<()> {
+    let (options, schema) = (EncoderOptions::default().with_explicit_nulls(true), batch.schema());
+    let columns = schema.fields().iter().zip(batch.columns());
+    let encoders =
+        columns.map(|(field, column)| make_encoder(field, Arc::as_ref(column), &options));
+    let mut encoders = encoders.collect::<Result<Vec<_>, _>>()?;
+    let mut line = Vec::new();
+    for row in 0..batch.num_rows() {
+        line.clear();
+        line.push(b'[');
+        for (index, encoder) in encoders.iter_mut().enumerate() {
+            line.extend((index > 0).then_some(b','));
+            if encoder.is_null(row) { line.extend(b"null") } else { encoder.encode(row, &mut line) }
+        }
+        line.extend(b"]\n");
+        out.write_all(&line)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! The tables that users see, as views over the store's files.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, StringArray};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::empty::EmptyTable;
+use datafusion::datasource::file_format::parquet::ParquetFormat;
+use datafusion::datasource::listing::{
+    ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl,
+};
+use datafusion::error::Result;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
+use datafusion::object_store::local::LocalFileSystem;
+use datafusion::prelude::{DataFrame, Expr, SessionContext, col, concat_ws, lit};
+use uuid::Uuid;
+use weir_core::derived_person_id;
+use weir_store::parquet::Table;
+
+use crate::Job;
+
+/// The only files that the engine can reach.
+const PARTS: &str = "weir://parts";
+
+pub(crate) fn register(context: &SessionContext, job: &Job) -> Result<()> {
+    let parts = Arc::new(LocalFileSystem::new_with_prefix(&job.dir)?);
+    context.register_object_store(ObjectStoreUrl::parse(PARTS)?.as_ref(), parts);
+    for (table, files, columns) in [
+        (Table::Events, &job.events, event_columns()),
+        (Table::Quarantine, &job.quarantine, quarantine_columns()),
+    ] {
+        let mut rows = read(context, table, files)?;
+        if let Some(project) = &job.query.project {
+            rows = rows.filter(col("project").eq(lit(project)))?;
+        }
+        context.register_table(table.name(), rows.select(columns)?.into_view())?;
+    }
+    Ok(())
+}
+
+fn read(context: &SessionContext, table: Table, files: &[String]) -> Result<DataFrame> {
+    let provider: Arc<dyn TableProvider> = if files.is_empty() {
+        Arc::new(EmptyTable::new(table.schema()))
+    } else {
+        let urls = files.iter().map(|file| ListingTableUrl::parse(format!("{PARTS}/{file}")));
+        let config = ListingTableConfig::new_with_multi_paths(urls.collect::<Result<_>>()?)
+            .with_listing_options(ListingOptions::new(Arc::new(ParquetFormat::default())))
+            .with_schema(table.schema());
+        Arc::new(ListingTable::try_new(config)?)
+    };
+    context.read_table(provider)
+}
+
+fn event_columns() -> Vec<Expr> {
+    let uuid = computed("uuid", &[("uuid", DataType::Binary)], |columns| {
+        let uuids = columns[0].as_binary::<i32>().iter();
+        uuids.map(|bytes| Some(Uuid::from_slice(bytes?).ok()?.to_string())).collect()
+    });
+    let inputs = [("project", DataType::Utf8), ("distinct_id", DataType::Utf8)];
+    let person_id = computed("person_id", &inputs, |columns| {
+        let ids = columns[0].as_string::<i32>().iter().zip(columns[1].as_string::<i32>());
+        ids.map(|(project, id)| Some(derived_person_id(project?, id?).to_string())).collect()
+    });
+    let rest =
+        ["timestamp", "client_timestamp", "received_at", "properties", "warnings", "key_name"];
+    let first = [col("project"), uuid, col("event"), col("distinct_id"), person_id];
+    first.into_iter().chain(rest.map(col)).collect()
+}
+
+fn quarantine_columns() -> Vec<Expr> {
+    let origin = ["origin_topic", "origin_partition", "origin_offset"].map(col);
+    let original = computed("original", &[("original", DataType::Binary)], |columns| {
+        let originals = columns[0].as_binary::<i32>().iter();
+        originals.map(|bytes| bytes.map(String::from_utf8_lossy)).collect()
+    });
+    let mut columns = vec![concat_ws(lit("/"), origin.into()).alias("id")];
+    columns.extend(["project", "received_at", "key_name", "source", "reason", "detail"].map(col));
+    columns.extend([original, col("original").alias("original_bytes")]);
+    columns
+}
+
+/// A column of text that is worked out from stored ones, when a query asks for it.
+fn computed(
+    name: &str,
+    inputs: &[(&str, DataType)],
+    compute: fn(&[ArrayRef]) -> StringArray,
+) -> Expr {
+    let types = inputs.iter().map(|(_, kind)| kind.clone()).collect();
+    let function = Arc::new(move |arguments: &[ColumnarValue]| {
+        Ok(ColumnarValue::Array(Arc::new(compute(&ColumnarValue::values_to_arrays(arguments)?))))
+    });
+    let udf =
+        create_udf(&format!("weir_{name}"), types, DataType::Utf8, Volatility::Immutable, function);
+    udf.call(inputs.iter().map(|(column, _)| col(*column)).collect()).alias(name)
+}

@@ -1,0 +1,212 @@
+//! The rules of health, as a state machine that is handed samples and the time.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use weir_core::{Loss, PartitionId, Timestamp};
+use weir_log::Position;
+use weir_store::Tally;
+
+use crate::{Accounting, Health, Problem, Status, TopicStatus, grouped};
+
+/// A batch normally reaches the store within a second.
+const STALL: Duration = Duration::from_secs(30);
+
+pub(crate) struct Sample {
+    pub tally: Tally,
+    pub positions: Vec<Position>,
+    pub append_fault: Option<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Judge {
+    /// For each partition with events waiting: how far the store is, and since when.
+    waiting: BTreeMap<PartitionId, (u64, Instant)>,
+    last: Option<Status>,
+}
+
+impl Judge {
+    pub fn health(&self) -> Option<Health> {
+        self.last.as_ref().map(|status| status.health)
+    }
+
+    pub fn judge(
+        &mut self,
+        sample: Result<Sample, String>,
+        known: Vec<Problem>,
+        now: Instant,
+        wall_time: Timestamp,
+    ) -> Status {
+        let mut status = match sample {
+            Ok(sample) => self.count(sample, now, wall_time),
+            Err(cause) => self.last_figures(&cause),
+        };
+        status.problems.extend(known);
+        status.problems.sort_by_key(|problem| std::cmp::Reverse(problem.health));
+        status.health = status.problems.first().map_or(Health::Ok, |worst| worst.health);
+        self.last.insert(status).clone()
+    }
+
+    fn last_figures(&mut self, cause: &str) -> Status {
+        let message = format!("The accounts cannot be read ({cause}), so the figures are old.");
+        let problems = vec![Problem { health: Health::Unknown, message }];
+        match self.last.take() {
+            Some(last) => Status { problems, ..last },
+            None => Status {
+                health: Health::Unknown,
+                problems,
+                accounting: Accounting::default(),
+                topics: Vec::new(),
+                losses: Vec::new(),
+                counted_at: None,
+            },
+        }
+    }
+
+    fn count(&mut self, sample: Sample, now: Instant, wall_time: Timestamp) -> Status {
+        let topics = self.follow_progress(&sample, now);
+        let Sample { tally, append_fault, .. } = sample;
+        let mut accounting = Accounting {
+            accepted: topics.iter().map(|topic| topic.accepted as i64).sum(),
+            pending: topics.iter().map(|topic| topic.pending as i64).sum(),
+            stored: tally.stored as i64,
+            duplicate: tally.duplicate as i64,
+            quarantined: tally.quarantined as i64,
+            ..Accounting::default()
+        };
+        let [(_, accepted), outcomes @ .., _] = accounting.terms();
+        accounting.unexplained = accepted - outcomes.iter().map(|(_, count)| count).sum::<i64>();
+
+        let refusing = append_fault.map(|fault| {
+            format!(
+                "Capture answers 503, because {fault}. Accepted events are safe, but SDKs drop \
+                 new ones after a few retries. It recovers by itself once that is mended."
+            )
+        });
+        let degraded = (refusing.into_iter())
+            .chain(unexplained(accounting.unexplained, &tally.losses))
+            .chain(tally.problems)
+            .map(|message| Problem { health: Health::Degraded, message });
+        let problems = topics.iter().filter_map(stall).chain(degraded).collect();
+        let (losses, counted_at) = (tally.losses, Some(wall_time));
+        Status { health: Health::Unknown, problems, accounting, topics, losses, counted_at }
+    }
+
+    fn follow_progress(&mut self, sample: &Sample, now: Instant) -> Vec<TopicStatus> {
+        let mut topics = BTreeMap::new();
+        let before = std::mem::take(&mut self.waiting);
+        for Position { id, end, .. } in &sample.positions {
+            let offsets = sample.tally.covered.get(&id.topic);
+            let covered =
+                offsets.and_then(|offsets| offsets.get(&id.partition)).map_or(0, |at| *at);
+            let topic = topics.entry(&id.topic).or_insert_with(|| TopicStatus {
+                topic: id.topic.clone(),
+                accepted: 0,
+                pending: 0,
+                seconds_without_progress: 0,
+            });
+            topic.accepted += end;
+            if *end > covered {
+                let unmoved = before.get(id).filter(|(earlier, _)| *earlier == covered);
+                let since = unmoved.map_or(now, |(_, since)| *since);
+                self.waiting.insert(id.clone(), (covered, since));
+                topic.pending += end - covered;
+                topic.seconds_without_progress =
+                    topic.seconds_without_progress.max((now - since).as_secs());
+            }
+        }
+        topics.into_values().collect()
+    }
+}
+
+fn stall(status: &TopicStatus) -> Option<Problem> {
+    let TopicStatus { topic, pending, seconds_without_progress: seconds, .. } = status;
+    (*seconds >= STALL.as_secs()).then(|| Problem {
+        health: Health::Stalled,
+        message: format!(
+            "Events of `{topic}` have not reached the store for {seconds} s. Nothing is lost: \
+             {} wait in the log.",
+            grouped(*pending)
+        ),
+    })
+}
+
+fn unexplained(count: i64, losses: &[Loss]) -> Option<String> {
+    let size = grouped(count.abs());
+    Some(match (count, losses.last()) {
+        (0, _) => return None,
+        (..0, _) => format!("The store holds {size} events more than the log has accepted."),
+        (_, None) => format!("{size} accepted events are in neither the log nor the store."),
+        (_, Some(loss)) => format!(
+            "{size} accepted events are in neither the log nor the store. The latest loss is \
+             {loss}. `weir status --json` lists the ranges."
+        ),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use weir_core::Topic;
+
+    use super::*;
+
+    /// Each partition as how far the store is and where the log ends.
+    fn sample(partitions: &[(u64, u64)], stored: u64) -> Result<Sample, String> {
+        let position = |(partition, &(committed, end)): (u32, &(u64, u64))| Position {
+            id: PartitionId { topic: Topic::events(), partition },
+            committed,
+            end,
+        };
+        let positions = Vec::from_iter((0..).zip(partitions).map(position));
+        let offsets = positions.iter().map(|it| (it.id.partition, it.committed)).collect();
+        let tally =
+            Tally { covered: [(Topic::events(), offsets)].into(), stored, ..Tally::default() };
+        Ok(Sample { tally, positions, append_fault: None })
+    }
+
+    fn judging() -> impl FnMut(u64, Result<Sample, String>) -> Status {
+        let (mut judge, start) = (Judge::default(), Instant::now());
+        move |second, sample| {
+            judge.judge(sample, vec![], start + Duration::from_secs(second), Timestamp(0))
+        }
+    }
+
+    #[test]
+    fn one_stuck_partition_is_a_stall_however_well_the_others_move() {
+        let mut at = judging();
+        assert_eq!(at(0, sample(&[(0, 5), (0, 5)], 0)).health, Health::Ok);
+        assert_eq!(at(29, sample(&[(0, 5), (50, 60)], 50)).health, Health::Ok);
+        assert_eq!(at(30, sample(&[(0, 5), (60, 70)], 60)).health, Health::Stalled);
+        assert_eq!(at(31, sample(&[(1, 5), (70, 70)], 71)).health, Health::Ok);
+    }
+
+    #[test]
+    fn a_quiet_hour_is_no_stall() {
+        let mut at = judging();
+        at(0, sample(&[(5, 5)], 5));
+        assert_eq!(at(3_600, sample(&[(5, 6)], 5)).health, Health::Ok);
+    }
+
+    #[test]
+    fn a_store_that_is_past_rows_it_does_not_have_leaves_them_unexplained() {
+        for (stored, unexplained, message) in
+            [(7_000, 1_000, "1,000 accepted"), (8_002, -2, "2 events more")]
+        {
+            let status = judging()(0, sample(&[(8_000, 9_000)], stored));
+            assert_eq!(
+                (status.health, status.accounting.unexplained),
+                (Health::Degraded, unexplained)
+            );
+            assert!(status.problems[0].message.contains(message), "{status:?}");
+        }
+    }
+
+    #[test]
+    fn a_check_that_cannot_run_is_never_ok() {
+        let mut at = judging();
+        assert_eq!(at(0, Err("away".into())).health, Health::Unknown);
+        assert_eq!(at(1, sample(&[(5, 5)], 5)).health, Health::Ok);
+        let status = at(2, Err("away".into()));
+        assert_eq!((status.health, status.accounting.stored), (Health::Unknown, 5));
+    }
+}

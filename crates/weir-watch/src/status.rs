@@ -1,0 +1,93 @@
+//! What `weir status` reports. Scripts depend on these names.
+
+use serde::{Deserialize, Serialize};
+use weir_core::{Loss, Timestamp, Topic};
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    Ok,
+    Degraded,
+    Unknown,
+    Stalled,
+}
+
+impl Health {
+    pub const ALL: [Self; 4] = [Self::Ok, Self::Degraded, Self::Unknown, Self::Stalled];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Degraded => "degraded",
+            Self::Unknown => "unknown",
+            Self::Stalled => "stalled",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    pub health: Health,
+    /// What happened, what it means for the data, and what to do.
+    pub message: String,
+}
+
+/// `accepted` comes from the log and the outcomes from the store, so the two can disagree.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Accounting {
+    pub accepted: i64,
+    pub stored: i64,
+    pub duplicate: i64,
+    pub quarantined: i64,
+    pub filtered: i64,
+    pub erased: i64,
+    pub pending: i64,
+    /// Below zero if the store holds more than the log accepted.
+    pub unexplained: i64,
+}
+
+impl Accounting {
+    pub fn terms(&self) -> [(&'static str, i64); 8] {
+        [
+            ("accepted", self.accepted),
+            ("stored", self.stored),
+            ("duplicate", self.duplicate),
+            ("quarantined", self.quarantined),
+            ("filtered", self.filtered),
+            ("erased", self.erased),
+            ("pending", self.pending),
+            ("unexplained", self.unexplained),
+        ]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TopicStatus {
+    pub topic: Topic,
+    pub accepted: u64,
+    pub pending: u64,
+    /// The longest that any partition has had events waiting and none stored.
+    pub seconds_without_progress: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub health: Health,
+    pub problems: Vec<Problem>,
+    pub accounting: Accounting,
+    pub topics: Vec<TopicStatus>,
+    /// The latest ranges that the log accepted and could not give back.
+    pub losses: Vec<Loss>,
+    /// When the figures were taken, if ever.
+    pub counted_at: Option<Timestamp>,
+}
+
+/// A number with commas between its thousands.
+pub fn grouped(number: impl Into<i128>) -> String {
+    let number = number.into();
+    match number.abs() {
+        ..1_000 => number.to_string(),
+        size => format!("{},{:03}", grouped(number / 1_000), size % 1_000),
+    }
+}

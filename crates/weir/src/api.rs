@@ -1,0 +1,39 @@
+//! What the commands and the admin API say to each other.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use weir_capture::{Columns, Refused};
+use weir_watch::Status;
+
+#[derive(Serialize, Deserialize)]
+pub struct ServerStatus {
+    #[serde(flatten)]
+    pub status: Status,
+    /// Requests that were not accepted, and so are not in the accounts.
+    pub refused: BTreeMap<String, Refused>,
+    pub version: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "change", rename_all = "snake_case")]
+pub enum ProjectChange {
+    Create { project: String, key: String },
+    AddKey { project: Option<String>, name: String, key: String },
+    RevokeKey { project: Option<String>, key: String },
+}
+
+/// The query string of a piece of an import.
+#[derive(Serialize, Deserialize)]
+pub struct ImportPiece {
+    pub project: Option<String>,
+    /// The same for all pieces of one import, whose events show it as `key_name`.
+    pub run: String,
+    #[serde(flatten)]
+    pub columns: Columns,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Failure {
+    pub message: String,
+}

@@ -1,0 +1,192 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+/// An analytics event pipeline that does not fail silently
+#[derive(Parser)]
+#[command(name = "weir", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+/// The name of [`Command::QueryWorker`].
+pub const QUERY_WORKER: &str = "query-worker";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the server
+    Serve(Serve),
+    /// Query the tables `events` and `quarantine`
+    Sql(Sql),
+    /// Show whether events are moving, and account for all of them
+    Status(Status),
+    /// Load events from NDJSON files, plain or gzip
+    Import(Import),
+    /// Look at items that were accepted but are no usable events
+    Quarantine(WithAction<QuarantineAction>),
+    /// Manage projects and their keys
+    Project(WithAction<ProjectAction>),
+    #[command(name = QUERY_WORKER, hide = true)]
+    QueryWorker,
+}
+
+#[derive(Args, Default)]
+#[command(after_help = "Every setting is in docs/configuration.md.")]
+pub struct Serve {
+    /// Where everything is kept [default: ./weir-data]
+    #[arg(long, value_name = "DIR")]
+    pub data: Option<String>,
+    /// Where SDKs send events [default: 127.0.0.1:8000]
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<String>,
+    /// Where the admin API and metrics are [default: 127.0.0.1:8001]
+    #[arg(long, value_name = "ADDR")]
+    pub admin: Option<String>,
+    /// A project key that deployed SDKs use already [default: a random one]
+    #[arg(long)]
+    pub key: Option<String>,
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE", env = "WEIR_CONFIG")]
+    pub config: Option<PathBuf>,
+}
+
+/// How a command finds the server.
+#[derive(Args)]
+#[command(next_help_heading = "Finding the server")]
+pub struct Server {
+    /// The running server's directory [default: ./weir-data, or WEIR_DATA]
+    #[arg(long, value_name = "DIR", global = true, conflicts_with = "url")]
+    pub data: Option<PathBuf>,
+    /// Its admin address instead, with the token in WEIR_ADMIN_TOKEN [or WEIR_URL]
+    #[arg(long, global = true)]
+    pub url: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// The project, where there are several
+    #[arg(long, value_name = "NAME", global = true, env = "WEIR_PROJECT")]
+    pub project: Option<String>,
+    #[command(flatten)]
+    pub server: Server,
+}
+
+#[derive(Args)]
+pub struct WithAction<A: Subcommand> {
+    #[command(subcommand)]
+    pub action: A,
+    #[command(flatten)]
+    pub target: Target,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Table,
+    /// One object per line
+    Json,
+    Csv,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  weir sql \"SELECT event, properties->>'plan' AS plan, count(*) \
+                        FROM events GROUP BY 1, 2\""
+)]
+pub struct Sql {
+    /// One statement, or - to read it from standard input
+    #[arg(allow_hyphen_values = true)]
+    pub query: String,
+    #[arg(long, value_enum, default_value = "table")]
+    pub format: Format,
+    #[command(flatten)]
+    pub target: Target,
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub server: Server,
+}
+
+#[derive(Args)]
+#[command(after_help = "Other columns become properties. Importing a file again adds no event.")]
+pub struct Import {
+    /// Files with one JSON object per line, or - for standard input
+    #[arg(value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
+    /// One event name for all rows
+    #[arg(long, value_name = "NAME", conflicts_with = "event_from")]
+    pub event: Option<String>,
+    /// The column with the event's name [default: event]
+    #[arg(long, value_name = "COL")]
+    pub event_from: Option<String>,
+    /// The column with the user's id [default: distinct_id]
+    #[arg(long, value_name = "COL")]
+    pub distinct_id_from: Option<String>,
+    /// The column with the event's time [default: timestamp, or else the time of the import]
+    #[arg(long, value_name = "COL")]
+    pub timestamp_from: Option<String>,
+    /// The column with the event's id [default: an id made from the row's text]
+    #[arg(long, value_name = "COL")]
+    pub uuid_from: Option<String>,
+    #[command(flatten)]
+    pub target: Target,
+}
+
+#[derive(Subcommand)]
+pub enum QuarantineAction {
+    /// List the newest items
+    List {
+        /// Only items with this reason
+        #[arg(long)]
+        reason: Option<String>,
+        /// The most items to list
+        #[arg(long, default_value = "50")]
+        limit: u32,
+        #[arg(long, value_enum, default_value = "table")]
+        format: Format,
+    },
+    /// Show one item with its original text
+    Show {
+        /// As `list` shows it
+        id: String,
+        /// Print only the original, byte for byte
+        #[arg(long)]
+        raw: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum ProjectAction {
+    /// List all projects and their keys
+    List {
+        #[arg(long, value_enum, default_value = "table")]
+        format: Format,
+    },
+    /// Create a project, and print its first key
+    Create {
+        name: String,
+        /// The key's value [default: a random one]
+        #[arg(long)]
+        key: Option<String>,
+    },
+    /// Add a key to a project, and print it
+    AddKey {
+        /// What events will show in `key_name`, such as web or backend
+        name: String,
+        /// The key's value [default: a random one]
+        #[arg(long)]
+        key: Option<String>,
+    },
+    /// Refuse a key from now on
+    RevokeKey {
+        /// The key's name or value
+        key: String,
+    },
+}

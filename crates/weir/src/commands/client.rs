@@ -1,0 +1,119 @@
+//! Calls to the admin API.
+
+use std::env;
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use ureq::http::{Response, StatusCode};
+use ureq::{Agent, Body};
+use weir_query::{Note, Query};
+
+use super::rows::Rows;
+use crate::api::{Failure, ServerStatus};
+use crate::cli::Server;
+use crate::data_dir;
+
+pub struct Client {
+    agent: Agent,
+    url: String,
+    authorization: String,
+}
+
+/// The server cannot do it now, and may soon.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(String);
+
+impl Client {
+    pub fn find(server: &Server) -> Result<Self> {
+        let url =
+            server.url.clone().or(env::var("WEIR_URL").ok().filter(|_| server.data.is_none()));
+        let mut config = Agent::config_builder()
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .timeout_connect(Some(Duration::from_secs(10)))
+            .timeout_recv_response(Some(Duration::from_secs(60)));
+        let (url, token) = match url {
+            Some(url) => {
+                let token = env::var("WEIR_ADMIN_TOKEN").context("--url needs WEIR_ADMIN_TOKEN")?;
+                (if url.contains("://") { url } else { format!("http://{url}") }, token)
+            }
+            None => {
+                // The server is on this machine, and no proxy needs to see its token.
+                config = config.proxy(None);
+                let dir = server.data.clone().or(env::var_os("WEIR_DATA").map(PathBuf::from));
+                let contact = data_dir::find(&dir.unwrap_or(data_dir::DEFAULT.into()))?;
+                (contact.admin_url, contact.admin_token)
+            }
+        };
+        let (url, authorization) =
+            (url.trim_end_matches('/').into(), format!("Bearer {}", token.trim()));
+        Ok(Self { agent: config.build().into(), url, authorization })
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        let request = self.agent.get(format!("{}{path}", self.url));
+        let body = self.check(request.header("authorization", &self.authorization).call())?;
+        serde_json::from_reader(BufReader::new(body.into_reader()))
+            .context("the answer is not Weir's")
+    }
+
+    pub fn post(&self, path: &str, content: &impl Serialize) -> Result<Body> {
+        let request = self.agent.post(format!("{}{path}", self.url));
+        self.check(request.header("authorization", &self.authorization).send_json(content))
+    }
+
+    /// The members of `query` that are strings go into the query string.
+    pub fn upload(&self, path: &str, query: &impl Serialize, bytes: &[u8]) -> Result<Body> {
+        let query = serde_json::to_value(query)?;
+        let members = query.as_object().into_iter().flatten();
+        let pairs = members.filter_map(|(name, value)| Some((name, value.as_str()?)));
+        let request = self.agent.post(format!("{}{path}", self.url)).query_pairs(pairs);
+        self.check(request.header("authorization", &self.authorization).send(bytes))
+    }
+
+    pub fn status(&self) -> Result<ServerStatus> {
+        self.get("/api/status")
+    }
+
+    /// Hands over each row as it arrives.
+    pub fn query(&self, sql: String, project: Option<String>, rows: &mut dyn Rows) -> Result<()> {
+        let body = self.post("/api/sql", &Query { sql, project })?;
+        for line in BufReader::new(body.into_reader()).lines() {
+            let line = line.context("the answer was cut short")?;
+            if line.starts_with('[') {
+                rows.row(&serde_json::from_str::<Vec<&RawValue>>(&line)?)?;
+                continue;
+            }
+            match serde_json::from_str(&line)? {
+                Note::Columns(names) => rows.columns(names)?,
+                Note::Rows(_) => return rows.end(),
+                Note::Error(message) => bail!(message),
+            }
+        }
+        bail!("the answer was cut short")
+    }
+
+    fn check(&self, response: Result<Response<Body>, ureq::Error>) -> Result<Body> {
+        let response = response.with_context(|| format!("no answer from {}", self.url))?;
+        let (status, mut body) = (response.status(), response.into_body());
+        if status.is_success() {
+            return Ok(body);
+        }
+        let text = body.read_to_string()?;
+        let message = serde_json::from_str(&text).map_or_else(
+            |_| format!("{} answered {status}: {text:.200}", self.url),
+            |it: Failure| it.message,
+        );
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            bail!(Unavailable(message))
+        } else {
+            bail!(message)
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Cutting a file into the pieces that the server takes.
+
+use std::collections::HashMap;
+use std::hash::BuildHasher;
+use std::io::{BufRead, BufReader, Read, Write};
+
+use anyhow::{Context, Result, bail};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+use foldhash::quality::FixedState;
+use weir_capture::MAX_PIECE_BYTES;
+
+const PIECE_BYTES: usize = 2 << 20;
+const PIECE_ROWS: usize = 20_000;
+const MAX_LINE_BYTES: usize = MAX_PIECE_BYTES / 2;
+/// About half a GiB. A row that is first seen later is told apart by its place in the file.
+const MAX_REMEMBERED_ROWS: usize = 14_000_000;
+
+#[derive(Default)]
+pub struct Piece {
+    /// For each row a number that tells it from identical ones, a space, and the row.
+    pub body: Vec<u8>,
+    pub line_numbers: Vec<u64>,
+}
+
+impl Piece {
+    pub fn rows(&self) -> impl Iterator<Item = &[u8]> {
+        let lines = self.body.split(|byte| *byte == b'\n');
+        lines.filter_map(|line| line.splitn(2, |byte| *byte == b' ').nth(1))
+    }
+}
+
+pub struct Pieces {
+    text: Box<dyn BufRead>,
+    line_number: u64,
+    rows: u64,
+    /// How often each row has come, by its hash. Two identical rows are two events, and each
+    /// must get the same id again when the file is imported again.
+    copies: HashMap<u64, u64>,
+}
+
+impl Pieces {
+    pub fn new(file: impl Read + 'static) -> Result<Self> {
+        let mut file = BufReader::new(file);
+        let is_gzip = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
+        let bytes: Box<dyn Read> =
+            if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(bytes);
+        let text = Box::new(BufReader::with_capacity(1 << 16, text));
+        Ok(Self { text, line_number: 0, rows: 0, copies: HashMap::new() })
+    }
+
+    pub fn next(&mut self) -> Result<Option<Piece>> {
+        let (mut piece, mut line) = (Piece::default(), Vec::new());
+        while piece.body.len() < PIECE_BYTES && piece.line_numbers.len() < PIECE_ROWS {
+            line.clear();
+            self.line_number += 1;
+            let read = (&mut self.text).take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line);
+            match read.with_context(|| format!("cannot read line {}", self.line_number))? {
+                0 => break,
+                MAX_LINE_BYTES => bail!(
+                    "line {} is over {} MiB long, and NDJSON has one object on each line",
+                    self.line_number,
+                    MAX_LINE_BYTES >> 20
+                ),
+                _ => {}
+            }
+            // On any line, since files get joined with `cat`.
+            let row = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+            if !row.is_empty() {
+                write!(piece.body, "{} ", self.copy_number(row))?;
+                piece.body.extend_from_slice(row);
+                piece.body.push(b'\n');
+                piece.line_numbers.push(self.line_number);
+            }
+        }
+        Ok(Some(piece).filter(|piece| !piece.body.is_empty()))
+    }
+
+    fn copy_number(&mut self, row: &[u8]) -> u64 {
+        self.rows += 1;
+        let hash = FixedState::default().hash_one(row);
+        if self.copies.len() >= MAX_REMEMBERED_ROWS && !self.copies.contains_key(&hash) {
+            return self.rows;
+        }
+        *self.copies.entry(hash).and_modify(|copy| *copy += 1).or_insert(0)
+    }
+}

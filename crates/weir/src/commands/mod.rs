@@ -1,0 +1,53 @@
+//! The commands that talk to a running server.
+
+mod client;
+pub mod import;
+pub mod project;
+pub mod quarantine;
+mod rows;
+pub mod sql;
+pub mod status;
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+
+/// Standard output was closed, as `| head` does. That is no failure.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output was closed")]
+pub struct ReaderLeft;
+
+fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(bytes.as_ref()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
+        result => Ok(result?),
+    }
+}
+
+/// Anybody can send an event, so its text must not be able to steer a terminal.
+fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for char in text.chars() {
+        let reorders = matches!(char, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if char.is_control() || reorders {
+            safe.extend(char.escape_debug())
+        } else {
+            safe.push(char)
+        }
+    }
+    safe
+}
+
+pub fn printable_lines(text: &str) -> String {
+    Vec::from_iter(text.lines().map(printable)).join("\n")
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", weir_watch::grouped(count), if count == 1 { "" } else { "s" })
+}
+
+/// As a literal in SQL.
+fn sql_string(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}

@@ -1,0 +1,41 @@
+use anyhow::{Context, Result};
+
+use super::client::Client;
+use super::rows::printer;
+use super::{print, printable, printable_lines, sql_string};
+use crate::cli::{QuarantineAction, WithAction};
+
+const FACTS: [&str; 7] = ["id", "received_at", "project", "key_name", "source", "reason", "detail"];
+
+pub fn run(WithAction { action, target }: WithAction<QuarantineAction>) -> Result<()> {
+    let client = Client::find(&target.server)?;
+    match action {
+        QuarantineAction::List { reason, limit, format } => {
+            let only = reason.map_or("true".into(), |it| format!("reason = {}", sql_string(&it)));
+            let sql = format!(
+                "SELECT id, received_at, project, reason, detail FROM quarantine WHERE {only} \
+                 ORDER BY received_at DESC, id LIMIT {limit}"
+            );
+            client.query(sql, target.project, &mut *printer(format))
+        }
+        QuarantineAction::Show { id, raw } => {
+            let (columns, wanted) = (FACTS.join(", "), sql_string(id.trim()));
+            let sql =
+                format!("SELECT original_bytes, {columns} FROM quarantine WHERE id = {wanted}");
+            let mut rows = Vec::<Vec<String>>::new();
+            client.query(sql, target.project, &mut rows)?;
+            let (original, facts) =
+                (rows.first().and_then(|row| row.split_first())).with_context(|| {
+                    format!("no item has the id {id:?}; see `weir quarantine list`")
+                })?;
+            let original = hex::decode(original)?;
+            if raw {
+                return print(original);
+            }
+            let lines = FACTS.iter().zip(facts);
+            let lines = lines.map(|(name, fact)| format!("{name:<12} {}\n", printable(fact)));
+            let original = printable_lines(&String::from_utf8_lossy(&original));
+            print(format!("{}\n{original}\n", String::from_iter(lines)))
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Printing rows as they arrive.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use anyhow::Result;
+use comfy_table::{CellAlignment, Table, presets};
+use serde_json::value::RawValue;
+
+use super::{counted, print, printable, printable_lines};
+use crate::cli::Format;
+
+/// A table's widths depend on all its rows, so a long one comes in pages.
+const PAGE_ROWS: usize = 1_000;
+const PRINT_AT_BYTES: usize = 1 << 16;
+
+/// Values stay JSON text until they are printed, so no number is rounded on the way.
+pub trait Rows {
+    fn columns(&mut self, names: Vec<String>) -> Result<()>;
+    fn row(&mut self, values: &[&RawValue]) -> Result<()>;
+    fn end(&mut self) -> Result<()>;
+}
+
+pub fn printer(format: Format) -> Box<dyn Rows> {
+    match format {
+        Format::Table => Box::<TablePrinter>::default(),
+        Format::Json => Box::<JsonPrinter>::default(),
+        Format::Csv => Box::<CsvPrinter>::default(),
+    }
+}
+
+/// Keeps the rows, with a null as the empty text.
+impl Rows for Vec<Vec<String>> {
+    fn columns(&mut self, _: Vec<String>) -> Result<()> {
+        Ok(())
+    }
+
+    fn row(&mut self, values: &[&RawValue]) -> Result<()> {
+        self.push(values.iter().map(|value| Ok(text_of(value)?.into())).collect::<Result<_>>()?);
+        Ok(())
+    }
+
+    fn end(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn text_of(value: &RawValue) -> Result<Cow<'_, str>> {
+    Ok(match value.get() {
+        "null" => "".into(),
+        quoted if quoted.starts_with('"') => serde_json::from_str::<String>(quoted)?.into(),
+        other => other.into(),
+    })
+}
+
+#[derive(Default)]
+struct TablePrinter {
+    names: Vec<String>,
+    numeric_columns: HashSet<usize>,
+    page: Vec<Vec<String>>,
+    rows: u64,
+}
+
+impl TablePrinter {
+    fn print_page(&mut self) -> Result<()> {
+        let mut table = Table::new();
+        table
+            .load_preset(presets::ASCII_MARKDOWN)
+            .set_header(&self.names)
+            .add_rows(self.page.drain(..));
+        for (index, column) in table.column_iter_mut().enumerate() {
+            if self.numeric_columns.contains(&index) {
+                column.set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        print(format!("{table}\n"))
+    }
+}
+
+impl Rows for TablePrinter {
+    fn columns(&mut self, names: Vec<String>) -> Result<()> {
+        self.names = names.iter().map(|name| printable(name)).collect();
+        Ok(())
+    }
+
+    fn row(&mut self, values: &[&RawValue]) -> Result<()> {
+        if self.page.len() == PAGE_ROWS {
+            self.print_page()?;
+        }
+        let mut cells = Vec::new();
+        for (index, value) in values.iter().enumerate() {
+            if value.get().starts_with(|first: char| first == '-' || first.is_ascii_digit()) {
+                self.numeric_columns.insert(index);
+            }
+            cells.push(match value.get() {
+                "null" => "NULL".into(),
+                _ => abridged(printable_lines(&text_of(value)?)),
+            });
+        }
+        self.page.push(cells);
+        self.rows += 1;
+        Ok(())
+    }
+
+    fn end(&mut self) -> Result<()> {
+        self.print_page()?;
+        print(format!("{}\n", counted(self.rows, "row")))
+    }
+}
+
+/// Every row of a page is padded to its widest cell, so one huge value would be paid for a
+/// thousand times.
+fn abridged(mut cell: String) -> String {
+    const MAX_CELL_BYTES: usize = 8 << 10;
+    if cell.len() > MAX_CELL_BYTES {
+        cell.truncate(cell.floor_char_boundary(MAX_CELL_BYTES));
+        cell.push_str("... (--format json shows all)");
+    }
+    cell
+}
+
+#[derive(Default)]
+struct JsonPrinter {
+    quoted_names: Vec<String>,
+    out: Vec<u8>,
+}
+
+impl Rows for JsonPrinter {
+    /// A join can give two columns one name, and a reader would keep only one of them.
+    fn columns(&mut self, names: Vec<String>) -> Result<()> {
+        let mut taken = HashSet::new();
+        for mut name in names {
+            while !taken.insert(name.clone()) {
+                name.push('_');
+            }
+            self.quoted_names.push(serde_json::to_string(&name)?);
+        }
+        Ok(())
+    }
+
+    fn row(&mut self, values: &[&RawValue]) -> Result<()> {
+        let pairs = self.quoted_names.iter().zip(values);
+        let members = Vec::from_iter(pairs.map(|(name, value)| format!("{name}:{value}")));
+        self.out.extend(format!("{{{}}}\n", members.join(",")).into_bytes());
+        if self.out.len() >= PRINT_AT_BYTES { self.end() } else { Ok(()) }
+    }
+
+    fn end(&mut self) -> Result<()> {
+        print(std::mem::take(&mut self.out))
+    }
+}
+
+struct CsvPrinter(csv::Writer<Vec<u8>>);
+
+impl Default for CsvPrinter {
+    fn default() -> Self {
+        Self(csv::Writer::from_writer(Vec::new()))
+    }
+}
+
+impl Rows for CsvPrinter {
+    fn columns(&mut self, names: Vec<String>) -> Result<()> {
+        Ok(self.0.write_record(names.iter().map(|name| no_formula(name)))?)
+    }
+
+    fn row(&mut self, values: &[&RawValue]) -> Result<()> {
+        let cells = values.iter().map(|value| Ok(no_formula(&text_of(value)?)));
+        self.0.write_record(cells.collect::<Result<Vec<_>>>()?)?;
+        if self.0.get_ref().len() >= PRINT_AT_BYTES { self.end() } else { Ok(()) }
+    }
+
+    fn end(&mut self) -> Result<()> {
+        print(std::mem::take(self).0.into_inner()?)
+    }
+}
+
+/// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
+fn no_formula(text: &str) -> String {
+    let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
+    let is_risky = text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number;
+    if is_risky { format!("'{text}") } else { text.into() }
+}

@@ -1,0 +1,43 @@
+use std::fmt::Write;
+
+use anyhow::Result;
+use weir_watch::grouped;
+
+use super::client::Client;
+use super::{counted, print, printable};
+use crate::api::ServerStatus;
+use crate::cli::Status;
+
+pub fn run(Status { json, server }: Status) -> Result<()> {
+    let client = Client::find(&server)?;
+    if json {
+        // As it came, so that a newer server's fields reach the script too.
+        return print(format!("{}\n", client.get::<serde_json::Value>("/api/status")?));
+    }
+    print(describe(&client.status()?)?)
+}
+
+fn describe(ServerStatus { status, refused, .. }: &ServerStatus) -> Result<String> {
+    let mut text = format!("Health: {}\n", status.health.name());
+    for problem in &status.problems {
+        writeln!(text, "  {}", printable(&problem.message))?;
+    }
+    text.push('\n');
+    for (index, (term, count)) in status.accounting.terms().into_iter().enumerate() {
+        let sign = [' ', '=', '+'][index.min(2)];
+        writeln!(text, "{sign} {term:<12}{:>16}", grouped(count))?;
+    }
+    if status.accounting.quarantined > 0 {
+        text.push_str("\n`weir quarantine list` shows what was quarantined, and why.\n");
+    }
+    if !refused.is_empty() {
+        text.push_str("\nRefused at the door, and so not accepted:\n");
+    }
+    for (reason, refused) in refused {
+        let (requests, detail) =
+            (counted(refused.requests, "request"), printable(&refused.last_detail));
+        let at = refused.last_at.to_utc().format("%Y-%m-%d %H:%M:%S UTC");
+        writeln!(text, "  {reason}: {requests}, the last at {at}: {detail}")?;
+    }
+    Ok(text)
+}

@@ -1,0 +1,146 @@
+//! The server's settings. `defaults.toml` names and explains every one.
+
+mod layers;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::net::SocketAddr;
+use std::num::{NonZeroU16, NonZeroU32};
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+use serde::Deserialize;
+use tracing::Level;
+use weir_consume::BatchLimits;
+use weir_log::disk::DiskOptions;
+
+pub use self::layers::load;
+use self::values::{Size, Time};
+
+/// Enough for a cluster's worth of keys to spread. It is part of the log's format.
+const PARTITIONS: u32 = 8;
+/// Records and frames give their lengths in 32 bits.
+const LARGEST_BODY: u64 = 512 << 20;
+
+#[derive(Deserialize)]
+pub struct Config {
+    pub data: PathBuf,
+    #[serde(deserialize_with = "values::address")]
+    pub listen: SocketAddr,
+    #[serde(deserialize_with = "values::address")]
+    pub admin: SocketAddr,
+    #[serde(deserialize_with = "values::secret")]
+    pub key: Option<String>,
+    #[serde(deserialize_with = "values::secret")]
+    pub admin_token: Option<String>,
+    pub shutdown_timeout: Time,
+    pub capture: Capture,
+    pub log: Log,
+    pub batch: Batches,
+    pub store: Store,
+    pub query: Query,
+    pub logging: Logging,
+}
+
+#[derive(Deserialize)]
+pub struct Capture {
+    max_body: Size<1, LARGEST_BODY>,
+    max_inflated: Size<1, LARGEST_BODY>,
+    max_event: Size<1, LARGEST_BODY>,
+    body_timeout: Time,
+    pub idle_timeout: Time,
+    pub max_connections: NonZeroU32,
+    #[serde(deserialize_with = "values::networks")]
+    trusted_proxies: Vec<IpNet>,
+    record_ip: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Log {
+    max_size: Size<{ 64 << 10 }>,
+    retention: Time,
+    reserve: Size<0>,
+}
+
+#[derive(Deserialize)]
+pub struct Batches {
+    pub events: Batch,
+    pub historical: Batch,
+}
+
+#[derive(Deserialize)]
+pub struct Batch {
+    max_events: NonZeroU32,
+    #[serde(deserialize_with = "values::size_or_off")]
+    max_size: Option<Size<1>>,
+    max_wait: Time,
+}
+
+#[derive(Deserialize)]
+pub struct Store {
+    pub receipt_retention: Time,
+}
+
+#[derive(Deserialize)]
+pub struct Query {
+    max_memory: Size<{ 16 << 20 }>,
+    timeout: Time,
+    max_concurrent: NonZeroU16,
+}
+
+#[derive(Deserialize)]
+pub struct Logging {
+    #[serde(deserialize_with = "values::level")]
+    pub level: Level,
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    Auto,
+    Text,
+    Json,
+}
+
+impl Capture {
+    pub fn settings(&self) -> weir_capture::Settings {
+        weir_capture::Settings {
+            max_body_bytes: self.max_body.0 as usize,
+            max_inflated_bytes: self.max_inflated.0 as usize,
+            max_event_bytes: self.max_event.0 as usize,
+            body_timeout: self.body_timeout.0,
+            trusted_proxies: self.trusted_proxies.clone(),
+            record_ip: self.record_ip,
+        }
+    }
+}
+
+impl Log {
+    pub fn options(&self) -> DiskOptions {
+        DiskOptions {
+            partitions: PARTITIONS,
+            retention: self.retention.0,
+            max_bytes: self.max_size.0,
+            reserve_bytes: self.reserve.0,
+        }
+    }
+}
+
+impl Batch {
+    pub fn limits(&self) -> BatchLimits {
+        let bytes = self.max_size.map(|size| size.0 as usize);
+        BatchLimits { count: self.max_events.get() as usize, bytes, wait: self.max_wait.0 }
+    }
+}
+
+impl Query {
+    pub fn limits(&self) -> weir_query::Limits {
+        weir_query::Limits {
+            memory_bytes: self.max_memory.0 as usize,
+            time: self.timeout.0,
+            concurrent: self.max_concurrent.get().into(),
+        }
+    }
+}

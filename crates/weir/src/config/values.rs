@@ -1,0 +1,90 @@
+//! How single settings are written. A size or a time without a unit is refused: `10` could
+//! be seconds or milliseconds, and a wrong guess makes a guard that never trips.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use ipnet::IpNet;
+use serde::de::{Deserialize, Deserializer, Error, IntoDeserializer};
+
+const MAX_SECRET_LEN: usize = 256;
+const LONGEST_TIME: Duration = Duration::from_secs(36_500 * 86_400);
+
+/// In bytes.
+#[derive(Clone, Copy)]
+pub struct Size<const MIN: u64, const MAX: u64 = { u64::MAX }>(pub u64);
+
+#[derive(Clone, Copy)]
+pub struct Time(pub Duration);
+
+fn with_unit<'de, D: Deserializer<'de>>(
+    deserializer: D,
+    example: &str,
+) -> Result<String, D::Error> {
+    match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) if text.ends_with(char::is_alphabetic) => Ok(text),
+        _ => Err(Error::custom(format!("it needs a unit, as in {example:?}"))),
+    }
+}
+
+impl<'de, const MIN: u64, const MAX: u64> Deserialize<'de> for Size<MIN, MAX> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match with_unit(deserializer, "20MiB")?.parse::<ByteSize>().map_err(Error::custom)?.0 {
+            size if size < MIN => Err(Error::custom(format!("the least is {}", ByteSize(MIN)))),
+            size if size > MAX => Err(Error::custom(format!("the most is {}", ByteSize(MAX)))),
+            size => Ok(Self(size)),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match humantime::parse_duration(&with_unit(deserializer, "10s")?).map_err(Error::custom)? {
+            Duration::ZERO => Err(Error::custom("it must be longer than nothing")),
+            time if time > LONGEST_TIME => Err(Error::custom("the most is 100 years")),
+            time => Ok(Self(time)),
+        }
+    }
+}
+
+pub fn size_or_off<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Size<1>>, D::Error> {
+    match toml::Value::deserialize(from)? {
+        toml::Value::String(text) if text == "off" => Ok(None),
+        value => Size::deserialize(value.into_deserializer()).map(Some).map_err(Error::custom),
+    }
+}
+
+pub fn address<'de, D: Deserializer<'de>>(from: D) -> Result<SocketAddr, D::Error> {
+    let wrong = |cause| Error::custom(format!("{cause}; write it as in \"127.0.0.1:8000\""));
+    let found = String::deserialize(from)?.to_socket_addrs().map_err(|e| wrong(e.to_string()))?;
+    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| wrong("the name has no address".into()))
+}
+
+pub fn networks<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<IpNet>, D::Error> {
+    let parse = |text: String| {
+        (text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)))
+            .map_err(|_| Error::custom(format!("{text:?} is no address or network")))
+    };
+    Vec::deserialize(from)?.into_iter().map(parse).collect()
+}
+
+/// Without the blank space that pasting adds. Nothing of it may appear in an error.
+pub fn secret<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    let value = toml::Value::deserialize(from)?;
+    match value.as_str().map(str::trim) {
+        Some("") => Ok(None),
+        Some(text)
+            if text.len() <= MAX_SECRET_LEN && text.bytes().all(|c| c.is_ascii_graphic()) =>
+        {
+            Ok(Some(text.into()))
+        }
+        _ => Err(Error::custom(format!(
+            "it must be a string of up to {MAX_SECRET_LEN} ASCII characters, with no spaces"
+        ))),
+    }
+}
+
+pub fn level<'de, D: Deserializer<'de>>(from: D) -> Result<tracing::Level, D::Error> {
+    String::deserialize(from)?.parse().map_err(Error::custom)
+}

@@ -1,0 +1,146 @@
+//! The admin listener's routes. All but the probes need the token.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Query, Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use futures::StreamExt;
+use subtle::ConstantTimeEq;
+use tokio::task::spawn_blocking;
+use weir_capture::{ImportReport, Project, ProjectError, Projects, Reason};
+use weir_core::Timestamp;
+use weir_log::Log;
+
+use super::node::Node;
+use super::projects::FIRST_NAME;
+use crate::api::{Failure, ImportPiece, ProjectChange};
+
+type Shared = State<Arc<Node>>;
+
+struct Error(StatusCode, String);
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        (self.0, Json(Failure { message: self.1 })).into_response()
+    }
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Error {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        let is_theirs = error.is::<ProjectError>();
+        let status =
+            if is_theirs { StatusCode::BAD_REQUEST } else { StatusCode::INTERNAL_SERVER_ERROR };
+        Self(status, format!("{error:#}"))
+    }
+}
+
+pub fn router(node: Arc<Node>, token: String) -> Router {
+    Router::new()
+        .route("/metrics", get(metrics))
+        .route("/api/status", get(async |node: Shared| Json(node.status().await)))
+        .route("/api/sql", post(sql))
+        .route("/api/projects", get(projects).post(change_projects))
+        .route("/api/import", post(import))
+        .layer(middleware::from_fn_with_state(Arc::from(token), authorise))
+        .with_state(node.clone())
+        .merge(probes(node))
+}
+
+/// Readiness is about accepting events, so a failing store does not take a node out of service.
+pub fn probes(node: Arc<Node>) -> Router {
+    let ready = async move || match node.log.append_fault() {
+        None => (StatusCode::OK, "ok\n"),
+        Some(_) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "the log takes no events; see `weir status`\n")
+        }
+    };
+    Router::new().route("/livez", get("ok\n")).route("/readyz", get(ready))
+}
+
+pub fn when_full() -> Router {
+    let message = "the admin listener has too many connections";
+    Router::new().fallback(async || Error(StatusCode::SERVICE_UNAVAILABLE, message.into()))
+}
+
+async fn authorise(State(token): State<Arc<str>>, request: Request, next: Next) -> Response {
+    let sent = request.headers().get(header::AUTHORIZATION);
+    let sent = sent.and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    if sent.is_some_and(|sent| sent.ct_eq(token.as_bytes()).into()) {
+        return next.run(request).await;
+    }
+    let message = "the admin token is missing or wrong. It is the server's WEIR_ADMIN_TOKEN, or \
+                   else in the file `admin-token` of its data directory";
+    let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
+    (challenge, Error(StatusCode::UNAUTHORIZED, message.into())).into_response()
+}
+
+async fn metrics(node: Shared) -> Result<impl IntoResponse, Error> {
+    node.status().await;
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &node.registry)?;
+    Ok((
+        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        text,
+    ))
+}
+
+async fn sql(
+    node: Shared,
+    Json(query): Json<weir_query::Query>,
+) -> Result<impl IntoResponse, Error> {
+    if query.project.is_some() {
+        node.projects.current().find(query.project.as_deref())?;
+    }
+    let lines = node.queries.clone().run(query).map(Ok::<_, Infallible>);
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
+}
+
+async fn projects(node: Shared) -> Json<Vec<Project>> {
+    Json(node.projects.current().all().to_vec())
+}
+
+async fn change_projects(node: Shared, Json(change): Json<ProjectChange>) -> Result<(), Error> {
+    let now = node.clock.now();
+    let save = move || node.projects.change(&node.capture, |projects| apply(projects, change, now));
+    Ok(spawn_blocking(save).await??)
+}
+
+fn apply(
+    projects: &mut Projects,
+    change: ProjectChange,
+    now: Timestamp,
+) -> Result<(), ProjectError> {
+    match change {
+        ProjectChange::Create { project, key } => {
+            projects.create(&project, now)?;
+            projects.add_key(Some(&project), FIRST_NAME, &key, now)
+        }
+        ProjectChange::AddKey { project, name, key } => {
+            projects.add_key(project.as_deref(), &name, &key, now)
+        }
+        ProjectChange::RevokeKey { project, key } => {
+            projects.revoke_key(project.as_deref(), &key, now)
+        }
+    }
+}
+
+async fn import(
+    node: Shared,
+    Query(piece): Query<ImportPiece>,
+    body: Body,
+) -> Result<Json<ImportReport>, Error> {
+    let projects = node.projects.current();
+    let project = &projects.find(piece.project.as_deref())?.name;
+    let report = node.capture.import(project, &piece.run, &piece.columns, body).await;
+    report.map(Json).map_err(|refusal| match Reason::OURS.contains(&refusal.reason) {
+        true => Error(StatusCode::SERVICE_UNAVAILABLE, refusal.detail),
+        false => Error(StatusCode::BAD_REQUEST, refusal.detail),
+    })
+}

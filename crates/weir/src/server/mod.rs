@@ -1,0 +1,137 @@
+//! `weir serve`: starting, running and stopping.
+
+mod admin;
+mod listener;
+mod logging;
+mod node;
+mod projects;
+mod upkeep;
+mod welcome;
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+use weir_core::Topic;
+use weir_pipeline::Lane;
+
+use self::listener::Listener;
+use self::node::Node;
+use crate::cli::Serve;
+use crate::config::{self, Config};
+use crate::data_dir::DataDir;
+
+const MAX_ADMIN_CONNECTIONS: u32 = 256;
+/// Files of the log, the store and queries, and connections that are being refused.
+const OTHER_OPEN_FILES: u64 = 768;
+
+pub fn serve(flags: Serve) -> Result<()> {
+    let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    let variables = std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value)));
+    let config = config::load(flags, variables)?;
+    logging::start(&config.logging);
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(run(config));
+    // Past the deadline nothing is waited for: a thread may hang on a dead disk.
+    runtime.shutdown_background();
+    result
+}
+
+async fn run(config: Config) -> Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut told_to_stop = async || {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    };
+    // With a handler, a limit on file sizes fails a write instead of ending the process.
+    let _file_too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
+
+    let dir = DataDir::claim(&config.data)?;
+    // Before the first project is made, so that a busy port cannot swallow the welcome.
+    let capture = Listener::bind(config.listen, connection_limit(&config)?).context("--listen")?;
+    let admin = Listener::bind(config.admin, MAX_ADMIN_CONNECTIONS).context("--admin")?;
+    let admin_token = config.admin_token.clone().map_or_else(|| dir.admin_token(), Ok)?;
+    let (node, first_key) = Node::open(&config, &dir.path)?;
+    let node = Arc::new(node);
+
+    let lanes =
+        [(Topic::events(), &config.batch.events), (Topic::historical(), &config.batch.historical)];
+    let lanes =
+        lanes.map(|(topic, batch)| node.pipeline.start(Lane { topic, limits: batch.limits() }));
+    let lanes = lanes.into_iter().collect::<Result<Vec<_>, _>>()?;
+    upkeep::start(&node)?;
+    let (capture_url, admin_url) = (url_of(capture.address), url_of(admin.address));
+    let idle_timeout = config.capture.idle_timeout.0;
+    let routes = weir_capture::router(node.capture.clone()).merge(admin::probes(node.clone()));
+    let capture =
+        capture.serve(routes, weir_capture::when_full(node.capture.clone()), idle_timeout);
+    let routes = admin::router(node.clone(), admin_token.clone());
+    let admin = admin.serve(routes, admin::when_full(), idle_timeout);
+    dir.announce(admin_url.clone(), admin_token)?;
+    let (version, data) = (env!("CARGO_PKG_VERSION"), dir.path.display());
+    tracing::info!(version, capture = capture_url, admin = admin_url, %data, "Weir is running");
+    if let Some(key) = first_key {
+        welcome::print(&capture_url, &key, &config.data);
+    }
+
+    told_to_stop().await;
+    let deadline = config.shutdown_timeout.0;
+    tracing::info!(?deadline, "stopping");
+    let drain = async {
+        // Half of the time, so that one slow client cannot use up what the store needs.
+        if timeout(deadline / 2, futures::future::join(capture.close(), admin.close()))
+            .await
+            .is_err()
+        {
+            tracing::warn!("some requests did not finish, and were not acknowledged");
+        }
+        spawn_blocking(move || drain(&node, lanes)).await?
+    };
+    tokio::select! {
+        Ok(drained) = timeout(deadline, drain) => return drained,
+        () = tokio::time::sleep(deadline) => {}
+        () = told_to_stop() => {}
+    }
+    tracing::warn!("stopped early; accepted events wait in the log for the next start");
+    Ok(())
+}
+
+fn drain(node: &Node, lanes: Vec<JoinHandle<()>>) -> Result<()> {
+    node.save_refusals();
+    let closed = node.log.close();
+    node.pipeline.drain();
+    for lane in lanes {
+        lane.join().map_err(|_| anyhow::anyhow!("a lane of the pipeline panicked"))?;
+    }
+    closed.context("the log could not note where it ends; no event is lost by that")?;
+    tracing::info!("stopped with every accepted event in the store");
+    Ok(())
+}
+
+/// Connections must never take the file descriptors that the log and the store need.
+fn connection_limit(config: &Config) -> Result<u32> {
+    let wanted = u64::from(config.capture.max_connections.get());
+    let reserved = OTHER_OPEN_FILES + u64::from(MAX_ADMIN_CONNECTIONS);
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let files = (wanted + reserved).min(maximum.unwrap_or(u64::MAX));
+    if current.is_some_and(|current| current < files) {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(files), maximum })?;
+    }
+    let limit = files.saturating_sub(reserved).max(files / 4).min(wanted);
+    if limit < wanted {
+        tracing::warn!(limit, "the limit on open files lowers capture.max_connections");
+    }
+    Ok(limit as u32)
+}
+
+fn url_of(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(IpAddr::V4(Ipv4Addr::LOCALHOST));
+    }
+    format!("http://{address}")
+}
