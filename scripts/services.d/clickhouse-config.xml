@@ -1,0 +1,9 @@
+<clickhouse>
+  <users_config>users.xml</users_config>
+  <send_crash_reports>
+    <enabled>false</enabled>
+  </send_crash_reports>
+  <logger>
+    <console>true</console>
+  </logger>
+</clickhouse>

@@ -1,0 +1,33 @@
+# shellcheck shell=bash disable=SC2154
+# Debian's etcd, as a cluster of one.
+
+etcd_home=$cache/etcd
+
+etcd_install() {
+    command -v etcd >/dev/null || fetch "$etcd_home" etcd_fetch
+}
+
+# Unpacked, because installing the package would start and enable a system service.
+etcd_fetch() {
+    local download=(apt-get download -qq -o APT::Sandbox::User=root etcd-server)
+    "${download[@]}" 2>/dev/null || { apt_update && "${download[@]}"; } ||
+        die "could not fetch the package etcd-server. Install it and try again."
+    dpkg-deb --extract etcd-server_*.deb out
+}
+
+etcd_prepare() { :; }
+
+etcd_launch() {
+    local client peer
+    client=http://127.0.0.1:$(port etcd)
+    peer=http://127.0.0.1:$(port etcd_peer)
+    detach etcd "$(command -v etcd || echo "$etcd_home/usr/bin/etcd")" --name weir --data-dir data \
+        --listen-client-urls "$client" --advertise-client-urls "$client" \
+        --listen-peer-urls "$peer" --initial-advertise-peer-urls "$peer" --initial-cluster "weir=$peer"
+}
+
+etcd_answers() {
+    [[ $(curl -fsS --noproxy '*' -m 2 "http://127.0.0.1:$(port etcd)/health") == *'"health":"true"'* ]]
+}
+
+etcd_export() { echo "export WEIR_ETCD_ENDPOINTS=http://127.0.0.1:$(port etcd)"; }
