@@ -26,7 +26,7 @@ def run_engine(library: str, http_port: int) -> str:
         "clickhouse",
         "--config-file=config.xml",
         "--path=data",
-        "--logger.level=warning",
+        "--log-level=warning",
         "--listen_host=127.0.0.1",
         f"--http_port={http_port}",
         f"--query={QUERIES}",
