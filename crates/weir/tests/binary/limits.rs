@@ -1,0 +1,97 @@
+//! The guards on what one client can take.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use crate::harness::*;
+
+fn connect(weir: &Weir, request: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(weir.url.trim_start_matches("http://")).unwrap();
+    stream.write_all(request.as_bytes()).unwrap();
+    stream
+}
+
+fn all_of(mut stream: TcpStream) -> String {
+    let mut answer = String::new();
+    stream.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
+    stream.read_to_string(&mut answer).unwrap();
+    answer
+}
+
+#[test]
+fn a_body_past_its_limit_gets_413_however_it_is_sent() {
+    let weir = Weir::start();
+    let promised = connect(&weir, "POST /e/ HTTP/1.1\r\ncontent-length: 9999999999\r\n\r\n");
+    assert!(all_of(promised).contains("capture.max_body"));
+    let chunk = format!("100000\r\n{}\r\n", "x".repeat(1 << 20));
+    let chunked =
+        format!("POST /e/ HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n{}", chunk.repeat(21));
+    assert!(all_of(connect(&weir, &chunked)).starts_with("HTTP/1.1 413"));
+    assert_eq!(weir.post("/e/", vec![b' '; 25 << 20]).status, 413);
+
+    // A gigabyte, as so many gzip members.
+    let bomb = weir.post("/e/", gzip(&[b' '; 1 << 20]).repeat(1_024));
+    assert!(bomb.status == 413 && bomb.text.contains("capture.max_inflated"), "{}", bomb.text);
+    assert_eq!(weir.post("/e/", batch(&["7"; 100_001])).status, 413);
+    let (context, calls) = ("x".repeat(10_000), ["{}"; 10_000].join(","));
+    let copied =
+        format!(r#"{{"writeKey":"{KEY}","context":{{"a":"{context}"}},"batch":[{calls}]}}"#);
+    assert_eq!(weir.post("/v1/batch", copied).status, 413);
+    assert_eq!((weir.refused("too_large"), weir.accounts()), (6, [0; 4]));
+}
+
+#[test]
+fn a_client_that_stalls_loses_its_connection() {
+    let weir = Weir::new()
+        .with("CAPTURE_BODY_TIMEOUT", "200ms")
+        .with("CAPTURE_IDLE_TIMEOUT", "2s")
+        .started();
+    let (silent, in_headers) = (connect(&weir, ""), connect(&weir, "POST /e/ HTTP/1.1\r\nhost"));
+    let in_body = connect(&weir, "POST /e/ HTTP/1.1\r\ncontent-length: 100\r\n\r\n{");
+    assert!(all_of(in_body).starts_with("HTTP/1.1 408"));
+    assert_eq!([all_of(silent), all_of(in_headers)], ["", ""]);
+    assert_eq!(weir.refused("slow_body"), 1);
+}
+
+#[test]
+fn a_connection_past_the_limit_gets_503_and_status_says_so() {
+    let weir = Weir::new().with("CAPTURE_MAX_CONNECTIONS", "2").started();
+    let held = [connect(&weir, ""), connect(&weir, "")];
+    let answer =
+        until("a refusal", || request("POST", &format!("{}/e/", weir.url), &[], b"{}").ok());
+    assert!(answer.status == 503 && answer.headers.contains_key("retry-after"));
+    assert_eq!(weir.status()["health"], "degraded");
+    drop(held);
+    until("there is room", || {
+        (weir.post("/e/", batch(&[event("e", "")])).status == 200).then_some(())
+    });
+}
+
+#[test]
+fn a_client_that_does_not_wait_for_its_answer_is_heard() {
+    let (weir, body) = (Weir::start(), String::from_utf8(batch(&[event("e", "")])).unwrap());
+    for _ in 0..20 {
+        drop(connect(
+            &weir,
+            &format!("POST /e/ HTTP/1.1\r\ncontent-length: {}\r\n\r\n{body}", body.len()),
+        ));
+    }
+    until("all are stored", || (weir.accounts()[0] == 20).then_some(()));
+}
+
+#[test]
+fn a_query_is_ended_at_its_limits_and_hurts_nothing() {
+    let mut weir = Weir::new().with("QUERY_MAX_MEMORY", "64MiB").started();
+    weir.assert_fails(&["sql", "SELECT repeat('x', 500000000)"], "query.max_memory");
+    let sort = "SELECT repeat('x', 1000) || value AS v FROM generate_series(1, 1000000) ORDER BY v";
+    weir.assert_fails(&["sql", sort], "query.max_memory");
+    weir.send(&[event("e", "")]);
+    assert_eq!(weir.events().len(), 1);
+
+    weir.set("QUERY_TIMEOUT", "300ms");
+    weir.restart();
+    weir.assert_fails(
+        &["sql", "SELECT sum(value) FROM generate_series(1, 9000000000000)"],
+        "query.timeout",
+    );
+}
