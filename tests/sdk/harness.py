@@ -1,0 +1,213 @@
+"""Starts Weir, runs a sender against it, and reads back what was stored.
+
+A sender is a script in senders/ that takes SCENARIO KEY HOST OPTIONS_JSON and writes every
+complaint of its SDK to stderr, so an empty stderr means that the SDK reported no error.
+"""
+
+import gzip
+import http.client
+import io
+import json
+import os
+import select
+import socket
+import socketserver
+import subprocess
+import threading
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+KEY = "phc_sdk_tests"
+DEADLINE_SECONDS = 60
+BINARY = os.environ["SDK_BINARY"]
+SENDERS = Path(__file__).parent / "senders"
+ORDER = json.loads((SENDERS / "order.json").read_bytes())
+
+# Settings and proxies of the caller's must reach neither the server nor an SDK.
+ENVIRONMENT = {
+    name: value
+    for name, value in os.environ.items()
+    if not name.upper().startswith(("WEIR_", "POSTHOG_")) and not name.upper().endswith("_PROXY")
+}
+
+PYTHON, PREVIOUS_PYTHON = os.environ["SDK_PYTHON_CURRENT"], os.environ["SDK_PYTHON_PREVIOUS"]
+BROWSER = SENDERS / "browser.cjs"
+COMMANDS = {
+    "posthog-python-8": [PYTHON, SENDERS / "posthog_python.py"],
+    "posthog-python-7": [PREVIOUS_PYTHON, SENDERS / "posthog_python.py"],
+    "posthog-node-6": ["node", SENDERS / "posthog_node.cjs", "posthog-node"],
+    "posthog-node-5": ["node", SENDERS / "posthog_node.cjs", "posthog-node-5"],
+    "posthog-js": ["node", BROWSER, "posthog_page.mjs"],
+    "segment-python": [PYTHON, SENDERS / "segment_python.py"],
+    "segment-node": ["node", SENDERS / "segment_node.cjs"],
+    "segment-browser": ["node", BROWSER, "segment_page.mjs"],
+}
+
+
+def wait_for(condition, describe):
+    deadline = time.monotonic() + DEADLINE_SECONDS
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited {DEADLINE_SECONDS} s for {describe()}"
+        time.sleep(0.1)
+    return value
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    query: str
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    def is_gzip(self):
+        return self.body.startswith(b"\x1f\x8b")
+
+    def inflated(self):
+        return gzip.decompress(self.body) if self.is_gzip() else self.body
+
+
+class Tap(socketserver.ThreadingTCPServer):
+    """Relays bytes unchanged and keeps the client's, because a stored row cannot show which
+    route, encoding or transport an SDK really chose."""
+
+    daemon_threads = True
+
+    def __init__(self, upstream):
+        super().__init__(("127.0.0.1", 0), None)
+        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.upstream = urlsplit(upstream)
+        self.streams = []
+
+    def finish_request(self, client, _address):
+        self.streams.append(sent := bytearray())
+        address = (self.upstream.hostname, self.upstream.port)
+        with suppress(ConnectionError), socket.create_connection(address) as server:
+            peers = {client: server, server: client}
+            while peers:
+                source = select.select(list(peers), [], [])[0][0]
+                if chunk := source.recv(65536):
+                    sent.extend(chunk if source is client else b"")
+                    peers[source].sendall(chunk)
+                else:
+                    with suppress(OSError):
+                        peers.pop(source).shutdown(socket.SHUT_WR)
+
+    def requests(self):
+        for stream in map(io.BytesIO, self.streams):
+            while line := stream.readline():
+                method, target, _ = line.decode().split()
+                path, _, query = target.partition("?")
+                headers = http.client.parse_headers(stream)
+                body = stream.read(int(headers.get("content-length", 0)))
+                yield Request(method, path, query, headers, body)
+
+
+@dataclass
+class Weir:
+    directory: Path
+    tap: Tap
+    # What the last sender printed.
+    report: object = None
+
+    def send(self, sdk, scenario, options=None, *, events):
+        """Returns the stored rows in order of time, once all that must hold of any run does."""
+        command = [*COMMANDS[sdk], scenario, KEY, self.tap.url, json.dumps(options or {})]
+        errors = self.directory / "sender.log"
+        with started(command, errors, stdin=subprocess.PIPE) as sender:
+            # A browser's SDK sends on a timer, so the browser stays open until stdin closes.
+            if BROWSER in command:
+                wait_for(
+                    lambda: sender.poll() is not None or self.count("accepted") >= events,
+                    lambda: f"{events} events: {self.status()} {errors.read_text()}",
+                )
+            output, _ = sender.communicate(timeout=DEADLINE_SECONDS)
+        assert (sender.returncode, errors.read_text()) == (0, "")
+        self.report = json.loads(output or "null")
+
+        wait_for(lambda: self.count("pending") == 0, self.status)
+        status = self.status()
+        assert status["refused"] == {}
+        counts = {name: count for name, count in status["accounting"].items() if count != 0}
+        assert counts == {"accepted": events, "stored": events}
+        assert status["accounting"]["unexplained"] == 0
+
+        query = "SELECT * FROM events ORDER BY client_timestamp, uuid"
+        rows = [json.loads(line) for line in self.run("sql", "--format", "json", query)]
+        assert len(rows) == events
+        for row in rows:
+            row["properties"] = json.loads(row["properties"])
+            assert row["warnings"] == []
+        return rows
+
+    def requests(self, method, *paths):
+        return [r for r in self.tap.requests() if r.method == method and r.path in paths]
+
+    def count(self, name):
+        return self.status()["accounting"][name]
+
+    def status(self):
+        return json.loads(self.run("status", "--json")[0])
+
+    def run(self, command, *arguments):
+        done = subprocess.run(
+            [BINARY, command, "--data", self.directory / "data", *arguments],
+            env=ENVIRONMENT,
+            capture_output=True,
+            text=True,
+            timeout=DEADLINE_SECONDS,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout.splitlines()
+
+
+@contextmanager
+def started(command, log, stdin=subprocess.DEVNULL):
+    with log.open("w") as stderr:
+        process = subprocess.Popen(
+            command, env=ENVIRONMENT, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr
+        )
+    with process:
+        try:
+            yield process
+        finally:
+            if process.stdin:
+                process.stdin.close()
+            process.terminate()
+            try:
+                process.wait(DEADLINE_SECONDS)
+            finally:
+                process.kill()
+
+
+@contextmanager
+def serve(directory):
+    log = directory / "weir.log"
+    addresses = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]
+    command = [BINARY, "serve", "--data", directory / "data", "--key", KEY, *addresses]
+    with started(command, log) as server:
+
+        def capture_url():
+            assert server.poll() is None, log.read_text()
+            lines = map(json.loads, log.read_text().split("\n")[:-1])
+            return next((x["capture"] for x in lines if x["message"] == "Weir is running"), None)
+
+        with Tap(wait_for(capture_url, log.read_text)) as tap:
+            threading.Thread(target=tap.serve_forever, args=[0.01], daemon=True).start()
+            try:
+                yield Weir(directory, tap)
+            finally:
+                tap.shutdown()
+
+
+def assert_stored(rows, event, distinct_id, properties=None):
+    """Exactly one row has this name and id, and it has at least these properties."""
+    names = [(row["event"], row["distinct_id"]) for row in rows]
+    assert names.count((event, distinct_id)) == 1, names
+    row = rows[names.index((event, distinct_id))]
+    expected = properties or {}
+    assert {name: row["properties"].get(name) for name in expected} == expected
+    return row
