@@ -10,6 +10,8 @@ use crate::{Reason, Refusal, Settings};
 
 /// For all bodies that are being read, unless the limit on one body asks for more.
 const BUDGET_BYTES: usize = 256 << 20;
+/// A quarter of the budget is for bodies up to this size, so a few huge ones stop nobody else.
+const SMALL_BODY_BYTES: usize = 512 << 10;
 
 pub(crate) struct Budget {
     held_bytes: Gauge,
@@ -55,7 +57,9 @@ impl Budget {
             let Some(data) = frame.data_ref() else { continue };
             held.bytes.extend_from_slice(data);
             // Charged as it arrives, or a promise of a large body would cost others their room.
-            if self.held_bytes.inc_by(data.len() as i64) > self.limit_bytes {
+            let reserve =
+                if held.bytes.len() > SMALL_BODY_BYTES { self.limit_bytes / 4 } else { 0 };
+            if self.held_bytes.inc_by(data.len() as i64) > self.limit_bytes - reserve {
                 return Err(Reason::Overloaded.because("too many large bodies are being read"));
             }
         }
@@ -86,5 +90,13 @@ mod tests {
         assert_eq!(read().await.err().unwrap().reason, Reason::Overloaded);
         drop(first);
         assert_eq!(read().await.unwrap().bytes(), b"twelve bytes");
+    }
+
+    #[tokio::test]
+    async fn large_bodies_leave_room_for_small_ones() {
+        let budget = Budget { held_bytes: Gauge::default(), limit_bytes: 4 << 20 };
+        let read = |len| budget.read_all(Body::from(vec![0; len]), usize::MAX);
+        let _stalled = read(7 << 19).await.unwrap();
+        assert!(read(1 << 20).await.is_err() && read(1 << 10).await.is_ok());
     }
 }

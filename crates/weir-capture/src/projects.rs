@@ -126,7 +126,9 @@ impl Projects {
         name_or_value: &str,
         now: Timestamp,
     ) -> Result<(), ProjectError> {
-        let (index, wanted) = (self.index_of(project)?, name_or_value.trim());
+        let wanted = name_or_value.trim();
+        let owner = self.find_key(wanted).map(|(owner, _)| &*owner.name);
+        let index = self.index_of(project.or(owner))?;
         let Project { name, keys, .. } = &mut self.projects[index];
         let key = keys.iter_mut().rfind(|key| key.name == wanted || key.value == wanted);
         key.ok_or_else(|| ProjectError::NoSuchKey(name.clone()))?.revoked_at.get_or_insert(now);

@@ -96,6 +96,7 @@ impl From<AppendError> for Refusal {
         let reason = match error {
             AppendError::Full(_) => Reason::LogFull,
             AppendError::Overloaded => Reason::Overloaded,
+            AppendError::TooLarge(_) => Reason::TooLarge,
             AppendError::Failed(_) => Reason::LogUnavailable,
         };
         reason.because(error.to_string())
@@ -153,12 +154,8 @@ impl Refusals {
         response
     }
 
+    /// Since this process began.
     pub fn by_reason(&self) -> BTreeMap<String, Refused> {
         self.by_reason.lock().clone()
-    }
-
-    /// Goes on from the counts of an earlier run.
-    pub fn restore(&self, by_reason: BTreeMap<String, Refused>) {
-        *self.by_reason.lock() = by_reason;
     }
 }

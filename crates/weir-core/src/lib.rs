@@ -13,7 +13,7 @@ mod warnings;
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use ids::{Identity, derived_person_id, event_uuid, mint_uuid, uuid_from_parts};
 pub use key::{PartitionKey, murmur2, partition_of};
-pub use origin::{Loss, Offsets, PartitionId, Topic};
+pub use origin::{Frontier, Loss, Offsets, PartitionId, Topic};
 pub use record::{Event, Record, Rejected, UnreadableRecord};
 pub use time::{Claim, Timestamp};
 pub use warnings::Warnings;

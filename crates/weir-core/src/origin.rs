@@ -51,6 +51,9 @@ impl fmt::Display for PartitionId {
 /// For each partition of one topic, the next offset to read.
 pub type Offsets = BTreeMap<u32, u64>;
 
+/// For each topic, the offsets below which everything is done.
+pub type Frontier = BTreeMap<Topic, Offsets>;
+
 /// Records that the log accepted and could not give back.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Loss {

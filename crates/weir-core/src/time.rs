@@ -23,7 +23,7 @@ impl Timestamp {
     const QUERYABLE: std::ops::Range<i64> = -25_567 * DAY..106_651 * DAY;
 
     /// Reads RFC 3339 and its looser relatives, RFC 2822, and epoch numbers in seconds,
-    /// milliseconds, microseconds or nanoseconds. A time without a zone is in UTC.
+    /// milliseconds, microseconds or nanoseconds from 1990 to 2261. A time without a zone is in UTC.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim();
         let micros = parse_calendar(text).or_else(|| parse_epoch(text))?;
@@ -86,7 +86,9 @@ fn parse_epoch(text: &str) -> Option<i64> {
         ..1e17 => number,
         _ => text.parse::<i64>().map_or(number / 1e3, |nanos| (nanos / 1_000) as f64),
     };
+    // `2024`, `202401020304` and a spreadsheet's `45293.5` are times too, but not these.
     Some(micros.round() as i64)
+        .filter(|micros| (7_305 * DAY..Timestamp::QUERYABLE.end).contains(micros))
 }
 
 impl fmt::Display for Timestamp {
@@ -178,6 +180,10 @@ mod tests {
             "yesterday",
             "NaN",
             "1e400",
+            "2024",
+            "45293.5",
+            "202401020304",
+            "20240102030405",
             "2026-13-01",
             "01/02/2026",
             "01-02-26",

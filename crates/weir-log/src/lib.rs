@@ -1,6 +1,7 @@
 //! The durable log between capture and the pipeline. Internal to Weir, with no stable API.
 
 pub mod disk;
+pub mod kafka;
 mod records;
 
 use std::time::Duration;
@@ -21,6 +22,11 @@ pub trait Log: Send + Sync {
     /// Why an append would fail just now, as far as is known without trying one.
     fn append_fault(&self) -> Option<AppendError>;
 
+    /// What else is wrong, in sentences for the engineer on call.
+    fn problems(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// A consumer that starts from the last commit.
     async fn subscribe(&self, topic: &Topic) -> Result<Box<dyn Consumer>, LogError>;
 
@@ -33,7 +39,8 @@ pub trait Consumer: Send {
     /// What comes next, or `Idle` after `wait`.
     async fn poll(&mut self, wait: Duration) -> Result<Polled, LogError>;
 
-    /// Durably records that everything below these offsets is done.
+    /// Records that everything below these offsets is done. A commit that must wait, as during
+    /// a rebalance, is tried again by later polls, and fails one of them if it never lands.
     async fn commit(&mut self, offsets: &Offsets) -> Result<(), LogError>;
 }
 
@@ -41,6 +48,9 @@ pub trait Consumer: Send {
 pub enum Polled {
     Idle,
     Assigned(Vec<u32>),
+    Revoked(Vec<u32>),
+    /// No record is left below these offsets, as after the marker that ends a transaction.
+    Skipped(Offsets),
     Records(Poll<LogRecord>),
     /// Records that cannot be delivered. Reading goes on behind them.
     Lost(Vec<Loss>),
@@ -71,9 +81,11 @@ pub struct Position {
     pub committed: u64,
     /// The offset of the next record to be appended.
     pub end: u64,
+    /// How many offsets below `committed` never held a record.
+    pub gaps: u64,
 }
 
-/// Each of these may pass, so the sender should try again.
+/// All but `TooLarge` may pass, so the sender should try again.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AppendError {
     #[error("{0}")]
@@ -82,6 +94,8 @@ pub enum AppendError {
     Overloaded,
     #[error("the log cannot be written: {0}")]
     Failed(String),
+    #[error("an item is larger than the {0} bytes that Kafka takes (kafka.max_message)")]
+    TooLarge(usize),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -90,4 +104,6 @@ pub enum LogError {
     UnknownTopic(Topic),
     #[error(transparent)]
     Disk(#[from] std::io::Error),
+    #[error("{0}")]
+    Kafka(String),
 }

@@ -63,6 +63,14 @@ impl Records {
         self.bytes.len()
     }
 
+    /// Each record's key and value.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Option<&[u8]>, &[u8])> {
+        let next = |span: &Span| Span::read(&self.bytes, span.value.end);
+        std::iter::successors(Span::read(&self.bytes, 0), next).map(|span| {
+            (Some(&self.bytes[span.key]).filter(|key| !key.is_empty()), &self.bytes[span.value])
+        })
+    }
+
     /// Gives each record the partition that `choose` picks for its key.
     pub(crate) fn assign_partitions(&mut self, mut choose: impl FnMut(Option<&[u8]>) -> u32) {
         let mut at = 0;

@@ -8,6 +8,7 @@ use weir_log::{Consumer, LogError, LogRecord, Polled};
 use weir_store::{Batch, Entry};
 
 use crate::metrics::LaneMetrics;
+use crate::order::KeyOrder;
 use crate::{Hitch, Lane, Pipeline, RETRY_INTERVAL};
 
 /// Also how long an idle lane takes to notice that it should drain.
@@ -27,6 +28,7 @@ pub(crate) struct Consumption<'a> {
     metrics: LaneMetrics,
     consumer: Box<dyn Consumer>,
     ledgers: Ledgers,
+    order: KeyOrder,
     batcher: Batcher<(LogRecord, Charge)>,
 }
 
@@ -39,11 +41,15 @@ impl<'a> Consumption<'a> {
             metrics: pipeline.metrics.of(&lane.topic),
             consumer: pipeline.log.subscribe(&lane.topic).await?,
             ledgers: Ledgers::default(),
+            order: KeyOrder::new(),
             batcher: Batcher::new(lane.limits),
         };
         loop {
             let is_draining = pipeline.draining.is_cancelled();
             let wait = if is_draining { Duration::ZERO } else { consumption.time_to_wait() };
+            if is_draining && lane.is_shared {
+                return consumption.flush(&[]).await;
+            }
             match consumption.consumer.poll(wait).await? {
                 Polled::Idle if is_draining => return consumption.flush(&[]).await,
                 polled => consumption.take(polled).await?,
@@ -63,7 +69,20 @@ impl<'a> Consumption<'a> {
             }
             Polled::Idle => {}
             Polled::Assigned(partitions) => {
+                // Redelivery from the commit is in order, and must not meet its first copy.
+                self.flush(&[]).await?;
+                self.order.reset();
                 partitions.into_iter().for_each(|partition| self.ledgers.assign(partition));
+            }
+            // What is held of them is still written, which at worst repeats their next owner.
+            Polled::Revoked(partitions) => {
+                partitions.into_iter().for_each(|partition| self.ledgers.revoke(partition));
+            }
+            Polled::Skipped(offsets) => {
+                offsets.into_iter().for_each(|(partition, to)| self.ledgers.skip_to(partition, to));
+                if self.batcher.deadline().is_none() {
+                    self.commit().await?;
+                }
             }
             Polled::Lost(losses) => self.flush(&losses).await?,
             Polled::Records(poll) => {
@@ -89,6 +108,10 @@ impl<'a> Consumption<'a> {
             return Ok(());
         }
         self.metrics.observe(utilisation);
+        let misplaced =
+            charged.iter().filter(|(record, _)| !self.order.is_in_order(record)).count();
+        self.metrics.order_violations.inc_by(misplaced as u64);
+        self.metrics.order_checks.inc_by(charged.len() as u64);
         self.write(&charged, losses).await;
         self.metrics.written_records.inc_by(charged.len() as u64);
         charged.into_iter().for_each(|(_, charge)| self.ledgers.settle(charge));
@@ -96,11 +119,16 @@ impl<'a> Consumption<'a> {
             tracing::error!(%loss, "accepted events are lost");
             self.ledgers.skip_to(loss.place.partition, loss.offsets.end);
         }
+        self.commit().await?;
+        self.pipeline.set_hitch(&self.lane.topic, None);
+        Ok(())
+    }
+
+    async fn commit(&mut self) -> Result<(), Failure> {
         let offsets = self.ledgers.take_commit()?;
         if !offsets.is_empty() {
             self.consumer.commit(&offsets).await?;
         }
-        self.pipeline.set_hitch(&self.lane.topic, None);
         Ok(())
     }
 

@@ -8,6 +8,7 @@
 
 mod consume;
 mod metrics;
+mod order;
 #[cfg(test)]
 mod tests;
 
@@ -37,6 +38,8 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 pub struct Lane {
     pub topic: Topic,
     pub limits: BatchLimits,
+    /// Other processes append to the topic and take over its partitions, so it is never drained.
+    pub is_shared: bool,
 }
 
 /// Why a lane is not moving.
@@ -86,7 +89,8 @@ impl Pipeline {
         })
     }
 
-    /// Makes every lane end once it has stored all that the log holds.
+    /// Makes every lane end once it has stored all that the log holds or, if that is shared,
+    /// all that it has read.
     pub fn drain(&self) {
         self.draining.cancel();
     }

@@ -15,6 +15,8 @@ pub(crate) struct Metrics {
     written_records: Family<Labels, Counter>,
     write_failures: Family<Labels, Counter>,
     consumer_failures: Family<Labels, Counter>,
+    order_checks: Family<Labels, Counter>,
+    order_violations: Family<Labels, Counter>,
     write_seconds: Family<Labels, Histogram>,
     utilisation: Ratios,
 }
@@ -23,6 +25,8 @@ pub(crate) struct LaneMetrics {
     pub written_records: Counter,
     pub write_failures: Counter,
     pub consumer_failures: Counter,
+    pub order_checks: Counter,
+    pub order_violations: Counter,
     pub write_seconds: Histogram,
     utilisation: Ratios,
     topic: Labels,
@@ -35,6 +39,8 @@ impl Metrics {
             written_records: Family::default(),
             write_failures: Family::default(),
             consumer_failures: Family::default(),
+            order_checks: Family::default(),
+            order_violations: Family::default(),
             write_seconds: Family::new_with_constructor(buckets),
             utilisation: Family::default(),
         };
@@ -42,6 +48,9 @@ impl Metrics {
         registry.register("written_records", "Records in the store", it.written_records.clone());
         registry.register("write_failures", "Failed writes", it.write_failures.clone());
         registry.register("consumer_failures", "Restarts", it.consumer_failures.clone());
+        registry.register("order_checks", "Records checked; must grow", it.order_checks.clone());
+        let help = "Records behind a later one of their key; must stay 0";
+        registry.register("order_violations", help, it.order_violations.clone());
         registry.register("write_seconds", "Time to write a batch", it.write_seconds.clone());
         let help = "How full the last batch was, against the bound that it was closest to";
         registry.register("batch_utilisation", help, it.utilisation.clone());
@@ -54,6 +63,8 @@ impl Metrics {
             written_records: self.written_records.get_or_create_owned(&topic),
             write_failures: self.write_failures.get_or_create_owned(&topic),
             consumer_failures: self.consumer_failures.get_or_create_owned(&topic),
+            order_checks: self.order_checks.get_or_create_owned(&topic),
+            order_violations: self.order_violations.get_or_create_owned(&topic),
             write_seconds: self.write_seconds.get_or_create_owned(&topic),
             utilisation: self.utilisation.clone(),
             topic,

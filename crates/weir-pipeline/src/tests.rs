@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
 use async_trait::async_trait;
-use weir_core::{Event, Identity, Record, SystemClock, Timestamp, Warnings, uuid_from_parts};
+use weir_core::{
+    Event, Frontier, Identity, Record, SystemClock, Timestamp, Warnings, uuid_from_parts,
+};
 use weir_fs::{Faults, SimFs};
 use weir_log::Records;
 use weir_log::disk::{DiskLog, DiskOptions};
@@ -33,8 +35,8 @@ impl Store for Unreliable {
         if take_one(&self.lost_replies) { Err(io::Error::other("no reply").into()) } else { Ok(()) }
     }
 
-    async fn tally(&self) -> Result<Tally, StoreError> {
-        self.store.tally().await
+    async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError> {
+        self.store.tally(committed).await
     }
 }
 
@@ -70,7 +72,7 @@ impl Rig {
 
     fn start(&self, count: usize, bytes: Option<usize>) -> JoinHandle<()> {
         let limits = BatchLimits { count, bytes, wait: Duration::from_millis(5) };
-        self.pipeline.start(Lane { topic: Topic::events(), limits }).unwrap()
+        self.pipeline.start(Lane { topic: Topic::events(), limits, is_shared: false }).unwrap()
     }
 
     /// Stored, duplicate, quarantined and committed.
@@ -78,7 +80,8 @@ impl Rig {
         self.pipeline.drain();
         until(|| lane.is_finished()).await;
         assert_eq!(self.pipeline.hitches(), BTreeMap::new());
-        let Tally { stored, duplicate, quarantined, .. } = self.store.tally().await.unwrap();
+        let Tally { stored, duplicate, quarantined, .. } =
+            self.store.tally(&Frontier::new()).await.unwrap();
         [stored, duplicate, quarantined, self.committed().await]
     }
 

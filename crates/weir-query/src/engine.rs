@@ -13,9 +13,9 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{DataFrame, Expr, SQLOptions, SessionConfig, SessionContext};
 use datafusion_functions_json::{JSON_UNION_DATA_TYPE, functions::json_union_to_text};
 use futures::StreamExt;
+use weir_store::sql::{Note, READ_ONLY, out_of_memory};
 
-use crate::runner::out_of_memory;
-use crate::{Job, Note, tables};
+use crate::{Job, tables};
 
 /// Reads a job from standard input and writes the answer to standard output. `cap_memory` must
 /// make allocations fail once the process holds that many bytes.
@@ -79,9 +79,7 @@ async fn plan(job: &Job) -> Result<DataFrame> {
     let plan = context.state().create_logical_plan(&job.query.sql).await?;
     let read_only =
         SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-    read_only.verify_plan(&plan).map_err(|_| {
-        DataFusionError::Plan("SQL is read-only here: use SELECT, SHOW, DESCRIBE or EXPLAIN".into())
-    })?;
+    read_only.verify_plan(&plan).map_err(|_| DataFusionError::Plan(READ_ONLY.into()))?;
     Ok(DataFrame::new(context.state(), plan))
 }
 

@@ -1,11 +1,11 @@
 //! Where events end up. Internal to Weir, with no stable API.
 
+pub mod clickhouse;
 pub mod parquet;
-
-use std::collections::BTreeMap;
+pub mod sql;
 
 use async_trait::async_trait;
-use weir_core::{Loss, Offsets, Record, Topic};
+use weir_core::{Frontier, Loss, Record, Topic};
 
 #[async_trait]
 pub trait Store: Send + Sync {
@@ -13,8 +13,14 @@ pub trait Store: Send + Sync {
     /// reply or a crash before the commit, changes nothing.
     async fn write(&self, batch: &Batch<'_>) -> Result<(), StoreError>;
 
-    /// The store's side of the accounts.
-    async fn tally(&self) -> Result<Tally, StoreError>;
+    /// The store's side of the accounts. `committed` is how far the pipeline says that it is.
+    async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError>;
+
+    /// Turns the counts below a frontier that a tally has covered into durable totals, so that
+    /// later tallies need not count them again. A store that counts as it writes has no need.
+    async fn seal(&self, _covered: &Frontier) -> Result<(), StoreError> {
+        Ok(())
+    }
 }
 
 /// What was read from one topic, in offset order within each partition.
@@ -35,7 +41,7 @@ pub struct Entry<'a> {
 /// What the store holds, counted from its rows and receipts, for all offsets below `covered`.
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
-    pub covered: BTreeMap<Topic, Offsets>,
+    pub covered: Frontier,
     pub stored: u64,
     pub duplicate: u64,
     pub quarantined: u64,
@@ -50,4 +56,19 @@ pub struct Tally {
 pub enum StoreError {
     #[error(transparent)]
     Disk(#[from] std::io::Error),
+    #[error("{0}")]
+    Remote(String),
+}
+
+/// The further of the two, partition by partition.
+fn furthest(mut frontier: Frontier, other: &Frontier) -> Frontier {
+    for (topic, offsets) in other {
+        let ours = frontier.entry(topic.clone()).or_default();
+        for (partition, offset) in offsets {
+            ours.entry(*partition)
+                .and_modify(|ours| *ours = (*ours).max(*offset))
+                .or_insert(*offset);
+        }
+    }
+    frontier
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use weir_core::{Loss, PartitionId, Timestamp};
+use weir_core::{Frontier, Loss, PartitionId, Timestamp};
 use weir_log::Position;
 use weir_store::Tally;
 
@@ -13,9 +13,8 @@ use crate::{Accounting, Health, Problem, Status, TopicStatus, grouped};
 const STALL: Duration = Duration::from_secs(30);
 
 pub(crate) struct Sample {
-    pub tally: Tally,
     pub positions: Vec<Position>,
-    pub append_fault: Option<String>,
+    pub tally: Result<Tally, String>,
 }
 
 #[derive(Default)]
@@ -23,11 +22,16 @@ pub(crate) struct Judge {
     /// For each partition with events waiting: how far the store is, and since when.
     waiting: BTreeMap<PartitionId, (u64, Instant)>,
     last: Option<Status>,
+    last_tally: Option<Tally>,
 }
 
 impl Judge {
     pub fn health(&self) -> Option<Health> {
         self.last.as_ref().map(|status| status.health)
+    }
+
+    pub fn covered(&self) -> Frontier {
+        self.last_tally.as_ref().map(|tally| tally.covered.clone()).unwrap_or_default()
     }
 
     pub fn judge(
@@ -38,8 +42,24 @@ impl Judge {
         wall_time: Timestamp,
     ) -> Status {
         let mut status = match sample {
-            Ok(sample) => self.count(sample, now, wall_time),
-            Err(cause) => self.last_figures(&cause),
+            Err(cause) => self.last_figures(format!("The log cannot be read ({cause}).")),
+            Ok(Sample { positions, tally: Ok(tally) }) => {
+                self.last_tally = Some(tally.clone());
+                self.count(&positions, tally, now, wall_time)
+            }
+            Ok(Sample { positions, tally: Err(cause) }) => {
+                let what = format!("The store cannot be read ({cause}).");
+                // The log still tells what is accepted, and so how much is waiting.
+                match self.last_tally.clone() {
+                    None => self.last_figures(what),
+                    Some(tally) => {
+                        let mut status = self.count(&positions, tally, now, wall_time);
+                        let message = format!("{what} Events count as pending until it answers.");
+                        status.problems.push(Problem { health: Health::Unknown, message });
+                        status
+                    }
+                }
+            }
         };
         status.problems.extend(known);
         status.problems.sort_by_key(|problem| std::cmp::Reverse(problem.health));
@@ -47,8 +67,13 @@ impl Judge {
         self.last.insert(status).clone()
     }
 
-    fn last_figures(&mut self, cause: &str) -> Status {
-        let message = format!("The accounts cannot be read ({cause}), so the figures are old.");
+    fn last_figures(&mut self, what: String) -> Status {
+        let figures = if self.last_tally.is_some() {
+            "The figures are old"
+        } else {
+            "Nothing is counted yet"
+        };
+        let message = format!("{what} {figures}.");
         let problems = vec![Problem { health: Health::Unknown, message }];
         match self.last.take() {
             Some(last) => Status { problems, ..last },
@@ -63,9 +88,14 @@ impl Judge {
         }
     }
 
-    fn count(&mut self, sample: Sample, now: Instant, wall_time: Timestamp) -> Status {
-        let topics = self.follow_progress(&sample, now);
-        let Sample { tally, append_fault, .. } = sample;
+    fn count(
+        &mut self,
+        positions: &[Position],
+        tally: Tally,
+        now: Instant,
+        wall_time: Timestamp,
+    ) -> Status {
+        let topics = self.follow_progress(positions, &tally, now);
         let mut accounting = Accounting {
             accepted: topics.iter().map(|topic| topic.accepted as i64).sum(),
             pending: topics.iter().map(|topic| topic.pending as i64).sum(),
@@ -77,14 +107,7 @@ impl Judge {
         let [(_, accepted), outcomes @ .., _] = accounting.terms();
         accounting.unexplained = accepted - outcomes.iter().map(|(_, count)| count).sum::<i64>();
 
-        let refusing = append_fault.map(|fault| {
-            format!(
-                "Capture answers 503, because {fault}. Accepted events are safe, but SDKs drop \
-                 new ones after a few retries. It recovers by itself once that is mended."
-            )
-        });
-        let degraded = (refusing.into_iter())
-            .chain(unexplained(accounting.unexplained, &tally.losses))
+        let degraded = (unexplained(accounting.unexplained, &tally.losses).into_iter())
             .chain(tally.problems)
             .map(|message| Problem { health: Health::Degraded, message });
         let problems = topics.iter().filter_map(stall).chain(degraded).collect();
@@ -92,20 +115,23 @@ impl Judge {
         Status { health: Health::Unknown, problems, accounting, topics, losses, counted_at }
     }
 
-    fn follow_progress(&mut self, sample: &Sample, now: Instant) -> Vec<TopicStatus> {
+    fn follow_progress(
+        &mut self,
+        positions: &[Position],
+        tally: &Tally,
+        now: Instant,
+    ) -> Vec<TopicStatus> {
         let mut topics = BTreeMap::new();
         let before = std::mem::take(&mut self.waiting);
-        for Position { id, end, .. } in &sample.positions {
-            let offsets = sample.tally.covered.get(&id.topic);
-            let covered =
-                offsets.and_then(|offsets| offsets.get(&id.partition)).map_or(0, |at| *at);
+        for Position { id, end, gaps, .. } in positions {
+            let covered = covered(tally, id);
             let topic = topics.entry(&id.topic).or_insert_with(|| TopicStatus {
                 topic: id.topic.clone(),
                 accepted: 0,
                 pending: 0,
                 seconds_without_progress: 0,
             });
-            topic.accepted += end;
+            topic.accepted += end.saturating_sub(*gaps);
             if *end > covered {
                 let unmoved = before.get(id).filter(|(earlier, _)| *earlier == covered);
                 let since = unmoved.map_or(now, |(_, since)| *since);
@@ -117,6 +143,10 @@ impl Judge {
         }
         topics.into_values().collect()
     }
+}
+
+pub(crate) fn covered(tally: &Tally, id: &PartitionId) -> u64 {
+    tally.covered.get(&id.topic).and_then(|offsets| offsets.get(&id.partition)).map_or(0, |at| *at)
 }
 
 fn stall(status: &TopicStatus) -> Option<Problem> {
@@ -135,10 +165,10 @@ fn unexplained(count: i64, losses: &[Loss]) -> Option<String> {
     let size = grouped(count.abs());
     Some(match (count, losses.last()) {
         (0, _) => return None,
-        (..0, _) => format!("The store holds {size} events more than the log has accepted."),
-        (_, None) => format!("{size} accepted events are in neither the log nor the store."),
+        (..0, _) => format!("The store holds more events than the log has accepted: {size}."),
+        (_, None) => format!("Accepted events are in neither the log nor the store: {size}."),
         (_, Some(loss)) => format!(
-            "{size} accepted events are in neither the log nor the store. The latest loss is \
+            "Accepted events are in neither the log nor the store: {size}. The latest loss is \
              {loss}. `weir status --json` lists the ranges."
         ),
     })
@@ -156,12 +186,13 @@ mod tests {
             id: PartitionId { topic: Topic::events(), partition },
             committed,
             end,
+            gaps: 0,
         };
         let positions = Vec::from_iter((0..).zip(partitions).map(position));
         let offsets = positions.iter().map(|it| (it.id.partition, it.committed)).collect();
         let tally =
             Tally { covered: [(Topic::events(), offsets)].into(), stored, ..Tally::default() };
-        Ok(Sample { tally, positions, append_fault: None })
+        Ok(Sample { tally: Ok(tally), positions })
     }
 
     fn judging() -> impl FnMut(u64, Result<Sample, String>) -> Status {
@@ -190,7 +221,7 @@ mod tests {
     #[test]
     fn a_store_that_is_past_rows_it_does_not_have_leaves_them_unexplained() {
         for (stored, unexplained, message) in
-            [(7_000, 1_000, "1,000 accepted"), (8_002, -2, "2 events more")]
+            [(7_000, 1_000, "the store: 1,000"), (8_002, -2, "has accepted: 2")]
         {
             let status = judging()(0, sample(&[(8_000, 9_000)], stored));
             assert_eq!(
@@ -199,6 +230,17 @@ mod tests {
             );
             assert!(status.problems[0].message.contains(message), "{status:?}");
         }
+    }
+
+    #[test]
+    fn a_store_that_does_not_answer_is_unknown_and_then_a_stall() {
+        let away =
+            |end| sample(&[(5, end)], 0).map(|it| Sample { tally: Err("away".into()), ..it });
+        let mut at = judging();
+        at(0, sample(&[(5, 5)], 5));
+        let Status { health, accounting, .. } = at(1, away(9));
+        assert_eq!((health, accounting.pending, accounting.unexplained), (Health::Unknown, 4, 0));
+        assert_eq!(at(31, away(9)).health, Health::Stalled);
     }
 
     #[test]

@@ -10,16 +10,16 @@ use std::time::{Duration, Instant};
 
 use prometheus_client::registry::Registry;
 use tokio::sync::Mutex;
-use weir_core::Clock;
-use weir_log::Log;
-use weir_store::Store;
+use weir_core::{Clock, Frontier};
+use weir_log::{Log, Position};
+use weir_store::{Store, StoreError};
 
-use self::judge::{Judge, Sample};
+use self::judge::{Judge, Sample, covered};
 use self::metrics::Metrics;
 pub use self::status::{Accounting, Health, Problem, Status, TopicStatus, grouped};
 
 /// Status must answer most of all when the log or the store does not.
-const SAMPLE_TIMEOUT: Duration = Duration::from_secs(3);
+const SAMPLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Watch {
     log: Arc<dyn Log>,
@@ -27,6 +27,7 @@ pub struct Watch {
     clock: Arc<dyn Clock>,
     /// Held through each sample, so that the judge sees them in order.
     judge: Mutex<Judge>,
+    to_seal: Mutex<Frontier>,
     metrics: Metrics,
 }
 
@@ -37,15 +38,21 @@ impl Watch {
         clock: Arc<dyn Clock>,
         registry: &mut Registry,
     ) -> Self {
-        Self { log, store, clock, judge: Mutex::default(), metrics: Metrics::register(registry) }
+        Self {
+            log,
+            store,
+            clock,
+            judge: Mutex::default(),
+            to_seal: Mutex::default(),
+            metrics: Metrics::register(registry),
+        }
     }
 
     /// Asks the log and the store afresh, so no answer is ever an old one. `known` is what
     /// other parts know to be wrong. Call it every second or so, for a stall to be timed.
     pub async fn check(&self, known: Vec<Problem>) -> Status {
         let mut judge = self.judge.lock().await;
-        let sample = tokio::time::timeout(SAMPLE_TIMEOUT, self.sample()).await;
-        let sample = sample.unwrap_or_else(|_| Err(format!("no answer in {SAMPLE_TIMEOUT:?}")));
+        let sample = self.sample().await;
         let before = judge.health();
         let status = judge.judge(sample, known, Instant::now(), self.clock.now());
         if before.unwrap_or(Health::Ok) != status.health {
@@ -56,11 +63,35 @@ impl Watch {
         status
     }
 
-    /// The store goes first: the log only grows, so it then covers all that the store has seen.
-    async fn sample(&self) -> Result<Sample, String> {
-        let tally = self.store.tally().await.map_err(|error| format!("the store: {error}"))?;
-        let positions = self.log.positions().await.map_err(|error| format!("the log: {error}"))?;
-        let append_fault = self.log.append_fault().map(|fault| fault.to_string());
-        Ok(Sample { tally, positions, append_fault })
+    /// Seals what the previous call saw covered. By then every insert that could still change
+    /// which copy of an event survives has ended.
+    pub async fn seal(&self) -> Result<(), StoreError> {
+        let covered = self.judge.lock().await.covered();
+        let earlier = std::mem::replace(&mut *self.to_seal.lock().await, covered);
+        self.store.seal(&earlier).await
     }
+
+    async fn sample(&self) -> Result<Sample, String> {
+        let mut positions = in_time(self.log.positions()).await?;
+        let mut committed = Frontier::new();
+        for Position { id, committed: offset, .. } in &positions {
+            committed.entry(id.topic.clone()).or_default().insert(id.partition, *offset);
+        }
+        let tally = in_time(self.store.tally(&committed)).await;
+        // The store may have moved on meanwhile, and would seem to hold more than was accepted.
+        if tally
+            .as_ref()
+            .is_ok_and(|tally| positions.iter().any(|it| covered(tally, &it.id) > it.end))
+        {
+            positions = in_time(self.log.positions()).await?;
+        }
+        Ok(Sample { tally, positions })
+    }
+}
+
+async fn in_time<T>(question: impl Future<Output = Result<T, impl ToString>>) -> Result<T, String> {
+    let answer = tokio::time::timeout(SAMPLE_TIMEOUT, question).await;
+    answer
+        .map_err(|_| format!("no answer in {SAMPLE_TIMEOUT:?}"))?
+        .map_err(|error| error.to_string())
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use weir_capture::{Columns, Refused};
-use weir_watch::Status;
+use weir_watch::{Problem, Status};
+
+use crate::config::Role;
 
 #[derive(Serialize, Deserialize)]
 pub struct ServerStatus {
@@ -12,10 +14,22 @@ pub struct ServerStatus {
     pub status: Status,
     /// Requests that were not accepted, and so are not in the accounts.
     pub refused: BTreeMap<String, Refused>,
+    /// Every process that has reported lately, this one first.
+    pub nodes: Vec<NodeReport>,
     pub version: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
+pub struct NodeReport {
+    /// Its host and admin port.
+    pub name: String,
+    pub roles: Vec<Role>,
+    pub version: String,
+    /// What only this process can see.
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "change", rename_all = "snake_case")]
 pub enum ProjectChange {
     Create { project: String, key: String },

@@ -29,6 +29,8 @@ pub enum Command {
     Quarantine(WithAction<QuarantineAction>),
     /// Manage projects and their keys
     Project(WithAction<ProjectAction>),
+    /// Print the SQL that sets up ClickHouse
+    Store(Store),
     #[command(name = QUERY_WORKER, hide = true)]
     QueryWorker,
 }
@@ -48,6 +50,9 @@ pub struct Serve {
     /// A project key that deployed SDKs use already [default: a random one]
     #[arg(long)]
     pub key: Option<String>,
+    /// capture, pipeline or both [default: both]
+    #[arg(long, value_name = "ROLE,...", value_delimiter = ',')]
+    pub role: Vec<String>,
     /// A TOML file of settings
     #[arg(long, value_name = "FILE", env = "WEIR_CONFIG")]
     pub config: Option<PathBuf>,
@@ -87,7 +92,10 @@ pub enum Format {
     Table,
     /// One object per line
     Json,
+    /// With an apostrophe before text that a spreadsheet would run as a formula
     Csv,
+    /// With all text as it is, for programs
+    CsvRaw,
 }
 
 #[derive(Args)]
@@ -189,4 +197,21 @@ pub enum ProjectAction {
         /// The key's name or value
         key: String,
     },
+}
+
+#[derive(Args)]
+pub struct Store {
+    #[command(subcommand)]
+    pub action: StoreAction,
+    /// The server's settings, beside those in WEIR_* variables
+    #[arg(long, value_name = "FILE", env = "WEIR_CONFIG", global = true)]
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum StoreAction {
+    /// The tables and views, which the server otherwise creates by itself
+    Ddl,
+    /// What ClickHouse needs in addition for clickhouse.writer = "kafka_engine"
+    EngineDdl,
 }

@@ -1,5 +1,6 @@
 //! The course of every request that brings events: read, decode, admit, append, answer.
 
+use std::borrow::Cow;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use crate::admission::Admission;
 use crate::dialects::Sender;
 use crate::encoding::{self, Hints};
 use crate::projects::{Directory, Grant};
-use crate::{Admitted, Capture, Refusal, Settings, client};
+use crate::{Admitted, Capture, Reason, Refusal, Settings, client};
 
 /// A request whose body has become JSON text.
 pub(super) struct Arrival<'r> {
@@ -83,6 +84,17 @@ impl Arrival<'_> {
     pub fn admission<'g>(&self, grant: &'g Grant, source: &'static str) -> Admission<'g> {
         Admission::new(self.settings, grant, source, self.sender.now, self.text.len())
     }
+}
+
+/// A request goes to one project, so an event with another key must not slip in with it.
+pub(super) fn agreed_key<'a>(
+    mut keys: impl Iterator<Item = Cow<'a, str>>,
+) -> Result<Option<Cow<'a, str>>, Refusal> {
+    let first = keys.next();
+    if keys.any(|other| Some(other.trim()) != first.as_deref().map(str::trim)) {
+        return Err(Reason::UnknownKey.because("the events of one request have different keys"));
+    }
+    Ok(first)
 }
 
 pub(super) fn json_text(text: impl Into<axum::body::Body>) -> Response {

@@ -10,12 +10,12 @@ use uuid::Uuid;
 use weir_core::json::Value;
 use weir_core::{Timestamp, Warnings, event_uuid};
 
-use super::exchange::{Arrival, Decoded, json_text, success};
+use super::exchange::{Arrival, Decoded, agreed_key, json_text, success};
 use crate::admission::Fault;
 use crate::dialects::posthog::{Envelope, EventFields, PostHog};
 use crate::item::{Item, read_batch, text_of};
 use crate::projects::Grant;
-use crate::{Capture, Reason, Refusal, form};
+use crate::{Capture, Refusal, form};
 
 /// The start of 2021. An earlier value of `_` is a cache buster and no time.
 const EARLIEST_QUERY_TIME: Timestamp = Timestamp(1_609_459_200_000_000);
@@ -107,11 +107,8 @@ fn find_grant<'r>(
     if let Some(key) = text_of(envelope.key) {
         return arrival.directory.grant(Some(&key));
     }
-    let mut keys = items.iter().filter_map(|item| item.fields.key());
-    let key = keys.next().or(arrival.credentials("Bearer").map(Cow::from));
-    if keys.any(|other| Some(other.trim()) != key.as_deref().map(str::trim)) {
-        return Err(Reason::UnknownKey.because("the events of one request have different keys"));
-    }
+    let key = agreed_key(items.iter().filter_map(|item| item.fields.key()))?;
+    let key = key.or(arrival.credentials("Bearer").map(Cow::from));
     arrival.directory.grant(key.as_deref())
 }
 

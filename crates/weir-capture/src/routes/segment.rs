@@ -13,7 +13,7 @@ use serde_json::json;
 use weir_core::json::{Cursor, Flaws, Kind, MAX_DEPTH, Value, repair};
 use weir_core::{Timestamp, Warnings};
 
-use super::exchange::{Arrival, Decoded, success};
+use super::exchange::{Arrival, Decoded, agreed_key, success};
 use crate::dialects::segment::{CallFields, Envelope, Segment};
 use crate::item::{read_batch, text_of};
 use crate::{Capture, Reason, Refusal};
@@ -21,8 +21,9 @@ use crate::{Capture, Reason, Refusal};
 pub(super) fn calls(arrival: &Arrival, default_kind: Option<&'static str>) -> Decoded {
     let mut envelope = Envelope::default();
     let items = read_batch::<CallFields>(arrival.text, &mut envelope)?;
-    let key = (text_of(envelope.key).or_else(|| basic_user(arrival).map(Cow::from)))
-        .or_else(|| items.iter().find_map(|item| text_of(item.fields.key)));
+    let key = text_of(envelope.key).or_else(|| basic_user(arrival).map(Cow::from));
+    let key =
+        agreed_key(key.into_iter().chain(items.iter().filter_map(|it| text_of(it.fields.key))))?;
     let grant = arrival.directory.grant(key.as_deref())?;
 
     // The context of a single call is its own, and faults in it are the call's.

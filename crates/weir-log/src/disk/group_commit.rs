@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
@@ -19,6 +19,7 @@ use crate::{AppendError, Records};
 pub(super) const QUEUE_LIMIT_BYTES: usize = 64 << 20;
 /// A frame is read whole and lost whole, so it closes at this much before compression.
 const FRAME_LIMIT_BYTES: usize = 4 << 20;
+const NOTE_INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct GroupCommit {
@@ -108,7 +109,7 @@ impl Drop for GroupCommit {
 }
 
 fn write_until_closed(mut writer: Writer, queue: &Mutex<Queue>, wake: &Condvar) {
-    let mut fault = writer.idle();
+    let (mut fault, mut noted_at) = (writer.idle(), Instant::now());
     loop {
         let mut queue = queue.lock();
         if fault != queue.fault {
@@ -140,6 +141,12 @@ fn write_until_closed(mut writer: Writer, queue: &Mutex<Queue>, wake: &Condvar) 
         for reply in replies {
             // A sender that has hung up was promised nothing.
             drop(reply.send(fault.clone().map_or(Ok(()), Err)));
+        }
+        if fault.is_none() && noted_at.elapsed() >= NOTE_INTERVAL {
+            noted_at = Instant::now();
+            if let Err(error) = writer.note_progress() {
+                tracing::warn!(topic = %writer.chain.topic, %error, "the log's checkpoint is not saved");
+            }
         }
     }
 }

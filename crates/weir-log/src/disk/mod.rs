@@ -117,7 +117,7 @@ impl Log for DiskLog {
                 (0..).zip(state.committed.iter().zip(&state.ends))
             {
                 let id = PartitionId { topic: topic.clone(), partition };
-                positions.push(Position { id, committed, end });
+                positions.push(Position { id, committed, end, gaps: 0 });
             }
         }
         Ok(positions)

@@ -26,7 +26,14 @@ pub(super) fn recover(
     let dir = log_dir.join(topic.as_str());
     fs.create_dir_all(&dir)?;
     let document = Document::new(shared.fs.clone(), &dir, "checkpoint.json", CHECKPOINT_FORMAT);
-    let checkpoint: Checkpoint = document.load()?.unwrap_or_default();
+    let checkpoint: Checkpoint = match document.load() {
+        // Reading again from the start repeats work, and loses nothing.
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            tracing::error!(%error, "going on without the log's checkpoint");
+            Checkpoint::default()
+        }
+        loaded => loaded?.unwrap_or_default(),
+    };
 
     let mut committed = vec![0; partitions];
     match resume_from {

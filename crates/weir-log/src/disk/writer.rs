@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
+use weir_core::Offsets;
 use weir_fs::File;
 
 use super::chain::{Chain, Segment, exceeds};
@@ -22,6 +23,9 @@ pub(super) struct Writer {
     /// Why the last write failed, until one succeeds.
     failure: Option<AppendError>,
     frame: Vec<u8>,
+    /// The ends in the last checkpoint that this writer saved.
+    noted_ends: Vec<u64>,
+    disk_bytes: u64,
 }
 
 enum Room {
@@ -33,7 +37,14 @@ enum Room {
 
 impl Writer {
     pub fn new(chain: Arc<Chain>) -> Self {
-        Self { chain, active: None, failure: None, frame: Vec::new() }
+        Self {
+            chain,
+            active: None,
+            failure: None,
+            frame: Vec::new(),
+            noted_ends: Vec::new(),
+            disk_bytes: u64::MAX,
+        }
     }
 
     /// Writes and syncs the chunks as one frame.
@@ -66,6 +77,23 @@ impl Writer {
         self.failure.clone()
     }
 
+    /// Leaves a trace of how far the log has got, outside its segments. While the store is
+    /// paused there are no commits to do that, and a lost segment would go unnoticed.
+    pub fn note_progress(&mut self) -> io::Result<()> {
+        let (ends, last) = {
+            let state = self.chain.state.lock();
+            (state.ends.clone(), state.segments.back().map(|last| last.number))
+        };
+        let Some(last) = last.filter(|_| ends != self.noted_ends) else { return Ok(()) };
+        // Writes to a file that somebody has removed would succeed, and be gone.
+        if self.chain.shared.fs.open(&self.chain.segment_path(last)).is_err() {
+            self.active = None;
+        }
+        self.chain.commit(&Offsets::new())?;
+        self.noted_ends = ends;
+        Ok(())
+    }
+
     fn write_frame(&mut self, chunks: &[Chunk]) -> io::Result<()> {
         let chain = self.chain.clone();
         let size = || chain.state.lock().segments.back().map_or(0, |last| last.size);
@@ -89,8 +117,9 @@ impl Writer {
         Ok(())
     }
 
+    /// Space is freed a segment at a time, so one must be small beside the store's reserve.
     fn segment_limit_bytes(&self) -> u64 {
-        MAX_SEGMENT_BYTES.min(self.chain.shared.options.max_bytes / 16)
+        MAX_SEGMENT_BYTES.min(self.chain.shared.options.max_bytes / 16).min(self.disk_bytes / 64)
     }
 
     /// Opens a segment with a frame of no records, which fixes where the one before it ends.
@@ -155,9 +184,10 @@ impl Writer {
         Ok(())
     }
 
-    fn room(&self) -> io::Result<Room> {
+    fn room(&mut self) -> io::Result<Room> {
         let shared = &self.chain.shared;
         let space = shared.fs.space(&self.chain.dir)?;
+        self.disk_bytes = space.total_bytes;
         let reserve = shared.options.reserve_bytes.min(space.total_bytes / 10);
         let (size, limit) = (shared.metrics.size_bytes.get() as u64, shared.options.max_bytes);
         Ok(if space.free_bytes < reserve {

@@ -15,10 +15,14 @@ use super::part::{Part, PartDir};
 use super::table::Table;
 
 const MANIFEST_FORMAT: u32 = 1;
+/// In the name of a part that was set aside, before the time of that.
+pub(super) const ORPHAN: &str = ".orphan-";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Manifest {
     next_id: u64,
+    /// The log that `covered` speaks of, unless it is the one on disk.
+    pub log: Option<String>,
     pub covered: BTreeMap<Topic, Offsets>,
     pub parts: Vec<Arc<Part>>,
     pub damaged: Vec<Damaged>,
@@ -52,8 +56,8 @@ impl Damaged {
     pub fn describe(&self, dir: &PartDir) -> String {
         let Part { rows, table, written_at, .. } = &*self.part;
         format!(
-            "A part of `{}` is damaged or missing ({}). Its {rows} rows, written from {written_at} \
-             on, cannot be read. Put back {} from a backup, and restart Weir.",
+            "A part of `{}` is damaged or missing ({}). Its rows ({rows}, written from \
+             {written_at} on) cannot be read. Put back {} from a backup, and restart Weir.",
             table.name(),
             self.cause,
             dir.path_of(&self.part).display(),
@@ -88,7 +92,7 @@ pub(super) struct Drafts<'a> {
 }
 
 impl Catalog {
-    pub fn open(fs: Arc<dyn Fs>, store_dir: &Path) -> io::Result<(Self, PartDir)> {
+    pub fn open(fs: Arc<dyn Fs>, store_dir: &Path, now: Timestamp) -> io::Result<(Self, PartDir)> {
         let path = store_dir.join("parts");
         fs.create_dir_all(&path)?;
         let document = Document::new(fs.clone(), store_dir, "manifest.json", MANIFEST_FORMAT);
@@ -108,8 +112,16 @@ impl Catalog {
         for name in files {
             let is_ours = Table::ALL.iter().any(|table| name.starts_with(table.name()))
                 && [".parquet", ".keys"].iter().any(|ending| name.ends_with(ending));
-            if is_ours && !named.contains(&dir.path.join(&name)) {
-                dir.fs.remove(&dir.path.join(name))?;
+            let path = dir.path.join(&name);
+            if !is_ours || named.contains(&path) {
+                continue;
+            }
+            // Mostly a crash has left it. But under a manifest from an old backup, it is data.
+            if name.ends_with(".keys") || name.starts_with(Table::Receipts.name()) {
+                dir.fs.remove(&path)?;
+            } else {
+                tracing::warn!(part = name, "setting aside a part that the manifest does not name");
+                dir.fs.rename(&path, &dir.path.join(format!("{name}{ORPHAN}{}", now.0)))?;
             }
         }
         let (current, document) = (RwLock::new(Arc::new(manifest)), Mutex::new(document));

@@ -10,7 +10,7 @@ use weir_core::Timestamp;
 use weir_fs::is_damage;
 
 use super::ParquetStore;
-use super::catalog::Drafts;
+use super::catalog::{Drafts, ORPHAN};
 use super::dedup::identities_of;
 use super::keys::KeyFile;
 use super::part::Part;
@@ -102,6 +102,7 @@ impl ParquetStore {
                     Err(error) => return Err(error),
                 }
             }
+            self.expire_orphans(now)?;
             upkeep.unscrubbed = self.catalog.current().parts.iter().map(Arc::downgrade).collect();
             upkeep.next_pass_at = Some(now.plus(DAY));
         }
@@ -150,6 +151,21 @@ impl ParquetStore {
             manifest.parts.extend(resent.is_empty().then(|| part.clone()));
         })?;
         tracing::info!(part = part.file_name(), "a damaged part is whole again");
+        Ok(())
+    }
+
+    /// While anything is missing they are kept, since they may hold it.
+    fn expire_orphans(&self, now: Timestamp) -> io::Result<()> {
+        let manifest = self.catalog.current();
+        if !manifest.damaged.is_empty() || !manifest.losses.is_empty() {
+            return Ok(());
+        }
+        for name in self.dir.fs.list(&self.dir.path)? {
+            let set_aside_at = name.split_once(ORPHAN).and_then(|(_, at)| at.parse().ok());
+            if set_aside_at.is_some_and(|at| now.since(Timestamp(at)) >= DAY) {
+                self.dir.fs.remove(&self.dir.path.join(name))?;
+            }
+        }
         Ok(())
     }
 

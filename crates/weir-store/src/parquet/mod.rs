@@ -23,7 +23,6 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -33,15 +32,15 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::task::block_in_place;
-use weir_core::{Clock, Offsets, Topic};
+use weir_core::{Clock, Frontier};
 use weir_fs::Fs;
 
-use self::catalog::{Catalog, Manifest};
+use self::catalog::{Catalog, Drafts, Manifest};
 use self::maintenance::Upkeep;
 use self::metrics::Metrics;
 use self::part::PartDir;
 pub use self::table::Table;
-use crate::{Batch, Store, StoreError, Tally};
+use crate::{Batch, Store, StoreError, Tally, furthest};
 
 pub struct ParquetStore {
     dir: PartDir,
@@ -65,6 +64,12 @@ impl Snapshot {
         &self.dir
     }
 
+    /// How many rows are in parts that cannot be read.
+    pub fn damaged_rows(&self) -> u64 {
+        let parts = self.manifest.damaged.iter().map(|damaged| &damaged.part);
+        parts.filter(|part| part.table != Table::Receipts).map(|part| part.rows).sum()
+    }
+
     /// The names of a table's files in [`Self::dir`].
     pub fn files(&self, table: Table) -> Vec<String> {
         self.manifest.parts_of(table).map(|part| part.file_name()).collect()
@@ -79,7 +84,7 @@ impl ParquetStore {
         receipt_retention: Duration,
         registry: &mut Registry,
     ) -> io::Result<Self> {
-        let (catalog, dir) = Catalog::open(fs, dir)?;
+        let (catalog, dir) = Catalog::open(fs, dir, clock.now())?;
         let store = Self {
             dir,
             catalog,
@@ -100,8 +105,25 @@ impl ParquetStore {
     }
 
     /// For each topic, the offsets from which the store has seen nothing.
-    pub fn covered(&self) -> BTreeMap<Topic, Offsets> {
+    pub fn covered(&self) -> Frontier {
         self.catalog.current().covered.clone()
+    }
+
+    /// Ties the store to a log, with `None` for the one on disk. Another log's offsets would pass
+    /// for ones that are stored already, and their events would be dropped.
+    pub fn follow(&self, log: Option<&str>) -> io::Result<()> {
+        let manifest = self.catalog.current();
+        if manifest.log.as_deref() == log {
+            return Ok(());
+        }
+        if !manifest.covered.is_empty() {
+            let earlier = manifest.log.as_deref().unwrap_or("the embedded log");
+            return Err(io::Error::other(format!(
+                "it holds events from {earlier}, and cannot follow another log. Use a new --data"
+            )));
+        }
+        let drafts = Drafts::new(&self.dir);
+        self.catalog.publisher().publish(drafts, |manifest| manifest.log = log.map(String::from))
     }
 
     fn tally_now(&self) -> Tally {
@@ -126,7 +148,8 @@ impl Store for ParquetStore {
         Ok(block_in_place(|| self.ingest(batch))?)
     }
 
-    async fn tally(&self) -> Result<Tally, StoreError> {
-        Ok(self.tally_now())
+    async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError> {
+        let tally = self.tally_now();
+        Ok(Tally { covered: furthest(tally.covered, committed), ..tally })
     }
 }

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use ureq::http::{Response, StatusCode};
 use ureq::{Agent, Body};
-use weir_query::{Note, Query};
+use weir_store::sql::{Note, Query};
 
 use super::rows::Rows;
 use crate::api::{Failure, ServerStatus};
@@ -92,6 +92,7 @@ impl Client {
             }
             match serde_json::from_str(&line)? {
                 Note::Columns(names) => rows.columns(names)?,
+                Note::Warning(message) => eprintln!("warning: {}", super::printable(&message)),
                 Note::Rows(_) => return rows.end(),
                 Note::Error(message) => bail!(message),
             }

@@ -1,4 +1,4 @@
-//! The commands that talk to a running server.
+//! The commands beside `serve`.
 
 mod client;
 pub mod import;
@@ -7,6 +7,7 @@ pub mod quarantine;
 mod rows;
 pub mod sql;
 pub mod status;
+pub mod store;
 
 use std::io::{self, Write};
 
@@ -47,7 +48,8 @@ fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", weir_watch::grouped(count), if count == 1 { "" } else { "s" })
 }
 
-/// As a literal in SQL.
-fn sql_string(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
+/// One of Weir's own names or ids as a literal in SQL. The stores escape differently, so a
+/// character that no name has becomes one that needs no escape, and still matches nothing.
+fn sql_name(text: &str) -> String {
+    format!("'{}'", text.replace(['\'', '\\'], "?"))
 }

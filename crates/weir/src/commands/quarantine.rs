@@ -2,16 +2,17 @@ use anyhow::{Context, Result};
 
 use super::client::Client;
 use super::rows::printer;
-use super::{print, printable, printable_lines, sql_string};
+use super::{print, printable, printable_lines, sql_name};
 use crate::cli::{QuarantineAction, WithAction};
 
+const MAX_SHOWN_BYTES: usize = 64 << 10;
 const FACTS: [&str; 7] = ["id", "received_at", "project", "key_name", "source", "reason", "detail"];
 
 pub fn run(WithAction { action, target }: WithAction<QuarantineAction>) -> Result<()> {
     let client = Client::find(&target.server)?;
     match action {
         QuarantineAction::List { reason, limit, format } => {
-            let only = reason.map_or("true".into(), |it| format!("reason = {}", sql_string(&it)));
+            let only = reason.map_or("true".into(), |it| format!("reason = {}", sql_name(&it)));
             let sql = format!(
                 "SELECT id, received_at, project, reason, detail FROM quarantine WHERE {only} \
                  ORDER BY received_at DESC, id LIMIT {limit}"
@@ -19,7 +20,7 @@ pub fn run(WithAction { action, target }: WithAction<QuarantineAction>) -> Resul
             client.query(sql, target.project, &mut *printer(format))
         }
         QuarantineAction::Show { id, raw } => {
-            let (columns, wanted) = (FACTS.join(", "), sql_string(id.trim()));
+            let (columns, wanted) = (FACTS.join(", "), sql_name(id.trim()));
             let sql =
                 format!("SELECT original_bytes, {columns} FROM quarantine WHERE id = {wanted}");
             let mut rows = Vec::<Vec<String>>::new();
@@ -34,7 +35,9 @@ pub fn run(WithAction { action, target }: WithAction<QuarantineAction>) -> Resul
             }
             let lines = FACTS.iter().zip(facts);
             let lines = lines.map(|(name, fact)| format!("{name:<12} {}\n", printable(fact)));
-            let original = printable_lines(&String::from_utf8_lossy(&original));
+            let shown = &original[..original.len().min(MAX_SHOWN_BYTES)];
+            let more = if shown.len() < original.len() { "... (--raw shows all)" } else { "" };
+            let original = printable_lines(&String::from_utf8_lossy(shown)) + more;
             print(format!("{}\n{original}\n", String::from_iter(lines)))
         }
     }

@@ -25,7 +25,8 @@ pub fn printer(format: Format) -> Box<dyn Rows> {
     match format {
         Format::Table => Box::<TablePrinter>::default(),
         Format::Json => Box::<JsonPrinter>::default(),
-        Format::Csv => Box::<CsvPrinter>::default(),
+        Format::Csv => Box::new(CsvPrinter::new(no_formula)),
+        Format::CsvRaw => Box::new(CsvPrinter::new(str::to_owned)),
     }
 }
 
@@ -150,27 +151,30 @@ impl Rows for JsonPrinter {
     }
 }
 
-struct CsvPrinter(csv::Writer<Vec<u8>>);
+struct CsvPrinter {
+    out: csv::Writer<Vec<u8>>,
+    cell: fn(&str) -> String,
+}
 
-impl Default for CsvPrinter {
-    fn default() -> Self {
-        Self(csv::Writer::from_writer(Vec::new()))
+impl CsvPrinter {
+    fn new(cell: fn(&str) -> String) -> Self {
+        Self { out: csv::Writer::from_writer(Vec::new()), cell }
     }
 }
 
 impl Rows for CsvPrinter {
     fn columns(&mut self, names: Vec<String>) -> Result<()> {
-        Ok(self.0.write_record(names.iter().map(|name| no_formula(name)))?)
+        Ok(self.out.write_record(names.iter().map(|name| (self.cell)(name)))?)
     }
 
     fn row(&mut self, values: &[&RawValue]) -> Result<()> {
-        let cells = values.iter().map(|value| Ok(no_formula(&text_of(value)?)));
-        self.0.write_record(cells.collect::<Result<Vec<_>>>()?)?;
-        if self.0.get_ref().len() >= PRINT_AT_BYTES { self.end() } else { Ok(()) }
+        let cells = values.iter().map(|value| Ok((self.cell)(&text_of(value)?)));
+        self.out.write_record(cells.collect::<Result<Vec<_>>>()?)?;
+        if self.out.get_ref().len() >= PRINT_AT_BYTES { self.end() } else { Ok(()) }
     }
 
     fn end(&mut self) -> Result<()> {
-        print(std::mem::take(self).0.into_inner()?)
+        print(std::mem::replace(self, Self::new(self.cell)).out.into_inner()?)
     }
 }
 

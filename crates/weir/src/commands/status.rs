@@ -17,7 +17,7 @@ pub fn run(Status { json, server }: Status) -> Result<()> {
     print(describe(&client.status()?)?)
 }
 
-fn describe(ServerStatus { status, refused, .. }: &ServerStatus) -> Result<String> {
+fn describe(ServerStatus { status, refused, nodes, .. }: &ServerStatus) -> Result<String> {
     let mut text = format!("Health: {}\n", status.health.name());
     for problem in &status.problems {
         writeln!(text, "  {}", printable(&problem.message))?;
@@ -29,6 +29,18 @@ fn describe(ServerStatus { status, refused, .. }: &ServerStatus) -> Result<Strin
     }
     if status.accounting.quarantined > 0 {
         text.push_str("\n`weir quarantine list` shows what was quarantined, and why.\n");
+    }
+    if nodes.len() > 1 {
+        text.push_str("\nNodes:\n");
+        for node in nodes {
+            let roles =
+                Vec::from_iter(node.roles.iter().map(|role| format!("{role:?}").to_lowercase()));
+            writeln!(
+                text,
+                "  {}",
+                printable(&format!("{} ({}), {}", node.name, roles.join(", "), node.version))
+            )?;
+        }
     }
     if !refused.is_empty() {
         text.push_str("\nRefused at the door, and so not accepted:\n");

@@ -16,21 +16,35 @@ pub(super) const DEFAULTS: &str = include_str!("defaults.toml");
 /// Read by the command line, and no settings.
 const OTHER_VARIABLES: [&str; 3] = ["WEIR_CONFIG", "WEIR_URL", "WEIR_PROJECT"];
 
-pub fn load(flags: Serve, variables: impl Iterator<Item = (String, String)>) -> Result<Config> {
-    let mut settings = Settings(leaves(DEFAULTS.parse()?));
+pub fn load(flags: Serve) -> Result<Config> {
+    let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    layer(flags, std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))))
+}
+
+pub(super) fn layer(
+    flags: Serve,
+    variables: impl Iterator<Item = (String, String)>,
+) -> Result<Config> {
+    let mut settings =
+        Settings { values: leaves(DEFAULTS.parse()?), kafka_client: BTreeMap::new() };
     if let Some(path) = &flags.config {
         settings.set_file(path).with_context(|| path.display().to_string())?;
     }
     for (name, text) in variables.filter(|(name, _)| is_setting(name)) {
         settings.set_variable(&name, &text).context(name)?;
     }
-    let Serve { data, listen, admin, key, .. } = flags;
+    let Serve { data, listen, admin, key, role, .. } = flags;
+    if !role.is_empty() {
+        settings.set("role", role.into()).context("--role")?;
+    }
     for (name, text) in [("data", data), ("listen", listen), ("admin", admin), ("key", key)] {
         if let Some(text) = text {
             settings.set(name, text.into()).with_context(|| format!("--{name}"))?;
         }
     }
-    settings.to_config()
+    let mut config = settings.to_config()?;
+    config.kafka.client = settings.kafka_client;
+    Ok(config)
 }
 
 /// Kubernetes sets `WEIR_PORT`, `WEIR_SERVICE_HOST` and more for a service named `weir`.
@@ -53,7 +67,11 @@ fn leaves(table: Table) -> BTreeMap<String, Value> {
 }
 
 /// Always a valid configuration, so an error belongs to the value that was set last.
-struct Settings(BTreeMap<String, Value>);
+struct Settings {
+    values: BTreeMap<String, Value>,
+    /// Its names are librdkafka's, which checks them itself.
+    kafka_client: BTreeMap<String, String>,
+}
 
 impl Settings {
     fn set_file(&mut self, path: &Path) -> Result<()> {
@@ -67,8 +85,12 @@ impl Settings {
     }
 
     fn set_variable(&mut self, variable: &str, text: &str) -> Result<()> {
+        if let Some(name) = variable.strip_prefix("WEIR_KAFKA_CLIENT_") {
+            let name = name.to_lowercase().replace('_', ".");
+            return self.set(&format!("kafka.client.{name}"), text.into());
+        }
         let is_it = |name: &str| variable["WEIR_".len()..] == name.replace('.', "_").to_uppercase();
-        let Some((name, old)) = self.0.iter().find(|(name, _)| is_it(name)) else {
+        let Some((name, old)) = self.values.iter().find(|(name, _)| is_it(name)) else {
             bail!("there is no such setting; docs/configuration.md lists them");
         };
         let (name, text) = (name.clone(), text.trim());
@@ -84,7 +106,12 @@ impl Settings {
     }
 
     fn set(&mut self, name: &str, value: Value) -> Result<()> {
-        let Some(slot) = self.0.get_mut(name) else {
+        if let Some(name) = name.strip_prefix("kafka.client.") {
+            let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+            self.kafka_client.insert(name.into(), text);
+            return Ok(());
+        }
+        let Some(slot) = self.values.get_mut(name) else {
             bail!("there is no setting `{name}`; docs/configuration.md lists them");
         };
         *slot = value;
@@ -92,7 +119,7 @@ impl Settings {
     }
 
     fn to_config(&self) -> Result<Config> {
-        let lines = self.0.iter().map(|(name, value)| format!("{name} = {value}\n"));
+        let lines = self.values.iter().map(|(name, value)| format!("{name} = {value}\n"));
         toml::from_str(&String::from_iter(lines))
             .map_err(|error| anyhow!("{}", error.message().trim()))
     }

@@ -1,5 +1,6 @@
 //! The server's settings. `defaults.toml` names and explains every one.
 
+mod cluster;
 mod layers;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,8 @@ use tracing::Level;
 use weir_consume::BatchLimits;
 use weir_log::disk::DiskOptions;
 
+use self::cluster::{ClickHouse, Kafka};
+pub use self::cluster::{Postgres, Role, Writer};
 pub use self::layers::load;
 use self::values::{Size, Time};
 
@@ -34,11 +37,15 @@ pub struct Config {
     pub key: Option<String>,
     #[serde(deserialize_with = "values::secret")]
     pub admin_token: Option<String>,
+    pub role: Vec<Role>,
     pub shutdown_timeout: Time,
     pub capture: Capture,
     pub log: Log,
     pub batch: Batches,
     pub store: Store,
+    pub kafka: Kafka,
+    pub clickhouse: ClickHouse,
+    pub postgres: Postgres,
     pub query: Query,
     pub logging: Logging,
 }
@@ -136,8 +143,8 @@ impl Batch {
 }
 
 impl Query {
-    pub fn limits(&self) -> weir_query::Limits {
-        weir_query::Limits {
+    pub fn limits(&self) -> weir_store::sql::Limits {
+        weir_store::sql::Limits {
             memory_bytes: self.max_memory.0 as usize,
             time: self.timeout.0,
             concurrent: self.max_concurrent.get().into(),

@@ -8,7 +8,8 @@ fn loaded(file: &[u8], variables: &[(&str, &str)], flags: Serve) -> Result<Confi
     let path = dir.path().join("weir.toml");
     std::fs::write(&path, file).unwrap();
     let variables = variables.iter().map(|(name, value)| (name.to_string(), value.to_string()));
-    load(Serve { config: Some(path), ..flags }, variables).map_err(|error| format!("{error:#}"))
+    layers::layer(Serve { config: Some(path), ..flags }, variables)
+        .map_err(|error| format!("{error:#}"))
 }
 
 #[test]

@@ -85,6 +85,25 @@ pub fn secret<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::E
     }
 }
 
+/// Empty is none. Nothing of it may appear in an error, since URLs hold passwords.
+pub fn optional<'de, D: Deserializer<'de>, T: From<String>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    let value = toml::Value::deserialize(from)?;
+    let text = value.as_str().ok_or_else(|| Error::custom("it must be a string"))?.trim();
+    Ok((!text.is_empty()).then(|| text.to_owned().into()))
+}
+
+/// It goes into SQL and into the names of topics as it is.
+pub fn name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    let name = String::deserialize(from)?;
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    if is_plain && (1..=100).contains(&name.len()) {
+        return Ok(name);
+    }
+    Err(Error::custom("use 1 to 100 letters, digits, `-`, `_` and `.`"))
+}
+
 pub fn level<'de, D: Deserializer<'de>>(from: D) -> Result<tracing::Level, D::Error> {
     String::deserialize(from)?.parse().map_err(Error::custom)
 }

@@ -12,10 +12,8 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures::StreamExt;
 use subtle::ConstantTimeEq;
-use tokio::task::spawn_blocking;
 use weir_capture::{ImportReport, Project, ProjectError, Projects, Reason};
 use weir_core::Timestamp;
-use weir_log::Log;
 
 use super::node::Node;
 use super::projects::FIRST_NAME;
@@ -55,7 +53,7 @@ pub fn router(node: Arc<Node>, token: String) -> Router {
 
 /// Readiness is about accepting events, so a failing store does not take a node out of service.
 pub fn probes(node: Arc<Node>) -> Router {
-    let ready = async move || match node.log.append_fault() {
+    let ready = async move || match node.parts.log.append_fault() {
         None => (StatusCode::OK, "ok\n"),
         Some(_) => {
             (StatusCode::SERVICE_UNAVAILABLE, "the log takes no events; see `weir status`\n")
@@ -93,12 +91,12 @@ async fn metrics(node: Shared) -> Result<impl IntoResponse, Error> {
 
 async fn sql(
     node: Shared,
-    Json(query): Json<weir_query::Query>,
+    Json(query): Json<weir_store::sql::Query>,
 ) -> Result<impl IntoResponse, Error> {
     if query.project.is_some() {
         node.projects.current().find(query.project.as_deref())?;
     }
-    let lines = node.queries.clone().run(query).map(Ok::<_, Infallible>);
+    let lines = node.parts.queries.clone().run(query).map(Ok::<_, Infallible>);
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
 }
 
@@ -108,8 +106,9 @@ async fn projects(node: Shared) -> Json<Vec<Project>> {
 
 async fn change_projects(node: Shared, Json(change): Json<ProjectChange>) -> Result<(), Error> {
     let now = node.clock.now();
-    let save = move || node.projects.change(&node.capture, |projects| apply(projects, change, now));
-    Ok(spawn_blocking(save).await??)
+    node.projects.change(|projects| Ok(apply(projects, change.clone(), now)?)).await?;
+    node.projects.wait_for_other_nodes().await;
+    Ok(())
 }
 
 fn apply(

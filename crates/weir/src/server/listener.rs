@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 use tower_http::catch_panic::CatchPanicLayer;
+use weir_capture::{Capture, Reason};
 
 const BACKLOG: u32 = 4_096;
 /// The most that a connection buffers, and so the limit on a request's headers.
@@ -39,6 +40,8 @@ pub struct Listener {
 #[derive(Clone)]
 pub struct Serving {
     routes: Router,
+    /// Counts a request that is refused before any route sees it.
+    capture: Option<Arc<Capture>>,
     idle_timeout: Duration,
     closing: CancellationToken,
     connections: TaskTracker,
@@ -58,10 +61,16 @@ impl Listener {
     }
 
     /// `when_full` answers the connections past the limit.
-    pub fn serve(self, routes: Router, when_full: Router, idle_timeout: Duration) -> Serving {
+    pub fn serve(
+        self,
+        routes: Router,
+        when_full: Router,
+        capture: Option<Arc<Capture>>,
+        idle_timeout: Duration,
+    ) -> Serving {
         let (closing, connections) = (CancellationToken::new(), TaskTracker::new());
         let routes = routes.layer(CatchPanicLayer::new());
-        let serving = Serving { routes, idle_timeout, closing, connections };
+        let serving = Serving { routes, capture, idle_timeout, closing, connections };
         let refusing = Serving { routes: when_full, ..serving.clone() };
         let accept = self.accept(serving.clone(), refusing);
         serving.connections.spawn(serving.closing.clone().run_until_cancelled_owned(accept));
@@ -123,6 +132,11 @@ impl Serving {
         });
         if let Err(error) = ended.await {
             tracing::debug!(%error, "a connection ended badly");
+            if let Some(capture) = self.capture.as_ref().filter(|_| error.is_parse_too_large()) {
+                capture
+                    .refusals
+                    .answer(Reason::TooLarge.because("the URL or the headers are too long"));
+            }
         }
         if let Ok(Err(error)) = timeout(LINGER_TIME, linger(stream)).await {
             tracing::trace!(%error, "a connection closed badly");

@@ -4,7 +4,10 @@ mod admin;
 mod listener;
 mod logging;
 mod node;
+mod parts;
+mod postgres;
 mod projects;
+mod reports;
 mod upkeep;
 mod welcome;
 
@@ -17,13 +20,11 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
-use weir_core::Topic;
-use weir_pipeline::Lane;
 
-use self::listener::Listener;
+use self::listener::{Listener, Serving};
 use self::node::Node;
 use crate::cli::Serve;
-use crate::config::{self, Config};
+use crate::config::{self, Config, Role};
 use crate::data_dir::DataDir;
 
 const MAX_ADMIN_CONNECTIONS: u32 = 256;
@@ -31,9 +32,8 @@ const MAX_ADMIN_CONNECTIONS: u32 = 256;
 const OTHER_OPEN_FILES: u64 = 768;
 
 pub fn serve(flags: Serve) -> Result<()> {
-    let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-    let variables = std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value)));
-    let config = config::load(flags, variables)?;
+    let config = config::load(flags)?;
+    config.check_combination()?;
     logging::start(&config.logging);
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(run(config));
@@ -53,30 +53,35 @@ async fn run(config: Config) -> Result<()> {
 
     let dir = DataDir::claim(&config.data)?;
     // Before the first project is made, so that a busy port cannot swallow the welcome.
-    let capture = Listener::bind(config.listen, connection_limit(&config)?).context("--listen")?;
+    let bind = || Listener::bind(config.listen, connection_limit(&config)?).context("--listen");
+    let capture = config.has(Role::Capture).then(bind).transpose()?;
     let admin = Listener::bind(config.admin, MAX_ADMIN_CONNECTIONS).context("--admin")?;
     let admin_token = config.admin_token.clone().map_or_else(|| dir.admin_token(), Ok)?;
-    let (node, first_key) = Node::open(&config, &dir.path)?;
+    let (node, first_key) = tokio::select! {
+        opened = Node::open(&config, &dir.path, admin.address.port()) => opened?,
+        () = told_to_stop() => return Ok(()),
+    };
     let node = Arc::new(node);
 
-    let lanes =
-        [(Topic::events(), &config.batch.events), (Topic::historical(), &config.batch.historical)];
-    let lanes =
-        lanes.map(|(topic, batch)| node.pipeline.start(Lane { topic, limits: batch.limits() }));
-    let lanes = lanes.into_iter().collect::<Result<Vec<_>, _>>()?;
-    upkeep::start(&node)?;
-    let (capture_url, admin_url) = (url_of(capture.address), url_of(admin.address));
+    let lanes = node.start_lanes(&config)?;
+    upkeep::start(&node, &config)?;
+    let (capture_url, admin_url) =
+        (capture.as_ref().map(|it| url_of(it.address)), url_of(admin.address));
     let idle_timeout = config.capture.idle_timeout.0;
-    let routes = weir_capture::router(node.capture.clone()).merge(admin::probes(node.clone()));
-    let capture =
-        capture.serve(routes, weir_capture::when_full(node.capture.clone()), idle_timeout);
+    let capture = capture.map(|listener| {
+        let routes = weir_capture::router(node.capture.clone()).merge(admin::probes(node.clone()));
+        let when_full = weir_capture::when_full(node.capture.clone());
+        listener.serve(routes, when_full, Some(node.capture.clone()), idle_timeout)
+    });
     let routes = admin::router(node.clone(), admin_token.clone());
-    let admin = admin.serve(routes, admin::when_full(), idle_timeout);
+    let admin = admin.serve(routes, admin::when_full(), None, idle_timeout);
     dir.announce(admin_url.clone(), admin_token)?;
     let (version, data) = (env!("CARGO_PKG_VERSION"), dir.path.display());
     tracing::info!(version, capture = capture_url, admin = admin_url, %data, "Weir is running");
-    if let Some(key) = first_key {
-        welcome::print(&capture_url, &key, &config.data);
+    match (first_key, &capture_url) {
+        (Some(key), Some(url)) => welcome::print(url, &key, &config.data),
+        (Some(_), None) => tracing::info!("created a project; `weir project list` shows its key"),
+        (None, _) => {}
     }
 
     told_to_stop().await;
@@ -84,13 +89,15 @@ async fn run(config: Config) -> Result<()> {
     tracing::info!(?deadline, "stopping");
     let drain = async {
         // Half of the time, so that one slow client cannot use up what the store needs.
-        if timeout(deadline / 2, futures::future::join(capture.close(), admin.close()))
-            .await
-            .is_err()
-        {
+        let closed = futures::future::join_all(capture.iter().chain([&admin]).map(Serving::close));
+        if timeout(deadline / 2, closed).await.is_err() {
             tracing::warn!("some requests did not finish, and were not acknowledged");
         }
-        spawn_blocking(move || drain(&node, lanes)).await?
+        let drained = spawn_blocking({
+            let node = node.clone();
+            move || drain(&node, lanes)
+        });
+        tokio::join!(node.sign_off(), drained).1?
     };
     tokio::select! {
         Ok(drained) = timeout(deadline, drain) => return drained,
@@ -102,14 +109,13 @@ async fn run(config: Config) -> Result<()> {
 }
 
 fn drain(node: &Node, lanes: Vec<JoinHandle<()>>) -> Result<()> {
-    node.save_refusals();
-    let closed = node.log.close();
+    let closed = node.parts.disk_log.as_ref().map_or(Ok(()), |log| log.close());
     node.pipeline.drain();
     for lane in lanes {
         lane.join().map_err(|_| anyhow::anyhow!("a lane of the pipeline panicked"))?;
     }
     closed.context("the log could not note where it ends; no event is lost by that")?;
-    tracing::info!("stopped with every accepted event in the store");
+    tracing::info!("stopped with everything that was read in the store");
     Ok(())
 }
 

@@ -1,125 +1,156 @@
-//! The parts of one server, wired together.
+//! One server: its parts, and what it knows about its own state.
 
-use std::collections::BTreeMap;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use parking_lot::Mutex;
+use anyhow::Result;
 use prometheus_client::registry::Registry;
-use weir_capture::{Capture, Reason, Refused};
+use weir_capture::{Capture, Projects, Reason};
+use weir_consume::BatchLimits;
 use weir_core::{Clock, SystemClock, Topic};
-use weir_fs::{Document, OsFs};
-use weir_log::disk::DiskLog;
-use weir_pipeline::{Hitch, Pipeline};
-use weir_query::Runner;
-use weir_store::parquet::ParquetStore;
+use weir_pipeline::{Hitch, Lane, Pipeline};
 use weir_watch::{Health, Problem, Watch};
 
-use super::projects::ProjectFile;
-use crate::api::ServerStatus;
-use crate::cli::QUERY_WORKER;
-use crate::config::Config;
+use super::parts::Parts;
+use super::postgres::Postgres;
+use super::projects::ProjectBook;
+use super::reports::Reports;
+use crate::api::{NodeReport, ServerStatus};
+use crate::config::{Config, Role};
 
-const REFUSALS_FORMAT: u32 = 1;
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// How long a refusal for lack of capacity keeps health down.
 const RECENT: Duration = Duration::from_secs(60);
 
 pub struct Node {
     pub clock: Arc<dyn Clock>,
-    pub log: Arc<DiskLog>,
-    pub store: Arc<ParquetStore>,
+    pub parts: Parts,
     pub capture: Arc<Capture>,
     pub pipeline: Arc<Pipeline>,
-    pub queries: Arc<Runner>,
-    pub projects: ProjectFile,
+    pub projects: ProjectBook,
+    pub watch: Watch,
     pub registry: Registry,
-    watch: Watch,
-    /// The file, and what it holds.
-    saved_refusals: Mutex<(Document, BTreeMap<String, Refused>)>,
+    reports: Reports,
+    name: String,
+    roles: Vec<Role>,
 }
 
 impl Node {
     /// Also returns the key of the first project, if this start has created it.
-    pub fn open(config: &Config, dir: &Path) -> Result<(Self, Option<String>)> {
-        let (fs, clock) = (Arc::new(OsFs), Arc::new(SystemClock));
-        let mut registry = Registry::with_prefix("weir");
+    pub async fn open(
+        config: &Config,
+        dir: &Path,
+        admin_port: u16,
+    ) -> Result<(Self, Option<String>)> {
+        let (clock, mut registry) = (Arc::new(SystemClock), Registry::with_prefix("weir"));
+        let parts = Parts::open(config, dir, clock.clone(), &mut registry).await?;
+        let (log, store) = (parts.log.clone(), parts.store.clone());
+        let (settings, none_yet) = (config.capture.settings(), Projects::default());
+        let capture =
+            Arc::new(Capture::new(settings, &none_yet, log.clone(), clock.clone(), &mut registry));
+        let postgres = Postgres::new(&config.postgres)?.map(Arc::new);
+        if postgres.is_none() && parts.disk_log.is_none() {
+            tracing::warn!("without postgres.url, no other node knows this one's keys or refusals");
+        }
+        let reports = Reports::open(dir, postgres.clone())?;
+        let projects = ProjectBook::open(dir, postgres, capture.clone()).await?;
+        let first_key = projects.admit(config.key.as_deref(), clock.now()).await?;
 
-        let (path, retention) = (dir.join("store"), config.store.receipt_retention.0);
-        let store = ParquetStore::open(fs.clone(), clock.clone(), &path, retention, &mut registry);
-        let store = Arc::new(store.context("the store cannot be opened")?);
-        let mut covered = store.covered();
-        let topics = [Topic::events(), Topic::historical()].map(|topic| {
-            let resume_from = covered.remove(&topic).unwrap_or_default();
-            (topic, Some(resume_from))
-        });
-        let (path, options) = (dir.join("log"), config.log.options());
-        let log = DiskLog::open(fs.clone(), clock.clone(), &path, options, topics, &mut registry);
-        let log = Arc::new(log.context("the log cannot be opened")?);
-
-        let refusal_file = Document::new(fs, dir, "refusals.json", REFUSALS_FORMAT);
-        let refused: BTreeMap<_, _> = (refusal_file.load())
-            .context(
-                "the counts of refused requests cannot be read; remove the file to reset them",
-            )?
-            .unwrap_or_default();
-        let (projects, first_key) = ProjectFile::open(dir, config.key.as_deref(), clock.now())?;
-        let (settings, known) = (config.capture.settings(), projects.current());
-        let capture = Capture::new(settings, &known, log.clone(), clock.clone(), &mut registry);
-        capture.refusals.restore(refused.clone());
-
-        let worker = (own_program()?, QUERY_WORKER);
+        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or("node".into());
         let node = Self {
-            capture: Arc::new(capture),
             pipeline: Arc::new(Pipeline::new(
                 log.clone(),
                 store.clone(),
                 clock.clone(),
                 &mut registry,
             )),
-            queries: Arc::new(Runner::new(store.clone(), config.query.limits(), worker)),
-            watch: Watch::new(log.clone(), store.clone(), clock.clone(), &mut registry),
-            saved_refusals: Mutex::new((refusal_file, refused)),
+            watch: Watch::new(log, store, clock.clone(), &mut registry),
+            name: format!("{}:{admin_port}", host.trim()),
+            roles: config.role.clone(),
             clock,
-            log,
-            store,
+            parts,
+            capture,
             projects,
             registry,
+            reports,
         };
+        node.report().await;
         Ok((node, first_key))
     }
 
+    pub fn start_lanes(&self, config: &Config) -> io::Result<Vec<JoinHandle<()>>> {
+        let lanes = [
+            (Topic::events(), &config.batch.events),
+            (Topic::historical(), &config.batch.historical),
+        ];
+        let lanes = lanes.into_iter().filter(|_| config.has(Role::Pipeline));
+        let start = |(topic, batch): (Topic, &crate::config::Batch)| {
+            let bytes =
+                [batch.limits().bytes, self.parts.largest_batch_bytes].into_iter().flatten().min();
+            let limits = BatchLimits { bytes, ..batch.limits() };
+            self.pipeline.start(Lane { topic, limits, is_shared: self.parts.disk_log.is_none() })
+        };
+        lanes.map(start).collect()
+    }
+
     pub async fn status(&self) -> ServerStatus {
+        let own = self.own_report();
+        let (refused, others, trouble) = self.reports.merged(self.capture.refusals.by_reason());
+        let theirs = others.iter().flat_map(|node| {
+            node.problems.iter().map(|Problem { health, message }| Problem {
+                health: *health,
+                message: format!("On {}: {message}", node.name),
+            })
+        });
+        let known =
+            own.problems.iter().cloned().chain(theirs).chain(trouble.map(degraded)).collect();
+        let (status, nodes) = (self.watch.check(known).await, [vec![own], others].concat());
+        ServerStatus { status, refused, nodes, version: VERSION.into() }
+    }
+
+    /// Saves what this process has counted, and learns what the others have.
+    pub async fn report(&self) {
+        self.reports.exchange(&self.own_report(), self.capture.refusals.by_reason(), false).await;
+    }
+
+    pub async fn sign_off(&self) {
+        self.reports.exchange(&self.own_report(), self.capture.refusals.by_reason(), true).await;
+    }
+
+    fn own_report(&self) -> NodeReport {
+        let refusing = self.parts.log.append_fault().map(|fault| {
+            format!(
+                "Capture answers 503, because {fault}. Accepted events are safe, but SDKs drop \
+                 new ones after a few retries. It recovers by itself once that is mended."
+            )
+        });
         let refused = self.capture.refusals.by_reason();
-        let hitches = self.pipeline.hitches().into_iter().map(describe_hitch);
         let shortages = [Reason::Overloaded, Reason::TooManyConnections].into_iter();
         let shortages = shortages.filter_map(|reason| refused.get(reason.name()));
         let recent = shortages.filter(|it| self.clock.now().since(it.last_at) < RECENT).map(|it| {
-            let message = format!(
+            format!(
                 "Capture has answered 503 within the last minute, because {}. SDKs drop events \
                  after a few retries.",
                 it.last_detail
-            );
-            Problem { health: Health::Degraded, message }
+            )
         });
-        let status = self.watch.check(hitches.chain(recent).collect()).await;
-        ServerStatus { status, refused, version: env!("CARGO_PKG_VERSION").into() }
-    }
-
-    pub fn save_refusals(&self) {
-        let (file, saved) = &mut *self.saved_refusals.lock();
-        let refused = self.capture.refusals.by_reason();
-        if refused != *saved {
-            match file.save(&refused) {
-                Ok(()) => *saved = refused,
-                Err(error) => {
-                    tracing::warn!(%error, "the counts of refused requests are not saved")
-                }
-            }
+        let messages = refusing.into_iter().chain(recent).chain(self.parts.log.problems());
+        let hitches = self.pipeline.hitches().into_iter().map(describe_hitch);
+        let problems = hitches.chain(messages.map(degraded)).collect();
+        NodeReport {
+            name: self.name.clone(),
+            roles: self.roles.clone(),
+            version: VERSION.into(),
+            problems,
         }
     }
+}
+
+fn degraded(message: String) -> Problem {
+    Problem { health: Health::Degraded, message }
 }
 
 fn describe_hitch((topic, hitch): (Topic, Hitch)) -> Problem {
@@ -131,9 +162,4 @@ fn describe_hitch((topic, hitch): (Topic, Hitch)) -> Problem {
         "{what}. Nothing is lost: events of `{topic}` wait in the log, and Weir keeps trying."
     );
     Problem { health, message }
-}
-
-/// On Linux this stays the running program even after an upgrade has replaced its file.
-fn own_program() -> io::Result<PathBuf> {
-    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }

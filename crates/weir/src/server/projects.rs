@@ -1,68 +1,152 @@
-//! Projects and keys, kept in one file of the data directory.
+//! Projects and keys: in a file of the data directory, or in PostgreSQL with a copy there.
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use parking_lot::Mutex;
-use weir_capture::{Capture, Key, ProjectError, Projects};
+use tokio::sync::Mutex;
+use tokio::task::block_in_place;
+use weir_capture::{Capture, Key, Projects};
 use weir_core::Timestamp;
 use weir_fs::{Document, OsFs};
 
+use super::postgres::Postgres;
 use crate::commands::project::random_key;
 use crate::data_dir::random_bytes;
 
 const FORMAT: u32 = 1;
 /// Of the first project, and of any project's first key.
 pub const FIRST_NAME: &str = "default";
+pub const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 
-pub struct ProjectFile {
-    /// Locked through each change, so that capture sees them in the order of the file.
-    document: Mutex<Document>,
-    current: Mutex<Arc<Projects>>,
+pub struct ProjectBook {
+    capture: Arc<Capture>,
+    postgres: Option<Arc<Postgres>>,
+    /// The file, and the revision in PostgreSQL that it holds. Locked through each change, so
+    /// that capture sees them in order.
+    local: Mutex<(Document, i64)>,
+    current: parking_lot::Mutex<Arc<Projects>>,
 }
 
-impl ProjectFile {
-    /// Also returns the key of the first project, if there was none until now.
-    pub fn open(dir: &Path, key: Option<&str>, now: Timestamp) -> Result<(Self, Option<String>)> {
-        let document = Document::new(Arc::new(OsFs), dir, "projects.json", FORMAT);
-        let saved: Projects =
-            document.load().context("the projects cannot be read")?.unwrap_or_default();
-        let (mut projects, mut first_key) = (saved.clone(), None);
-        if projects.all().is_empty() {
-            let key = first_key.insert(key.map_or_else(random_key, String::from));
+impl ProjectBook {
+    pub async fn open(
+        dir: &Path,
+        postgres: Option<Arc<Postgres>>,
+        capture: Arc<Capture>,
+    ) -> Result<Self> {
+        let [own, copy] = ["projects.json", "projects-from-postgres.json"]
+            .map(|name| Document::new(Arc::new(OsFs), dir, name, FORMAT));
+        let load = |file: &Document| file.load::<Projects>().context("the projects cannot be read");
+        // An empty database starts from this node's own projects, so that SDKs keep their keys.
+        let copied = if postgres.is_some() { load(&copy)? } else { None };
+        let projects =
+            copied.clone().map_or_else(|| load(&own), |it| Ok(Some(it)))?.unwrap_or_default();
+        capture.set_projects(&projects);
+        let local = Mutex::new((if postgres.is_some() { copy } else { own }, 0));
+        let book = Self { capture, postgres, local, current: Arc::new(projects).into() };
+        match book.refresh().await {
+            Err(error) if copied.is_some() => {
+                tracing::warn!(
+                    error = format!("{error:#}"),
+                    "starting with the last known projects"
+                );
+            }
+            refreshed => refreshed?,
+        }
+        Ok(book)
+    }
+
+    /// Makes sure that there is a project, and that `key` works. Returns the key of the first
+    /// project, if there was none until now.
+    pub async fn admit(&self, key: Option<&str>, now: Timestamp) -> Result<Option<String>> {
+        let admit = |projects: &mut Projects| {
+            if !projects.all().is_empty() {
+                return key
+                    .map_or(Ok(()), |key| adopt(projects, key, now))
+                    .context("--key")
+                    .map(|()| None);
+            }
+            let key = key.map_or_else(random_key, String::from);
             projects.create(FIRST_NAME, now)?;
-            projects.add_key(None, FIRST_NAME, key, now).context("--key")?;
+            projects.add_key(None, FIRST_NAME, &key, now).context("--key")?;
             projects.rotate_salts(now, random_bytes);
-        } else if let Some(key) = key {
-            adopt(&mut projects, key, now).context("--key")?;
-        }
-        if projects != saved {
-            document.save(&projects).context("the projects cannot be saved")?;
-        }
-        let (document, current) = (Mutex::new(document), Mutex::new(Arc::new(projects)));
-        Ok((Self { document, current }, first_key))
+            Ok(Some(key))
+        };
+        // Without asking the database, which may be down.
+        let known = self.current();
+        let is_settled = key.map_or(!known.all().is_empty(), |key| {
+            known.find_key(key).is_some_and(|(_, key)| key.revoked_at.is_none())
+        });
+        if is_settled { Ok(None) } else { self.change(admit).await }
     }
 
     pub fn current(&self) -> Arc<Projects> {
         self.current.lock().clone()
     }
 
-    /// Capture learns of a change only once it is durable.
-    pub fn change(
-        &self,
-        capture: &Capture,
-        change: impl FnOnce(&mut Projects) -> Result<(), ProjectError>,
-    ) -> Result<()> {
-        let (document, before) = (self.document.lock(), self.current());
-        let mut projects = Projects::clone(&before);
-        change(&mut projects)?;
-        if projects != *before {
-            document.save(&projects).context("the projects cannot be saved")?;
-            capture.set_projects(&projects);
-            *self.current.lock() = Arc::new(projects);
+    /// Takes over what other nodes have changed.
+    pub async fn refresh(&self) -> Result<()> {
+        if self.postgres.is_some() { self.change(|_| Ok(())).await } else { Ok(()) }
+    }
+
+    /// An SDK that gets 401 from another node would not try again.
+    pub async fn wait_for_other_nodes(&self) {
+        if self.postgres.is_some() {
+            tokio::time::sleep(2 * REFRESH_INTERVAL).await;
         }
-        Ok(())
+    }
+
+    /// Capture learns of a change only once it is durable. `change` runs again if another node
+    /// was quicker.
+    pub async fn change<T>(&self, change: impl Fn(&mut Projects) -> Result<T>) -> Result<T> {
+        let (file, known_revision) = &mut *self.local.lock().await;
+        let Some(postgres) = &self.postgres else {
+            let mut projects = Projects::clone(&self.current());
+            let result = change(&mut projects)?;
+            if projects != *self.current() {
+                block_in_place(|| file.save(&projects)).context("the projects cannot be saved")?;
+                self.publish(projects);
+            }
+            return Ok(result);
+        };
+        loop {
+            let sql =
+                "SELECT revision, CASE WHEN revision <> $1 THEN content END FROM weir_projects";
+            let row = postgres.query(sql, &[known_revision]).await?.pop();
+            let row = row.map(|row| {
+                anyhow::Ok((row.try_get::<_, i64>(0)?, row.try_get::<_, Option<String>>(1)?))
+            });
+            let (revision, content) = row.transpose()?.unwrap_or_default();
+            if let Some(content) = content {
+                self.publish(serde_json::from_str(&content).context("weir_projects is damaged")?);
+                *known_revision = revision;
+                if let Err(error) = block_in_place(|| file.save(&self.current())) {
+                    tracing::warn!(%error, "a start without PostgreSQL would have older projects");
+                }
+            }
+            let mut projects = Projects::clone(&self.current());
+            let result = change(&mut projects)?;
+            let is_there = revision != 0 || projects.all().is_empty();
+            if is_there && projects == *self.current() {
+                return Ok(result);
+            }
+            // Random and not counted, so that a database that starts again repeats none.
+            let (new, content) =
+                (i64::from_le_bytes(random_bytes()) | 1, serde_json::to_string(&projects)?);
+            let sql = "INSERT INTO weir_projects (revision, content) VALUES ($1, $2)
+                       ON CONFLICT (is_the_row) DO UPDATE SET revision = $1, content = $2
+                       WHERE weir_projects.revision = $3 RETURNING 1";
+            if !postgres.query(sql, &[&new, &content, &revision]).await?.is_empty() {
+                self.publish(projects);
+                return Ok(result);
+            }
+        }
+    }
+
+    fn publish(&self, projects: Projects) {
+        self.capture.set_projects(&projects);
+        *self.current.lock() = Arc::new(projects);
     }
 }
 

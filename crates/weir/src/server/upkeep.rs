@@ -1,49 +1,71 @@
-//! Work that nobody asks for. Each kind has a thread, so a long merge delays nothing else.
+//! Work that nobody asks for. Each kind has a task of its own, so none can delay another.
 
 use std::io;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use anyhow::Result;
+
 use super::node::Node;
+use super::projects::REFRESH_INTERVAL;
+use crate::config::{Config, Role};
 use crate::data_dir::random_bytes;
 
-pub fn start(node: &Arc<Node>) -> io::Result<()> {
-    repeat(
-        node,
-        "store-upkeep",
-        Duration::from_millis(500),
-        |node| while node.store.maintain() {},
-    )?;
-    repeat(node, "refusals", Duration::from_secs(5), Node::save_refusals)?;
-    repeat(node, "salts", Duration::from_secs(600), rotate_salts)?;
-    let node = node.clone();
-    tokio::spawn(async move {
-        loop {
-            node.status().await;
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
+pub fn start(node: &Arc<Node>, config: &Config) -> io::Result<()> {
+    if let Some(store) = node.parts.parquet.clone() {
+        thread::Builder::new().name("store-upkeep".into()).spawn(move || {
+            loop {
+                while store.maintain() {}
+                thread::sleep(Duration::from_millis(500));
+            }
+        })?;
+    }
+    // On ClickHouse each check is a query over the unsealed tail.
+    let check_interval = Duration::from_secs(if config.uses_clickhouse() { 5 } else { 1 });
+    repeat(node, "checking health", check_interval, |node| async move {
+        node.status().await;
+        Ok(())
     });
+    repeat(node, "reporting", Duration::from_secs(2), |node| async move {
+        node.report().await;
+        Ok(())
+    });
+    repeat(node, "refreshing projects", REFRESH_INTERVAL, |node| async move {
+        node.projects.refresh().await
+    });
+    repeat(node, "rotating cookieless salts", Duration::from_secs(600), rotate_salts);
+    if config.has(Role::Pipeline) {
+        repeat(node, "sealing counts", Duration::from_secs(10), |node| async move {
+            Ok(node.watch.seal().await?)
+        });
+    }
     Ok(())
 }
 
-fn repeat(node: &Arc<Node>, name: &str, pause: Duration, work: fn(&Node)) -> io::Result<()> {
-    let node = node.clone();
-    let forever = move || {
+/// Logs the first of a run of failures.
+fn repeat<F>(node: &Arc<Node>, what: &'static str, pause: Duration, work: fn(Arc<Node>) -> F)
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let (node, mut is_failing) = (node.clone(), false);
+    tokio::spawn(async move {
         loop {
-            work(&node);
-            thread::sleep(pause);
+            let result = work(node.clone()).await;
+            if let (false, Err(error)) =
+                (std::mem::replace(&mut is_failing, result.is_err()), result)
+            {
+                tracing::warn!(error = format!("{error:#}"), "{what} fails, and is tried again");
+            }
+            tokio::time::sleep(pause).await;
         }
-    };
-    thread::Builder::new().name(name.into()).spawn(forever).map(drop)
+    });
 }
 
-fn rotate_salts(node: &Node) {
-    let rotated = node.projects.change(&node.capture, |projects| {
+async fn rotate_salts(node: Arc<Node>) -> Result<()> {
+    let rotate = node.projects.change(|projects| {
         projects.rotate_salts(node.clock.now(), random_bytes);
         Ok(())
     });
-    if let Err(error) = rotated {
-        tracing::warn!(error = format!("{error:#}"), "cookieless salts are not rotated");
-    }
+    rotate.await
 }

@@ -91,3 +91,34 @@ fn a_missing_manifest_is_refused_and_costs_no_part() {
     assert!(rig.try_open().err().unwrap().to_string().contains("manifest.json is missing"));
     assert_eq!(rig.files("events", ".parquet").len(), 2);
 }
+
+#[test]
+fn a_manifest_from_an_old_backup_costs_no_part() {
+    let (rig, manifest) = (Rig::new(0), Path::new("/store/manifest.json"));
+    let store = rig.open();
+    write(&store, 0..1);
+    let file = rig.fs.open(manifest).unwrap();
+    let backup = file.read_vec(0, file.size().unwrap() as usize).unwrap();
+    (1..8).for_each(|number| write(&store, number..number + 1));
+    settle(&store);
+    settle(&store);
+    rig.fs.create(manifest).unwrap().write_at(0, &backup).unwrap();
+
+    let store = rig.open();
+    rig.clock.advance(30 * DAY);
+    settle(&store);
+    assert_eq!(rig.files("events", ".orphan-0").len(), 1);
+}
+
+#[test]
+fn what_a_crash_left_goes_after_a_day() {
+    let rig = Rig::new(0);
+    drop(rig.open());
+    rig.fs.create(Path::new("/store/parts/events-000000000009.parquet")).unwrap();
+    let store = rig.open();
+    for left in [1, 0] {
+        settle(&store);
+        assert_eq!(rig.files("events", "").len(), left);
+        rig.clock.advance(DAY);
+    }
+}

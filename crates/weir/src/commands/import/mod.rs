@@ -16,9 +16,9 @@ use weir_core::Topic;
 use weir_core::json::{Cursor, Kind};
 use weir_watch::{Health, grouped};
 
-use self::pieces::{Piece, Pieces};
+use self::pieces::{Copies, Piece, Pieces};
 use super::client::{Client, Unavailable};
-use super::{counted, print, printable, sql_string};
+use super::{counted, print, printable, sql_name};
 use crate::api::ImportPiece;
 use crate::cli::Import;
 use crate::data_dir::random_bytes;
@@ -30,6 +30,7 @@ const MAX_SHOWN_FAULTS: u64 = 10;
 struct Run {
     client: Client,
     target: ImportPiece,
+    copies: Copies,
     rows: u64,
     quarantined: u64,
 }
@@ -42,7 +43,7 @@ pub fn run(arguments: Import) -> Result<()> {
     let client = Client::find(&target.server)?;
     let run = format!("import-{}", hex::encode(random_bytes::<6>()));
     let target = ImportPiece { project: target.project, run, columns };
-    let mut run = Run { client, target, rows: 0, quarantined: 0 };
+    let mut run = Run { client, target, copies: Copies::default(), rows: 0, quarantined: 0 };
 
     for path in &files {
         let (name, before) = (path.display().to_string(), run.rows);
@@ -73,9 +74,10 @@ impl Run {
             Box::new(progress.wrap_read(file))
         };
         let (mut pieces, mut is_first) = (Pieces::new(file)?, true);
-        while let Some(piece) = pieces.next()? {
+        while let Some(piece) = pieces.next(&mut self.copies)? {
             if std::mem::take(&mut is_first) {
-                check_columns(&piece, &self.target.columns)?;
+                let names = check_columns(&piece, &self.target.columns)?;
+                progress.suspend(|| self.settle_defaults(&names));
             }
             let report = self.send(&piece)?;
             self.rows += piece.line_numbers.len() as u64;
@@ -90,6 +92,22 @@ impl Run {
         }
         progress.finish_and_clear();
         Ok(())
+    }
+
+    fn settle_defaults(&mut self, names: &BTreeSet<String>) {
+        let Columns { timestamp_from, uuid_from, .. } = &mut self.target.columns;
+        // A row that lacks the time of its neighbours is then quarantined, not dated today.
+        if timestamp_from.is_none() && names.contains("timestamp") {
+            *timestamp_from = Some("timestamp".into());
+        }
+        if timestamp_from.is_none() {
+            eprintln!("With no `timestamp` column and no --timestamp-from, events are dated now.");
+        }
+        if uuid_from.is_none() && names.contains("uuid") {
+            eprintln!(
+                "The column `uuid` becomes a property. If it is the event's id, use --uuid-from."
+            );
+        }
     }
 
     fn send(&self, piece: &Piece) -> Result<ImportReport> {
@@ -122,11 +140,14 @@ impl Run {
 
     /// Counts the rows in the table, not the ones that were sent.
     fn summarise(self) -> Result<()> {
-        let Self { client, target: ImportPiece { run, .. }, rows, quarantined } = self;
-        let sql = format!("SELECT count(*) FROM events WHERE key_name = {}", sql_string(&run));
+        let Self { client, target: ImportPiece { run, .. }, rows, quarantined, .. } = self;
+        let (warned, run_name) = ("CASE WHEN empty(warnings) THEN NULL ELSE 1 END", sql_name(&run));
+        let sql =
+            format!("SELECT count(*), count({warned}) FROM events WHERE key_name = {run_name}");
         let mut answer = Vec::<Vec<String>>::new();
         client.query(sql, None, &mut answer).context("the rows are imported, but not counted")?;
-        let stored: u64 = answer.concat().concat().parse()?;
+        let [stored, warned] = &answer.concat()[..] else { bail!("the count has no row") };
+        let (stored, warned): (u64, u64) = (stored.parse()?, warned.parse()?);
         print(format!(
             "Read {}: {} stored, {} there already, {} quarantined.\n",
             counted(rows, "row"),
@@ -137,6 +158,12 @@ impl Run {
         if stored > 0 {
             print(format!("The new events have key_name = '{run}'.\n"))?;
         }
+        if warned > 0 {
+            print(format!(
+                "{} had to be changed; the column `warnings` says how.\n",
+                counted(warned, "event")
+            ))?;
+        }
         if quarantined > 0 {
             print("`weir quarantine list` shows what was quarantined, and why.\n")?;
         }
@@ -146,7 +173,8 @@ impl Run {
 }
 
 /// A wrong flag or format would quarantine every row, so it stops the import before the first.
-fn check_columns(first: &Piece, columns: &Columns) -> Result<()> {
+/// Returns the names of the columns.
+fn check_columns(first: &Piece, columns: &Columns) -> Result<BTreeSet<String>> {
     let (mut names, mut objects, mut others) = (BTreeSet::new(), 0, 0);
     for row in first.rows() {
         let mut cursor = Cursor::new(row);
@@ -173,5 +201,5 @@ fn check_columns(first: &Piece, columns: &Columns) -> Result<()> {
             bail!("the first rows have no column `{column}`. Use {flag}; the columns are: {known}");
         }
     }
-    Ok(())
+    Ok(names)
 }

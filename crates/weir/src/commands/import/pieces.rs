@@ -13,7 +13,7 @@ use weir_capture::MAX_PIECE_BYTES;
 const PIECE_BYTES: usize = 2 << 20;
 const PIECE_ROWS: usize = 20_000;
 const MAX_LINE_BYTES: usize = MAX_PIECE_BYTES / 2;
-/// About half a GiB. A row that is first seen later is told apart by its place in the file.
+/// About half a GiB. A row that is first seen later is told apart by its place.
 const MAX_REMEMBERED_ROWS: usize = 14_000_000;
 
 #[derive(Default)]
@@ -30,13 +30,17 @@ impl Piece {
     }
 }
 
+/// How often each row of an import has come, by its hash. Two identical rows are two events,
+/// and each must get the same id again when the files are imported again.
+#[derive(Default)]
+pub struct Copies {
+    rows: u64,
+    by_hash: HashMap<u64, u64>,
+}
+
 pub struct Pieces {
     text: Box<dyn BufRead>,
     line_number: u64,
-    rows: u64,
-    /// How often each row has come, by its hash. Two identical rows are two events, and each
-    /// must get the same id again when the file is imported again.
-    copies: HashMap<u64, u64>,
 }
 
 impl Pieces {
@@ -47,10 +51,10 @@ impl Pieces {
             if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(bytes);
         let text = Box::new(BufReader::with_capacity(1 << 16, text));
-        Ok(Self { text, line_number: 0, rows: 0, copies: HashMap::new() })
+        Ok(Self { text, line_number: 0 })
     }
 
-    pub fn next(&mut self) -> Result<Option<Piece>> {
+    pub fn next(&mut self, copies: &mut Copies) -> Result<Option<Piece>> {
         let (mut piece, mut line) = (Piece::default(), Vec::new());
         while piece.body.len() < PIECE_BYTES && piece.line_numbers.len() < PIECE_ROWS {
             line.clear();
@@ -68,7 +72,7 @@ impl Pieces {
             // On any line, since files get joined with `cat`.
             let row = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
             if !row.is_empty() {
-                write!(piece.body, "{} ", self.copy_number(row))?;
+                write!(piece.body, "{} ", copies.number(row))?;
                 piece.body.extend_from_slice(row);
                 piece.body.push(b'\n');
                 piece.line_numbers.push(self.line_number);
@@ -76,13 +80,15 @@ impl Pieces {
         }
         Ok(Some(piece).filter(|piece| !piece.body.is_empty()))
     }
+}
 
-    fn copy_number(&mut self, row: &[u8]) -> u64 {
+impl Copies {
+    fn number(&mut self, row: &[u8]) -> u64 {
         self.rows += 1;
         let hash = FixedState::default().hash_one(row);
-        if self.copies.len() >= MAX_REMEMBERED_ROWS && !self.copies.contains_key(&hash) {
+        if self.by_hash.len() >= MAX_REMEMBERED_ROWS && !self.by_hash.contains_key(&hash) {
             return self.rows;
         }
-        *self.copies.entry(hash).and_modify(|copy| *copy += 1).or_insert(0)
+        *self.by_hash.entry(hash).and_modify(|copy| *copy += 1).or_insert(0)
     }
 }

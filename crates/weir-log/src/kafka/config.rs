@@ -1,0 +1,141 @@
+//! The settings of Weir's Kafka clients, and which of them users may change.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::{ClientConfig, ClientContext};
+use weir_core::Topic;
+
+use crate::LogError;
+
+#[derive(Clone)]
+pub struct KafkaOptions {
+    pub brokers: String,
+    /// Before the name of every topic.
+    pub prefix: String,
+    pub group: String,
+    /// These four are for topics that Weir creates.
+    pub partitions: u32,
+    /// `None` for three, or as many brokers as there are.
+    pub replication: Option<u16>,
+    pub retention: Duration,
+    pub max_message_bytes: usize,
+    pub append_timeout: Duration,
+    pub start_timeout: Duration,
+    /// Passed to librdkafka.
+    pub client: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Producer,
+    Consumer,
+    Observer,
+    Admin,
+}
+
+const DURABLE: &str = "200 would no longer mean durable";
+const COMMITS: &str = "offsets could be committed for events that are not stored";
+const GROUPS: &str = "Weir relies on cooperative rebalancing";
+
+/// Settings on which a promise rests: their names, the values that keep it, and what others do.
+const FIXED: [(&[&str], &[&str], &str); 14] = [
+    (&["acks", "request.required.acks"], &["all", "-1"], DURABLE),
+    (&["delivery.report.only.error"], &["false"], "no append would be acknowledged"),
+    (&["transactional.id"], &[], "capture does not produce in transactions"),
+    (&["partitioner"], &["murmur2_random"], "a key would not go where other clients put it"),
+    (&["enable.auto.commit", "auto.commit.enable"], &["false"], COMMITS),
+    (&["auto.offset.reset"], &["error"], "events could be skipped without a word"),
+    (&["isolation.level"], &["read_committed"], "aborted records would be stored"),
+    (&["partition.assignment.strategy"], &["cooperative-sticky"], GROUPS),
+    (&["group.protocol"], &["classic"], GROUPS),
+    (&["allow.auto.create.topics"], &["false"], "a topic could appear unchecked"),
+    (&["group.id"], &[], "it follows from kafka.prefix"),
+    (&["bootstrap.servers", "metadata.broker.list"], &[], "use kafka.brokers"),
+    (&["message.timeout.ms", "delivery.timeout.ms"], &[], "use kafka.append_timeout"),
+    (&["message.max.bytes"], &[], "use kafka.max_message"),
+];
+
+const PRODUCER_DEFAULTS: [(&str, &str); 7] = [
+    ("acks", "all"),
+    // The store collapses copies, so idempotence would only cost concurrency.
+    ("enable.idempotence", "false"),
+    ("retries", "2"),
+    // librdkafka's own default is CRC-32, which no other client uses.
+    ("partitioner", "murmur2_random"),
+    ("compression.type", "lz4"),
+    ("linger.ms", "10"),
+    // Above the most events of a request, which could otherwise never be accepted.
+    ("queue.buffering.max.messages", "500000"),
+];
+
+const CONSUMER_DEFAULTS: [(&str, &str); 11] = [
+    ("enable.auto.commit", "false"),
+    ("auto.offset.reset", "error"),
+    ("isolation.level", "read_committed"),
+    ("partition.assignment.strategy", "cooperative-sticky"),
+    // How long the partitions of a killed process wait. It is well below a stall.
+    ("session.timeout.ms", "10000"),
+    ("heartbeat.interval.ms", "1000"),
+    ("queued.max.messages.kbytes", "32768"),
+    // The default pauses for a second whenever the queue has been full.
+    ("fetch.queue.backoff.ms", "10"),
+    ("fetch.wait.max.ms", "100"),
+    // How soon new partitions are noticed.
+    ("topic.metadata.refresh.interval.ms", "3000"),
+    ("statistics.interval.ms", "2000"),
+];
+
+impl KafkaOptions {
+    pub fn name_of(&self, topic: &Topic) -> String {
+        format!("{}.{topic}", self.prefix)
+    }
+
+    pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+        &self,
+        role: Role,
+        context: C,
+    ) -> Result<T, LogError> {
+        self.client.iter().try_for_each(|(name, value)| check(name, value))?;
+        let mut config = ClientConfig::new();
+        config.set_log_level(RDKafkaLogLevel::Warning);
+        config.set("bootstrap.servers", &self.brokers).set("client.id", "weir");
+        config.set("allow.auto.create.topics", "false").set("reconnect.backoff.max.ms", "1000");
+        config.set("socket.nagle.disable", "true").set("socket.keepalive.enable", "true");
+        let largest = self.max_message_bytes;
+        let defaults: &[_] = match role {
+            Role::Producer => {
+                config.set("message.timeout.ms", self.append_timeout.as_millis().to_string());
+                config.set("message.max.bytes", largest.to_string());
+                config.set("queue.buffering.max.kbytes", (131_072 + largest / 1_024).to_string());
+                &PRODUCER_DEFAULTS
+            }
+            Role::Consumer => {
+                config.set("receive.message.max.bytes", (largest + (100 << 20)).to_string());
+                &CONSUMER_DEFAULTS
+            }
+            Role::Observer | Role::Admin => &[],
+        };
+        config.extend(defaults.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+        config.extend(self.client.clone());
+        if matches!(role, Role::Consumer | Role::Observer) {
+            config.set("group.id", &self.group);
+        }
+        if role == Role::Observer {
+            // Events behind an open transaction are accepted, and must show as pending.
+            config.set("isolation.level", "read_uncommitted").set("enable.auto.commit", "false");
+        }
+        Ok(config.create_with_context(context)?)
+    }
+}
+
+fn check(name: &str, value: &str) -> Result<(), LogError> {
+    let name = name.trim_start_matches("topic.");
+    match FIXED.iter().find(|(names, ..)| names.contains(&name)) {
+        Some((_, values, why)) if !values.contains(&value) => {
+            Err(LogError::Kafka(format!("kafka.client `{name}={value}` is refused: {why}")))
+        }
+        _ => Ok(()),
+    }
+}

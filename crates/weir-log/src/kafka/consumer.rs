@@ -1,0 +1,248 @@
+//! One member of the consumer group, for one topic.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use bytes::{Bytes, BytesMut};
+use rdkafka::Message;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use tokio::task::block_in_place;
+use weir_consume::Poll;
+use weir_core::{Loss, Offsets, PartitionId, Topic};
+
+use super::KafkaOptions;
+use super::assignment::Assignment;
+use super::config::Role;
+use super::instruments::Instruments;
+use super::membership::{Change, Membership};
+use super::offsets::{self, Commits};
+use crate::{Consumer, LogError, LogRecord, Polled};
+
+const POLL_BYTES: usize = 1 << 20;
+const POLL_RECORDS: usize = 10_000;
+const COMMIT_RETRY: Duration = Duration::from_millis(200);
+/// Consuming on behind a frozen commit would look healthy, so after this long it fails.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
+/// Leaving the group can hang while the brokers are away.
+const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
+
+pub(super) struct KafkaConsumer {
+    client: Leaving,
+    topic: Topic,
+    name: String,
+    instruments: Arc<Instruments>,
+    owned: BTreeMap<u32, Assignment>,
+    /// What has happened, and is yet to be told.
+    news: VecDeque<Polled>,
+    /// When commits began to fail, and when the last one did.
+    failing: Option<(Instant, Instant)>,
+    buffer: BytesMut,
+}
+
+impl KafkaConsumer {
+    pub fn join(
+        options: &KafkaOptions,
+        topic: Topic,
+        name: String,
+        instruments: Arc<Instruments>,
+    ) -> Result<Self, LogError> {
+        let membership = Membership::new(topic.clone(), name.clone(), instruments.clone());
+        let client: BaseConsumer<_> = options.create(Role::Consumer, membership)?;
+        client.subscribe(&[&name])?;
+        let (client, buffer) = (Leaving(Some(client)), BytesMut::new());
+        Ok(Self {
+            client,
+            topic,
+            name,
+            instruments,
+            owned: BTreeMap::new(),
+            news: VecDeque::new(),
+            failing: None,
+            buffer,
+        })
+    }
+
+    fn fetch(&mut self, mut wait: Duration) -> Result<(), LogError> {
+        let (mut records, mut bytes) = (Vec::new(), 0);
+        // The client returns no message from a call that has served a rebalance.
+        while bytes < POLL_BYTES && records.len() < POLL_RECORDS {
+            let message = match self.client.get().poll(std::mem::take(&mut wait)) {
+                None => break,
+                Some(Ok(message)) => message,
+                Some(Err(error)) if may_pass(&error) => break,
+                Some(Err(error)) => return Err(error.into()),
+            };
+            let (partition, offset) = (message.partition() as u32, message.offset() as u64);
+            if let Some(assignment) = self.owned.get_mut(&partition) {
+                assignment.deliver(offset);
+            }
+            let key = message.key().map(|key| copy(&mut self.buffer, key));
+            let value = copy(&mut self.buffer, message.payload().unwrap_or_default());
+            bytes += value.len();
+            records.push(LogRecord { partition, offset, key, value });
+        }
+        self.news.extend((!records.is_empty()).then(|| Polled::Records(Poll::new(records))));
+        for change in self.client.get().context().take_changes() {
+            self.apply(change)?;
+        }
+        Ok(self.note_trailing_gaps()?)
+    }
+
+    fn apply(&mut self, change: Change) -> Result<(), LogError> {
+        match change {
+            Change::Failed(error) => return Err(error.into()),
+            Change::Revoked(partitions) => {
+                self.owned.retain(|partition, _| !partitions.contains(partition));
+                self.news.push_back(Polled::Revoked(partitions));
+            }
+            Change::Assigned(assigned) => {
+                self.news.push_back(Polled::Assigned(assigned.iter().map(|it| it.0).collect()));
+                let mut losses = Vec::new();
+                for (partition, commit, start) in assigned {
+                    self.owned.insert(partition, Assignment::new(commit, start));
+                    if start > commit.offset {
+                        let place = PartitionId { topic: self.topic.clone(), partition };
+                        let cause = "they are no longer in the log".into();
+                        losses.push(Loss { place, offsets: commit.offset..start, cause });
+                    }
+                }
+                self.news.extend((!losses.is_empty()).then_some(Polled::Lost(losses)));
+            }
+        }
+        Ok(())
+    }
+
+    /// The client's position moves over markers and aborted records, which it never delivers.
+    fn note_trailing_gaps(&mut self) -> KafkaResult<()> {
+        let mut skipped = Offsets::new();
+        for position in self.client.get().position()?.elements() {
+            let partition = position.partition() as u32;
+            if let Some((offset, assignment)) =
+                offsets::number(position.offset()).zip(self.owned.get_mut(&partition))
+                && assignment.skip_to(offset)
+            {
+                skipped.insert(partition, offset);
+            }
+        }
+        self.news.extend((!skipped.is_empty()).then_some(Polled::Skipped(skipped)));
+        Ok(())
+    }
+
+    fn land_commits(&mut self) -> Result<(), LogError> {
+        let unverified = self.owned.iter().filter_map(|(id, it)| Some((*id, it.unverified()?)));
+        let (commits, now) = (Commits::from_iter(unverified), Instant::now());
+        let cause = match self.commit_and_verify(&commits) {
+            Ok(true) => {
+                self.failing = None;
+                return Ok(());
+            }
+            Ok(false) => "the broker accepts them and holds older ones".into(),
+            Err(error) => error.to_string(),
+        };
+        let since = self.failing.map_or(now, |(since, _)| since);
+        self.failing = Some((since, Instant::now()));
+        if since.elapsed() >= COMMIT_PATIENCE {
+            return Err(LogError::Kafka(format!(
+                "commits have not landed for {COMMIT_PATIENCE:?}: {cause}"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Asks the broker what it stored, because a client can report a commit that went nowhere.
+    fn commit_and_verify(&mut self, commits: &Commits) -> KafkaResult<bool> {
+        if commits.is_empty() {
+            return Ok(true);
+        }
+        let (client, partitions) = (self.client.get(), Vec::from_iter(commits.keys().copied()));
+        client.commit(&offsets::to_list(&self.name, commits)?, CommitMode::Sync)?;
+        self.instruments.commits.inc_by(commits.len() as u64);
+        for (partition, stored) in offsets::commits(client, &self.name, &partitions)? {
+            let verdict = self.owned.get_mut(&partition).map_or(Ok(()), |it| it.verify(stored));
+            self.instruments.checked(&self.topic, partition, verdict);
+        }
+        Ok(self.owned.values().all(|assignment| assignment.unverified().is_none()))
+    }
+}
+
+#[async_trait]
+impl Consumer for KafkaConsumer {
+    async fn poll(&mut self, wait: Duration) -> Result<Polled, LogError> {
+        if self.news.is_empty() {
+            block_in_place(|| {
+                if self.failing.is_some_and(|(_, last)| last.elapsed() >= COMMIT_RETRY) {
+                    self.land_commits()?;
+                }
+                self.fetch(wait)
+            })?;
+        }
+        Ok(self.news.pop_front().unwrap_or(Polled::Idle))
+    }
+
+    async fn commit(&mut self, offsets: &Offsets) -> Result<(), LogError> {
+        for (partition, offset) in offsets {
+            // The broker would take it, and undo the work of the partition's next owner.
+            let is_revoked =
+                |news: &Polled| matches!(news, Polled::Revoked(gone) if gone.contains(partition));
+            let assignment =
+                self.owned.get_mut(partition).filter(|_| !self.news.iter().any(is_revoked));
+            if let Some(violation) =
+                assignment.and_then(|assignment| assignment.want(*offset).err())
+            {
+                self.instruments.checked(&self.topic, *partition, Err(violation));
+            }
+        }
+        block_in_place(|| self.land_commits())
+    }
+}
+
+/// Many records share one allocation.
+fn copy(buffer: &mut BytesMut, bytes: &[u8]) -> Bytes {
+    if buffer.capacity() < bytes.len() {
+        *buffer = BytesMut::with_capacity(bytes.len().max(POLL_BYTES / 4));
+    }
+    buffer.extend_from_slice(bytes);
+    buffer.split().freeze()
+}
+
+/// The client gets over these by itself, and a stall shows if it does not.
+fn may_pass(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::{
+        AllBrokersDown, BrokerTransportFailure, OperationTimedOut, PollExceeded, Resolve,
+    };
+    matches!(
+        error,
+        KafkaError::PartitionEOF(_)
+            | KafkaError::MessageConsumption(
+                AllBrokersDown
+                    | BrokerTransportFailure
+                    | OperationTimedOut
+                    | PollExceeded
+                    | Resolve
+            )
+    )
+}
+
+/// A client that leaves its group when dropped, and is not waited for beyond a deadline.
+struct Leaving(Option<BaseConsumer<Membership>>);
+
+impl Leaving {
+    fn get(&self) -> &BaseConsumer<Membership> {
+        self.0.as_ref().expect("it is taken only when dropped")
+    }
+}
+
+impl Drop for Leaving {
+    fn drop(&mut self) {
+        let (client, (alive, gone)) = (self.0.take(), mpsc::channel::<()>());
+        std::thread::spawn(move || drop((client, alive)));
+        if gone.recv_timeout(LEAVE_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+            tracing::warn!(
+                "a consumer could not leave its group; its partitions wait for its session to end"
+            );
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Metrics and log lines of the Kafka clients, and the checks on those instruments themselves.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::statistics::Partition;
+use weir_core::Topic;
+
+use super::assignment::Violation;
+
+/// How long a finding keeps health down.
+const RECENT: Duration = Duration::from_secs(300);
+
+type Labels = Vec<(&'static str, String)>;
+
+#[derive(Default)]
+pub(super) struct Instruments {
+    pub commits: Counter,
+    commit_checks: Counter,
+    violations: Family<Labels, Counter>,
+    queued_bytes: Family<Labels, Gauge>,
+    queue_checks: Counter,
+    impossible_readings: Counter,
+    lag: Family<Labels, Gauge>,
+    /// The latest of each kind.
+    findings: Mutex<BTreeMap<&'static str, (Instant, String)>>,
+}
+
+impl Instruments {
+    pub fn register(registry: &mut Registry) -> Self {
+        let it = Self::default();
+        for violation in Violation::ALL {
+            it.violations.get_or_create(&vec![("kind", violation.name().into())]).inc_by(0);
+        }
+        let registry = registry.sub_registry_with_prefix("kafka");
+        registry.register("commits", "Offsets that a broker accepted", it.commits.clone());
+        registry.register(
+            "commit_checks",
+            "Commits checked; must grow with them",
+            it.commit_checks.clone(),
+        );
+        registry.register("commit_violations", "Wrong commits; must stay 0", it.violations.clone());
+        registry.register("queued_bytes", "Fetched and not yet polled", it.queued_bytes.clone());
+        registry.register(
+            "queue_checks",
+            "Readings of that queue; must grow",
+            it.queue_checks.clone(),
+        );
+        let help = "Readings larger than the process; must stay 0";
+        registry.register("impossible_queue_readings", help, it.impossible_readings.clone());
+        registry.register(
+            "lag",
+            "Offsets behind the end, for partitions owned here",
+            it.lag.clone(),
+        );
+        it
+    }
+
+    pub fn checked(&self, topic: &Topic, partition: u32, verdict: Result<(), Violation>) {
+        self.commit_checks.inc();
+        let Err(violation) = verdict else { return };
+        self.violations.get_or_create(&vec![("kind", violation.name().into())]).inc();
+        let message = format!(
+            "A commit of {topic}/{partition} was wrong ({}). Make sure that nothing else uses \
+             Weir's consumer group. Events that were skipped show as unexplained.",
+            violation.name()
+        );
+        self.find(violation.name(), message);
+    }
+
+    pub fn observe(&self, topic: &Topic, owned: &[&Partition]) {
+        for partition in owned.iter().filter(|partition| partition.consumer_lag >= 0) {
+            let labels = labels_of(topic, partition.partition as u32);
+            self.lag.get_or_create(&labels).set(partition.consumer_lag);
+        }
+        // Each partition reports the size of the one queue that they all share.
+        let queued_bytes = owned.iter().map(|partition| partition.fetchq_size).max().unwrap_or(0);
+        self.queued_bytes
+            .get_or_create(&vec![("topic", topic.to_string())])
+            .set(queued_bytes as i64);
+        let Some(held_bytes) = peak_resident_bytes() else { return };
+        self.queue_checks.inc();
+        if queued_bytes > held_bytes {
+            self.impossible_readings.inc();
+            let message = format!(
+                "Kafka's client reports {queued_bytes} bytes queued in a process of {held_bytes}. \
+                 No event is affected, but do not trust weir_kafka_queued_bytes."
+            );
+            self.find("queue", message);
+        }
+    }
+
+    /// A series that stayed would show its last lag for ever.
+    pub fn forget(&self, topic: &Topic, partitions: &[u32]) {
+        for partition in partitions {
+            self.lag.remove(&labels_of(topic, *partition));
+        }
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        let findings = self.findings.lock();
+        findings
+            .values()
+            .filter(|(at, _)| at.elapsed() < RECENT)
+            .map(|(_, it)| it.clone())
+            .collect()
+    }
+
+    fn find(&self, kind: &'static str, message: String) {
+        self.findings.lock().insert(kind, (Instant::now(), message));
+    }
+}
+
+fn labels_of(topic: &Topic, partition: u32) -> Labels {
+    vec![("topic", topic.to_string()), ("partition", partition.to_string())]
+}
+
+/// The peak, since a reading may be seconds old when it arrives.
+fn peak_resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
+    Some(kibibytes.trim().parse::<u64>().ok()? << 10)
+}
+
+/// Keeps a client's last error for status to show, where the default logs each reconnection.
+#[derive(Default)]
+pub(super) struct Quiet {
+    last_error: Mutex<Option<String>>,
+}
+
+impl Quiet {
+    pub fn last_error(&self) -> Option<String> {
+        self.last_error.lock().clone()
+    }
+}
+
+impl ConsumerContext for Quiet {}
+
+impl ClientContext for Quiet {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!(facility, message, "from Kafka's client");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        tracing::debug!(%error, reason, "from Kafka's client");
+        // That one follows every real cause, and names none.
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            *self.last_error.lock() = Some(reason.into());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shared_queue_counts_once_and_an_impossible_size_is_flagged() {
+        let mut registry = Registry::default();
+        let (instruments, topic) = (Instruments::register(&mut registry), Topic::events());
+        let observe = |fetchq_size| {
+            let reading = |partition| Partition { partition, fetchq_size, ..Partition::default() };
+            instruments.observe(&topic, &[&reading(0), &reading(1)]);
+        };
+        observe(1_000);
+        instruments.forget(&topic, &[1]);
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
+        assert!(text.contains("kafka_queued_bytes{topic=\"events\"} 1000\n"), "{text}");
+        assert!(text.contains("partition=\"0\"") && !text.contains("partition=\"1\""), "{text}");
+        assert_eq!(instruments.problems(), [""; 0]);
+        observe(1 << 50);
+        assert_eq!((instruments.impossible_readings.get(), instruments.problems().len()), (1, 1));
+    }
+}

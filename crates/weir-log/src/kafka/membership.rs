@@ -1,0 +1,111 @@
+//! Taking and giving up partitions. The client calls this from within a poll.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, Offset, Statistics, TopicPartitionList};
+use weir_core::Topic;
+
+use super::instruments::{Instruments, Quiet};
+use super::offsets::{self, Commit};
+
+pub(super) enum Change {
+    /// Each partition with its commit, and the offset at which reading starts.
+    Assigned(Vec<(u32, Commit, u64)>),
+    Revoked(Vec<u32>),
+    Failed(KafkaError),
+}
+
+pub(super) struct Membership {
+    topic: Topic,
+    name: String,
+    instruments: Arc<Instruments>,
+    changes: Mutex<Vec<Change>>,
+    owned: Mutex<Vec<u32>>,
+    quiet: Quiet,
+}
+
+impl Membership {
+    pub fn new(topic: Topic, name: String, instruments: Arc<Instruments>) -> Self {
+        Self {
+            topic,
+            name,
+            instruments,
+            changes: Mutex::default(),
+            owned: Mutex::default(),
+            quiet: Quiet::default(),
+        }
+    }
+
+    pub fn take_changes(&self) -> Vec<Change> {
+        std::mem::take(&mut self.changes.lock())
+    }
+
+    /// Starts are set here, and the client may not reset them: only so can records that have
+    /// aged out be told from offsets that never had one.
+    fn assign(&self, client: &BaseConsumer<Self>, partitions: &[u32]) -> KafkaResult<Change> {
+        let mut assigned = Vec::new();
+        if !partitions.is_empty() {
+            let commits = offsets::commits(client, &self.name, partitions)?;
+            let oldest = offsets::starts(client, &self.name, partitions)?;
+            for ((partition, commit), oldest) in commits.into_iter().zip(oldest.into_values()) {
+                assigned.push((partition, commit, commit.offset.max(oldest)));
+            }
+        }
+        let starts = assigned
+            .iter()
+            .map(|(partition, _, start)| (*partition, Offset::Offset(*start as i64)));
+        client.incremental_assign(&offsets::list(&self.name, starts)?)?;
+        self.owned.lock().extend(partitions);
+        Ok(Change::Assigned(assigned))
+    }
+
+    fn forget(&self, partitions: &[u32]) {
+        self.owned.lock().retain(|partition| !partitions.contains(partition));
+        self.instruments.forget(&self.topic, partitions);
+    }
+}
+
+impl ConsumerContext for Membership {
+    fn rebalance(
+        &self,
+        client: &BaseConsumer<Self>,
+        kind: RDKafkaRespErr,
+        list: &mut TopicPartitionList,
+    ) {
+        let partitions = Vec::from_iter(list.elements().iter().map(|it| it.partition() as u32));
+        let is_assignment = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+        tracing::debug!(topic = %self.topic, ?partitions, is_assignment, "rebalancing");
+        let change = if is_assignment {
+            // The client waits for some answer, and could not even leave the group without one.
+            self.assign(client, &partitions).or_else(|error| {
+                client.incremental_assign(&TopicPartitionList::new()).and(Err(error))
+            })
+        } else {
+            self.forget(&partitions);
+            client.incremental_unassign(list).map(|()| Change::Revoked(partitions))
+        };
+        self.changes.lock().push(change.unwrap_or_else(Change::Failed));
+    }
+}
+
+impl ClientContext for Membership {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.quiet.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.quiet.error(error, reason);
+    }
+
+    fn stats(&self, statistics: Statistics) {
+        let owned = self.owned.lock();
+        let partitions = statistics.topics.values().flat_map(|topic| topic.partitions.values());
+        let partitions = partitions.filter(|it| owned.contains(&(it.partition as u32)));
+        self.instruments.observe(&self.topic, &Vec::from_iter(partitions));
+    }
+}

@@ -1,0 +1,137 @@
+//! The log on Kafka.
+//!
+//! Invariants:
+//! - An append is acknowledged only when all in-sync replicas have every record of it.
+//! - A consumer commits only partitions that it owns, and never behind an earlier commit.
+//! - Every commit is read back from the broker.
+//! - Every offset below a commit was delivered, reported as lost, or counted as a gap. The
+//!   count of gaps is saved in the commit itself, so the two cannot disagree.
+
+mod assignment;
+mod config;
+mod consumer;
+mod instruments;
+mod membership;
+mod offsets;
+mod producer;
+mod topics;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use prometheus_client::registry::Registry;
+use rdkafka::consumer::BaseConsumer;
+use rdkafka::error::KafkaError;
+use tokio::task::spawn_blocking;
+use weir_core::{PartitionId, Topic};
+
+pub use self::config::KafkaOptions;
+use self::config::Role;
+use self::consumer::KafkaConsumer;
+use self::instruments::{Instruments, Quiet};
+use self::producer::Producer;
+use crate::{AppendError, Consumer, Log, LogError, Position, Records};
+
+/// For one question to the brokers.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct KafkaLog {
+    options: KafkaOptions,
+    topics: Vec<Topic>,
+    id: String,
+    producer: Arc<Producer>,
+    /// Knows the group's name and never joins it.
+    observer: Arc<BaseConsumer<Quiet>>,
+    instruments: Arc<Instruments>,
+}
+
+impl KafkaLog {
+    /// Creates the topics that are missing, and checks them all.
+    pub async fn open(
+        options: KafkaOptions,
+        topics: Vec<Topic>,
+        registry: &mut Registry,
+    ) -> Result<Self, LogError> {
+        let names = Vec::from_iter(topics.iter().map(|topic| options.name_of(topic)));
+        let observer = Arc::new(options.create(Role::Observer, Quiet::default())?);
+        let cluster = topics::prepare(&options, &names).await?;
+        Ok(Self {
+            id: format!("kafka:{}:{}", cluster.id, options.prefix),
+            producer: Producer::start(&options, names, cluster.max_message_bytes)?,
+            instruments: Arc::new(Instruments::register(registry)),
+            options,
+            topics,
+            observer,
+        })
+    }
+
+    /// Tells this log's offsets from those of any other.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn name_of(&self, topic: &Topic) -> Result<String, LogError> {
+        let name = self.topics.contains(topic).then(|| self.options.name_of(topic));
+        name.ok_or_else(|| LogError::UnknownTopic(topic.clone()))
+    }
+}
+
+#[async_trait]
+impl Log for KafkaLog {
+    async fn append(&self, topic: &Topic, records: Records) -> Result<(), AppendError> {
+        let name = self.name_of(topic).map_err(|error| AppendError::Failed(error.to_string()))?;
+        self.producer.append(&name, records).await
+    }
+
+    fn append_fault(&self) -> Option<AppendError> {
+        self.producer.fault()
+    }
+
+    fn problems(&self) -> Vec<String> {
+        self.instruments.problems()
+    }
+
+    async fn subscribe(&self, topic: &Topic) -> Result<Box<dyn Consumer>, LogError> {
+        let (name, instruments) = (self.name_of(topic)?, self.instruments.clone());
+        Ok(Box::new(KafkaConsumer::join(&self.options, topic.clone(), name, instruments)?))
+    }
+
+    async fn positions(&self) -> Result<Vec<Position>, LogError> {
+        let names =
+            Vec::from_iter(self.topics.iter().map(|it| (it.clone(), self.options.name_of(it))));
+        let observer = self.observer.clone();
+        let ask = move || {
+            let mut positions = Vec::new();
+            for (topic, name) in names {
+                let partitions = offsets::partitions(&*observer, &name)?;
+                // The commits first, so that no end is older than its commit.
+                let commits = offsets::commits(&*observer, &name, &partitions)?;
+                let ends = offsets::ends(&*observer, &name, &partitions)?;
+                for ((partition, commit), end) in commits.into_iter().zip(ends.into_values()) {
+                    let id = PartitionId { topic: topic.clone(), partition };
+                    positions.push(Position {
+                        id,
+                        committed: commit.offset,
+                        end,
+                        gaps: commit.gaps,
+                    });
+                }
+            }
+            Ok(positions)
+        };
+        spawn_blocking(ask).await.map_err(|error| LogError::Kafka(error.to_string()))?
+    }
+}
+
+impl From<KafkaError> for LogError {
+    fn from(error: KafkaError) -> Self {
+        Self::Kafka(match error {
+            // Its own text repeats the value, which may be a password.
+            KafkaError::ClientConfig(_, cause, name, _) => {
+                format!("kafka.client `{name}`: {cause}")
+            }
+            error => format!("Kafka: {error}"),
+        })
+    }
+}

@@ -1,0 +1,111 @@
+//! Asking the brokers where things stand. Each call blocks for up to `REQUEST_TIMEOUT`.
+
+use std::collections::BTreeMap;
+
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::{Offset, TopicPartitionList};
+use weir_core::Offsets;
+
+use super::REQUEST_TIMEOUT;
+
+/// Before the count of gaps, in a commit's metadata.
+const GAPS: &str = "weir1 gaps=";
+
+/// A partition with no commit is at 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Commit {
+    pub offset: u64,
+    pub gaps: u64,
+}
+
+pub(super) type Commits = BTreeMap<u32, Commit>;
+
+pub(super) fn partitions<C: ConsumerContext>(
+    client: &BaseConsumer<C>,
+    topic: &str,
+) -> KafkaResult<Vec<u32>> {
+    let metadata = client.fetch_metadata(Some(topic), REQUEST_TIMEOUT)?;
+    if let Some(code) = metadata.topics().iter().find_map(|topic| topic.error()) {
+        return Err(KafkaError::MetadataFetch(code.into()));
+    }
+    Ok(metadata
+        .topics()
+        .iter()
+        .flat_map(|topic| topic.partitions())
+        .map(|it| it.id() as u32)
+        .collect())
+}
+
+pub(super) fn commits<C: ConsumerContext>(
+    client: &BaseConsumer<C>,
+    topic: &str,
+    partitions: &[u32],
+) -> KafkaResult<Commits> {
+    let asked = list(topic, partitions.iter().map(|partition| (*partition, Offset::Invalid)))?;
+    let answer = client.committed_offsets(asked, REQUEST_TIMEOUT)?;
+    let commits = answer.elements().into_iter().map(|it| {
+        let gaps = it.metadata().strip_prefix(GAPS).and_then(|gaps| gaps.parse().ok());
+        let commit = Commit { offset: number(it.offset()).unwrap_or(0), gaps: gaps.unwrap_or(0) };
+        it.error().map(|()| (it.partition() as u32, commit))
+    });
+    commits.collect()
+}
+
+pub(super) fn to_list(topic: &str, commits: &Commits) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for (partition, commit) in commits {
+        let mut element = list.add_partition(topic, *partition as i32);
+        element.set_offset(Offset::Offset(commit.offset as i64))?;
+        element.set_metadata(format!("{GAPS}{}", commit.gaps));
+    }
+    Ok(list)
+}
+
+pub(super) fn starts<C: ConsumerContext>(
+    client: &BaseConsumer<C>,
+    topic: &str,
+    partitions: &[u32],
+) -> KafkaResult<Offsets> {
+    look_up(
+        client,
+        list(topic, partitions.iter().map(|partition| (*partition, Offset::Beginning)))?,
+    )
+}
+
+pub(super) fn ends<C: ConsumerContext>(
+    client: &BaseConsumer<C>,
+    topic: &str,
+    partitions: &[u32],
+) -> KafkaResult<Offsets> {
+    look_up(client, list(topic, partitions.iter().map(|partition| (*partition, Offset::End)))?)
+}
+
+fn look_up<C: ConsumerContext>(
+    client: &BaseConsumer<C>,
+    asked: TopicPartitionList,
+) -> KafkaResult<Offsets> {
+    let answer = client.offsets_for_times(asked, REQUEST_TIMEOUT)?;
+    let offsets = answer.elements().into_iter().map(|it| {
+        let unknown = KafkaError::OffsetFetch(rdkafka::error::RDKafkaErrorCode::OffsetNotAvailable);
+        it.error()
+            .and(number(it.offset()).ok_or(unknown))
+            .map(|offset| (it.partition() as u32, offset))
+    });
+    offsets.collect()
+}
+
+pub(super) fn list(
+    topic: &str,
+    offsets: impl Iterator<Item = (u32, Offset)>,
+) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for (partition, offset) in offsets {
+        list.add_partition_offset(topic, partition as i32, offset)?;
+    }
+    Ok(list)
+}
+
+pub(super) fn number(offset: Offset) -> Option<u64> {
+    if let Offset::Offset(number) = offset { number.try_into().ok() } else { None }
+}

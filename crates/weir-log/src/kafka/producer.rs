@@ -1,0 +1,186 @@
+//! Appending, and knowing early when it would fail.
+
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::{
+    BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
+};
+use tokio::sync::oneshot;
+
+use super::KafkaOptions;
+use super::config::Role;
+use super::instruments::Quiet;
+use crate::{AppendError, LogError, Records};
+
+const PROBE_INTERVAL: Duration = Duration::from_millis(500);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Without any answer for this long, appends are refused without being tried.
+const SILENCE: Duration = Duration::from_secs(4);
+/// A node that is not ready gets no appends, so a failure cannot wait for a success to end it.
+const FAILURE_MEMORY: Duration = Duration::from_secs(5);
+/// What Kafka's framing adds to a record, generously.
+const FRAMING_BYTES: usize = 1_024;
+
+pub(super) struct Producer {
+    client: ThreadedProducer<Deliveries>,
+    max_record_bytes: usize,
+    timeout: Duration,
+    state: Mutex<State>,
+}
+
+struct State {
+    last_answer_at: Instant,
+    is_away: bool,
+    last_failure: Option<(Instant, AppendError)>,
+}
+
+/// Shared by the records of one append. It answers when the last of them lets go.
+struct Receipt {
+    undelivered: Mutex<(u64, Option<KafkaError>)>,
+    reply: Option<oneshot::Sender<Result<(), AppendError>>>,
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        let result = match self.undelivered.get_mut() {
+            (0, _) => Ok(()),
+            (_, Some(error)) => Err(AppendError::Failed(format!("Kafka: {error}"))),
+            (_, None) => Err(AppendError::Failed("it is closed".into())),
+        };
+        // A sender that has hung up was promised nothing.
+        drop(self.reply.take().map(|reply| reply.send(result)));
+    }
+}
+
+struct Deliveries(Quiet);
+
+impl ClientContext for Deliveries {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.0.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.0.error(error, reason);
+    }
+}
+
+impl ProducerContext for Deliveries {
+    type DeliveryOpaque = Arc<Receipt>;
+
+    fn delivery(&self, result: &DeliveryResult, receipt: Arc<Receipt>) {
+        let (undelivered, cause) = &mut *receipt.undelivered.lock();
+        match result {
+            Ok(_) => *undelivered -= 1,
+            Err((error, _)) => *cause = Some(error.clone()),
+        }
+    }
+}
+
+impl Producer {
+    pub fn start(
+        options: &KafkaOptions,
+        topics: Vec<String>,
+        max_message_bytes: usize,
+    ) -> Result<Arc<Self>, LogError> {
+        let options = KafkaOptions { max_message_bytes, ..options.clone() };
+        let producer = Arc::new(Self {
+            client: options.create(Role::Producer, Deliveries(Quiet::default()))?,
+            max_record_bytes: max_message_bytes.saturating_sub(FRAMING_BYTES),
+            timeout: options.append_timeout,
+            state: Mutex::new(State {
+                last_answer_at: Instant::now(),
+                is_away: false,
+                last_failure: None,
+            }),
+        });
+        let weak = Arc::downgrade(&producer);
+        thread::Builder::new().name("kafka-probe".into()).spawn(move || probe(&weak, &topics))?;
+        Ok(producer)
+    }
+
+    pub async fn append(&self, topic: &str, records: Records) -> Result<(), AppendError> {
+        if self.state.lock().is_away {
+            return Err(self.away());
+        }
+        let answer = self.enqueue(topic, records)?;
+        // The client's own timeout does not cover a request that a frozen broker has taken.
+        let result = match tokio::time::timeout(self.timeout + Duration::from_secs(1), answer).await
+        {
+            Ok(Ok(result)) => result,
+            _ => Err(AppendError::Failed(format!("Kafka gave no answer in {:?}", self.timeout))),
+        };
+        let mut state = self.state.lock();
+        match &result {
+            Ok(()) => state.last_answer_at = Instant::now(),
+            Err(error) => state.last_failure = Some((Instant::now(), error.clone())),
+        }
+        result
+    }
+
+    pub fn fault(&self) -> Option<AppendError> {
+        let state = self.state.lock();
+        let recent = state.last_failure.clone().filter(|(at, _)| at.elapsed() < FAILURE_MEMORY);
+        if state.is_away { Some(self.away()) } else { recent.map(|(_, error)| error) }
+    }
+
+    fn enqueue(
+        &self,
+        topic: &str,
+        records: Records,
+    ) -> Result<oneshot::Receiver<Result<(), AppendError>>, AppendError> {
+        if records
+            .iter()
+            .any(|(key, value)| key.map_or(0, <[u8]>::len) + value.len() > self.max_record_bytes)
+        {
+            return Err(AppendError::TooLarge(self.max_record_bytes));
+        }
+        let (reply, answer) = oneshot::channel();
+        let receipt = Arc::new(Receipt {
+            undelivered: Mutex::new((records.count(), None)),
+            reply: Some(reply),
+        });
+        for (key, value) in records.iter() {
+            // No key spreads records, where an empty one would put them all on one partition.
+            let record = BaseRecord { key, ..BaseRecord::with_opaque_to(topic, receipt.clone()) };
+            self.client.send(record.payload(value)).map_err(|(error, _)| match error {
+                KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull) => {
+                    AppendError::Overloaded
+                }
+                error => AppendError::Failed(format!("Kafka: {error}")),
+            })?;
+        }
+        Ok(answer)
+    }
+
+    fn away(&self) -> AppendError {
+        let cause = self.client.context().0.last_error().unwrap_or("no answer".into());
+        AppendError::Failed(format!("Kafka is away ({cause})"))
+    }
+}
+
+/// Asking for metadata also teaches the producer about new partitions.
+fn probe(producer: &Weak<Producer>, topics: &[String]) {
+    for topic in topics.iter().cycle() {
+        let Some(producer) = producer.upgrade() else { return };
+        let answer = producer.client.client().fetch_metadata(Some(topic), PROBE_TIMEOUT);
+        let mut state = producer.state.lock();
+        if answer.is_ok() {
+            state.last_answer_at = Instant::now();
+        }
+        let is_away = state.last_answer_at.elapsed() >= SILENCE;
+        match (std::mem::replace(&mut state.is_away, is_away), is_away) {
+            (false, true) => tracing::error!(error = %producer.away(), "refusing events"),
+            (true, false) => tracing::info!("accepting events again"),
+            _ => {}
+        }
+        drop(state);
+        drop(producer);
+        thread::sleep(PROBE_INTERVAL);
+    }
+}

@@ -1,0 +1,157 @@
+//! Reaching the cluster at the start, and making sure that its topics can keep the promises.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::types::RDKafkaRespErr;
+use tokio::task::block_in_place;
+
+use super::config::Role;
+use super::instruments::Quiet;
+use super::{KafkaOptions, REQUEST_TIMEOUT};
+use crate::LogError;
+
+type Admin = AdminClient<Quiet>;
+
+pub(super) struct Cluster {
+    pub id: String,
+    /// The least of the topics' limits and Weir's own.
+    pub max_message_bytes: usize,
+}
+
+enum Setback {
+    MayPass(String),
+    Final(String),
+}
+
+impl From<rdkafka::error::KafkaError> for Setback {
+    fn from(error: rdkafka::error::KafkaError) -> Self {
+        Self::MayPass(error.to_string())
+    }
+}
+
+/// Keeps trying for `start_timeout`, since Kafka is often started at the same moment.
+pub(super) async fn prepare(options: &KafkaOptions, names: &[String]) -> Result<Cluster, LogError> {
+    let (admin, started) =
+        (options.create::<_, Admin>(Role::Admin, Quiet::default())?, Instant::now());
+    loop {
+        match attempt(&admin, options, names).await {
+            Ok(cluster) => return Ok(cluster),
+            Err(Setback::Final(message)) => return Err(LogError::Kafka(message)),
+            Err(Setback::MayPass(cause)) if started.elapsed() >= options.start_timeout => {
+                let (brokers, cause) = (&options.brokers, complaint(options).unwrap_or(cause));
+                return Err(LogError::Kafka(format!("Kafka at {brokers} is not ready: {cause}")));
+            }
+            Err(Setback::MayPass(_)) => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    }
+}
+
+/// Why a connection fails, as for a wrong password. Only a client that is polled is told.
+fn complaint(options: &KafkaOptions) -> Option<String> {
+    use rdkafka::consumer::{BaseConsumer, Consumer};
+    let client: BaseConsumer<Quiet> = options.create(Role::Observer, Quiet::default()).ok()?;
+    block_in_place(|| client.poll(REQUEST_TIMEOUT).map(drop));
+    client.context().last_error()
+}
+
+async fn attempt(
+    admin: &Admin,
+    options: &KafkaOptions,
+    names: &[String],
+) -> Result<Cluster, Setback> {
+    let mut max_message_bytes = options.max_message_bytes;
+    for name in names {
+        let metadata =
+            block_in_place(|| admin.inner().fetch_metadata(Some(name), REQUEST_TIMEOUT))?;
+        let topic = metadata.topics().first();
+        match topic.and_then(|topic| topic.error()) {
+            None => {}
+            Some(RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART) => {
+                let replication =
+                    options.replication.unwrap_or(metadata.brokers().len().min(3) as u16);
+                create(admin, options, name, replication).await?;
+                return Err(Setback::MayPass(format!("topic `{name}` is being created")));
+            }
+            Some(code) => return Err(setback(name, code.into())),
+        }
+        let replicas =
+            topic.and_then(|topic| topic.partitions().first()).map_or(0, |it| it.replicas().len());
+        max_message_bytes = max_message_bytes.min(check(admin, name, replicas).await?);
+    }
+    let id = block_in_place(|| admin.inner().fetch_cluster_id(REQUEST_TIMEOUT));
+    Ok(Cluster {
+        id: id.ok_or(Setback::MayPass("it has no cluster id".into()))?,
+        max_message_bytes,
+    })
+}
+
+async fn create(
+    admin: &Admin,
+    options: &KafkaOptions,
+    name: &str,
+    replication: u16,
+) -> Result<(), Setback> {
+    let (retention, largest) =
+        (options.retention.as_millis().to_string(), options.max_message_bytes.to_string());
+    let topic =
+        NewTopic::new(name, options.partitions as i32, TopicReplication::Fixed(replication.into()))
+            .set("min.insync.replicas", if replication > 1 { "2" } else { "1" })
+            .set("unclean.leader.election.enable", "false")
+            .set("cleanup.policy", "delete")
+            .set("retention.ms", &retention)
+            .set("max.message.bytes", &largest);
+    match admin.create_topics([&topic], &admin_options()).await?.pop() {
+        Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) | None => {}
+        Some(Err((_, code))) => return Err(setback(name, code)),
+        Some(Ok(_)) => tracing::info!(topic = name, replication, "created a topic"),
+    }
+    Ok(())
+}
+
+/// Returns the topic's limit on a message.
+async fn check(admin: &Admin, name: &str, replicas: usize) -> Result<usize, Setback> {
+    let described =
+        admin.describe_configs([&ResourceSpecifier::Topic(name)], &admin_options()).await?;
+    let config = described.into_iter().next().transpose().map_err(|code| setback(name, code))?;
+    let value = |setting| config.as_ref()?.get(setting)?.value.as_deref();
+    let Some(Ok(max_message_bytes)) = value("max.message.bytes").map(str::parse) else {
+        return Err(Setback::MayPass(format!("the settings of topic `{name}` cannot be read")));
+    };
+    if value("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
+        return Err(Setback::Final(format!(
+            "topic `{name}` is compacted, which keeps only the last event of each user. \
+             Set its cleanup.policy to delete"
+        )));
+    }
+    let is_weak = replicas < 2
+        || value("min.insync.replicas") == Some("1")
+        || value("unclean.leader.election.enable") == Some("true");
+    if is_weak {
+        tracing::warn!(
+            topic = name,
+            replicas,
+            "losing one broker can lose acknowledged events; a topic needs three replicas, \
+             min.insync.replicas=2 and no unclean leader election"
+        );
+    }
+    Ok(max_message_bytes)
+}
+
+fn setback(name: &str, code: RDKafkaErrorCode) -> Setback {
+    use RDKafkaErrorCode::{
+        InvalidConfig, InvalidTopic, PolicyViolation, TopicAuthorizationFailed,
+    };
+    let message = format!("topic `{name}` cannot be created or described: {code}");
+    match code {
+        InvalidConfig | InvalidTopic | PolicyViolation | TopicAuthorizationFailed => {
+            Setback::Final(message)
+        }
+        _ => Setback::MayPass(message),
+    }
+}
+
+fn admin_options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(5 * REQUEST_TIMEOUT))
+}

@@ -1,0 +1,54 @@
+//! A sentinel on the order in which each key's records reach the store.
+//!
+//! Known noise: none. A key that moves because partitions were added starts afresh, and so do
+//! all keys after an assignment, when the log delivers again from the commit.
+
+use weir_core::murmur2;
+use weir_log::LogRecord;
+
+/// Keys that share a slot displace each other, so a violation may be missed but never made up.
+const SLOTS: usize = 1 << 14;
+
+pub(crate) struct KeyOrder {
+    /// The hash of a key, its partition, and the offset behind its latest record.
+    latest: Vec<(u32, u32, u64)>,
+}
+
+impl KeyOrder {
+    pub fn new() -> Self {
+        Self { latest: vec![(0, 0, 0); SLOTS] }
+    }
+
+    pub fn reset(&mut self) {
+        self.latest.fill((0, 0, 0));
+    }
+
+    pub fn is_in_order(&mut self, record: &LogRecord) -> bool {
+        let Some(hash) = record.key.as_deref().map(murmur2) else { return true };
+        // The low bits chose the partition, so they are alike in all that one consumer sees.
+        let slot = &mut self.latest[(hash >> 16) as usize % SLOTS];
+        let (earlier_hash, partition, next) =
+            std::mem::replace(slot, (hash, record.partition, record.offset + 1));
+        (earlier_hash, partition) != (hash, record.partition) || record.offset >= next
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_key_that_goes_back_within_its_partition_is_out_of_order() {
+        let mut order = KeyOrder::new();
+        let seen = [("a", 0, 5), ("b", 0, 3), ("a", 0, 6), ("a", 0, 6), ("a", 0, 4), ("a", 1, 0)];
+        let verdicts = seen.map(|(key, partition, offset)| {
+            order.is_in_order(&LogRecord {
+                partition,
+                offset,
+                key: Some(key.into()),
+                value: "".into(),
+            })
+        });
+        assert_eq!(verdicts, [true, true, true, false, false, true]);
+    }
+}

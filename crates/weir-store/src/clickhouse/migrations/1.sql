@@ -1,0 +1,143 @@
+-- Every copy of every event, until merges collapse them. There is no partition key: copies
+-- collapse only within a partition, and the identity already sorts by day.
+CREATE TABLE IF NOT EXISTS {db}.event_rows {on_cluster} (
+    identity UInt128,
+    project LowCardinality(String),
+    uuid UUID,
+    event LowCardinality(String),
+    distinct_id String CODEC(ZSTD(1)),
+    derived_person_id UUID,
+    timestamp DateTime64(6, 'UTC') CODEC(Delta, ZSTD(1)),
+    client_timestamp Nullable(DateTime64(6, 'UTC')) CODEC(Delta, ZSTD(1)),
+    received_at DateTime64(6, 'UTC') CODEC(Delta, ZSTD(1)),
+    properties String CODEC(ZSTD(1)),
+    warnings Array(LowCardinality(String)),
+    key_name LowCardinality(String),
+    origin_log LowCardinality(String),
+    origin_topic LowCardinality(String),
+    origin_partition UInt32 CODEC(ZSTD(1)),
+    origin_offset UInt64 CODEC(ZSTD(1)),
+    -- The highest survives: the earliest insert, and within it the lowest offset.
+    version UInt128 MATERIALIZED bitNot(
+        bitShiftLeft(toUInt128(toUnixTimestamp64Micro(now64(6))), 64) + origin_offset
+    ) CODEC(ZSTD(1)),
+    INDEX by_time timestamp TYPE minmax GRANULARITY 1,
+    INDEX by_key_name key_name TYPE set(64) GRANULARITY 1
+)
+ENGINE = {replicated}ReplacingMergeTree(version)
+ORDER BY identity
+SETTINGS {synced};
+
+-- The row with no project is the probe that tells a bad row from a failing server.
+CREATE VIEW IF NOT EXISTS {db}.events {on_cluster} AS
+SELECT project, uuid, event, distinct_id, derived_person_id AS person_id, timestamp,
+    client_timestamp, received_at, properties, warnings, key_name
+FROM {db}.event_rows FINAL
+WHERE project != '';
+
+CREATE TABLE IF NOT EXISTS {db}.quarantine_rows {on_cluster} (
+    project LowCardinality(String),
+    received_at DateTime64(6, 'UTC'),
+    key_name LowCardinality(String),
+    source LowCardinality(String),
+    reason LowCardinality(String),
+    detail String CODEC(ZSTD(1)),
+    content String CODEC(ZSTD(1)),
+    origin_log LowCardinality(String),
+    origin_topic LowCardinality(String),
+    origin_partition UInt32,
+    origin_offset UInt64,
+    -- A topic that is created again repeats its offsets.
+    content_hash UInt64 MATERIALIZED cityHash64(content)
+)
+ENGINE = {replicated}ReplacingMergeTree
+ORDER BY (origin_log, origin_topic, origin_partition, origin_offset, content_hash)
+SETTINGS {synced};
+
+CREATE VIEW IF NOT EXISTS {db}.quarantine {on_cluster} AS
+SELECT concat(origin_topic, '/', origin_partition, '/', origin_offset) AS id, project,
+    received_at, key_name, source, reason, detail, toValidUTF8(content) AS original,
+    lower(hex(content)) AS original_bytes
+FROM {db}.quarantine_rows FINAL;
+
+-- One for each origin that was an event. Weir drops a day once its counts are sealed.
+CREATE TABLE IF NOT EXISTS {db}.receipts {on_cluster} (
+    identity UInt128,
+    origin_log LowCardinality(String),
+    origin_topic LowCardinality(String),
+    origin_partition UInt32 CODEC(ZSTD(1)),
+    origin_offset UInt64 CODEC(Delta, ZSTD(1)),
+    written_on Date DEFAULT toDate(now(), 'UTC')
+)
+ENGINE = {replicated}MergeTree
+PARTITION BY written_on
+ORDER BY (origin_log, origin_topic, origin_partition, origin_offset)
+SETTINGS {synced};
+
+-- The totals of all offsets below `next_offset`. Each row is whole in itself, so any number
+-- of processes may seal at once.
+CREATE TABLE IF NOT EXISTS {db}.seals {on_cluster} (
+    origin_log String,
+    origin_topic String,
+    origin_partition UInt32,
+    next_offset UInt64,
+    stored UInt64,
+    duplicate UInt64,
+    quarantined UInt64
+)
+ENGINE = {replicated}ReplacingMergeTree(next_offset)
+ORDER BY (origin_log, origin_topic, origin_partition)
+SETTINGS {synced};
+
+CREATE TABLE IF NOT EXISTS {db}.losses {on_cluster} (
+    cause String,
+    end_offset UInt64,
+    origin_log String,
+    origin_topic String,
+    origin_partition UInt32,
+    origin_offset UInt64,
+    noticed_at DateTime64(6, 'UTC') DEFAULT now64(6)
+)
+ENGINE = {replicated}ReplacingMergeTree(end_offset)
+ORDER BY (origin_log, origin_topic, origin_partition, origin_offset)
+SETTINGS {synced};
+
+-- The last days again, with properties as ClickHouse's JSON type. Paths are capped, so that
+-- one project's keys cannot multiply the files. Days are those of receipt, so a late event
+-- cannot bring back a day that has expired.
+CREATE TABLE IF NOT EXISTS {db}.recent_event_rows {on_cluster} (
+    identity UInt128,
+    project LowCardinality(String),
+    uuid UUID,
+    event LowCardinality(String),
+    distinct_id String CODEC(ZSTD(1)),
+    timestamp DateTime64(6, 'UTC') CODEC(Delta, ZSTD(1)),
+    received_at DateTime64(6, 'UTC') CODEC(Delta, ZSTD(1)),
+    properties JSON(max_dynamic_paths = 128) CODEC(ZSTD(1)),
+    version UInt128 CODEC(ZSTD(1))
+)
+ENGINE = {replicated}ReplacingMergeTree(version)
+PARTITION BY toDate(received_at)
+ORDER BY identity
+TTL toDate(received_at) + INTERVAL 3 DAY
+SETTINGS ttl_only_drop_parts = 1, {synced};
+
+-- The JSON type rejects some valid JSON, and a cast that throws would stop every insert.
+CREATE MATERIALIZED VIEW IF NOT EXISTS {db}.recent_event_feed {on_cluster}
+TO {db}.recent_event_rows AS
+SELECT identity, project, uuid, event, distinct_id, timestamp, received_at, version,
+    ifNull(
+        typed,
+        CAST(if(typed IS NULL, toJSONString(map('$unparseable_properties', text)), '{}'),
+            'JSON(max_dynamic_paths = 128)')
+    ) AS properties
+FROM (
+    SELECT identity, project, uuid, event, distinct_id, timestamp, received_at, version,
+        properties AS text, accurateCastOrNull(properties, 'JSON(max_dynamic_paths = 128)') AS typed
+    FROM {db}.event_rows
+    WHERE project != ''
+);
+
+CREATE VIEW IF NOT EXISTS {db}.recent_events {on_cluster} AS
+SELECT project, uuid, event, distinct_id, timestamp, received_at, properties
+FROM {db}.recent_event_rows FINAL;

@@ -1,0 +1,114 @@
+//! The store on ClickHouse.
+//!
+//! Invariants:
+//! - A write returns only after inserts that were waited for and synced, or reached a quorum.
+//! - Of the rows with one identity, the first written survives, and the views show only that
+//!   one without waiting for a merge. So any insert may be repeated.
+//! - An origin counts once. It is stored if the surviving row bears it, and a duplicate only if
+//!   a row with its identity bears another.
+//! - A row is quarantined only if it fails while a known-good one succeeds.
+//! - Only receipts whose counts are sealed expire.
+
+mod connection;
+mod engine;
+mod query;
+mod rows;
+mod schema;
+mod tally;
+mod write;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::registry::Registry;
+use tokio::sync::OnceCell;
+use weir_core::Frontier;
+use weir_log::Log;
+
+use self::connection::Connection;
+use self::engine::Relay;
+pub use self::engine::{EngineSource, engine_ddl, processed_topic};
+pub use self::query::ClickHouseSql;
+pub use self::schema::ddl;
+use crate::{Batch, Store, StoreError, Tally};
+
+#[derive(Clone)]
+pub struct ClickHouseOptions {
+    /// With the user and the password.
+    pub url: String,
+    /// For users' queries, if they are to run as another user.
+    pub query_url: Option<String>,
+    pub ca_file: Option<PathBuf>,
+    pub database: String,
+    /// Makes the tables replicated, on all servers of this cluster.
+    pub cluster: Option<String>,
+    pub receipt_retention: Duration,
+}
+
+pub struct ClickHouseStore {
+    connection: Connection,
+    options: ClickHouseOptions,
+    /// Whose offsets the origins are. Several logs may have fed one database.
+    log_id: String,
+    /// Set if events go through ClickHouse's Kafka engine.
+    relay: Option<Relay>,
+    migrated: OnceCell<()>,
+    probes: Counter,
+    rejected_rows: Counter,
+}
+
+impl ClickHouseStore {
+    /// Needs no answer from ClickHouse, so that capture can start while it is down. With a
+    /// `relay`, events are appended to that log's [`processed_topic`] and not inserted.
+    pub fn new(
+        options: ClickHouseOptions,
+        log_id: String,
+        relay: Option<Arc<dyn Log>>,
+        registry: &mut Registry,
+    ) -> Result<Self, StoreError> {
+        let (probes, rejected_rows) = (Counter::default(), Counter::default());
+        let registry = registry.sub_registry_with_prefix("clickhouse");
+        registry.register("probes", "Known-good rows tried after a failure", probes.clone());
+        registry.register("rejected_rows", "Rows that failed alone", rejected_rows.clone());
+        Ok(Self {
+            connection: Connection::new(&options.url, &options)?,
+            relay: relay.map(Relay::new),
+            migrated: OnceCell::new(),
+            options,
+            log_id,
+            probes,
+            rejected_rows,
+        })
+    }
+
+    /// Brings the tables up to date, once.
+    async fn prepare(&self) -> Result<(), StoreError> {
+        self.migrated.get_or_try_init(|| schema::migrate(&self.connection, &self.options)).await?;
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Store for ClickHouseStore {
+    async fn write(&self, batch: &Batch<'_>) -> Result<(), StoreError> {
+        self.prepare().await?;
+        self.write_batch(batch).await
+    }
+
+    async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError> {
+        self.prepare().await?;
+        match &self.relay {
+            Some(relay) => self.tally_below(&relay.arrived(committed).await?).await,
+            None => self.tally_below(committed).await,
+        }
+    }
+
+    async fn seal(&self, covered: &Frontier) -> Result<(), StoreError> {
+        self.prepare().await?;
+        self.seal_below(covered).await?;
+        self.expire_receipts().await
+    }
+}

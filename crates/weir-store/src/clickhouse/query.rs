@@ -1,0 +1,115 @@
+//! Users' queries on ClickHouse.
+
+use std::io;
+
+use async_trait::async_trait;
+use clickhouse::Client;
+
+use super::ClickHouseOptions;
+use super::connection::{Connection, Failure, literal};
+use crate::StoreError;
+use crate::sql::{Answer, Engine, Limits, Note, Query, READ_ONLY, out_of_memory};
+
+const VIEWS: [&str; 3] = ["events", "quarantine", "recent_events"];
+const STATEMENTS: [&str; 6] = ["SELECT", "WITH", "SHOW", "DESCRIBE", "EXPLAIN", "EXISTS"];
+/// Functions that read the server's files or call other servers, even with `readonly`.
+const OUTWARD_FUNCTIONS: [&str; 3] = ["file", "hasColumnInTable", "catboostEvaluate"];
+const MEMORY_LIMIT_EXCEEDED: u32 = 241;
+
+pub struct ClickHouseSql {
+    client: Client,
+}
+
+impl ClickHouseSql {
+    pub fn new(options: &ClickHouseOptions) -> Result<Self, StoreError> {
+        let url = options.query_url.as_ref().unwrap_or(&options.url);
+        Ok(Self {
+            client: Connection::new(url, options)?.in_database().with_setting("readonly", "1"),
+        })
+    }
+
+    /// `readonly` alone would still let a query kill Weir's inserts. ClickHouse's own parser
+    /// gives the statement without comments and strings, so that words can be trusted.
+    async fn check(&self, sql: &str) -> Result<(), Failure> {
+        let outline = format!("SELECT normalizeQuery(formatQuerySingleLine({}))", literal(sql));
+        let outline = self.client.query_raw(&outline).fetch_bytes("RawBLOB")?.collect().await;
+        let outline = outline.map_err(Failure::from).map_err(|Failure { message, code }| {
+            let message =
+                message.split(": In scope SELECT normalizeQuery").next().unwrap_or_default();
+            Failure { message: message.into(), code }
+        })?;
+        let outline = String::from_utf8_lossy(&outline);
+        let words = outline.split(|char: char| !char.is_alphanumeric() && !"_.".contains(char));
+        let mut words = words.filter(|word| !word.is_empty());
+        let is_outward =
+            |word: &&str| OUTWARD_FUNCTIONS.iter().any(|it| it.eq_ignore_ascii_case(word));
+        let message = if !words.next().is_some_and(|first| STATEMENTS.contains(&first)) {
+            READ_ONLY.into()
+        } else if let Some(word) = words.find(is_outward) {
+            format!("SQL reaches no files and no other servers here, so `{word}` cannot be used")
+        } else {
+            return Ok(());
+        };
+        Err(Failure { message, code: None })
+    }
+
+    fn client_for(&self, query: &Query, limits: Limits) -> Client {
+        let mut client = (self.client.clone())
+            .with_setting("max_memory_usage", limits.memory_bytes.to_string())
+            // The caller keeps the time. This ends a query whose caller has died.
+            .with_setting("max_execution_time", (limits.time.as_secs() + 2).to_string())
+            .with_setting("cancel_http_readonly_queries_on_client_close", "1")
+            .with_setting("http_write_exception_in_output_format", "0")
+            .with_setting("date_time_output_format", "iso")
+            .with_setting("output_format_json_escape_forward_slashes", "0")
+            .with_setting("output_format_json_validate_utf8", "1");
+        if let Some(project) = &query.project {
+            let filter = literal(&format!("project = {}", literal(project)));
+            let filters = VIEWS.map(|view| format!("'{view}':{filter}")).join(",");
+            client = client.with_setting("additional_table_filters", format!("{{{filters}}}"));
+        }
+        client
+    }
+}
+
+#[async_trait]
+impl Engine for ClickHouseSql {
+    async fn answer(&self, query: Query, limits: Limits, answer: &mut Answer) -> io::Result<()> {
+        let explain = |failure: Failure| match failure.code {
+            Some(MEMORY_LIMIT_EXCEEDED) if failure.message.contains("Query memory limit") => {
+                io::Error::other(out_of_memory(limits.memory_bytes))
+            }
+            _ => io::Error::other(failure.message),
+        };
+        self.check(&query.sql).await.map_err(explain)?;
+        let request = self.client_for(&query, limits).query_raw(&query.sql);
+        let mut chunks =
+            request.fetch_bytes("JSONCompactEachRowWithNames").map_err(|it| explain(it.into()))?;
+
+        // The first line has the names.
+        let (mut head, mut rows) = (Some(Vec::new()), 0);
+        while let Some(chunk) = chunks.next().await.map_err(|it| explain(it.into()))? {
+            let mut rest = &chunk[..];
+            if let Some(line) = &mut head {
+                io::BufRead::read_until(&mut rest, b'\n', line)?;
+                if !line.ends_with(b"\n") {
+                    continue;
+                }
+                let names = serde_json::from_slice(line).map_err(|_| other_format())?;
+                answer.write(&Note::Columns(names).line()).await?;
+                head = None;
+            }
+            rows += rest.iter().filter(|byte| **byte == b'\n').count() as u64;
+            answer.write(rest).await?;
+        }
+        if head.is_some() {
+            Err(other_format())
+        } else {
+            answer.write(&Note::Rows(rows).line()).await
+        }
+    }
+}
+
+fn other_format() -> io::Error {
+    io::Error::other("a query cannot have a FORMAT here; use --format")
+}

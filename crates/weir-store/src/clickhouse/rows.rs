@@ -1,0 +1,116 @@
+//! Rows in ClickHouse's RowBinary format, each beside the list of its columns.
+
+use bytes::{BufMut, Bytes};
+use uuid::Uuid;
+use weir_core::{Event, Loss, Rejected, derived_person_id};
+
+/// Rows are compressed and sent this much at a time.
+const CHUNK_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub(super) struct Origin<'a> {
+    pub log: &'a str,
+    pub topic: &'a str,
+    pub partition: u32,
+    pub offset: u64,
+}
+
+pub(super) type EventRow<'a> = (Origin<'a>, &'a Event<'a>);
+
+pub(super) const EVENTS: &str = "event_rows (identity, project, uuid, event, distinct_id, \
+    derived_person_id, timestamp, client_timestamp, received_at, properties, warnings, key_name, \
+    origin_log, origin_topic, origin_partition, origin_offset)";
+
+pub(super) fn event(out: &mut Vec<u8>, (origin, event): &EventRow) {
+    out.put_u128_le(event.identity.0);
+    put_text(out, event.project);
+    put_uuid(out, event.uuid);
+    put_text(out, event.name);
+    put_text(out, event.distinct_id);
+    put_uuid(out, derived_person_id(event.project, event.distinct_id));
+    out.put_i64_le(event.timestamp.0);
+    out.put_u8(event.client_timestamp.is_none().into());
+    event.client_timestamp.into_iter().for_each(|time| out.put_i64_le(time.0));
+    out.put_i64_le(event.received_at.0);
+    put_text(out, event.properties);
+    put_length(out, event.warnings.names().count());
+    event.warnings.names().for_each(|name| put_text(out, name));
+    put_text(out, event.key_name);
+    put_origin(out, origin);
+}
+
+pub(super) const RECEIPTS: &str =
+    "receipts (identity, origin_log, origin_topic, origin_partition, origin_offset)";
+
+pub(super) fn receipt(out: &mut Vec<u8>, (origin, event): &EventRow) {
+    out.put_u128_le(event.identity.0);
+    put_origin(out, origin);
+}
+
+pub(super) const QUARANTINE: &str = "quarantine_rows (received_at, project, key_name, source, \
+    reason, detail, content, origin_log, origin_topic, origin_partition, origin_offset)";
+
+pub(super) fn rejected(out: &mut Vec<u8>, (origin, item): &(Origin, Rejected)) {
+    out.put_i64_le(item.received_at.0);
+    for text in [item.project, item.key_name, item.source, item.reason, item.detail] {
+        put_text(out, text);
+    }
+    put_text(out, item.original);
+    put_origin(out, origin);
+}
+
+pub(super) const LOSSES: &str =
+    "losses (cause, end_offset, origin_log, origin_topic, origin_partition, origin_offset)";
+
+pub(super) fn loss(out: &mut Vec<u8>, (origin, loss): &(Origin, &Loss)) {
+    put_text(out, &loss.cause);
+    out.put_u64_le(loss.offsets.end);
+    put_origin(out, origin);
+}
+
+pub(super) const SEALS: &str = "seals (stored, duplicate, quarantined, origin_log, origin_topic, \
+    origin_partition, next_offset)";
+
+pub(super) fn seal(out: &mut Vec<u8>, (next, counts): &(Origin, [u64; 3])) {
+    counts.iter().for_each(|count| out.put_u64_le(*count));
+    put_origin(out, next);
+}
+
+/// Encodes as it is read, so that a batch is not in memory twice.
+pub(super) fn chunks<T>(rows: &[T], encode: fn(&mut Vec<u8>, &T)) -> impl Iterator<Item = Bytes> {
+    let mut rows = rows.iter().peekable();
+    std::iter::from_fn(move || {
+        rows.peek()?;
+        let mut out = Vec::new();
+        while let Some(row) = rows.next_if(|_| out.len() < CHUNK_BYTES) {
+            encode(&mut out, row);
+        }
+        Some(out.into())
+    })
+}
+
+fn put_origin(out: &mut Vec<u8>, origin: &Origin) {
+    put_text(out, origin.log);
+    put_text(out, origin.topic);
+    out.put_u32_le(origin.partition);
+    out.put_u64_le(origin.offset);
+}
+
+fn put_uuid(out: &mut Vec<u8>, uuid: Uuid) {
+    let (high, low) = uuid.as_u64_pair();
+    out.put_u64_le(high);
+    out.put_u64_le(low);
+}
+
+fn put_text(out: &mut Vec<u8>, text: impl AsRef<[u8]>) {
+    put_length(out, text.as_ref().len());
+    out.put_slice(text.as_ref());
+}
+
+fn put_length(out: &mut Vec<u8>, mut length: usize) {
+    while length >= 0x80 {
+        out.put_u8(length as u8 | 0x80);
+        length >>= 7;
+    }
+    out.put_u8(length as u8);
+}

@@ -1,0 +1,149 @@
+//! The accounts: sealed totals, plus the tail behind them counted from receipts and rows.
+
+use std::collections::BTreeMap;
+
+use weir_core::{Frontier, Loss, PartitionId, Topic};
+
+use super::connection::{Failure, literal};
+use super::rows::{self, Origin, chunks};
+use super::{ClickHouseStore, schema};
+use crate::{StoreError, Tally};
+
+const MAX_LOSSES: usize = 256;
+
+/// Stored, duplicate and quarantined, of all offsets below `next`.
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    next: u64,
+    counts: [u64; 3],
+    is_sealed: bool,
+}
+
+type TotalsRow = (Topic, u32, u64, [u64; 3]);
+
+impl ClickHouseStore {
+    pub(super) async fn tally_below(&self, frontier: &Frontier) -> Result<Tally, StoreError> {
+        let mut tally = Tally { losses: self.losses().await?, ..Tally::default() };
+        for (id, Totals { next, counts, .. }) in self.totals_below(frontier).await? {
+            tally.covered.entry(id.topic).or_default().insert(id.partition, next);
+            tally.stored += counts[0];
+            tally.duplicate += counts[1];
+            tally.quarantined += counts[2];
+        }
+        // Sealed rows are not looked up again, but a table cannot hold more than it has.
+        let sql = "SELECT (SELECT count() FROM event_rows), (SELECT count() FROM quarantine_rows)";
+        for (events, quarantined) in self.connection.select::<(u64, u64)>(sql).await? {
+            tally.stored = tally.stored.min(events);
+            tally.quarantined = tally.quarantined.min(quarantined);
+        }
+        Ok(tally)
+    }
+
+    pub(super) async fn seal_below(&self, frontier: &Frontier) -> Result<(), Failure> {
+        let totals = self.totals_below(frontier).await?;
+        let seals = totals.iter().filter(|(_, totals)| !totals.is_sealed).map(|(id, totals)| {
+            let (log, topic) = (&*self.log_id, id.topic.as_str());
+            (Origin { log, topic, partition: id.partition, offset: totals.next }, totals.counts)
+        });
+        let seals = Vec::from_iter(seals);
+        self.connection.insert(rows::SEALS, chunks(&seals, rows::seal)).await
+    }
+
+    /// Drops the old days in which no receipt of this log is unsealed.
+    pub(super) async fn expire_receipts(&self) -> Result<(), StoreError> {
+        let (log, seconds) = (literal(&self.log_id), self.options.receipt_retention.as_secs());
+        let sql = format!(
+            "SELECT toString(written_on) FROM receipts
+             LEFT JOIN (SELECT * FROM seals FINAL) AS seals USING (origin_log, origin_topic, origin_partition)
+             WHERE written_on < toDate(now() - {seconds}, 'UTC')
+             GROUP BY written_on HAVING countIf(origin_log = {log} AND origin_offset >= next_offset) = 0"
+        );
+        for (day,) in self.connection.select::<(String,)>(&sql).await? {
+            let drop = format!("ALTER TABLE {{db}}.receipts DROP PARTITION {}", literal(&day));
+            self.connection.execute(&schema::fill(&drop, &self.options)).await?;
+        }
+        Ok(())
+    }
+
+    async fn totals_below(
+        &self,
+        frontier: &Frontier,
+    ) -> Result<BTreeMap<PartitionId, Totals>, Failure> {
+        let log = literal(&self.log_id);
+        let sql = format!(
+            "SELECT origin_topic, origin_partition, next_offset, [stored, duplicate, quarantined]
+             FROM seals FINAL WHERE origin_log = {log}"
+        );
+        let mut totals = BTreeMap::new();
+        for (topic, partition, next, counts) in self.connection.select::<TotalsRow>(&sql).await? {
+            totals
+                .insert(PartitionId { topic, partition }, Totals { next, counts, is_sealed: true });
+        }
+
+        let mut ranges = Vec::new();
+        for (topic, offsets) in frontier {
+            for (&partition, &end) in offsets.iter().filter(|(_, end)| **end > 0) {
+                let sealed =
+                    totals.entry(PartitionId { topic: topic.clone(), partition }).or_default();
+                if end > sealed.next {
+                    let (topic, start) = (literal(topic.as_str()), sealed.next);
+                    ranges.push(format!(
+                        "origin_topic = {topic} AND origin_partition = {partition} \
+                         AND origin_offset >= {start} AND origin_offset < {end}"
+                    ));
+                    (sealed.next, sealed.is_sealed) = (end, false);
+                }
+            }
+        }
+        if !ranges.is_empty() {
+            let sql = tail_query(&format!("origin_log = {log} AND ({})", ranges.join(" OR ")));
+            for (topic, partition, tail) in self.connection.select::<(_, _, [u64; 3])>(&sql).await?
+            {
+                let counts =
+                    &mut totals.entry(PartitionId { topic, partition }).or_default().counts;
+                counts.iter_mut().zip(tail).for_each(|(count, more)| *count += more);
+            }
+        }
+        Ok(totals)
+    }
+
+    async fn losses(&self) -> Result<Vec<Loss>, Failure> {
+        let sql = format!(
+            "SELECT origin_topic, origin_partition, origin_offset, end_offset, cause FROM losses FINAL
+             WHERE origin_log = {} ORDER BY noticed_at DESC LIMIT {MAX_LOSSES}",
+            literal(&self.log_id)
+        );
+        let rows = self.connection.select::<(_, _, u64, u64, _)>(&sql).await?.into_iter().rev();
+        let loss = |(topic, partition, start, end, cause)| Loss {
+            place: PartitionId { topic, partition },
+            offsets: start..end,
+            cause,
+        };
+        Ok(rows.map(loss).collect())
+    }
+}
+
+/// Gives each distinct origin its best outcome, so that copies can fill no hole. A receipt
+/// whose row is gone has none.
+fn tail_query(in_tail: &str) -> String {
+    format!(
+        "WITH tail AS (SELECT * FROM receipts WHERE {in_tail})
+         SELECT origin_topic, origin_partition, [countIf(best = 0), countIf(best = 1), countIf(best = 2)]
+         FROM (
+             SELECT origin_topic, origin_partition, min(outcome) AS best
+             FROM (
+                 SELECT origin_topic, origin_partition, origin_offset,
+                     if(survivor = (origin_log, origin_topic, origin_partition, origin_offset), 0, 1) AS outcome
+                 FROM tail INNER JOIN (
+                     SELECT identity,
+                         argMax((origin_log, origin_topic, origin_partition, origin_offset), version) AS survivor
+                     FROM event_rows WHERE identity IN (SELECT identity FROM tail) GROUP BY identity
+                 ) AS survivors USING identity
+                 UNION ALL
+                 SELECT origin_topic, origin_partition, origin_offset, 2 FROM quarantine_rows WHERE {in_tail}
+             )
+             GROUP BY origin_topic, origin_partition, origin_offset
+         )
+         GROUP BY origin_topic, origin_partition"
+    )
+}

@@ -1,0 +1,118 @@
+//! Users' queries, whichever store answers them: their turn, their time limit and their form.
+//!
+//! An answer is lines of JSON: a [`Note::Columns`], an array for each row, and then either
+//! [`Note::Rows`] or [`Note::Error`]. An answer without one of those two was cut short.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::{Bytes, BytesMut};
+use futures::Stream;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Semaphore, mpsc};
+
+/// Queries that may wait for their turn.
+const MAX_WAITING: usize = 64;
+pub const READ_ONLY: &str = "SQL is read-only here: use SELECT, SHOW, DESCRIBE or EXPLAIN";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Query {
+    pub sql: String,
+    /// Shows the tables with this project's rows alone.
+    pub project: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub memory_bytes: usize,
+    /// From the request to the last row, any wait for a turn included.
+    pub time: Duration,
+    pub concurrent: usize,
+}
+
+/// A line of an answer that is not a row.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Note {
+    Columns(Vec<String>),
+    /// May come at any point.
+    Warning(String),
+    Rows(u64),
+    Error(String),
+}
+
+impl Note {
+    pub fn line(&self) -> Vec<u8> {
+        format!("{}\n", serde_json::json!(self)).into_bytes()
+    }
+}
+
+#[async_trait]
+pub trait Engine: Send + Sync {
+    /// Writes the whole answer. Dropping the future must end the query.
+    async fn answer(&self, query: Query, limits: Limits, answer: &mut Answer) -> io::Result<()>;
+}
+
+/// Passes on whole lines only, so that an error can follow whatever was written.
+pub struct Answer {
+    lines: mpsc::Sender<Bytes>,
+    unfinished: BytesMut,
+}
+
+impl Answer {
+    pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let known = self.unfinished.len();
+        self.unfinished.extend_from_slice(bytes);
+        let Some(last) = bytes.iter().rposition(|byte| *byte == b'\n') else { return Ok(()) };
+        let whole = self.unfinished.split_to(known + last + 1).freeze();
+        self.lines.send(whole).await.map_err(io::Error::other)
+    }
+}
+
+pub struct Queries {
+    engine: Box<dyn Engine>,
+    limits: Limits,
+    admitted: Semaphore,
+    running: Semaphore,
+}
+
+impl Queries {
+    pub fn new(engine: Box<dyn Engine>, limits: Limits) -> Self {
+        let admitted = Semaphore::new(limits.concurrent + MAX_WAITING);
+        Self { engine, limits, admitted, running: Semaphore::new(limits.concurrent) }
+    }
+
+    /// Dropping the stream ends the query.
+    pub fn run(self: Arc<Self>, query: Query) -> impl Stream<Item = Bytes> {
+        let (lines, mut received) = mpsc::channel(4);
+        tokio::spawn(async move {
+            let answer = Answer { lines: lines.clone(), unfinished: BytesMut::new() };
+            let time = self.limits.time;
+            let error = tokio::select! {
+                () = lines.closed() => return,
+                result = tokio::time::timeout(time, self.take_turn(query, answer)) => match result {
+                    Ok(Ok(())) => return,
+                    Ok(Err(error)) => error.to_string(),
+                    Err(_) => format!("the query took longer than {time:?} (query.timeout)"),
+                },
+            };
+            // A client that has hung up needs no reason.
+            drop(lines.send(Note::Error(error).line().into()).await);
+        });
+        futures::stream::poll_fn(move |context| received.poll_recv(context))
+    }
+
+    async fn take_turn(&self, query: Query, mut answer: Answer) -> io::Result<()> {
+        let _admitted = self.admitted.try_acquire().map_err(|_| {
+            io::Error::other(format!("{MAX_WAITING} queries are waiting (query.max_concurrent)"))
+        })?;
+        let _running = self.running.acquire().await.map_err(io::Error::other)?;
+        self.engine.answer(query, self.limits, &mut answer).await
+    }
+}
+
+pub fn out_of_memory(limit_bytes: usize) -> String {
+    format!("the query needs more than {} MiB of memory (query.max_memory)", limit_bytes >> 20)
+}

@@ -1,0 +1,125 @@
+//! The settings that switch parts to their cluster form.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+use weir_log::kafka::KafkaOptions;
+use weir_store::clickhouse::ClickHouseOptions;
+
+use super::Config;
+use super::values::{self, Size, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Capture,
+    Pipeline,
+}
+
+#[derive(Deserialize)]
+pub struct Kafka {
+    #[serde(deserialize_with = "values::optional")]
+    brokers: Option<String>,
+    #[serde(deserialize_with = "values::name")]
+    prefix: String,
+    partitions: NonZeroU16,
+    replication: u16,
+    retention: Time,
+    max_message: Size<{ 64 << 10 }, { 900 << 20 }>,
+    append_timeout: Time,
+    start_timeout: Time,
+    #[serde(skip)]
+    pub(super) client: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+pub struct ClickHouse {
+    #[serde(deserialize_with = "values::optional")]
+    url: Option<String>,
+    #[serde(deserialize_with = "values::optional")]
+    query_url: Option<String>,
+    #[serde(deserialize_with = "values::optional")]
+    ca_file: Option<PathBuf>,
+    #[serde(deserialize_with = "values::name")]
+    database: String,
+    #[serde(deserialize_with = "values::optional")]
+    cluster: Option<String>,
+    pub writer: Writer,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Writer {
+    Native,
+    KafkaEngine,
+}
+
+#[derive(Deserialize)]
+pub struct Postgres {
+    #[serde(deserialize_with = "values::optional")]
+    pub url: Option<String>,
+    #[serde(deserialize_with = "values::optional")]
+    pub ca_file: Option<PathBuf>,
+}
+
+impl Config {
+    pub fn has(&self, role: Role) -> bool {
+        self.role.contains(&role)
+    }
+
+    pub fn kafka_options(&self) -> Option<KafkaOptions> {
+        let kafka = &self.kafka;
+        Some(KafkaOptions {
+            brokers: kafka.brokers.clone()?,
+            prefix: kafka.prefix.clone(),
+            group: format!("{}.pipeline", kafka.prefix),
+            partitions: kafka.partitions.get().into(),
+            replication: Some(kafka.replication).filter(|count| *count > 0),
+            retention: kafka.retention.0,
+            max_message_bytes: kafka.max_message.0 as usize,
+            append_timeout: kafka.append_timeout.0,
+            start_timeout: kafka.start_timeout.0,
+            client: kafka.client.clone(),
+        })
+    }
+
+    /// For the topic that ClickHouse's Kafka engine reads, with the engine's group.
+    pub fn engine_options(&self) -> Option<KafkaOptions> {
+        let group = format!("{}.clickhouse", self.kafka.prefix);
+        Some(KafkaOptions { group, ..self.kafka_options()? })
+    }
+
+    pub fn uses_clickhouse(&self) -> bool {
+        self.clickhouse.url.is_some()
+    }
+
+    pub fn clickhouse_options(&self) -> ClickHouseOptions {
+        let clickhouse = &self.clickhouse;
+        ClickHouseOptions {
+            url: clickhouse.url.clone().unwrap_or_default(),
+            query_url: clickhouse.query_url.clone(),
+            ca_file: clickhouse.ca_file.clone(),
+            database: clickhouse.database.clone(),
+            cluster: clickhouse.cluster.clone(),
+            receipt_retention: self.store.receipt_retention.0,
+        }
+    }
+
+    /// What no single setting can be blamed for.
+    pub fn check_combination(&self) -> Result<()> {
+        let is_cluster = self.kafka.brokers.is_some() && self.uses_clickhouse();
+        ensure!(!self.role.is_empty(), "`role` is empty");
+        ensure!(
+            is_cluster || self.has(Role::Capture) && self.has(Role::Pipeline),
+            "the embedded log and store serve one process. To split roles, set kafka.brokers and clickhouse.url"
+        );
+        ensure!(
+            is_cluster || self.clickhouse.writer == Writer::Native,
+            "clickhouse.writer = \"kafka_engine\" needs kafka.brokers and clickhouse.url"
+        );
+        Ok(())
+    }
+}

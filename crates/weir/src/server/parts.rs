@@ -1,0 +1,150 @@
+//! Choosing and opening the log and the store. Any log works with any store.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use prometheus_client::registry::Registry;
+use weir_core::{Clock, Frontier, Topic};
+use weir_fs::{Document, Fs, OsFs};
+use weir_log::disk::DiskLog;
+use weir_log::kafka::KafkaLog;
+use weir_log::{Log, Position};
+use weir_query::Runner;
+use weir_store::Store;
+use weir_store::clickhouse::{ClickHouseSql, ClickHouseStore, processed_topic};
+use weir_store::parquet::ParquetStore;
+use weir_store::sql::{Engine, Queries};
+
+use crate::cli::QUERY_WORKER;
+use crate::config::{Config, Writer};
+use crate::data_dir::random_bytes;
+
+const LOG_ID_FORMAT: u32 = 1;
+
+pub struct Parts {
+    pub log: Arc<dyn Log>,
+    pub store: Arc<dyn Store>,
+    pub queries: Arc<Queries>,
+    /// The same log and store again, if they are the embedded ones, which need looking after.
+    pub disk_log: Option<Arc<DiskLog>>,
+    pub parquet: Option<Arc<ParquetStore>>,
+    /// On a small disk a batch must fit into the log's reserve, or the log could never drain.
+    pub largest_batch_bytes: Option<usize>,
+}
+
+impl Parts {
+    pub async fn open(
+        config: &Config,
+        dir: &Path,
+        clock: Arc<dyn Clock>,
+        registry: &mut Registry,
+    ) -> Result<Self> {
+        let (path, retention) = (dir.join("store"), config.store.receipt_retention.0);
+        let parquet = (!config.uses_clickhouse())
+            .then(|| ParquetStore::open(Arc::new(OsFs), clock.clone(), &path, retention, registry))
+            .transpose()
+            .context("the store cannot be opened")?
+            .map(Arc::new);
+        if parquet.is_none() && path.exists() {
+            tracing::warn!(store = %path.display(), "events of the embedded store stay there, unused");
+        }
+
+        let (log, log_id, disk_log): (Arc<dyn Log>, _, _) = match config.kafka_options() {
+            Some(options) => {
+                let log = KafkaLog::open(options, topics().into(), registry).await?;
+                if let Some(store) = &parquet {
+                    store.follow(Some(log.id())).context("the store cannot be opened")?;
+                    check_not_ahead(&store.covered(), &log.positions().await?)?;
+                }
+                let id = log.id().into();
+                (Arc::new(log), id, None)
+            }
+            None => {
+                let (log, id) = open_disk_log(config, dir, parquet.as_deref(), clock, registry)?;
+                (log.clone(), id, Some(log))
+            }
+        };
+
+        let (store, engine): (Arc<dyn Store>, Box<dyn Engine>) = match parquet.clone() {
+            Some(store) => {
+                (store.clone(), Box::new(Runner { store, worker: (own_program()?, QUERY_WORKER) }))
+            }
+            None => {
+                let (options, relay) = (config.clickhouse_options(), open_relay(config).await?);
+                let sql = Box::new(ClickHouseSql::new(&options)?);
+                (Arc::new(ClickHouseStore::new(options, log_id, relay, registry)?), sql)
+            }
+        };
+        let disk_bytes = OsFs.space(dir)?.total_bytes;
+        Ok(Self {
+            queries: Arc::new(Queries::new(engine, config.query.limits())),
+            largest_batch_bytes: parquet.as_ref().map(|_| (disk_bytes / 64) as usize),
+            log,
+            store,
+            disk_log,
+            parquet,
+        })
+    }
+}
+
+fn topics() -> [Topic; 2] {
+    [Topic::events(), Topic::historical()]
+}
+
+/// Each kind of store has a log of its own, since a commit speaks of one store only.
+fn open_disk_log(
+    config: &Config,
+    dir: &Path,
+    parquet: Option<&ParquetStore>,
+    clock: Arc<dyn Clock>,
+    registry: &mut Registry,
+) -> Result<(Arc<DiskLog>, String)> {
+    parquet.map_or(Ok(()), |store| store.follow(None)).context("the store cannot be opened")?;
+    let path = dir.join(if parquet.is_some() { "log" } else { "log-for-clickhouse" });
+    let topics = topics().map(|topic| {
+        let resume_from = parquet.map(|store| store.covered().remove(&topic).unwrap_or_default());
+        (topic, resume_from)
+    });
+    let log = DiskLog::open(Arc::new(OsFs), clock, &path, config.log.options(), topics, registry);
+    let log = Arc::new(log.context("the log cannot be opened")?);
+    if parquet.is_some() {
+        return Ok((log, String::new()));
+    }
+    let document = Document::new(Arc::new(OsFs), &path, "id.json", LOG_ID_FORMAT);
+    if let Some(id) = document.load()? {
+        return Ok((log, id));
+    }
+    let id = format!("disk:{}", hex::encode(random_bytes::<8>()));
+    document.save(&id)?;
+    Ok((log, id))
+}
+
+async fn open_relay(config: &Config) -> Result<Option<Arc<dyn Log>>> {
+    let Some(options) =
+        config.engine_options().filter(|_| config.clickhouse.writer == Writer::KafkaEngine)
+    else {
+        return Ok(None);
+    };
+    // Weir never consumes this log, and its consumer's metrics are all that it has.
+    let log = KafkaLog::open(options, vec![processed_topic()], &mut Registry::default()).await?;
+    Ok(Some(Arc::new(log)))
+}
+
+/// The embedded store skips offsets that it has seen, so it would drop a new topic's events.
+fn check_not_ahead(covered: &Frontier, positions: &[Position]) -> Result<()> {
+    for Position { id, end, .. } in positions {
+        let covered = covered.get(&id.topic).and_then(|offsets| offsets.get(&id.partition));
+        ensure!(
+            covered.is_none_or(|covered| covered <= end),
+            "the store is past the end of {id}, so that topic was created again. Use a new --data"
+        );
+    }
+    Ok(())
+}
+
+/// On Linux this stays the running program even after an upgrade has replaced its file.
+fn own_program() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}

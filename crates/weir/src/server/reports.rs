@@ -1,0 +1,158 @@
+//! What only each process knows: the requests that it refused, and its own problems. One node
+//! keeps its counts in a file. Several share them through PostgreSQL.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use tokio::task::block_in_place;
+use weir_capture::Refused;
+use weir_core::Timestamp;
+use weir_fs::{Document, OsFs};
+
+use super::postgres::Postgres;
+use crate::api::NodeReport;
+
+const FORMAT: u32 = 1;
+
+type Counts = BTreeMap<String, Refused>;
+
+pub struct Reports {
+    /// Locked through each exchange, or two could add the same requests.
+    home: tokio::sync::Mutex<Home>,
+    view: Mutex<View>,
+}
+
+enum Home {
+    File(Document),
+    Shared(Arc<Postgres>),
+}
+
+#[derive(Clone, Default)]
+struct View {
+    totals: Counts,
+    /// How much of this process's own counts is in the totals.
+    included: Counts,
+    others: Vec<NodeReport>,
+    failure: Option<String>,
+}
+
+impl Reports {
+    pub fn open(dir: &Path, postgres: Option<Arc<Postgres>>) -> Result<Self> {
+        let file = Document::new(Arc::new(OsFs), dir, "refusals.json", FORMAT);
+        let totals = match postgres.is_none().then(|| file.load()).transpose() {
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                tracing::error!(%error, "the counts of refused requests start again from 0");
+                Counts::new()
+            }
+            loaded => loaded?.flatten().unwrap_or_default(),
+        };
+        let home = postgres.map_or(Home::File(file), Home::Shared).into();
+        Ok(Self { home, view: Mutex::new(View { totals, ..View::default() }) })
+    }
+
+    /// The refusals of all nodes and runs, the other nodes, and why those may be out of date.
+    pub fn merged(&self, own: Counts) -> (Counts, Vec<NodeReport>, Option<String>) {
+        let view = self.view.lock().clone();
+        (view.totals_with(&own), view.others, view.failure)
+    }
+
+    pub async fn exchange(&self, report: &NodeReport, own: Counts, is_leaving: bool) {
+        let (home, mut view) = (self.home.lock().await, self.view.lock().clone());
+        let failure = match &*home {
+            Home::File(file) => view.save(file, own).err().map(|error| {
+                format!("The counts of refused requests cannot be saved ({error:#}).")
+            }),
+            Home::Shared(postgres) => {
+                view.share(postgres, report, own, is_leaving).await.err().map(|error| {
+                    format!(
+                        "{error:#}. Capture goes on with the keys that it knows. They cannot be \
+                     changed, and the problems of other nodes do not show here."
+                    )
+                })
+            }
+        };
+        if failure.is_some() {
+            view.others.clear();
+        }
+        *self.view.lock() = View { failure, ..view };
+    }
+}
+
+impl View {
+    /// This process's refusals that the totals lack.
+    fn news(&self, own: &Counts) -> Counts {
+        let news = own.iter().filter_map(|(reason, refused)| {
+            let included = self.included.get(reason).map_or(0, |it| it.requests);
+            let requests = refused.requests.checked_sub(included).filter(|new| *new > 0)?;
+            Some((reason.clone(), Refused { requests, ..refused.clone() }))
+        });
+        news.collect()
+    }
+
+    fn totals_with(&self, own: &Counts) -> Counts {
+        let mut totals = self.totals.clone();
+        for (reason, mut new) in self.news(own) {
+            new.requests += totals.get(&reason).map_or(0, |old| old.requests);
+            totals.insert(reason, new);
+        }
+        totals
+    }
+
+    fn save(&mut self, file: &Document, own: Counts) -> Result<()> {
+        let totals = self.totals_with(&own);
+        if totals != self.totals {
+            block_in_place(|| file.save(&totals))?;
+            (self.totals, self.included) = (totals, own);
+        }
+        Ok(())
+    }
+
+    async fn share(
+        &mut self,
+        postgres: &Postgres,
+        report: &NodeReport,
+        own: Counts,
+        is_leaving: bool,
+    ) -> Result<()> {
+        for (reason, new) in self.news(&own) {
+            let sql = "INSERT INTO weir_refusals VALUES ($1, $2, $3, $4) ON CONFLICT (reason) DO UPDATE
+                       SET requests = weir_refusals.requests + $2, last_at_micros = $3, last_detail = $4";
+            let detail = new.last_detail.replace('\0', "\u{fffd}");
+            postgres
+                .query(sql, &[&reason, &(new.requests as i64), &new.last_at.0, &detail])
+                .await?;
+            let added = Counts::from([(reason.clone(), own[&reason].clone())]);
+            self.totals = self.totals_with(&added);
+            self.included.extend(added);
+        }
+        if is_leaving {
+            return postgres
+                .query("DELETE FROM weir_nodes WHERE name = $1", &[&report.name])
+                .await
+                .map(drop);
+        }
+
+        // Nodes report every two seconds. One that has died leaves a stall if it is missed.
+        let sql = "WITH own AS (INSERT INTO weir_nodes VALUES ($1, now(), $2) ON CONFLICT (name)
+                                DO UPDATE SET seen_at = now(), report = $2),
+                        gone AS (DELETE FROM weir_nodes WHERE name <> $1 AND seen_at < now() - interval '1 day')
+                   SELECT report FROM weir_nodes WHERE name <> $1 AND seen_at > now() - interval '15 s' ORDER BY name";
+        let rows = postgres.query(sql, &[&report.name, &serde_json::to_string(report)?]).await?;
+        let others =
+            rows.iter().map(|row| serde_json::from_str(row.try_get(0)?).context("weir_nodes"));
+        self.others = others.collect::<Result<_>>()?;
+
+        let sql = "SELECT reason, requests, last_at_micros, last_detail FROM weir_refusals";
+        let totals = postgres.query(sql, &[]).await?.into_iter().map(|row| {
+            let (requests, last_at) =
+                (row.try_get::<_, i64>(1)? as u64, Timestamp(row.try_get(2)?));
+            Ok((row.try_get(0)?, Refused { requests, last_at, last_detail: row.try_get(3)? }))
+        });
+        self.totals = totals.collect::<Result<_>>()?;
+        Ok(())
+    }
+}
