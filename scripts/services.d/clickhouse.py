@@ -6,6 +6,7 @@ Usage: clickhouse.py LIBRARY HTTP_PORT HTTPS_PORT CERTIFICATE_AND_KEY
 import asyncio
 import contextlib
 import ctypes
+import os
 import ssl
 import sys
 import threading
@@ -25,7 +26,8 @@ def run_engine(library: str, http_port: int) -> str:
     arguments = [
         "clickhouse",
         "--config-file=config.xml",
-        "--path=data",
+        # With a relative path, it cannot find the directories that it is to sync.
+        f"--path={os.path.abspath('data')}",
         "--log-level=warning",
         "--listen_host=127.0.0.1",
         f"--http_port={http_port}",

@@ -44,11 +44,14 @@ impl Server {
     pub fn wait_until_stored(&self) -> Result<()> {
         loop {
             let status = self.ask(&["status", "--json"])?;
-            ensure!(status["health"] == "ok", "the server is not well: {status}");
-            if status["accounting"]["pending"] == 0 {
+            let is_counted = status["health"] != "unknown";
+            ensure!(!is_counted || status["health"] == "ok", "the server is not well: {status}");
+            if is_counted && status["accounting"]["pending"] == 0 {
                 return Ok(());
             }
-            sleep(Duration::from_millis(50));
+            // Each question costs ClickHouse a query, which would count against it.
+            let pending = status["accounting"]["pending"].as_u64().unwrap_or(0);
+            sleep(Duration::from_millis((pending / 200).clamp(50, 5_000)));
         }
     }
 
@@ -102,6 +105,14 @@ impl Drop for Server {
             eprintln!("the server could not be stopped: {error}");
         }
     }
+}
+
+pub fn services_cpu_seconds(dir: &Path) -> Result<Vec<(&'static str, f64)>> {
+    let of = |name| {
+        let pid = fs::read_to_string(dir.join(format!("{name}.pid"))).context(name)?;
+        Ok((name, cpu_seconds_of(pid.trim().parse()?)?))
+    };
+    ["kafka-1", "clickhouse"].map(of).into_iter().collect()
 }
 
 /// In user and kernel mode, over all threads.

@@ -27,11 +27,12 @@ pub struct Request {
 }
 
 /// Batches of browser events in capture v0, in turn with batches of server events in v1.
-pub fn generate(batches: usize) -> Result<Vec<Request>> {
+pub fn generate(batches: usize, random_ids: bool) -> Result<Vec<Request>> {
     let (mut rng, start) = (Rng::with_seed(1), SystemClock.now());
     let mut request = |index: usize| {
         let (at, is_browser) = (Timestamp(start.0 + index as i64 * 1_000), index.is_multiple_of(2));
-        let batch = Vec::from_iter((0..BATCH_EVENTS).map(|_| event(&mut rng, at, is_browser)));
+        let batch =
+            Vec::from_iter((0..BATCH_EVENTS).map(|_| event(&mut rng, at, is_browser, random_ids)));
         let (path, body) = match is_browser {
             true => ("/e/", json!({"api_key": KEY, "batch": batch, "sent_at": at})),
             false => ("/i/v1/analytics/events", json!({"created_at": at, "batch": batch})),
@@ -43,7 +44,7 @@ pub fn generate(batches: usize) -> Result<Vec<Request>> {
     (0..batches).map(&mut request).collect()
 }
 
-fn event(rng: &mut Rng, at: Timestamp, is_browser: bool) -> Value {
+fn event(rng: &mut Rng, at: Timestamp, is_browser: bool, random_id: bool) -> Value {
     let user = (USERS * rng.f64().powi(3)) as u64;
     let (mut name, mut properties) = match is_browser {
         true => (pick(rng, &["$pageview", "$autocapture", "$pageleave"]), browser(rng, user, at)),
@@ -58,6 +59,11 @@ fn event(rng: &mut Rng, at: Timestamp, is_browser: bool) -> Value {
     }
     let random = std::array::from_fn(|_| rng.u8(..));
     let uuid = Builder::from_unix_timestamp_millis(at.0 as u64 / 1_000, &random).into_uuid();
+    let uuid = if random_id {
+        Builder::from_random_bytes(rng.u128(..).to_le_bytes()).into_uuid()
+    } else {
+        uuid
+    };
     let id = format!("user-{user}");
     json!({"uuid": uuid, "event": name, "distinct_id": id, "timestamp": at, "properties": properties})
 }

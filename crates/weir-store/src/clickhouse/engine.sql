@@ -2,7 +2,8 @@
 -- brokers that ask for TLS or SASL.
 
 -- Messages that do not parse stream to quarantine. The skip budget covers a whole block, so
--- it cannot run out halfway through one.
+-- it cannot run out halfway through one. But the budget also lets the format drop a bad message
+-- before it is streamed, unless `input_format_allow_errors_num` is 0.
 CREATE TABLE IF NOT EXISTS {db}.processed_queue {on_cluster} (
     format UInt8,
     identity UInt128,
@@ -25,6 +26,7 @@ CREATE TABLE IF NOT EXISTS {db}.processed_queue {on_cluster} (
 ENGINE = Kafka
 SETTINGS kafka_broker_list = {brokers}, kafka_topic_list = {topic}, kafka_group_name = {group},
     kafka_format = 'JSONEachRow', input_format_skip_unknown_fields = 0,
+    input_format_allow_errors_num = 0,
     kafka_handle_error_mode = 'stream', kafka_max_block_size = 65536,
     kafka_skip_broken_messages = 65536, kafka_flush_interval_ms = 1000;
 

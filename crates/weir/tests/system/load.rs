@@ -19,6 +19,7 @@ struct Shared {
     urls: Mutex<Vec<String>>,
     next_batch: AtomicUsize,
     acknowledged: AtomicUsize,
+    is_gentle: AtomicBool,
     is_over: AtomicBool,
 }
 
@@ -38,6 +39,12 @@ impl Load {
             load.senders.push(thread::spawn(move || send(&shared)));
         }
         load
+    }
+
+    /// Leaves some of the machine to the services.
+    pub fn gently(self) -> Self {
+        self.shared.is_gentle.store(true, Ordering::Relaxed);
+        self
     }
 
     pub fn redirect(&self, urls: &[&str]) {
@@ -89,5 +96,8 @@ fn send(shared: &Shared) {
             thread::sleep(Duration::from_millis(5));
         }
         shared.acknowledged.fetch_add(1, Ordering::Relaxed);
+        if shared.is_gentle.load(Ordering::Relaxed) {
+            thread::sleep(Duration::from_millis(50));
+        }
     }
 }

@@ -145,6 +145,7 @@ fn a_senders_text_stays_text_in_a_terminal_and_a_spreadsheet(weir: Weir) {
         weir.cli(&["sql", query, "--format", "csv"]),
         "event,distinct_id\n-5,\"a,\"\"b\"\"\"\n'=1+1,\u{1b}[2J\n"
     );
+    assert!(weir.cli(&["sql", query, "--format", "csv-raw"]).contains("\n=1+1,"));
     assert!(weir.cli(&["sql", query]).contains(r"| \u{1b}[2J"));
 }
 

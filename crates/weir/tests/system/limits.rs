@@ -37,7 +37,9 @@ fn a_body_past_its_limit_gets_413_however_it_is_sent() {
     let copied =
         format!(r#"{{"writeKey":"{KEY}","context":{{"a":"{context}"}},"batch":[{calls}]}}"#);
     assert_eq!(weir.post("/v1/batch", copied).status, 413);
-    assert_eq!((weir.refused("too_large"), weir.accounts()), (6, [0; 4]));
+    let long_url = format!("GET /e?data={} HTTP/1.1\r\n\r\n", "x".repeat(70_000));
+    assert!(all_of(connect(&weir, &long_url)).starts_with("HTTP/1.1 414"));
+    assert_eq!((weir.refused("too_large"), weir.accounts()), (7, [0; 4]));
 }
 
 #[test]

@@ -3,6 +3,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Output};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use flate2::Compression;
@@ -12,6 +13,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 use ureq::http::{HeaderMap, Request};
 use weir_core::Timestamp;
+
+use crate::services::{PARTITIONS, Services};
 
 pub const KEY: &str = "test_key";
 pub const TOKEN: &str = "test-admin-token";
@@ -24,6 +27,7 @@ pub struct Weir {
     pub settings: Settings,
     pub url: String,
     pub admin_url: String,
+    services: Option<Arc<Services>>,
     process: Option<Child>,
 }
 
@@ -47,13 +51,42 @@ impl Weir {
     /// Not yet started.
     pub fn new() -> Self {
         let (home, settings) = (tempfile::tempdir().unwrap(), Settings::new());
-        Self { home, settings, url: String::new(), admin_url: String::new(), process: None }
-            .with("KEY", KEY)
-            .with("ADMIN_TOKEN", TOKEN)
-            .with("LISTEN", "127.0.0.1:0")
-            .with("ADMIN", "127.0.0.1:0")
-            .with("BATCH_EVENTS_MAX_WAIT", "20ms")
-            .with("BATCH_HISTORICAL_MAX_WAIT", "20ms")
+        Self {
+            home,
+            settings,
+            url: String::new(),
+            admin_url: String::new(),
+            services: None,
+            process: None,
+        }
+        .with("KEY", KEY)
+        .with("ADMIN_TOKEN", TOKEN)
+        .with("LISTEN", "127.0.0.1:0")
+        .with("ADMIN", "127.0.0.1:0")
+        .with("BATCH_EVENTS_MAX_WAIT", "20ms")
+        .with("BATCH_HISTORICAL_MAX_WAIT", "20ms")
+    }
+
+    pub fn in_cluster() -> Self {
+        Self::on(&Services::shared())
+    }
+
+    /// Servers on the same services are nodes of one cluster.
+    pub fn on(services: &Arc<Services>) -> Self {
+        let mut weir = (Self::new().with("KAFKA_BROKERS", &services.brokers))
+            .with("KAFKA_PREFIX", &services.name)
+            .with("KAFKA_PARTITIONS", &PARTITIONS.to_string())
+            .with("KAFKA_APPEND_TIMEOUT", "60s")
+            .with("KAFKA_CLIENT_HEARTBEAT_INTERVAL_MS", "300")
+            .with("CLICKHOUSE_URL", &services.clickhouse_url)
+            .with("CLICKHOUSE_DATABASE", &services.name)
+            .with("POSTGRES_URL", &services.postgres_url);
+        weir.services = Some(services.clone());
+        weir
+    }
+
+    pub fn services(&self) -> &Arc<Services> {
+        self.services.as_ref().unwrap()
     }
 
     pub fn with(mut self, setting: &str, value: &str) -> Self {
@@ -81,7 +114,8 @@ impl Weir {
             serde_json::from_str::<Value>(log.lines().find(|it| it.contains("Weir is running"))?)
                 .ok()
         });
-        (self.url, self.admin_url) = (text(&line["capture"]).into(), text(&line["admin"]).into());
+        (self.url, self.admin_url) =
+            (line["capture"].as_str().unwrap_or_default().into(), text(&line["admin"]).into());
         self.process = Some(process);
     }
 
@@ -124,7 +158,15 @@ impl Weir {
     }
 
     pub fn event_files(&self) -> usize {
-        self.files("store/parts", "events-", ".parquet").len()
+        let Some(services) = &self.services else {
+            return self.files("store/parts", "events-", ".parquet").len();
+        };
+        let ours =
+            format!("database = '{}' AND table LIKE '%event_rows' AND active", services.name);
+        services
+            .clickhouse(&format!("SELECT count() FROM system.parts WHERE {ours}"))
+            .parse()
+            .unwrap()
     }
 
     /// In the order of their names.
@@ -185,6 +227,18 @@ impl Weir {
 
     pub fn status(&self) -> Value {
         self.admin("/api/status").json()
+    }
+
+    /// The value of the series whose line begins so.
+    #[track_caller]
+    pub fn metric(&self, series: &str) -> f64 {
+        let text = self.admin("/metrics").text;
+        let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        value.unwrap_or_else(|| panic!("no {series} in {text}")).parse().unwrap()
+    }
+
+    pub fn wait_for_problem(&self, words: &str) {
+        until(words, || self.status()["problems"].to_string().contains(words).then_some(()));
     }
 
     pub fn refused(&self, reason: &str) -> u64 {

@@ -63,9 +63,11 @@ fn every_recorded_request_is_answered_and_stored(weir: Weir) {
     let recordings: Vec<Value> = recordings.map(Result::unwrap).collect();
     assert_eq!(recordings.len(), 29);
     let weir = weir.started();
-    for key in std::collections::BTreeSet::from_iter(recordings.iter().filter_map(key_of)) {
-        weir.cli(&["project", "add-key", key, "--key", key]);
-    }
+    std::thread::scope(|scope| {
+        for key in std::collections::BTreeSet::from_iter(recordings.iter().filter_map(key_of)) {
+            scope.spawn(|| weir.cli(&["project", "add-key", key, "--key", key]));
+        }
+    });
 
     let (mut sent, mut historical) = (BTreeMap::new(), 0);
     for recording in &recordings {
@@ -100,3 +102,13 @@ fn every_recorded_request_is_answered_and_stored(weir: Weir) {
 }
 
 crate::in_every_mode!(every_recorded_request_is_answered_and_stored);
+
+#[test]
+fn the_disk_log_works_with_clickhouse() {
+    every_recorded_request_is_answered_and_stored(Weir::in_cluster().with("KAFKA_BROKERS", ""));
+}
+
+#[test]
+fn kafka_works_with_the_embedded_store() {
+    every_recorded_request_is_answered_and_stored(Weir::in_cluster().with("CLICKHOUSE_URL", ""));
+}

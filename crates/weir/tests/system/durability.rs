@@ -44,8 +44,7 @@ fn twenty_kills_under_load_lose_and_repeat_nothing() {
         load.redirect(&[&weir.url]);
     }
     load.finish_and_check(&weir);
-    let metrics = weir.admin("/metrics").text;
-    assert!(metrics.contains("weir_accounting_events{term=\"unexplained\"} 0"), "{metrics}");
+    assert_eq!(weir.metric(r#"weir_accounting_events{term="unexplained"}"#), 0.0);
 }
 
 #[test]
@@ -120,6 +119,32 @@ fn records_that_left_the_log_unread_are_reported_and_reading_goes_on() {
 }
 
 #[test]
+fn a_log_that_is_removed_while_the_store_is_paused_leaves_its_events_unexplained() {
+    let mut weir = slow_to_store();
+    weir.send(&[event("gone", "")]);
+    let checkpoint = || fs::read_to_string(weir.data("log/events/checkpoint.json")).ok();
+    until("its end is noted", || {
+        checkpoint().filter(|it| it.split("ends").nth(1).unwrap().contains('1'))
+    });
+    weir.stop(Signal::KILL);
+    fs::remove_file(&weir.files("log/events", "", ".log")[0]).unwrap();
+    relaunch(&mut weir);
+    assert_eq!(weir.accounts(), [0, 0, 0, 1]);
+}
+
+#[test]
+fn files_that_hold_no_events_may_be_damaged_without_stopping_a_start() {
+    let mut weir = Weir::start();
+    weir.send(&[event("e", "")]);
+    weir.stop(Signal::TERM);
+    for file in ["log/events/checkpoint.json", "refusals.json"] {
+        fs::write(weir.data(file), "").unwrap();
+    }
+    weir.launch();
+    assert_eq!(weir.events().len(), 1);
+}
+
+#[test]
 fn a_full_disk_gets_503_and_mends_without_a_restart() {
     let weir = Weir::start();
     weir.send(&[event("before", "")]);
@@ -151,6 +176,7 @@ fn a_missing_part_is_reported_and_counts_again_once_it_is_back() {
     weir.restart();
     assert!(weir.cli(&["status"]).contains(part.file_name().unwrap().to_str().unwrap()));
     assert_eq!(column(&weir.sql("SELECT event FROM events"), "event"), ["b"]);
+    assert!(weir.run(&["sql", "SELECT 1"]).stderr.starts_with(b"warning: rows in damaged parts"));
     fs::rename(backup, part).unwrap();
     weir.restart();
     until("it is back", || (weir.accounts() == [2, 0, 0, 0]).then_some(()));

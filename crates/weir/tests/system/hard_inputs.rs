@@ -50,9 +50,13 @@ fn an_unknown_key_gets_401_on_every_route_and_is_counted(weir: Weir) {
         ),
     ];
     assert_eq!(answers.map(|answer| answer.status), [401; 4]);
+    assert_eq!(
+        weir.post("/v1/b", r#"{"batch":[{"writeKey":"test_key"},{"writeKey":"no"}]}"#).status,
+        401
+    );
     assert_eq!(weir.post("/e/", event("e", "")).status, 401);
-    assert_eq!((weir.refused("unknown_key"), weir.refused("missing_key")), (4, 1));
-    assert!(weir.cli(&["status"]).contains("unknown_key: 4 requests"));
+    assert_eq!((weir.refused("unknown_key"), weir.refused("missing_key")), (5, 1));
+    assert!(weir.cli(&["status"]).contains("unknown_key: 5 requests"));
     assert_eq!(weir.accounts(), [0; 4]);
 }
 

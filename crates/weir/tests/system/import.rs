@@ -105,3 +105,14 @@ fn rows_that_are_events_need_no_flags_and_may_bring_their_ids() {
     );
     assert_eq!(properties(&weir.events()[0]), json!({"n": 1, "more": 0, "$event_id": "same"}));
 }
+
+#[test]
+fn several_files_are_as_one_and_a_doubtful_time_is_never_silent() {
+    let (weir, click) = (Weir::start(), r#"{"event":"click","distinct_id":"u"}"#);
+    let notice = assert_summary(import(&weir, click, &["rows"]), "2 stored");
+    assert!(notice.contains("events are dated now"), "{notice}");
+    let at = |time| click.replace('}', &format!(r#","timestamp":{time}}}"#));
+    let rows = [at("\"9999-12-31\""), at("45293.5"), at("null")].join("\n");
+    assert_summary(import(&weir, rows, &[]), "2 quarantined.\nThe new events have");
+    assert_summary(import(&weir, at("\"0001-01-01\""), &[]), "1 event had to be changed");
+}

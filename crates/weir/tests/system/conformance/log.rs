@@ -1,0 +1,160 @@
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use prometheus_client::registry::Registry;
+use tempfile::TempDir;
+use weir_consume::Ledgers;
+use weir_core::{Offsets, PartitionKey, SystemClock, Topic, partition_of};
+use weir_fs::OsFs;
+use weir_log::disk::{DiskLog, DiskOptions};
+use weir_log::kafka::KafkaLog;
+use weir_log::{Consumer, Log, LogRecord, Polled, Records};
+
+use crate::services::{PARTITIONS, Services, wait_for};
+
+enum Place {
+    Disk(TempDir),
+    Kafka(Arc<Services>),
+}
+
+impl Place {
+    async fn open(&self) -> Arc<dyn Log> {
+        let (topics, registry) = ([Topic::events(), Topic::historical()], &mut Registry::default());
+        match self {
+            Self::Kafka(services) => Arc::new(
+                KafkaLog::open(services.kafka_options(), topics.into(), registry).await.unwrap(),
+            ),
+            Self::Disk(dir) => {
+                let retention = Duration::from_secs(86_400);
+                let options = DiskOptions {
+                    partitions: PARTITIONS,
+                    retention,
+                    max_bytes: 1 << 30,
+                    reserve_bytes: 0,
+                };
+                let (fs, clock, topics) =
+                    (Arc::new(OsFs), Arc::new(SystemClock), topics.map(|it| (it, None)));
+                Arc::new(DiskLog::open(fs, clock, dir.path(), options, topics, registry).unwrap())
+            }
+        }
+    }
+}
+
+/// An empty user is no key.
+pub async fn append<'a>(log: &dyn Log, items: impl IntoIterator<Item = (&'a str, Vec<u8>)>) {
+    let mut records = Records::default();
+    for (user, value) in items {
+        records.push(PartitionKey::new("shop", user, None), |out| out.extend(value));
+    }
+    log.append(&Topic::events(), records).await.unwrap();
+}
+
+/// The next records of a consumer that has just subscribed or been assigned anew.
+pub async fn read(consumer: &mut dyn Consumer, count: usize) -> Vec<LogRecord> {
+    let (mut ledgers, mut records, started) = (Ledgers::default(), Vec::new(), Instant::now());
+    while records.len() < count {
+        assert!(started.elapsed().as_secs() < 120, "only {} of {count} came", records.len());
+        match consumer.poll(Duration::from_millis(50)).await.unwrap() {
+            Polled::Assigned(partitions) => {
+                partitions.into_iter().for_each(|it| ledgers.assign(it))
+            }
+            Polled::Records(poll) => {
+                records.extend(ledgers.charge(poll).unwrap().into_iter().map(|it| it.0))
+            }
+            Polled::Lost(losses) => panic!("{losses:?}"),
+            _ => {}
+        }
+    }
+    records
+}
+
+/// Committed and end, over all partitions.
+pub async fn totals(log: &dyn Log, topic: Topic) -> (u64, u64) {
+    let positions = log.positions().await.unwrap().into_iter().filter(|it| it.id.topic == topic);
+    positions.fold((0, 0), |(committed, end), it| (committed + it.committed, end + it.end))
+}
+
+async fn a_key_keeps_its_partition_and_its_order(place: &Place) {
+    let (log, users) = (place.open().await, Vec::from_iter((0..20).map(|n| format!("user-{n}"))));
+    for round in 0..5 {
+        append(&*log, users.iter().map(|user| (&**user, vec![round]))).await;
+    }
+    let records = read(&mut *log.subscribe(&Topic::events()).await.unwrap(), 100).await;
+    for key in users.iter().map(|user| format!("shop:{user}")) {
+        let theirs = records.iter().filter(|it| it.key.as_deref() == Some(key.as_bytes()));
+        let partition = partition_of(key.as_bytes(), PARTITIONS);
+        assert!(
+            theirs.map(|it| (it.partition, it.value[0])).eq((0..5).map(|round| (partition, round)))
+        );
+    }
+    assert_eq!(
+        [totals(&*log, Topic::events()).await, totals(&*log, Topic::historical()).await],
+        [(0, 100), (0, 0)]
+    );
+}
+
+async fn records_without_a_key_spread_and_may_be_empty_or_large(place: &Place) {
+    let log = place.open().await;
+    let sizes = Vec::from_iter((0..40).chain([5 << 20]));
+    for size in &sizes {
+        append(&*log, [("", vec![7; *size])]).await;
+    }
+    let mut records = read(&mut *log.subscribe(&Topic::events()).await.unwrap(), sizes.len()).await;
+    records.sort_by_key(|record| record.value.len());
+    assert!(
+        records
+            .iter()
+            .map(|it| (it.key.clone(), it.value.len()))
+            .eq(sizes.iter().map(|size| (None, *size)))
+    );
+    assert!(BTreeSet::from_iter(records.iter().map(|it| it.partition)).len() > 1);
+}
+
+async fn a_commit_outlives_the_process_and_never_goes_back(place: &Place) {
+    let log = place.open().await;
+    append(&*log, (0..10).map(|number| ("user", vec![number]))).await;
+    let mut consumer = log.subscribe(&Topic::events()).await.unwrap();
+    let partition = read(&mut *consumer, 10).await[0].partition;
+    for offset in [6, 2] {
+        consumer.commit(&Offsets::from([(partition, offset)])).await.unwrap();
+    }
+    drop((consumer, log));
+
+    let log = place.open().await;
+    assert_eq!(totals(&*log, Topic::events()).await, (6, 10));
+    let again = read(&mut *log.subscribe(&Topic::events()).await.unwrap(), 4).await;
+    assert_eq!(
+        Vec::from_iter(again.iter().map(|it| (it.offset, it.value[0]))),
+        [(6, 6), (7, 7), (8, 8), (9, 9)]
+    );
+}
+
+async fn an_unknown_topic_is_an_error(place: &Place) {
+    let (log, topic) = (place.open().await, Topic::new("other"));
+    assert!(
+        log.append(&topic, Records::default()).await.is_err()
+            && log.subscribe(&topic).await.is_err()
+    );
+    assert_eq!(log.append_fault(), None);
+}
+
+macro_rules! on_every_log {
+    ($($test:ident),* $(,)?) => {
+        mod disk {
+            use super::*;
+            $(#[test] fn $test() { wait_for(super::$test(&Place::Disk(tempfile::tempdir().unwrap()))) })*
+        }
+        mod kafka {
+            use super::*;
+            $(#[test] fn $test() { wait_for(super::$test(&Place::Kafka(Services::shared()))) })*
+        }
+    };
+}
+
+on_every_log!(
+    a_key_keeps_its_partition_and_its_order,
+    records_without_a_key_spread_and_may_be_empty_or_large,
+    a_commit_outlives_the_process_and_never_goes_back,
+    an_unknown_topic_is_an_error,
+);

@@ -1,0 +1,28 @@
+//! The real binary on real services, driven as its users drive it.
+
+mod cluster;
+mod commands;
+mod conformance;
+mod durability;
+mod hard_inputs;
+mod harness;
+mod import;
+mod limits;
+mod load;
+mod protocols;
+mod recorded;
+mod services;
+
+/// Makes two tests of each function: one embedded, and one on Kafka, ClickHouse and
+/// PostgreSQL. The function is given a server to start.
+#[macro_export]
+macro_rules! in_every_mode {
+    ($($test:ident),* $(,)?) => {
+        mod embedded {
+            $(#[test] fn $test() { super::$test($crate::harness::Weir::new()) })*
+        }
+        mod cluster {
+            $(#[test] fn $test() { super::$test($crate::harness::Weir::in_cluster()) })*
+        }
+    };
+}

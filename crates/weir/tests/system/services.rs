@@ -1,0 +1,192 @@
+//! Kafka, ClickHouse and PostgreSQL for a test: names of its own on the shared ones, or whole
+//! services of its own if it breaks them.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, AdminOptions};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::config::FromClientConfig;
+use tempfile::TempDir;
+use weir_log::kafka::KafkaOptions;
+use weir_store::clickhouse::ClickHouseOptions;
+
+use crate::harness::{Answer, request};
+
+pub const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/services");
+pub const PARTITIONS: u32 = 3;
+
+pub struct Services {
+    /// The prefix of the topics, the name of the database, and PostgreSQL's schema.
+    pub name: String,
+    pub brokers: String,
+    pub clickhouse_url: String,
+    pub postgres_url: String,
+    own: Option<TempDir>,
+}
+
+impl Services {
+    pub fn shared() -> Arc<Self> {
+        let variable = |name| {
+            std::env::var(name).unwrap_or_else(|_| {
+                panic!("{name} is not set. Run scripts/test, or first: eval \"$(scripts/services start)\"")
+            })
+        };
+        let name = format!("test_{:016x}", fastrand::u64(..));
+        let mut services = Self {
+            brokers: variable("WEIR_KAFKA_BROKERS"),
+            clickhouse_url: variable("WEIR_CLICKHOUSE_URL"),
+            postgres_url: variable("WEIR_POSTGRES_URL"),
+            name,
+            own: None,
+        };
+        services.postgres(&format!("CREATE SCHEMA {}", services.name)).unwrap();
+        let separator = if services.postgres_url.contains('?') { '&' } else { '?' };
+        services.postgres_url += &format!("{separator}options=-csearch_path%3D{}", services.name);
+        Arc::new(services)
+    }
+
+    pub fn own(brokers: &str) -> Arc<Self> {
+        let dir = tempfile::tempdir().unwrap();
+        // PostgreSQL runs as another user if the tests run as root.
+        std::fs::set_permissions(dir.path(), PermissionsExt::from_mode(0o755)).unwrap();
+        let exports =
+            script(&dir, &["start", "--brokers", brokers, "kafka", "clickhouse", "postgres"]);
+        let mut variables = pairs(&exports.replace("export WEIR_", ""));
+        let mut take = |name| variables.remove(name).unwrap();
+        let (brokers, clickhouse_url) = (take("KAFKA_BROKERS"), take("CLICKHOUSE_URL"));
+        let (name, postgres_url) = ("weir".into(), take("POSTGRES_URL"));
+        Arc::new(Self { name, brokers, clickhouse_url, postgres_url, own: Some(dir) })
+    }
+
+    /// `kill` or `revive`, for all of them at once.
+    pub fn order(&self, action: &str, names: &[&str]) {
+        std::thread::scope(|scope| {
+            for name in names {
+                scope.spawn(move || script(self.own.as_ref().unwrap(), &[action, name]));
+            }
+        });
+    }
+
+    /// The addresses and secrets for TLS and SASL.
+    pub fn secure(&self) -> BTreeMap<String, String> {
+        pairs(
+            &std::fs::read_to_string(self.own.as_ref().unwrap().path().join("secure.env")).unwrap(),
+        )
+    }
+
+    pub fn topic(&self, name: &str) -> String {
+        format!("{}.{name}", self.name)
+    }
+
+    pub fn kafka<T: FromClientConfig>(&self, settings: &[(&str, &str)]) -> T {
+        let mut config = ClientConfig::new();
+        config.extend(settings.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+        config.set("bootstrap.servers", &self.brokers).create().unwrap()
+    }
+
+    pub fn admin(&self) -> AdminClient<DefaultClientContext> {
+        self.kafka(&[])
+    }
+
+    pub fn kafka_options(&self) -> KafkaOptions {
+        KafkaOptions {
+            brokers: self.brokers.clone(),
+            prefix: self.name.clone(),
+            group: self.topic("pipeline"),
+            partitions: PARTITIONS,
+            replication: None,
+            retention: Duration::from_secs(86_400),
+            max_message_bytes: 8 << 20,
+            append_timeout: Duration::from_secs(60),
+            start_timeout: Duration::from_secs(60),
+            client: BTreeMap::new(),
+        }
+    }
+
+    pub fn clickhouse_options(&self) -> ClickHouseOptions {
+        ClickHouseOptions {
+            url: self.clickhouse_url.clone(),
+            query_url: None,
+            ca_file: None,
+            database: self.name.clone(),
+            cluster: None,
+            receipt_retention: Duration::from_secs(3 * 86_400),
+        }
+    }
+
+    /// Runs statements that must succeed, with `db.` for the database, and returns the last answer.
+    #[track_caller]
+    pub fn clickhouse(&self, script: &str) -> String {
+        let mut last = String::new();
+        for statement in script.replace("db.", &format!("{}.", self.name)).split_terminator(";\n") {
+            let answer = self.try_clickhouse(statement).unwrap();
+            assert_eq!(answer.status, 200, "{statement}\n{}", answer.text);
+            last = answer.text;
+        }
+        last.trim().into()
+    }
+
+    fn try_clickhouse(&self, statement: &str) -> Result<Answer, ureq::Error> {
+        request(
+            "POST",
+            &format!("{}/?async_insert=0", self.clickhouse_url),
+            &[],
+            statement.as_bytes(),
+        )
+    }
+
+    fn postgres(&self, statement: &str) -> Result<(), tokio_postgres::Error> {
+        wait_for(async {
+            let (client, connection) =
+                tokio_postgres::connect(&self.postgres_url, tokio_postgres::NoTls).await?;
+            tokio::spawn(connection);
+            client.batch_execute(statement).await
+        })
+    }
+}
+
+impl Drop for Services {
+    fn drop(&mut self) {
+        if let Some(dir) = &self.own {
+            script(dir, &["stop"]);
+            return;
+        }
+        let topics = ["events", "historical", "processed", "naive"].map(|name| self.topic(name));
+        let admin = self.admin();
+        let deleted =
+            wait_for(admin.delete_topics(&topics.each_ref().map(|it| &**it), &AdminOptions::new()));
+        let dropped = self.try_clickhouse(&format!("DROP DATABASE IF EXISTS {} SYNC", self.name));
+        let emptied = self.postgres(&format!("DROP SCHEMA {} CASCADE", self.name));
+        assert!(std::thread::panicking() || deleted.is_ok() && dropped.is_ok() && emptied.is_ok());
+    }
+}
+
+fn script(dir: &TempDir, arguments: &[&str]) -> String {
+    let output =
+        Command::new(SCRIPT).args(arguments).arg("--dir").arg(dir.path()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn pairs(lines: &str) -> BTreeMap<String, String> {
+    lines
+        .lines()
+        .filter_map(|line| line.split_once('='))
+        .map(|(a, b)| (a.into(), b.into()))
+        .collect()
+}
+
+/// Runs a future from a test that is not async.
+pub fn wait_for<F: Future>(future: F) -> F::Output {
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(future)
+}
