@@ -22,6 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 use tokio::sync::OnceCell;
@@ -56,6 +57,7 @@ pub struct ClickHouseStore {
     /// Set if events go through ClickHouse's Kafka engine.
     relay: Option<Relay>,
     migrated: OnceCell<()>,
+    counted: Mutex<tally::AllTotals>,
     probes: Counter,
     rejected_rows: Counter,
 }
@@ -77,6 +79,7 @@ impl ClickHouseStore {
             connection: Connection::new(&options.url, &options)?,
             relay: relay.map(Relay::new),
             migrated: OnceCell::new(),
+            counted: Mutex::default(),
             options,
             log_id,
             probes,

@@ -9,22 +9,30 @@ use super::rows::{self, Origin, chunks};
 use super::{ClickHouseStore, schema};
 use crate::{StoreError, Tally};
 
+/// Half as dear to carry through a join as the four columns.
+const ORIGIN: &str = "cityHash64(origin_log, origin_topic, origin_partition, origin_offset)";
 const MAX_LOSSES: usize = 256;
 
 /// Stored, duplicate and quarantined, of all offsets below `next`.
 #[derive(Clone, Copy, Default)]
-struct Totals {
+pub(super) struct Totals {
     next: u64,
     counts: [u64; 3],
-    is_sealed: bool,
+    /// How far the seal reaches on which they build.
+    sealed: u64,
 }
+
+pub(super) type AllTotals = BTreeMap<PartitionId, Totals>;
 
 type TotalsRow = (Topic, u32, u64, [u64; 3]);
 
 impl ClickHouseStore {
     pub(super) async fn tally_below(&self, frontier: &Frontier) -> Result<Tally, StoreError> {
         let mut tally = Tally { losses: self.losses().await?, ..Tally::default() };
-        for (id, Totals { next, counts, .. }) in self.totals_below(frontier).await? {
+        let counted = self.counted.lock().clone();
+        let totals = self.totals_below(frontier, &counted).await?;
+        self.counted.lock().clone_from(&totals);
+        for (id, Totals { next, counts, .. }) in totals {
             tally.covered.entry(id.topic).or_default().insert(id.partition, next);
             tally.stored += counts[0];
             tally.duplicate += counts[1];
@@ -40,11 +48,12 @@ impl ClickHouseStore {
     }
 
     pub(super) async fn seal_below(&self, frontier: &Frontier) -> Result<(), Failure> {
-        let totals = self.totals_below(frontier).await?;
-        let seals = totals.iter().filter(|(_, totals)| !totals.is_sealed).map(|(id, totals)| {
-            let (log, topic) = (&*self.log_id, id.topic.as_str());
-            (Origin { log, topic, partition: id.partition, offset: totals.next }, totals.counts)
-        });
+        let totals = self.totals_below(frontier, &AllTotals::new()).await?;
+        let seals =
+            totals.iter().filter(|(_, totals)| totals.next > totals.sealed).map(|(id, totals)| {
+                let (log, topic) = (&*self.log_id, id.topic.as_str());
+                (Origin { log, topic, partition: id.partition, offset: totals.next }, totals.counts)
+            });
         let seals = Vec::from_iter(seals);
         self.connection.insert(rows::SEALS, chunks(&seals, rows::seal)).await
     }
@@ -65,10 +74,13 @@ impl ClickHouseStore {
         Ok(())
     }
 
+    /// Goes on from what was `counted` before, until a new seal replaces that. Or every look at
+    /// the status would count the whole tail again.
     async fn totals_below(
         &self,
         frontier: &Frontier,
-    ) -> Result<BTreeMap<PartitionId, Totals>, Failure> {
+        counted: &AllTotals,
+    ) -> Result<AllTotals, Failure> {
         let log = literal(&self.log_id);
         let sql = format!(
             "SELECT origin_topic, origin_partition, next_offset, [stored, duplicate, quarantined]
@@ -76,22 +88,24 @@ impl ClickHouseStore {
         );
         let mut totals = BTreeMap::new();
         for (topic, partition, next, counts) in self.connection.select::<TotalsRow>(&sql).await? {
-            totals
-                .insert(PartitionId { topic, partition }, Totals { next, counts, is_sealed: true });
+            totals.insert(PartitionId { topic, partition }, Totals { next, counts, sealed: next });
         }
 
         let mut ranges = Vec::new();
         for (topic, offsets) in frontier {
             for (&partition, &end) in offsets.iter().filter(|(_, end)| **end > 0) {
-                let sealed =
-                    totals.entry(PartitionId { topic: topic.clone(), partition }).or_default();
-                if end > sealed.next {
-                    let (topic, start) = (literal(topic.as_str()), sealed.next);
+                let id = PartitionId { topic: topic.clone(), partition };
+                let (earlier, known) = (counted.get(&id), totals.entry(id).or_default());
+                *known = *earlier
+                    .filter(|it| it.sealed == known.sealed && it.next <= end)
+                    .unwrap_or(known);
+                if end > known.next {
+                    let (topic, start) = (literal(topic.as_str()), known.next);
                     ranges.push(format!(
                         "origin_topic = {topic} AND origin_partition = {partition} \
                          AND origin_offset >= {start} AND origin_offset < {end}"
                     ));
-                    (sealed.next, sealed.is_sealed) = (end, false);
+                    known.next = end;
                 }
             }
         }
@@ -133,10 +147,9 @@ fn tail_query(in_tail: &str) -> String {
              SELECT origin_topic, origin_partition, min(outcome) AS best
              FROM (
                  SELECT origin_topic, origin_partition, origin_offset,
-                     if(survivor = (origin_log, origin_topic, origin_partition, origin_offset), 0, 1) AS outcome
+                     if(survivor = {ORIGIN}, 0, 1) AS outcome
                  FROM tail INNER JOIN (
-                     SELECT identity,
-                         argMax((origin_log, origin_topic, origin_partition, origin_offset), version) AS survivor
+                     SELECT identity, argMax({ORIGIN}, version) AS survivor
                      FROM event_rows WHERE identity IN (SELECT identity FROM tail) GROUP BY identity
                  ) AS survivors USING identity
                  UNION ALL

@@ -97,7 +97,10 @@ fn copies_fill_no_hole_and_only_sealed_receipts_expire() {
              TRUNCATE TABLE db.receipts;
              INSERT INTO db.receipts SELECT * REPLACE (written_on - 9 AS written_on) FROM db.kept WHERE origin_offset > 0",
         );
-        assert_eq!(rig.counts().await, [2, 1, 0]);
+        assert_eq!(
+            Place::ClickHouse(services.clone()).open(rig.committed.clone()).counts().await,
+            [2, 1, 0]
+        );
 
         rig.store.seal(&[(Topic::events(), [(1, 3)].into())].into()).await.unwrap();
         assert_eq!(receipts(), "6");
