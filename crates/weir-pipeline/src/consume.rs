@@ -13,6 +13,7 @@ use crate::{Hitch, Lane, Pipeline, RETRY_INTERVAL};
 
 /// Also how long an idle lane takes to notice that it should drain.
 const LONGEST_POLL: Duration = Duration::from_millis(200);
+const PROBATION: Duration = Duration::from_secs(15);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
@@ -27,6 +28,7 @@ pub(crate) struct Consumption<'a> {
     lane: &'a Lane,
     metrics: LaneMetrics,
     consumer: Box<dyn Consumer>,
+    started_at: Instant,
     ledgers: Ledgers,
     order: KeyOrder,
     batcher: Batcher<(LogRecord, Charge)>,
@@ -40,6 +42,7 @@ impl<'a> Consumption<'a> {
             lane,
             metrics: pipeline.metrics.of(&lane.topic),
             consumer: pipeline.log.subscribe(&lane.topic).await?,
+            started_at: Instant::now(),
             ledgers: Ledgers::default(),
             order: KeyOrder::new(),
             batcher: Batcher::new(lane.limits),
@@ -65,7 +68,10 @@ impl<'a> Consumption<'a> {
     async fn take(&mut self, polled: Polled) -> Result<(), Failure> {
         match polled {
             Polled::Idle if self.batcher.deadline().is_none() => {
-                self.pipeline.set_hitch(&self.lane.topic, None);
+                // A consumer that fails again and again is idle at first each time.
+                if self.started_at.elapsed() >= PROBATION {
+                    self.pipeline.set_hitch(&self.lane.topic, None);
+                }
             }
             Polled::Idle => {}
             Polled::Assigned(partitions) => {

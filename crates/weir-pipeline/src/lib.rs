@@ -95,6 +95,11 @@ impl Pipeline {
         self.draining.cancel();
     }
 
+    /// How many records have reached the store behind a later one of their key.
+    pub fn order_violations(&self, topic: &Topic) -> u64 {
+        self.metrics.of(topic).order_violations.get()
+    }
+
     pub fn hitches(&self) -> BTreeMap<Topic, Hitch> {
         self.hitches.lock().clone()
     }

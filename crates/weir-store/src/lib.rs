@@ -16,9 +16,9 @@ pub trait Store: Send + Sync {
     /// The store's side of the accounts. `committed` is how far the pipeline says that it is.
     async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError>;
 
-    /// Turns the counts below a frontier that a tally has covered into durable totals, so that
+    /// Turns the counts below an earlier commit into durable totals, so that
     /// later tallies need not count them again. A store that counts as it writes has no need.
-    async fn seal(&self, _covered: &Frontier) -> Result<(), StoreError> {
+    async fn seal(&self, _committed: &Frontier) -> Result<(), StoreError> {
         Ok(())
     }
 }

@@ -12,6 +12,7 @@ use crate::{Accounting, Health, Problem, Status, TopicStatus, grouped};
 /// A batch normally reaches the store within a second.
 const STALL: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub(crate) struct Sample {
     pub positions: Vec<Position>,
     pub tally: Result<Tally, String>,
@@ -30,10 +31,6 @@ impl Judge {
         self.last.as_ref().map(|status| status.health)
     }
 
-    pub fn covered(&self) -> Frontier {
-        self.last_tally.as_ref().map(|tally| tally.covered.clone()).unwrap_or_default()
-    }
-
     pub fn judge(
         &mut self,
         sample: Result<Sample, String>,
@@ -48,17 +45,18 @@ impl Judge {
                 self.count(&positions, tally, now, wall_time)
             }
             Ok(Sample { positions, tally: Err(cause) }) => {
-                let what = format!("The store cannot be read ({cause}).");
-                // The log still tells what is accepted, and so how much is waiting.
-                match self.last_tally.clone() {
-                    None => self.last_figures(what),
-                    Some(tally) => {
-                        let mut status = self.count(&positions, tally, now, wall_time);
-                        let message = format!("{what} Events count as pending until it answers.");
-                        status.problems.push(Problem { health: Health::Unknown, message });
-                        status
-                    }
+                // The log still tells what is accepted, and how much is waiting.
+                let by_commits = || Tally { covered: committed(&positions), ..Tally::default() };
+                let tally = self.last_tally.clone().unwrap_or_else(by_commits);
+                let mut status = self.count(&positions, tally, now, wall_time);
+                let mut meaning = "Events count as pending until it answers";
+                if self.last_tally.is_none() {
+                    (status.accounting.unexplained, meaning) = (0, "What it holds is not counted");
+                    status.problems.retain(|problem| problem.health == Health::Stalled);
                 }
+                let message = format!("The store cannot be read ({cause}). {meaning}.");
+                status.problems.push(Problem { health: Health::Unknown, message });
+                status
             }
         };
         status.problems.extend(known);
@@ -143,6 +141,14 @@ impl Judge {
         }
         topics.into_values().collect()
     }
+}
+
+pub(crate) fn committed(positions: &[Position]) -> Frontier {
+    let mut frontier = Frontier::new();
+    for Position { id, committed, .. } in positions {
+        frontier.entry(id.topic.clone()).or_default().insert(id.partition, *committed);
+    }
+    frontier
 }
 
 pub(crate) fn covered(tally: &Tally, id: &PartitionId) -> u64 {
@@ -236,6 +242,7 @@ mod tests {
     fn a_store_that_does_not_answer_is_unknown_and_then_a_stall() {
         let away =
             |end| sample(&[(5, end)], 0).map(|it| Sample { tally: Err("away".into()), ..it });
+        assert_eq!(judging()(0, away(9)).accounting.pending, 4);
         let mut at = judging();
         at(0, sample(&[(5, 5)], 5));
         let Status { health, accounting, .. } = at(1, away(9));

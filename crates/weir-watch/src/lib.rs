@@ -11,22 +11,25 @@ use std::time::{Duration, Instant};
 use prometheus_client::registry::Registry;
 use tokio::sync::Mutex;
 use weir_core::{Clock, Frontier};
-use weir_log::{Log, Position};
+use weir_log::Log;
 use weir_store::{Store, StoreError};
 
-use self::judge::{Judge, Sample, covered};
+use self::judge::{Judge, Sample, committed, covered};
 use self::metrics::Metrics;
 pub use self::status::{Accounting, Health, Problem, Status, TopicStatus, grouped};
 
 /// Status must answer most of all when the log or the store does not.
 const SAMPLE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A sample, and when it was begun.
+type Latest = (Instant, Result<Sample, String>);
+
 pub struct Watch {
     log: Arc<dyn Log>,
     store: Arc<dyn Store>,
     clock: Arc<dyn Clock>,
     /// Held through each sample, so that the judge sees them in order.
-    judge: Mutex<Judge>,
+    judge: Mutex<(Judge, Option<Latest>)>,
     to_seal: Mutex<Frontier>,
     metrics: Metrics,
 }
@@ -51,8 +54,13 @@ impl Watch {
     /// Asks the log and the store afresh, so no answer is ever an old one. `known` is what
     /// other parts know to be wrong. Call it every second or so, for a stall to be timed.
     pub async fn check(&self, known: Vec<Problem>) -> Status {
-        let mut judge = self.judge.lock().await;
-        let sample = self.sample().await;
+        let asked_at = Instant::now();
+        let (judge, latest) = &mut *self.judge.lock().await;
+        // All who waited for one sample share the next, or a slow store would queue them up.
+        let sample = match latest {
+            Some((begun_at, sample)) if *begun_at >= asked_at => sample.clone(),
+            _ => latest.insert((Instant::now(), self.sample().await)).1.clone(),
+        };
         let before = judge.health();
         let status = judge.judge(sample, known, Instant::now(), self.clock.now());
         if before.unwrap_or(Health::Ok) != status.health {
@@ -63,21 +71,18 @@ impl Watch {
         status
     }
 
-    /// Seals what the previous call saw covered. By then every insert that could still change
-    /// which copy of an event survives has ended.
+    /// Seals what was committed at the previous call. By then every insert that could still
+    /// change which copy of an event survives has ended.
     pub async fn seal(&self) -> Result<(), StoreError> {
-        let covered = self.judge.lock().await.covered();
-        let earlier = std::mem::replace(&mut *self.to_seal.lock().await, covered);
+        let positions =
+            self.log.positions().await.map_err(|it| StoreError::Remote(it.to_string()))?;
+        let earlier = std::mem::replace(&mut *self.to_seal.lock().await, committed(&positions));
         self.store.seal(&earlier).await
     }
 
     async fn sample(&self) -> Result<Sample, String> {
         let mut positions = in_time(self.log.positions()).await?;
-        let mut committed = Frontier::new();
-        for Position { id, committed: offset, .. } in &positions {
-            committed.entry(id.topic.clone()).or_default().insert(id.partition, *offset);
-        }
-        let tally = in_time(self.store.tally(&committed)).await;
+        let tally = in_time(self.store.tally(&committed(&positions))).await;
         // The store may have moved on meanwhile, and would seem to hold more than was accepted.
         if tally
             .as_ref()

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::offsets::Commit;
+use weir_core::murmur2;
+
+use super::offsets::{Commit, Fingerprint};
 
 /// Ways in which a commit can be wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,11 +30,26 @@ impl Violation {
     }
 }
 
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Delivery {
+    /// With its offset as the pipeline counts.
+    New(u64),
+    /// The last record before the commit, read again and found unchanged.
+    Witness,
+    /// Kafka has lost records below the commit, and others may have their offsets now.
+    Rewound,
+}
+
+/// Offsets are Kafka's in here, and shifted in what goes in and out.
 #[derive(Debug)]
 pub(super) struct Assignment {
+    oldest: u64,
     /// The offset behind all that was delivered, lost or skipped.
     next: u64,
-    /// Offsets without a record, from `wanted` on.
+    /// The record that must come first.
+    witness: Option<Fingerprint>,
+    /// Records and offsets without one, from `wanted` on.
+    delivered: VecDeque<Fingerprint>,
     gaps: VecDeque<Range<u64>>,
     wanted: Commit,
     /// What the broker was last seen to hold.
@@ -40,31 +57,70 @@ pub(super) struct Assignment {
 }
 
 impl Assignment {
-    /// `start` is past the commit if records have aged out.
-    pub fn new(commit: Commit, start: u64) -> Self {
-        Self { next: start, gaps: VecDeque::new(), wanted: commit, verified: commit }
+    pub fn new(commit: Commit, oldest: u64) -> Self {
+        Self {
+            oldest,
+            next: commit.offset.max(oldest),
+            witness: commit.last.filter(|(offset, _)| (oldest..commit.offset).contains(offset)),
+            delivered: VecDeque::new(),
+            gaps: VecDeque::new(),
+            wanted: commit,
+            verified: commit,
+        }
     }
 
-    pub fn deliver(&mut self, offset: u64) {
+    /// Where the client is to fetch from.
+    pub fn start(&self) -> u64 {
+        self.witness.map_or(self.next, |(offset, _)| offset)
+    }
+
+    /// What is missing before the first record, and why.
+    pub fn loss(&self) -> Option<(Range<u64>, &'static str)> {
+        let Commit { offset, shift, is_rewind, .. } = self.verified;
+        let lost = (offset + shift).saturating_sub(is_rewind.into())..self.next + shift;
+        let cause = match is_rewind {
+            true => "Kafka lost the end of this partition, and how many events is unknown",
+            false => "they are no longer in the log",
+        };
+        (!lost.is_empty()).then_some((lost, cause))
+    }
+
+    /// The commit that reads all that is left again, under offsets that were never used. It
+    /// leaves one out, so that the accounts keep showing that something was lost.
+    pub fn rewind(&self) -> Commit {
+        let Commit { offset, shift, gaps, .. } = self.verified;
+        let shift = (offset + shift + 1).saturating_sub(self.oldest);
+        Commit { offset: self.oldest, shift, gaps, last: None, is_rewind: true }
+    }
+
+    pub fn deliver(&mut self, offset: u64, value: &[u8]) -> Delivery {
+        // A record begins with its time of receipt and its identity.
+        let fingerprint = (offset, murmur2(&value[..value.len().min(48)]));
+        match self.witness.take() {
+            Some(witness) if witness == fingerprint => return Delivery::Witness,
+            None if offset >= self.verified.offset => {}
+            _ => return Delivery::Rewound,
+        }
         self.skip_to(offset);
         self.next = self.next.max(offset + 1);
+        self.delivered.push_back(fingerprint);
+        Delivery::New(offset + self.wanted.shift)
     }
 
-    /// Returns whether that was any further.
-    pub fn skip_to(&mut self, offset: u64) -> bool {
-        let gap = self.next..offset;
-        self.next = self.next.max(offset);
-        self.gaps.extend(Some(gap.clone()).filter(|gap| !gap.is_empty()));
-        !gap.is_empty()
+    /// Returns the new offset, if it is any further.
+    pub fn skip_to(&mut self, offset: u64) -> Option<u64> {
+        (self.witness.is_none() && offset > self.next).then(|| {
+            self.gaps.push_back(std::mem::replace(&mut self.next, offset)..offset);
+            offset + self.wanted.shift
+        })
     }
 
     /// A wrong offset changes nothing.
-    pub fn want(&mut self, offset: u64) -> Result<(), Violation> {
+    pub fn want(&mut self, shifted: u64) -> Result<(), Violation> {
+        let offset = shifted.checked_sub(self.wanted.shift).filter(|it| *it >= self.wanted.offset);
+        let offset = offset.ok_or(Violation::OutOfOrder)?;
         if offset > self.next {
             return Err(Violation::Gap);
-        }
-        if offset < self.wanted.offset {
-            return Err(Violation::OutOfOrder);
         }
         while let Some(gap) = self.gaps.pop_front_if(|gap| gap.start < offset) {
             self.wanted.gaps += gap.end.min(offset) - gap.start;
@@ -72,7 +128,9 @@ impl Assignment {
                 self.gaps.push_front(offset..gap.end);
             }
         }
-        self.wanted.offset = offset;
+        let done = self.delivered.partition_point(|(delivered, _)| *delivered < offset);
+        let last = self.delivered.drain(..done).next_back().or(self.wanted.last);
+        self.wanted = Commit { offset, last, is_rewind: false, ..self.wanted };
         Ok(())
     }
 
@@ -99,30 +157,55 @@ mod tests {
     fn a_commit_counts_exactly_the_offsets_below_it_that_had_no_record() {
         let mut rng = fastrand::Rng::with_seed(3);
         for _ in 0..200 {
-            let mut assignment = Assignment::new(Commit { offset: 5, gaps: 2 }, 10);
+            let mut assignment =
+                Assignment::new(Commit { offset: 5, gaps: 2, ..Commit::default() }, 10);
             let delivered = Vec::from_iter((10..60).filter(|_| rng.bool()));
-            delivered.iter().for_each(|offset| assignment.deliver(*offset));
+            for offset in &delivered {
+                assert_eq!(assignment.deliver(*offset, b""), Delivery::New(*offset));
+            }
             assignment.skip_to(60);
             for offset in (10..=60).filter(|_| rng.bool()) {
                 assignment.want(offset).unwrap();
                 let gaps = 2 + (10..offset).filter(|it| !delivered.contains(it)).count() as u64;
-                assert_eq!(assignment.unverified(), Some(Commit { offset, gaps }));
+                assert_eq!(
+                    assignment.unverified().map(|it| (it.offset, it.gaps)),
+                    Some((offset, gaps))
+                );
             }
         }
     }
 
     #[test]
+    fn another_record_before_the_commit_means_reading_all_again_under_new_offsets() {
+        let mut first = Assignment::new(Commit::default(), 0);
+        first.deliver(9, b"old");
+        first.want(10).unwrap();
+        let next_owner = || Assignment::new(first.unverified().unwrap(), 4);
+        assert_eq!((next_owner().start(), next_owner().deliver(9, b"old")), (9, Delivery::Witness));
+        assert_eq!(next_owner().deliver(9, b"new"), Delivery::Rewound);
+        assert_eq!(next_owner().deliver(10, b"old"), Delivery::Rewound);
+
+        let mut again = Assignment::new(next_owner().rewind(), 4);
+        assert_eq!((again.start(), again.loss().unwrap().0), (4, 10..11));
+        assert_eq!(again.deliver(4, b""), Delivery::New(11));
+        again.want(12).unwrap();
+        assert_eq!(Assignment::new(again.unverified().unwrap(), 4).loss(), None);
+    }
+
+    #[test]
     fn each_wrong_commit_has_its_name() {
-        let at = |offset| Commit { offset, gaps: 0 };
+        let at = |offset| Commit { offset, ..Commit::default() };
         let mut assignment = Assignment::new(at(50), 50);
-        (50..60).for_each(|offset| assignment.deliver(offset));
+        for offset in 50..60 {
+            assignment.deliver(offset, b"");
+        }
         assert_eq!(assignment.want(10), Err(Violation::OutOfOrder));
         assert_eq!(assignment.want(61), Err(Violation::Gap));
         assert_eq!(assignment.unverified(), None);
 
         assignment.want(55).unwrap();
         assert_eq!(assignment.verify(at(50)), Err(Violation::Overlap));
-        assert_eq!(assignment.unverified(), Some(at(55)));
+        assert_eq!(assignment.unverified().map(|it| it.offset), Some(55));
         assert_eq!(assignment.verify(at(99)), Err(Violation::Gap));
         assignment.want(60).unwrap();
         assert_eq!((assignment.verify(at(60)), assignment.unverified()), (Ok(()), None));

@@ -40,7 +40,7 @@ const COMMITS: &str = "offsets could be committed for events that are not stored
 const GROUPS: &str = "Weir relies on cooperative rebalancing";
 
 /// Settings on which a promise rests: their names, the values that keep it, and what others do.
-const FIXED: [(&[&str], &[&str], &str); 14] = [
+const FIXED: [(&[&str], &[&str], &str); 15] = [
     (&["acks", "request.required.acks"], &["all", "-1"], DURABLE),
     (&["delivery.report.only.error"], &["false"], "no append would be acknowledged"),
     (&["transactional.id"], &[], "capture does not produce in transactions"),
@@ -51,6 +51,7 @@ const FIXED: [(&[&str], &[&str], &str); 14] = [
     (&["partition.assignment.strategy"], &["cooperative-sticky"], GROUPS),
     (&["group.protocol"], &["classic"], GROUPS),
     (&["allow.auto.create.topics"], &["false"], "a topic could appear unchecked"),
+    (&["statistics.interval.ms"], &[], "the checks on the queue rest on it"),
     (&["group.id"], &[], "it follows from kafka.prefix"),
     (&["bootstrap.servers", "metadata.broker.list"], &[], "use kafka.brokers"),
     (&["message.timeout.ms", "delivery.timeout.ms"], &[], "use kafka.append_timeout"),

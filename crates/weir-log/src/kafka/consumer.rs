@@ -14,7 +14,7 @@ use weir_consume::Poll;
 use weir_core::{Loss, Offsets, PartitionId, Topic};
 
 use super::KafkaOptions;
-use super::assignment::Assignment;
+use super::assignment::{Assignment, Delivery};
 use super::config::Role;
 use super::instruments::Instruments;
 use super::membership::{Change, Membership};
@@ -50,6 +50,12 @@ impl KafkaConsumer {
         instruments: Arc<Instruments>,
     ) -> Result<Self, LogError> {
         let membership = Membership::new(topic.clone(), name.clone(), instruments.clone());
+        // The consumers of two topics are in one group, and would fence each other under one id.
+        let mut options = options.clone();
+        options
+            .client
+            .entry("group.instance.id".into())
+            .and_modify(|id| *id = format!("{id}.{topic}"));
         let client: BaseConsumer<_> = options.create(Role::Consumer, membership)?;
         client.subscribe(&[&name])?;
         let (client, buffer) = (Leaving(Some(client)), BytesMut::new());
@@ -76,11 +82,16 @@ impl KafkaConsumer {
                 Some(Err(error)) => return Err(error.into()),
             };
             let (partition, offset) = (message.partition() as u32, message.offset() as u64);
-            if let Some(assignment) = self.owned.get_mut(&partition) {
-                assignment.deliver(offset);
-            }
+            let value = message.payload().unwrap_or_default();
+            let offset = match self.owned.get_mut(&partition).map(|it| it.deliver(offset, value)) {
+                Some(Delivery::New(offset)) => offset,
+                Some(Delivery::Witness) => continue,
+                Some(Delivery::Rewound) => return self.rewind(partition, &self.owned[&partition]),
+                // The ledger fails the consumer for it.
+                None => offset,
+            };
             let key = message.key().map(|key| copy(&mut self.buffer, key));
-            let value = copy(&mut self.buffer, message.payload().unwrap_or_default());
+            let value = copy(&mut self.buffer, value);
             bytes += value.len();
             records.push(LogRecord { partition, offset, key, value });
         }
@@ -101,18 +112,33 @@ impl KafkaConsumer {
             Change::Assigned(assigned) => {
                 self.news.push_back(Polled::Assigned(assigned.iter().map(|it| it.0).collect()));
                 let mut losses = Vec::new();
-                for (partition, commit, start) in assigned {
-                    self.owned.insert(partition, Assignment::new(commit, start));
-                    if start > commit.offset {
-                        let place = PartitionId { topic: self.topic.clone(), partition };
-                        let cause = "they are no longer in the log".into();
-                        losses.push(Loss { place, offsets: commit.offset..start, cause });
+                for (partition, assignment, is_rewound) in assigned {
+                    if is_rewound {
+                        return self.rewind(partition, &assignment);
                     }
+                    let place = PartitionId { topic: self.topic.clone(), partition };
+                    losses.extend(assignment.loss().map(|(offsets, cause)| Loss {
+                        place,
+                        offsets,
+                        cause: cause.into(),
+                    }));
+                    self.owned.insert(partition, assignment);
                 }
                 self.news.extend((!losses.is_empty()).then_some(Polled::Lost(losses)));
             }
         }
         Ok(())
+    }
+
+    /// Going on at the commit would skip the new records below it. This always fails the
+    /// consumer, so that the next one starts from the new commit like from any other.
+    fn rewind(&self, partition: u32, assignment: &Assignment) -> Result<(), LogError> {
+        let commit = Commits::from([(partition, assignment.rewind())]);
+        self.client.get().commit(&offsets::to_list(&self.name, &commit)?, CommitMode::Sync)?;
+        let name = &self.name;
+        Err(LogError::Kafka(format!(
+            "Kafka has lost the end of {name}/{partition}, so it is read again"
+        )))
     }
 
     /// The client's position moves over markers and aborted records, which it never delivers.
@@ -122,7 +148,7 @@ impl KafkaConsumer {
             let partition = position.partition() as u32;
             if let Some((offset, assignment)) =
                 offsets::number(position.offset()).zip(self.owned.get_mut(&partition))
-                && assignment.skip_to(offset)
+                && let Some(offset) = assignment.skip_to(offset)
             {
                 skipped.insert(partition, offset);
             }

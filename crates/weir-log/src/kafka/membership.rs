@@ -10,12 +10,13 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, Statistics, TopicPartitionList};
 use weir_core::Topic;
 
+use super::assignment::Assignment;
 use super::instruments::{Instruments, Quiet};
-use super::offsets::{self, Commit};
+use super::offsets;
 
 pub(super) enum Change {
-    /// Each partition with its commit, and the offset at which reading starts.
-    Assigned(Vec<(u32, Commit, u64)>),
+    /// Each partition, and whether it now ends before its commit.
+    Assigned(Vec<(u32, Assignment, bool)>),
     Revoked(Vec<u32>),
     Failed(KafkaError),
 }
@@ -52,13 +53,13 @@ impl Membership {
         if !partitions.is_empty() {
             let commits = offsets::commits(client, &self.name, partitions)?;
             let oldest = offsets::starts(client, &self.name, partitions)?;
-            for ((partition, commit), oldest) in commits.into_iter().zip(oldest.into_values()) {
-                assigned.push((partition, commit, commit.offset.max(oldest)));
+            let ends = offsets::ends(client, &self.name, partitions)?;
+            let bounds = oldest.into_values().zip(ends.into_values());
+            for ((partition, commit), (oldest, end)) in commits.into_iter().zip(bounds) {
+                assigned.push((partition, Assignment::new(commit, oldest), commit.offset > end));
             }
         }
-        let starts = assigned
-            .iter()
-            .map(|(partition, _, start)| (*partition, Offset::Offset(*start as i64)));
+        let starts = assigned.iter().map(|(id, it, _)| (*id, Offset::Offset(it.start() as i64)));
         client.incremental_assign(&offsets::list(&self.name, starts)?)?;
         self.owned.lock().extend(partitions);
         Ok(Change::Assigned(assigned))

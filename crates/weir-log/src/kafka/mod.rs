@@ -6,6 +6,8 @@
 //! - Every commit is read back from the broker.
 //! - Every offset below a commit was delivered, reported as lost, or counted as a gap. The
 //!   count of gaps is saved in the commit itself, so the two cannot disagree.
+//! - No offset is delivered for two records. If Kafka loses the end of a partition, all of it is
+//!   read again under new offsets.
 
 mod assignment;
 mod config;
@@ -112,8 +114,8 @@ impl Log for KafkaLog {
                     let id = PartitionId { topic: topic.clone(), partition };
                     positions.push(Position {
                         id,
-                        committed: commit.offset,
-                        end,
+                        committed: commit.offset + commit.shift,
+                        end: end + commit.shift,
                         gaps: commit.gaps,
                     });
                 }

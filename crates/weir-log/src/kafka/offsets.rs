@@ -5,18 +5,27 @@ use std::collections::BTreeMap;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::{Offset, TopicPartitionList};
+use serde::{Deserialize, Serialize};
 use weir_core::Offsets;
 
 use super::REQUEST_TIMEOUT;
 
-/// Before the count of gaps, in a commit's metadata.
-const GAPS: &str = "weir1 gaps=";
+/// A record's offset, and a hash of how it begins.
+pub(super) type Fingerprint = (u64, u32);
 
-/// A partition with no commit is at 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// A partition with no commit is at 0. All but the offset is kept in the commit's metadata.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "weir", rename = "1")]
 pub(super) struct Commit {
+    #[serde(skip)]
     pub offset: u64,
     pub gaps: u64,
+    /// Added to Kafka's offsets, so that those which it gives out twice are new to the store.
+    pub shift: u64,
+    /// The last record below the commit.
+    pub last: Option<Fingerprint>,
+    /// The shift has just grown, and the loss is yet to be reported.
+    pub is_rewind: bool,
 }
 
 pub(super) type Commits = BTreeMap<u32, Commit>;
@@ -45,8 +54,9 @@ pub(super) fn commits<C: ConsumerContext>(
     let asked = list(topic, partitions.iter().map(|partition| (*partition, Offset::Invalid)))?;
     let answer = client.committed_offsets(asked, REQUEST_TIMEOUT)?;
     let commits = answer.elements().into_iter().map(|it| {
-        let gaps = it.metadata().strip_prefix(GAPS).and_then(|gaps| gaps.parse().ok());
-        let commit = Commit { offset: number(it.offset()).unwrap_or(0), gaps: gaps.unwrap_or(0) };
+        // One that was made by hand has none.
+        let noted: Commit = serde_json::from_str(it.metadata()).unwrap_or_default();
+        let commit = Commit { offset: number(it.offset()).unwrap_or(0), ..noted };
         it.error().map(|()| (it.partition() as u32, commit))
     });
     commits.collect()
@@ -57,7 +67,7 @@ pub(super) fn to_list(topic: &str, commits: &Commits) -> KafkaResult<TopicPartit
     for (partition, commit) in commits {
         let mut element = list.add_partition(topic, *partition as i32);
         element.set_offset(Offset::Offset(commit.offset as i64))?;
-        element.set_metadata(format!("{GAPS}{}", commit.gaps));
+        element.set_metadata(serde_json::json!(commit).to_string());
     }
     Ok(list)
 }

@@ -115,7 +115,9 @@ impl Connection {
 
     /// Each row as a tuple.
     pub async fn select<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>, Failure> {
-        let query = self.in_database().query_raw(sql);
+        // Only a query that cannot write is ended when its caller gives up.
+        let query = self.in_database().query_raw(sql).with_setting("readonly", "2");
+        let query = query.with_setting("cancel_http_readonly_queries_on_client_close", "1");
         let text =
             in_time(async { query.fetch_bytes("JSONCompactEachRow")?.collect().await }).await?;
         let rows =

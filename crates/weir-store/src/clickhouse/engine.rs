@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use uuid::Uuid;
 use weir_core::{Frontier, Offsets, PartitionKey, Topic, derived_person_id};
-use weir_log::{Log, Records};
+use weir_log::{AppendError, Log, Records};
 
 use super::connection::literal;
 use super::rows::EventRow;
@@ -82,19 +82,35 @@ impl Relay {
         Self { log, progress: Mutex::default() }
     }
 
-    pub async fn send(&self, events: &[EventRow<'_>]) -> Result<(), StoreError> {
-        let mut events = events.iter().peekable();
+    /// Returns the events that could not go this way, since one of them is too large as JSON.
+    pub async fn send<'a>(&self, events: &[EventRow<'a>]) -> Result<Vec<EventRow<'a>>, StoreError> {
+        let (mut events, mut left) = (events.iter().peekable(), Vec::new());
         while events.peek().is_some() {
-            let mut records = Records::default();
+            let (mut records, these) = (Records::default(), events.clone());
             while let Some(row) = events.next_if(|_| records.size_bytes() < APPEND_BYTES) {
                 let key = PartitionKey::new(row.1.project, row.1.distinct_id, None);
                 let write = |out: &mut Vec<u8>| serde_json::to_writer(out, &message(row));
                 records.push(key, |out| write(out).expect("a Vec accepts every write"));
             }
-            let appended = self.log.append(&processed_topic(), records).await;
-            appended.map_err(|error| StoreError::Remote(error.to_string()))?;
+            let these = these.take(records.count() as usize);
+            match self.log.append(&processed_topic(), records).await {
+                Err(AppendError::TooLarge(_)) => left.extend(these),
+                appended => appended.map_err(|error| StoreError::Remote(error.to_string()))?,
+            }
         }
-        Ok(())
+        Ok(left)
+    }
+
+    /// The part of an earlier frontier that the engine is known to have taken.
+    pub fn arrived_of(&self, committed: &Frontier) -> Frontier {
+        let mut arrived = self.progress.lock().arrived.clone();
+        for (topic, offsets) in &mut arrived {
+            for (partition, offset) in offsets {
+                let limit = committed.get(topic).and_then(|offsets| offsets.get(partition));
+                *offset = limit.map_or(0, |limit| (*offset).min(*limit));
+            }
+        }
+        arrived
     }
 
     /// How much of what the pipeline has committed the engine has taken.

@@ -19,13 +19,12 @@ mod write;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
-use tokio::sync::OnceCell;
 use weir_core::Frontier;
 use weir_log::Log;
 
@@ -35,6 +34,9 @@ pub use self::engine::{EngineSource, engine_ddl, processed_topic};
 pub use self::query::ClickHouseSql;
 pub use self::schema::ddl;
 use crate::{Batch, Store, StoreError, Tally};
+
+/// How long a failure of a view keeps health down.
+const RECENT: Duration = Duration::from_secs(300);
 
 #[derive(Clone)]
 pub struct ClickHouseOptions {
@@ -56,7 +58,9 @@ pub struct ClickHouseStore {
     log_id: String,
     /// Set if events go through ClickHouse's Kafka engine.
     relay: Option<Relay>,
-    migrated: OnceCell<()>,
+    is_migrated: tokio::sync::Mutex<bool>,
+    view_failure: Mutex<Option<(Instant, String)>>,
+    view_failures: Counter,
     counted: Mutex<tally::AllTotals>,
     probes: Counter,
     rejected_rows: Counter,
@@ -75,10 +79,14 @@ impl ClickHouseStore {
         let registry = registry.sub_registry_with_prefix("clickhouse");
         registry.register("probes", "Known-good rows tried after a failure", probes.clone());
         registry.register("rejected_rows", "Rows that failed alone", rejected_rows.clone());
+        let view_failures = Counter::default();
+        registry.register("view_failures", "Inserts that a view failed", view_failures.clone());
         Ok(Self {
             connection: Connection::new(&options.url, &options)?,
             relay: relay.map(Relay::new),
-            migrated: OnceCell::new(),
+            is_migrated: false.into(),
+            view_failure: Mutex::default(),
+            view_failures,
             counted: Mutex::default(),
             options,
             log_id,
@@ -87,31 +95,48 @@ impl ClickHouseStore {
         })
     }
 
-    /// Brings the tables up to date, once.
-    async fn prepare(&self) -> Result<(), StoreError> {
-        self.migrated.get_or_try_init(|| schema::migrate(&self.connection, &self.options)).await?;
-        Ok(())
+    /// Brings the tables up to date at first and after a failure, when they may be gone.
+    async fn with_tables<T>(
+        &self,
+        work: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        {
+            let mut is_migrated = self.is_migrated.lock().await;
+            if !*is_migrated {
+                schema::migrate(&self.connection, &self.options).await?;
+                *is_migrated = true;
+            }
+        }
+        let result = work.await;
+        if result.is_err() {
+            *self.is_migrated.lock().await = false;
+        }
+        result
     }
 }
 
 #[async_trait]
 impl Store for ClickHouseStore {
     async fn write(&self, batch: &Batch<'_>) -> Result<(), StoreError> {
-        self.prepare().await?;
-        self.write_batch(batch).await
+        self.with_tables(self.write_batch(batch)).await
     }
 
     async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError> {
-        self.prepare().await?;
-        match &self.relay {
-            Some(relay) => self.tally_below(&relay.arrived(committed).await?).await,
-            None => self.tally_below(committed).await,
-        }
+        let frontier = match &self.relay {
+            Some(relay) => &relay.arrived(committed).await?,
+            None => committed,
+        };
+        let tally = self.with_tables(self.tally_below(frontier)).await?;
+        let failure = self.view_failure.lock().clone().filter(|(at, _)| at.elapsed() < RECENT);
+        Ok(Tally { problems: Vec::from_iter(failure.map(|(_, message)| message)), ..tally })
     }
 
-    async fn seal(&self, covered: &Frontier) -> Result<(), StoreError> {
-        self.prepare().await?;
-        self.seal_below(covered).await?;
-        self.expire_receipts().await
+    async fn seal(&self, committed: &Frontier) -> Result<(), StoreError> {
+        let frontier = self.relay.as_ref().map_or(committed.clone(), |it| it.arrived_of(committed));
+        self.with_tables(async {
+            while self.seal_a_step(&frontier).await? {}
+            self.expire_receipts().await
+        })
+        .await
     }
 }

@@ -11,6 +11,8 @@ use crate::{StoreError, Tally};
 
 /// Half as dear to carry through a join as the four columns.
 const ORIGIN: &str = "cityHash64(origin_log, origin_topic, origin_partition, origin_offset)";
+/// Offsets of each partition, so that a backlog is sealed in queries of bounded memory.
+const SEAL_STEP: u64 = 50_000;
 const MAX_LOSSES: usize = 256;
 
 /// Stored, duplicate and quarantined, of all offsets below `next`.
@@ -30,7 +32,7 @@ impl ClickHouseStore {
     pub(super) async fn tally_below(&self, frontier: &Frontier) -> Result<Tally, StoreError> {
         let mut tally = Tally { losses: self.losses().await?, ..Tally::default() };
         let counted = self.counted.lock().clone();
-        let totals = self.totals_below(frontier, &counted).await?;
+        let totals = self.totals_below(frontier, &counted, u64::MAX).await?;
         self.counted.lock().clone_from(&totals);
         for (id, Totals { next, counts, .. }) in totals {
             tally.covered.entry(id.topic).or_default().insert(id.partition, next);
@@ -47,25 +49,27 @@ impl ClickHouseStore {
         Ok(tally)
     }
 
-    pub(super) async fn seal_below(&self, frontier: &Frontier) -> Result<(), Failure> {
-        let totals = self.totals_below(frontier, &AllTotals::new()).await?;
+    /// Returns whether more may be left.
+    pub(super) async fn seal_a_step(&self, frontier: &Frontier) -> Result<bool, Failure> {
+        let totals = self.totals_below(frontier, &AllTotals::new(), SEAL_STEP).await?;
         let seals =
             totals.iter().filter(|(_, totals)| totals.next > totals.sealed).map(|(id, totals)| {
                 let (log, topic) = (&*self.log_id, id.topic.as_str());
                 (Origin { log, topic, partition: id.partition, offset: totals.next }, totals.counts)
             });
         let seals = Vec::from_iter(seals);
-        self.connection.insert(rows::SEALS, chunks(&seals, rows::seal)).await
+        self.connection.insert(rows::SEALS, chunks(&seals, rows::seal)).await?;
+        Ok(totals.values().any(|totals| totals.next - totals.sealed == SEAL_STEP))
     }
 
-    /// Drops the old days in which no receipt of this log is unsealed.
+    /// Drops the old days in which no receipt is unsealed.
     pub(super) async fn expire_receipts(&self) -> Result<(), StoreError> {
-        let (log, seconds) = (literal(&self.log_id), self.options.receipt_retention.as_secs());
+        let seconds = self.options.receipt_retention.as_secs();
         let sql = format!(
             "SELECT toString(written_on) FROM receipts
              LEFT JOIN (SELECT * FROM seals FINAL) AS seals USING (origin_log, origin_topic, origin_partition)
              WHERE written_on < toDate(now() - {seconds}, 'UTC')
-             GROUP BY written_on HAVING countIf(origin_log = {log} AND origin_offset >= next_offset) = 0"
+             GROUP BY written_on HAVING countIf(origin_offset >= next_offset) = 0"
         );
         for (day,) in self.connection.select::<(String,)>(&sql).await? {
             let drop = format!("ALTER TABLE {{db}}.receipts DROP PARTITION {}", literal(&day));
@@ -80,6 +84,7 @@ impl ClickHouseStore {
         &self,
         frontier: &Frontier,
         counted: &AllTotals,
+        most_offsets: u64,
     ) -> Result<AllTotals, Failure> {
         let log = literal(&self.log_id);
         let sql = format!(
@@ -99,6 +104,7 @@ impl ClickHouseStore {
                 *known = *earlier
                     .filter(|it| it.sealed == known.sealed && it.next <= end)
                     .unwrap_or(known);
+                let end = end.min(known.next.saturating_add(most_offsets));
                 if end > known.next {
                     let (topic, start) = (literal(topic.as_str()), known.next);
                     ranges.push(format!(

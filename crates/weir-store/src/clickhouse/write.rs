@@ -1,5 +1,8 @@
 //! Writing a batch, and finding the rows of it that ClickHouse will not take.
 
+use std::collections::BTreeSet;
+use std::time::Instant;
+
 use serde_json::json;
 use uuid::Uuid;
 use weir_core::{Event, Identity, Record, Rejected, Timestamp, Warnings};
@@ -8,6 +11,9 @@ use super::ClickHouseStore;
 use super::connection::Failure;
 use super::rows::{self, EventRow, Origin, chunks};
 use crate::{Batch, StoreError};
+
+/// ClickHouse takes a query of 256 KiB.
+const MAX_LOOKED_UP: usize = 4_096;
 
 /// The views hide it, and its copies collapse.
 const PROBE: Event = Event {
@@ -42,10 +48,10 @@ impl ClickHouseStore {
                 Record::Rejected(item) => rejected.push((at(entry.partition, entry.offset), *item)),
             }
         }
-        let refused = match &self.relay {
-            Some(relay) => relay.send(&events).await.map(|()| Vec::new())?,
-            None => self.insert_events(&events).await?,
-        };
+        if let Some(relay) = &self.relay {
+            events = relay.send(&events).await?;
+        }
+        let refused = self.insert_events(&events).await?;
         rejected.extend(refused.iter().map(Refused::for_quarantine));
         self.connection.insert(rows::QUARANTINE, chunks(&rejected, rows::rejected)).await?;
         let losses =
@@ -63,11 +69,17 @@ impl ClickHouseStore {
     ) -> Result<Vec<Refused<'a>>, Failure> {
         let (mut waiting, mut written, mut refused) = (vec![events], Vec::new(), Vec::new());
         while let Some(part) = waiting.pop() {
-            let Some(_) = self.try_rows(part).await? else {
+            let Some(failure) = self.try_rows(part).await? else {
                 written.extend_from_slice(part);
                 continue;
             };
             self.probe().await?;
+            // A view can fail after the table has taken the rows, which are then stored.
+            if self.has_all(part).await? {
+                self.note_view_failure(failure);
+                written.extend_from_slice(part);
+                continue;
+            }
             let [row] = *part else {
                 let (earlier, later) = part.split_at(part.len() / 2);
                 waiting.extend([later, earlier]);
@@ -75,12 +87,11 @@ impl ClickHouseStore {
             };
             // Again, in case the server has only just recovered.
             match self.try_rows(part).await? {
-                Some(failure) if !self.has_identity(row.1.identity).await? => {
+                Some(failure) if !self.has_all(part).await? => {
                     self.probe().await?;
                     self.rejected_rows.inc();
                     refused.push(Refused { row, detail: failure.message, json: as_json(row.1) });
                 }
-                // A view can fail after the table has taken the row, which is then stored.
                 _ => written.push(row),
             }
         }
@@ -102,10 +113,25 @@ impl ClickHouseStore {
         self.connection.insert(rows::EVENTS, chunks(&[row], rows::event)).await
     }
 
-    async fn has_identity(&self, Identity(identity): Identity) -> Result<bool, Failure> {
-        let sql =
-            format!("SELECT 1 FROM event_rows WHERE identity = toUInt128('{identity}') LIMIT 1");
-        Ok(!self.connection.select::<(u8,)>(&sql).await?.is_empty())
+    /// `false` for more rows than fit into a query.
+    async fn has_all(&self, events: &[EventRow<'_>]) -> Result<bool, Failure> {
+        if events.len() > MAX_LOOKED_UP {
+            return Ok(false);
+        }
+        let identities = BTreeSet::from_iter(events.iter().map(|(_, event)| event.identity.0));
+        let list = Vec::from_iter(identities.iter().map(|it| format!("'{it}'"))).join(",");
+        let sql = format!("SELECT uniqExact(identity) FROM event_rows WHERE identity IN ({list})");
+        Ok(self.connection.select::<(usize,)>(&sql).await? == [(identities.len(),)])
+    }
+
+    fn note_view_failure(&self, failure: Failure) {
+        self.view_failures.inc();
+        let message = format!(
+            "A view on `event_rows` has failed. The events are stored, but that view and others \
+             may lack them. ClickHouse: {}",
+            failure.message
+        );
+        *self.view_failure.lock() = Some((Instant::now(), message));
     }
 }
 

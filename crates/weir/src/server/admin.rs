@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Query, Request, State};
@@ -80,7 +81,14 @@ async fn authorise(State(token): State<Arc<str>>, request: Request, next: Next) 
 }
 
 async fn metrics(node: Shared) -> Result<impl IntoResponse, Error> {
-    node.status().await;
+    // A scrape must not time out with the store. The gauges of the last check then stand in.
+    let checking = tokio::spawn({
+        let node = node.clone();
+        async move { node.status().await }
+    });
+    if let Ok(checked) = tokio::time::timeout(Duration::from_secs(3), checking).await {
+        checked?;
+    }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &node.registry)?;
     Ok((

@@ -14,7 +14,7 @@ use weir_core::{Clock, SystemClock, Topic};
 use weir_pipeline::{Hitch, Lane, Pipeline};
 use weir_watch::{Health, Problem, Watch};
 
-use super::parts::Parts;
+use super::parts::{Parts, topics};
 use super::postgres::Postgres;
 use super::projects::ProjectBook;
 use super::reports::Reports;
@@ -137,7 +137,12 @@ impl Node {
                 it.last_detail
             )
         });
-        let messages = refusing.into_iter().chain(recent).chain(self.parts.log.problems());
+        let is_disordered = |topic: &Topic| self.pipeline.order_violations(topic) > 0;
+        let disorder = topics().into_iter().filter(is_disordered).map(|topic| {
+            format!("Events of `{topic}` were stored out of order, which is a bug. None is lost.")
+        });
+        let messages =
+            refusing.into_iter().chain(recent).chain(disorder).chain(self.parts.log.problems());
         let hitches = self.pipeline.hitches().into_iter().map(describe_hitch);
         let problems = hitches.chain(messages.map(degraded)).collect();
         NodeReport {

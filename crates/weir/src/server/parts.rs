@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use prometheus_client::registry::Registry;
@@ -56,7 +57,6 @@ impl Parts {
                 let log = KafkaLog::open(options, topics().into(), registry).await?;
                 if let Some(store) = &parquet {
                     store.follow(Some(log.id())).context("the store cannot be opened")?;
-                    check_not_ahead(&store.covered(), &log.positions().await?)?;
                 }
                 let id = log.id().into();
                 (Arc::new(log), id, None)
@@ -77,6 +77,9 @@ impl Parts {
                 (Arc::new(ClickHouseStore::new(options, log_id, relay, registry)?), sql)
             }
         };
+        if disk_log.is_none() {
+            check_same_topics(&*log, &*store).await?;
+        }
         let disk_bytes = OsFs.space(dir)?.total_bytes;
         Ok(Self {
             queries: Arc::new(Queries::new(engine, config.query.limits())),
@@ -89,7 +92,7 @@ impl Parts {
     }
 }
 
-fn topics() -> [Topic; 2] {
+pub fn topics() -> [Topic; 2] {
     [Topic::events(), Topic::historical()]
 }
 
@@ -132,13 +135,23 @@ async fn open_relay(config: &Config) -> Result<Option<Arc<dyn Log>>> {
     Ok(Some(Arc::new(log)))
 }
 
-/// The embedded store skips offsets that it has seen, so it would drop a new topic's events.
-fn check_not_ahead(covered: &Frontier, positions: &[Position]) -> Result<()> {
-    for Position { id, end, .. } in positions {
+/// A topic that is created again has no commits and repeats its offsets. The accounts would take
+/// its events for the old ones, and the embedded store would drop them.
+async fn check_same_topics(log: &dyn Log, store: &dyn Store) -> Result<()> {
+    let ask = async {
+        anyhow::Ok((store.tally(&Frontier::new()).await?.covered, log.positions().await?))
+    };
+    // Capture must start while ClickHouse is down.
+    let Ok(Ok((covered, positions))) = tokio::time::timeout(Duration::from_secs(5), ask).await
+    else {
+        return Ok(());
+    };
+    for Position { id, end, .. } in positions.iter().filter(|position| position.committed == 0) {
         let covered = covered.get(&id.topic).and_then(|offsets| offsets.get(&id.partition));
         ensure!(
             covered.is_none_or(|covered| covered <= end),
-            "the store is past the end of {id}, so that topic was created again. Use a new --data"
+            "the store is past the end of {id}, so that topic was deleted, with any events that \
+             were pending. Choose another kafka.prefix (and --data, with the embedded store)"
         );
     }
     Ok(())

@@ -54,7 +54,8 @@ impl Postgres {
             .replace("sslmode=verify-ca", "sslmode=require");
         // The cause could quote the password.
         let mut config: Config = (known.parse()).map_err(|_| {
-            anyhow!("postgres.url must look like postgres://user:password@host/database")
+            anyhow!("postgres.url must look like postgres://user:password@host/database?sslmode=require. \
+                 In place of sslrootcert, use postgres.ca_file")
         })?;
         config.application_name("weir");
         let mut tls = TlsConnector::builder();

@@ -56,13 +56,32 @@ fn a_view_that_fails_beside_others_changes_nothing_that_is_read() {
         "CREATE MATERIALIZED VIEW db.fussy ENGINE = Memory AS SELECT throwIf(CAST(event, 'String') = 'b') FROM db.event_rows",
     );
     send(&weir, &["a", "b", "c"]);
-    let [stored, duplicate, quarantined, unexplained] = weir.accounts();
-    assert_eq!([stored + quarantined, duplicate, unexplained], [3, 0, 0]);
-    let rows = weir.events();
-    assert_eq!(
-        column(&rows, "event"),
-        if stored == 3 { vec!["a", "b", "c"] } else { vec!["a", "c"] }
-    );
+    assert_eq!(weir.accounts(), [3, 0, 0, 0]);
+    assert_eq!(column(&weir.events(), "event"), ["a", "b", "c"]);
+    weir.wait_for_problem("A view on `event_rows` has failed");
+}
+
+#[test]
+fn a_database_that_is_dropped_is_made_again_and_its_events_are_unexplained() {
+    let weir = started();
+    send(&weir, &["a", "b"]);
+    weir.accounts();
+    weir.services().clickhouse(&format!("DROP DATABASE {} SYNC", weir.services().name));
+    send(&weir, &["c"]);
+    until("it is noticed", || (weir.accounts() == [1, 0, 0, 2]).then_some(()));
+}
+
+#[test]
+fn a_long_backlog_is_sealed_in_steps() {
+    let services = Services::shared();
+    let mut rig = Place::ClickHouse(services.clone()).open(Frontier::new());
+    wait_for(async {
+        for number in [0, 49_999, 50_000, 120_000] {
+            rig.write(&Topic::events(), number, &[Record::Event(store::event(number, 1))]).await;
+        }
+        rig.store.seal(&rig.committed).await.unwrap();
+    });
+    assert_eq!(services.clickhouse("SELECT next_offset, stored FROM db.seals FINAL"), "120001\t4");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use prometheus_client::registry::Registry;
 use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use serde_json::json;
@@ -89,10 +89,16 @@ fn a_topic_written_with_transactions_is_read_and_committed_to_its_end() {
 }
 
 fn committed(services: &Services) -> Offset {
+    commit_of(services).1.elements()[0].offset()
+}
+
+/// A client of the pipeline's group that is no member, and the commit of partition 0.
+fn commit_of(services: &Services) -> (BaseConsumer, TopicPartitionList) {
     let (mut asked, group) = (TopicPartitionList::new(), services.topic("pipeline"));
     asked.add_partition(&services.topic("events"), 0);
     let observer: BaseConsumer = services.kafka(&[("group.id", &group)]);
-    observer.committed_offsets(asked, PATIENCE).unwrap().elements()[0].offset()
+    let commit = observer.committed_offsets(asked, PATIENCE).unwrap();
+    (observer, commit)
 }
 
 #[test]
@@ -116,6 +122,37 @@ fn records_that_aged_out_unread_are_reported_and_reading_goes_on() {
         json!([status["health"], status["losses"][0]["offsets"]]),
         json!(["degraded", {"start": 2, "end": 7}])
     );
+}
+
+/// Ten events are stored. Then Kafka has only four of them, and `new` others behind those.
+fn lose_the_end_of_a_partition(mut weir: Weir, new: u64) {
+    weir.launch();
+    let (services, topic) = (weir.services().clone(), weir.services().topic("events"));
+    produce(&services.kafka(&[]), &topic, (0..10).map(record));
+    assert_eq!(weir.accounts(), [10, 0, 0, 0]);
+    weir.stop(rustix::process::Signal::TERM);
+
+    let ((_, commit), admin, options) =
+        (commit_of(&services), services.admin(), AdminOptions::new());
+    wait_for(admin.delete_topics(&[&topic], &options)).unwrap();
+    until("the commit goes with it", || (committed(&services) == Offset::Invalid).then_some(()));
+    let again = NewTopic::new(&topic, 3, TopicReplication::Fixed(1));
+    until("it is back", || wait_for(admin.create_topics([&again], &options)).unwrap().pop()?.ok());
+    if weir.settings["WEIR_CLICKHOUSE_URL"].is_empty() {
+        assert_failed(weir.serve().output().unwrap(), "that topic was deleted");
+    }
+    produce(&services.kafka(&[]), &topic, (0..4).chain(100..100 + new).map(record));
+    commit_of(&services).0.commit(&commit, CommitMode::Sync).unwrap();
+
+    weir.launch();
+    weir.wait_for_problem("how many events is unknown");
+    assert_eq!(weir.accounts(), [10 + new as i64, 4, 0, 1]);
+}
+
+#[test]
+fn events_at_offsets_that_kafka_gives_out_again_are_not_skipped() {
+    lose_the_end_of_a_partition(Weir::in_cluster(), 9);
+    lose_the_end_of_a_partition(Weir::in_cluster().with("CLICKHOUSE_URL", ""), 2);
 }
 
 #[test]

@@ -107,6 +107,16 @@ fn weirs_engine_tables_quarantine_three_and_store_the_fourth() {
 }
 
 #[test]
+fn an_event_too_large_for_the_engines_topic_is_inserted_directly() {
+    let weir = Weir::in_cluster()
+        .with("CLICKHOUSE_WRITER", "kafka_engine")
+        .with("KAFKA_MAX_MESSAGE", "64KiB")
+        .started();
+    weir.send(&[event("e", &format!(r#","properties":{{"a":{}}}"#, json!(vec!["x"; 14_000])))]);
+    assert_eq!(weir.events().len(), 1);
+}
+
+#[test]
 fn the_native_writer_quarantines_three_and_stores_the_fourth() {
     let weir = Weir::in_cluster().started();
     let (mut malformed, mut big) = (record(1), Vec::new());
