@@ -14,10 +14,12 @@ x-weir: &weir
     WEIR_KAFKA_BROKERS: kafka:9092
     WEIR_CLICKHOUSE_URL: http://weir:${PASSWORD:?choose one, of letters and digits}@clickhouse:8123
     WEIR_POSTGRES_URL: postgres://weir:${PASSWORD}@postgres/weir
+    WEIR_ETCD_ENDPOINTS: http://etcd:2379
   depends_on:
     kafka: { condition: service_started }
     clickhouse: { condition: service_started }
     postgres: { condition: service_healthy }
+    etcd: { condition: service_started }
 
 services:
   capture:
@@ -28,6 +30,11 @@ services:
   pipeline:
     <<: *weir
     command: [serve, --role, pipeline]
+    deploy: { replicas: 2 }
+
+  identity:
+    <<: *weir
+    command: [serve, --role, identity]
     deploy: { replicas: 2 }
 
   kafka:
@@ -41,6 +48,8 @@ services:
       KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
       KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
       KAFKA_LOG_DIRS: /var/lib/kafka/data
     volumes: ["kafka:/var/lib/kafka/data"]
 
@@ -62,4 +71,12 @@ services:
       retries: 30
     volumes: ["postgres:/var/lib/postgresql/data"]
 
-volumes: { kafka: {}, clickhouse: {}, postgres: {} }
+  etcd:
+    image: quay.io/coreos/etcd:v3.5.21
+    environment:
+      ETCD_DATA_DIR: /var/lib/etcd
+      ETCD_LISTEN_CLIENT_URLS: http://0.0.0.0:2379
+      ETCD_ADVERTISE_CLIENT_URLS: http://etcd:2379
+    volumes: ["etcd:/var/lib/etcd"]
+
+volumes: { kafka: {}, clickhouse: {}, postgres: {}, etcd: {} }

@@ -50,7 +50,7 @@ start_services() {
     # PostgreSQL runs as another user if this is root.
     chmod 755 "$services_dir"
     trap '"$root/scripts/services" stop --dir "$services_dir"; rm -rf "$services_dir"' EXIT
-    exports=$("$root/scripts/services" start --dir "$services_dir" kafka clickhouse postgres)
+    exports=$("$root/scripts/services" start --dir "$services_dir")
     eval "$exports"
 }
 

@@ -135,13 +135,22 @@ class Weir:
         assert counts == {"accepted": events, "stored": events}
         assert status["accounting"]["unexplained"] == 0
 
-        query = "SELECT * FROM events ORDER BY client_timestamp, uuid"
-        rows = [json.loads(line) for line in self.run("sql", "--format", "json", query)]
-        assert len(rows) == events
-        for row in rows:
-            row["properties"] = json.loads(row["properties"])
-            assert row["warnings"] == []
+        rows = self.select("SELECT * FROM events ORDER BY client_timestamp, uuid")
+        assert [row["warnings"] for row in rows] == [[]] * events
         return rows
+
+    def select(self, query):
+        rows = map(json.loads, self.run("sql", "--format", "json", query))
+        return [row | {"properties": json.loads(row["properties"])} for row in rows]
+
+    def persons(self):
+        """Properties by sorted ids."""
+        rows = self.select("SELECT * FROM persons")
+        return {tuple(row["distinct_ids"]): row["properties"] for row in rows}
+
+    def groups(self):
+        rows = self.select("SELECT * FROM groups")
+        return {(row["group_type"], row["group_key"]): row["properties"] for row in rows}
 
     def requests(self, method, *paths):
         return [r for r in self.tap.requests() if r.method == method and r.path in paths]

@@ -22,7 +22,7 @@ def test_a_pageview_and_a_click_are_captured_without_being_asked_for(weir):
     assert {r.headers["sec-fetch-site"] for r in requests} == {"cross-site"}
 
 
-def test_identify_alias_and_group_are_stored(weir):
+def test_identify_alias_and_group_make_one_person_and_a_group(weir):
     rows = weir.send("posthog-js", "person", PROMPT, events=5)
     anonymous_id = weir.report
     assert_stored(rows, "$pageview", anonymous_id)
@@ -33,6 +33,11 @@ def test_identify_alias_and_group_are_stored(weir):
     group = {"$group_type": "company", "$group_key": "company-1", "$group_set": {"seats": 5}}
     assert_stored(rows, "$groupidentify", "user-1", group)
     assert_stored(rows, "report shared", "user-1", {"$groups": {"company": "company-1"}})
+
+    assert len({row["person_id"] for row in rows}) == 1
+    profile = weir.persons()[tuple(sorted([anonymous_id, "alias-1", "user-1"]))]
+    assert (profile["plan"], profile["source"]) == ("pro", "ad")
+    assert weir.groups() == {("company", "company-1"): {"seats": 5}}
 
 
 def test_a_feature_flag_is_off_and_the_sdk_stays_quiet(weir):

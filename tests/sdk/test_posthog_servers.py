@@ -48,6 +48,8 @@ def test_person_properties_and_an_alias_are_stored(weir, sdk):
     assert_stored(rows, sets, "user-1", {"$set": {"plan": "pro"}})
     assert_stored(rows, sets_once, "user-2", {"$set_once": {"source": "ad"}})
     assert_stored(rows, "$create_alias", "user-1", {"alias": "alias-1"})
+    persons = {("alias-1", "user-1"): {"plan": "pro"}, ("user-2",): {"source": "ad"}}
+    assert weir.persons() == persons
 
 
 @every_sdk
@@ -56,6 +58,7 @@ def test_a_group_and_its_event_are_stored(weir, sdk):
     group = {"$group_type": "company", "$group_key": "company-1", "$group_set": {"seats": 5}}
     assert_stored(rows, "$groupidentify", "user-1", group)
     assert_stored(rows, "report shared", "user-1", {"$groups": {"company": "company-1"}})
+    assert weir.groups() == {("company", "company-1"): {"seats": 5}}
 
 
 @every_sdk

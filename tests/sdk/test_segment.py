@@ -3,7 +3,7 @@ import pytest
 from harness import ORDER, assert_stored
 
 
-def assert_six_calls(rows):
+def assert_six_calls(weir, rows):
     identity = {"$set": {"plan": "pro"}, "$anon_distinct_id": "anonymous-1"}
     page = {"$current_url": "https://example.com/pricing", "name": "Pricing", "category": "Docs"}
     group = {"$group_type": "segment_group", "$group_key": "company-1", "$group_set": {"seats": 5}}
@@ -13,6 +13,8 @@ def assert_six_calls(rows):
     assert_stored(rows, "$screen", "user-1", {"$screen_name": "Home"})
     assert_stored(rows, "$groupidentify", "user-1", group)
     assert_stored(rows, "$create_alias", "user-1", {"alias": "alias-1"})
+    assert weir.persons() == {("alias-1", "anonymous-1", "user-1"): {"plan": "pro"}}
+    assert weir.groups() == {("segment_group", "company-1"): {"seats": 5}}
 
 
 @pytest.mark.parametrize(
@@ -25,7 +27,7 @@ def assert_six_calls(rows):
 )
 def test_the_six_calls_of_a_server_are_stored(weir, sdk, options, version, encoding):
     rows = weir.send(sdk, "six_calls", options, events=6)
-    assert_six_calls(rows)
+    assert_six_calls(weir, rows)
     assert {row["properties"]["$lib_version"] for row in rows} == {version}
     assert {r.headers["content-encoding"] for r in weir.requests("POST", "/v1/batch")} == {encoding}
 
@@ -39,12 +41,12 @@ def test_an_anonymous_call_keeps_its_id_and_context(weir, sdk):
 
 
 def test_the_six_calls_of_a_browser_are_stored(weir):
-    assert_six_calls(weir.send("segment-browser", "six_calls", events=6))
+    assert_six_calls(weir, weir.send("segment-browser", "six_calls", events=6))
     assert len(weir.requests("POST", *(f"/v1/{letter}" for letter in "itpsga"))) == 6
 
 
 def test_the_six_calls_of_a_batching_browser_are_stored(weir):
     batching = {"deliveryStrategy": {"strategy": "batching", "config": {"size": 6}}}
     options = {"integrations": {"Segment.io": batching}}
-    assert_six_calls(weir.send("segment-browser", "six_calls", options, events=6))
+    assert_six_calls(weir, weir.send("segment-browser", "six_calls", options, events=6))
     assert len(weir.requests("POST", "/v1/b")) == 1

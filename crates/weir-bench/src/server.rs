@@ -55,8 +55,10 @@ impl Server {
         }
     }
 
-    /// The merges that the load has caused are part of its cost.
+    /// The merges that the load has caused are part of its cost, and so is the follower's work.
     pub fn wait_until_idle(&self) -> Result<()> {
+        // A query waits for the follower.
+        self.ask(&["sql", "SELECT 1", "--format", "json"])?;
         loop {
             let before = self.cpu_seconds()?;
             sleep(Duration::from_secs(2));
@@ -66,9 +68,10 @@ impl Server {
         }
     }
 
-    pub fn count_rows(&self) -> Result<u64> {
-        let query = "SELECT count(uuid) AS n FROM events WHERE properties <> ''";
-        self.ask(&["sql", query, "--format", "json"])?["n"].as_u64().context("no count")
+    pub fn count_rows(&self, table: &str) -> Result<usize> {
+        let query = format!("SELECT count(person_id) AS n FROM {table} WHERE properties <> '{{}}'");
+        let answer = self.ask(&["sql", &query, "--format", "json"])?;
+        Ok(answer["n"].as_u64().context("no count")? as usize)
     }
 
     pub fn cpu_seconds(&self) -> Result<f64> {

@@ -1,4 +1,4 @@
-//! The standard workload: made-up traffic of a web shop.
+//! Made-up traffic of a web shop.
 
 use std::io::Write;
 
@@ -12,6 +12,7 @@ use weir_core::{Clock, SystemClock, Timestamp};
 
 pub const KEY: &str = "phc_benchmark";
 pub const BATCH_EVENTS: usize = 100;
+pub const PERSONS: usize = 1_000_000;
 const USERS: f64 = 100_000.0;
 const PAGES: [&str; 8] = ["", "pricing", "docs", "blog", "cart", "checkout", "search", "account"];
 const BROWSERS: [(&str, &str, &str); 4] = [
@@ -21,18 +22,29 @@ const BROWSERS: [(&str, &str, &str); 4] = [
     ("Chrome", "Android", "Mobile"),
 ];
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Kind {
+    Standard,
+    /// With random (version 4) ids, which are the slowest to check for duplicates
+    RandomIds,
+    /// Each event updates one of a million persons, in turn
+    Persons,
+}
+
 pub struct Request {
     pub path: &'static str,
     pub gzip: Vec<u8>,
 }
 
 /// Batches of browser events in capture v0, in turn with batches of server events in v1.
-pub fn generate(batches: usize, random_ids: bool) -> Result<Vec<Request>> {
+pub fn generate(kind: Kind, batches: usize) -> Result<Vec<Request>> {
     let (mut rng, start) = (Rng::with_seed(1), SystemClock.now());
     let mut request = |index: usize| {
         let (at, is_browser) = (Timestamp(start.0 + index as i64 * 1_000), index.is_multiple_of(2));
-        let batch =
-            Vec::from_iter((0..BATCH_EVENTS).map(|_| event(&mut rng, at, is_browser, random_ids)));
+        let batch = Vec::from_iter((0..BATCH_EVENTS).map(|place| match kind {
+            Kind::Persons => update(&mut rng, at, (index * BATCH_EVENTS + place) % PERSONS),
+            _ => event(&mut rng, at, is_browser, kind == Kind::RandomIds),
+        }));
         let (path, body) = match is_browser {
             true => ("/e/", json!({"api_key": KEY, "batch": batch, "sent_at": at})),
             false => ("/i/v1/analytics/events", json!({"created_at": at, "batch": batch})),
@@ -57,15 +69,26 @@ fn event(rng: &mut Rng, at: Timestamp, is_browser: bool, random_id: bool) -> Val
         }
         _ => {}
     }
-    let random = std::array::from_fn(|_| rng.u8(..));
-    let uuid = Builder::from_unix_timestamp_millis(at.0 as u64 / 1_000, &random).into_uuid();
-    let uuid = if random_id {
-        Builder::from_random_bytes(rng.u128(..).to_le_bytes()).into_uuid()
-    } else {
-        uuid
+    let ordered = uuid_at(rng, at);
+    let uuid = match random_id {
+        true => Builder::from_random_bytes(rng.u128(..).to_le_bytes()).into_uuid(),
+        false => ordered,
     };
     let id = format!("user-{user}");
     json!({"uuid": uuid, "event": name, "distinct_id": id, "timestamp": at, "properties": properties})
+}
+
+/// The ids are random, which is the worst for the follower.
+fn update(rng: &mut Rng, at: Timestamp, person: usize) -> Value {
+    let (plan, email) = (pick(rng, &["free", "pro"]), format!("user-{person}@shop.example"));
+    let properties = json!({"$set": {"plan": plan, "seats": rng.u8(..), "email": email}});
+    let (uuid, id) = (uuid_at(rng, at), of_user(person as u64, 0));
+    json!({"uuid": uuid, "event": "$set", "distinct_id": id, "timestamp": at, "properties": properties})
+}
+
+fn uuid_at(rng: &mut Rng, at: Timestamp) -> Uuid {
+    let random = std::array::from_fn(|_| rng.u8(..));
+    Builder::from_unix_timestamp_millis(at.0 as u64 / 1_000, &random).into_uuid()
 }
 
 fn browser(rng: &mut Rng, user: u64, at: Timestamp) -> Value {

@@ -59,6 +59,9 @@ pub(crate) struct Admission<'a> {
     max_event_bytes: usize,
     records: Records,
     properties: Properties,
+    /// Counts up from a random start. Events with neither an id nor a time then still change a
+    /// person in the order of their request.
+    minted: u128,
 }
 
 impl<'r> Admission<'r> {
@@ -71,7 +74,8 @@ impl<'r> Admission<'r> {
     ) -> Self {
         let records = Records::with_capacity(text_bytes + text_bytes / 8 + 256);
         let (max_event_bytes, properties) = (settings.max_event_bytes, Properties::default());
-        Self { grant, source, now, max_event_bytes, records, properties }
+        let minted = fastrand::u128(..1 << 80);
+        Self { grant, source, now, max_event_bytes, records, properties, minted }
     }
 
     /// Adds one record, whatever the result.
@@ -136,7 +140,8 @@ impl<'r> Admission<'r> {
         let Draft { name, distinct_id, claim, cookieless, .. } = &draft;
         let Grant { project, key_name } = self.grant;
         let uuid = draft.uuid.unwrap_or_else(|| {
-            let [random @ .., _, _, _, _, _, _] = fastrand::u128(..).to_le_bytes();
+            self.minted += 1;
+            let [_, _, _, _, _, _, random @ ..] = self.minted.to_be_bytes();
             mint_uuid(self.now, random)
         });
         let (timestamp, time_warnings) = claim.corrected(self.now);

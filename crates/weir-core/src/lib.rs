@@ -3,6 +3,7 @@
 
 mod clock;
 mod ids;
+mod illegal;
 pub mod json;
 mod key;
 mod origin;
@@ -12,6 +13,7 @@ mod warnings;
 
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use ids::{Identity, derived_person_id, event_uuid, mint_uuid, uuid_from_parts};
+pub use illegal::{is_illegal_in_v1, is_illegal_to_merge};
 pub use key::{PartitionKey, murmur2, partition_of};
 pub use origin::{Frontier, Loss, Offsets, PartitionId, Topic};
 pub use record::{Event, Record, Rejected, UnreadableRecord};

@@ -1,16 +1,26 @@
 use std::ops::{BitOr, BitOrAssign};
 
-/// What Weir had to change in an event to store it. The bits are part of the record format.
+/// What Weir had to change in an event to store it, or would not do to a person or a group. The
+/// bits are part of the record format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Warnings(pub u32);
 
-const NAMES: [&str; 6] = [
+const NAMES: [&str; 15] = [
     "invalid_utf8",
     "lone_surrogate",
     "non_finite_number",
     "unreadable_timestamp",
     "future_timestamp",
     "timestamp_out_of_range",
+    "person_processing_disabled",
+    "invalid_process_person_profile",
+    "invalid_profile_update",
+    "id_too_long",
+    "profile_too_large",
+    "cannot_merge_with_illegal_distinct_id",
+    "cannot_merge_already_identified",
+    "cannot_merge_too_many_ids",
+    "cannot_merge_after_split",
 ];
 
 impl Warnings {
@@ -21,9 +31,22 @@ impl Warnings {
     pub const UNREADABLE_TIMESTAMP: Self = Self(1 << 3);
     pub const FUTURE_TIMESTAMP: Self = Self(1 << 4);
     pub const TIMESTAMP_OUT_OF_RANGE: Self = Self(1 << 5);
+    pub const PERSON_PROCESSING_DISABLED: Self = Self(1 << 6);
+    pub const INVALID_PROCESS_PERSON_PROFILE: Self = Self(1 << 7);
+    pub const INVALID_PROFILE_UPDATE: Self = Self(1 << 8);
+    pub const ID_TOO_LONG: Self = Self(1 << 9);
+    pub const PROFILE_TOO_LARGE: Self = Self(1 << 10);
+    pub const CANNOT_MERGE_WITH_ILLEGAL_DISTINCT_ID: Self = Self(1 << 11);
+    pub const CANNOT_MERGE_ALREADY_IDENTIFIED: Self = Self(1 << 12);
+    pub const CANNOT_MERGE_TOO_MANY_IDS: Self = Self(1 << 13);
+    pub const CANNOT_MERGE_AFTER_SPLIT: Self = Self(1 << 14);
 
     pub fn is_empty(self) -> bool {
         self == Self::NONE
+    }
+
+    pub fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
     }
 
     /// The names that the `warnings` column shows.

@@ -1,5 +1,7 @@
-//! The durable log between capture and the pipeline. Internal to Weir, with no stable API.
+//! The durable log between capture and the pipeline, and the changelog of persons. Internal to
+//! Weir, with no stable API.
 
+pub mod changelog;
 pub mod disk;
 pub mod kafka;
 mod records;

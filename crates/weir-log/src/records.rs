@@ -40,12 +40,18 @@ impl Records {
 
     /// Adds a record whose value `write_value` appends to the buffer.
     pub fn push(&mut self, key: Option<PartitionKey>, write_value: impl FnOnce(&mut Vec<u8>)) {
+        self.push_with(|out| key.iter().for_each(|key| key.write_to(out)), write_value);
+    }
+
+    pub(crate) fn push_with(
+        &mut self,
+        write_key: impl FnOnce(&mut Vec<u8>),
+        write_value: impl FnOnce(&mut Vec<u8>),
+    ) {
         self.count += 1;
         let start = self.bytes.len();
         self.bytes.extend_from_slice(&[0; HEADER_LEN]);
-        if let Some(key) = key {
-            key.write_to(&mut self.bytes);
-        }
+        write_key(&mut self.bytes);
         let value_start = self.bytes.len();
         write_value(&mut self.bytes);
         let lengths = [value_start - start - HEADER_LEN, self.bytes.len() - value_start];

@@ -1,9 +1,9 @@
-//! The life of one consumer: poll, charge, gather, write, settle, commit.
+//! The life of one consumer: poll, charge, gather, change persons, write, settle, commit.
 
 use std::time::{Duration, Instant};
 
 use weir_consume::{Batcher, Charge, LedgerError, Ledgers};
-use weir_core::{Loss, Record, Rejected};
+use weir_core::{Loss, Record, Rejected, Topic};
 use weir_log::{Consumer, LogError, LogRecord, Polled};
 use weir_store::{Batch, Entry};
 
@@ -21,6 +21,8 @@ pub(crate) enum Failure {
     Log(#[from] LogError),
     #[error(transparent)]
     Ledger(#[from] LedgerError),
+    #[error("it is stopping, and leaves its batch to another node: {0}")]
+    Abandoned(weir_identity::Error),
 }
 
 pub(crate) struct Consumption<'a> {
@@ -118,7 +120,7 @@ impl<'a> Consumption<'a> {
             charged.iter().filter(|(record, _)| !self.order.is_in_order(record)).count();
         self.metrics.order_violations.inc_by(misplaced as u64);
         self.metrics.order_checks.inc_by(charged.len() as u64);
-        self.write(&charged, losses).await;
+        self.write(&charged, losses).await?;
         self.metrics.written_records.inc_by(charged.len() as u64);
         charged.into_iter().for_each(|(_, charge)| self.ledgers.settle(charge));
         for loss in losses {
@@ -139,7 +141,11 @@ impl<'a> Consumption<'a> {
     }
 
     /// Tries until the store has the batch.
-    async fn write(&mut self, charged: &[(LogRecord, Charge)], losses: &[Loss]) {
+    async fn write(
+        &mut self,
+        charged: &[(LogRecord, Charge)],
+        losses: &[Loss],
+    ) -> Result<(), Failure> {
         let decoded =
             Vec::from_iter(charged.iter().map(|(record, _)| Record::decode(&record.value)));
         let unreadable = decoded.iter().filter_map(|record| Some(record.err()?.to_string()));
@@ -159,16 +165,41 @@ impl<'a> Consumption<'a> {
             });
             Entry { partition: polled.partition, offset: polled.offset, record }
         });
-        let batch = Batch { topic: &self.lane.topic, entries: &Vec::from_iter(entries), losses };
+        let mut entries = Vec::from_iter(entries);
+        Self::change_persons(self.pipeline, self.lane, &mut entries).await?;
+        let batch = Batch { topic: &self.lane.topic, entries: &entries, losses };
 
         loop {
             let started = Instant::now();
             let result = self.pipeline.store.write(&batch).await;
             self.metrics.write_seconds.observe(started.elapsed().as_secs_f64());
-            let Err(error) = result else { return };
+            let Err(error) = result else { return Ok(()) };
             self.metrics.write_failures.inc();
             self.pipeline.set_hitch(&self.lane.topic, Some(Hitch::StoreFails(error.to_string())));
             tokio::time::sleep(RETRY_INTERVAL).await;
         }
+    }
+
+    /// Tries until the owners have every change, and gives the events their warnings.
+    async fn change_persons(
+        pipeline: &Pipeline,
+        lane: &Lane,
+        entries: &mut [Entry<'_>],
+    ) -> Result<(), Failure> {
+        let mut events =
+            Vec::from_iter(entries.iter_mut().filter_map(|entry| match &mut entry.record {
+                Record::Event(event) => Some(event),
+                Record::Rejected(_) => None,
+            }));
+        let is_historical = lane.topic == Topic::historical();
+        while let Err(error) = pipeline.persons.apply(&mut events, is_historical).await {
+            // The owners may be stopping too.
+            if lane.is_shared && pipeline.draining.is_cancelled() {
+                return Err(Failure::Abandoned(error));
+            }
+            pipeline.set_hitch(&lane.topic, Some(Hitch::PersonsFail(error.to_string())));
+            tokio::time::sleep(RETRY_INTERVAL).await;
+        }
+        Ok(())
     }
 }

@@ -2,8 +2,9 @@
 //!
 //! Invariants:
 //! - An offset is committed only after the store has made its record durable.
-//! - A record that cannot be read is quarantined. A store that fails pauses the lane, and
-//!   quarantines nothing.
+//! - An event reaches the store only after its person has changed as it asks.
+//! - A record that cannot be read is quarantined. A store or an owner of persons that fails
+//!   pauses the lane, and quarantines nothing.
 //! - A consumer that fails starts again from its last commit, and never stops capture.
 
 mod consume;
@@ -25,6 +26,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use weir_consume::BatchLimits;
 use weir_core::{Clock, Topic};
+use weir_identity::Persons;
 use weir_log::Log;
 use weir_store::Store;
 
@@ -47,12 +49,15 @@ pub struct Lane {
 pub enum Hitch {
     /// The batch at hand is being tried again.
     StoreFails(String),
+    /// Likewise.
+    PersonsFail(String),
     /// The consumer was dropped, and a new one has yet to get anywhere.
     ConsumerFailed(String),
 }
 
 pub struct Pipeline {
     log: Arc<dyn Log>,
+    persons: Arc<Persons>,
     store: Arc<dyn Store>,
     clock: Arc<dyn Clock>,
     metrics: Metrics,
@@ -63,12 +68,13 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn new(
         log: Arc<dyn Log>,
+        persons: Arc<Persons>,
         store: Arc<dyn Store>,
         clock: Arc<dyn Clock>,
         registry: &mut Registry,
     ) -> Self {
         let (metrics, draining) = (Metrics::register(registry), CancellationToken::new());
-        Self { log, store, clock, metrics, hitches: Mutex::default(), draining }
+        Self { log, persons, store, clock, metrics, hitches: Mutex::default(), draining }
     }
 
     /// Runs a lane on a thread of its own, since it is mostly decompression and encoding.

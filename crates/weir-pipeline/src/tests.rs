@@ -40,6 +40,19 @@ impl Store for Unreliable {
     }
 }
 
+/// Events that change no person must not need an owner.
+struct NoOwners;
+
+#[async_trait]
+impl weir_identity::Owners for NoOwners {
+    async fn call(
+        &self,
+        _: Vec<weir_identity::rules::Call>,
+    ) -> Result<Vec<weir_identity::rules::Reply>, weir_identity::Error> {
+        Err(weir_identity::Error::NotOwner(0))
+    }
+}
+
 struct Rig {
     log: Arc<DiskLog>,
     store: Arc<Unreliable>,
@@ -60,7 +73,9 @@ impl Rig {
         let store = ParquetStore::open(disk, clock.clone(), dir, day, &mut registry).unwrap();
         let store = Arc::new(Unreliable { store, lost_replies: 0.into(), panics: 0.into() });
         let log = Arc::new(log.unwrap());
-        let pipeline = Arc::new(Pipeline::new(log.clone(), store.clone(), clock, &mut registry));
+        let persons = Arc::new(weir_identity::Persons::new(Arc::new(NoOwners), &mut registry));
+        let pipeline =
+            Arc::new(Pipeline::new(log.clone(), persons, store.clone(), clock, &mut registry));
         Self { log, store, store_disk, pipeline, registry }
     }
 

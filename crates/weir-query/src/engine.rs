@@ -15,6 +15,7 @@ use datafusion_functions_json::{JSON_UNION_DATA_TYPE, functions::json_union_to_t
 use futures::StreamExt;
 use weir_store::sql::{Note, READ_ONLY, out_of_memory};
 
+use crate::persons::{self, Server};
 use crate::{Job, tables};
 
 /// Reads a job from standard input and writes the answer to standard output. `cap_memory` must
@@ -23,14 +24,11 @@ pub fn work(cap_memory: impl FnOnce(usize) -> io::Result<()>) -> io::Result<()> 
     let job: Job =
         serde_json::from_str(&io::stdin().lines().next().transpose()?.unwrap_or_default())?;
     cap_memory(job.memory_bytes)?;
-    std::thread::spawn(|| {
-        io::stdin().lines().count();
-        std::process::exit(1);
-    });
+    let server = Server::listen()?;
 
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_time().build()?;
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    let note = match runtime.block_on(answer(&job, &mut out)) {
+    let note = match runtime.block_on(answer(&job, &server, &mut out)) {
         Ok(rows) => Note::Rows(rows),
         Err(error) => Note::Error(match error.find_root() {
             DataFusionError::ResourcesExhausted(_) => out_of_memory(job.memory_bytes),
@@ -43,8 +41,8 @@ pub fn work(cap_memory: impl FnOnce(usize) -> io::Result<()>) -> io::Result<()> 
     out.flush()
 }
 
-async fn answer(job: &Job, out: &mut impl Write) -> Result<u64> {
-    let frame = plan(job).await?;
+async fn answer(job: &Job, server: &Arc<Server>, out: &mut impl Write) -> Result<u64> {
+    let frame = plan(job, server).await?;
     let names = frame.schema().fields().iter().map(|field| field.name().clone()).collect();
     let mut batches = with_json_as_text(frame)?.execute_stream().await?;
     out.write_all(&Note::Columns(names).line())?;
@@ -57,7 +55,7 @@ async fn answer(job: &Job, out: &mut impl Write) -> Result<u64> {
     Ok(rows)
 }
 
-async fn plan(job: &Job) -> Result<DataFrame> {
+async fn plan(job: &Job, server: &Arc<Server>) -> Result<DataFrame> {
     // The rest is for what the engine does not count: pages being decoded and rows on their way.
     let runtime = RuntimeEnvBuilder::new()
         .with_memory_limit(job.memory_bytes, 0.7)
@@ -74,7 +72,8 @@ async fn plan(job: &Job) -> Result<DataFrame> {
         .set_str("datafusion.sql_parser.dialect", "PostgreSQL");
     let mut context = SessionContext::new_with_config_rt(config, runtime);
     datafusion_functions_json::register_all(&mut context)?;
-    tables::register(&context, job)?;
+    tables::register(&context, job, server)?;
+    persons::register(&context, server)?;
 
     let plan = context.state().create_logical_plan(&job.query.sql).await?;
     let read_only =

@@ -5,6 +5,7 @@
 //! and killed, so no query can take capture down.
 
 mod engine;
+mod persons;
 mod runner;
 mod tables;
 
@@ -14,7 +15,8 @@ use weir_store::sql::Query;
 pub use self::engine::work;
 pub use self::runner::Runner;
 
-/// What the server tells a worker, as one line on its standard input.
+/// What the server tells a worker, as one line on its standard input. That is a socket, over
+/// which the worker then asks for pages of persons, a line for each request and each answer.
 #[derive(Serialize, Deserialize)]
 struct Job {
     query: Query,
@@ -22,4 +24,10 @@ struct Job {
     events: Vec<String>,
     quarantine: Vec<String>,
     memory_bytes: usize,
+}
+
+fn line_of(message: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    Ok(line)
 }

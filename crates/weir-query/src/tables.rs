@@ -20,15 +20,16 @@ use weir_core::derived_person_id;
 use weir_store::parquet::Table;
 
 use crate::Job;
+use crate::persons::Server;
 
 /// The only files that the engine can reach.
 const PARTS: &str = "weir://parts";
 
-pub(crate) fn register(context: &SessionContext, job: &Job) -> Result<()> {
+pub(crate) fn register(context: &SessionContext, job: &Job, server: &Arc<Server>) -> Result<()> {
     let parts = Arc::new(LocalFileSystem::new_with_prefix(&job.dir)?);
     context.register_object_store(ObjectStoreUrl::parse(PARTS)?.as_ref(), parts);
     for (table, files, columns) in [
-        (Table::Events, &job.events, event_columns()),
+        (Table::Events, &job.events, event_columns(server.clone())),
         (Table::Quarantine, &job.quarantine, quarantine_columns()),
     ] {
         let mut rows = read(context, table, files)?;
@@ -53,15 +54,17 @@ fn read(context: &SessionContext, table: Table, files: &[String]) -> Result<Data
     context.read_table(provider)
 }
 
-fn event_columns() -> Vec<Expr> {
+fn event_columns(server: Arc<Server>) -> Vec<Expr> {
     let uuid = computed("uuid", &[("uuid", DataType::Binary)], |columns| {
         let uuids = columns[0].as_binary::<i32>().iter();
-        uuids.map(|bytes| Some(Uuid::from_slice(bytes?).ok()?.to_string())).collect()
+        Ok(uuids.map(|bytes| Some(Uuid::from_slice(bytes?).ok()?.to_string())).collect())
     });
     let inputs = [("project", DataType::Utf8), ("distinct_id", DataType::Utf8)];
-    let person_id = computed("person_id", &inputs, |columns| {
+    let person_id = computed("person_id", &inputs, move |columns| {
+        let links = server.links()?;
+        let person = |alone| links.get(&alone).unwrap_or(&alone).to_string();
         let ids = columns[0].as_string::<i32>().iter().zip(columns[1].as_string::<i32>());
-        ids.map(|(project, id)| Some(derived_person_id(project?, id?).to_string())).collect()
+        Ok(ids.map(|(project, id)| Some(person(derived_person_id(project?, id?)))).collect())
     });
     let rest =
         ["timestamp", "client_timestamp", "received_at", "properties", "warnings", "key_name"];
@@ -73,7 +76,7 @@ fn quarantine_columns() -> Vec<Expr> {
     let origin = ["origin_topic", "origin_partition", "origin_offset"].map(col);
     let original = computed("original", &[("original", DataType::Binary)], |columns| {
         let originals = columns[0].as_binary::<i32>().iter();
-        originals.map(|bytes| bytes.map(String::from_utf8_lossy)).collect()
+        Ok(originals.map(|bytes| bytes.map(String::from_utf8_lossy)).collect())
     });
     let mut columns = vec![concat_ws(lit("/"), origin.into()).alias("id")];
     columns.extend(["project", "received_at", "key_name", "source", "reason", "detail"].map(col));
@@ -85,11 +88,11 @@ fn quarantine_columns() -> Vec<Expr> {
 fn computed(
     name: &str,
     inputs: &[(&str, DataType)],
-    compute: fn(&[ArrayRef]) -> StringArray,
+    compute: impl Fn(&[ArrayRef]) -> Result<StringArray> + Send + Sync + 'static,
 ) -> Expr {
     let types = inputs.iter().map(|(_, kind)| kind.clone()).collect();
     let function = Arc::new(move |arguments: &[ColumnarValue]| {
-        Ok(ColumnarValue::Array(Arc::new(compute(&ColumnarValue::values_to_arrays(arguments)?))))
+        Ok(ColumnarValue::Array(Arc::new(compute(&ColumnarValue::values_to_arrays(arguments)?)?)))
     });
     let udf =
         create_udf(&format!("weir_{name}"), types, DataType::Utf8, Volatility::Immutable, function);

@@ -25,6 +25,9 @@ pub struct NodeReport {
     pub name: String,
     pub roles: Vec<Role>,
     pub version: String,
+    /// The partitions of the persons that it owns.
+    #[serde(default)]
+    pub identity_partitions: Vec<u32>,
     /// What only this process can see.
     pub problems: Vec<Problem>,
 }
@@ -45,6 +48,18 @@ pub struct ImportPiece {
     pub run: String,
     #[serde(flatten)]
     pub columns: Columns,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PersonRequest {
+    pub project: Option<String>,
+    pub distinct_id: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Split {
+    /// The ids of each person that has come of it.
+    pub new_persons: Vec<Vec<String>>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -19,7 +19,7 @@ pub const QUERY_WORKER: &str = "query-worker";
 pub enum Command {
     /// Run the server
     Serve(Serve),
-    /// Query the tables `events` and `quarantine`
+    /// Query the tables `events`, `persons`, `groups` and `quarantine`
     Sql(Sql),
     /// Show whether events are moving, and account for all of them
     Status(Status),
@@ -27,6 +27,8 @@ pub enum Command {
     Import(Import),
     /// Look at items that were accepted but are no usable events
     Quarantine(WithAction<QuarantineAction>),
+    /// Look at a person, or undo a wrong merge
+    Person(WithAction<PersonAction>),
     /// Manage projects and their keys
     Project(WithAction<ProjectAction>),
     /// Print the SQL that sets up ClickHouse
@@ -50,7 +52,7 @@ pub struct Serve {
     /// A project key that deployed SDKs use already [default: a random one]
     #[arg(long)]
     pub key: Option<String>,
-    /// capture, pipeline or both [default: both]
+    /// Any of capture, pipeline and identity [default: capture,pipeline]
     #[arg(long, value_name = "ROLE,...", value_delimiter = ',')]
     pub role: Vec<String>,
     /// A TOML file of settings
@@ -168,6 +170,25 @@ pub enum QuarantineAction {
         #[arg(long)]
         raw: bool,
     },
+}
+
+#[derive(Subcommand)]
+pub enum PersonAction {
+    /// Show a person's ids, the event behind each link, and the properties
+    Show(PersonOf),
+    /// Take an id away from its person, with the ids that were linked by way of it
+    #[command(after_help = "Given a person's first id, it takes all the others away. Events \
+                            from before the split never merge them again; later ones may.")]
+    Split(PersonOf),
+}
+
+#[derive(Args)]
+pub struct PersonOf {
+    #[arg(allow_negative_numbers = true)]
+    pub distinct_id: String,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Subcommand)]

@@ -28,6 +28,7 @@ fn main() -> ExitCode {
         Command::Status(arguments) => commands::status::run(arguments),
         Command::Import(arguments) => commands::import::run(arguments),
         Command::Quarantine(arguments) => commands::quarantine::run(arguments),
+        Command::Person(arguments) => commands::person::run(arguments),
         Command::Project(arguments) => commands::project::run(arguments),
         Command::Store(arguments) => commands::store::run(arguments),
         Command::QueryWorker => weir_query::work(confine_query).map_err(Into::into),

@@ -3,8 +3,8 @@
 
 use std::borrow::Cow;
 
-use weir_core::Timestamp;
 use weir_core::json::{Cursor, Key, Kind, Value};
+use weir_core::{Timestamp, Warnings, is_illegal_in_v1};
 
 use super::Sender;
 use crate::admission::{Cookieless, Dialect, Draft, Fault};
@@ -126,6 +126,7 @@ pub(crate) struct PostHog<'r> {
     /// The SDK's name and version, where a header gives them.
     pub sdk: Option<(&'r str, &'r str)>,
     pub default_name: Option<&'static str>,
+    pub is_v1: bool,
 }
 
 impl Dialect for PostHog<'_> {
@@ -166,6 +167,13 @@ impl Dialect for PostHog<'_> {
             draft.cookieless = Some(self.cookieless(&draft, fields.properties)?);
         } else if !fields.inner.has_ip {
             self.sender.add_ip(properties);
+        }
+        // A cookieless id stands for whoever shares an address and a browser that day.
+        let is_alias = matches!(&*draft.name, "$create_alias" | "$merge_dangerously");
+        if draft.cookieless.is_some() && is_alias
+            || self.is_v1 && is_illegal_in_v1(&draft.distinct_id)
+        {
+            draft.warnings |= Warnings::PERSON_PROCESSING_DISABLED;
         }
         Ok(draft)
     }

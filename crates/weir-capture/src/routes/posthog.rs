@@ -56,6 +56,7 @@ pub(super) fn v1(arrival: &Arrival) -> Decoded {
     let dialect = PostHog {
         sent_at: arrival.header("posthog-request-timestamp").and_then(Timestamp::parse),
         sdk: sdk.and_then(|info| info.rsplit_once('/')),
+        is_v1: true,
         ..dialect(arrival, grant)
     };
 
@@ -94,6 +95,7 @@ fn dialect<'r>(arrival: &'r Arrival, grant: &'r Grant) -> PostHog<'r> {
         user_agent: arrival.header(header::USER_AGENT).unwrap_or_default(),
         sent_at: None,
         sdk: None,
+        is_v1: false,
         default_name: None,
     }
 }

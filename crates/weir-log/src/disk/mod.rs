@@ -13,6 +13,7 @@
 //! `docs/formats.md` gives the layout. The log serves one process and does not replicate.
 
 mod chain;
+mod changelog;
 mod consumer;
 mod frame;
 mod group_commit;
@@ -34,6 +35,7 @@ use prometheus_client::registry::Registry;
 use weir_core::{Clock, Offsets, PartitionId, Topic};
 use weir_fs::Fs;
 
+pub use self::changelog::DiskChangelog;
 use self::consumer::DiskConsumer;
 use self::group_commit::GroupCommit;
 use self::metrics::Metrics;

@@ -34,6 +34,10 @@ struct OpenSegment {
 impl Reader {
     pub fn from_commit(chain: Arc<Chain>) -> Self {
         let next = chain.state.lock().committed.clone();
+        Self::from_offsets(chain, next)
+    }
+
+    pub fn from_offsets(chain: Arc<Chain>, next: Vec<u64>) -> Self {
         Self { chain, next, open: None }
     }
 

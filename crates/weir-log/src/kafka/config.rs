@@ -33,6 +33,10 @@ pub(super) enum Role {
     Consumer,
     Observer,
     Admin,
+    /// The writer of one partition of the changelog.
+    Owner(u32),
+    /// A reader of the changelog, which waits this long for changes.
+    Follower(Duration),
 }
 
 const DURABLE: &str = "200 would no longer mean durable";
@@ -43,7 +47,7 @@ const GROUPS: &str = "Weir relies on cooperative rebalancing";
 const FIXED: [(&[&str], &[&str], &str); 15] = [
     (&["acks", "request.required.acks"], &["all", "-1"], DURABLE),
     (&["delivery.report.only.error"], &["false"], "no append would be acknowledged"),
-    (&["transactional.id"], &[], "capture does not produce in transactions"),
+    (&["transactional.id"], &[], "each partition of the changelog has its own"),
     (&["partitioner"], &["murmur2_random"], "a key would not go where other clients put it"),
     (&["enable.auto.commit", "auto.commit.enable"], &["false"], COMMITS),
     (&["auto.offset.reset"], &["error"], "events could be skipped without a word"),
@@ -88,6 +92,26 @@ const CONSUMER_DEFAULTS: [(&str, &str); 11] = [
     ("statistics.interval.ms", "2000"),
 ];
 
+/// Brokers refuse a longer one by default.
+const MAX_TRANSACTION_MS: u128 = 900_000;
+
+const OWNER_DEFAULTS: [(&str, &str); 4] = [
+    ("compression.type", "lz4"),
+    // The owner gathers changes by itself.
+    ("linger.ms", "1"),
+    // A transaction that follows another closely is told to try again.
+    ("retry.backoff.ms", "10"),
+    ("enable.metrics.push", "false"),
+];
+
+const FOLLOWER_DEFAULTS: [(&str, &str); 5] = [
+    ("enable.auto.commit", "false"),
+    ("auto.offset.reset", "error"),
+    ("isolation.level", "read_committed"),
+    ("queued.max.messages.kbytes", "4096"),
+    ("fetch.queue.backoff.ms", "10"),
+];
+
 impl KafkaOptions {
     pub fn name_of(&self, topic: &Topic) -> String {
         format!("{}.{topic}", self.prefix)
@@ -116,11 +140,26 @@ impl KafkaOptions {
                 config.set("receive.message.max.bytes", (largest + (100 << 20)).to_string());
                 &CONSUMER_DEFAULTS
             }
+            Role::Owner(_) => {
+                let timeout_ms = self.append_timeout.as_millis().min(MAX_TRANSACTION_MS);
+                config.set("message.timeout.ms", timeout_ms.to_string());
+                config.set("transaction.timeout.ms", timeout_ms.max(10_000).to_string());
+                config.set("message.max.bytes", largest.to_string());
+                &OWNER_DEFAULTS
+            }
+            Role::Follower(wait) => {
+                config.set("fetch.wait.max.ms", wait.as_millis().to_string());
+                &FOLLOWER_DEFAULTS
+            }
             Role::Observer | Role::Admin => &[],
         };
         config.extend(defaults.iter().map(|(name, value)| (name.to_string(), value.to_string())));
         config.extend(self.client.clone());
-        if matches!(role, Role::Consumer | Role::Observer) {
+        if let Role::Owner(partition) = role {
+            config.set("transactional.id", format!("{}.identity.{partition}", self.prefix));
+            config.set("enable.idempotence", "true");
+        }
+        if matches!(role, Role::Consumer | Role::Observer | Role::Follower(_)) {
             config.set("group.id", &self.group);
         }
         if role == Role::Observer {

@@ -10,6 +10,7 @@
 //!   read again under new offsets.
 
 mod assignment;
+mod changelog;
 mod config;
 mod consumer;
 mod instruments;
@@ -28,6 +29,7 @@ use rdkafka::error::KafkaError;
 use tokio::task::spawn_blocking;
 use weir_core::{PartitionId, Topic};
 
+pub use self::changelog::KafkaChangelog;
 pub use self::config::KafkaOptions;
 use self::config::Role;
 use self::consumer::KafkaConsumer;
@@ -57,7 +59,7 @@ impl KafkaLog {
     ) -> Result<Self, LogError> {
         let names = Vec::from_iter(topics.iter().map(|topic| options.name_of(topic)));
         let observer = Arc::new(options.create(Role::Observer, Quiet::default())?);
-        let cluster = topics::prepare(&options, &names).await?;
+        let cluster = topics::prepare(&options, &names, topics::Cleanup::Delete).await?;
         Ok(Self {
             id: format!("kafka:{}:{}", cluster.id, options.prefix),
             producer: Producer::start(&options, names, cluster.max_message_bytes)?,

@@ -20,6 +20,14 @@ pub(super) struct Cluster {
     pub max_message_bytes: usize,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cleanup {
+    /// For events.
+    Delete,
+    /// For the changelog.
+    Compact,
+}
+
 enum Setback {
     MayPass(String),
     Final(String),
@@ -32,11 +40,15 @@ impl From<rdkafka::error::KafkaError> for Setback {
 }
 
 /// Keeps trying for `start_timeout`, since Kafka is often started at the same moment.
-pub(super) async fn prepare(options: &KafkaOptions, names: &[String]) -> Result<Cluster, LogError> {
+pub(super) async fn prepare(
+    options: &KafkaOptions,
+    names: &[String],
+    cleanup: Cleanup,
+) -> Result<Cluster, LogError> {
     let (admin, started) =
         (options.create::<_, Admin>(Role::Admin, Quiet::default())?, Instant::now());
     loop {
-        match attempt(&admin, options, names).await {
+        match attempt(&admin, options, names, cleanup).await {
             Ok(cluster) => return Ok(cluster),
             Err(Setback::Final(message)) => return Err(LogError::Kafka(message)),
             Err(Setback::MayPass(cause)) if started.elapsed() >= options.start_timeout => {
@@ -60,6 +72,7 @@ async fn attempt(
     admin: &Admin,
     options: &KafkaOptions,
     names: &[String],
+    cleanup: Cleanup,
 ) -> Result<Cluster, Setback> {
     let mut max_message_bytes = options.max_message_bytes;
     for name in names {
@@ -71,14 +84,21 @@ async fn attempt(
             Some(RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART) => {
                 let replication =
                     options.replication.unwrap_or(metadata.brokers().len().min(3) as u16);
-                create(admin, options, name, replication).await?;
+                create(admin, options, name, replication, cleanup).await?;
                 return Err(Setback::MayPass(format!("topic `{name}` is being created")));
             }
             Some(code) => return Err(setback(name, code.into())),
         }
-        let replicas =
-            topic.and_then(|topic| topic.partitions().first()).map_or(0, |it| it.replicas().len());
-        max_message_bytes = max_message_bytes.min(check(admin, name, replicas).await?);
+        let partitions = topic.map_or(&[][..], |topic| topic.partitions());
+        let (found, wanted) = (partitions.len(), options.partitions);
+        if cleanup == Cleanup::Compact && found != wanted as usize {
+            return Err(Setback::Final(format!(
+                "topic `{name}` has {found} partitions, and identity.partitions is {wanted}. A \
+                 person's partition follows from that number, so it can never change"
+            )));
+        }
+        let replicas = partitions.first().map_or(0, |it| it.replicas().len());
+        max_message_bytes = max_message_bytes.min(check(admin, name, replicas, cleanup).await?);
     }
     let id = block_in_place(|| admin.inner().fetch_cluster_id(REQUEST_TIMEOUT));
     Ok(Cluster {
@@ -92,6 +112,7 @@ async fn create(
     options: &KafkaOptions,
     name: &str,
     replication: u16,
+    cleanup: Cleanup,
 ) -> Result<(), Setback> {
     let (retention, largest) =
         (options.retention.as_millis().to_string(), options.max_message_bytes.to_string());
@@ -99,9 +120,11 @@ async fn create(
         NewTopic::new(name, options.partitions as i32, TopicReplication::Fixed(replication.into()))
             .set("min.insync.replicas", if replication > 1 { "2" } else { "1" })
             .set("unclean.leader.election.enable", "false")
-            .set("cleanup.policy", "delete")
-            .set("retention.ms", &retention)
             .set("max.message.bytes", &largest);
+    let topic = match cleanup {
+        Cleanup::Delete => topic.set("cleanup.policy", "delete").set("retention.ms", &retention),
+        Cleanup::Compact => topic.set("cleanup.policy", "compact"),
+    };
     match admin.create_topics([&topic], &admin_options()).await?.pop() {
         Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) | None => {}
         Some(Err((_, code))) => return Err(setback(name, code)),
@@ -111,7 +134,12 @@ async fn create(
 }
 
 /// Returns the topic's limit on a message.
-async fn check(admin: &Admin, name: &str, replicas: usize) -> Result<usize, Setback> {
+async fn check(
+    admin: &Admin,
+    name: &str,
+    replicas: usize,
+    cleanup: Cleanup,
+) -> Result<usize, Setback> {
     let described =
         admin.describe_configs([&ResourceSpecifier::Topic(name)], &admin_options()).await?;
     let config = described.into_iter().next().transpose().map_err(|code| setback(name, code))?;
@@ -119,7 +147,13 @@ async fn check(admin: &Admin, name: &str, replicas: usize) -> Result<usize, Setb
     let Some(Ok(max_message_bytes)) = value("max.message.bytes").map(str::parse) else {
         return Err(Setback::MayPass(format!("the settings of topic `{name}` cannot be read")));
     };
-    if value("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
+    let policy = value("cleanup.policy").unwrap_or_default();
+    if cleanup == Cleanup::Compact && policy != "compact" {
+        return Err(Setback::Final(format!(
+            "topic `{name}` would delete persons as they age. Set its cleanup.policy to compact"
+        )));
+    }
+    if cleanup == Cleanup::Delete && policy.contains("compact") {
         return Err(Setback::Final(format!(
             "topic `{name}` is compacted, which keeps only the last event of each user. \
              Set its cleanup.policy to delete"

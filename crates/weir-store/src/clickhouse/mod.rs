@@ -11,6 +11,7 @@
 
 mod connection;
 mod engine;
+mod profiles;
 mod query;
 mod rows;
 mod schema;
@@ -31,6 +32,7 @@ use weir_log::Log;
 use self::connection::Connection;
 use self::engine::Relay;
 pub use self::engine::{EngineSource, engine_ddl, processed_topic};
+pub use self::profiles::ProfileSink;
 pub use self::query::ClickHouseSql;
 pub use self::schema::ddl;
 use crate::{Batch, Store, StoreError, Tally};

@@ -2,7 +2,8 @@
 
 use bytes::{BufMut, Bytes};
 use uuid::Uuid;
-use weir_core::{Event, Loss, Rejected, derived_person_id};
+use weir_core::{Event, Loss, Rejected, derived_person_id, uuid_from_parts};
+use weir_identity::{Entity, EntityKey, Subject};
 
 /// Rows are compressed and sent this much at a time.
 const CHUNK_BYTES: usize = 1 << 20;
@@ -74,6 +75,49 @@ pub(super) const SEALS: &str = "seals (stored, duplicate, quarantined, origin_lo
 pub(super) fn seal(out: &mut Vec<u8>, (next, counts): &(Origin, [u64; 3])) {
     counts.iter().for_each(|count| out.put_u64_le(*count));
     put_origin(out, next);
+}
+
+pub(super) const PROFILES: &str = "profile_rows (is_group, entity, project, group_type, id, \
+    person_id, is_identified, created_at, writes, version)";
+
+/// Leaves out a project's jobs, and an id that only a job has touched.
+pub(super) fn profile(out: &mut Vec<u8>, (key, version, entity): &(&EntityKey, u64, Entity)) {
+    let Entity { head, properties, .. } = entity;
+    let Some(((project, subject), created_at)) = key.parts().zip(head.created_at_micros) else {
+        return;
+    };
+    let (kind, id, ids) = match subject {
+        Subject::DistinctId(id) => {
+            (None, id, [id, head.root(id)].map(|id| derived_person_id(project, id)))
+        }
+        Subject::Group { kind, key: id } => {
+            (Some(kind), id, [uuid_from_parts(&[key.as_bytes()]); 2])
+        }
+        Subject::Jobs => return,
+    };
+    out.put_u8(kind.is_some().into());
+    put_uuid(out, ids[0]);
+    [project, kind.unwrap_or_default(), id].into_iter().for_each(|text| put_text(out, text));
+    put_uuid(out, ids[1]);
+    out.put_u8(head.is_identified.into());
+    out.put_i64_le(created_at);
+    put_length(out, properties.writes().count());
+    for (name, write) in properties.writes() {
+        put_text(out, name);
+        out.put_i64_le(write.at_micros);
+        out.put_u128_le(write.event.as_u128());
+        out.put_u8(write.action as u8);
+        put_text(out, &write.value);
+    }
+    out.put_u64_le(*version);
+}
+
+pub(super) const PROFILE_POSITIONS: &str = "profile_positions (log, partition, next_offset)";
+
+pub(super) fn profile_position(out: &mut Vec<u8>, (log, partition, offset): &(&str, u32, u64)) {
+    put_text(out, log);
+    out.put_u32_le(*partition);
+    out.put_u64_le(*offset);
 }
 
 /// Encodes as it is read, so that a batch is not in memory twice.

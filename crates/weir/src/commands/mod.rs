@@ -2,6 +2,7 @@
 
 mod client;
 pub mod import;
+pub mod person;
 pub mod project;
 pub mod quarantine;
 mod rows;

@@ -35,11 +35,11 @@ fn describe(ServerStatus { status, refused, nodes, .. }: &ServerStatus) -> Resul
         for node in nodes {
             let roles =
                 Vec::from_iter(node.roles.iter().map(|role| format!("{role:?}").to_lowercase()));
-            writeln!(
-                text,
-                "  {}",
-                printable(&format!("{} ({}), {}", node.name, roles.join(", "), node.version))
-            )?;
+            let mut line = format!("{} ({}), {}", node.name, roles.join(", "), node.version);
+            if let owned @ 1.. = node.identity_partitions.len() as u64 {
+                write!(line, ", owns {} of the persons", counted(owned, "partition"))?;
+            }
+            writeln!(text, "  {}", printable(&line))?;
         }
     }
     if !refused.is_empty() {

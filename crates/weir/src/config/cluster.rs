@@ -17,6 +17,7 @@ use super::values::{self, Size, Time};
 pub enum Role {
     Capture,
     Pipeline,
+    Identity,
 }
 
 #[derive(Deserialize)]
@@ -65,6 +66,15 @@ pub struct Postgres {
     pub ca_file: Option<PathBuf>,
 }
 
+#[derive(Deserialize)]
+pub struct Etcd {
+    #[serde(deserialize_with = "values::secrets")]
+    pub endpoints: Vec<String>,
+    #[serde(deserialize_with = "values::optional")]
+    pub ca_file: Option<PathBuf>,
+    pub lease: Time,
+}
+
 impl Config {
     pub fn has(&self, role: Role) -> bool {
         self.role.contains(&role)
@@ -92,6 +102,11 @@ impl Config {
         Some(KafkaOptions { group, ..self.kafka_options()? })
     }
 
+    /// Whether other processes may have the same log and store.
+    pub fn is_cluster(&self) -> bool {
+        self.kafka.brokers.is_some() && self.uses_clickhouse()
+    }
+
     pub fn uses_clickhouse(&self) -> bool {
         self.clickhouse.url.is_some()
     }
@@ -110,11 +125,17 @@ impl Config {
 
     /// What no single setting can be blamed for.
     pub fn check_combination(&self) -> Result<()> {
-        let is_cluster = self.kafka.brokers.is_some() && self.uses_clickhouse();
+        let is_cluster = self.is_cluster();
         ensure!(!self.role.is_empty(), "`role` is empty");
         ensure!(
             is_cluster || self.has(Role::Capture) && self.has(Role::Pipeline),
             "the embedded log and store serve one process. To split roles, set kafka.brokers and clickhouse.url"
+        );
+        ensure!(
+            !self.has(Role::Identity)
+                || self.has(Role::Pipeline)
+                || !self.etcd.endpoints.is_empty(),
+            "pipeline nodes find an identity node through etcd. Set etcd.endpoints"
         );
         ensure!(
             is_cluster || self.clickhouse.writer == Writer::Native,

@@ -7,7 +7,7 @@ mod tests;
 mod values;
 
 use std::net::SocketAddr;
-use std::num::{NonZeroU16, NonZeroU32};
+use std::num::{NonZeroU8, NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 
 use ipnet::IpNet;
@@ -16,7 +16,7 @@ use tracing::Level;
 use weir_consume::BatchLimits;
 use weir_log::disk::DiskOptions;
 
-use self::cluster::{ClickHouse, Kafka};
+use self::cluster::{ClickHouse, Etcd, Kafka};
 pub use self::cluster::{Postgres, Role, Writer};
 pub use self::layers::load;
 use self::values::{Size, Time};
@@ -43,9 +43,11 @@ pub struct Config {
     pub log: Log,
     pub batch: Batches,
     pub store: Store,
+    pub identity: Identity,
     pub kafka: Kafka,
     pub clickhouse: ClickHouse,
     pub postgres: Postgres,
+    pub etcd: Etcd,
     pub query: Query,
     pub logging: Logging,
 }
@@ -87,6 +89,16 @@ pub struct Batch {
 #[derive(Deserialize)]
 pub struct Store {
     pub receipt_retention: Time,
+}
+
+#[derive(Deserialize)]
+pub struct Identity {
+    cache: Size<1>,
+    max_unflushed: Size<1>,
+    recovery_readers: NonZeroU8,
+    pub partitions: NonZeroU16,
+    #[serde(deserialize_with = "values::optional")]
+    pub advertise: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -139,6 +151,16 @@ impl Batch {
     pub fn limits(&self) -> BatchLimits {
         let bytes = self.max_size.map(|size| size.0 as usize);
         BatchLimits { count: self.max_events.get() as usize, bytes, wait: self.max_wait.0 }
+    }
+}
+
+impl Identity {
+    pub fn options(&self) -> weir_identity::OwnerOptions {
+        weir_identity::OwnerOptions {
+            cache_bytes: self.cache.0 as usize,
+            max_unflushed_bytes: self.max_unflushed.0 as usize,
+            recovery_readers: self.recovery_readers.get().into(),
+        }
     }
 }
 

@@ -94,6 +94,12 @@ pub fn optional<'de, D: Deserializer<'de>, T: From<String>>(
     Ok((!text.is_empty()).then(|| text.to_owned().into()))
 }
 
+/// Nothing of them may appear in an error.
+pub fn secrets<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    let value = toml::Value::deserialize(from)?;
+    value.try_into().map_err(|_| Error::custom("it must be a list of strings"))
+}
+
 /// It goes into SQL and into the names of topics as it is.
 pub fn name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
     let name = String::deserialize(from)?;

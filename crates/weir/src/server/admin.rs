@@ -1,11 +1,12 @@
-//! The admin listener's routes. All but the probes need the token.
+//! The admin listener's routes. All but the probes need a token: the admin's, or for calls from
+//! other nodes this node's own.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
-use axum::extract::{Query, Request, State};
+use axum::body::{Body, Bytes};
+use axum::extract::{DefaultBodyLimit, Query, Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
@@ -15,10 +16,11 @@ use futures::StreamExt;
 use subtle::ConstantTimeEq;
 use weir_capture::{ImportReport, Project, ProjectError, Projects, Reason};
 use weir_core::Timestamp;
+use weir_identity::{Person, remote};
 
 use super::node::Node;
 use super::projects::FIRST_NAME;
-use crate::api::{Failure, ImportPiece, ProjectChange};
+use crate::api::{Failure, ImportPiece, PersonRequest, ProjectChange, Split};
 
 type Shared = State<Arc<Node>>;
 
@@ -33,22 +35,34 @@ impl IntoResponse for Error {
 impl<E: Into<anyhow::Error>> From<E> for Error {
     fn from(error: E) -> Self {
         let error = error.into();
-        let is_theirs = error.is::<ProjectError>();
-        let status =
-            if is_theirs { StatusCode::BAD_REQUEST } else { StatusCode::INTERNAL_SERVER_ERROR };
+        let status = if error.is::<ProjectError>() {
+            StatusCode::BAD_REQUEST
+        } else if error.is::<weir_identity::Error>() {
+            StatusCode::SERVICE_UNAVAILABLE
+        } else {
+            StatusCode::INTERNAL_SERVER_ERROR
+        };
         Self(status, format!("{error:#}"))
     }
 }
 
 pub fn router(node: Arc<Node>, token: String) -> Router {
+    let between_nodes = Router::new()
+        .route(remote::PATH, post(call_owner))
+        .route_layer(DefaultBodyLimit::max(remote::MAX_BODY_BYTES))
+        .route_layer(middleware::from_fn_with_state(Arc::from(&*node.identity.token), authorise))
+        .with_state(node.clone());
     Router::new()
         .route("/metrics", get(metrics))
         .route("/api/status", get(async |node: Shared| Json(node.status().await)))
         .route("/api/sql", post(sql))
         .route("/api/projects", get(projects).post(change_projects))
         .route("/api/import", post(import))
+        .route("/api/persons/show", post(show_person))
+        .route("/api/persons/split", post(split_person))
         .layer(middleware::from_fn_with_state(Arc::from(token), authorise))
         .with_state(node.clone())
+        .merge(between_nodes)
         .merge(probes(node))
 }
 
@@ -104,7 +118,7 @@ async fn sql(
     if query.project.is_some() {
         node.projects.current().find(query.project.as_deref())?;
     }
-    let lines = node.parts.queries.clone().run(query).map(Ok::<_, Infallible>);
+    let lines = node.queries.clone().run(query).map(Ok::<_, Infallible>);
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
 }
 
@@ -149,5 +163,43 @@ async fn import(
     report.map(Json).map_err(|refusal| match Reason::OURS.contains(&refusal.reason) {
         true => Error(StatusCode::SERVICE_UNAVAILABLE, refusal.detail),
         false => Error(StatusCode::BAD_REQUEST, refusal.detail),
+    })
+}
+
+async fn show_person(
+    node: Shared,
+    Json(request): Json<PersonRequest>,
+) -> Result<Json<Person>, Error> {
+    let (projects, id) = (node.projects.current(), &request.distinct_id);
+    let project = &projects.find(request.project.as_deref())?.name;
+    let person = node.identity.persons.project(project).show(id).await?;
+    person.map(Json).ok_or_else(|| {
+        let person_id = weir_core::derived_person_id(project, id);
+        let message = format!(
+            "no event has identified {id:?}, linked it or set a property on it. If it has events, \
+             their person_id is {person_id}"
+        );
+        Error(StatusCode::NOT_FOUND, message)
+    })
+}
+
+async fn split_person(
+    node: Shared,
+    Json(request): Json<PersonRequest>,
+) -> Result<Json<Split>, Error> {
+    let (projects, id) = (node.projects.current(), &request.distinct_id);
+    let project = &projects.find(request.project.as_deref())?.name;
+    let new_persons = node.identity.persons.project(project).split(id, node.clock.now()).await?;
+    if new_persons.is_empty() {
+        return Err(Error(StatusCode::NOT_FOUND, format!("{id:?} is linked to no other id")));
+    }
+    tracing::info!(project, new_persons = new_persons.len(), "split a person");
+    Ok(Json(Split { new_persons }))
+}
+
+async fn call_owner(node: Shared, request: Bytes) -> Result<Vec<u8>, Error> {
+    let answer = remote::answer(&node.identity.owner, &request).await;
+    answer.map_err(|error| {
+        Error(StatusCode::BAD_REQUEST, format!("this is no call of Weir's: {error}"))
     })
 }

@@ -1,12 +1,15 @@
 //! `weir serve`: starting, running and stopping.
 
 mod admin;
+mod identity;
 mod listener;
 mod logging;
 mod node;
 mod parts;
 mod postgres;
+mod postgres_follower;
 mod projects;
+mod queries;
 mod reports;
 mod upkeep;
 mod welcome;
@@ -16,6 +19,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
+use futures::future::join_all;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
@@ -58,7 +62,7 @@ async fn run(config: Config) -> Result<()> {
     let admin = Listener::bind(config.admin, MAX_ADMIN_CONNECTIONS).context("--admin")?;
     let admin_token = config.admin_token.clone().map_or_else(|| dir.admin_token(), Ok)?;
     let (node, first_key) = tokio::select! {
-        opened = Node::open(&config, &dir.path, admin.address.port()) => opened?,
+        opened = Node::open(&config, &dir.path, admin.address) => opened?,
         () = told_to_stop() => return Ok(()),
     };
     let node = Arc::new(node);
@@ -88,16 +92,23 @@ async fn run(config: Config) -> Result<()> {
     let deadline = config.shutdown_timeout.0;
     tracing::info!(?deadline, "stopping");
     let drain = async {
+        // In a cluster, other nodes call this one until its persons are handed over.
+        let is_admin_first = node.identity.membership.is_none();
+        let listeners = capture.iter().chain(is_admin_first.then_some(&admin));
         // Half of the time, so that one slow client cannot use up what the store needs.
-        let closed = futures::future::join_all(capture.iter().chain([&admin]).map(Serving::close));
-        if timeout(deadline / 2, closed).await.is_err() {
+        if timeout(deadline / 2, join_all(listeners.map(Serving::close))).await.is_err() {
             tracing::warn!("some requests did not finish, and were not acknowledged");
         }
         let drained = spawn_blocking({
             let node = node.clone();
             move || drain(&node, lanes)
         });
-        tokio::join!(node.sign_off(), drained).1?
+        let drained = tokio::join!(node.sign_off(), drained).1?;
+        node.identity.stop().await;
+        if timeout(deadline / 10, admin.close()).await.is_err() {
+            tracing::warn!("some admin requests did not finish");
+        }
+        drained
     };
     tokio::select! {
         Ok(drained) = timeout(deadline, drain) => return drained,

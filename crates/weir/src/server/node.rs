@@ -1,6 +1,7 @@
 //! One server: its parts, and what it knows about its own state.
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -8,12 +9,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use prometheus_client::registry::Registry;
+use rustix::system::uname;
 use weir_capture::{Capture, Projects, Reason};
 use weir_consume::BatchLimits;
 use weir_core::{Clock, SystemClock, Topic};
 use weir_pipeline::{Hitch, Lane, Pipeline};
+use weir_store::sql::Queries;
 use weir_watch::{Health, Problem, Watch};
 
+use super::identity::Identity;
 use super::parts::{Parts, topics};
 use super::postgres::Postgres;
 use super::projects::ProjectBook;
@@ -28,6 +32,8 @@ const RECENT: Duration = Duration::from_secs(60);
 pub struct Node {
     pub clock: Arc<dyn Clock>,
     pub parts: Parts,
+    pub identity: Identity,
+    pub queries: Arc<Queries>,
     pub capture: Arc<Capture>,
     pub pipeline: Arc<Pipeline>,
     pub projects: ProjectBook,
@@ -43,7 +49,7 @@ impl Node {
     pub async fn open(
         config: &Config,
         dir: &Path,
-        admin_port: u16,
+        admin: SocketAddr,
     ) -> Result<(Self, Option<String>)> {
         let (clock, mut registry) = (Arc::new(SystemClock), Registry::with_prefix("weir"));
         let parts = Parts::open(config, dir, clock.clone(), &mut registry).await?;
@@ -59,16 +65,22 @@ impl Node {
         let projects = ProjectBook::open(dir, postgres, capture.clone()).await?;
         let first_key = projects.admit(config.key.as_deref(), clock.now()).await?;
 
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or("node".into());
+        let name = format!("{}:{}", uname().nodename().to_string_lossy(), admin.port());
+        let address = if admin.ip().is_unspecified() { name.clone() } else { admin.to_string() };
+        let identity =
+            Identity::open(config, dir, &parts, &address, clock.clone(), &mut registry).await?;
         let node = Self {
             pipeline: Arc::new(Pipeline::new(
                 log.clone(),
+                identity.persons.clone(),
                 store.clone(),
                 clock.clone(),
                 &mut registry,
             )),
             watch: Watch::new(log, store, clock.clone(), &mut registry),
-            name: format!("{}:{admin_port}", host.trim()),
+            queries: Arc::new(super::queries::open(config, &parts, &identity)?),
+            identity,
+            name,
             roles: config.role.clone(),
             clock,
             parts,
@@ -141,14 +153,19 @@ impl Node {
         let disorder = topics().into_iter().filter(is_disordered).map(|topic| {
             format!("Events of `{topic}` were stored out of order, which is a bug. None is lost.")
         });
-        let messages =
-            refusing.into_iter().chain(recent).chain(disorder).chain(self.parts.log.problems());
+        let messages = refusing
+            .into_iter()
+            .chain(recent)
+            .chain(disorder)
+            .chain(self.parts.log.problems())
+            .chain(self.identity.problems());
         let hitches = self.pipeline.hitches().into_iter().map(describe_hitch);
         let problems = hitches.chain(messages.map(degraded)).collect();
         NodeReport {
             name: self.name.clone(),
             roles: self.roles.clone(),
             version: VERSION.into(),
+            identity_partitions: self.identity.owner.held_partitions(),
             problems,
         }
     }
@@ -161,6 +178,9 @@ fn degraded(message: String) -> Problem {
 fn describe_hitch((topic, hitch): (Topic, Hitch)) -> Problem {
     let (health, what) = match hitch {
         Hitch::StoreFails(cause) => (Health::Degraded, format!("The store cannot write: {cause}")),
+        Hitch::PersonsFail(cause) => {
+            (Health::Degraded, format!("Persons are not changing: {cause}"))
+        }
         Hitch::ConsumerFailed(cause) => (Health::Stalled, format!("A consumer failed: {cause}")),
     };
     let message = format!(

@@ -1,7 +1,6 @@
 //! Choosing and opening the log and the store. Any log works with any store.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,13 +11,10 @@ use weir_fs::{Document, Fs, OsFs};
 use weir_log::disk::DiskLog;
 use weir_log::kafka::KafkaLog;
 use weir_log::{Log, Position};
-use weir_query::Runner;
 use weir_store::Store;
-use weir_store::clickhouse::{ClickHouseSql, ClickHouseStore, processed_topic};
+use weir_store::clickhouse::{ClickHouseStore, processed_topic};
 use weir_store::parquet::ParquetStore;
-use weir_store::sql::{Engine, Queries};
 
-use crate::cli::QUERY_WORKER;
 use crate::config::{Config, Writer};
 use crate::data_dir::random_bytes;
 
@@ -27,10 +23,10 @@ const LOG_ID_FORMAT: u32 = 1;
 pub struct Parts {
     pub log: Arc<dyn Log>,
     pub store: Arc<dyn Store>,
-    pub queries: Arc<Queries>,
     /// The same log and store again, if they are the embedded ones, which need looking after.
     pub disk_log: Option<Arc<DiskLog>>,
     pub parquet: Option<Arc<ParquetStore>>,
+    pub clickhouse: Option<Arc<ClickHouseStore>>,
     /// On a small disk a batch must fit into the log's reserve, or the log could never drain.
     pub largest_batch_bytes: Option<usize>,
 }
@@ -67,14 +63,12 @@ impl Parts {
             }
         };
 
-        let (store, engine): (Arc<dyn Store>, Box<dyn Engine>) = match parquet.clone() {
-            Some(store) => {
-                (store.clone(), Box::new(Runner { store, worker: (own_program()?, QUERY_WORKER) }))
-            }
+        let (store, clickhouse): (Arc<dyn Store>, _) = match parquet.clone() {
+            Some(store) => (store, None),
             None => {
                 let (options, relay) = (config.clickhouse_options(), open_relay(config).await?);
-                let sql = Box::new(ClickHouseSql::new(&options)?);
-                (Arc::new(ClickHouseStore::new(options, log_id, relay, registry)?), sql)
+                let store = Arc::new(ClickHouseStore::new(options, log_id, relay, registry)?);
+                (store.clone(), Some(store))
             }
         };
         if disk_log.is_none() {
@@ -82,12 +76,12 @@ impl Parts {
         }
         let disk_bytes = OsFs.space(dir)?.total_bytes;
         Ok(Self {
-            queries: Arc::new(Queries::new(engine, config.query.limits())),
             largest_batch_bytes: parquet.as_ref().map(|_| (disk_bytes / 64) as usize),
             log,
             store,
             disk_log,
             parquet,
+            clickhouse,
         })
     }
 }
@@ -115,13 +109,18 @@ fn open_disk_log(
     if parquet.is_some() {
         return Ok((log, String::new()));
     }
-    let document = Document::new(Arc::new(OsFs), &path, "id.json", LOG_ID_FORMAT);
+    Ok((log, id_of_log(&path)?))
+}
+
+/// A log that is made anew in the same place repeats its offsets, and gets another id.
+pub fn id_of_log(dir: &Path) -> Result<String> {
+    let document = Document::new(Arc::new(OsFs), dir, "id.json", LOG_ID_FORMAT);
     if let Some(id) = document.load()? {
-        return Ok((log, id));
+        return Ok(id);
     }
     let id = format!("disk:{}", hex::encode(random_bytes::<8>()));
     document.save(&id)?;
-    Ok((log, id))
+    Ok(id)
 }
 
 async fn open_relay(config: &Config) -> Result<Option<Arc<dyn Log>>> {
@@ -155,9 +154,4 @@ async fn check_same_topics(log: &dyn Log, store: &dyn Store) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// On Linux this stays the running program even after an upgrade has replaced its file.
-fn own_program() -> io::Result<PathBuf> {
-    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }

@@ -36,6 +36,17 @@ const SCHEMA: &str = "
         seen_at timestamptz NOT NULL,
         report text NOT NULL
     );
+    CREATE TABLE IF NOT EXISTS weir_entities (
+        key bytea PRIMARY KEY,
+        version bigint NOT NULL,
+        value bytea NOT NULL
+    );
+    CREATE TABLE IF NOT EXISTS weir_entity_positions (
+        log text,
+        partition bigint,
+        next_offset bigint NOT NULL,
+        PRIMARY KEY (log, partition)
+    );
     INSERT INTO weir_migrations VALUES (1) ON CONFLICT DO NOTHING;
     COMMIT";
 

@@ -39,6 +39,7 @@ pub fn start(node: &Arc<Node>, config: &Config) -> io::Result<()> {
         repeat(node, "sealing counts", Duration::from_secs(10), |node| async move {
             Ok(node.watch.seal().await?)
         });
+        repeat(node, "finishing splits and forced merges", Duration::from_secs(15), finish_jobs);
     }
     Ok(())
 }
@@ -68,4 +69,12 @@ async fn rotate_salts(node: Arc<Node>) -> Result<()> {
         Ok(())
     });
     rotate.await
+}
+
+/// Those of a process that died halfway.
+async fn finish_jobs(node: Arc<Node>) -> Result<()> {
+    for project in node.projects.current().all() {
+        node.identity.persons.project(&project.name).finish_job().await?;
+    }
+    Ok(())
 }

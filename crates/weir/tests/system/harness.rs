@@ -76,6 +76,7 @@ impl Weir {
         let mut weir = (Self::new().with("KAFKA_BROKERS", &services.brokers))
             .with("KAFKA_PREFIX", &services.name)
             .with("KAFKA_PARTITIONS", &PARTITIONS.to_string())
+            .with("IDENTITY_PARTITIONS", "2")
             .with("KAFKA_APPEND_TIMEOUT", "60s")
             .with("KAFKA_CLIENT_HEARTBEAT_INTERVAL_MS", "300")
             .with("CLICKHOUSE_URL", &services.clickhouse_url)
@@ -83,6 +84,12 @@ impl Weir {
             .with("POSTGRES_URL", &services.postgres_url);
         weir.services = Some(services.clone());
         weir
+    }
+
+    /// Without etcd, a cluster has one pipeline node.
+    pub fn with_etcd(self) -> Self {
+        let url = self.services().etcd_url.clone();
+        self.with("ETCD_ENDPOINTS", &url).with("ETCD_LEASE", "5s")
     }
 
     pub fn services(&self) -> &Arc<Services> {

@@ -9,6 +9,7 @@ mod harness;
 mod import;
 mod limits;
 mod load;
+mod persons;
 mod protocols;
 mod recorded;
 mod services;

@@ -1,5 +1,5 @@
-//! Kafka, ClickHouse and PostgreSQL for a test: names of its own on the shared ones, or whole
-//! services of its own if it breaks them.
+//! Kafka, ClickHouse, PostgreSQL and etcd for a test: names of its own on the shared ones, or
+//! whole services of its own if it breaks them.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -26,6 +26,7 @@ pub struct Services {
     pub brokers: String,
     pub clickhouse_url: String,
     pub postgres_url: String,
+    pub etcd_url: String,
     own: Option<TempDir>,
 }
 
@@ -41,6 +42,7 @@ impl Services {
             brokers: variable("WEIR_KAFKA_BROKERS"),
             clickhouse_url: variable("WEIR_CLICKHOUSE_URL"),
             postgres_url: variable("WEIR_POSTGRES_URL"),
+            etcd_url: variable("WEIR_ETCD_ENDPOINTS"),
             name,
             own: None,
         };
@@ -54,13 +56,13 @@ impl Services {
         let dir = tempfile::tempdir().unwrap();
         // PostgreSQL runs as another user if the tests run as root.
         std::fs::set_permissions(dir.path(), PermissionsExt::from_mode(0o755)).unwrap();
-        let exports =
-            script(&dir, &["start", "--brokers", brokers, "kafka", "clickhouse", "postgres"]);
+        let exports = script(&dir, &["start", "--brokers", brokers]);
         let mut variables = pairs(&exports.replace("export WEIR_", ""));
         let mut take = |name| variables.remove(name).unwrap();
         let (brokers, clickhouse_url) = (take("KAFKA_BROKERS"), take("CLICKHOUSE_URL"));
-        let (name, postgres_url) = ("weir".into(), take("POSTGRES_URL"));
-        Arc::new(Self { name, brokers, clickhouse_url, postgres_url, own: Some(dir) })
+        let (name, postgres_url, etcd_url) =
+            ("weir".into(), take("POSTGRES_URL"), take("ETCD_ENDPOINTS"));
+        Arc::new(Self { name, brokers, clickhouse_url, postgres_url, etcd_url, own: Some(dir) })
     }
 
     /// `kill` or `revive`, for all of them at once.
@@ -156,7 +158,8 @@ impl Drop for Services {
             script(dir, &["stop"]);
             return;
         }
-        let topics = ["events", "historical", "processed", "naive"].map(|name| self.topic(name));
+        let topics =
+            ["events", "historical", "identity", "processed", "naive"].map(|name| self.topic(name));
         let admin = self.admin();
         let deleted =
             wait_for(admin.delete_topics(&topics.each_ref().map(|it| &**it), &AdminOptions::new()));

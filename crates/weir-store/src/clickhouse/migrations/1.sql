@@ -28,11 +28,73 @@ ENGINE = {replicated}ReplacingMergeTree(version)
 ORDER BY identity
 SETTINGS {synced};
 
+-- Every distinct id that an event has changed, and every group. `entity` is the person id that
+-- an id has while it is linked to nobody. Each write is a name, a time, an event, an action
+-- (0 is $set_once, 1 is $set, 2 is $unset) and a value.
+CREATE TABLE IF NOT EXISTS {db}.profile_rows {on_cluster} (
+    is_group Bool,
+    entity UUID,
+    project LowCardinality(String),
+    group_type LowCardinality(String),
+    id String CODEC(ZSTD(1)),
+    person_id UUID,
+    is_identified Bool,
+    created_at DateTime64(6, 'UTC'),
+    writes Array(Tuple(String, Int64, UInt128, UInt8, String)) CODEC(ZSTD(1)),
+    version UInt64
+)
+ENGINE = {replicated}ReplacingMergeTree(version)
+ORDER BY (is_group, entity)
+SETTINGS {synced};
+
+-- How much of the changelog is in `profile_rows`.
+CREATE TABLE IF NOT EXISTS {db}.profile_positions {on_cluster} (
+    log String,
+    partition UInt32,
+    next_offset UInt64
+)
+ENGINE = {replicated}ReplacingMergeTree
+ORDER BY (log, partition)
+SETTINGS {synced};
+
+-- Of each name's writes in order of time, the last $set wins, or else the first $set_once behind
+-- the last $unset.
+CREATE VIEW IF NOT EXISTS {db}.profiles {on_cluster} AS
+WITH
+    arraySort(groupArrayArray(writes)) AS sorted,
+    arrayMap(write -> write.1, sorted) AS names,
+    arraySplit((write, name, before) -> name != before, sorted, names,
+        arrayPopBack(arrayPushFront(names, ''))) AS by_name,
+    arrayMap(its -> arrayLastIndex(write -> write.4 != 0, its), by_name) AS overriding,
+    arrayMap((its, n) -> if(its[n].4 = 1, its[n], its[n + 1]), by_name, overriding) AS winners
+SELECT is_group, project, person_id, any(group_type) AS kind, arraySort(groupArray(id)) AS ids,
+    concat('{', arrayStringConcat(arrayMap(write -> concat(write.1, ':', write.5),
+        arrayFilter(write -> write.1 != '', winners)), ','), '}') AS properties,
+    max(is_identified) AS has_identified, min(created_at) AS first_at
+FROM {db}.profile_rows FINAL
+GROUP BY is_group, project, person_id;
+
+CREATE VIEW IF NOT EXISTS {db}.persons {on_cluster} AS
+SELECT project, person_id, ids AS distinct_ids, properties, has_identified AS is_identified,
+    first_at AS created_at
+FROM {db}.profiles
+WHERE NOT is_group;
+
+CREATE VIEW IF NOT EXISTS {db}.groups {on_cluster} AS
+SELECT project, kind AS group_type, ids[1] AS group_key, properties, first_at AS created_at
+FROM {db}.profiles
+WHERE is_group;
+
 -- The row with no project is the probe that tells a bad row from a failing server.
 CREATE VIEW IF NOT EXISTS {db}.events {on_cluster} AS
-SELECT project, uuid, event, distinct_id, derived_person_id AS person_id, timestamp,
-    client_timestamp, received_at, properties, warnings, key_name
-FROM {db}.event_rows FINAL
+SELECT project, uuid, event, distinct_id, ifNull(linked_to, derived_person_id) AS person_id,
+    timestamp, client_timestamp, received_at, properties, warnings, key_name
+FROM {db}.event_rows AS rows FINAL
+LEFT ANY JOIN (
+    SELECT entity, toNullable(person_id) AS linked_to
+    FROM {db}.profile_rows FINAL
+    WHERE NOT is_group AND person_id != entity
+) AS links ON rows.derived_person_id = links.entity
 WHERE project != '';
 
 CREATE TABLE IF NOT EXISTS {db}.quarantine_rows {on_cluster} (

@@ -23,7 +23,7 @@ fn wait_until_each_writes(pipelines: &[Weir]) {
 fn every_acknowledged_event_is_read_once_whatever_fails() {
     let services = Services::own("3");
     let node = |role| {
-        let weir = Weir::on(&services).with("ROLE", role).with("KAFKA_PARTITIONS", "6");
+        let weir = Weir::on(&services).with_etcd().with("ROLE", role).with("KAFKA_PARTITIONS", "6");
         weir.with("KAFKA_APPEND_TIMEOUT", "5s").with("BATCH_EVENTS_MAX_WAIT", "500ms").started()
     };
     let mut captures = [node("capture"), node("capture")];

@@ -2,6 +2,8 @@
 
 mod clickhouse;
 mod faults;
+mod handoff;
+mod identity;
 mod kafka;
 mod last_hop;
 mod nodes;

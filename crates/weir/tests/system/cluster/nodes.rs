@@ -28,7 +28,7 @@ fn keys_refusals_and_problems_of_one_node_show_on_another() {
 
 #[test]
 fn a_single_server_keeps_its_keys_when_its_settings_move_it_to_the_cluster() {
-    let (mut weir, cluster) = (Weir::start(), Weir::in_cluster().with("KEY", ""));
+    let (mut weir, cluster) = (Weir::start(), Weir::in_cluster().with_etcd().with("KEY", ""));
     weir.send(&[event("before", "")]);
     weir.stop(Signal::TERM);
     weir.settings = cluster.settings.clone();

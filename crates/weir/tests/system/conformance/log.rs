@@ -3,7 +3,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use prometheus_client::registry::Registry;
-use tempfile::TempDir;
 use weir_consume::Ledgers;
 use weir_core::{Offsets, PartitionKey, SystemClock, Topic, partition_of};
 use weir_fs::OsFs;
@@ -11,12 +10,8 @@ use weir_log::disk::{DiskLog, DiskOptions};
 use weir_log::kafka::KafkaLog;
 use weir_log::{Consumer, Log, LogRecord, Polled, Records};
 
+use super::Place;
 use crate::services::{PARTITIONS, Services, wait_for};
-
-enum Place {
-    Disk(TempDir),
-    Kafka(Arc<Services>),
-}
 
 impl Place {
     async fn open(&self) -> Arc<dyn Log> {
@@ -137,19 +132,6 @@ async fn an_unknown_topic_is_an_error(place: &Place) {
             && log.subscribe(&topic).await.is_err()
     );
     assert_eq!(log.append_fault(), None);
-}
-
-macro_rules! on_every_log {
-    ($($test:ident),* $(,)?) => {
-        mod disk {
-            use super::*;
-            $(#[test] fn $test() { wait_for(super::$test(&Place::Disk(tempfile::tempdir().unwrap()))) })*
-        }
-        mod kafka {
-            use super::*;
-            $(#[test] fn $test() { wait_for(super::$test(&Place::Kafka(Services::shared()))) })*
-        }
-    };
 }
 
 on_every_log!(

@@ -11,6 +11,7 @@ use weir_core::{
     Warnings, derived_person_id, uuid_from_parts,
 };
 use weir_fs::OsFs;
+use weir_identity::follower::EmbeddedFollower;
 use weir_query::Runner;
 use weir_store::clickhouse::{ClickHouseSql, ClickHouseStore};
 use weir_store::parquet::ParquetStore;
@@ -46,7 +47,8 @@ impl Place {
                 );
                 let (store, worker) =
                     (Arc::new(store.unwrap()), (env!("CARGO_BIN_EXE_weir").into(), "query-worker"));
-                (store.clone(), Box::new(Runner { store, worker }))
+                let persons = Arc::new(EmbeddedFollower::new(dir.path().join("persons.redb"), ""));
+                (store.clone(), Box::new(Runner { store, persons, worker }))
             }
             Self::ClickHouse(services) => {
                 let options = services.clickhouse_options();

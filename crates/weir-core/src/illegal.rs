@@ -1,0 +1,35 @@
+//! What a bug sends in place of a distinct id.
+
+const ILLEGAL_IN_ANY_CASE: [&str; 10] = [
+    "anonymous",
+    "guest",
+    "distinctid",
+    "distinct_id",
+    "id",
+    "not_authenticated",
+    "email",
+    "undefined",
+    "true",
+    "false",
+];
+const ILLEGAL_AS_WRITTEN: [&str; 7] =
+    ["[object Object]", "NaN", "None", "none", "null", "0", "$posthog_cookieless"];
+const ILLEGAL_IN_V1: [&str; 5] =
+    ["anonymous-user", "backend", "system", "user", "00000000-0000-0000-0000-000000000000"];
+
+/// A merge with it would fuse all who have that bug.
+pub fn is_illegal_to_merge(id: &str) -> bool {
+    let unquote = |quote| id.trim().strip_prefix(quote)?.strip_suffix(quote);
+    let id = unquote('"').or_else(|| unquote('\'')).unwrap_or(id).trim();
+    id.is_empty()
+        || ILLEGAL_AS_WRITTEN.contains(&id)
+        || ILLEGAL_IN_ANY_CASE.iter().any(|illegal| illegal.eq_ignore_ascii_case(id))
+}
+
+/// Capture v1 gives no person to such an id.
+pub fn is_illegal_in_v1(id: &str) -> bool {
+    let mut illegal =
+        ILLEGAL_IN_ANY_CASE.iter().chain(&ILLEGAL_AS_WRITTEN[..6]).chain(&ILLEGAL_IN_V1);
+    let id = id.trim();
+    illegal.any(|illegal| illegal.eq_ignore_ascii_case(id))
+}

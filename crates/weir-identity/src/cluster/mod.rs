@@ -1,0 +1,228 @@
+//! Membership and handoff, through etcd.
+//!
+//! While etcd is away, owners keep their partitions and ask the changelog before every reply.
+//! Nothing moves until it is back.
+
+mod etcd;
+mod plan;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+pub use self::etcd::Etcd;
+pub use self::plan::{Member, MemberId, Members, Plan, Rank};
+use crate::remote::Peer;
+use crate::{Error, Lease, Owner, Route, Router};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const HANDOFF_POLL_INTERVAL: Duration = Duration::from_millis(40);
+/// A phase of a handoff that takes longer is a problem.
+const SLOW_PHASE: Duration = Duration::from_secs(30);
+
+pub struct MemberOptions {
+    /// Members with the same changelog are one cluster.
+    pub changelog_id: String,
+    pub url: String,
+    pub token: String,
+    pub rank: Rank,
+    pub lease: Duration,
+}
+
+pub struct Membership {
+    etcd: Etcd,
+    prefix: String,
+    options: MemberOptions,
+    owner: Arc<Owner>,
+    router: Arc<Router>,
+    peers: reqwest::Client,
+    view: Mutex<Option<View>>,
+    failure: Mutex<Option<Error>>,
+    leaving: CancellationToken,
+    left: CancellationToken,
+}
+
+/// The cluster as etcd last showed it.
+#[derive(Clone)]
+pub struct View {
+    pub members: Members,
+    pub plan: Plan,
+    revision: i64,
+    /// When this plan was first seen.
+    since: Instant,
+}
+
+impl Membership {
+    pub fn join(
+        etcd: Etcd,
+        options: MemberOptions,
+        owner: Arc<Owner>,
+        router: Arc<Router>,
+    ) -> Result<Arc<Self>, Error> {
+        owner.set_lease(Lease::Until(Instant::now()));
+        let membership = Arc::new(Self {
+            prefix: format!("/weir/{}/{}/", options.changelog_id, owner.partitions()),
+            peers: Peer::client().build().map_err(|it| Error::unavailable("HTTP", &it))?,
+            view: Mutex::default(),
+            failure: Mutex::default(),
+            leaving: CancellationToken::new(),
+            left: CancellationToken::new(),
+            etcd,
+            options,
+            owner,
+            router,
+        });
+        tokio::spawn(membership.clone().run());
+        Ok(membership)
+    }
+
+    pub fn view(&self) -> Option<View> {
+        self.view.lock().clone()
+    }
+
+    /// Returns once its partitions are handed over.
+    pub async fn leave(&self) {
+        self.leaving.cancel();
+        self.left.cancelled().await;
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        if let Some(cause) = &*self.failure.lock() {
+            return vec![format!(
+                "This node is out of touch with {cause}. Owners of persons keep working, and none \
+                 can be replaced until that is mended."
+            )];
+        }
+        let Some(View { members, plan, since, .. }) = self.view() else { return Vec::new() };
+        let handoff = plan.handoff.filter(|_| since.elapsed() >= SLOW_PHASE);
+        let slow = members.values().filter(|member| member.acknowledged != plan.epoch);
+        let slow = Vec::from_iter(slow.map(|member| &*member.url)).join(", ");
+        Vec::from_iter(handoff.map(|handoff| {
+            format!(
+                "A handoff of persons waits for {slow} in phase {:?}. Nothing is lost: events \
+                 wait in the log. If that node cannot be mended, stop it.",
+                handoff.phase
+            )
+        }))
+    }
+
+    async fn run(self: Arc<Self>) {
+        while !self.leaving.is_cancelled() {
+            let asked_at = Instant::now();
+            let Some((id, time)) = self.note(self.etcd.grant(self.options.lease).await) else {
+                sleep(POLL_INTERVAL).await;
+                continue;
+            };
+            self.extend_lease(asked_at, time);
+            // On a task of its own, so that a slow drain cannot cost the lease.
+            let renewing = tokio::spawn(self.clone().renew_until_lost(id, time));
+            while !renewing.is_finished() {
+                let view = self.note(self.take_part(id).await);
+                if self.leaving.is_cancelled() && !view.as_ref().is_some_and(|it| it.involves(id)) {
+                    break;
+                }
+                let is_moving = view.is_some_and(|plan| plan.handoff.is_some());
+                sleep(if is_moving { HANDOFF_POLL_INTERVAL } else { POLL_INTERVAL }).await;
+            }
+            renewing.abort();
+            self.router.set_routes(vec![Route::Nobody; self.owner.partitions() as usize]);
+            self.owner.hold(BTreeSet::new()).await;
+            if self.leaving.is_cancelled() {
+                self.note(self.etcd.revoke(id).await);
+            }
+        }
+        self.left.cancel();
+    }
+
+    async fn renew_until_lost(self: Arc<Self>, id: MemberId, time: Duration) {
+        loop {
+            sleep((time / 5).min(Duration::from_secs(1))).await;
+            let asked_at = Instant::now();
+            match self.etcd.renew(id).await {
+                Ok(Some(time)) => self.extend_lease(asked_at, time),
+                Ok(None) => return tracing::warn!("the lease in etcd ran out; joining again"),
+                Err(cause) => tracing::debug!(%cause, "the lease was not renewed"),
+            }
+        }
+    }
+
+    /// etcd counts from later than this, and a fifth is left for clocks that run apart.
+    fn extend_lease(&self, asked_at: Instant, time: Duration) {
+        self.owner.set_lease(Lease::Until(asked_at + time * 4 / 5));
+    }
+
+    /// Does this member's part of the plan, says so, and proposes the next if it is due.
+    async fn take_part(&self, id: MemberId) -> Result<Plan, Error> {
+        let View { mut members, plan, revision, .. } = self.look().await?;
+        let partitions = 0..self.owner.partitions();
+        let route = |partition| match plan.owners.get(&partition) {
+            _ if plan.is_stashed(partition) => Route::Stashed,
+            Some(owner) if *owner == id => Route::Local,
+            owner => owner.and_then(|owner| members.get(owner)).map_or(Route::Nobody, |it| {
+                let (url, token) = (it.url.clone(), it.token.clone());
+                Route::Remote(Peer { client: self.peers.clone(), url, token })
+            }),
+        };
+        self.router.set_routes(partitions.clone().map(route).collect());
+        let held = BTreeSet::from_iter(partitions.filter(|it| plan.holder(*it) == Some(id)));
+        let is_taking_over = plan.is_warming() && held.iter().any(|it| plan.is_stashed(*it));
+        self.owner.hold(held).await;
+
+        let is_leaving = self.leaving.is_cancelled();
+        let is_done = !is_taking_over || is_leaving || self.owner.is_warm();
+        let me = Member {
+            url: self.options.url.clone(),
+            token: self.options.token.clone(),
+            rank: if is_leaving { Rank::Router } else { self.options.rank },
+            acknowledged: if is_done { plan.epoch } else { plan.epoch - 1 },
+        };
+        if members.get(&id) != Some(&me) {
+            self.etcd.put(&format!("{}members/{id}", self.prefix), &json!(me), id).await?;
+            members.insert(id, me);
+        }
+        let Some(next) = plan.next(&members, self.owner.partitions()) else { return Ok(plan) };
+        self.etcd.replace(&format!("{}plan", self.prefix), &json!(next), revision).await?;
+        Ok(next)
+    }
+
+    async fn look(&self) -> Result<View, Error> {
+        let (members, plan, since) = (Members::new(), Plan::default(), Instant::now());
+        let mut view = View { members, plan, revision: 0, since };
+        for entry in self.etcd.list(&self.prefix).await? {
+            let foreign =
+                |_| Error::Unavailable(format!("etcd, whose {} is not Weir's", entry.key));
+            let name = entry.key.strip_prefix(&self.prefix).unwrap_or_default();
+            if name == "plan" {
+                view.plan = serde_json::from_slice(&entry.value).map_err(foreign)?;
+                view.revision = entry.revision;
+            } else if let Some(Ok(id)) = name.strip_prefix("members/").map(str::parse) {
+                view.members.insert(id, serde_json::from_slice(&entry.value).map_err(foreign)?);
+            }
+        }
+        let mut known = self.view.lock();
+        match &*known {
+            Some(known) if known.revision == view.revision => view.since = known.since,
+            _ => {
+                let phase = view.plan.handoff.as_ref().map(|handoff| handoff.phase);
+                tracing::debug!(epoch = view.plan.epoch, ?phase, "a new plan for persons");
+            }
+        }
+        Ok(known.insert(view).clone())
+    }
+
+    /// Logs the change and not the state.
+    fn note<T>(&self, result: Result<T, Error>) -> Option<T> {
+        let before = std::mem::replace(&mut *self.failure.lock(), result.as_ref().err().cloned());
+        match (&result, before) {
+            (Err(cause), None) => tracing::error!(%cause, "out of touch with etcd"),
+            (Ok(_), Some(_)) => tracing::info!("in touch with etcd again"),
+            _ => {}
+        }
+        result.ok()
+    }
+}

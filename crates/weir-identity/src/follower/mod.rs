@@ -1,0 +1,49 @@
+//! The databases that follow the changelog: the one that owners read, and the store.
+
+mod embedded;
+mod feed;
+mod tables;
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use weir_core::Offsets;
+use weir_log::LogRecord;
+
+pub use self::embedded::EmbeddedFollower;
+pub use self::feed::Feeds;
+pub use self::tables::{Page, PageRequest, Snapshot, Table};
+use crate::{EntityKey, Error};
+
+/// Encoded entities.
+pub type Values = BTreeMap<EntityKey, Bytes>;
+
+#[async_trait]
+pub trait Sink: Send + Sync {
+    fn name(&self) -> &'static str;
+
+    /// It has everything below these offsets of its changelog.
+    async fn positions(&self) -> Result<Offsets, Error>;
+
+    /// Makes the values durable, and the positions no sooner. A value never replaces one of a
+    /// higher version, so an owner that has been replaced can do no harm.
+    async fn put(&self, values: &Values, positions: &Offsets) -> Result<(), Error>;
+}
+
+#[async_trait]
+pub trait Follower: Sink {
+    /// A value for each key, empty if there is none, and the partition's position at that time.
+    async fn get(&self, partition: u32, keys: &[&EntityKey]) -> Result<(Vec<Bytes>, u64), Error>;
+}
+
+/// The value is a copy, so that it does not keep its neighbours in memory.
+pub(crate) fn keyed(record: LogRecord) -> Result<(EntityKey, Bytes), Error> {
+    let LogRecord { partition, offset, key, value } = record;
+    let key = key.as_deref().and_then(EntityKey::from_bytes).ok_or_else(|| {
+        Error::Unavailable(format!(
+            "offset {offset} of the changelog's partition {partition} is not Weir's"
+        ))
+    })?;
+    Ok((key, Bytes::copy_from_slice(&value)))
+}

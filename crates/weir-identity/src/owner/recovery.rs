@@ -1,0 +1,98 @@
+//! Reading single changes back from the changelog, for entities that have left the cache before
+//! the follower had them.
+
+use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::try_join_all;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::timeout;
+use weir_core::Offsets;
+use weir_log::LogError;
+use weir_log::changelog::{ChangeReader, Changelog};
+
+use crate::Error;
+
+/// Up to here it is cheaper to read on than to seek.
+const MAX_SKIPPED: u64 = 2_000;
+/// A seek waits for the fetch before it to return.
+const LONGEST_FETCH: Duration = Duration::from_millis(5);
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) struct Recovery {
+    changelog: Arc<dyn Changelog>,
+    idle: Mutex<Vec<Box<dyn ChangeReader>>>,
+    turns: Semaphore,
+}
+
+/// One that is not given back is closed, since it may have failed.
+pub(super) struct Borrowed<'a> {
+    reader: Box<dyn ChangeReader>,
+    pool: &'a Recovery,
+    _turn: SemaphorePermit<'a>,
+}
+
+impl Recovery {
+    pub fn new(changelog: Arc<dyn Changelog>, readers: usize) -> Self {
+        Self { changelog, idle: Mutex::default(), turns: Semaphore::new(readers) }
+    }
+
+    pub async fn borrow(&self) -> Result<Borrowed<'_>, LogError> {
+        let turn = self.turns.acquire().await.expect("it is never closed");
+        let idle = self.idle.lock().pop();
+        let reader = idle.map_or_else(|| self.changelog.reader(LONGEST_FETCH), Ok)?;
+        Ok(Borrowed { reader, pool: self, _turn: turn })
+    }
+
+    /// The values at those of the sorted offsets that the changelog still has.
+    pub async fn read(
+        &self,
+        partition: u32,
+        offsets: &[u64],
+    ) -> Result<BTreeMap<u64, Bytes>, Error> {
+        let runs = offsets.chunk_by(|offset, next| next - offset <= MAX_SKIPPED);
+        let runs = try_join_all(Vec::from_iter(runs.map(|run| self.read_run(partition, run))));
+        let silent = |_| Error::Unavailable(format!("the changelog gave no answer in {TIMEOUT:?}"));
+        Ok(timeout(TIMEOUT, runs).await.map_err(silent)??.into_iter().flatten().collect())
+    }
+
+    async fn read_run(&self, partition: u32, run: &[u64]) -> Result<Vec<(u64, Bytes)>, LogError> {
+        let (mut reader, mut found, mut next) = (self.borrow().await?, Vec::new(), run[0]);
+        reader.seek(&Offsets::from([(partition, next)]))?;
+        while next <= run[run.len() - 1] {
+            let changes = reader.read().await?;
+            let wanted = changes.records.iter().filter(|it| run.binary_search(&it.offset).is_ok());
+            // A slice would keep all that was read with it alive in the cache.
+            found.extend(wanted.map(|it| (it.offset, Bytes::copy_from_slice(&it.value))));
+            next = changes.reached.get(&partition).copied().unwrap_or(next);
+        }
+        reader.give_back()?;
+        Ok(found)
+    }
+}
+
+impl Borrowed<'_> {
+    pub fn give_back(mut self) -> Result<(), LogError> {
+        self.reader.seek(&Offsets::new())?;
+        self.pool.idle.lock().push(self.reader);
+        Ok(())
+    }
+}
+
+impl Deref for Borrowed<'_> {
+    type Target = dyn ChangeReader;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.reader
+    }
+}
+
+impl DerefMut for Borrowed<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut *self.reader
+    }
+}

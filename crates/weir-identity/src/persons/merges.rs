@@ -1,0 +1,193 @@
+//! Merges, many at a time, with the outcome that they would have one after another.
+//!
+//! A round reads the ids of a window of merges, marks each target's root identified, and then
+//! links each source that is still free. A merge whose ids have changed in between, or are
+//! about to be changed by an earlier one, waits for the next round.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use weir_core::Warnings;
+
+use super::Project;
+use crate::entity::MergeKind;
+use crate::rules::{Op, Part, Refusal};
+use crate::{Cause, Entity, Error, Head, Link};
+
+const WINDOW: usize = 512;
+/// Rounds in a row that may settle nothing. Each needs a new change by somebody else.
+const MAX_FRUITLESS_ROUNDS: u32 = 100;
+
+#[derive(Debug)]
+pub(super) struct Merge<'a> {
+    /// Of its event.
+    pub index: usize,
+    pub source: String,
+    pub target: &'a str,
+    pub cause: Cause,
+    /// A later split overrides it.
+    pub known_at_micros: i64,
+}
+
+pub(super) enum Verdict {
+    Settled(Warnings),
+    Attach {
+        joiner: String,
+        link: Link,
+        seen_job: u64,
+    },
+    /// Refused, provided that both are still roots.
+    Refuse {
+        source_root: String,
+        target_root: String,
+    },
+    /// Both are identified, and the merge is forced.
+    Join {
+        from: String,
+        link: Link,
+    },
+}
+
+impl Merge<'_> {
+    pub fn judge(&self, source: &Head, target: &Head) -> Verdict {
+        let (source_root, target_root) = (source.root(&self.source), target.root(self.target));
+        let link =
+            |root: &str, via: &str| Link { root: root.into(), via: via.into(), cause: self.cause };
+        let mut tombstones = source.tombstone.iter().chain(&target.tombstone);
+        if source_root == target_root {
+            Verdict::Settled(Warnings::NONE)
+        } else if tombstones
+            .any(|it| it.at_micros >= self.known_at_micros || it.undone == self.cause.event)
+        {
+            Verdict::Settled(Warnings::CANNOT_MERGE_AFTER_SPLIT)
+        } else if source.is_free() {
+            let (joiner, seen_job) = (self.source.clone(), source.last_job);
+            Verdict::Attach { joiner, link: link(target_root, self.target), seen_job }
+        } else if target.is_free() && self.cause.kind != MergeKind::Identify {
+            let (joiner, seen_job) = (self.target.into(), target.last_job);
+            Verdict::Attach { joiner, link: link(source_root, &self.source), seen_job }
+        } else if self.cause.kind == MergeKind::Forced {
+            Verdict::Join { from: source_root.into(), link: link(target_root, self.target) }
+        } else {
+            Verdict::Refuse { source_root: source_root.into(), target_root: target_root.into() }
+        }
+    }
+}
+
+/// The verdicts that can be acted on together, by position in the window.
+fn plan(window: &[Merge], mut ids: BTreeMap<&str, Entity>) -> Vec<(usize, Verdict)> {
+    let (mut verdicts, mut unsure) = (Vec::new(), BTreeSet::<String>::new());
+    for (position, merge) in window.iter().enumerate() {
+        let pair = [&*merge.source, merge.target];
+        if pair.iter().any(|id| unsure.contains(*id)) {
+            // It may turn out a join, which concerns ids that it does not name.
+            if merge.cause.kind == MergeKind::Forced {
+                break;
+            }
+            unsure.extend(pair.map(String::from));
+            continue;
+        }
+        let verdict = merge.judge(&ids[pair[0]].head, &ids[pair[1]].head);
+        let root = match &verdict {
+            Verdict::Settled(_) => None,
+            Verdict::Attach { joiner, link, .. } => {
+                unsure.insert(joiner.clone());
+                Some(&link.root)
+            }
+            Verdict::Refuse { target_root, .. } => Some(target_root),
+            Verdict::Join { .. } => {
+                verdicts.extend((position == 0).then_some((position, verdict)));
+                break;
+            }
+        };
+        if let Some(root) = root.and_then(|root| ids.get_mut(&**root)) {
+            root.head.is_identified = true;
+        }
+        verdicts.push((position, verdict));
+    }
+    verdicts
+}
+
+impl Project<'_> {
+    /// Returns the warnings for each event.
+    pub(super) async fn merge(
+        &self,
+        merges: Vec<Merge<'_>>,
+    ) -> Result<Vec<(usize, Warnings)>, Error> {
+        let (mut waiting, mut outcomes) = (VecDeque::from(merges), Vec::new());
+        let (mut size, mut fruitless) = (WINDOW, 0);
+        while !waiting.is_empty() {
+            let window = Vec::from_iter(waiting.drain(..size.min(waiting.len())));
+            let settled = self.round(&window).await?;
+            // Merges that depend on each other would have the whole window read for each.
+            size = (settled.len() * 4).clamp(8, WINDOW);
+            fruitless = if settled.is_empty() { fruitless + 1 } else { 0 };
+            if fruitless == MAX_FRUITLESS_ROUNDS {
+                return Err(Error::Unavailable("a merge keeps meeting conflicts".into()));
+            }
+            for (position, merge) in window.into_iter().enumerate().rev() {
+                match settled.get(&position) {
+                    Some(warnings) => outcomes.push((merge.index, *warnings)),
+                    None => waiting.push_front(merge),
+                }
+            }
+        }
+        Ok(outcomes)
+    }
+
+    async fn round(&self, window: &[Merge<'_>]) -> Result<BTreeMap<usize, Warnings>, Error> {
+        let ids = BTreeSet::from_iter(window.iter().flat_map(|it| [&*it.source, it.target]));
+        let verdicts = plan(window, self.read(&Vec::from_iter(ids), Part::Head).await?);
+        let (planned, mut settled, mut calls) = (verdicts.len(), BTreeMap::new(), Vec::new());
+        for (position, verdict) in &verdicts {
+            let at_micros = window[*position].cause.at_micros;
+            match verdict {
+                Verdict::Settled(warnings) => _ = settled.insert(*position, *warnings),
+                Verdict::Attach { joiner, link, .. } => {
+                    let member = Some(joiner.clone());
+                    calls.push((self.key(&link.root), Op::Adopt { at_micros, member }));
+                }
+                Verdict::Refuse { source_root, target_root } => {
+                    calls.push((self.key(target_root), Op::Adopt { at_micros, member: None }));
+                    calls.push((self.key(source_root), Op::Read(Part::Head)));
+                }
+                Verdict::Join { .. } => {
+                    let warnings = self.join(&window[*position]).await?;
+                    return Ok(warnings.map(|it| (*position, it)).into_iter().collect());
+                }
+            }
+        }
+
+        let mut replies = self.owners.call(calls).await?.into_iter();
+        let mut next_reply = || replies.next().expect("each call has a reply");
+        let (mut links, mut linkers) = (Vec::new(), Vec::new());
+        for (position, verdict) in verdicts {
+            match verdict {
+                Verdict::Attach { joiner, link, seen_job } => match next_reply().refusal {
+                    None => {
+                        links.push((self.key(&joiner), Op::Link { link, seen_job }));
+                        linkers.push(position);
+                    }
+                    Some(Refusal::Full) => {
+                        _ = settled.insert(position, Warnings::CANNOT_MERGE_TOO_MANY_IDS)
+                    }
+                    Some(Refusal::Conflict) => {}
+                },
+                Verdict::Refuse { .. } => {
+                    let (target, source) = (next_reply(), next_reply());
+                    if target.refusal.is_none() && source.entity.head.link.is_none() {
+                        settled.insert(position, Warnings::CANNOT_MERGE_ALREADY_IDENTIFIED);
+                    }
+                }
+                Verdict::Settled(_) | Verdict::Join { .. } => {}
+            }
+        }
+        let linked = linkers.into_iter().zip(self.owners.call(links).await?);
+        let linked = linked.filter(|(_, reply)| reply.refusal.is_none());
+        settled.extend(linked.map(|(position, _)| (position, Warnings::NONE)));
+        if settled.len() < planned {
+            // The conflict may be with a job whose process has died.
+            self.finish_job().await?;
+        }
+        Ok(settled)
+    }
+}

@@ -1,0 +1,105 @@
+//! A person as users see one: the fold of a root and its members.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use uuid::Uuid;
+use weir_core::{Timestamp, derived_person_id};
+
+use super::Project;
+use crate::rules::Part;
+use crate::{Action, Entity, Error, Properties, Write};
+
+/// Ids whose properties would take a person past this are left out of them.
+const MAX_FOLDED_BYTES: usize = 16 << 20;
+/// Members that are held at once, each with its properties.
+const READ_AT_ONCE: usize = 64;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Person {
+    pub person_id: Uuid,
+    pub is_identified: bool,
+    pub created_at: Timestamp,
+    /// The root first.
+    pub ids: Vec<PersonId>,
+    pub properties: Box<RawValue>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PersonId {
+    pub distinct_id: String,
+    pub linked_by: Option<LinkedBy>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LinkedBy {
+    pub event: String,
+    pub uuid: Uuid,
+    pub timestamp: Timestamp,
+    /// The other id in the event.
+    pub to: String,
+}
+
+pub(crate) struct Fold {
+    pub ids: Vec<PersonId>,
+    pub is_identified: bool,
+    pub created_at_micros: i64,
+    pub properties: Properties,
+    folded_bytes: usize,
+}
+
+impl Fold {
+    /// `None` if no event has concerned the root. Takes its properties.
+    pub fn start(id: &str, root: &mut Entity) -> Option<Self> {
+        Some(Self {
+            ids: vec![PersonId { distinct_id: id.into(), linked_by: None }],
+            is_identified: root.head.is_identified,
+            created_at_micros: root.head.created_at_micros?,
+            folded_bytes: root.properties.size_bytes(),
+            properties: std::mem::take(&mut root.properties),
+        })
+    }
+
+    /// Passes over an id that the root lists and that does not link to it.
+    pub fn add(&mut self, id: &str, Entity { head, properties, .. }: Entity) {
+        let Some(link) = head.link.filter(|it| it.root == self.ids[0].distinct_id) else { return };
+        let linked_by = LinkedBy {
+            event: link.cause.kind.event_name().into(),
+            uuid: link.cause.event,
+            timestamp: Timestamp(link.cause.at_micros),
+            to: link.via,
+        };
+        self.ids.push(PersonId { distinct_id: id.into(), linked_by: Some(linked_by) });
+        self.created_at_micros =
+            self.created_at_micros.min(head.created_at_micros.unwrap_or(i64::MAX));
+        self.folded_bytes += properties.size_bytes();
+        if self.folded_bytes <= MAX_FOLDED_BYTES {
+            self.properties.absorb(properties);
+        } else {
+            let (event, action, value) = (Uuid::nil(), Action::Set, "true".into());
+            self.properties.add("$truncated", Write { at_micros: i64::MAX, event, action, value });
+        }
+    }
+}
+
+impl Project<'_> {
+    /// As the owners have it, so it is never behind.
+    pub async fn show(&self, id: &str) -> Result<Option<Person>, Error> {
+        self.finish_job().await?;
+        let root_id = self.read_one(id, Part::Head).await?.head.root(id).to_owned();
+        let mut root = self.read_one(&root_id, Part::Properties).await?;
+        let Some(mut fold) = Fold::start(&root_id, &mut root) else { return Ok(None) };
+        for ids in Vec::from_iter(root.members.iter().map(String::as_str)).chunks(READ_AT_ONCE) {
+            let members = self.read(ids, Part::Properties).await?;
+            members.into_iter().for_each(|(id, member)| fold.add(id, member));
+        }
+        fold.ids.sort_by_key(|id| id.linked_by.as_ref().map(|link| link.timestamp));
+        Ok(Some(Person {
+            person_id: derived_person_id(self.name, &root_id),
+            is_identified: fold.is_identified,
+            created_at: Timestamp(fold.created_at_micros),
+            properties: RawValue::from_string(fold.properties.to_json())
+                .map_err(|error| Error::unavailable("the properties are no JSON", &error))?,
+            ids: fold.ids,
+        }))
+    }
+}

@@ -1,0 +1,153 @@
+//! The changelog as a disk log of one partition.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use prometheus_client::registry::Registry;
+use tokio::sync::Mutex;
+use tokio::task::block_in_place;
+use weir_core::{Clock, Offsets};
+use weir_fs::Fs;
+
+use super::group_commit::GroupCommit;
+use super::reader::{Reader, Step};
+use super::{DiskLog, DiskOptions};
+use crate::changelog::{
+    Change, ChangeError, ChangeReader, ChangeWriter, Changelog, Changes, topic,
+};
+use crate::{LogError, Records};
+
+const OPTIONS: DiskOptions = DiskOptions {
+    partitions: 1,
+    retention: Duration::from_secs(600),
+    max_bytes: 2 << 30,
+    // It is part of what drains the events' log, so it may use that one's reserve.
+    reserve_bytes: 0,
+};
+
+pub struct DiskChangelog {
+    id: String,
+    appender: Arc<GroupCommit>,
+    /// The number of the latest claim, locked through each append.
+    claims: Arc<Mutex<u64>>,
+}
+
+impl DiskChangelog {
+    pub fn open(
+        fs: Arc<dyn Fs>,
+        clock: Arc<dyn Clock>,
+        dir: &Path,
+        id: String,
+        registry: &mut Registry,
+    ) -> io::Result<Self> {
+        let log = DiskLog::open(fs, clock, dir, OPTIONS, [(topic(), None)], registry)?;
+        let appender = Arc::new(log.topics.into_values().next().expect("one topic was opened"));
+        Ok(Self { id, appender, claims: Arc::default() })
+    }
+
+    pub fn close(&self) -> io::Result<()> {
+        self.appender.close()
+    }
+}
+
+fn end(appender: &GroupCommit) -> u64 {
+    appender.chain.state.lock().ends[0]
+}
+
+#[async_trait]
+impl Changelog for DiskChangelog {
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn partitions(&self) -> u32 {
+        OPTIONS.partitions
+    }
+
+    async fn claim(&self, _: u32) -> Result<(Box<dyn ChangeWriter>, u64), ChangeError> {
+        let mut claims = self.claims.lock().await;
+        *claims += 1;
+        let (appender, number) = (self.appender.clone(), *claims);
+        let writer = DiskChangeWriter { appender, claims: self.claims.clone(), number };
+        Ok((Box::new(writer), end(&self.appender)))
+    }
+
+    async fn ends(&self) -> Result<Offsets, LogError> {
+        Ok(Offsets::from([(0, end(&self.appender))]))
+    }
+
+    fn reader(&self, longest_wait: Duration) -> Result<Box<dyn ChangeReader>, LogError> {
+        let reader = Reader::from_commit(self.appender.chain.clone());
+        Ok(Box::new(DiskChangeReader { reader, longest_wait }))
+    }
+
+    fn release(&self, below: &Offsets) -> Result<(), LogError> {
+        let below = below.get(&0).map_or(0, |offset| end(&self.appender).min(*offset));
+        if below > self.appender.chain.state.lock().committed[0] {
+            block_in_place(|| self.appender.chain.commit(&Offsets::from([(0, below)])))?;
+        }
+        Ok(())
+    }
+}
+
+struct DiskChangeWriter {
+    appender: Arc<GroupCommit>,
+    claims: Arc<Mutex<u64>>,
+    number: u64,
+}
+
+#[async_trait]
+impl ChangeWriter for DiskChangeWriter {
+    async fn append(&mut self, changes: &[Change]) -> Result<Vec<u64>, ChangeError> {
+        let claims = self.claims.lock().await;
+        if *claims != self.number {
+            return Err(ChangeError::Fenced);
+        }
+        let (first, mut records) = (end(&self.appender), Records::default());
+        for Change { key, value } in changes {
+            records.push_with(|out| out.extend(key), |out| out.extend_from_slice(value));
+        }
+        if !changes.is_empty() {
+            let appended = self.appender.append(records).await;
+            appended.map_err(|error| ChangeError::Failed(error.to_string()))?;
+        }
+        Ok((first..).take(changes.len()).collect())
+    }
+}
+
+struct DiskChangeReader {
+    reader: Reader,
+    longest_wait: Duration,
+}
+
+#[async_trait]
+impl ChangeReader for DiskChangeReader {
+    fn seek(&mut self, from: &Offsets) -> Result<(), LogError> {
+        let next = from.get(&0).copied().unwrap_or(u64::MAX);
+        self.reader = Reader::from_offsets(self.reader.chain.clone(), vec![next]);
+        Ok(())
+    }
+
+    async fn read(&mut self) -> Result<Changes, LogError> {
+        let (chain, mut changes) = (self.reader.chain.clone(), Changes::default());
+        let appended = chain.appended.notified();
+        match block_in_place(|| self.reader.step())? {
+            Step::Records(records) => {
+                changes.reached.extend(records.last().map(|last| (0, last.offset + 1)));
+                changes.records = records;
+            }
+            Step::Lost(lost) => {
+                changes.reached.extend(lost.last().map(|last| (0, last.offsets.end)));
+                changes.lost = lost;
+            }
+            Step::CaughtUp => tokio::select! {
+                () = appended => {}
+                () = tokio::time::sleep(self.longest_wait) => {}
+            },
+        }
+        Ok(changes)
+    }
+}

@@ -1,0 +1,54 @@
+//! Persons and groups in ClickHouse, which follows the changelog.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use weir_core::Offsets;
+use weir_identity::follower::{Sink, Values};
+use weir_identity::{Entity, Error};
+
+use super::ClickHouseStore;
+use super::connection::{Failure, literal};
+use super::rows::{self, chunks};
+
+pub struct ProfileSink {
+    pub store: Arc<ClickHouseStore>,
+    pub changelog_id: String,
+}
+
+impl ProfileSink {
+    async fn ask<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Error> {
+        let result = self.store.with_tables(async { Ok(work.await?) }).await;
+        result.map_err(|error| Error::Unavailable(error.to_string()))
+    }
+}
+
+#[async_trait]
+impl Sink for ProfileSink {
+    fn name(&self) -> &'static str {
+        "ClickHouse"
+    }
+
+    async fn positions(&self) -> Result<Offsets, Error> {
+        let log = literal(&self.changelog_id);
+        let sql =
+            format!("SELECT partition, next_offset FROM profile_positions FINAL WHERE log = {log}");
+        Ok(self.ask(self.store.connection.select::<(u32, u64)>(&sql)).await?.into_iter().collect())
+    }
+
+    async fn put(&self, values: &Values, positions: &Offsets) -> Result<(), Error> {
+        let decoded =
+            values.iter().map(|(key, it)| Ok((key, Entity::version(it), Entity::decode(it)?)));
+        let profiles = decoded.collect::<Result<Vec<_>, Error>>()?;
+        let positions =
+            Vec::from_iter(positions.iter().map(|(id, at)| (&*self.changelog_id, *id, *at)));
+        let connection = &self.store.connection;
+        self.ask(async {
+            connection.insert(rows::PROFILES, chunks(&profiles, rows::profile)).await?;
+            connection
+                .insert(rows::PROFILE_POSITIONS, chunks(&positions, rows::profile_position))
+                .await
+        })
+        .await
+    }
+}

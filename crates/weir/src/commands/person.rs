@@ -1,0 +1,63 @@
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use anyhow::Result;
+use serde_json::value::RawValue;
+use weir_identity::Person;
+
+use super::client::Client;
+use super::{print, printable_lines};
+use crate::api::{PersonRequest, Split};
+use crate::cli::{PersonAction, PersonOf, WithAction};
+
+pub fn run(WithAction { action, target }: WithAction<PersonAction>) -> Result<()> {
+    let (path, PersonOf { distinct_id, json }) = match &action {
+        PersonAction::Show(of) => ("/api/persons/show", of),
+        PersonAction::Split(of) => ("/api/persons/split", of),
+    };
+    let request = PersonRequest { project: target.project, distinct_id: distinct_id.clone() };
+    let answer = Client::find(&target.server)?.post(path, &request)?;
+    let answer = std::io::read_to_string(answer.into_reader())?;
+    let text = match action {
+        // Values are as they were sent, and JSON has a line break only as blank space.
+        _ if *json => return print(answer.replace(['\n', '\r'], " ") + "\n"),
+        PersonAction::Show(_) => describe(&serde_json::from_str(&answer)?)?,
+        PersonAction::Split(_) => describe_split(&serde_json::from_str(&answer)?)?,
+    };
+    print(printable_lines(&text) + "\n")
+}
+
+fn describe(person: &Person) -> Result<String> {
+    let kind = if person.is_identified { "identified" } else { "not identified" };
+    let mut text =
+        format!("Person {}, {kind}, since {}\n\nIds:\n", person.person_id, person.created_at);
+    for id in &person.ids {
+        writeln!(text, "  {:?}", id.distinct_id)?;
+        if let Some(by) = &id.linked_by {
+            writeln!(
+                text,
+                "    linked to {:?} by {} at {}, event {}",
+                by.to, by.event, by.timestamp, by.uuid
+            )?;
+        }
+    }
+    let properties: BTreeMap<String, &RawValue> = serde_json::from_str(person.properties.get())?;
+    text.push_str(if properties.is_empty() { "\nNo properties.\n" } else { "\nProperties:\n" });
+    for (name, value) in properties {
+        writeln!(text, "  {name:?}: {}", value.get().replace(['\n', '\r'], " "))?;
+    }
+    Ok(text)
+}
+
+fn describe_split(split: &Split) -> Result<String> {
+    let mut text = String::new();
+    for ids in &split.new_persons {
+        let ids = Vec::from_iter(ids.iter().map(|id| format!("{id:?}")));
+        writeln!(
+            text,
+            "A person of its own now, with its events and properties: {}",
+            ids.join(", ")
+        )?;
+    }
+    Ok(text)
+}

@@ -1,0 +1,160 @@
+//! Choosing and opening the changelog, its followers, and the way to each owner.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use prometheus_client::registry::Registry;
+use tokio::task::block_in_place;
+use weir_core::Clock;
+use weir_fs::{Fs, OsFs};
+use weir_identity::cluster::{Etcd, MemberOptions, Membership, Rank};
+use weir_identity::follower::{EmbeddedFollower, Feeds, Follower, Sink};
+use weir_identity::{Owner, Persons, Route, Router};
+use weir_log::changelog::Changelog;
+use weir_log::disk::DiskChangelog;
+use weir_log::kafka::{KafkaChangelog, KafkaOptions};
+use weir_store::clickhouse::ProfileSink;
+
+use super::parts::{Parts, id_of_log};
+use super::postgres_follower::PostgresFollower;
+use crate::config::{Config, Role};
+use crate::data_dir::random_bytes;
+
+/// A commit to redb rewrites a page for nearly every person in it, so few and large is cheapest.
+const REDB_LINGER: Duration = Duration::from_secs(5);
+const REMOTE_LINGER: Duration = Duration::from_millis(500);
+
+pub struct Identity {
+    pub persons: Arc<Persons>,
+    pub owner: Arc<Owner>,
+    pub feeds: Arc<Feeds>,
+    pub redb: Option<Arc<EmbeddedFollower>>,
+    pub membership: Option<Arc<Membership>>,
+    /// What calls from other nodes must bear. They learn it from etcd.
+    pub token: String,
+    disk_changelog: Option<Arc<DiskChangelog>>,
+}
+
+impl Identity {
+    /// `address` is the admin listener's.
+    pub async fn open(
+        config: &Config,
+        dir: &Path,
+        parts: &Parts,
+        address: &str,
+        clock: Arc<dyn Clock>,
+        registry: &mut Registry,
+    ) -> Result<Self> {
+        let registry = registry.sub_registry_with_prefix("identity");
+        // As with the log: what the changelog has let go of, another store would never get.
+        let dir =
+            dir.join(if config.uses_clickhouse() { "identity-for-clickhouse" } else { "identity" });
+        let (changelog, disk_changelog) =
+            open_changelog(config, &dir, clock.clone(), registry).await?;
+        let changelog_id = changelog.id().to_owned();
+
+        let postgres =
+            config.is_cluster().then(|| PostgresFollower::new(&config.postgres, &changelog_id));
+        let (follower, linger, redb): (Arc<dyn Follower>, _, _) =
+            match postgres.transpose()?.flatten() {
+                Some(postgres) => (Arc::new(postgres), REMOTE_LINGER, None),
+                None => {
+                    OsFs.create_dir_all(&dir)?;
+                    let redb =
+                        Arc::new(EmbeddedFollower::new(dir.join("persons.redb"), &changelog_id));
+                    (redb.clone(), REDB_LINGER, Some(redb))
+                }
+            };
+        let mut sinks = vec![(follower.clone() as Arc<dyn Sink>, linger)];
+        if let Some(store) = parts.clickhouse.clone() {
+            sinks.push((
+                Arc::new(ProfileSink { store, changelog_id: changelog_id.clone() }),
+                REMOTE_LINGER,
+            ));
+        }
+        let owner =
+            Owner::new(changelog.clone(), follower, clock, config.identity.options(), registry);
+        let feeds = Feeds::start(changelog, owner.clone(), sinks, registry);
+
+        let (etcd, rank, token) =
+            (open_etcd(config)?, rank(config), hex::encode(random_bytes::<24>()));
+        let owns_all = etcd.is_none() && rank != Rank::Router;
+        let route = if owns_all { Route::Local } else { Route::Nobody };
+        let router = Arc::new(Router::new(owner.clone(), route, registry));
+        if owns_all {
+            owner.hold((0..owner.partitions()).collect()).await;
+        }
+        let membership = etcd.map(|etcd| {
+            let address =
+                config.identity.advertise.as_deref().unwrap_or(address).trim_end_matches('/');
+            let url =
+                if address.contains("://") { address.into() } else { format!("http://{address}") };
+            let (token, lease) = (token.clone(), config.etcd.lease.0);
+            let options = MemberOptions { changelog_id, url, token, rank, lease };
+            Membership::join(etcd, options, owner.clone(), router.clone())
+        });
+        let (membership, persons) =
+            (membership.transpose()?, Arc::new(Persons::new(router, registry)));
+        Ok(Self { persons, owner, feeds, redb, membership, token, disk_changelog })
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        let membership = self.membership.iter().flat_map(|it| it.problems());
+        membership.chain(self.owner.problems()).chain(self.feeds.problems()).collect()
+    }
+
+    pub async fn stop(&self) {
+        match &self.membership {
+            Some(membership) => membership.leave().await,
+            None => self.owner.hold([].into()).await,
+        }
+        block_in_place(|| {
+            if let Some(Err(error)) = self.disk_changelog.as_ref().map(|log| log.close()) {
+                tracing::warn!(%error, "the changelog could not note where it ends");
+            }
+            self.redb.iter().for_each(|redb| redb.close());
+        });
+    }
+}
+
+async fn open_changelog(
+    config: &Config,
+    dir: &Path,
+    clock: Arc<dyn Clock>,
+    registry: &mut Registry,
+) -> Result<(Arc<dyn Changelog>, Option<Arc<DiskChangelog>>)> {
+    if let Some(options) = config.kafka_options() {
+        let options =
+            KafkaOptions { partitions: config.identity.partitions.get().into(), ..options };
+        return Ok((Arc::new(KafkaChangelog::open(options).await?), None));
+    }
+    let dir = dir.join("changelog");
+    OsFs.create_dir_all(&dir)?;
+    let log = DiskChangelog::open(Arc::new(OsFs), clock, &dir, id_of_log(&dir)?, registry);
+    let log = Arc::new(log.context("the changelog of persons cannot be opened")?);
+    Ok((log.clone(), Some(log)))
+}
+
+fn open_etcd(config: &Config) -> Result<Option<Etcd>> {
+    match (config.is_cluster(), config.etcd.endpoints.is_empty()) {
+        (true, false) => {
+            return Ok(Some(Etcd::new(&config.etcd.endpoints, config.etcd.ca_file.as_deref())?));
+        }
+        (true, true) => tracing::warn!("without etcd.endpoints, run only one pipeline node"),
+        (false, false) => {
+            tracing::warn!("the embedded log and store serve one process, so etcd is not used")
+        }
+        (false, true) => {}
+    }
+    Ok(None)
+}
+
+fn rank(config: &Config) -> Rank {
+    match (config.has(Role::Identity), config.has(Role::Pipeline)) {
+        (true, _) => Rank::Identity,
+        (false, true) => Rank::Pipeline,
+        (false, false) => Rank::Router,
+    }
+}

@@ -1,0 +1,59 @@
+//! Choosing what answers SQL, and having it see the persons as they are.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use weir_identity::follower::Feeds;
+use weir_query::Runner;
+use weir_store::clickhouse::ClickHouseSql;
+use weir_store::sql::{Answer, Engine, Limits, Note, Queries, Query};
+
+use super::identity::Identity;
+use super::parts::Parts;
+use crate::cli::QUERY_WORKER;
+use crate::config::Config;
+
+const CATCH_UP_TIME: Duration = Duration::from_secs(10);
+
+pub fn open(config: &Config, parts: &Parts, identity: &Identity) -> Result<Queries> {
+    let engine: Box<dyn Engine> = match parts.parquet.clone().zip(identity.redb.clone()) {
+        Some((store, persons)) => {
+            Box::new(Runner { store, persons, worker: (own_program()?, QUERY_WORKER) })
+        }
+        None => Box::new(ClickHouseSql::new(&config.clickhouse_options())?),
+    };
+    let engine = AfterPersons { engine, feeds: identity.feeds.clone() };
+    Ok(Queries::new(Box::new(engine), config.query.limits()))
+}
+
+/// Without it, a query could see an `$identify` and not yet its merge.
+struct AfterPersons {
+    engine: Box<dyn Engine>,
+    feeds: Arc<Feeds>,
+}
+
+#[async_trait]
+impl Engine for AfterPersons {
+    async fn answer(&self, query: Query, limits: Limits, answer: &mut Answer) -> io::Result<()> {
+        let patience = CATCH_UP_TIME.min(limits.time / 2);
+        let cause = match tokio::time::timeout(patience, self.feeds.catch_up()).await {
+            Ok(Ok(())) => None,
+            Ok(Err(cause)) => Some(cause.to_string()),
+            Err(_) => Some("the store is still catching up. See `weir status`".into()),
+        };
+        if let Some(cause) = cause {
+            let warning = format!("persons, groups and person_id may be behind: {cause}");
+            answer.write(&Note::Warning(warning).line()).await?;
+        }
+        self.engine.answer(query, limits, answer).await
+    }
+}
+
+/// On Linux this stays the running program even after an upgrade has replaced its file.
+fn own_program() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}
