@@ -82,7 +82,7 @@ def test_a_historical_migration_keeps_its_time_and_takes_its_own_topic(weir, sdk
     stored = datetime.fromisoformat(row["timestamp"].replace("Z", "+00:00"))
     assert abs((stored - then).total_seconds()) < 60
     accepted = {topic["topic"]: topic["accepted"] for topic in weir.status()["topics"]}
-    assert accepted == {"events": 0, "historical": 1}
+    assert accepted == {"events": 0, "historical": 1, "overflow": 0}
 
 
 @every_sdk

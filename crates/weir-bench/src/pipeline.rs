@@ -1,5 +1,6 @@
 //! Sends a workload to a real server, and compares its cost with the floor.
 
+use std::num::NonZeroU8;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -23,7 +24,10 @@ pub struct Arguments {
     /// their addresses from WEIR_* variables
     #[arg(long, value_name = "DIR")]
     services: Option<PathBuf>,
-    /// Another `weir` program, which is measured before and after
+    /// How often to measure. The median run is reported
+    #[arg(long, default_value = "1", conflicts_with = "services")]
+    rounds: NonZeroU8,
+    /// Another `weir` program, which is measured in turn with the first
     #[arg(long, value_name = "PROGRAM", conflicts_with = "services")]
     baseline: Option<PathBuf>,
 }
@@ -45,25 +49,23 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let requests = workload::generate(arguments.workload, batches)?;
     let events = (batches * workload::BATCH_EVENTS) as f64;
     let measure = |program: &Path| measure(program, &requests, &arguments);
-    let baseline = || arguments.baseline.as_deref().map(measure).transpose();
-    let (floor_before, baseline_before) = (floor::measure(&requests)?, baseline()?);
-    let run = measure(&arguments.weir)?;
-    let (baseline_after, floor_after) = (baseline()?, floor::measure(&requests)?);
+    let (floor_before, mut runs, mut baselines) = (floor::measure(&requests)?, vec![], vec![]);
+    for _ in 0..arguments.rounds.get() {
+        baselines.extend(arguments.baseline.as_deref().map(measure).transpose()?);
+        runs.push(measure(&arguments.weir)?);
+    }
+    let floor_after = floor::measure(&requests)?;
 
     println!("workload        {events} events of {:.0} B", floor_before.text_bytes as f64 / events);
-    println!("weir            {:.0} events per CPU-second", run.rate);
-    let compare = |name: &str, before: f64, after: f64| {
-        let rate = 2.0 / (before.recip() + after.recip());
-        println!(
-            "{name:<15} {rate:.0} events per CPU-second ({before:.0} before, {after:.0} after)"
-        );
-        println!("weir / {name:<8} {:.2}", run.rate / rate);
-        rate
-    };
-    let floor =
-        compare("floor", events / floor_before.cpu_seconds, events / floor_after.cpu_seconds);
-    if let Some((before, after)) = baseline_before.zip(baseline_after) {
-        compare("baseline", before.rate, after.rate);
+    let floor = 2.0 * events / (floor_before.cpu_seconds + floor_after.cpu_seconds);
+    let [before, after] = [&floor_before, &floor_after].map(|it| events / it.cpu_seconds);
+    println!(
+        "floor           {floor:.0} events per CPU-second ({before:.0} before, {after:.0} after)"
+    );
+    let run = median("weir", runs);
+    println!("weir / floor    {:.2}", run.rate / floor);
+    if !baselines.is_empty() {
+        println!("weir / baseline {:.2}", run.rate / median("baseline", baselines).rate);
     }
     for (name, rate) in run.service_rates {
         println!("{name:<15} {rate:.0} events per CPU-second, {:.2} of the floor", rate / floor);
@@ -79,6 +81,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
         println!("store           {ours:.0} B per event (floor {floors:.0})");
     }
     Ok(())
+}
+
+fn median(name: &str, mut runs: Vec<Run>) -> Run {
+    runs.sort_by(|a, b| a.rate.total_cmp(&b.rate));
+    let (least, most) = (runs[0].rate, runs[runs.len() - 1].rate);
+    let run = runs.swap_remove(runs.len() / 2);
+    println!("{name:<15} {:.0} events per CPU-second ({least:.0} to {most:.0})", run.rate);
+    run
 }
 
 fn measure(program: &Path, requests: &[Request], arguments: &Arguments) -> Result<Run> {

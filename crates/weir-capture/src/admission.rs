@@ -38,6 +38,9 @@ pub(crate) struct Draft<'a> {
     pub claim: Claim,
     pub warnings: Warnings,
     pub cookieless: Option<Cookieless>,
+    /// Of an event that has had them worked out before.
+    pub identity: Option<Identity>,
+    pub timestamp: Option<Timestamp>,
 }
 
 pub(crate) struct Cookieless {
@@ -57,7 +60,9 @@ pub(crate) struct Admission<'a> {
     source: &'static str,
     now: Timestamp,
     max_event_bytes: usize,
+    is_historical: bool,
     records: Records,
+    forced: Records,
     properties: Properties,
     /// Counts up from a random start. Events with neither an id nor a time then still change a
     /// person in the order of their request.
@@ -75,7 +80,28 @@ impl<'r> Admission<'r> {
         let records = Records::with_capacity(text_bytes + text_bytes / 8 + 256);
         let (max_event_bytes, properties) = (settings.max_event_bytes, Properties::default());
         let minted = fastrand::u128(..1 << 80);
-        Self { grant, source, now, max_event_bytes, records, properties, minted }
+        let (is_historical, forced) = (false, Records::default());
+        Self {
+            grant,
+            source,
+            now,
+            max_event_bytes,
+            is_historical,
+            records,
+            forced,
+            properties,
+            minted,
+        }
+    }
+
+    /// Such events have a lane of their own already, and never overflow.
+    pub fn historical(self, is_historical: bool) -> Self {
+        Self { is_historical, ..self }
+    }
+
+    /// So that an item without an id gets the same one each time.
+    pub fn mint_from(&mut self, seed: Uuid) {
+        self.minted = seed.as_u64_pair().1.into();
     }
 
     /// Adds one record, whatever the result.
@@ -100,11 +126,13 @@ impl<'r> Admission<'r> {
         self.records.push(None, |out| record.encode(out));
     }
 
-    pub fn finish(self, is_historical: bool) -> Admitted {
-        Admitted { records: self.records, source: self.source, is_historical }
+    pub fn finish(self) -> Admitted {
+        let Self { records, forced, source, is_historical, .. } = self;
+        Admitted { route: self.grant.route.clone(), records, forced, source, is_historical }
     }
 
-    fn try_admit<'a, D: Dialect>(
+    /// Adds a record only if the item is an event.
+    pub fn try_admit<'a, D: Dialect>(
         &mut self,
         dialect: &D,
         item: &Item<'a, D::Fields<'a>>,
@@ -138,19 +166,22 @@ impl<'r> Admission<'r> {
 
     fn accept(&mut self, draft: Draft, flaws: Warnings) -> Result<Warnings, Fault> {
         let Draft { name, distinct_id, claim, cookieless, .. } = &draft;
-        let Grant { project, key_name } = self.grant;
+        let Grant { project, key_name, route } = self.grant;
         let uuid = draft.uuid.unwrap_or_else(|| {
             self.minted += 1;
             let [_, _, _, _, _, _, random @ ..] = self.minted.to_be_bytes();
             mint_uuid(self.now, random)
         });
-        let (timestamp, time_warnings) = claim.corrected(self.now);
+        let (timestamp, time_warnings) =
+            draft.timestamp.map_or_else(|| claim.corrected(self.now), |it| (it, Warnings::NONE));
         let properties = simdutf8::basic::from_utf8(self.properties.finish());
-        let event = Event {
+        let mut event = Event {
             received_at: self.now,
             project,
             key_name,
-            identity: Identity::of(project, uuid, name, distinct_id, claim.timestamp),
+            identity: draft
+                .identity
+                .unwrap_or_else(|| Identity::of(project, uuid, name, distinct_id, claim.timestamp)),
             uuid,
             timestamp,
             client_timestamp: claim.timestamp,
@@ -160,8 +191,20 @@ impl<'r> Admission<'r> {
             properties: properties.map_err(Fault::invalid_json)?,
         };
         let address = cookieless.as_ref().map(|visitor| visitor.address);
-        let key = PartitionKey::new(project, distinct_id, address);
-        self.records.push(key, |out| Record::Event(event).encode(out));
+        if !self.is_historical && route.routing.forces(distinct_id, address) {
+            // Order is given up only together with the step that could need it.
+            event.warnings |= Warnings::PERSON_PROCESSING_DISABLED;
+            self.forced.push(None, |out| Record::Event(event).encode(out));
+        } else {
+            let key = PartitionKey::new(project, distinct_id, address);
+            let key =
+                key.map(
+                    |key| {
+                        if route.routing.partitions_by_event { key.with_event(name) } else { key }
+                    },
+                );
+            self.records.push(key, |out| Record::Event(event).encode(out));
+        }
         Ok(event.warnings)
     }
 }

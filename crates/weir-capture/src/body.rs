@@ -5,6 +5,7 @@ use bytesize::ByteSize;
 use http_body_util::BodyExt;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use weir_core::Depth;
 
 use crate::{Reason, Refusal, Settings};
 
@@ -31,6 +32,15 @@ impl Budget {
         registry.register("body_bytes", "Bytes of bodies being read", held_bytes.clone());
         registry.register("body_limit_bytes", "Most bytes of bodies being read", limit.clone());
         Self { held_bytes, limit_bytes: limit.get() }
+    }
+
+    pub fn depth(&self) -> Depth {
+        Depth {
+            queue: "bodies".into(),
+            held: self.held_bytes.get() as u64,
+            capacity: self.limit_bytes as u64,
+            advice: Some("Capture then answers 503. Senders upload large bodies, or slowly"),
+        }
     }
 
     pub async fn read(&self, body: Body, settings: &Settings) -> Result<Held<'_>, Refusal> {

@@ -98,14 +98,6 @@ pub(crate) fn text_of(field: Field<'_>) -> Option<Cow<'_, str>> {
     present(field).map(Value::text).filter(|text| !text.trim_start().is_empty())
 }
 
-/// The members of these names, in one pass over an object. A `null` counts as absent.
 pub(crate) fn members<'a, const N: usize>(object: Field<'a>, names: [&str; N]) -> [Field<'a>; N] {
-    let mut found = [None; N];
-    let Some(object) = object else { return found };
-    object.for_each_member(|key, value| {
-        let key = key.name();
-        let slots = found.iter_mut().zip(names).filter(|(_, name)| name.as_bytes() == &*key);
-        slots.for_each(|(slot, _)| *slot = present(Some(value)));
-    });
-    found
+    object.map_or([None; N], |object| object.members(names))
 }

@@ -11,11 +11,15 @@ mod dialects;
 mod encoding;
 mod form;
 mod item;
+mod limiter;
 mod lz_string;
+mod overflow;
 mod projects;
 mod properties;
 mod refusal;
+mod replay;
 mod routes;
+mod routing;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,15 +29,20 @@ use ipnet::IpNet;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
-use weir_core::{Clock, Topic};
+use weir_core::{Clock, Depth};
 use weir_log::{Log, Records};
 
 use self::body::Budget;
 pub use self::dialects::import::{Columns, ImportReport, MAX_PIECE_BYTES, QuarantinedRow};
+pub use self::limiter::{HotKey, RateLimit, hottest};
+pub use self::overflow::Overflow;
 use self::projects::Directory;
 pub use self::projects::{Key, Project, ProjectError, Projects};
 pub use self::refusal::{Reason, Refusal, Refusals, Refused};
+pub use self::replay::ReplayItem;
 pub use self::routes::{router, when_full};
+use self::routing::Route;
+pub use self::routing::{Routing, Transform};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -46,18 +55,19 @@ pub struct Settings {
     pub trusted_proxies: Vec<IpNet>,
     /// Whether an event without `$ip` gets the client's address.
     pub record_ip: bool,
+    /// For each key. What is over it goes to overflow.
+    pub rate_limit: RateLimit,
 }
 
 pub struct Capture {
     pub refusals: Refusals,
+    pub overflow: Overflow,
     settings: Settings,
     log: Arc<dyn Log>,
     clock: Arc<dyn Clock>,
     directory: ArcSwap<Directory>,
     budget: Budget,
     accepted: Family<[(&'static str, &'static str); 1], Counter>,
-    live_topic: Topic,
-    historical_topic: Topic,
 }
 
 impl Capture {
@@ -73,14 +83,13 @@ impl Capture {
         registry.register("accepted_events", "Events acknowledged, by source", accepted.clone());
         Self {
             refusals: Refusals::register(clock.clone(), registry),
+            overflow: Overflow::register(settings.rate_limit, registry),
             budget: Budget::register(settings.max_body_bytes, registry),
             directory: ArcSwap::from_pointee(Directory::of(projects)),
             settings,
             log,
             clock,
             accepted,
-            live_topic: Topic::events(),
-            historical_topic: Topic::historical(),
         }
     }
 
@@ -89,11 +98,22 @@ impl Capture {
         self.directory.store(Arc::new(Directory::of(projects)));
     }
 
+    pub fn depth(&self) -> Depth {
+        self.budget.depth()
+    }
+
     async fn append(&self, admitted: Admitted) -> Result<(), Refusal> {
-        let Admitted { records, source, is_historical } = admitted;
-        let topic = if is_historical { &self.historical_topic } else { &self.live_topic };
-        let count = records.count();
-        self.log.append(topic, records).await?;
+        let Admitted { route, mut records, forced: mut overflow, source, is_historical } = admitted;
+        let count = records.count() + overflow.count();
+        let topic = if is_historical { &route.historical } else { &route.events };
+        if !is_historical {
+            self.overflow.divert(&mut records, &mut overflow);
+        }
+        let append = async |topic, records: Records| match records.count() {
+            0 => Ok(()),
+            _ => self.log.append(topic, records).await,
+        };
+        tokio::try_join!(append(topic, records), append(&route.overflow, overflow))?;
         self.accepted.get_or_create(&[("source", source)]).inc_by(count);
         Ok(())
     }
@@ -101,7 +121,9 @@ impl Capture {
 
 /// The records of one request, ready for the log.
 struct Admitted {
+    route: Arc<Route>,
     records: Records,
+    forced: Records,
     source: &'static str,
     is_historical: bool,
 }

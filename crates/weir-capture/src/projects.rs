@@ -1,16 +1,20 @@
 //! Projects, and the keys that admit events to them.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use weir_core::Timestamp;
+use weir_core::{Timestamp, Topic};
 
 use crate::cookieless::Salts;
+use crate::routing::{Route, Routing};
 use crate::{Reason, Refusal};
 
 const MAX_NAME_LEN: usize = 64;
 const MAX_KEY_LEN: usize = 256;
 const MAX_PROJECTS: usize = 10_000;
+/// Each has eight topics, with a consumer for each.
+const MAX_PROJECTS_WITH_WORKERS: usize = 32;
 const MAX_KEYS_PER_PROJECT: usize = 1_000;
 
 /// Everything that capture must know, and that all capture nodes must agree on.
@@ -26,6 +30,8 @@ pub struct Project {
     pub name: String,
     pub created_at: Timestamp,
     pub keys: Vec<Key>,
+    #[serde(default)]
+    pub routing: Routing,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +63,8 @@ pub enum ProjectError {
     KeyInUse { project: String, name: String },
     #[error("project `{0}` has no such key; `weir project list` shows them")]
     NoSuchKey(String),
+    #[error("{0:?} is not forced to overflow; `weir overflow list` shows what is")]
+    NotForced(String),
     #[error("the limit of {0} {1} is reached")]
     Limit(usize, &'static str),
 }
@@ -85,7 +93,8 @@ impl Projects {
         if self.projects.len() >= MAX_PROJECTS {
             return Err(ProjectError::Limit(MAX_PROJECTS, "projects"));
         }
-        self.projects.push(Project { name: name.into(), created_at: now, keys: Vec::new() });
+        let (keys, routing) = Default::default();
+        self.projects.push(Project { name: name.into(), created_at: now, keys, routing });
         Ok(())
     }
 
@@ -135,6 +144,32 @@ impl Projects {
         Ok(())
     }
 
+    pub fn reroute(
+        &mut self,
+        project: Option<&str>,
+        change: impl FnOnce(&mut Routing) -> Result<(), ProjectError>,
+    ) -> Result<(), ProjectError> {
+        let index = self.index_of(project)?;
+        change(&mut self.projects[index].routing)?;
+        match self.with_own_topics().count() {
+            ..=MAX_PROJECTS_WITH_WORKERS => Ok(()),
+            _ => Err(ProjectError::Limit(
+                MAX_PROJECTS_WITH_WORKERS,
+                "projects that have had workers",
+            )),
+        }
+    }
+
+    /// All that may hold events.
+    pub fn topics(&self) -> Vec<Topic> {
+        let own = self.with_own_topics().flat_map(|project| Topic::own(&project.name));
+        Topic::shared().into_iter().chain(own).collect()
+    }
+
+    fn with_own_topics(&self) -> impl Iterator<Item = &Project> {
+        self.projects.iter().filter(|project| project.routing.transform.is_some())
+    }
+
     /// Makes the salts of the coming days and destroys old ones. Due at least daily.
     pub fn rotate_salts(&mut self, now: Timestamp, random: impl FnMut() -> [u8; 16]) {
         self.cookieless_salts.rotate(now, random);
@@ -172,6 +207,7 @@ fn check_key(value: &str) -> Result<(), ProjectError> {
 /// The projects as a request looks them up.
 pub(crate) struct Directory {
     by_key: HashMap<String, (Grant, bool)>,
+    routes: HashMap<String, Arc<Route>>,
     pub salts: Salts,
 }
 
@@ -179,6 +215,7 @@ pub(crate) struct Directory {
 pub(crate) struct Grant {
     pub project: String,
     pub key_name: String,
+    pub route: Arc<Route>,
 }
 
 impl Directory {
@@ -186,11 +223,22 @@ impl Directory {
         let mut keys = Vec::from_iter(projects.keys());
         // The last entry for a value stays, and that must be the one in use.
         keys.sort_by_key(|(_, key)| key.revoked_at.is_none());
-        let by_key = keys.into_iter().map(|(project, key)| {
-            let grant = Grant { project: project.name.clone(), key_name: key.name.clone() };
-            (key.value.clone(), (grant, key.revoked_at.is_some()))
-        });
-        Self { by_key: by_key.collect(), salts: projects.cookieless_salts.clone() }
+        let route = |it: &Project| (it.name.clone(), Arc::new(Route::of(&it.name, &it.routing)));
+        let (routes, salts) =
+            (projects.all().iter().map(route).collect(), projects.cookieless_salts.clone());
+        let mut directory = Self { by_key: HashMap::new(), routes, salts };
+        for (project, key) in keys {
+            let grant = directory.grant_to(&project.name, &key.name);
+            directory.by_key.insert(key.value.clone(), (grant, key.revoked_at.is_some()));
+        }
+        directory
+    }
+
+    /// For what comes without a key, through the admin listener.
+    pub fn grant_to(&self, project: &str, key_name: &str) -> Grant {
+        let route = self.routes.get(project).cloned();
+        let route = route.unwrap_or_else(|| Route::of(project, &Routing::default()).into());
+        Grant { project: project.into(), key_name: key_name.into(), route }
     }
 
     pub fn grant(&self, key: Option<&str>) -> Result<&Grant, Refusal> {

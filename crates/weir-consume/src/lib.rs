@@ -1,8 +1,17 @@
 //! The bookkeeping that a consumer of a partitioned log must get right.
 //!
 //! A commit is one number per partition that claims "everything below this is done".
-//! [`Ledgers`] keeps that claim true while records finish in any order, and [`Batcher`] bounds
-//! how much is held meanwhile. Both are plain state machines: they do no I/O and read no clock.
+//! [`Ledgers`] keeps that claim true while records finish in any order. The rest is optional:
+//!
+//! | Type | Job |
+//! | --- | --- |
+//! | [`Batcher`] | Bounds what is held by count, bytes and time |
+//! | [`Dispatcher`] | Spreads work over workers, in order within each key |
+//! | [`Breaker`] | Pauses work on a dependency that is down |
+//! | [`Scaler`] | Turns lasting pressure into a number of workers |
+//!
+//! All are plain state machines: they do no I/O and read no clock. `examples/kafka.rs` is a
+//! whole consumer on `rdkafka`.
 //!
 //! ```
 //! use weir_consume::{Ledgers, Poll, Positioned};
@@ -31,10 +40,17 @@
 #![warn(missing_docs)]
 
 mod batcher;
+mod breaker;
+mod dispatcher;
 mod ledgers;
+mod ring;
+mod scaler;
 #[cfg(test)]
 mod tests;
 mod window;
 
 pub use batcher::{BatchLimits, Batcher, Bound, Utilisation};
+pub use breaker::Breaker;
+pub use dispatcher::{DispatchLimits, Dispatcher, NoProgress, SubBatch};
 pub use ledgers::{Charge, LedgerError, Ledgers, Poll, Positioned};
+pub use scaler::Scaler;

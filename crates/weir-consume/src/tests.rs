@@ -168,3 +168,26 @@ fn utilisation_names_the_bound_that_binds() {
     batcher.push((), 99, now).unwrap();
     assert_eq!(batcher.utilisation(), Utilisation { bound: Bound::Bytes, ratio: 1.0 });
 }
+
+#[test]
+fn a_breaker_backs_off_once_for_failures_that_come_together() {
+    let (start, second) = (Instant::now(), Duration::from_secs(1));
+    let mut breaker = Breaker::new(second, 3 * second);
+    let probes = [0, 0, 1, 3, 6].map(|at| (breaker.fail(start + at * second) - start).as_secs());
+    assert_eq!((probes, breaker.is_open()), ([1, 1, 3, 6, 9], true));
+    breaker.succeed();
+    assert_eq!((breaker.is_open(), breaker.fail(start)), (false, start + second));
+}
+
+#[test]
+fn a_scaler_follows_only_pressure_that_lasts() {
+    let (start, minute) = (Instant::now(), Duration::from_secs(60));
+    let mut scaler = Scaler::new(4..=12, 5 * minute);
+    let pressures = [(0, 2.0), (4, 0.9), (5, 2.0), (9, 2.0), (10, 2.0), (11, 2.0), (16, 2.0)];
+    let calm = [(17, 0.7), (30, 0.7), (31, 0.1), (36, 0.1), (37, 0.1), (42, 0.1)];
+    let levels = pressures.into_iter().chain(calm).map(|(at, pressure)| {
+        scaler.observe(pressure, start + at * minute);
+        scaler.level()
+    });
+    assert_eq!(Vec::from_iter(levels), [4, 4, 4, 4, 8, 8, 12, 12, 12, 12, 6, 6, 4]);
+}

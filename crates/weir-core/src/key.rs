@@ -11,6 +11,7 @@ use std::net::IpAddr;
 pub struct PartitionKey<'a> {
     project: &'a str,
     sender: Sender<'a>,
+    event: Option<&'a str>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,16 +33,25 @@ impl<'a> PartitionKey<'a> {
             None if distinct_id.is_empty() => return None,
             None => Sender::DistinctId(distinct_id),
         };
-        Some(Self { project, sender })
+        Some(Self { project, sender, event: None })
     }
 
-    /// Appends `project:sender`, the bytes that are hashed.
+    /// Spreads one sender over partitions by the event's name.
+    pub fn with_event(self, name: &'a str) -> Self {
+        Self { event: Some(name), ..self }
+    }
+
+    /// Appends `project:sender` or `project:sender:event`, the bytes that are hashed.
     pub fn write_to(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(self.project.as_bytes());
         out.push(b':');
         match self.sender {
             Sender::DistinctId(id) => out.extend_from_slice(id.as_bytes()),
             Sender::Address(ip) => write!(out, "{ip}").expect("a Vec accepts every write"),
+        }
+        if let Some(name) = self.event {
+            out.push(b':');
+            out.extend_from_slice(name.as_bytes());
         }
     }
 }

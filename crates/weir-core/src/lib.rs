@@ -2,6 +2,7 @@
 //! JSON scanning and the time rules. No I/O. Internal to Weir, with no stable API.
 
 mod clock;
+mod depth;
 mod ids;
 mod illegal;
 pub mod json;
@@ -9,13 +10,16 @@ mod key;
 mod origin;
 mod record;
 mod time;
+mod topic;
 mod warnings;
 
 pub use clock::{Clock, ManualClock, SystemClock};
+pub use depth::Depth;
 pub use ids::{Identity, derived_person_id, event_uuid, mint_uuid, uuid_from_parts};
 pub use illegal::{is_illegal_in_v1, is_illegal_to_merge};
 pub use key::{PartitionKey, murmur2, partition_of};
-pub use origin::{Frontier, Loss, Offsets, PartitionId, Topic};
-pub use record::{Event, Record, Rejected, UnreadableRecord};
+pub use origin::{Frontier, Loss, Offsets, PartitionId};
+pub use record::{Event, Record, Rejected, Retry, UnreadableRecord};
 pub use time::{Claim, Timestamp};
+pub use topic::{Purpose, RETRIES, Topic};
 pub use warnings::Warnings;

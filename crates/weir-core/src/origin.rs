@@ -3,38 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Topic(Arc<str>);
-
-impl Topic {
-    pub fn new(name: &str) -> Self {
-        Self(name.into())
-    }
-
-    /// Live traffic.
-    pub fn events() -> Self {
-        Self::new("events")
-    }
-
-    /// Imports and migrations, kept apart so that they cannot delay live traffic.
-    pub fn historical() -> Self {
-        Self::new("historical")
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for Topic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
+use crate::Topic;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PartitionId {

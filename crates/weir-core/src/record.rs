@@ -1,12 +1,16 @@
 //! The value of a log record. `docs/formats.md` gives the layout.
 
+use std::io::Write;
+
 use uuid::Uuid;
 
+use crate::json::write_string;
 use crate::{Identity, Timestamp, Warnings};
 
 const VERSION: u8 = 1;
 const KIND_EVENT: u8 = 0;
 const KIND_REJECTED: u8 = 1;
+const KIND_RETRY: u8 = 2;
 const NO_TIME: i64 = i64::MIN;
 
 /// One accepted item. Everything that depends on the time or on settings is already in it,
@@ -45,6 +49,14 @@ pub struct Rejected<'a> {
     pub reason: &'a str,
     pub detail: &'a str,
     pub original: &'a [u8],
+}
+
+/// The value in a retry topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retry<'a> {
+    pub failed_at: Timestamp,
+    /// An encoded [`Record`].
+    pub record: &'a [u8],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -123,6 +135,46 @@ impl<'a> Record<'a> {
             0 => Ok(record),
             extra => Err(UnreadableRecord::Trailing(extra)),
         }
+    }
+}
+
+impl Event<'_> {
+    /// The form that workers are sent, and that quarantine keeps.
+    pub fn write_json(&self, out: &mut Vec<u8>) {
+        let Self { identity: Identity(id), uuid, timestamp, received_at, .. } = self;
+        let claimed = self.client_timestamp.map_or("null".into(), |time| format!("\"{time}\""));
+        let warnings = Vec::from_iter(self.warnings.names());
+        write!(
+            out,
+            "{{\"id\":\"{id:032x}\",\"uuid\":\"{uuid}\",\"timestamp\":\"{timestamp}\",\
+             \"client_timestamp\":{claimed},\"received_at\":\"{received_at}\",\
+             \"warnings\":{warnings:?}"
+        )
+        .expect("a Vec accepts every write");
+        for (name, text) in [
+            (r#","key_name":"#, self.key_name),
+            (r#","event":"#, self.name),
+            (r#","distinct_id":"#, self.distinct_id),
+        ] {
+            out.extend_from_slice(name.as_bytes());
+            write_string(out, text);
+        }
+        for piece in [r#","properties":"#, self.properties, "}"] {
+            out.extend_from_slice(piece.as_bytes());
+        }
+    }
+}
+
+impl<'a> Retry<'a> {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&[VERSION, KIND_RETRY]);
+        out.extend_from_slice(&self.failed_at.0.to_le_bytes());
+        out.extend_from_slice(self.record);
+    }
+
+    pub fn decode(bytes: &'a [u8]) -> Option<Self> {
+        let (time, record) = bytes.strip_prefix(&[VERSION, KIND_RETRY])?.split_first_chunk()?;
+        Some(Self { failed_at: Timestamp(i64::from_le_bytes(*time)), record })
     }
 }
 

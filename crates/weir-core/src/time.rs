@@ -30,6 +30,11 @@ impl Timestamp {
         Self::RANGE.contains(&micros).then_some(Self(micros))
     }
 
+    /// Whether it may be an event's `timestamp`.
+    pub fn is_queryable(self) -> bool {
+        Self::QUERYABLE.contains(&self.0)
+    }
+
     /// Days since the Unix epoch.
     pub fn day(self) -> i32 {
         self.0.div_euclid(DAY) as i32

@@ -41,6 +41,11 @@ impl Warnings {
     pub const CANNOT_MERGE_TOO_MANY_IDS: Self = Self(1 << 13);
     pub const CANNOT_MERGE_AFTER_SPLIT: Self = Self(1 << 14);
 
+    /// None for a name that no warning has.
+    pub fn named(name: &str) -> Self {
+        NAMES.iter().position(|it| *it == name).map_or(Self::NONE, |bit| Self(1 << bit))
+    }
+
     pub fn is_empty(self) -> bool {
         self == Self::NONE
     }

@@ -11,12 +11,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use weir_consume::{Poll, Positioned};
-use weir_core::{Loss, Offsets, PartitionId, Topic};
+use weir_core::{Depth, Loss, Offsets, PartitionId, Topic};
 
 pub use records::Records;
 
 #[async_trait]
 pub trait Log: Send + Sync {
+    /// Opens those of the topics that are not open yet, and creates them if need be.
+    async fn add_topics(&self, topics: &[Topic]) -> Result<(), LogError>;
+
     /// Succeeds only when every record is durable. After an error any of them may be in the
     /// log all the same, so a sender's retry can make copies.
     async fn append(&self, topic: &Topic, records: Records) -> Result<(), AppendError>;
@@ -29,6 +32,8 @@ pub trait Log: Send + Sync {
         Vec::new()
     }
 
+    fn depths(&self) -> Vec<Depth>;
+
     /// A consumer that starts from the last commit.
     async fn subscribe(&self, topic: &Topic) -> Result<Box<dyn Consumer>, LogError>;
 
@@ -40,6 +45,11 @@ pub trait Log: Send + Sync {
 pub trait Consumer: Send {
     /// What comes next, or `Idle` after `wait`.
     async fn poll(&mut self, wait: Duration) -> Result<Polled, LogError>;
+
+    /// In place of a poll while there is no room for records. A few may come all the same.
+    async fn stand_by(&mut self) -> Result<Polled, LogError> {
+        Ok(Polled::Idle)
+    }
 
     /// Records that everything below these offsets is done. A commit that must wait, as during
     /// a rebalance, is tried again by later polls, and fails one of them if it never lands.

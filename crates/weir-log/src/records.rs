@@ -43,6 +43,34 @@ impl Records {
         self.push_with(|out| key.iter().for_each(|key| key.write_to(out)), write_value);
     }
 
+    /// Adds a record under the key that it has had in another topic.
+    pub fn push_again(&mut self, key: Option<&[u8]>, write_value: impl FnOnce(&mut Vec<u8>)) {
+        self.push_with(|out| out.extend_from_slice(key.unwrap_or_default()), write_value);
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.bytes.extend(other.bytes);
+        self.count += other.count;
+    }
+
+    /// Moves the records to `other` whose keys, as the partitioner will see them, are chosen.
+    pub fn move_to(&mut self, other: &mut Self, mut is_chosen: impl FnMut(&[u8]) -> bool) {
+        let (mut at, mut kept) = (0, 0);
+        while let Some(Span { key, value, .. }) = Span::read(&self.bytes, at) {
+            let whole = std::mem::replace(&mut at, value.end)..value.end;
+            if !key.is_empty() && is_chosen(&self.bytes[key]) {
+                other.bytes.extend_from_slice(&self.bytes[whole]);
+                (self.count, other.count) = (self.count - 1, other.count + 1);
+                continue;
+            }
+            if kept < whole.start {
+                self.bytes.copy_within(whole.clone(), kept);
+            }
+            kept += whole.len();
+        }
+        self.bytes.truncate(kept);
+    }
+
     pub(crate) fn push_with(
         &mut self,
         write_key: impl FnOnce(&mut Vec<u8>),

@@ -1,19 +1,23 @@
-//! The life of one consumer: poll, charge, gather, change persons, write, settle, commit.
+//! The life of one consumer: poll, charge, transform, gather, write, settle, commit.
 
 use std::time::{Duration, Instant};
 
-use weir_consume::{Batcher, Charge, LedgerError, Ledgers};
-use weir_core::{Loss, Record, Rejected, Topic};
-use weir_log::{Consumer, LogError, LogRecord, Polled};
-use weir_store::{Batch, Entry};
+use weir_consume::{Batcher, LedgerError, Ledgers, NoProgress};
+use weir_core::Loss;
+use weir_log::{Consumer, LogError, Polled};
 
+use crate::held::Held;
 use crate::metrics::LaneMetrics;
 use crate::order::KeyOrder;
-use crate::{Hitch, Lane, Pipeline, RETRY_INTERVAL};
+use crate::stage::Stage;
+use crate::write::Writer;
+use crate::{Lane, Pipeline};
 
 /// Also how long an idle lane takes to notice that it should drain.
 const LONGEST_POLL: Duration = Duration::from_millis(200);
 const PROBATION: Duration = Duration::from_secs(15);
+/// How long a lane that is stopping waits for workers.
+const LAST_CALLS: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
@@ -21,8 +25,12 @@ pub(crate) enum Failure {
     Log(#[from] LogError),
     #[error(transparent)]
     Ledger(#[from] LedgerError),
-    #[error("it is stopping, and leaves its batch to another node: {0}")]
-    Abandoned(weir_identity::Error),
+    #[error("the workers do nothing: {0} (transform.patience)")]
+    Workers(#[from] NoProgress),
+    #[error("a call to a worker has failed: {0}")]
+    Call(#[from] tokio::task::JoinError),
+    #[error("it is stopping, and leaves its batch to another node")]
+    Abandoned,
 }
 
 pub(crate) struct Consumption<'a> {
@@ -32,8 +40,9 @@ pub(crate) struct Consumption<'a> {
     consumer: Box<dyn Consumer>,
     started_at: Instant,
     ledgers: Ledgers,
+    stage: Option<Stage<'a>>,
     order: KeyOrder,
-    batcher: Batcher<(LogRecord, Charge)>,
+    batcher: Batcher<Held>,
 }
 
 impl<'a> Consumption<'a> {
@@ -46,45 +55,71 @@ impl<'a> Consumption<'a> {
             consumer: pipeline.log.subscribe(&lane.topic).await?,
             started_at: Instant::now(),
             ledgers: Ledgers::default(),
+            stage: Stage::of(pipeline, &lane.topic),
             order: KeyOrder::new(),
             batcher: Batcher::new(lane.limits),
         };
-        loop {
-            let is_draining = pipeline.draining.is_cancelled();
-            let wait = if is_draining { Duration::ZERO } else { consumption.time_to_wait() };
-            if is_draining && lane.is_shared {
-                return consumption.flush(&[]).await;
-            }
-            match consumption.consumer.poll(wait).await? {
-                Polled::Idle if is_draining => return consumption.flush(&[]).await,
-                polled => consumption.take(polled).await?,
-            }
+        while !pipeline.draining.is_cancelled() {
+            let polled = consumption.poll().await?;
+            consumption.take(polled).await?;
         }
+        consumption.drain().await
     }
 
-    fn time_to_wait(&self) -> Duration {
+    async fn drain(&mut self) -> Result<(), Failure> {
+        let started = Instant::now();
+        while !self.lane.is_shared && self.stage.is_none() {
+            match self.consumer.poll(Duration::ZERO).await? {
+                Polled::Idle => break,
+                polled => self.take(polled).await?,
+            }
+        }
+        while let Some(stage) =
+            self.stage.as_mut().filter(|it| it.is_calling() && started.elapsed() < LAST_CALLS)
+        {
+            stage.wait().await?;
+            self.take(Polled::Idle).await?;
+        }
+        self.flush(&[]).await
+    }
+
+    async fn poll(&mut self) -> Result<Polled, Failure> {
         let left = self.batcher.deadline().map(|at| at.saturating_duration_since(Instant::now()));
-        left.map_or(LONGEST_POLL, |left| left.min(LONGEST_POLL))
+        let wait = left.map_or(LONGEST_POLL, |left| left.min(LONGEST_POLL));
+        let Some(stage) = self.stage.as_mut().filter(|it| it.is_calling() || !it.has_room()) else {
+            return Ok(self.consumer.poll(wait).await?);
+        };
+        let polled = match stage.has_room() {
+            true => self.consumer.poll(Duration::ZERO).await?,
+            false => self.consumer.stand_by().await?,
+        };
+        if matches!(polled, Polled::Idle) {
+            stage.wait().await?;
+        }
+        Ok(polled)
     }
 
     async fn take(&mut self, polled: Polled) -> Result<(), Failure> {
         match polled {
-            Polled::Idle if self.batcher.deadline().is_none() => {
+            Polled::Idle => {
+                let is_empty = self.stage.as_ref().is_none_or(Stage::has_nothing_due);
                 // A consumer that fails again and again is idle at first each time.
-                if self.started_at.elapsed() >= PROBATION {
+                if is_empty
+                    && self.batcher.deadline().is_none()
+                    && self.started_at.elapsed() >= PROBATION
+                {
                     self.pipeline.set_hitch(&self.lane.topic, None);
                 }
             }
-            Polled::Idle => {}
             Polled::Assigned(partitions) => {
                 // Redelivery from the commit is in order, and must not meet its first copy.
-                self.flush(&[]).await?;
+                self.let_go(&partitions).await?;
                 self.order.reset();
                 partitions.into_iter().for_each(|partition| self.ledgers.assign(partition));
             }
-            // What is held of them is still written, which at worst repeats their next owner.
             Polled::Revoked(partitions) => {
-                partitions.into_iter().for_each(|partition| self.ledgers.revoke(partition));
+                partitions.iter().for_each(|partition| self.ledgers.revoke(*partition));
+                self.let_go(&partitions).await?;
             }
             Polled::Skipped(offsets) => {
                 offsets.into_iter().for_each(|(partition, to)| self.ledgers.skip_to(partition, to));
@@ -94,15 +129,23 @@ impl<'a> Consumption<'a> {
             }
             Polled::Lost(losses) => self.flush(&losses).await?,
             Polled::Records(poll) => {
-                let now = Instant::now();
-                for mut charged in self.ledgers.charge(poll)? {
-                    let bytes = charged.0.value.len();
-                    while let Err(refused) = self.batcher.push(charged, bytes, now) {
-                        charged = refused;
-                        self.flush(&[]).await?;
+                let (now, rules) =
+                    (Instant::now(), Some(&self.pipeline.rules).filter(|it| !it.are_empty()));
+                for (record, charge) in self.ledgers.charge(poll)? {
+                    let mut held = Held { record, charge, aside: None };
+                    if let Some(stage) = &mut self.stage {
+                        stage.push(held);
+                        continue;
                     }
+                    rules.into_iter().for_each(|rules| held.obey(held.judge(rules)));
+                    self.gather(held, now).await?;
                 }
             }
+        }
+        self.stage.as_mut().map_or(Ok(()), Stage::turn)?;
+        let now = Instant::now();
+        while let Some(held) = self.stage.as_mut().and_then(Stage::pop) {
+            self.gather(held, now).await?;
         }
         if self.batcher.is_due(Instant::now()) {
             self.flush(&[]).await?;
@@ -110,19 +153,36 @@ impl<'a> Consumption<'a> {
         Ok(())
     }
 
+    /// What has its verdict is still written, which at worst repeats the next owner. That comes
+    /// first, while the stage can still tell the store what it must leave room for.
+    async fn let_go(&mut self, partitions: &[u32]) -> Result<(), Failure> {
+        self.flush(&[]).await?;
+        if let Some(stage) = &mut self.stage {
+            partitions.iter().for_each(|partition| stage.revoke(*partition));
+        }
+        Ok(())
+    }
+
+    async fn gather(&mut self, held: Held, now: Instant) -> Result<(), Failure> {
+        let bytes = held.record.value.len();
+        assert!(self.batcher.push(held, bytes, now).is_ok(), "a full batch is flushed at once");
+        if self.batcher.is_full() { self.flush(&[]).await } else { Ok(()) }
+    }
+
     async fn flush(&mut self, losses: &[Loss]) -> Result<(), Failure> {
-        let (utilisation, charged) = (self.batcher.utilisation(), self.batcher.take());
-        if charged.is_empty() && losses.is_empty() {
+        let (utilisation, mut batch) = (self.batcher.utilisation(), self.batcher.take());
+        if batch.is_empty() && losses.is_empty() {
             return Ok(());
         }
         self.metrics.observe(utilisation);
-        let misplaced =
-            charged.iter().filter(|(record, _)| !self.order.is_in_order(record)).count();
+        let misplaced = batch.iter().filter(|held| !self.order.is_in_order(&held.record)).count();
         self.metrics.order_violations.inc_by(misplaced as u64);
-        self.metrics.order_checks.inc_by(charged.len() as u64);
-        self.write(&charged, losses).await?;
-        self.metrics.written_records.inc_by(charged.len() as u64);
-        charged.into_iter().for_each(|(_, charge)| self.ledgers.settle(charge));
+        self.metrics.order_checks.inc_by(batch.len() as u64);
+        let writer = Writer { pipeline: self.pipeline, lane: self.lane, metrics: &self.metrics };
+        let unsettled = self.stage.as_ref().map(Stage::unsettled).unwrap_or_default();
+        writer.write(&mut batch, losses, unsettled).await?;
+        self.metrics.written_records.inc_by(batch.len() as u64);
+        batch.into_iter().for_each(|held| self.ledgers.settle(held.charge));
         for loss in losses {
             tracing::error!(%loss, "accepted events are lost");
             self.ledgers.skip_to(loss.place.partition, loss.offsets.end);
@@ -136,69 +196,6 @@ impl<'a> Consumption<'a> {
         let offsets = self.ledgers.take_commit()?;
         if !offsets.is_empty() {
             self.consumer.commit(&offsets).await?;
-        }
-        Ok(())
-    }
-
-    /// Tries until the store has the batch.
-    async fn write(
-        &mut self,
-        charged: &[(LogRecord, Charge)],
-        losses: &[Loss],
-    ) -> Result<(), Failure> {
-        let decoded =
-            Vec::from_iter(charged.iter().map(|(record, _)| Record::decode(&record.value)));
-        let unreadable = decoded.iter().filter_map(|record| Some(record.err()?.to_string()));
-        let details = Vec::from_iter(unreadable);
-        let (mut details, received_at) = (details.iter(), self.pipeline.clock.now());
-        let entries = charged.iter().zip(decoded).map(|((polled, _), record)| {
-            let record = record.unwrap_or_else(|_| {
-                Record::Rejected(Rejected {
-                    received_at,
-                    project: "",
-                    key_name: "",
-                    source: "log",
-                    reason: "unreadable_record",
-                    detail: details.next().map_or("", String::as_str),
-                    original: &polled.value,
-                })
-            });
-            Entry { partition: polled.partition, offset: polled.offset, record }
-        });
-        let mut entries = Vec::from_iter(entries);
-        Self::change_persons(self.pipeline, self.lane, &mut entries).await?;
-        let batch = Batch { topic: &self.lane.topic, entries: &entries, losses };
-
-        loop {
-            let started = Instant::now();
-            let result = self.pipeline.store.write(&batch).await;
-            self.metrics.write_seconds.observe(started.elapsed().as_secs_f64());
-            let Err(error) = result else { return Ok(()) };
-            self.metrics.write_failures.inc();
-            self.pipeline.set_hitch(&self.lane.topic, Some(Hitch::StoreFails(error.to_string())));
-            tokio::time::sleep(RETRY_INTERVAL).await;
-        }
-    }
-
-    /// Tries until the owners have every change, and gives the events their warnings.
-    async fn change_persons(
-        pipeline: &Pipeline,
-        lane: &Lane,
-        entries: &mut [Entry<'_>],
-    ) -> Result<(), Failure> {
-        let mut events =
-            Vec::from_iter(entries.iter_mut().filter_map(|entry| match &mut entry.record {
-                Record::Event(event) => Some(event),
-                Record::Rejected(_) => None,
-            }));
-        let is_historical = lane.topic == Topic::historical();
-        while let Err(error) = pipeline.persons.apply(&mut events, is_historical).await {
-            // The owners may be stopping too.
-            if lane.is_shared && pipeline.draining.is_cancelled() {
-                return Err(Failure::Abandoned(error));
-            }
-            pipeline.set_hitch(&lane.topic, Some(Hitch::PersonsFail(error.to_string())));
-            tokio::time::sleep(RETRY_INTERVAL).await;
         }
         Ok(())
     }

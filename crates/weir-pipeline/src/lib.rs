@@ -3,15 +3,21 @@
 //! Invariants:
 //! - An offset is committed only after the store has made its record durable.
 //! - An event reaches the store only after its person has changed as it asks.
+//! - An event that is put off is durable in a retry topic before its offset counts as done.
 //! - A record that cannot be read is quarantined. A store or an owner of persons that fails
 //!   pauses the lane, and quarantines nothing.
 //! - A consumer that fails starts again from its last commit, and never stops capture.
 
+mod breakers;
 mod consume;
+mod held;
 mod metrics;
 mod order;
+mod pools;
+mod stage;
 #[cfg(test)]
 mod tests;
+mod write;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -25,13 +31,17 @@ use prometheus_client::registry::Registry;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use weir_consume::BatchLimits;
-use weir_core::{Clock, Topic};
+use weir_core::{Clock, Depth, Purpose, Topic};
 use weir_identity::Persons;
 use weir_log::Log;
 use weir_store::Store;
+use weir_transform::Rules;
 
+use self::breakers::Breakers;
 use self::consume::Consumption;
 use self::metrics::Metrics;
+pub use self::pools::{Pool, PoolSettings, Pools};
+pub use self::stage::StageOptions;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -51,11 +61,25 @@ pub enum Hitch {
     StoreFails(String),
     /// Likewise.
     PersonsFail(String),
+    /// Likewise.
+    RetriesFail(String),
     /// The consumer was dropped, and a new one has yet to get anywhere.
     ConsumerFailed(String),
 }
 
+/// What is done to events before they are stored.
+pub struct Transforms {
+    /// For the projects without workers.
+    pub rules: Rules,
+    pub pools: Pools,
+    pub stage_options: StageOptions,
+}
+
 pub struct Pipeline {
+    pub pools: Pools,
+    rules: Rules,
+    stage_options: StageOptions,
+    breakers: Breakers,
     log: Arc<dyn Log>,
     persons: Arc<Persons>,
     store: Arc<dyn Store>,
@@ -70,11 +94,25 @@ impl Pipeline {
         log: Arc<dyn Log>,
         persons: Arc<Persons>,
         store: Arc<dyn Store>,
+        Transforms { rules, pools, stage_options }: Transforms,
         clock: Arc<dyn Clock>,
         registry: &mut Registry,
     ) -> Self {
         let (metrics, draining) = (Metrics::register(registry), CancellationToken::new());
-        Self { log, persons, store, clock, metrics, hitches: Mutex::default(), draining }
+        let (breakers, hitches) = (Breakers::new(&metrics), Mutex::default());
+        Self {
+            pools,
+            rules,
+            stage_options,
+            breakers,
+            log,
+            persons,
+            store,
+            clock,
+            metrics,
+            hitches,
+            draining,
+        }
     }
 
     /// Runs a lane on a thread of its own, since it is mostly decompression and encoding.
@@ -95,15 +133,30 @@ impl Pipeline {
         })
     }
 
-    /// Makes every lane end once it has stored all that the log holds or, if that is shared,
-    /// all that it has read.
+    /// Makes every lane end once it has stored all that the log holds or, if that is shared or
+    /// has workers, all that it can of what it has read.
     pub fn drain(&self) {
         self.draining.cancel();
     }
 
-    /// How many records have reached the store behind a later one of their key.
-    pub fn order_violations(&self, topic: &Topic) -> u64 {
-        self.metrics.of(topic).order_violations.get()
+    /// The topics of which a record has reached the store behind a later one of its key.
+    pub fn disordered(&self) -> Vec<Topic> {
+        self.metrics.disordered()
+    }
+
+    /// The queue before the workers of each lane. Also brings the metrics of pools up to date.
+    pub fn survey(&self) -> Vec<Depth> {
+        let StageOptions { concurrency, queue_bytes, .. } = &self.stage_options;
+        self.metrics.survey(&self.pools.all(), *concurrency.start());
+        let advice = "Events then wait in the log, and nothing is lost. Add workers, or make them \
+                      faster";
+        let depths = self.metrics.queued_bytes().into_iter().map(|(topic, held)| Depth {
+            queue: format!("workers:{topic}"),
+            advice: (topic.purpose() == Purpose::Events).then_some(advice),
+            capacity: *queue_bytes as u64,
+            held,
+        });
+        depths.collect()
     }
 
     pub fn hitches(&self) -> BTreeMap<Topic, Hitch> {

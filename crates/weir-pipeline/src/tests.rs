@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
 use async_trait::async_trait;
+use weir_consume::DispatchLimits;
 use weir_core::{
     Event, Frontier, Identity, Record, SystemClock, Timestamp, Warnings, uuid_from_parts,
 };
@@ -21,6 +22,7 @@ struct Unreliable {
     store: ParquetStore,
     lost_replies: AtomicU32,
     panics: AtomicU32,
+    batch_bytes: Mutex<Vec<usize>>,
 }
 
 fn take_one(count: &AtomicU32) -> bool {
@@ -30,9 +32,19 @@ fn take_one(count: &AtomicU32) -> bool {
 #[async_trait]
 impl Store for Unreliable {
     async fn write(&self, batch: &Batch<'_>) -> Result<(), StoreError> {
+        let sizes = batch.entries.iter().map(|entry| {
+            let mut out = Vec::new();
+            entry.record.encode(&mut out);
+            out.len()
+        });
+        self.batch_bytes.lock().push(sizes.sum());
         self.store.write(batch).await?;
         assert!(!take_one(&self.panics), "an injected panic");
         if take_one(&self.lost_replies) { Err(io::Error::other("no reply").into()) } else { Ok(()) }
+    }
+
+    async fn release(&self, items: &[weir_store::Quarantined]) -> Result<(), StoreError> {
+        self.store.release(items).await
     }
 
     async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError> {
@@ -67,15 +79,42 @@ impl Rig {
         let (mut registry, dir, store_disk) = (Registry::default(), Path::new("/d"), SimFs::new(0));
         let options =
             DiskOptions { partitions: 2, retention: day, max_bytes: u64::MAX, reserve_bytes: 0 };
-        let (log_disk, topics) = (Arc::new(SimFs::new(0)), [(Topic::events(), None)]);
+        let (log_disk, topics) = (Arc::new(SimFs::new(0)), (&[Topic::events()][..], None));
         let log = DiskLog::open(log_disk, clock.clone(), dir, options, topics, &mut registry);
         let disk = Arc::new(store_disk.clone());
         let store = ParquetStore::open(disk, clock.clone(), dir, day, &mut registry).unwrap();
-        let store = Arc::new(Unreliable { store, lost_replies: 0.into(), panics: 0.into() });
+        let store = Arc::new(Unreliable {
+            store,
+            lost_replies: 0.into(),
+            panics: 0.into(),
+            batch_bytes: Mutex::default(),
+        });
         let log = Arc::new(log.unwrap());
         let persons = Arc::new(weir_identity::Persons::new(Arc::new(NoOwners), &mut registry));
-        let pipeline =
-            Arc::new(Pipeline::new(log.clone(), persons, store.clone(), clock, &mut registry));
+        let limits = DispatchLimits {
+            count: 1,
+            bytes: 1,
+            latency_target: day,
+            split_after: day,
+            patience: day,
+        };
+        let stage_options = StageOptions {
+            limits,
+            queue_bytes: 1,
+            concurrency: 1..=1,
+            scale_after: day,
+            retry_after: [day; _],
+        };
+        let pools = Pools::new(weir_transform::Calling::new(clock.clone(), day, 1).unwrap());
+        let transforms = Transforms { rules: Rules::default(), pools, stage_options };
+        let pipeline = Arc::new(Pipeline::new(
+            log.clone(),
+            persons,
+            store.clone(),
+            transforms,
+            clock,
+            &mut registry,
+        ));
         Self { log, store, store_disk, pipeline, registry }
     }
 
@@ -118,8 +157,12 @@ async fn until(is_so: impl Fn() -> bool) {
     }
 }
 
-fn event(number: u8) -> Vec<u8> {
-    let (uuid, mut out) = (uuid_from_parts(&[&[number]]), Vec::new());
+fn event(number: u32) -> Vec<u8> {
+    event_with(number, "{}")
+}
+
+fn event_with(number: u32, properties: &str) -> Vec<u8> {
+    let (uuid, mut out) = (uuid_from_parts(&[&number.to_le_bytes()]), Vec::new());
     let event = Event {
         received_at: Timestamp(0),
         project: "shop",
@@ -131,7 +174,7 @@ fn event(number: u8) -> Vec<u8> {
         warnings: Warnings::NONE,
         name: "paid",
         distinct_id: "u",
-        properties: "{}",
+        properties,
     };
     Record::Event(event).encode(&mut out);
     out
@@ -186,4 +229,23 @@ async fn a_record_over_the_byte_bound_passes_and_the_metric_names_that_bound() {
     prometheus_client::encoding::text::encode(&mut text, &rig.registry).unwrap();
     assert!(text.contains(r#"batch_utilisation{topic="events",bound="bytes"}"#), "{text}");
     assert!(text.contains(r#"write_seconds_count{topic="events"} 3"#), "{text}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn saturated_lanes_of_small_and_of_large_events_hold_the_same_bytes_and_read_full() {
+    const LIMIT: usize = 1 << 20;
+    for size in [1_000, 43_000] {
+        let (rig, properties) = (Rig::new(), format!(r#"{{"p":"{}"}}"#, "x".repeat(size)));
+        rig.append((0..(7 * LIMIT / 2 / size) as u32).map(|it| event_with(it, &properties))).await;
+        let limits =
+            BatchLimits { count: 5_000, bytes: Some(LIMIT), wait: Duration::from_secs(600) };
+        let lane = rig.pipeline.start(Lane { topic: Topic::events(), limits, is_shared: false });
+        until(|| rig.store.batch_bytes.lock().len() == 3).await;
+        let held = rig.store.batch_bytes.lock().clone();
+        assert!(held.iter().all(|bytes| (LIMIT..LIMIT + 44_000).contains(bytes)), "{held:?}");
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &rig.registry).unwrap();
+        assert!(text.contains(r#"batch_utilisation{topic="events",bound="bytes"} 1.0"#), "{text}");
+        rig.drain(lane.unwrap()).await;
+    }
 }

@@ -12,6 +12,7 @@ use bytes::{Bytes, BytesMut};
 use futures::Stream;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc};
+use weir_core::Depth;
 
 /// Queries that may wait for their turn.
 const MAX_WAITING: usize = 64;
@@ -82,6 +83,16 @@ impl Queries {
     pub fn new(engine: Box<dyn Engine>, limits: Limits) -> Self {
         let admitted = Semaphore::new(limits.concurrent + MAX_WAITING);
         Self { engine, limits, admitted, running: Semaphore::new(limits.concurrent) }
+    }
+
+    pub fn depth(&self) -> Depth {
+        let capacity = (self.limits.concurrent + MAX_WAITING) as u64;
+        Depth {
+            queue: "queries".into(),
+            held: capacity - self.admitted.available_permits() as u64,
+            advice: Some("Further queries are then refused. Raise query.max_concurrent"),
+            capacity,
+        }
     }
 
     /// Dropping the stream ends the query.

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use weir_core::{Frontier, Loss, PartitionId, Timestamp};
+use weir_core::{Frontier, Loss, PartitionId, Purpose, RETRIES, Timestamp};
 use weir_log::Position;
 use weir_store::Tally;
 
+use crate::trends::Trends;
 use crate::{Accounting, Health, Problem, Status, TopicStatus, grouped};
 
 /// A batch normally reaches the store within a second.
@@ -18,8 +19,17 @@ pub(crate) struct Sample {
     pub tally: Result<Tally, String>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Debug)]
+pub struct Thresholds {
+    /// Waiting so long in a retry topic is no stall.
+    pub retry_after: [Duration; RETRIES],
+    /// Fewer items in a minute are no spike.
+    pub quarantine_spike: u64,
+}
+
 pub(crate) struct Judge {
+    thresholds: Thresholds,
+    trends: Trends,
     /// For each partition with events waiting: how far the store is, and since when.
     waiting: BTreeMap<PartitionId, (u64, Instant)>,
     last: Option<Status>,
@@ -27,6 +37,11 @@ pub(crate) struct Judge {
 }
 
 impl Judge {
+    pub fn new(thresholds: Thresholds) -> Self {
+        let (trends, waiting) = Default::default();
+        Self { thresholds, trends, waiting, last: None, last_tally: None }
+    }
+
     pub fn health(&self) -> Option<Health> {
         self.last.as_ref().map(|status| status.health)
     }
@@ -94,8 +109,16 @@ impl Judge {
         wall_time: Timestamp,
     ) -> Status {
         let topics = self.follow_progress(positions, &tally, now);
+        let records = |are_retries| {
+            let topics = topics.iter().filter(|it| it.topic.is_retry() == are_retries);
+            topics.map(|topic| topic.accepted).sum::<u64>()
+        };
+        // A retry that no receipt explains is a copy, like a sender's. One that a receipt
+        // promises and no topic has is unexplained.
+        let copies = records(true).saturating_sub(tally.retried);
         let mut accounting = Accounting {
-            accepted: topics.iter().map(|topic| topic.accepted as i64).sum(),
+            accepted: (records(false) + copies) as i64 - tally.replayed as i64,
+            filtered: tally.filtered as i64,
             pending: topics.iter().map(|topic| topic.pending as i64).sum(),
             stored: tally.stored as i64,
             duplicate: tally.duplicate as i64,
@@ -105,7 +128,10 @@ impl Judge {
         let [(_, accepted), outcomes @ .., _] = accounting.terms();
         accounting.unexplained = accepted - outcomes.iter().map(|(_, count)| count).sum::<i64>();
 
+        let (ever, least) = (tally.quarantined + tally.replayed, self.thresholds.quarantine_spike);
+        let spike = self.last_tally.as_ref().and_then(|_| self.trends.spike(ever, least, now));
         let degraded = (unexplained(accounting.unexplained, &tally.losses).into_iter())
+            .chain(spike)
             .chain(tally.problems)
             .map(|message| Problem { health: Health::Degraded, message });
         let problems = topics.iter().filter_map(stall).chain(degraded).collect();
@@ -119,7 +145,7 @@ impl Judge {
         tally: &Tally,
         now: Instant,
     ) -> Vec<TopicStatus> {
-        let mut topics = BTreeMap::new();
+        let (mut topics, skews) = (BTreeMap::new(), self.trends.skews(positions, now));
         let before = std::mem::take(&mut self.waiting);
         for Position { id, end, gaps, .. } in positions {
             let covered = covered(tally, id);
@@ -128,15 +154,20 @@ impl Judge {
                 accepted: 0,
                 pending: 0,
                 seconds_without_progress: 0,
+                skew: skews.get(&id.topic).copied(),
             });
             topic.accepted += end.saturating_sub(*gaps);
             if *end > covered {
                 let unmoved = before.get(id).filter(|(earlier, _)| *earlier == covered);
                 let since = unmoved.map_or(now, |(_, since)| *since);
                 self.waiting.insert(id.clone(), (covered, since));
-                topic.pending += end - covered;
-                topic.seconds_without_progress =
-                    topic.seconds_without_progress.max((now - since).as_secs());
+                topic.pending += (end - covered).saturating_sub(ahead(tally, id));
+                let planned = match id.topic.purpose() {
+                    Purpose::Retry(failures) => self.thresholds.retry_after[failures - 1],
+                    _ => Duration::ZERO,
+                };
+                let seconds = (now - since).saturating_sub(planned).as_secs();
+                topic.seconds_without_progress = topic.seconds_without_progress.max(seconds);
             }
         }
         topics.into_values().collect()
@@ -151,7 +182,18 @@ pub(crate) fn committed(positions: &[Position]) -> Frontier {
     frontier
 }
 
-pub(crate) fn covered(tally: &Tally, id: &PartitionId) -> u64 {
+/// Whether the store has counted records that came after these positions.
+pub(crate) fn is_past(tally: &Tally, positions: &[Position]) -> bool {
+    let retries = positions.iter().filter(|it| it.id.topic.is_retry()).map(|it| it.end);
+    tally.retried > retries.sum()
+        || positions.iter().any(|it| covered(tally, &it.id) + ahead(tally, &it.id) > it.end)
+}
+
+fn ahead(tally: &Tally, id: &PartitionId) -> u64 {
+    tally.ahead.get(id).copied().unwrap_or(0)
+}
+
+fn covered(tally: &Tally, id: &PartitionId) -> u64 {
     tally.covered.get(&id.topic).and_then(|offsets| offsets.get(&id.partition)).map_or(0, |at| *at)
 }
 
@@ -202,7 +244,13 @@ mod tests {
     }
 
     fn judging() -> impl FnMut(u64, Result<Sample, String>) -> Status {
-        let (mut judge, start) = (Judge::default(), Instant::now());
+        let (mut judge, start) = (
+            Judge::new(Thresholds {
+                retry_after: [Duration::from_secs(3_600); _],
+                quarantine_spike: 100,
+            }),
+            Instant::now(),
+        );
         move |second, sample| {
             judge.judge(sample, vec![], start + Duration::from_secs(second), Timestamp(0))
         }
@@ -215,6 +263,30 @@ mod tests {
         assert_eq!(at(29, sample(&[(0, 5), (50, 60)], 50)).health, Health::Ok);
         assert_eq!(at(30, sample(&[(0, 5), (60, 70)], 60)).health, Health::Stalled);
         assert_eq!(at(31, sample(&[(1, 5), (70, 70)], 71)).health, Health::Ok);
+    }
+
+    /// One event was accepted, and has a receipt that says `retried`.
+    fn put_off(in_retry_topic: u64) -> Result<Sample, String> {
+        let Sample { mut positions, tally } = sample(&[(1, 1)], 0)?;
+        let id = PartitionId { topic: Topic::of(Purpose::Retry(5), Some("shop")), partition: 0 };
+        positions.push(Position { id, committed: 0, end: in_retry_topic, gaps: 0 });
+        Ok(Sample { positions, tally: tally.map(|tally| Tally { retried: 1, ..tally }) })
+    }
+
+    #[test]
+    fn an_event_in_a_retry_topic_counts_once_and_is_missed_if_it_is_not_there() {
+        for (in_retry_topic, expected) in [(1, [1, 1, 0]), (0, [1, 0, 1]), (2, [2, 2, 0])] {
+            let Accounting { accepted, pending, unexplained, .. } =
+                judging()(0, put_off(in_retry_topic)).accounting;
+            assert_eq!([accepted, pending, unexplained], expected);
+        }
+    }
+
+    #[test]
+    fn a_retry_topic_stalls_only_after_its_wait() {
+        let mut at = judging();
+        let healths = [0, 3_629, 3_630].map(|second| at(second, put_off(1)).health);
+        assert_eq!(healths, [Health::Ok, Health::Ok, Health::Stalled]);
     }
 
     #[test]

@@ -3,7 +3,9 @@
 
 mod judge;
 mod metrics;
+mod queues;
 mod status;
+mod trends;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,9 +16,11 @@ use weir_core::{Clock, Frontier};
 use weir_log::Log;
 use weir_store::{Store, StoreError};
 
-use self::judge::{Judge, Sample, committed, covered};
+pub use self::judge::Thresholds;
+use self::judge::{Judge, Sample, committed, is_past};
 use self::metrics::Metrics;
-pub use self::status::{Accounting, Health, Problem, Status, TopicStatus, grouped};
+pub use self::queues::Queues;
+pub use self::status::{Accounting, Health, Problem, Skew, Status, TopicStatus, grouped};
 
 /// Status must answer most of all when the log or the store does not.
 const SAMPLE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -38,6 +42,7 @@ impl Watch {
     pub fn new(
         log: Arc<dyn Log>,
         store: Arc<dyn Store>,
+        thresholds: Thresholds,
         clock: Arc<dyn Clock>,
         registry: &mut Registry,
     ) -> Self {
@@ -45,7 +50,7 @@ impl Watch {
             log,
             store,
             clock,
-            judge: Mutex::default(),
+            judge: Mutex::new((Judge::new(thresholds), None)),
             to_seal: Mutex::default(),
             metrics: Metrics::register(registry),
         }
@@ -84,10 +89,7 @@ impl Watch {
         let mut positions = in_time(self.log.positions()).await?;
         let tally = in_time(self.store.tally(&committed(&positions))).await;
         // The store may have moved on meanwhile, and would seem to hold more than was accepted.
-        if tally
-            .as_ref()
-            .is_ok_and(|tally| positions.iter().any(|it| covered(tally, &it.id) > it.end))
-        {
+        if tally.as_ref().is_ok_and(|tally| is_past(tally, &positions)) {
             positions = in_time(self.log.positions()).await?;
         }
         Ok(Sample { tally, positions })

@@ -1,3 +1,5 @@
+use std::sync::atomic::AtomicU64;
+
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -12,6 +14,7 @@ pub(crate) struct Metrics {
     accounting: Gauges,
     pending: Gauges,
     without_progress: Gauges,
+    skew: Family<[(&'static str, String); 1], Gauge<f64, AtomicU64>>,
 }
 
 impl Metrics {
@@ -22,6 +25,8 @@ impl Metrics {
         registry.register("pending_events", "Accepted and not yet stored", it.pending.clone());
         let help = "The longest that a partition has had events waiting and none stored";
         registry.register("without_progress_seconds", help, it.without_progress.clone());
+        let help = "Events of the busiest partition, against an even share";
+        registry.register("partition_skew", help, it.skew.clone());
         it
     }
 
@@ -39,6 +44,8 @@ impl Metrics {
             let (name, seconds) = (topic.topic.as_str(), topic.seconds_without_progress);
             set(&self.pending, "topic", name, topic.pending as i64);
             set(&self.without_progress, "topic", name, seconds as i64);
+            let skew = topic.skew.map_or(1.0, |skew| skew.ratio);
+            self.skew.get_or_create(&[("topic", name.into())]).set(skew);
         }
     }
 }

@@ -65,10 +65,21 @@ impl Accounting {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TopicStatus {
     pub topic: Topic,
+    /// Retries and replays too.
     pub accepted: u64,
     pub pending: u64,
     /// The longest that any partition has had events waiting and none stored.
     pub seconds_without_progress: u64,
+    /// Over the last minute or two, if enough has arrived.
+    pub skew: Option<Skew>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Skew {
+    /// The busiest.
+    pub partition: u32,
+    /// Its events against an even share.
+    pub ratio: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

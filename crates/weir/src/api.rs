@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use weir_capture::{Columns, Refused};
+use weir_capture::{Columns, HotKey, Refused, ReplayItem};
 use weir_watch::{Problem, Status};
 
 use crate::config::Role;
@@ -16,6 +16,10 @@ pub struct ServerStatus {
     pub refused: BTreeMap<String, Refused>,
     /// Every process that has reported lately, this one first.
     pub nodes: Vec<NodeReport>,
+    /// Of all nodes together.
+    pub hot_keys: Vec<HotKey>,
+    /// The names of whole projects, and the keys of single senders.
+    pub forced_overflow: Vec<String>,
     pub version: String,
 }
 
@@ -28,6 +32,8 @@ pub struct NodeReport {
     /// The partitions of the persons that it owns.
     #[serde(default)]
     pub identity_partitions: Vec<u32>,
+    #[serde(default)]
+    pub hot_keys: Vec<HotKey>,
     /// What only this process can see.
     pub problems: Vec<Problem>,
 }
@@ -35,9 +41,71 @@ pub struct NodeReport {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "change", rename_all = "snake_case")]
 pub enum ProjectChange {
-    Create { project: String, key: String },
-    AddKey { project: Option<String>, name: String, key: String },
-    RevokeKey { project: Option<String>, key: String },
+    Create {
+        project: String,
+        key: String,
+    },
+    AddKey {
+        project: Option<String>,
+        name: String,
+        key: String,
+    },
+    RevokeKey {
+        project: Option<String>,
+        key: String,
+    },
+    Partition {
+        project: Option<String>,
+        by_event: bool,
+    },
+    /// Both mean the whole project if they name no sender.
+    ForceOverflow {
+        project: Option<String>,
+        sender: Option<String>,
+    },
+    LiftOverflow {
+        project: Option<String>,
+        sender: Option<String>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct WorkersRequest {
+    pub project: Option<String>,
+    pub change: Option<WorkersChange>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct WorkersChange {
+    pub urls: Vec<String>,
+    pub secret: Option<String>,
+    pub quarantines_when_down: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Workers {
+    pub workers: Vec<WorkerState>,
+    pub secret: Option<String>,
+    /// The project never had any before.
+    pub is_new: bool,
+    pub quarantines_when_down: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct WorkerState {
+    pub url: String,
+    /// Of a probe just now.
+    pub fault: Option<String>,
+}
+
+/// For the body of one [`ReplayPiece`].
+pub const MAX_REPLAY_BYTES: usize = 64 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct ReplayPiece {
+    pub project: String,
+    pub items: Vec<ReplayItem>,
+    pub is_dry_run: bool,
 }
 
 /// The query string of a piece of an import.

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use weir_core::Timestamp;
 
 /// An analytics event pipeline that does not fail silently
 #[derive(Parser)]
@@ -25,12 +26,16 @@ pub enum Command {
     Status(Status),
     /// Load events from NDJSON files, plain or gzip
     Import(Import),
-    /// Look at items that were accepted but are no usable events
+    /// Look at items that were accepted but not stored, and send them again
     Quarantine(WithAction<QuarantineAction>),
     /// Look at a person, or undo a wrong merge
     Person(WithAction<PersonAction>),
     /// Manage projects and their keys
     Project(WithAction<ProjectAction>),
+    /// Send a project's events through your own HTTP workers
+    Transform(WithAction<TransformAction>),
+    /// Take a sender or a whole project out of the main lane
+    Overflow(WithAction<OverflowAction>),
     /// Print the SQL that sets up ClickHouse
     Store(Store),
     #[command(name = QUERY_WORKER, hide = true)]
@@ -52,7 +57,7 @@ pub struct Serve {
     /// A project key that deployed SDKs use already [default: a random one]
     #[arg(long)]
     pub key: Option<String>,
-    /// Any of capture, pipeline and identity [default: capture,pipeline]
+    /// Any of capture, pipeline and identity, or else worker [default: capture,pipeline]
     #[arg(long, value_name = "ROLE,...", value_delimiter = ',')]
     pub role: Vec<String>,
     /// A TOML file of settings
@@ -151,12 +156,14 @@ pub struct Import {
 
 #[derive(Subcommand)]
 pub enum QuarantineAction {
-    /// List the newest items
+    /// Count the items by reason, or with --reason list the newest
     List {
-        /// Only items with this reason
+        #[command(flatten)]
+        filter: QuarantineFilter,
+        /// List the newest items of all reasons
         #[arg(long)]
-        reason: Option<String>,
-        /// The most items to list
+        items: bool,
+        /// The most rows to print
         #[arg(long, default_value = "50")]
         limit: u32,
         #[arg(long, value_enum, default_value = "table")]
@@ -170,6 +177,103 @@ pub enum QuarantineAction {
         #[arg(long)]
         raw: bool,
     },
+    /// Send items through the pipeline again. Those that are still no events stay
+    #[command(after_help = "To correct items first:\n  weir sql \"SELECT id, original FROM \
+                            quarantine\" --format json > items.ndjson\n  $EDITOR items.ndjson\n  \
+                            weir quarantine replay --file items.ndjson")]
+    Replay(Replay),
+}
+
+#[derive(Args)]
+pub struct QuarantineFilter {
+    /// Only items with this reason
+    #[arg(long)]
+    pub reason: Option<String>,
+    /// Only items received from this time on, such as 2026-03-01T10:00Z
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub since: Option<Timestamp>,
+    /// Only items received before this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub until: Option<Timestamp>,
+}
+
+fn time(text: &str) -> Result<Timestamp, &'static str> {
+    let time = Timestamp::parse(text).filter(|time| time.is_queryable());
+    time.ok_or("write it as 2026-03-01 or 2026-03-01T10:00Z")
+}
+
+#[derive(Args)]
+pub struct Replay {
+    /// As `list` shows them
+    #[arg(value_name = "ID")]
+    pub ids: Vec<String>,
+    #[command(flatten)]
+    pub filter: QuarantineFilter,
+    /// Every item
+    #[arg(long, conflicts_with_all = ["ids", "file"])]
+    pub all: bool,
+    /// Lines of JSON with `id` and a corrected `original`, or - for standard input
+    #[arg(long)]
+    pub file: Option<PathBuf>,
+    /// Only say what would happen at capture. Workers are not asked
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Subcommand)]
+pub enum TransformAction {
+    /// Replace the project's workers, and try each of them
+    Set {
+        #[arg(value_name = "URL", required = true)]
+        urls: Vec<String>,
+        /// What calls are signed with [default: the one so far, or a random one]
+        #[arg(long, env = "WEIR_WORKER_SECRET", hide_env_values = true)]
+        secret: Option<String>,
+        /// What becomes of events while all workers are down
+        #[arg(long, value_enum, default_value = "wait")]
+        when_down: WhenDown,
+    },
+    /// Store events without workers from now on, also those that wait for them
+    Off,
+    /// List the workers, and try each of them
+    Show,
+    /// Print what calls are signed with
+    Secret,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum WhenDown {
+    Wait,
+    Quarantine,
+}
+
+#[derive(Subcommand)]
+pub enum OverflowAction {
+    /// Spread these events over the overflow topic, and let them change no person
+    Force(Sender),
+    /// Undo that
+    Lift(Sender),
+    /// List what is forced
+    List,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Sender {
+    /// A distinct id, or the address of cookieless visitors
+    #[arg(allow_negative_numbers = true)]
+    pub sender: Option<String>,
+    /// The whole project
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum PartitionBy {
+    /// All events of a user stay in order
+    User,
+    /// Only those with one name do, and a busy user spreads
+    UserAndEvent,
 }
 
 #[derive(Subcommand)]
@@ -217,6 +321,11 @@ pub enum ProjectAction {
     RevokeKey {
         /// The key's name or value
         key: String,
+    },
+    /// Choose what decides an event's partition
+    PartitionBy {
+        #[arg(value_enum)]
+        key: PartitionBy,
     },
 }
 

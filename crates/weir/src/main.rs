@@ -30,6 +30,8 @@ fn main() -> ExitCode {
         Command::Quarantine(arguments) => commands::quarantine::run(arguments),
         Command::Person(arguments) => commands::person::run(arguments),
         Command::Project(arguments) => commands::project::run(arguments),
+        Command::Transform(arguments) => commands::transform::run(arguments),
+        Command::Overflow(arguments) => commands::overflow::run(arguments),
         Command::Store(arguments) => commands::store::run(arguments),
         Command::QueryWorker => weir_query::work(confine_query).map_err(Into::into),
     };

@@ -1,6 +1,7 @@
 //! One thin decoder for each protocol.
 
 pub(crate) mod import;
+pub(crate) mod kept;
 pub(crate) mod posthog;
 pub(crate) mod segment;
 

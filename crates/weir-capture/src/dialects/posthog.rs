@@ -16,7 +16,13 @@ use crate::properties::{Properties, merged};
 pub(crate) struct Envelope<'a> {
     pub key: Field<'a>,
     pub sent_at: Field<'a>,
-    pub historical_migration: Field<'a>,
+    historical_migration: Field<'a>,
+}
+
+impl Envelope<'_> {
+    pub fn is_historical(&self) -> bool {
+        self.historical_migration.is_some_and(Value::is_true)
+    }
 }
 
 impl<'a> Fields<'a> for Envelope<'a> {
@@ -179,7 +185,13 @@ impl Dialect for PostHog<'_> {
     }
 }
 
-impl PostHog<'_> {
+impl<'r> PostHog<'r> {
+    /// Of a request that says nothing more.
+    pub fn plain(sender: &'r Sender, project: &'r str, salts: &'r Salts) -> Self {
+        let (sent_at, sdk, default_name) = (None, None, None);
+        Self { sender, project, salts, user_agent: "", sent_at, sdk, default_name, is_v1: false }
+    }
+
     fn cookieless(&self, draft: &Draft, properties: Field) -> Result<Cookieless, Fault> {
         let names = ["$ip", "$host", "$raw_user_agent", "$timezone", "$cookieless_extra"];
         let [ip, host, user_agent, time_zone, extra] = members(properties, names).map(text_of);

@@ -98,6 +98,14 @@ pub(crate) struct Segment<'r> {
     pub context_warnings: Warnings,
 }
 
+impl<'r> Segment<'r> {
+    /// Of a request that says nothing more.
+    pub fn plain(sender: &'r Sender) -> Self {
+        let (sent_at, default_kind, context) = (None, None, None);
+        Self { sender, sent_at, default_kind, context, context_warnings: Warnings::NONE }
+    }
+}
+
 impl Dialect for Segment<'_> {
     type Fields<'a> = CallFields<'a>;
 

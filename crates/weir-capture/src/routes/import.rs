@@ -21,7 +21,7 @@ impl Capture {
     ) -> Result<ImportReport, Refusal> {
         let settings = Settings { max_body_bytes: MAX_PIECE_BYTES, ..self.settings.clone() };
         let body = self.budget.read(body, &settings).await?;
-        let grant = Grant { project: project.into(), key_name: key_name.into() };
+        let grant = self.directory.load().grant_to(project, key_name);
         let (admitted, report) = self.admit_rows(&grant, columns, body.bytes())?;
         drop(body);
         self.append(admitted).await.map(|()| report)
@@ -34,7 +34,8 @@ impl Capture {
         lines: &[u8],
     ) -> Result<(Admitted, ImportReport), Refusal> {
         let now = self.clock.now();
-        let mut admission = Admission::new(&self.settings, grant, "import", now, lines.len());
+        let mut admission =
+            Admission::new(&self.settings, grant, "import", now, lines.len()).historical(true);
         let (dialect, mut report) =
             (Import { columns, copy: Cell::new(0) }, ImportReport::default());
         for (index, line) in lines.trim_ascii_end().split(|byte| *byte == b'\n').enumerate() {
@@ -51,12 +52,12 @@ impl Capture {
                 report.quarantined.push(QuarantinedRow { index, detail });
             }
         }
-        Ok((admission.finish(true), report))
+        Ok((admission.finish(), report))
     }
 }
 
 /// Repair would store mangled text for good. A file can be converted and imported again.
-fn parse_row(row: &[u8]) -> Result<Item<'_, AnyRow>, Fault> {
+pub(crate) fn parse_row(row: &[u8]) -> Result<Item<'_, AnyRow>, Fault> {
     if simdutf8::basic::from_utf8(row).is_err() {
         let detail = "it is not UTF-8; convert the file and import it again".into();
         return Err(Fault { reason: "invalid_utf8", detail });

@@ -16,6 +16,7 @@ use axum::routing::{MethodRouter, get, post};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use self::exchange::exchange;
+pub(crate) use self::import::parse_row;
 use crate::{Capture, Reason};
 
 type Route = MethodRouter<Arc<Capture>>;

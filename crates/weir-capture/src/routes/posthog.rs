@@ -7,7 +7,6 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use uuid::Uuid;
-use weir_core::json::Value;
 use weir_core::{Timestamp, Warnings, event_uuid};
 
 use super::exchange::{Arrival, Decoded, agreed_key, json_text, success};
@@ -36,13 +35,13 @@ pub(super) fn v0(arrival: &Arrival, default_name: Option<&'static str>) -> Decod
         });
 
     let dialect = PostHog { sent_at, default_name, ..dialect(arrival, grant) };
-    let mut admission = arrival.admission(grant, "posthog_v0");
+    let mut admission = arrival.admission(grant, "posthog_v0").historical(envelope.is_historical());
     let quarantined = items.iter().filter(|item| admission.admit(&dialect, item).is_err()).count();
     let response = match form::field(arrival.query(), "beacon").as_deref() {
         Some(b"1") => StatusCode::NO_CONTENT.into_response(),
         _ => success(r#""status":"Ok""#, quarantined),
     };
-    Ok((admission.finish(envelope.historical_migration.is_some_and(Value::is_true)), response))
+    Ok((admission.finish(), response))
 }
 
 pub(super) fn v1(arrival: &Arrival) -> Decoded {
@@ -60,7 +59,7 @@ pub(super) fn v1(arrival: &Arrival) -> Decoded {
         ..dialect(arrival, grant)
     };
 
-    let mut admission = arrival.admission(grant, "posthog_v1");
+    let mut admission = arrival.admission(grant, "posthog_v1").historical(envelope.is_historical());
     let mut results = String::from(r#"{"results":{"#);
     for item in &items {
         let outcome = admission.admit(&dialect, item);
@@ -69,8 +68,7 @@ pub(super) fn v1(arrival: &Arrival) -> Decoded {
         }
     }
     results.push_str("}}");
-    let is_historical = envelope.historical_migration.is_some_and(Value::is_true);
-    Ok((admission.finish(is_historical), json_text(results)))
+    Ok((admission.finish(), json_text(results)))
 }
 
 /// A quarantined event is a `drop`: the SDK tells its application, and does not send it again.
@@ -89,14 +87,8 @@ fn push_result(results: &mut String, uuid: Uuid, outcome: Result<Warnings, Fault
 
 fn dialect<'r>(arrival: &'r Arrival, grant: &'r Grant) -> PostHog<'r> {
     PostHog {
-        sender: &arrival.sender,
-        project: &grant.project,
-        salts: &arrival.directory.salts,
         user_agent: arrival.header(header::USER_AGENT).unwrap_or_default(),
-        sent_at: None,
-        sdk: None,
-        is_v1: false,
-        default_name: None,
+        ..PostHog::plain(&arrival.sender, &grant.project, &arrival.directory.salts)
     }
 }
 

@@ -39,7 +39,7 @@ pub(super) fn calls(arrival: &Arrival, default_kind: Option<&'static str>) -> De
     };
     let mut admission = arrival.admission(grant, "segment");
     let quarantined = items.iter().filter(|item| admission.admit(&dialect, item).is_err()).count();
-    Ok((admission.finish(false), success(r#""success":true"#, quarantined)))
+    Ok((admission.finish(), success(r#""success":true"#, quarantined)))
 }
 
 /// The envelope's context, fit to be copied into each of `calls` events.

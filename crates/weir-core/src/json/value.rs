@@ -90,6 +90,17 @@ impl<'a> Value<'a> {
             .object(|key, cursor| cursor.value().map(|value| visit(key, value)))
             .expect("a value scans again as it did before");
     }
+
+    /// The members of these names, in one pass. A `null` counts as absent.
+    pub fn members<const N: usize>(self, names: [&str; N]) -> [Option<Self>; N] {
+        let mut found = [None; N];
+        self.for_each_member(|key, value| {
+            let key = key.name();
+            let slots = found.iter_mut().zip(names).filter(|(_, name)| name.as_bytes() == &*key);
+            slots.for_each(|(slot, _)| *slot = Some(value).filter(|it| it.kind() != Kind::Null));
+        });
+        found
+    }
 }
 
 /// The strict check comes first because it is several times faster on ASCII.

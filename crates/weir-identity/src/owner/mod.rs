@@ -26,7 +26,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::sync::{Notify, watch};
-use weir_core::{Clock, Offsets};
+use weir_core::{Clock, Depth, Offsets};
 use weir_log::changelog::{Change, Changelog};
 
 use self::cache::Cache;
@@ -130,6 +130,15 @@ impl Owner {
     /// Whether it has replayed every partition that it holds.
     pub fn is_warm(&self) -> bool {
         self.seats.lock().values().all(|seat| seat.tenure().is_ok())
+    }
+
+    pub fn depth(&self) -> Depth {
+        Depth {
+            queue: "persons".into(),
+            held: self.metrics.unflushed_bytes.get() as u64,
+            capacity: self.max_unflushed_bytes as u64,
+            advice: Some("Events then wait in the log, and nothing is lost. Mend the follower"),
+        }
     }
 
     pub fn problems(&self) -> Vec<String> {

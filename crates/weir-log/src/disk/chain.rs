@@ -65,6 +65,12 @@ impl State {
     pub fn ends_of(&self, index: usize) -> &[u64] {
         self.segments.get(index + 1).map_or(&self.ends, |next| &next.firsts)
     }
+
+    pub fn unconsumed_bytes(&self) -> u64 {
+        let indexes =
+            (0..self.segments.len()).filter(|it| exceeds(self.ends_of(*it), &self.committed));
+        indexes.map(|index| self.segments[index].size).sum()
+    }
 }
 
 impl Chain {

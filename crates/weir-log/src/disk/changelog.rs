@@ -43,8 +43,8 @@ impl DiskChangelog {
         id: String,
         registry: &mut Registry,
     ) -> io::Result<Self> {
-        let log = DiskLog::open(fs, clock, dir, OPTIONS, [(topic(), None)], registry)?;
-        let appender = Arc::new(log.topics.into_values().next().expect("one topic was opened"));
+        let log = DiskLog::open(fs, clock, dir, OPTIONS, (&[topic()], None), registry)?;
+        let appender = log.all().remove(0);
         Ok(Self { id, appender, claims: Arc::default() })
     }
 

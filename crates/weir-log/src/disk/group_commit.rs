@@ -82,6 +82,10 @@ impl GroupCommit {
         answer.await.unwrap_or_else(|_| Err(closed()))
     }
 
+    pub fn queued_bytes(&self) -> usize {
+        self.queue.0.lock().held_bytes
+    }
+
     pub fn fault(&self) -> Option<AppendError> {
         let is_running = self.thread.lock().as_ref().is_some_and(|thread| !thread.is_finished());
         if is_running { self.queue.0.lock().fault.clone() } else { Some(closed()) }

@@ -26,18 +26,20 @@ mod writer;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
-use weir_core::{Clock, Offsets, PartitionId, Topic};
+use tokio::task::block_in_place;
+use weir_core::{Clock, Depth, Frontier, PartitionId, Topic};
 use weir_fs::Fs;
 
 pub use self::changelog::DiskChangelog;
 use self::consumer::DiskConsumer;
-use self::group_commit::GroupCommit;
+use self::group_commit::{GroupCommit, QUEUE_LIMIT_BYTES};
 use self::metrics::Metrics;
 use self::writer::Writer;
 use crate::{AppendError, Consumer, Log, LogError, Position, Records};
@@ -55,6 +57,12 @@ pub struct DiskOptions {
     pub reserve_bytes: u64,
 }
 
+impl DiskOptions {
+    fn reserve_of(&self, disk_bytes: u64) -> u64 {
+        self.reserve_bytes.min(disk_bytes / 10)
+    }
+}
+
 /// What all topics of one log share.
 struct Shared {
     fs: Arc<dyn Fs>,
@@ -64,47 +72,99 @@ struct Shared {
 }
 
 pub struct DiskLog {
-    topics: BTreeMap<Topic, GroupCommit>,
+    shared: Arc<Shared>,
+    dir: PathBuf,
+    resume_from: Option<Frontier>,
+    topics: RwLock<BTreeMap<Topic, Arc<GroupCommit>>>,
+    /// Held while topics are opened, which appends must not wait for.
+    opening: Mutex<()>,
 }
 
 impl DiskLog {
-    /// Opens or creates the topics. A topic that comes with offsets resumes from those and
-    /// not from its own commit: a store that keeps them knows better what it holds.
+    /// Opens or creates the topics. With `resume_from`, every topic resumes from there and not
+    /// from its own commit: a store that keeps offsets knows better what it holds.
     pub fn open(
         fs: Arc<dyn Fs>,
         clock: Arc<dyn Clock>,
         dir: &Path,
         options: DiskOptions,
-        topics: impl IntoIterator<Item = (Topic, Option<Offsets>)>,
+        (topics, resume_from): (&[Topic], Option<Frontier>),
         registry: &mut Registry,
     ) -> io::Result<Self> {
         let shared = Arc::new(Shared { fs, clock, options, metrics: Metrics::register(registry) });
-        let open = |(topic, resume_from): (Topic, Option<Offsets>)| {
-            let chain = recovery::recover(shared.clone(), dir, topic.clone(), resume_from)?;
-            Ok((topic, GroupCommit::start(Writer::new(chain))?))
-        };
-        Ok(Self { topics: topics.into_iter().map(open).collect::<io::Result<_>>()? })
+        let (dir, opening) = (dir.into(), Mutex::default());
+        let log = Self { shared, dir, resume_from, topics: RwLock::default(), opening };
+        log.open_topics(topics).map(|()| log)
     }
 
-    /// Finishes the appends that are waiting, and refuses any more.
-    pub fn close(&self) -> io::Result<()> {
-        self.topics.values().try_for_each(GroupCommit::close)
+    /// Finishes the appends that are waiting on the chosen topics, and refuses any more.
+    pub fn close(&self, is_chosen: impl Fn(&Topic) -> bool) -> io::Result<()> {
+        self.all().iter().filter(|it| is_chosen(&it.chain.topic)).try_for_each(|it| it.close())
     }
 
-    fn topic(&self, topic: &Topic) -> Result<&GroupCommit, LogError> {
-        self.topics.get(topic).ok_or_else(|| LogError::UnknownTopic(topic.clone()))
+    fn open_topics(&self, topics: &[Topic]) -> io::Result<()> {
+        let _opening = self.opening.lock();
+        for topic in topics.iter().filter(|topic| self.topic(topic).is_err()) {
+            let from =
+                self.resume_from.as_ref().map(|it| it.get(topic).cloned().unwrap_or_default());
+            let chain = recovery::recover(self.shared.clone(), &self.dir, topic.clone(), from)?;
+            let appender = Arc::new(GroupCommit::start(Writer::new(chain))?);
+            self.topics.write().insert(topic.clone(), appender);
+        }
+        Ok(())
+    }
+
+    fn topic(&self, topic: &Topic) -> Result<Arc<GroupCommit>, LogError> {
+        self.topics.read().get(topic).cloned().ok_or_else(|| LogError::UnknownTopic(topic.clone()))
+    }
+
+    fn all(&self) -> Vec<Arc<GroupCommit>> {
+        self.topics.read().values().cloned().collect()
+    }
+
+    /// The segments that must stay, against the most that the log could hold just now.
+    fn backlog(&self) -> Depth {
+        let Shared { fs, options, metrics, .. } = &*self.shared;
+        let held = self.all().iter().map(|it| it.chain.state.lock().unconsumed_bytes()).sum();
+        // The writers report a disk that does not answer.
+        let room = fs.space(&self.dir).map_or(u64::MAX, |space| {
+            let usable = space.free_bytes.saturating_add(metrics.size_bytes.get() as u64);
+            usable.saturating_sub(options.reserve_of(space.total_bytes))
+        });
+        let advice = "Capture then answers 503. Mend what holds events up, or free disk space and \
+                      raise log.max_size";
+        Depth {
+            queue: "log".into(),
+            held,
+            capacity: room.min(options.max_bytes),
+            advice: Some(advice),
+        }
     }
 }
 
 #[async_trait]
 impl Log for DiskLog {
+    async fn add_topics(&self, topics: &[Topic]) -> Result<(), LogError> {
+        Ok(block_in_place(|| self.open_topics(topics))?)
+    }
+
     async fn append(&self, topic: &Topic, records: Records) -> Result<(), AppendError> {
         let topic = self.topic(topic).map_err(|error| AppendError::Failed(error.to_string()))?;
         topic.append(records).await
     }
 
     fn append_fault(&self) -> Option<AppendError> {
-        self.topics.values().find_map(GroupCommit::fault)
+        self.all().iter().find_map(|appender| appender.fault())
+    }
+
+    fn depths(&self) -> Vec<Depth> {
+        let appends = Depth {
+            queue: "appends".into(),
+            held: self.all().iter().map(|it| it.queued_bytes() as u64).max().unwrap_or(0),
+            capacity: QUEUE_LIMIT_BYTES as u64,
+            advice: Some("Capture then answers 503. The disk syncs too slowly for this traffic"),
+        };
+        vec![self.backlog(), appends]
     }
 
     async fn subscribe(&self, topic: &Topic) -> Result<Box<dyn Consumer>, LogError> {
@@ -113,12 +173,12 @@ impl Log for DiskLog {
 
     async fn positions(&self) -> Result<Vec<Position>, LogError> {
         let mut positions = Vec::new();
-        for (topic, appender) in &self.topics {
+        for appender in self.all() {
             let state = appender.chain.state.lock();
             for (partition, (&committed, &end)) in
                 (0..).zip(state.committed.iter().zip(&state.ends))
             {
-                let id = PartitionId { topic: topic.clone(), partition };
+                let id = PartitionId { topic: appender.chain.topic.clone(), partition };
                 positions.push(Position { id, committed, end, gaps: 0 });
             }
         }

@@ -49,7 +49,10 @@ impl Writer {
 
     /// Writes and syncs the chunks as one frame.
     pub fn append(&mut self, chunks: &[Chunk]) -> Result<(), AppendError> {
-        if let Room::None(error) = self.maintain().map_err(failed)? {
+        // A full log drains only if its events can move on to a retry topic.
+        if let Room::None(error) = self.maintain().map_err(failed)?
+            && !self.chain.topic.is_retry()
+        {
             return Err(error);
         }
         let started = Instant::now();
@@ -188,7 +191,7 @@ impl Writer {
         let shared = &self.chain.shared;
         let space = shared.fs.space(&self.chain.dir)?;
         self.disk_bytes = space.total_bytes;
-        let reserve = shared.options.reserve_bytes.min(space.total_bytes / 10);
+        let reserve = shared.options.reserve_of(space.total_bytes);
         let (size, limit) = (shared.metrics.size_bytes.get() as u64, shared.options.max_bytes);
         Ok(if space.free_bytes < reserve {
             let reserve = ByteSize(reserve);

@@ -117,6 +117,10 @@ impl KafkaOptions {
         format!("{}.{topic}", self.prefix)
     }
 
+    pub(super) fn producer_queue_bytes(&self) -> usize {
+        (128 << 20) + self.max_message_bytes
+    }
+
     pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
         &self,
         role: Role,
@@ -133,7 +137,10 @@ impl KafkaOptions {
             Role::Producer => {
                 config.set("message.timeout.ms", self.append_timeout.as_millis().to_string());
                 config.set("message.max.bytes", largest.to_string());
-                config.set("queue.buffering.max.kbytes", (131_072 + largest / 1_024).to_string());
+                config.set(
+                    "queue.buffering.max.kbytes",
+                    (self.producer_queue_bytes() >> 10).to_string(),
+                );
                 &PRODUCER_DEFAULTS
             }
             Role::Consumer => {

@@ -1,24 +1,24 @@
 //! One member of the consumer group, for one topic.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
-use rdkafka::Message;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::{Message, Offset};
 use tokio::task::block_in_place;
 use weir_consume::Poll;
 use weir_core::{Loss, Offsets, PartitionId, Topic};
 
-use super::KafkaOptions;
 use super::assignment::{Assignment, Delivery};
 use super::config::Role;
 use super::instruments::Instruments;
 use super::membership::{Change, Membership};
 use super::offsets::{self, Commits};
+use super::{KafkaOptions, REQUEST_TIMEOUT};
 use crate::{Consumer, LogError, LogRecord, Polled};
 
 const POLL_BYTES: usize = 1 << 20;
@@ -26,6 +26,8 @@ const POLL_RECORDS: usize = 10_000;
 const COMMIT_RETRY: Duration = Duration::from_millis(200);
 /// Consuming on behind a frozen commit would look healthy, so after this long it fails.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
+/// A pause drops what the client has fetched ahead, so a short lack of room is sat out.
+const PAUSE_AFTER: Duration = Duration::from_secs(2);
 /// Leaving the group can hang while the brokers are away.
 const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -40,6 +42,9 @@ pub(super) struct KafkaConsumer {
     /// When commits began to fail, and when the last one did.
     failing: Option<(Instant, Instant)>,
     buffer: BytesMut,
+    polled_at: Instant,
+    /// The client keeps a partition paused even through a revocation.
+    paused: BTreeSet<u32>,
 }
 
 impl KafkaConsumer {
@@ -68,6 +73,8 @@ impl KafkaConsumer {
             news: VecDeque::new(),
             failing: None,
             buffer,
+            polled_at: Instant::now(),
+            paused: BTreeSet::new(),
         })
     }
 
@@ -100,6 +107,36 @@ impl KafkaConsumer {
             self.apply(change)?;
         }
         Ok(self.note_trailing_gaps()?)
+    }
+
+    fn next(&mut self, wait: Duration) -> Result<Polled, LogError> {
+        if self.news.is_empty() {
+            if self.failing.is_some_and(|(_, last)| last.elapsed() >= COMMIT_RETRY) {
+                self.land_commits()?;
+            }
+            self.fetch(wait)?;
+        }
+        Ok(self.news.pop_front().unwrap_or(Polled::Idle))
+    }
+
+    fn pause(&mut self) -> KafkaResult<()> {
+        let new = self.owned.keys().filter(|partition| self.paused.insert(**partition));
+        let new = offsets::list(&self.name, new.map(|it| (*it, Offset::Invalid)))?;
+        if new.count() > 0 { self.client.get().pause(&new) } else { Ok(()) }
+    }
+
+    /// Of a partition that has delivered nothing yet, the client would skip what it had fetched
+    /// ahead. So it is told where to go on.
+    fn resume(&mut self) -> KafkaResult<()> {
+        if self.paused.is_empty() {
+            return Ok(());
+        }
+        let (client, paused) = (self.client.get(), std::mem::take(&mut self.paused));
+        for (partition, assignment) in self.owned.iter().filter(|(id, _)| paused.contains(id)) {
+            let start = Offset::Offset(assignment.start() as i64);
+            client.seek(&self.name, *partition as i32, start, REQUEST_TIMEOUT)?;
+        }
+        client.resume(&offsets::list(&self.name, paused.iter().map(|it| (*it, Offset::Invalid)))?)
     }
 
     fn apply(&mut self, change: Change) -> Result<(), LogError> {
@@ -197,15 +234,22 @@ impl KafkaConsumer {
 #[async_trait]
 impl Consumer for KafkaConsumer {
     async fn poll(&mut self, wait: Duration) -> Result<Polled, LogError> {
-        if self.news.is_empty() {
-            block_in_place(|| {
-                if self.failing.is_some_and(|(_, last)| last.elapsed() >= COMMIT_RETRY) {
-                    self.land_commits()?;
-                }
-                self.fetch(wait)
-            })?;
+        self.polled_at = Instant::now();
+        block_in_place(|| {
+            self.resume()?;
+            self.next(wait)
+        })
+    }
+
+    /// A member that does not poll would hold up every rebalance, and then be thrown out.
+    async fn stand_by(&mut self) -> Result<Polled, LogError> {
+        if self.polled_at.elapsed() < PAUSE_AFTER {
+            return Ok(Polled::Idle);
         }
-        Ok(self.news.pop_front().unwrap_or(Polled::Idle))
+        block_in_place(|| {
+            self.pause()?;
+            self.next(Duration::ZERO)
+        })
     }
 
     async fn commit(&mut self, offsets: &Offsets) -> Result<(), LogError> {

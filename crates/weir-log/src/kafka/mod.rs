@@ -19,15 +19,17 @@ mod offsets;
 mod producer;
 mod topics;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::RwLock;
 use prometheus_client::registry::Registry;
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::KafkaError;
 use tokio::task::spawn_blocking;
-use weir_core::{PartitionId, Topic};
+use weir_core::{Depth, PartitionId, Topic};
 
 pub use self::changelog::KafkaChangelog;
 pub use self::config::KafkaOptions;
@@ -42,7 +44,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct KafkaLog {
     options: KafkaOptions,
-    topics: Vec<Topic>,
+    topics: RwLock<BTreeSet<Topic>>,
     id: String,
     producer: Arc<Producer>,
     /// Knows the group's name and never joins it.
@@ -65,7 +67,7 @@ impl KafkaLog {
             producer: Producer::start(&options, names, cluster.max_message_bytes)?,
             instruments: Arc::new(Instruments::register(registry)),
             options,
-            topics,
+            topics: RwLock::new(topics.into_iter().collect()),
             observer,
         })
     }
@@ -76,13 +78,23 @@ impl KafkaLog {
     }
 
     fn name_of(&self, topic: &Topic) -> Result<String, LogError> {
-        let name = self.topics.contains(topic).then(|| self.options.name_of(topic));
+        let name = self.topics.read().contains(topic).then(|| self.options.name_of(topic));
         name.ok_or_else(|| LogError::UnknownTopic(topic.clone()))
     }
 }
 
 #[async_trait]
 impl Log for KafkaLog {
+    async fn add_topics(&self, topics: &[Topic]) -> Result<(), LogError> {
+        let new = topics.iter().filter(|topic| self.name_of(topic).is_err());
+        let names = Vec::from_iter(new.map(|topic| self.options.name_of(topic)));
+        if !names.is_empty() {
+            topics::prepare(&self.options, &names, topics::Cleanup::Delete).await?;
+            self.topics.write().extend(topics.iter().cloned());
+        }
+        Ok(())
+    }
+
     async fn append(&self, topic: &Topic, records: Records) -> Result<(), AppendError> {
         let name = self.name_of(topic).map_err(|error| AppendError::Failed(error.to_string()))?;
         self.producer.append(&name, records).await
@@ -90,6 +102,10 @@ impl Log for KafkaLog {
 
     fn append_fault(&self) -> Option<AppendError> {
         self.producer.fault()
+    }
+
+    fn depths(&self) -> Vec<Depth> {
+        vec![self.producer.depth()]
     }
 
     fn problems(&self) -> Vec<String> {
@@ -102,8 +118,9 @@ impl Log for KafkaLog {
     }
 
     async fn positions(&self) -> Result<Vec<Position>, LogError> {
-        let names =
-            Vec::from_iter(self.topics.iter().map(|it| (it.clone(), self.options.name_of(it))));
+        let names = Vec::from_iter(
+            self.topics.read().iter().map(|it| (it.clone(), self.options.name_of(it))),
+        );
         let observer = self.observer.clone();
         let ask = move || {
             let mut positions = Vec::new();

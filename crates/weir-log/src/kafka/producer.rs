@@ -1,5 +1,6 @@
 //! Appending, and knowing early when it would fail.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use rdkafka::producer::{
     BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
 };
 use tokio::sync::oneshot;
+use weir_core::Depth;
 
 use super::KafkaOptions;
 use super::config::Role;
@@ -31,6 +33,8 @@ pub(super) struct Producer {
     client: ThreadedProducer<Deliveries>,
     max_record_bytes: usize,
     timeout: Duration,
+    queued_bytes: Arc<AtomicU64>,
+    queue_bytes: u64,
     state: Mutex<State>,
 }
 
@@ -44,10 +48,13 @@ struct State {
 struct Receipt {
     undelivered: Mutex<(u64, Option<KafkaError>)>,
     reply: Option<oneshot::Sender<Result<(), AppendError>>>,
+    bytes: u64,
+    queued_bytes: Arc<AtomicU64>,
 }
 
 impl Drop for Receipt {
     fn drop(&mut self) {
+        self.queued_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
         let result = match self.undelivered.get_mut() {
             (0, _) => Ok(()),
             (_, Some(error)) => Err(AppendError::Failed(format!("Kafka: {error}"))),
@@ -93,6 +100,8 @@ impl Producer {
             client: options.create(Role::Producer, Deliveries(Quiet::default()))?,
             max_record_bytes: max_message_bytes.saturating_sub(FRAMING_BYTES),
             timeout: options.append_timeout,
+            queued_bytes: Arc::default(),
+            queue_bytes: options.producer_queue_bytes() as u64,
             state: Mutex::new(State {
                 last_answer_at: Instant::now(),
                 is_away: false,
@@ -129,6 +138,15 @@ impl Producer {
         if state.is_away { Some(self.away()) } else { recent.map(|(_, error)| error) }
     }
 
+    pub fn depth(&self) -> Depth {
+        Depth {
+            queue: "appends".into(),
+            held: self.queued_bytes.load(Ordering::Relaxed),
+            capacity: self.queue_bytes,
+            advice: Some("Capture then answers 503. Kafka answers too slowly for this traffic"),
+        }
+    }
+
     fn enqueue(
         &self,
         topic: &str,
@@ -141,7 +159,11 @@ impl Producer {
             return Err(AppendError::TooLarge(self.max_record_bytes));
         }
         let (reply, answer) = oneshot::channel();
+        let bytes = records.size_bytes() as u64;
+        self.queued_bytes.fetch_add(bytes, Ordering::Relaxed);
         let receipt = Arc::new(Receipt {
+            bytes,
+            queued_bytes: self.queued_bytes.clone(),
             undelivered: Mutex::new((records.count(), None)),
             reply: Some(reply),
         });

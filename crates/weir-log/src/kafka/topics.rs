@@ -74,7 +74,7 @@ async fn attempt(
     names: &[String],
     cleanup: Cleanup,
 ) -> Result<Cluster, Setback> {
-    let mut max_message_bytes = options.max_message_bytes;
+    let (mut max_message_bytes, mut created) = (options.max_message_bytes, None);
     for name in names {
         let metadata =
             block_in_place(|| admin.inner().fetch_metadata(Some(name), REQUEST_TIMEOUT))?;
@@ -85,7 +85,8 @@ async fn attempt(
                 let replication =
                     options.replication.unwrap_or(metadata.brokers().len().min(3) as u16);
                 create(admin, options, name, replication, cleanup).await?;
-                return Err(Setback::MayPass(format!("topic `{name}` is being created")));
+                created = Some(Setback::MayPass(format!("topic `{name}` is being created")));
+                continue;
             }
             Some(code) => return Err(setback(name, code.into())),
         }
@@ -100,6 +101,7 @@ async fn attempt(
         let replicas = partitions.first().map_or(0, |it| it.replicas().len());
         max_message_bytes = max_message_bytes.min(check(admin, name, replicas, cleanup).await?);
     }
+    created.map_or(Ok(()), Err)?;
     let id = block_in_place(|| admin.inner().fetch_cluster_id(REQUEST_TIMEOUT));
     Ok(Cluster {
         id: id.ok_or(Setback::MayPass("it has no cluster id".into()))?,

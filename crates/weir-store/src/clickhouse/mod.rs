@@ -35,7 +35,7 @@ pub use self::engine::{EngineSource, engine_ddl, processed_topic};
 pub use self::profiles::ProfileSink;
 pub use self::query::ClickHouseSql;
 pub use self::schema::ddl;
-use crate::{Batch, Store, StoreError, Tally};
+use crate::{Batch, Quarantined, Store, StoreError, Tally};
 
 /// How long a failure of a view keeps health down.
 const RECENT: Duration = Duration::from_secs(300);
@@ -121,6 +121,11 @@ impl ClickHouseStore {
 impl Store for ClickHouseStore {
     async fn write(&self, batch: &Batch<'_>) -> Result<(), StoreError> {
         self.with_tables(self.write_batch(batch)).await
+    }
+
+    async fn release(&self, items: &[Quarantined]) -> Result<(), StoreError> {
+        let insert = self.connection.insert(rows::RELEASED, rows::chunks(items, rows::released));
+        self.with_tables(async { Ok(insert.await?) }).await
     }
 
     async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError> {

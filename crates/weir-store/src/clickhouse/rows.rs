@@ -5,6 +5,8 @@ use uuid::Uuid;
 use weir_core::{Event, Loss, Rejected, derived_person_id, uuid_from_parts};
 use weir_identity::{Entity, EntityKey, Subject};
 
+use crate::{Pass, Passed, Quarantined};
+
 /// Rows are compressed and sent this much at a time.
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -48,6 +50,29 @@ pub(super) fn receipt(out: &mut Vec<u8>, (origin, event): &EventRow) {
     put_origin(out, origin);
 }
 
+pub(super) const PASSES: &str = "receipts (identity, outcome, reason, origin_log, origin_topic, \
+    origin_partition, origin_offset)";
+
+pub(super) fn pass(out: &mut Vec<u8>, (origin, pass): &(Origin, &Pass)) {
+    out.put_u128_le(pass.identity.0);
+    out.put_u8(match pass.outcome {
+        Passed::Filtered => 3,
+        Passed::Retried => 4,
+    });
+    put_text(out, pass.reason);
+    put_origin(out, origin);
+}
+
+pub(super) const RELEASED: &str =
+    "released_rows (origin_topic, origin_partition, origin_offset, received_at)";
+
+pub(super) fn released(out: &mut Vec<u8>, item: &Quarantined) {
+    put_text(out, item.place.topic.as_str());
+    out.put_u32_le(item.place.partition);
+    out.put_u64_le(item.offset);
+    out.put_i64_le(item.received_at.0);
+}
+
 pub(super) const QUARANTINE: &str = "quarantine_rows (received_at, project, key_name, source, \
     reason, detail, content, origin_log, origin_topic, origin_partition, origin_offset)";
 
@@ -69,10 +94,10 @@ pub(super) fn loss(out: &mut Vec<u8>, (origin, loss): &(Origin, &Loss)) {
     put_origin(out, origin);
 }
 
-pub(super) const SEALS: &str = "seals (stored, duplicate, quarantined, origin_log, origin_topic, \
-    origin_partition, next_offset)";
+pub(super) const SEALS: &str = "seals (stored, duplicate, quarantined, filtered, retried, \
+    origin_log, origin_topic, origin_partition, next_offset)";
 
-pub(super) fn seal(out: &mut Vec<u8>, (next, counts): &(Origin, [u64; 3])) {
+pub(super) fn seal(out: &mut Vec<u8>, (next, counts): &(Origin, [u64; 5])) {
     counts.iter().for_each(|count| out.put_u64_le(*count));
     put_origin(out, next);
 }

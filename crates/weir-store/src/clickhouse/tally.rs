@@ -15,18 +15,18 @@ const ORIGIN: &str = "cityHash64(origin_log, origin_topic, origin_partition, ori
 const SEAL_STEP: u64 = 50_000;
 const MAX_LOSSES: usize = 256;
 
-/// Stored, duplicate and quarantined, of all offsets below `next`.
+/// Stored, duplicate, quarantined, filtered and retried, of all offsets below `next`.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Totals {
     next: u64,
-    counts: [u64; 3],
+    counts: [u64; 5],
     /// How far the seal reaches on which they build.
     sealed: u64,
 }
 
 pub(super) type AllTotals = BTreeMap<PartitionId, Totals>;
 
-type TotalsRow = (Topic, u32, u64, [u64; 3]);
+type TotalsRow = (Topic, u32, u64, [u64; 5]);
 
 impl ClickHouseStore {
     pub(super) async fn tally_below(&self, frontier: &Frontier) -> Result<Tally, StoreError> {
@@ -39,12 +39,23 @@ impl ClickHouseStore {
             tally.stored += counts[0];
             tally.duplicate += counts[1];
             tally.quarantined += counts[2];
+            tally.filtered += counts[3];
+            tally.retried += counts[4];
         }
         // Sealed rows are not looked up again, but a table cannot hold more than it has.
-        let sql = "SELECT (SELECT count() FROM event_rows), (SELECT count() FROM quarantine_rows)";
-        for (events, quarantined) in self.connection.select::<(u64, u64)>(sql).await? {
+        let sql = format!(
+            "SELECT (SELECT count() FROM event_rows), (SELECT count() FROM quarantine_rows), (
+                 SELECT count() FROM quarantine_rows FINAL WHERE origin_log = {}
+                 AND (origin_topic, origin_partition, origin_offset, received_at) IN released_rows
+             )",
+            literal(&self.log_id)
+        );
+        for (events, quarantined, released) in
+            self.connection.select::<(u64, u64, u64)>(&sql).await?
+        {
             tally.stored = tally.stored.min(events);
-            tally.quarantined = tally.quarantined.min(quarantined);
+            tally.replayed = tally.quarantined.min(released);
+            tally.quarantined = tally.quarantined.min(quarantined).saturating_sub(released);
         }
         Ok(tally)
     }
@@ -88,7 +99,7 @@ impl ClickHouseStore {
     ) -> Result<AllTotals, Failure> {
         let log = literal(&self.log_id);
         let sql = format!(
-            "SELECT origin_topic, origin_partition, next_offset, [stored, duplicate, quarantined]
+            "SELECT origin_topic, origin_partition, next_offset, [stored, duplicate, quarantined, filtered, retried]
              FROM seals FINAL WHERE origin_log = {log}"
         );
         let mut totals = BTreeMap::new();
@@ -117,7 +128,7 @@ impl ClickHouseStore {
         }
         if !ranges.is_empty() {
             let sql = tail_query(&format!("origin_log = {log} AND ({})", ranges.join(" OR ")));
-            for (topic, partition, tail) in self.connection.select::<(_, _, [u64; 3])>(&sql).await?
+            for (topic, partition, tail) in self.connection.select::<(_, _, [u64; 5])>(&sql).await?
             {
                 let counts =
                     &mut totals.entry(PartitionId { topic, partition }).or_default().counts;
@@ -147,19 +158,23 @@ impl ClickHouseStore {
 /// whose row is gone has none.
 fn tail_query(in_tail: &str) -> String {
     format!(
-        "WITH tail AS (SELECT * FROM receipts WHERE {in_tail})
-         SELECT origin_topic, origin_partition, [countIf(best = 0), countIf(best = 1), countIf(best = 2)]
+        "WITH tail AS (SELECT * FROM receipts WHERE outcome = 'written' AND {in_tail})
+         SELECT origin_topic, origin_partition,
+             [countIf(best = 0), countIf(best = 1), countIf(best = 2), countIf(best = 3), countIf(best = 4)]
          FROM (
-             SELECT origin_topic, origin_partition, min(outcome) AS best
+             SELECT origin_topic, origin_partition, min(rank) AS best
              FROM (
                  SELECT origin_topic, origin_partition, origin_offset,
-                     if(survivor = {ORIGIN}, 0, 1) AS outcome
+                     if(survivor = {ORIGIN}, 0, 1) AS rank
                  FROM tail INNER JOIN (
                      SELECT identity, argMax({ORIGIN}, version) AS survivor
                      FROM event_rows WHERE identity IN (SELECT identity FROM tail) GROUP BY identity
                  ) AS survivors USING identity
                  UNION ALL
                  SELECT origin_topic, origin_partition, origin_offset, 2 FROM quarantine_rows WHERE {in_tail}
+                 UNION ALL
+                 SELECT origin_topic, origin_partition, origin_offset, toUInt8(outcome)
+                 FROM receipts WHERE outcome != 'written' AND {in_tail}
              )
              GROUP BY origin_topic, origin_partition, origin_offset
          )

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use serde_json::json;
 use uuid::Uuid;
 use weir_core::{Event, Identity, Record, Rejected, Timestamp, Warnings};
 
@@ -34,7 +33,7 @@ const PROBE: Event = Event {
 struct Refused<'a> {
     row: EventRow<'a>,
     detail: String,
-    json: String,
+    json: Vec<u8>,
 }
 
 impl ClickHouseStore {
@@ -54,6 +53,8 @@ impl ClickHouseStore {
         let refused = self.insert_events(&events).await?;
         rejected.extend(refused.iter().map(Refused::for_quarantine));
         self.connection.insert(rows::QUARANTINE, chunks(&rejected, rows::rejected)).await?;
+        let passes = batch.passes.iter().map(|pass| (at(pass.partition, pass.offset), pass));
+        self.connection.insert(rows::PASSES, chunks(&Vec::from_iter(passes), rows::pass)).await?;
         let losses =
             batch.losses.iter().map(|loss| (at(loss.place.partition, loss.offsets.start), loss));
         Ok(self
@@ -90,7 +91,9 @@ impl ClickHouseStore {
                 Some(failure) if !self.has_all(part).await? => {
                     self.probe().await?;
                     self.rejected_rows.inc();
-                    refused.push(Refused { row, detail: failure.message, json: as_json(row.1) });
+                    let mut json = Vec::new();
+                    row.1.write_json(&mut json);
+                    refused.push(Refused { row, detail: failure.message, json });
                 }
                 _ => written.push(row),
             }
@@ -139,20 +142,7 @@ impl Refused<'_> {
     fn for_quarantine(&self) -> (Origin<'_>, Rejected<'_>) {
         let (origin, &Event { received_at, project, key_name, .. }) = self.row;
         let (source, reason) = ("store", "rejected_by_store");
-        let (detail, original) = (&self.detail, self.json.as_bytes());
+        let (detail, original) = (&self.detail, &self.json[..]);
         (origin, Rejected { received_at, project, key_name, source, reason, detail, original })
     }
-}
-
-/// In PostHog's form, with the properties as they came.
-fn as_json(event: &Event) -> String {
-    let head = json!({
-        "event": event.name,
-        "distinct_id": event.distinct_id,
-        "uuid": event.uuid,
-        "timestamp": event.client_timestamp,
-    });
-    let mut text = head.to_string();
-    text.pop();
-    text + r#","properties":"# + event.properties + "}"
 }

@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use serde::{Deserialize, Serialize};
-use weir_core::{Loss, Offsets, Timestamp, Topic};
+use weir_core::{Frontier, Loss, Timestamp, Topic};
 use weir_fs::{Document, Fs, SaveError, invalid_data};
 
-use super::part::{Part, PartDir};
+use super::coverage::Coverage;
+use super::part::{Part, PartDir, Rowless};
 use super::table::Table;
 
 const MANIFEST_FORMAT: u32 = 1;
@@ -23,11 +24,13 @@ pub(super) struct Manifest {
     next_id: u64,
     /// The log that `covered` speaks of, unless it is the one on disk.
     pub log: Option<String>,
-    pub covered: BTreeMap<Topic, Offsets>,
+    pub covered: BTreeMap<Topic, BTreeMap<u32, Coverage>>,
     pub parts: Vec<Arc<Part>>,
     pub damaged: Vec<Damaged>,
-    /// Duplicates that no kept receipt shows, so that expiry changes no total.
-    pub sealed_duplicates: u64,
+    /// What no kept receipt shows, so that expiry changes no total.
+    pub sealed: Rowless,
+    /// Items that have left quarantine.
+    pub replayed: u64,
     pub losses: Vec<Loss>,
 }
 
@@ -40,6 +43,12 @@ pub(super) struct Damaged {
 impl Manifest {
     pub fn parts_of(&self, table: Table) -> impl Iterator<Item = &Arc<Part>> {
         self.parts.iter().filter(move |part| part.table == table)
+    }
+
+    pub fn frontier(&self) -> Frontier {
+        let below =
+            |all: &BTreeMap<u32, Coverage>| all.iter().map(|(id, it)| (*id, it.below)).collect();
+        self.covered.iter().map(|(topic, all)| (topic.clone(), below(all))).collect()
     }
 
     pub fn has(&self, part: &Part) -> bool {
@@ -199,6 +208,10 @@ impl<'a> Drafts<'a> {
 
     pub fn add(&mut self, table: Table, written_at: Timestamp) -> &mut Part {
         self.parts.push_mut(self.dir.new_part(table, written_at))
+    }
+
+    pub fn discard_empty(&mut self) -> io::Result<()> {
+        self.parts.extract_if(.., |part| part.rows == 0).try_for_each(|part| self.dir.remove(&part))
     }
 }
 

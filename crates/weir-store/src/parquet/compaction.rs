@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::ParquetStore;
 use super::catalog::{Drafts, Manifest};
 use super::keys::{self, KeyFile};
-use super::part::Part;
+use super::part::{Part, Rowless};
 use super::table::Table;
 
 /// Parts of like weight merge this many at a time, so a row is moved about five times.
@@ -82,7 +82,7 @@ impl ParquetStore {
         if output.rows != sum(|part| part.rows) {
             return Err(io::Error::other("a merge changed the number of rows, and was dropped"));
         }
-        output.duplicates = sum(|part| part.duplicates);
+        output.rowless = inputs.iter().map(|part| part.rowless).fold(output.rowless, Rowless::plus);
         if output.table == Table::Events {
             let open =
                 |part: &Arc<Part>| KeyFile::open(&*self.dir.fs, &self.dir.keys_path_of(part));

@@ -1,16 +1,18 @@
 //! Turning a batch into parts.
 
+use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 
 use arrow::array::ArrayRef;
 use weir_core::{Record, Topic};
 
 use super::ParquetStore;
 use super::catalog::{Drafts, Publisher};
-use super::part::{Part, ROWS_AT_ONCE};
+use super::part::{Part, ROWS_AT_ONCE, Rowless};
 use super::rows::{self, Receipt, Row};
 use super::table::Table;
-use crate::{Batch, Entry};
+use crate::{Batch, Entry, Pass};
 
 /// The manifest is written with every batch, so its list of losses cannot grow for ever.
 const MAX_LOSSES: usize = 256;
@@ -19,23 +21,33 @@ impl ParquetStore {
     pub(super) fn ingest(&self, batch: &Batch) -> io::Result<()> {
         let mut publisher = self.catalog.publisher();
         let before = self.catalog.current().covered.get(batch.topic).cloned().unwrap_or_default();
-        let mut covered = before.clone();
-        let mut cover = |partition: u32, end: u64| {
-            let next = covered.entry(partition).or_default();
-            let is_new = end > *next;
-            *next = end.max(*next);
-            is_new
+        let mut spans = BTreeMap::<u32, Vec<Range<u64>>>::new();
+        let mut cover = |partition: u32, offsets: Range<u64>| {
+            let last = offsets.end.saturating_sub(1);
+            let spans = spans.entry(partition).or_default();
+            match spans.last_mut() {
+                Some(span) if span.end == offsets.start => span.end = offsets.end,
+                _ => spans.push(offsets),
+            }
+            before.get(&partition).is_none_or(|coverage| !coverage.has(last))
         };
-        let entries = batch.entries.iter().filter(|entry| cover(entry.partition, entry.offset + 1));
+        let entries =
+            batch.entries.iter().filter(|it| cover(it.partition, it.offset..it.offset + 1));
         let entries = Vec::from_iter(entries);
-        let losses =
-            batch.losses.iter().filter(|loss| cover(loss.place.partition, loss.offsets.end));
+        let passes = batch.passes.iter().filter(|it| cover(it.partition, it.offset..it.offset + 1));
+        let passes = Vec::from_iter(passes);
+        let losses = batch.losses.iter().filter(|it| cover(it.place.partition, it.offsets.clone()));
         let losses = Vec::from_iter(losses.cloned());
+        let mut covered = before.clone();
+        for (partition, spans) in spans {
+            let unsettled = batch.unsettled.get(&partition).copied();
+            covered.entry(partition).or_default().add(&spans, unsettled);
+        }
         if covered == before {
             return Ok(());
         }
 
-        let drafts = self.write_parts(&mut publisher, batch.topic, &entries)?;
+        let drafts = self.write_parts(&mut publisher, batch.topic, &entries, &passes)?;
         publisher.publish(drafts, |manifest| {
             manifest.covered.insert(batch.topic.clone(), covered);
             manifest.losses.extend(losses);
@@ -48,6 +60,7 @@ impl ParquetStore {
         publisher: &mut Publisher,
         topic: &Topic,
         entries: &[&Entry],
+        passes: &[&Pass],
     ) -> io::Result<Drafts<'_>> {
         let is_first_copy = self.find_first_copies(publisher, entries)?;
         let (mut events, mut rejected, mut receipts) = (Vec::new(), Vec::new(), Vec::new());
@@ -66,6 +79,10 @@ impl ParquetStore {
             };
             receipts.push(Row { partition, offset, value: receipt });
         }
+        for pass in passes {
+            let Pass { partition, offset, .. } = **pass;
+            receipts.push(Row { partition, offset, value: Receipt::Passed(pass) });
+        }
 
         let (mut drafts, now) = (Drafts::new(&self.dir), self.clock.now());
         if !events.is_empty() {
@@ -80,8 +97,11 @@ impl ParquetStore {
         if !receipts.is_empty() {
             let part = drafts.add(Table::Receipts, now);
             self.write_rows(part, &receipts, |rows| rows::receipts(topic, rows))?;
-            let is_duplicate = |row: &&Row<Receipt>| matches!(row.value, Receipt::Duplicate(_));
-            part.duplicates = receipts.iter().filter(is_duplicate).count() as u64;
+            let count =
+                |outcome| receipts.iter().filter(|it| it.value.outcome() == outcome).count();
+            let [duplicate, filtered, retried] =
+                ["duplicate", "filtered", "retried"].map(|outcome| count(outcome) as u64);
+            part.rowless = Rowless { duplicate, filtered, retried };
         }
         Ok(drafts)
     }

@@ -13,7 +13,7 @@ use super::ParquetStore;
 use super::catalog::{Drafts, ORPHAN};
 use super::dedup::identities_of;
 use super::keys::KeyFile;
-use super::part::Part;
+use super::part::{Part, Rowless};
 use super::table::Table;
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -147,7 +147,7 @@ impl ParquetStore {
         }
         publisher.publish(drafts, |manifest| {
             manifest.damaged.retain(|damaged| damaged.part.id != part.id);
-            manifest.sealed_duplicates += resent.len() as u64;
+            manifest.sealed.duplicate += resent.len() as u64;
             manifest.parts.extend(resent.is_empty().then(|| part.clone()));
         })?;
         tracing::info!(part = part.file_name(), "a damaged part is whole again");
@@ -184,7 +184,7 @@ impl ParquetStore {
             let whole = manifest.parts.extract_if(.., |part| is_expired(part));
             let damaged = manifest.damaged.extract_if(.., |damaged| is_expired(&damaged.part));
             let expired = whole.chain(damaged.map(|damaged| damaged.part));
-            manifest.sealed_duplicates += expired.map(|part| part.duplicates).sum::<u64>();
+            manifest.sealed = expired.map(|part| part.rowless).fold(manifest.sealed, Rowless::plus);
         })
     }
 }

@@ -12,17 +12,20 @@
 
 mod catalog;
 mod compaction;
+mod coverage;
 mod dedup;
 mod ingest;
 mod keys;
 mod maintenance;
 mod metrics;
 mod part;
+mod release;
 mod rows;
 mod table;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -32,15 +35,15 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::task::block_in_place;
-use weir_core::{Clock, Frontier};
+use weir_core::{Clock, Frontier, PartitionId};
 use weir_fs::Fs;
 
 use self::catalog::{Catalog, Drafts, Manifest};
 use self::maintenance::Upkeep;
 use self::metrics::Metrics;
-use self::part::PartDir;
+use self::part::{PartDir, Rowless};
 pub use self::table::Table;
-use crate::{Batch, Store, StoreError, Tally, furthest};
+use crate::{Batch, Quarantined, Store, StoreError, Tally, furthest};
 
 pub struct ParquetStore {
     dir: PartDir,
@@ -104,9 +107,9 @@ impl ParquetStore {
         Snapshot { manifest: self.catalog.current(), dir: self.dir.path.clone() }
     }
 
-    /// For each topic, the offsets from which the store has seen nothing.
+    /// For each topic, the offsets below which the store has everything.
     pub fn covered(&self) -> Frontier {
-        self.catalog.current().covered.clone()
+        self.catalog.current().frontier()
     }
 
     /// Ties the store to a log, with `None` for the one on disk. Another log's offsets would pass
@@ -126,16 +129,31 @@ impl ParquetStore {
         self.catalog.publisher().publish(drafts, |manifest| manifest.log = log.map(String::from))
     }
 
-    fn tally_now(&self) -> Tally {
+    fn tally_now(&self, committed: &Frontier) -> Tally {
         let manifest = self.catalog.current();
         let rows = |table| manifest.parts_of(table).map(|part| part.rows).sum();
-        let duplicates = manifest.parts_of(Table::Receipts).map(|part| part.duplicates);
+        let receipts = manifest.parts_of(Table::Receipts).map(|part| part.rowless);
+        let Rowless { duplicate, filtered, retried } =
+            receipts.fold(manifest.sealed, Rowless::plus);
         let damage = manifest.damaged.iter().map(|damaged| damaged.describe(&self.dir));
+        let (covered, mut ahead) = (furthest(manifest.frontier(), committed), BTreeMap::new());
+        for (topic, partitions) in &manifest.covered {
+            for (&partition, coverage) in partitions {
+                let count = coverage.count_from(covered[topic][&partition]);
+                ahead.extend(
+                    (count > 0).then(|| (PartitionId { topic: topic.clone(), partition }, count)),
+                );
+            }
+        }
         Tally {
-            covered: manifest.covered.clone(),
+            covered,
+            ahead,
             stored: rows(Table::Events),
-            duplicate: manifest.sealed_duplicates + duplicates.sum::<u64>(),
+            duplicate,
             quarantined: rows(Table::Quarantine),
+            filtered,
+            retried,
+            replayed: manifest.replayed,
             losses: manifest.losses.clone(),
             problems: damage.chain(self.upkeep_failure.lock().clone()).collect(),
         }
@@ -148,8 +166,11 @@ impl Store for ParquetStore {
         Ok(block_in_place(|| self.ingest(batch))?)
     }
 
+    async fn release(&self, items: &[Quarantined]) -> Result<(), StoreError> {
+        Ok(block_in_place(|| self.remove_from_quarantine(items))?)
+    }
+
     async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError> {
-        let tally = self.tally_now();
-        Ok(Tally { covered: furthest(tally.covered, committed), ..tally })
+        Ok(self.tally_now(committed))
     }
 }

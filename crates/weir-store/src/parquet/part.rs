@@ -38,10 +38,28 @@ pub(super) struct Part {
     pub raw_bytes: u64,
     pub size: u64,
     pub crc32: u32,
-    /// In a part of receipts, how many say `duplicate`.
-    pub duplicates: u64,
+    /// In a part of receipts.
+    pub rowless: Rowless,
     /// In a part of events, what its key file spans.
     pub keys: Option<KeyRange>,
+}
+
+/// How many receipts have each of the outcomes that leave no row.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Rowless {
+    pub duplicate: u64,
+    pub filtered: u64,
+    pub retried: u64,
+}
+
+impl Rowless {
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            duplicate: self.duplicate + other.duplicate,
+            filtered: self.filtered + other.filtered,
+            retried: self.retried + other.retried,
+        }
+    }
 }
 
 impl Part {
@@ -79,7 +97,7 @@ impl PartDir {
             raw_bytes: 0,
             size: 0,
             crc32: 0,
-            duplicates: 0,
+            rowless: Rowless::default(),
             keys: None,
         }
     }

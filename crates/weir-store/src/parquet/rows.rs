@@ -8,6 +8,8 @@ use arrow::array::{
 };
 use weir_core::{Event, Identity, Rejected, Timestamp, Topic};
 
+use crate::{Pass, Passed};
+
 /// A row and where in its topic it was accepted.
 pub(super) struct Row<T> {
     pub partition: u32,
@@ -15,10 +17,23 @@ pub(super) struct Row<T> {
     pub value: T,
 }
 
-pub(super) enum Receipt {
+pub(super) enum Receipt<'a> {
     Stored(Identity),
     Duplicate(Identity),
     Quarantined,
+    Passed(&'a Pass<'a>),
+}
+
+impl Receipt<'_> {
+    pub fn outcome(&self) -> &'static str {
+        match self {
+            Self::Stored(_) => "stored",
+            Self::Duplicate(_) => "duplicate",
+            Self::Quarantined => "quarantined",
+            Self::Passed(Pass { outcome: Passed::Filtered, .. }) => "filtered",
+            Self::Passed(Pass { outcome: Passed::Retried, .. }) => "retried",
+        }
+    }
 }
 
 pub(super) fn events(topic: &Topic, rows: &[Row<&Event>]) -> Vec<ArrayRef> {
@@ -57,13 +72,11 @@ pub(super) fn receipts(topic: &Topic, rows: &[Row<Receipt>]) -> Vec<ArrayRef> {
     let columns = vec![
         bytes(rows, |receipt| match receipt {
             Receipt::Stored(id) | Receipt::Duplicate(id) => Some(id.0.to_be_bytes()),
+            Receipt::Passed(pass) => Some(pass.identity.0.to_be_bytes()),
             Receipt::Quarantined => None,
         }),
-        text(rows, |receipt| match receipt {
-            Receipt::Stored(_) => "stored",
-            Receipt::Duplicate(_) => "duplicate",
-            Receipt::Quarantined => "quarantined",
-        }),
+        text(rows, Receipt::outcome),
+        text(rows, |receipt| if let Receipt::Passed(pass) = receipt { pass.reason } else { "" }),
     ];
     with_origin(columns, topic, rows)
 }

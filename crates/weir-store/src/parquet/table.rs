@@ -58,7 +58,9 @@ impl Table {
                 text("detail"),
                 bytes("original"),
             ],
-            Self::Receipts => vec![bytes("identity").with_nullable(true), text("outcome")],
+            Self::Receipts => {
+                vec![bytes("identity").with_nullable(true), text("outcome"), text("reason")]
+            }
         };
         fields.extend([
             text("origin_topic"),

@@ -2,6 +2,7 @@
 
 mod client;
 pub mod import;
+pub mod overflow;
 pub mod person;
 pub mod project;
 pub mod quarantine;
@@ -9,6 +10,7 @@ mod rows;
 pub mod sql;
 pub mod status;
 pub mod store;
+pub mod transform;
 
 use std::io::{self, Write};
 

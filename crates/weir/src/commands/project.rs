@@ -7,7 +7,7 @@ use super::client::Client;
 use super::print;
 use super::rows::printer;
 use crate::api::ProjectChange;
-use crate::cli::{Format, ProjectAction, WithAction};
+use crate::cli::{Format, PartitionBy, ProjectAction, WithAction};
 use crate::data_dir::random_bytes;
 
 pub fn run(WithAction { action, target }: WithAction<ProjectAction>) -> Result<()> {
@@ -21,6 +21,9 @@ pub fn run(WithAction { action, target }: WithAction<ProjectAction>) -> Result<(
             ProjectChange::AddKey { project, name, key: key.unwrap_or_else(random_key) }
         }
         ProjectAction::RevokeKey { key } => ProjectChange::RevokeKey { project, key },
+        ProjectAction::PartitionBy { key } => {
+            ProjectChange::Partition { project, by_event: matches!(key, PartitionBy::UserAndEvent) }
+        }
     };
     client.post("/api/projects", &change)?;
     match change {
@@ -28,6 +31,7 @@ pub fn run(WithAction { action, target }: WithAction<ProjectAction>) -> Result<(
             print(format!("{}\n", key.trim()))
         }
         ProjectChange::RevokeKey { .. } => print("Revoked. Requests with that key now get 401.\n"),
+        _ => print("Changed. Each user's events are briefly out of order.\n"),
     }
 }
 

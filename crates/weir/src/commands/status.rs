@@ -1,9 +1,11 @@
 use std::fmt::Write;
 
 use anyhow::Result;
-use weir_watch::grouped;
+use weir_capture::HotKey;
+use weir_watch::{TopicStatus, grouped};
 
 use super::client::Client;
+use super::overflow::describe_forced;
 use super::{counted, print, printable};
 use crate::api::ServerStatus;
 use crate::cli::Status;
@@ -17,7 +19,9 @@ pub fn run(Status { json, server }: Status) -> Result<()> {
     print(describe(&client.status()?)?)
 }
 
-fn describe(ServerStatus { status, refused, nodes, .. }: &ServerStatus) -> Result<String> {
+fn describe(
+    ServerStatus { status, refused, nodes, hot_keys, forced_overflow, .. }: &ServerStatus,
+) -> Result<String> {
     let mut text = format!("Health: {}\n", status.health.name());
     for problem in &status.problems {
         writeln!(text, "  {}", printable(&problem.message))?;
@@ -29,6 +33,27 @@ fn describe(ServerStatus { status, refused, nodes, .. }: &ServerStatus) -> Resul
     }
     if status.accounting.quarantined > 0 {
         text.push_str("\n`weir quarantine list` shows what was quarantined, and why.\n");
+    }
+    let topics =
+        Vec::from_iter(status.topics.iter().filter(|it| it.pending > 0 || it.skew.is_some()));
+    if !topics.is_empty() {
+        text.push_str("\nTopics:\n");
+    }
+    for TopicStatus { topic, pending, skew, .. } in topics {
+        let skew = skew.map(|it| {
+            format!("; partition {} gets {:.1} times an even share", it.partition, it.ratio)
+        });
+        writeln!(text, "  {topic}: {} pending{}", grouped(*pending), skew.unwrap_or_default())?;
+    }
+    if !hot_keys.is_empty() {
+        text.push_str("\nHottest keys of the last minute or two:\n");
+    }
+    for HotKey { key, events, overflowed } in hot_keys {
+        let (key, events) = (printable(key), counted(*events, "event"));
+        writeln!(text, "  {key}: {events}, {} to overflow", grouped(*overflowed))?;
+    }
+    if !forced_overflow.is_empty() {
+        write!(text, "\n{}", describe_forced(forced_overflow))?;
     }
     if nodes.len() > 1 {
         text.push_str("\nNodes:\n");

@@ -18,6 +18,7 @@ pub enum Role {
     Capture,
     Pipeline,
     Identity,
+    Worker,
 }
 
 #[derive(Deserialize)]
@@ -127,6 +128,13 @@ impl Config {
     pub fn check_combination(&self) -> Result<()> {
         let is_cluster = self.is_cluster();
         ensure!(!self.role.is_empty(), "`role` is empty");
+        if self.has(Role::Worker) {
+            ensure!(
+                self.role.len() == 1,
+                "a worker has no other role. The others apply [rules] by themselves"
+            );
+            return Ok(());
+        }
         ensure!(
             is_cluster || self.has(Role::Capture) && self.has(Role::Pipeline),
             "the embedded log and store serve one process. To split roles, set kafka.brokers and clickhouse.url"

@@ -4,6 +4,7 @@ mod cluster;
 mod layers;
 #[cfg(test)]
 mod tests;
+mod transform;
 mod values;
 
 use std::net::SocketAddr;
@@ -15,10 +16,12 @@ use serde::Deserialize;
 use tracing::Level;
 use weir_consume::BatchLimits;
 use weir_log::disk::DiskOptions;
+use weir_transform::Rules;
 
 use self::cluster::{ClickHouse, Etcd, Kafka};
 pub use self::cluster::{Postgres, Role, Writer};
 pub use self::layers::load;
+use self::transform::{Transform, Worker};
 use self::values::{Size, Time};
 
 /// Enough for a cluster's worth of keys to spread. It is part of the log's format.
@@ -40,15 +43,20 @@ pub struct Config {
     pub role: Vec<Role>,
     pub shutdown_timeout: Time,
     pub capture: Capture,
+    pub overflow: Overflow,
     pub log: Log,
     pub batch: Batches,
     pub store: Store,
+    pub rules: Rules,
+    pub transform: Transform,
+    pub worker: Worker,
     pub identity: Identity,
     pub kafka: Kafka,
     pub clickhouse: ClickHouse,
     pub postgres: Postgres,
     pub etcd: Etcd,
     pub query: Query,
+    pub alerts: Alerts,
     pub logging: Logging,
 }
 
@@ -57,12 +65,25 @@ pub struct Capture {
     max_body: Size<1, LARGEST_BODY>,
     max_inflated: Size<1, LARGEST_BODY>,
     max_event: Size<1, LARGEST_BODY>,
-    body_timeout: Time,
+    pub body_timeout: Time,
     pub idle_timeout: Time,
     pub max_connections: NonZeroU32,
     #[serde(deserialize_with = "values::networks")]
     trusted_proxies: Vec<IpNet>,
     record_ip: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Overflow {
+    rate: u32,
+    burst: NonZeroU32,
+    max_keys: NonZeroU32,
+}
+
+#[derive(Deserialize)]
+pub struct Alerts {
+    pub queue_after: Time,
+    pub quarantine_spike: NonZeroU32,
 }
 
 #[derive(Deserialize)]
@@ -75,6 +96,7 @@ pub struct Log {
 #[derive(Deserialize)]
 pub struct Batches {
     pub events: Batch,
+    pub overflow: Batch,
     pub historical: Batch,
 }
 
@@ -124,8 +146,14 @@ pub enum LogFormat {
 }
 
 impl Capture {
-    pub fn settings(&self) -> weir_capture::Settings {
+    pub fn settings(&self, overflow: &Overflow) -> weir_capture::Settings {
+        let (rate, burst) = (overflow.rate, overflow.burst.get());
         weir_capture::Settings {
+            rate_limit: weir_capture::RateLimit {
+                rate,
+                burst,
+                max_keys: overflow.max_keys.get() as usize,
+            },
             max_body_bytes: self.max_body.0 as usize,
             max_inflated_bytes: self.max_inflated.0 as usize,
             max_event_bytes: self.max_event.0 as usize,

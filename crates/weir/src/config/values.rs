@@ -55,6 +55,10 @@ pub fn size_or_off<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Size<1>>
     }
 }
 
+pub fn exactly<'de, D: Deserializer<'de>, const N: usize>(from: D) -> Result<[Time; N], D::Error> {
+    Vec::deserialize(from)?.try_into().map_err(|_| Error::custom(format!("it must list {N} times")))
+}
+
 pub fn address<'de, D: Deserializer<'de>>(from: D) -> Result<SocketAddr, D::Error> {
     let wrong = |cause| Error::custom(format!("{cause}; write it as in \"127.0.0.1:8000\""));
     let found = String::deserialize(from)?.to_socket_addrs().map_err(|e| wrong(e.to_string()))?;

@@ -2,6 +2,7 @@
 
 mod admin;
 mod identity;
+mod lanes;
 mod listener;
 mod logging;
 mod node;
@@ -13,10 +14,10 @@ mod queries;
 mod reports;
 mod upkeep;
 mod welcome;
+mod worker;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 use futures::future::join_all;
@@ -52,6 +53,9 @@ async fn run(config: Config) -> Result<()> {
     let mut told_to_stop = async || {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     };
+    if config.has(Role::Worker) {
+        return worker::run(config, told_to_stop()).await;
+    }
     // With a handler, a limit on file sizes fails a write instead of ending the process.
     let _file_too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
 
@@ -67,7 +71,7 @@ async fn run(config: Config) -> Result<()> {
     };
     let node = Arc::new(node);
 
-    let lanes = node.start_lanes(&config)?;
+    node.lanes.start(node.projects.current().topics())?;
     upkeep::start(&node, &config)?;
     let (capture_url, admin_url) =
         (capture.as_ref().map(|it| url_of(it.address)), url_of(admin.address));
@@ -101,7 +105,7 @@ async fn run(config: Config) -> Result<()> {
         }
         let drained = spawn_blocking({
             let node = node.clone();
-            move || drain(&node, lanes)
+            move || drain(&node)
         });
         let drained = tokio::join!(node.sign_off(), drained).1?;
         node.identity.stop().await;
@@ -119,13 +123,15 @@ async fn run(config: Config) -> Result<()> {
     Ok(())
 }
 
-fn drain(node: &Node, lanes: Vec<JoinHandle<()>>) -> Result<()> {
-    let closed = node.parts.disk_log.as_ref().map_or(Ok(()), |log| log.close());
-    node.pipeline.drain();
-    for lane in lanes {
-        lane.join().map_err(|_| anyhow::anyhow!("a lane of the pipeline panicked"))?;
-    }
-    closed.context("the log could not note where it ends; no event is lost by that")?;
+fn drain(node: &Node) -> Result<()> {
+    let close = |are_retries| {
+        node.parts.disk_log.iter().try_for_each(|log| log.close(|it| it.is_retry() == are_retries))
+    };
+    let closed = close(false);
+    node.lanes.drain()?;
+    closed
+        .and(close(true))
+        .context("the log could not note where it ends; no event is lost by that")?;
     tracing::info!("stopped with everything that was read in the store");
     Ok(())
 }

@@ -1,28 +1,28 @@
 //! One server: its parts, and what it knows about its own state.
 
-use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use prometheus_client::registry::Registry;
 use rustix::system::uname;
-use weir_capture::{Capture, Projects, Reason};
-use weir_consume::BatchLimits;
+use weir_capture::{Capture, Projects, Reason, hottest};
 use weir_core::{Clock, SystemClock, Topic};
-use weir_pipeline::{Hitch, Lane, Pipeline};
+use weir_pipeline::{Hitch, Pipeline, Pools, Transforms};
 use weir_store::sql::Queries;
-use weir_watch::{Health, Problem, Watch};
+use weir_transform::Calling;
+use weir_watch::{Health, Problem, Queues, Thresholds, Watch};
 
 use super::identity::Identity;
-use super::parts::{Parts, topics};
+use super::lanes::Lanes;
+use super::parts::{Parts, check_same_topics};
 use super::postgres::Postgres;
-use super::projects::ProjectBook;
+use super::projects::{ProjectBook, Readers};
 use super::reports::Reports;
 use crate::api::{NodeReport, ServerStatus};
+use crate::commands::overflow::forced;
 use crate::config::{Config, Role};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -36,9 +36,11 @@ pub struct Node {
     pub queries: Arc<Queries>,
     pub capture: Arc<Capture>,
     pub pipeline: Arc<Pipeline>,
+    pub lanes: Lanes,
     pub projects: ProjectBook,
     pub watch: Watch,
     pub registry: Registry,
+    queues: Queues,
     reports: Reports,
     name: String,
     roles: Vec<Role>,
@@ -54,37 +56,60 @@ impl Node {
         let (clock, mut registry) = (Arc::new(SystemClock), Registry::with_prefix("weir"));
         let parts = Parts::open(config, dir, clock.clone(), &mut registry).await?;
         let (log, store) = (parts.log.clone(), parts.store.clone());
-        let (settings, none_yet) = (config.capture.settings(), Projects::default());
-        let capture =
-            Arc::new(Capture::new(settings, &none_yet, log.clone(), clock.clone(), &mut registry));
+        let name = format!("{}:{}", uname().nodename().to_string_lossy(), admin.port());
+        let address = if admin.ip().is_unspecified() { name.clone() } else { admin.to_string() };
+        let identity =
+            Identity::open(config, dir, &parts, &address, clock.clone(), &mut registry).await?;
+
+        let (settings, stage_options) =
+            (config.capture.settings(&config.overflow), config.transform.stage_options());
+        let quarantine_spike = config.alerts.quarantine_spike.get().into();
+        let thresholds = Thresholds { retry_after: stage_options.retry_after, quarantine_spike };
+        let calling =
+            Calling::new(clock.clone(), config.transform.timeout.0, settings.max_event_bytes)?;
+        let transforms =
+            Transforms { rules: config.rules.clone(), pools: Pools::new(calling), stage_options };
+        let persons = identity.persons.clone();
+        let pipeline = Arc::new(Pipeline::new(
+            log.clone(),
+            persons,
+            store.clone(),
+            transforms,
+            clock.clone(),
+            &mut registry,
+        ));
+        let capture = Arc::new(Capture::new(
+            settings,
+            &Projects::default(),
+            log.clone(),
+            clock.clone(),
+            &mut registry,
+        ));
+
         let postgres = Postgres::new(&config.postgres)?.map(Arc::new);
         if postgres.is_none() && parts.disk_log.is_none() {
             tracing::warn!("without postgres.url, no other node knows this one's keys or refusals");
         }
         let reports = Reports::open(dir, postgres.clone())?;
-        let projects = ProjectBook::open(dir, postgres, capture.clone()).await?;
+        let readers =
+            Readers { log: log.clone(), pipeline: pipeline.clone(), capture: capture.clone() };
+        let projects = ProjectBook::open(dir, postgres, readers).await?;
+        if parts.disk_log.is_none() {
+            check_same_topics(&*log, &*store).await?;
+        }
         let first_key = projects.admit(config.key.as_deref(), clock.now()).await?;
-
-        let name = format!("{}:{}", uname().nodename().to_string_lossy(), admin.port());
-        let address = if admin.ip().is_unspecified() { name.clone() } else { admin.to_string() };
-        let identity =
-            Identity::open(config, dir, &parts, &address, clock.clone(), &mut registry).await?;
         let node = Self {
-            pipeline: Arc::new(Pipeline::new(
-                log.clone(),
-                identity.persons.clone(),
-                store.clone(),
-                clock.clone(),
-                &mut registry,
-            )),
-            watch: Watch::new(log, store, clock.clone(), &mut registry),
+            lanes: Lanes::new(config, &parts, pipeline.clone()),
+            watch: Watch::new(log, store, thresholds, clock.clone(), &mut registry),
+            queues: Queues::new(config.alerts.queue_after.0, &mut registry),
             queries: Arc::new(super::queries::open(config, &parts, &identity)?),
+            roles: config.role.clone(),
             identity,
             name,
-            roles: config.role.clone(),
             clock,
             parts,
             capture,
+            pipeline,
             projects,
             registry,
             reports,
@@ -93,19 +118,11 @@ impl Node {
         Ok((node, first_key))
     }
 
-    pub fn start_lanes(&self, config: &Config) -> io::Result<Vec<JoinHandle<()>>> {
-        let lanes = [
-            (Topic::events(), &config.batch.events),
-            (Topic::historical(), &config.batch.historical),
-        ];
-        let lanes = lanes.into_iter().filter(|_| config.has(Role::Pipeline));
-        let start = |(topic, batch): (Topic, &crate::config::Batch)| {
-            let bytes =
-                [batch.limits().bytes, self.parts.largest_batch_bytes].into_iter().flatten().min();
-            let limits = BatchLimits { bytes, ..batch.limits() };
-            self.pipeline.start(Lane { topic, limits, is_shared: self.parts.disk_log.is_none() })
-        };
-        lanes.map(start).collect()
+    pub fn observe_queues(&self) {
+        let others = [self.capture.depth(), self.identity.owner.depth(), self.queries.depth()];
+        let depths =
+            self.parts.log.depths().into_iter().chain(self.pipeline.survey()).chain(others);
+        self.queues.observe(depths, Instant::now());
     }
 
     pub async fn status(&self) -> ServerStatus {
@@ -120,7 +137,9 @@ impl Node {
         let known =
             own.problems.iter().cloned().chain(theirs).chain(trouble.map(degraded)).collect();
         let (status, nodes) = (self.watch.check(known).await, [vec![own], others].concat());
-        ServerStatus { status, refused, nodes, version: VERSION.into() }
+        let hot_keys = hottest(nodes.iter().flat_map(|node| node.hot_keys.clone()));
+        let forced_overflow = forced(self.projects.current().all());
+        ServerStatus { status, refused, nodes, hot_keys, forced_overflow, version: VERSION.into() }
     }
 
     /// Saves what this process has counted, and learns what the others have.
@@ -149,8 +168,7 @@ impl Node {
                 it.last_detail
             )
         });
-        let is_disordered = |topic: &Topic| self.pipeline.order_violations(topic) > 0;
-        let disorder = topics().into_iter().filter(is_disordered).map(|topic| {
+        let disorder = self.pipeline.disordered().into_iter().map(|topic| {
             format!("Events of `{topic}` were stored out of order, which is a bug. None is lost.")
         });
         let messages = refusing
@@ -158,7 +176,9 @@ impl Node {
             .chain(recent)
             .chain(disorder)
             .chain(self.parts.log.problems())
-            .chain(self.identity.problems());
+            .chain(self.identity.problems())
+            .chain(self.pipeline.pools.problems())
+            .chain(self.queues.problems());
         let hitches = self.pipeline.hitches().into_iter().map(describe_hitch);
         let problems = hitches.chain(messages.map(degraded)).collect();
         NodeReport {
@@ -166,6 +186,7 @@ impl Node {
             roles: self.roles.clone(),
             version: VERSION.into(),
             identity_partitions: self.identity.owner.held_partitions(),
+            hot_keys: self.capture.overflow.hottest(),
             problems,
         }
     }
@@ -180,6 +201,9 @@ fn describe_hitch((topic, hitch): (Topic, Hitch)) -> Problem {
         Hitch::StoreFails(cause) => (Health::Degraded, format!("The store cannot write: {cause}")),
         Hitch::PersonsFail(cause) => {
             (Health::Degraded, format!("Persons are not changing: {cause}"))
+        }
+        Hitch::RetriesFail(cause) => {
+            (Health::Degraded, format!("Retries cannot be saved: {cause}"))
         }
         Hitch::ConsumerFailed(cause) => (Health::Stalled, format!("A consumer failed: {cause}")),
     };

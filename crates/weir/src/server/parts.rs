@@ -50,7 +50,7 @@ impl Parts {
 
         let (log, log_id, disk_log): (Arc<dyn Log>, _, _) = match config.kafka_options() {
             Some(options) => {
-                let log = KafkaLog::open(options, topics().into(), registry).await?;
+                let log = KafkaLog::open(options, Topic::shared().into(), registry).await?;
                 if let Some(store) = &parquet {
                     store.follow(Some(log.id())).context("the store cannot be opened")?;
                 }
@@ -71,9 +71,6 @@ impl Parts {
                 (store.clone(), Some(store))
             }
         };
-        if disk_log.is_none() {
-            check_same_topics(&*log, &*store).await?;
-        }
         let disk_bytes = OsFs.space(dir)?.total_bytes;
         Ok(Self {
             largest_batch_bytes: parquet.as_ref().map(|_| (disk_bytes / 64) as usize),
@@ -86,10 +83,6 @@ impl Parts {
     }
 }
 
-pub fn topics() -> [Topic; 2] {
-    [Topic::events(), Topic::historical()]
-}
-
 /// Each kind of store has a log of its own, since a commit speaks of one store only.
 fn open_disk_log(
     config: &Config,
@@ -100,10 +93,7 @@ fn open_disk_log(
 ) -> Result<(Arc<DiskLog>, String)> {
     parquet.map_or(Ok(()), |store| store.follow(None)).context("the store cannot be opened")?;
     let path = dir.join(if parquet.is_some() { "log" } else { "log-for-clickhouse" });
-    let topics = topics().map(|topic| {
-        let resume_from = parquet.map(|store| store.covered().remove(&topic).unwrap_or_default());
-        (topic, resume_from)
-    });
+    let topics = (&Topic::shared()[..], parquet.map(ParquetStore::covered));
     let log = DiskLog::open(Arc::new(OsFs), clock, &path, config.log.options(), topics, registry);
     let log = Arc::new(log.context("the log cannot be opened")?);
     if parquet.is_some() {
@@ -136,7 +126,7 @@ async fn open_relay(config: &Config) -> Result<Option<Arc<dyn Log>>> {
 
 /// A topic that is created again has no commits and repeats its offsets. The accounts would take
 /// its events for the old ones, and the embedded store would drop them.
-async fn check_same_topics(log: &dyn Log, store: &dyn Store) -> Result<()> {
+pub async fn check_same_topics(log: &dyn Log, store: &dyn Store) -> Result<()> {
     let ask = async {
         anyhow::Ok((store.tally(&Frontier::new()).await?.covered, log.positions().await?))
     };

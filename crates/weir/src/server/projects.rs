@@ -7,9 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tokio::sync::Mutex;
 use tokio::task::block_in_place;
-use weir_capture::{Capture, Key, Projects};
+use weir_capture::{Capture, Key, Project, Projects, Transform};
 use weir_core::Timestamp;
 use weir_fs::{Document, OsFs};
+use weir_log::Log;
+use weir_pipeline::{Pipeline, PoolSettings};
 
 use super::postgres::Postgres;
 use crate::commands::project::random_key;
@@ -20,8 +22,15 @@ const FORMAT: u32 = 1;
 pub const FIRST_NAME: &str = "default";
 pub const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 
+/// The parts that must learn of each change.
+pub struct Readers {
+    pub log: Arc<dyn Log>,
+    pub pipeline: Arc<Pipeline>,
+    pub capture: Arc<Capture>,
+}
+
 pub struct ProjectBook {
-    capture: Arc<Capture>,
+    readers: Readers,
     postgres: Option<Arc<Postgres>>,
     /// The file, and the revision in PostgreSQL that it holds. Locked through each change, so
     /// that capture sees them in order.
@@ -33,7 +42,7 @@ impl ProjectBook {
     pub async fn open(
         dir: &Path,
         postgres: Option<Arc<Postgres>>,
-        capture: Arc<Capture>,
+        readers: Readers,
     ) -> Result<Self> {
         let [own, copy] = ["projects.json", "projects-from-postgres.json"]
             .map(|name| Document::new(Arc::new(OsFs), dir, name, FORMAT));
@@ -42,9 +51,9 @@ impl ProjectBook {
         let copied = if postgres.is_some() { load(&copy)? } else { None };
         let projects =
             copied.clone().map_or_else(|| load(&own), |it| Ok(Some(it)))?.unwrap_or_default();
-        capture.set_projects(&projects);
         let local = Mutex::new((if postgres.is_some() { copy } else { own }, 0));
-        let book = Self { capture, postgres, local, current: Arc::new(projects).into() };
+        let book = Self { readers, postgres, local, current: Default::default() };
+        book.publish(projects).await?;
         match book.refresh().await {
             Err(error) if copied.is_some() => {
                 tracing::warn!(
@@ -105,8 +114,9 @@ impl ProjectBook {
             let mut projects = Projects::clone(&self.current());
             let result = change(&mut projects)?;
             if projects != *self.current() {
+                self.readers.log.add_topics(&projects.topics()).await?;
                 block_in_place(|| file.save(&projects)).context("the projects cannot be saved")?;
-                self.publish(projects);
+                self.publish(projects).await?;
             }
             return Ok(result);
         };
@@ -119,7 +129,8 @@ impl ProjectBook {
             });
             let (revision, content) = row.transpose()?.unwrap_or_default();
             if let Some(content) = content {
-                self.publish(serde_json::from_str(&content).context("weir_projects is damaged")?);
+                self.publish(serde_json::from_str(&content).context("weir_projects is damaged")?)
+                    .await?;
                 *known_revision = revision;
                 if let Err(error) = block_in_place(|| file.save(&self.current())) {
                     tracing::warn!(%error, "a start without PostgreSQL would have older projects");
@@ -131,6 +142,7 @@ impl ProjectBook {
             if is_there && projects == *self.current() {
                 return Ok(result);
             }
+            self.readers.log.add_topics(&projects.topics()).await?;
             // Random and not counted, so that a database that starts again repeats none.
             let (new, content) =
                 (i64::from_le_bytes(random_bytes()) | 1, serde_json::to_string(&projects)?);
@@ -138,16 +150,30 @@ impl ProjectBook {
                        ON CONFLICT (is_the_row) DO UPDATE SET revision = $1, content = $2
                        WHERE weir_projects.revision = $3 RETURNING 1";
             if !postgres.query(sql, &[&new, &content, &revision]).await?.is_empty() {
-                self.publish(projects);
+                self.publish(projects).await?;
                 return Ok(result);
             }
         }
     }
 
-    fn publish(&self, projects: Projects) {
-        self.capture.set_projects(&projects);
+    /// Capture comes last, so that no event goes to a topic or to workers that are not there yet.
+    async fn publish(&self, projects: Projects) -> Result<()> {
+        let Readers { log, pipeline, capture } = &self.readers;
+        log.add_topics(&projects.topics()).await?;
+        for Project { name, routing, .. } in projects.all() {
+            if let Some(transform) = &routing.transform {
+                pipeline.pools.set(name, pool_settings(transform))?;
+            }
+        }
+        capture.set_projects(&projects);
         *self.current.lock() = Arc::new(projects);
+        Ok(())
     }
+}
+
+pub fn pool_settings(transform: &Transform) -> PoolSettings {
+    let Transform { urls, secret, quarantines_when_down } = transform.clone();
+    PoolSettings { urls, secret, quarantines_when_down }
 }
 
 /// Whoever starts the server with a key expects it to work, on a later start too.

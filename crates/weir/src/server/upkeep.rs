@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use tokio::task::block_in_place;
 
 use super::node::Node;
 use super::projects::REFRESH_INTERVAL;
@@ -34,8 +35,21 @@ pub fn start(node: &Arc<Node>, config: &Config) -> io::Result<()> {
     repeat(node, "refreshing projects", REFRESH_INTERVAL, |node| async move {
         node.projects.refresh().await
     });
+    repeat(node, "watching queues", Duration::from_secs(1), |node| async move {
+        block_in_place(|| node.observe_queues());
+        Ok(())
+    });
+    repeat(node, "sweeping the limiter", Duration::ZERO, |node| async move {
+        // Random, so that the nodes of a fleet do not all take its lock in the same second.
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(60_000..70_000))).await;
+        node.capture.overflow.sweep();
+        Ok(())
+    });
     repeat(node, "rotating cookieless salts", Duration::from_secs(600), rotate_salts);
     if config.has(Role::Pipeline) {
+        repeat(node, "starting lanes", Duration::from_millis(200), |node| async move {
+            Ok(node.lanes.start(node.projects.current().topics())?)
+        });
         repeat(node, "sealing counts", Duration::from_secs(10), |node| async move {
             Ok(node.watch.seal().await?)
         });

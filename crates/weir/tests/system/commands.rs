@@ -153,7 +153,7 @@ fn quarantine_lists_items_and_gives_back_their_bytes(weir: Weir) {
     let (weir, original) = (weir.started(), b"{\"event\": \"caf\xe9\"}");
     weir.send(&[&original[..], b"7"]);
     weir.accounts();
-    assert!(weir.cli(&["quarantine", "list"]).ends_with("2 rows\n"));
+    assert!(weir.cli(&["quarantine", "list", "--items"]).ends_with("2 rows\n"));
     assert!(weir.cli(&["quarantine", "list", "--reason", "' OR ''='"]).ends_with("0 rows\n"));
     assert!(weir.cli(&["quarantine", "list", "--reason", "\\"]).ends_with("0 rows\n"));
     let listed =

@@ -210,11 +210,14 @@ fn a_directory_of_format_1_opens_whole() {
         Command::new("cp").arg("-r").arg(fixture).arg(weir.data("")).status().unwrap().success()
     );
     weir.launch();
-    assert_eq!(weir.accounts(), [3, 1, 2, 0]);
+    assert_eq!(weir.accounts(), [6, 1, 2, 0]);
     weir.send(&[event("stored", r#","uuid":"1","timestamp":"2026-01-01""#)]);
-    assert_eq!(weir.accounts(), [3, 2, 2, 0]);
+    assert_eq!(weir.accounts(), [6, 2, 2, 0]);
     let rows = weir.events();
-    assert_eq!(column(&rows, "event"), ["imported", "pending", "stored"]);
+    assert_eq!(
+        column(&rows, "event"),
+        ["$identify", "imported", "pending", "replayed", "retried", "stored"]
+    );
     assert_eq!(
         BTreeSet::from_iter(column(&rows, "person_id")),
         ["2fdf624c-c297-8b8a-948b-5e5957a740ba"].into()
@@ -224,5 +227,9 @@ fn a_directory_of_format_1_opens_whole() {
         column(&weir.sql("SELECT original FROM quarantine ORDER BY 1"), "original"),
         ["7", "8"]
     );
+    assert_eq!(column(&weir.sql("SELECT * FROM persons"), "properties"), [r#"{"plan":"pro"}"#]);
+    let status = weir.status();
+    assert_eq!(status["accounting"]["filtered"], 1);
+    assert_eq!(status["forced_overflow"][0], "default:bot");
     assert_eq!(weir.refused("missing_key"), 1);
 }

@@ -121,8 +121,11 @@ impl Weir {
             serde_json::from_str::<Value>(log.lines().find(|it| it.contains("Weir is running"))?)
                 .ok()
         });
-        (self.url, self.admin_url) =
-            (line["capture"].as_str().unwrap_or_default().into(), text(&line["admin"]).into());
+        let url = |name| line[name].as_str().map(String::from);
+        (self.url, self.admin_url) = (
+            url("capture").or(url("worker")).unwrap_or_default(),
+            url("admin").unwrap_or_default(),
+        );
         self.process = Some(process);
     }
 
@@ -239,9 +242,13 @@ impl Weir {
     /// The value of the series whose line begins so.
     #[track_caller]
     pub fn metric(&self, series: &str) -> f64 {
+        self.try_metric(series).unwrap_or_else(|| panic!("no {series}"))
+    }
+
+    pub fn try_metric(&self, series: &str) -> Option<f64> {
         let text = self.admin("/metrics").text;
         let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
-        value.unwrap_or_else(|| panic!("no {series} in {text}")).parse().unwrap()
+        value.map(|value| value.parse().unwrap())
     }
 
     pub fn wait_for_problem(&self, words: &str) {
@@ -260,7 +267,7 @@ impl Weir {
         });
         let term = |name: &str| status["accounting"][name].as_i64().unwrap();
         let outcomes = ["stored", "duplicate", "quarantined", "unexplained"].map(term);
-        assert_eq!(term("accepted"), outcomes.iter().sum::<i64>());
+        assert_eq!(term("accepted") - term("filtered"), outcomes.iter().sum::<i64>());
         outcomes
     }
 
@@ -282,6 +289,15 @@ impl Drop for Weir {
                 eprintln!("The server's log:\n{}", self.output("stderr"));
             }
         }
+    }
+}
+
+/// Another program, which ends with the test.
+pub struct Helper(pub Child);
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
     }
 }
 

@@ -9,10 +9,13 @@ mod harness;
 mod import;
 mod limits;
 mod load;
+mod overflow;
 mod persons;
 mod protocols;
 mod recorded;
+mod replay;
 mod services;
+mod transforms;
 
 /// Makes two tests of each function: one embedded, and one on Kafka, ClickHouse and
 /// PostgreSQL. The function is given a server to start.

@@ -158,11 +158,14 @@ impl Drop for Services {
             script(dir, &["stop"]);
             return;
         }
-        let topics =
-            ["events", "historical", "identity", "processed", "naive"].map(|name| self.topic(name));
-        let admin = self.admin();
-        let deleted =
-            wait_for(admin.delete_topics(&topics.each_ref().map(|it| &**it), &AdminOptions::new()));
+        let (admin, prefix) = (self.admin(), self.topic(""));
+        let deleted = admin.inner().fetch_metadata(None, Duration::from_secs(60)).and_then(|all| {
+            let ours = all.topics().iter().map(|it| it.name()).filter(|it| it.starts_with(&prefix));
+            match Vec::from_iter(ours) {
+                none if none.is_empty() => Ok(()),
+                ours => wait_for(admin.delete_topics(&ours, &AdminOptions::new())).map(drop),
+            }
+        });
         let dropped = self.try_clickhouse(&format!("DROP DATABASE IF EXISTS {} SYNC", self.name));
         let emptied = self.postgres(&format!("DROP SCHEMA {} CASCADE", self.name));
         assert!(std::thread::panicking() || deleted.is_ok() && dropped.is_ok() && emptied.is_ok());

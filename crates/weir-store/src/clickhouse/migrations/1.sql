@@ -116,11 +116,23 @@ ENGINE = {replicated}ReplacingMergeTree
 ORDER BY (origin_log, origin_topic, origin_partition, origin_offset, content_hash)
 SETTINGS {synced};
 
+-- The rows of `quarantine_rows` that were replayed.
+CREATE TABLE IF NOT EXISTS {db}.released_rows {on_cluster} (
+    origin_topic LowCardinality(String),
+    origin_partition UInt32,
+    origin_offset UInt64,
+    received_at DateTime64(6, 'UTC')
+)
+ENGINE = {replicated}ReplacingMergeTree
+ORDER BY (origin_topic, origin_partition, origin_offset, received_at)
+SETTINGS {synced};
+
 CREATE VIEW IF NOT EXISTS {db}.quarantine {on_cluster} AS
 SELECT concat(origin_topic, '/', origin_partition, '/', origin_offset) AS id, project,
     received_at, key_name, source, reason, detail, toValidUTF8(content) AS original,
     lower(hex(content)) AS original_bytes
-FROM {db}.quarantine_rows FINAL;
+FROM {db}.quarantine_rows FINAL
+WHERE (origin_topic, origin_partition, origin_offset, received_at) NOT IN {db}.released_rows;
 
 -- One for each origin that was an event. Weir drops a day once its counts are sealed.
 CREATE TABLE IF NOT EXISTS {db}.receipts {on_cluster} (
@@ -129,6 +141,8 @@ CREATE TABLE IF NOT EXISTS {db}.receipts {on_cluster} (
     origin_topic LowCardinality(String),
     origin_partition UInt32 CODEC(ZSTD(1)),
     origin_offset UInt64 CODEC(Delta, ZSTD(1)),
+    outcome Enum8('written' = 0, 'filtered' = 3, 'retried' = 4) DEFAULT 'written' CODEC(ZSTD(1)),
+    reason String CODEC(ZSTD(1)),
     written_on Date DEFAULT toDate(now(), 'UTC')
 )
 ENGINE = {replicated}MergeTree
@@ -145,7 +159,9 @@ CREATE TABLE IF NOT EXISTS {db}.seals {on_cluster} (
     next_offset UInt64,
     stored UInt64,
     duplicate UInt64,
-    quarantined UInt64
+    quarantined UInt64,
+    filtered UInt64,
+    retried UInt64
 )
 ENGINE = {replicated}ReplacingMergeTree(next_offset)
 ORDER BY (origin_log, origin_topic, origin_partition)

@@ -24,7 +24,7 @@ fn a_missing_part_is_reported_and_the_store_still_opens() {
     rig.fs.remove(&path).unwrap();
     let store = rig.open();
     assert_eq!((counts(&store), read_numbers(&store)), ([2, 0, 0], vec![3, 4]));
-    assert!(store.tally_now().problems[0].contains(path.to_str().unwrap()));
+    assert!(store.tally_now(&Default::default()).problems[0].contains(path.to_str().unwrap()));
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn a_flipped_byte_is_found_and_never_merged_into_a_good_part() {
     (5..12).for_each(|number| write(&store, number..number + 1));
     settle(&store);
     assert_eq!(read_numbers(&store), Vec::from_iter(3..12));
-    assert_eq!(store.tally_now().problems.len(), 1);
+    assert_eq!(store.tally_now(&Default::default()).problems.len(), 1);
 }
 
 #[test]
@@ -60,7 +60,10 @@ fn a_restored_part_comes_back_without_doubling_what_was_sent_again() {
         settle(&store);
         write(&store, 0..6);
         assert_eq!(read_numbers(&store), Vec::from_iter(0..6));
-        assert_eq!((counts(&store), store.tally_now().problems), ([6, 6 + resent, 0], vec![]));
+        assert_eq!(
+            (counts(&store), store.tally_now(&Default::default()).problems),
+            ([6, 6 + resent, 0], vec![])
+        );
     }
 }
 

@@ -86,7 +86,7 @@ fn write_at(store: &ParquetStore, topic: &Topic, first: u64, numbers: &[u64]) ->
     let entry =
         |(offset, number): (u64, &u64)| Entry { partition: 0, offset, record: record(*number) };
     let entries = Vec::from_iter((first..).zip(numbers).map(entry));
-    store.ingest(&Batch { topic, entries: &entries, losses: &[] })
+    store.ingest(&Batch::of(topic, &entries))
 }
 
 fn covered(store: &ParquetStore, topic: &Topic) -> u64 {
@@ -125,7 +125,7 @@ fn read_numbers(store: &ParquetStore) -> Vec<u64> {
 
 /// Stored, duplicate and quarantined.
 fn counts(store: &ParquetStore) -> [u64; 3] {
-    let tally = store.tally_now();
+    let tally = store.tally_now(&Default::default());
     [tally.stored, tally.duplicate, tally.quarantined]
 }
 

@@ -2,7 +2,7 @@
 
 mod pieces;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use weir_capture::{Columns, ImportReport};
-use weir_core::Topic;
+use weir_core::Purpose;
 use weir_core::json::{Cursor, Kind};
-use weir_watch::{Health, grouped};
+use weir_watch::{Health, TopicStatus, grouped};
 
 use self::pieces::{Copies, Piece, Pieces};
 use super::client::{Client, Unavailable};
@@ -41,6 +41,7 @@ pub fn run(arguments: Import) -> Result<()> {
     ensure!(event.as_ref().is_none_or(|name| !name.trim().is_empty()), "--event is blank");
     let columns = Columns { event, event_from, distinct_id_from, timestamp_from, uuid_from };
     let client = Client::find(&target.server)?;
+    let filtered_before = client.status()?.status.accounting.filtered;
     let run = format!("import-{}", hex::encode(random_bytes::<6>()));
     let target = ImportPiece { project: target.project, run, columns };
     let mut run = Run { client, target, copies: Copies::default(), rows: 0, quarantined: 0 };
@@ -58,8 +59,8 @@ pub fn run(arguments: Import) -> Result<()> {
             eprintln!("{}: the file has no rows", printable(&name));
         }
     }
-    run.wait_until_stored()?;
-    run.summarise()
+    let is_transformed = run.wait_until_stored(filtered_before)?;
+    run.summarise(is_transformed)
 }
 
 impl Run {
@@ -122,13 +123,21 @@ impl Run {
         }
     }
 
-    fn wait_until_stored(&self) -> Result<()> {
-        let mut end = None;
+    /// Returns whether a transform may have held back any of the rows.
+    fn wait_until_stored(&self, filtered_before: i64) -> Result<bool> {
+        let is_ours = |TopicStatus { topic, .. }: &&TopicStatus| {
+            let projects = topic.project().zip(self.target.project.as_deref());
+            topic.purpose() == Purpose::Historical && projects.is_none_or(|(a, b)| a == b)
+        };
+        let mut ends = BTreeMap::new();
         loop {
             let status = self.client.status()?.status;
-            let topic = status.topics.iter().find(|it| it.topic == Topic::historical());
-            if topic.is_some_and(|it| it.accepted - it.pending >= *end.get_or_insert(it.accepted)) {
-                return Ok(());
+            let ours = Vec::from_iter(status.topics.iter().filter(is_ours));
+            let is_behind = |it: &&&TopicStatus| {
+                it.accepted - it.pending < *ends.entry(it.topic.clone()).or_insert(it.accepted)
+            };
+            if ours.iter().filter(is_behind).count() == 0 && !ours.is_empty() {
+                return Ok(ours.len() > 1 || status.accounting.filtered > filtered_before);
             }
             if matches!(status.health, Health::Stalled | Health::Unknown) {
                 let rows = counted(self.rows, "row");
@@ -139,7 +148,7 @@ impl Run {
     }
 
     /// Counts the rows in the table, not the ones that were sent.
-    fn summarise(self) -> Result<()> {
+    fn summarise(self, is_transformed: bool) -> Result<()> {
         let Self { client, target: ImportPiece { run, .. }, rows, quarantined, .. } = self;
         let (warned, run_name) = ("CASE WHEN empty(warnings) THEN NULL ELSE 1 END", sql_name(&run));
         let sql =
@@ -149,10 +158,11 @@ impl Run {
         let [stored, warned] = &answer.concat()[..] else { bail!("the count has no row") };
         let (stored, warned): (u64, u64) = (stored.parse()?, warned.parse()?);
         print(format!(
-            "Read {}: {} stored, {} there already, {} quarantined.\n",
+            "Read {}: {} stored, {} there already{}, {} quarantined.\n",
             counted(rows, "row"),
             grouped(stored),
             grouped((rows - quarantined).saturating_sub(stored)),
+            if is_transformed { " or held back by a transform" } else { "" },
             grouped(quarantined),
         ))?;
         if stored > 0 {

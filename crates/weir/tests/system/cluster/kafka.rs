@@ -142,7 +142,7 @@ fn lose_the_end_of_a_partition(mut weir: Weir, new: u64) {
         assert_failed(weir.serve().output().unwrap(), "that topic was deleted");
     }
     produce(&services.kafka(&[]), &topic, (0..4).chain(100..100 + new).map(record));
-    commit_of(&services).0.commit(&commit, CommitMode::Sync).unwrap();
+    until("the group is empty", || commit_of(&services).0.commit(&commit, CommitMode::Sync).ok());
 
     weir.launch();
     weir.wait_for_problem("how many events is unknown");

@@ -1,6 +1,7 @@
 //! What is particular to Kafka, ClickHouse and several nodes.
 
 mod clickhouse;
+mod example;
 mod faults;
 mod handoff;
 mod identity;

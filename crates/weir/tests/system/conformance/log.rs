@@ -29,7 +29,7 @@ impl Place {
                     reserve_bytes: 0,
                 };
                 let (fs, clock, topics) =
-                    (Arc::new(OsFs), Arc::new(SystemClock), topics.map(|it| (it, None)));
+                    (Arc::new(OsFs), Arc::new(SystemClock), (&topics[..], None));
                 Arc::new(DiskLog::open(fs, clock, dir.path(), options, topics, registry).unwrap())
             }
         }
@@ -125,18 +125,45 @@ async fn a_commit_outlives_the_process_and_never_goes_back(place: &Place) {
     );
 }
 
-async fn an_unknown_topic_is_an_error(place: &Place) {
+async fn a_consumer_that_stands_by_skips_nothing(place: &Place) {
+    let log = place.open().await;
+    let mut consumer = log.subscribe(&Topic::events()).await.unwrap();
+    while !matches!(consumer.poll(Duration::from_millis(50)).await.unwrap(), Polled::Assigned(_)) {}
+    // A client fetches these ahead, and has delivered none when it pauses.
+    append(&*log, vec![("user", vec![]); 10]).await;
+    let (mut ledgers, mut offsets, started) = (Ledgers::default(), Vec::new(), Instant::now());
+    (0..PARTITIONS).for_each(|partition| ledgers.assign(partition));
+    while offsets.len() < 10 {
+        let polled = match started.elapsed().as_secs() {
+            0..3 => consumer.stand_by().await,
+            3..60 => consumer.poll(Duration::from_millis(50)).await,
+            _ => panic!("only {offsets:?} came"),
+        };
+        match polled.unwrap() {
+            Polled::Records(poll) => {
+                offsets.extend(ledgers.charge(poll).unwrap().iter().map(|it| it.0.offset))
+            }
+            _ => tokio::time::sleep(Duration::from_millis(10)).await,
+        }
+    }
+    assert_eq!(offsets, Vec::from_iter(0..10));
+}
+
+async fn a_topic_is_an_error_until_it_is_added(place: &Place) {
     let (log, topic) = (place.open().await, Topic::new("other"));
     assert!(
         log.append(&topic, Records::default()).await.is_err()
             && log.subscribe(&topic).await.is_err()
     );
     assert_eq!(log.append_fault(), None);
+    log.add_topics(&[Topic::events(), topic.clone()]).await.unwrap();
+    log.append(&topic, Records::default()).await.unwrap();
 }
 
 on_every_log!(
     a_key_keeps_its_partition_and_its_order,
     records_without_a_key_spread_and_may_be_empty_or_large,
     a_commit_outlives_the_process_and_never_goes_back,
-    an_unknown_topic_is_an_error,
+    a_consumer_that_stands_by_skips_nothing,
+    a_topic_is_an_error_until_it_is_added,
 );

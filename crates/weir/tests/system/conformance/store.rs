@@ -16,7 +16,7 @@ use weir_query::Runner;
 use weir_store::clickhouse::{ClickHouseSql, ClickHouseStore};
 use weir_store::parquet::ParquetStore;
 use weir_store::sql::{Engine, Limits, Queries, Query};
-use weir_store::{Batch, Entry, Store};
+use weir_store::{Batch, Entry, Pass, Passed, Quarantined, Store};
 
 use crate::harness::time;
 use crate::services::{Services, wait_for};
@@ -68,10 +68,7 @@ impl Rig {
     pub async fn write(&mut self, topic: &Topic, first: u64, records: &[Record<'_>]) {
         let entries =
             (first..).zip(records).map(|(offset, it)| Entry { partition: 1, offset, record: *it });
-        self.store
-            .write(&Batch { topic, entries: &Vec::from_iter(entries), losses: &[] })
-            .await
-            .unwrap();
+        self.store.write(&Batch::of(topic, &Vec::from_iter(entries))).await.unwrap();
         let end = self.committed.entry(topic.clone()).or_default().entry(1).or_default();
         *end = (first + records.len() as u64).max(*end);
     }
@@ -205,11 +202,45 @@ async fn a_loss_is_remembered_once_and_explains_nothing(place: &Place) {
     let place_in_log = PartitionId { topic: topic.clone(), partition: 1 };
     let losses = [Loss { place: place_in_log, offsets: 0..9, cause: "it's gone".into() }];
     for _ in 0..2 {
-        rig.store.write(&Batch { topic: &topic, entries: &[], losses: &losses }).await.unwrap();
+        rig.store.write(&Batch { losses: &losses, ..Batch::of(&topic, &[]) }).await.unwrap();
     }
     let rig = place.open([(topic, [(1, 9)].into())].into());
     assert_eq!(rig.store.tally(&rig.committed).await.unwrap().losses, losses);
     assert_eq!(rig.counts().await, [0; 3]);
+}
+
+async fn passes_and_releases_count_once_and_outlive_a_seal(place: &Place) {
+    let (topic, mut rig) = (Topic::events(), place.open(Frontier::new()));
+    rig.write(&topic, 0, &[JUNK; 3]).await;
+    let pass = |offset, outcome| Pass {
+        partition: 1,
+        offset,
+        identity: Identity(7),
+        outcome,
+        reason: "r",
+    };
+    let passes = [pass(5, Passed::Filtered), pass(4, Passed::Retried), pass(3, Passed::Filtered)];
+    let place_in_log = PartitionId { topic: topic.clone(), partition: 1 };
+    let item = |offset, at| Quarantined {
+        offset,
+        place: place_in_log.clone(),
+        received_at: Timestamp(at),
+    };
+    rig.committed.insert(topic.clone(), [(1, 6)].into());
+    for _ in 0..2 {
+        rig.store.write(&Batch { passes: &passes, ..Batch::of(&topic, &[]) }).await.unwrap();
+        rig.store
+            .release(&[item(0, 0), item(0, 0), item(1, 9), item(2, 0), item(8, 0)])
+            .await
+            .unwrap();
+        let it = rig.store.tally(&rig.committed).await.unwrap();
+        assert_eq!(
+            [it.filtered, it.retried, it.quarantined, it.replayed, it.duplicate],
+            [2, 1, 1, 2, 0]
+        );
+        rig.store.seal(&rig.committed).await.unwrap();
+    }
+    assert_eq!(rig.select("SELECT id FROM quarantine").await[1..], [json!(["events/1/1"])]);
 }
 
 macro_rules! on_every_store {
@@ -229,4 +260,5 @@ on_every_store!(
     the_tables_have_the_same_columns_and_values,
     copies_replays_seals_and_restarts_agree_with_a_model,
     a_loss_is_remembered_once_and_explains_nothing,
+    passes_and_releases_count_once_and_outlive_a_seal,
 );

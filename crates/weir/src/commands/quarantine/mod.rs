@@ -1,9 +1,13 @@
+mod corrections;
+mod replay;
+
 use anyhow::{Context, Result};
+use weir_core::Timestamp;
 
 use super::client::Client;
 use super::rows::printer;
 use super::{print, printable, printable_lines, sql_name};
-use crate::cli::{QuarantineAction, WithAction};
+use crate::cli::{QuarantineAction, QuarantineFilter, WithAction};
 
 const MAX_SHOWN_BYTES: usize = 64 << 10;
 const FACTS: [&str; 7] = ["id", "received_at", "project", "key_name", "source", "reason", "detail"];
@@ -11,12 +15,20 @@ const FACTS: [&str; 7] = ["id", "received_at", "project", "key_name", "source", 
 pub fn run(WithAction { action, target }: WithAction<QuarantineAction>) -> Result<()> {
     let client = Client::find(&target.server)?;
     match action {
-        QuarantineAction::List { reason, limit, format } => {
-            let only = reason.map_or("true".into(), |it| format!("reason = {}", sql_name(&it)));
-            let sql = format!(
-                "SELECT id, received_at, project, reason, detail FROM quarantine WHERE {only} \
-                 ORDER BY received_at DESC, id LIMIT {limit}"
-            );
+        QuarantineAction::Replay(arguments) => replay::run(&client, target.project, arguments),
+        QuarantineAction::List { filter, items, limit, format } => {
+            let only = condition(&filter);
+            let sql = match items || filter.reason.is_some() {
+                true => format!(
+                    "SELECT id, received_at, project, reason, detail FROM quarantine WHERE {only} \
+                     ORDER BY received_at DESC, id LIMIT {limit}"
+                ),
+                false => format!(
+                    "SELECT reason, count(*) AS items, max(received_at) AS latest, max(id) AS an_id, \
+                     max(detail) AS a_detail FROM quarantine WHERE {only} GROUP BY reason \
+                     ORDER BY items DESC, reason LIMIT {limit}"
+                ),
+            };
             client.query(sql, target.project, &mut *printer(format))
         }
         QuarantineAction::Show { id, raw } => {
@@ -41,4 +53,16 @@ pub fn run(WithAction { action, target }: WithAction<QuarantineAction>) -> Resul
             print(format!("{}\n{original}\n", String::from_iter(lines)))
         }
     }
+}
+
+/// For a `WHERE`, in the dialect of either store.
+fn condition(QuarantineFilter { reason, since, until }: &QuarantineFilter) -> String {
+    let time = |time: &Timestamp| time.to_utc().format("'%Y-%m-%d %H:%M:%S%.6f'");
+    let parts = [
+        Some("true".into()),
+        reason.as_ref().map(|it| format!("reason = {}", sql_name(it))),
+        since.as_ref().map(|it| format!("received_at >= {}", time(it))),
+        until.as_ref().map(|it| format!("received_at < {}", time(it))),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join(" AND ")
 }

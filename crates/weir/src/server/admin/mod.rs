@@ -1,6 +1,9 @@
 //! The admin listener's routes. All but the probes need a token: the admin's, or for calls from
 //! other nodes this node's own.
 
+mod replay;
+mod transform;
+
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,17 +17,26 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures::StreamExt;
 use subtle::ConstantTimeEq;
-use weir_capture::{ImportReport, Project, ProjectError, Projects, Reason};
+use weir_capture::{ImportReport, Project, ProjectError, Projects, Reason, Refusal};
 use weir_core::Timestamp;
 use weir_identity::{Person, remote};
 
 use super::node::Node;
 use super::projects::FIRST_NAME;
-use crate::api::{Failure, ImportPiece, PersonRequest, ProjectChange, Split};
+use crate::api::{Failure, ImportPiece, MAX_REPLAY_BYTES, PersonRequest, ProjectChange, Split};
 
 type Shared = State<Arc<Node>>;
 
 struct Error(StatusCode, String);
+
+impl Error {
+    fn of_refusal(refusal: Refusal) -> Self {
+        match Reason::OURS.contains(&refusal.reason) {
+            true => Self(StatusCode::SERVICE_UNAVAILABLE, refusal.detail),
+            false => Self(StatusCode::BAD_REQUEST, refusal.detail),
+        }
+    }
+}
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
@@ -35,7 +47,7 @@ impl IntoResponse for Error {
 impl<E: Into<anyhow::Error>> From<E> for Error {
     fn from(error: E) -> Self {
         let error = error.into();
-        let status = if error.is::<ProjectError>() {
+        let status = if error.is::<ProjectError>() || error.is::<weir_transform::Invalid>() {
             StatusCode::BAD_REQUEST
         } else if error.is::<weir_identity::Error>() {
             StatusCode::SERVICE_UNAVAILABLE
@@ -58,6 +70,11 @@ pub fn router(node: Arc<Node>, token: String) -> Router {
         .route("/api/sql", post(sql))
         .route("/api/projects", get(projects).post(change_projects))
         .route("/api/import", post(import))
+        .route("/api/transform", post(transform::workers))
+        .route(
+            "/api/quarantine/replay",
+            post(replay::replay).layer(DefaultBodyLimit::max(MAX_REPLAY_BYTES)),
+        )
         .route("/api/persons/show", post(show_person))
         .route("/api/persons/split", post(split_person))
         .layer(middleware::from_fn_with_state(Arc::from(token), authorise))
@@ -149,6 +166,18 @@ fn apply(
         ProjectChange::RevokeKey { project, key } => {
             projects.revoke_key(project.as_deref(), &key, now)
         }
+        ProjectChange::Partition { project, by_event } => {
+            projects.reroute(project.as_deref(), |it| {
+                it.partitions_by_event = by_event;
+                Ok(())
+            })
+        }
+        ProjectChange::ForceOverflow { project, sender } => {
+            projects.reroute(project.as_deref(), |it| it.force(sender.as_deref()))
+        }
+        ProjectChange::LiftOverflow { project, sender } => {
+            projects.reroute(project.as_deref(), |it| it.lift(sender.as_deref()))
+        }
     }
 }
 
@@ -160,10 +189,7 @@ async fn import(
     let projects = node.projects.current();
     let project = &projects.find(piece.project.as_deref())?.name;
     let report = node.capture.import(project, &piece.run, &piece.columns, body).await;
-    report.map(Json).map_err(|refusal| match Reason::OURS.contains(&refusal.reason) {
-        true => Error(StatusCode::SERVICE_UNAVAILABLE, refusal.detail),
-        false => Error(StatusCode::BAD_REQUEST, refusal.detail),
-    })
+    report.map(Json).map_err(Error::of_refusal)
 }
 
 async fn show_person(

@@ -1,0 +1,185 @@
+//! The rate of each key. It is handed the very bytes that the partitioner hashes, since a guard
+//! on any other key could not fire for the traffic that makes a partition hot.
+
+use std::hash::BuildHasher;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
+use serde::{Deserialize, Serialize};
+
+/// A key is remembered by name from this many events between two sweeps.
+const NAMED_FROM: u32 = 100;
+/// As many again are kept for keys that overflow.
+const MAX_NAMED: usize = 1_000;
+const MAX_NAME_BYTES: usize = 300;
+const MAX_HOTTEST: usize = 5;
+/// A full table is searched for room at most this often.
+const SQUEEZE_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+pub struct RateLimit {
+    /// Events a second. With 0, nothing overflows.
+    pub rate: u32,
+    pub burst: u32,
+    pub max_keys: usize,
+}
+
+/// Over the last minute or two.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HotKey {
+    pub key: String,
+    pub events: u64,
+    pub overflowed: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    /// When the key has earned all that it has sent, in nanoseconds since the start.
+    even_at: u64,
+    events: u32,
+    overflowed: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Decision {
+    Within,
+    Over,
+    /// The table is full of other keys, and this one passes unchecked.
+    Untracked,
+}
+
+pub(crate) struct Limiter {
+    limit: RateLimit,
+    started_at: Instant,
+    squeezed_at: Option<Instant>,
+    hasher: RandomState,
+    usage: HashMap<u64, Usage>,
+    names: HashMap<u64, String>,
+    hottest_before: Vec<HotKey>,
+}
+
+impl Limiter {
+    pub fn new(limit: RateLimit, now: Instant) -> Self {
+        let (hasher, usage, names, hottest_before) = Default::default();
+        Self { limit, started_at: now, squeezed_at: None, hasher, usage, names, hottest_before }
+    }
+
+    pub fn check(&mut self, key: &[u8], now: Instant) -> Decision {
+        let (hash, nanos) = (self.hasher.hash_one(key), self.nanos(now));
+        if self.usage.len() >= self.limit.max_keys
+            && !self.usage.contains_key(&hash)
+            && !self.squeeze(now)
+        {
+            return Decision::Untracked;
+        }
+        let cost = 1_000_000_000u64.checked_div(self.limit.rate.into()).unwrap_or(0);
+        let usage = self.usage.entry(hash).or_default();
+        let even_at = usage.even_at.max(nanos) + cost;
+        let is_over = even_at - nanos > cost * u64::from(self.limit.burst);
+        usage.events = usage.events.saturating_add(1);
+        match is_over {
+            true => usage.overflowed = usage.overflowed.saturating_add(1),
+            false => usage.even_at = even_at,
+        }
+        if usage.events == NAMED_FROM && self.names.len() < MAX_NAMED
+            || is_over && usage.overflowed == 1 && self.names.len() < 2 * MAX_NAMED
+        {
+            let name = String::from_utf8_lossy(&key[..key.len().min(MAX_NAME_BYTES)]);
+            self.names.insert(hash, name.into());
+        }
+        if is_over { Decision::Over } else { Decision::Within }
+    }
+
+    /// Forgets the keys that owe nothing, and starts counting anew.
+    pub fn sweep(&mut self, now: Instant) {
+        self.hottest_before = hottest(self.named());
+        self.names.clear();
+        let nanos = self.nanos(now);
+        self.usage.retain(|_, usage| {
+            *usage = Usage { even_at: usage.even_at, ..Usage::default() };
+            usage.even_at > nanos
+        });
+        self.usage.shrink_to_fit();
+    }
+
+    pub fn hottest(&self) -> Vec<HotKey> {
+        hottest(self.named().chain(self.hottest_before.iter().cloned()))
+    }
+
+    pub fn keys(&self) -> usize {
+        self.usage.len()
+    }
+
+    /// Whether that has made room.
+    fn squeeze(&mut self, now: Instant) -> bool {
+        if self.squeezed_at.is_none_or(|at| now - at >= SQUEEZE_PAUSE) {
+            let nanos = self.nanos(now);
+            self.usage.retain(|hash, it| it.even_at > nanos || self.names.contains_key(hash));
+            self.squeezed_at = Some(now);
+        }
+        self.usage.len() < self.limit.max_keys
+    }
+
+    fn named(&self) -> impl Iterator<Item = HotKey> {
+        self.names.iter().map(|(hash, name)| {
+            let Usage { events, overflowed, .. } = self.usage[hash];
+            HotKey { key: name.clone(), events: events.into(), overflowed: overflowed.into() }
+        })
+    }
+
+    fn nanos(&self, now: Instant) -> u64 {
+        (now - self.started_at).as_nanos() as u64
+    }
+}
+
+/// Adds up the counts of each key, and keeps the highest few.
+pub fn hottest(keys: impl Iterator<Item = HotKey>) -> Vec<HotKey> {
+    let mut sums = HashMap::<String, (u64, u64)>::default();
+    for HotKey { key, events, overflowed } in keys {
+        let sum = sums.entry(key).or_default();
+        *sum = (sum.0 + events, sum.1 + overflowed);
+    }
+    let sums =
+        sums.into_iter().map(|(key, (events, overflowed))| HotKey { key, events, overflowed });
+    let mut keys = Vec::from_iter(sums);
+    keys.sort_by(|a, b| b.events.cmp(&a.events).then_with(|| a.key.cmp(&b.key)));
+    keys.truncate(MAX_HOTTEST);
+    keys
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMIT: RateLimit = RateLimit { rate: 100, burst: 1_000, max_keys: 50 };
+
+    #[test]
+    fn a_key_at_fifty_times_its_rate_keeps_its_burst_and_its_rate_through_sweeps() {
+        let start = Instant::now();
+        let (mut limiter, mut within) = (Limiter::new(LIMIT, start), 0);
+        for step in 1..=50_000 {
+            let now = start + Duration::from_micros(step * 200);
+            within += u32::from(limiter.check(b"hot", now) == Decision::Within);
+            assert!(step % 60 != 0 || limiter.check(b"calm", now) == Decision::Within);
+            (step == 25_000).then(|| limiter.sweep(now));
+        }
+        assert_eq!(within, 1_999);
+        let hottest =
+            Vec::from_iter(limiter.hottest().into_iter().map(|it| (it.key, it.overflowed)));
+        assert_eq!(hottest, [("hot".into(), 48_001), ("calm".into(), 0)]);
+    }
+
+    #[test]
+    fn keys_without_end_fill_a_bounded_table_and_never_free_a_hot_one() {
+        let start = Instant::now();
+        let mut limiter = Limiter::new(LIMIT, start);
+        (0..1_000).for_each(|_| _ = limiter.check(b"hot", start));
+        let decisions = (0..500u32).map(|key| limiter.check(&key.to_le_bytes(), start));
+        assert_eq!(decisions.filter(|it| *it == Decision::Untracked).count(), 451);
+        assert_eq!((limiter.keys(), limiter.check(b"hot", start)), (50, Decision::Over));
+        assert_eq!(limiter.check(b"new", start + SQUEEZE_PAUSE), Decision::Within);
+        limiter.sweep(start + Duration::from_secs(60));
+        assert_eq!(limiter.keys(), 0);
+    }
+}

@@ -1,0 +1,63 @@
+//! Taking the events of senders that are over their rate out of the main lane.
+
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use weir_log::Records;
+
+use crate::limiter::{Decision, HotKey, Limiter, RateLimit};
+
+pub struct Overflow {
+    limiter: Mutex<Limiter>,
+    limited: Counter,
+    forced: Counter,
+    untracked: Counter,
+    keys: Gauge,
+}
+
+impl Overflow {
+    pub(crate) fn register(limit: RateLimit, registry: &mut Registry) -> Self {
+        let (events, untracked, keys) = (Family::default(), Counter::default(), Gauge::default());
+        registry.register("overflow_events", "Events sent to overflow, by cause", events.clone());
+        registry.register("untracked_events", "Events past overflow.max_keys", untracked.clone());
+        registry.register("limiter_keys", "Keys whose rate is tracked", keys.clone());
+        let [limited, forced] =
+            ["rate", "forced"].map(|it| events.get_or_create_owned(&[("cause", it)]));
+        Self {
+            limiter: Mutex::new(Limiter::new(limit, Instant::now())),
+            limited,
+            forced,
+            untracked,
+            keys,
+        }
+    }
+
+    /// `overflow` has the forced records, and gets those that are over their rate.
+    pub(crate) fn divert(&self, records: &mut Records, overflow: &mut Records) {
+        let (forced, mut limiter) = (overflow.count(), self.limiter.lock());
+        let now = Instant::now();
+        records.move_to(overflow, |key| {
+            let decision = limiter.check(key, now);
+            (decision == Decision::Untracked).then(|| self.untracked.inc());
+            decision == Decision::Over
+        });
+        self.keys.set(limiter.keys() as i64);
+        self.forced.inc_by(forced);
+        self.limited.inc_by(overflow.count() - forced);
+    }
+
+    /// Due about once a minute.
+    pub fn sweep(&self) {
+        let mut limiter = self.limiter.lock();
+        limiter.sweep(Instant::now());
+        self.keys.set(limiter.keys() as i64);
+    }
+
+    pub fn hottest(&self) -> Vec<HotKey> {
+        self.limiter.lock().hottest()
+    }
+}

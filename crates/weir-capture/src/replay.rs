@@ -1,0 +1,92 @@
+//! Items from quarantine, through the same admission as at first.
+
+use std::cell::Cell;
+use std::net::Ipv4Addr;
+
+use serde::{Deserialize, Serialize};
+use weir_core::{Timestamp, uuid_from_parts};
+
+use crate::admission::{Admission, Dialect, Fault};
+use crate::dialects::Sender;
+use crate::dialects::import::Import;
+use crate::dialects::kept::Kept;
+use crate::dialects::posthog::PostHog;
+use crate::dialects::segment::Segment;
+use crate::item::Item;
+use crate::projects::Directory;
+use crate::routes::parse_row;
+use crate::{Admitted, Capture, Columns, Refusal};
+
+/// A row of the table `quarantine`, perhaps with its original corrected.
+#[derive(Serialize, Deserialize)]
+pub struct ReplayItem {
+    pub id: String,
+    pub received_at: Timestamp,
+    pub key_name: String,
+    pub source: String,
+    #[serde(with = "hex")]
+    pub original: Vec<u8>,
+}
+
+impl Capture {
+    /// Appends the items that are events now, and returns for each other why it is none. An item
+    /// gives the same event every time.
+    pub async fn replay(
+        &self,
+        project: &str,
+        items: &[ReplayItem],
+        is_dry_run: bool,
+    ) -> Result<Vec<Option<String>>, Refusal> {
+        let (admitted, faults) = self.admit_again(&self.directory.load(), project, items);
+        if let Some(admitted) = admitted.filter(|_| !is_dry_run) {
+            self.append(admitted).await?;
+        }
+        Ok(faults)
+    }
+
+    fn admit_again(
+        &self,
+        directory: &Directory,
+        project: &str,
+        items: &[ReplayItem],
+    ) -> (Option<Admitted>, Vec<Option<String>>) {
+        let (mut all, mut faults) = (None::<Admitted>, Vec::new());
+        for item in items {
+            let (grant, now) = (directory.grant_to(project, &item.key_name), item.received_at);
+            let mut admission =
+                Admission::new(&self.settings, &grant, "replay", now, 0).historical(true);
+            admission.mint_from(uuid_from_parts(&[item.id.as_bytes()]));
+            // What the request had beside the item was not kept.
+            let sender =
+                &Sender { now, address: Ipv4Addr::UNSPECIFIED.into(), recorded_address: None };
+            let (to, text) = (&mut admission, &item.original[..]);
+            let result = match &*item.source {
+                "posthog_v0" | "posthog_v1" => {
+                    let is_v1 = item.source == "posthog_v1";
+                    admit(
+                        to,
+                        &PostHog { is_v1, ..PostHog::plain(sender, project, &directory.salts) },
+                        text,
+                    )
+                }
+                "segment" => admit(to, &Segment::plain(sender), text),
+                "import" => parse_row(text).and_then(|row| {
+                    let dialect = Import { columns: &Columns::default(), copy: Cell::new(0) };
+                    to.try_admit(&dialect, &row).map(drop)
+                }),
+                _ => admit(to, &Kept, text),
+            };
+            faults.push(result.err().map(|fault| format!("{}: {}", fault.reason, fault.detail)));
+            let one = admission.finish();
+            match &mut all {
+                Some(all) => all.records.extend(one.records),
+                None => all = Some(one),
+            }
+        }
+        (all, faults)
+    }
+}
+
+fn admit(admission: &mut Admission, dialect: &impl Dialect, text: &[u8]) -> Result<(), Fault> {
+    admission.try_admit(dialect, &Item::parse(text).map_err(Fault::invalid_json)?).map(drop)
+}

@@ -1,0 +1,38 @@
+use std::time::{Duration, Instant};
+
+/// Keeps work away from a dependency that is down. While it is open, send only probes.
+#[derive(Clone, Copy, Debug)]
+pub struct Breaker {
+    first_pause: Duration,
+    longest_pause: Duration,
+    /// While it is open: the current pause, and its end.
+    pause: Option<(Duration, Instant)>,
+}
+
+impl Breaker {
+    /// A closed one. The pause between probes doubles from the first to the longest.
+    pub fn new(first_pause: Duration, longest_pause: Duration) -> Self {
+        Self { first_pause, longest_pause, pause: None }
+    }
+
+    /// Opens it or keeps it open, and returns when to probe. Failures within one pause count as
+    /// one, since everything that was under way fails together.
+    pub fn fail(&mut self, now: Instant) -> Instant {
+        let pause = match self.pause {
+            Some((_, end)) if now < end => return end,
+            Some((pause, _)) => (pause * 2).min(self.longest_pause),
+            None => self.first_pause,
+        };
+        self.pause.insert((pause, now + pause)).1
+    }
+
+    /// Closes it.
+    pub fn succeed(&mut self) {
+        self.pause = None;
+    }
+
+    /// Whether work should wait.
+    pub fn is_open(&self) -> bool {
+        self.pause.is_some()
+    }
+}

@@ -1,0 +1,189 @@
+use super::*;
+
+const STEP: Duration = Duration::from_millis(10);
+const LIMITS: DispatchLimits = DispatchLimits {
+    count: 50,
+    bytes: 1 << 20,
+    latency_target: Duration::from_secs(2),
+    split_after: Duration::from_secs(10),
+    patience: Duration::from_secs(60),
+};
+
+/// A key, and the item's number among those of that key.
+type Item = (u32, u32);
+
+/// Workers in simulated time. It checks the order of whatever lands.
+struct World {
+    dispatcher: Dispatcher<Item>,
+    now: Instant,
+    concurrency: usize,
+    under_way: Vec<(Instant, SubBatch<Item>)>,
+    /// For each key, how many were pushed and how many have landed.
+    counts: BTreeMap<u32, (u32, u32)>,
+}
+
+impl World {
+    fn new(workers: &[&str]) -> Self {
+        let mut dispatcher = Dispatcher::new(LIMITS);
+        dispatcher.set_workers(workers);
+        let (under_way, counts) = Default::default();
+        Self { dispatcher, now: Instant::now(), concurrency: 4, under_way, counts }
+    }
+
+    fn push(&mut self, key: u32) {
+        let (pushed, _) = self.counts.entry(key).or_default();
+        self.dispatcher.push((key, *pushed), key % 2, Some(&key.to_le_bytes()), 100, self.now);
+        *pushed += 1;
+    }
+
+    /// `fails` says into how many parts, if it does.
+    fn step(
+        &mut self,
+        mut latency: impl FnMut(&SubBatch<Item>) -> Duration,
+        mut fails: impl FnMut(&SubBatch<Item>) -> Option<usize>,
+    ) -> Result<(), NoProgress> {
+        self.now += STEP;
+        for (_, batch) in Vec::from_iter(self.under_way.extract_if(.., |(at, _)| *at <= self.now)) {
+            if let Some(parts) = fails(&batch) {
+                self.dispatcher.shrink(&batch);
+                self.dispatcher.give_back(batch, parts);
+                continue;
+            }
+            for (key, number) in self.dispatcher.land(batch) {
+                let (_, landed) = self.counts.get_mut(&key).unwrap();
+                assert_eq!(std::mem::replace(landed, number + 1), number, "key {key}");
+            }
+        }
+        while let Some(batch) = self.dispatcher.next(self.concurrency, self.now) {
+            let beside = self.under_way.iter().filter(|(_, it)| it.worker == batch.worker);
+            assert!(beside.count() < self.concurrency && batch.items().len() <= LIMITS.count);
+            self.under_way.push((self.now + latency(&batch), batch));
+        }
+        self.dispatcher.tick(self.now)
+    }
+
+    fn run(&mut self, steps: u32, latency: Duration, mut traffic: impl FnMut(&mut Self, u32)) {
+        for step in 0..steps {
+            traffic(self, step);
+            self.step(|_| latency, |_| None).unwrap();
+        }
+    }
+
+    fn backlog(&self) -> u32 {
+        self.counts.values().map(|(pushed, landed)| pushed - landed).sum()
+    }
+}
+
+#[test]
+fn every_item_lands_once_and_in_order_whatever_fails_joins_or_is_revoked() {
+    for seed in 0..60 {
+        let (mut random, mut world) = (fastrand::Rng::with_seed(seed), World::new(&["a"]));
+        let (mut latencies, mut failures) = (random.fork(), random.fork());
+        for step in 0.. {
+            match random.u8(..100) {
+                _ if step >= 400 => world.dispatcher.set_workers(&["a", "c"]),
+                0..3 => world.dispatcher.set_workers(&["a", "b", "c"][..random.usize(..4)]),
+                3 => {
+                    // The log delivers again what has not landed.
+                    world.dispatcher.revoke(1);
+                    for (key, (pushed, landed)) in world.counts.clone() {
+                        if key % 2 == 1 {
+                            world.counts.insert(key, (landed, landed));
+                            (landed..pushed).for_each(|_| world.push(key));
+                        }
+                    }
+                }
+                _ => (0..4).for_each(|_| world.push(random.u32(..30) * random.u32(..2))),
+            }
+            let fails = |_: &_| (failures.u8(..4) == 0).then(|| failures.usize(..5));
+            world.step(|_| STEP * latencies.u32(..8), fails).unwrap();
+            if step >= 400 && world.dispatcher.is_empty() {
+                break;
+            }
+        }
+        assert_eq!((world.backlog(), world.dispatcher.held_bytes()), (0, 0), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_key_stays_with_its_worker_while_that_keeps_up() {
+    let (mut world, mut seen) = (World::new(&["a", "b", "c"]), BTreeMap::new());
+    for step in 0..300 {
+        world.push(step % 40);
+        let note = |batch: &SubBatch<Item>| {
+            for (key, _) in batch.items() {
+                assert_eq!(*seen.entry(*key).or_insert(batch.worker.clone()), batch.worker);
+            }
+            STEP * 5
+        };
+        world.step(note, |_| None).unwrap();
+    }
+    assert_eq!(HashSet::<_>::from_iter(seen.values()).len(), 3);
+}
+
+#[test]
+fn the_backlog_of_a_hot_key_drains_under_steady_traffic_after_a_change_of_workers() {
+    let mut world = World::new(&[]);
+    let traffic =
+        |world: &mut World, step| [0, 0, 0, 1 + step % 99].map(|key| world.push(key)).len();
+    world.run(500, STEP, |world, step| _ = traffic(world, step));
+    assert_eq!(world.backlog(), 2_000);
+    world.dispatcher.set_workers(&["a", "b"]);
+    world.run(1_000, STEP * 10, |world, step| _ = traffic(world, step));
+    assert!(world.backlog() < 100, "{}", world.backlog());
+}
+
+#[test]
+fn work_that_has_waited_leaves_a_pinned_worker_that_is_at_its_cap() {
+    let mut world = World { concurrency: 1, ..World::new(&["stuck", "b"]) };
+    for step in 0..300 {
+        (step < 200).then(|| world.push(step));
+        let latency = |batch: &SubBatch<Item>| STEP * if batch.worker() == "b" { 1 } else { 9_999 };
+        world.step(latency, |_| None).unwrap();
+    }
+    assert_eq!(world.backlog(), 1);
+}
+
+#[test]
+fn halving_leaves_a_bad_item_alone_and_its_neighbours_land() {
+    for keys in [1, 7, 50] {
+        let (mut world, mut alone) = (World::new(&["a"]), 0);
+        (0..50).for_each(|item| world.push(item % keys * 2));
+        for _ in 0..60 {
+            let fails = |batch: &SubBatch<Item>| {
+                let is_bad = batch.items().any(|item| *item == (0, 20 / keys));
+                alone += u32::from(is_bad && batch.items().len() == 1);
+                (is_bad && batch.items().len() > 1).then_some(2)
+            };
+            world.step(|_| STEP, fails).unwrap();
+        }
+        assert_eq!((world.backlog(), alone), (0, 1));
+    }
+}
+
+#[test]
+fn a_slow_drain_is_never_timed_out_and_a_dead_one_is() {
+    let mut world = World::new(&["a"]);
+    (0..300).for_each(|_| world.push(0));
+    world.run(31_000, Duration::from_secs(50), |_, _| {});
+    assert_eq!(world.backlog(), 0);
+    world.push(0);
+    let steps = (1..).find(|_| world.step(|_| STEP, |_| Some(2)).is_err()).unwrap();
+    assert_eq!(STEP * steps, LIMITS.patience);
+}
+
+#[test]
+fn a_partition_that_keeps_missing_its_target_splits_and_rejoins_when_it_cools() {
+    let (mut world, mut key) = (World::new(&["a"]), 0);
+    let mut traffic = |world: &mut World, _| {
+        key += 2;
+        world.push(key);
+    };
+    world.run(1_000, Duration::from_secs(1), &mut traffic);
+    assert_eq!(world.dispatcher.split_partitions().count(), 0);
+    world.run(2_000, Duration::from_secs(1), &mut traffic);
+    assert_eq!(Vec::from_iter(world.dispatcher.split_partitions()), [0]);
+    assert!(world.under_way.len() > 1);
+    world.run(4_000, STEP, &mut traffic);
+    assert_eq!(world.dispatcher.split_partitions().count(), 0);
+}

@@ -1,0 +1,48 @@
+//! A breaker for each dependency that all lanes share. Each worker has its own.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::Gauge;
+use weir_consume::Breaker;
+
+use crate::metrics::Metrics;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Breakers {
+    pub store: Shared,
+    pub persons: Shared,
+    pub log: Shared,
+}
+
+pub(crate) struct Shared {
+    breaker: Mutex<Breaker>,
+    is_open: Gauge,
+}
+
+impl Breakers {
+    pub fn new(metrics: &Metrics) -> Self {
+        let [store, persons, log] = ["store", "persons", "log"].map(|dependency| Shared {
+            breaker: Mutex::new(Breaker::new(FIRST_PAUSE, LONGEST_PAUSE)),
+            is_open: metrics.breaker_of(dependency),
+        });
+        Self { store, persons, log }
+    }
+}
+
+impl Shared {
+    /// Returns when to try again.
+    pub fn fail(&self) -> Instant {
+        let mut breaker = self.breaker.lock();
+        self.is_open.set(1);
+        breaker.fail(Instant::now())
+    }
+
+    pub fn succeed(&self) {
+        let mut breaker = self.breaker.lock();
+        self.is_open.set(0);
+        breaker.succeed();
+    }
+}

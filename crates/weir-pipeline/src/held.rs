@@ -1,0 +1,68 @@
+//! A record on its way from a poll to the store, and what a verdict makes of it.
+
+use weir_consume::Charge;
+use weir_core::{Event, Identity, Record, Rejected};
+use weir_log::LogRecord;
+use weir_store::Passed;
+use weir_transform::{Changes, Rules, Verdict};
+
+pub(crate) struct Held {
+    pub record: LogRecord,
+    pub charge: Charge,
+    /// Set if it is to leave no row.
+    pub aside: Option<Box<Aside>>,
+}
+
+pub(crate) struct Aside {
+    pub outcome: Passed,
+    pub identity: Identity,
+    pub reason: String,
+}
+
+impl Held {
+    pub fn event(&self) -> Option<Event<'_>> {
+        match Record::decode(&self.record.value) {
+            Ok(Record::Event(event)) => Some(event),
+            _ => None,
+        }
+    }
+
+    pub fn judge(&self, rules: &Rules) -> Verdict {
+        self.event().map_or(Verdict::Keep, |it| rules.apply(it.project, it.name, it.properties))
+    }
+
+    /// The identity never changes, so no transform can make two events of one.
+    pub fn obey(&mut self, verdict: Verdict) {
+        let Some(event) = (verdict != Verdict::Keep).then(|| self.event()).flatten() else {
+            return;
+        };
+        let (identity, mut value) = (event.identity, Vec::new());
+        let aside = |outcome, reason| Some(Box::new(Aside { outcome, identity, reason }));
+        match verdict {
+            Verdict::Keep => return,
+            Verdict::Filter(reason) => return self.aside = aside(Passed::Filtered, reason),
+            Verdict::Retry(reason) => return self.aside = aside(Passed::Retried, reason),
+            Verdict::Change(changes) => {
+                let Changes { name, distinct_id, timestamp, properties, warnings } = &*changes;
+                let changed = Event {
+                    name: name.as_deref().unwrap_or(event.name),
+                    distinct_id: distinct_id.as_deref().unwrap_or(event.distinct_id),
+                    timestamp: timestamp.unwrap_or(event.timestamp),
+                    properties: properties.as_deref().unwrap_or(event.properties),
+                    warnings: event.warnings | *warnings,
+                    ..event
+                };
+                Record::Event(changed).encode(&mut value);
+            }
+            Verdict::Reject(reason, detail) => {
+                let (Event { received_at, project, key_name, .. }, mut json) = (event, Vec::new());
+                event.write_json(&mut json);
+                let (source, detail, original) = ("transform", &*detail, &*json);
+                let item =
+                    Rejected { received_at, project, key_name, source, reason, detail, original };
+                Record::Rejected(item).encode(&mut value);
+            }
+        }
+        (self.record.value, self.aside) = (value.into(), None);
+    }
+}

@@ -1,0 +1,55 @@
+//! One sub-batch at one worker, and what follows from a failure.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use weir_consume::SubBatch;
+use weir_transform::{Fault, FaultKind, Verdict, Worker};
+
+use crate::held::Held;
+use crate::metrics::StageMetrics;
+
+/// Outages in a row that one event may cause.
+const MAX_STRIKES: u32 = 3;
+/// Each round of halving would take another timeout.
+const PARTS_AFTER_TIMEOUT: usize = 16;
+
+pub(super) enum Ending {
+    Land(Vec<Verdict>),
+    /// In so many parts, and whether it was the size.
+    GiveBack {
+        parts: usize,
+        was_too_much: bool,
+    },
+}
+
+pub(super) async fn call(
+    worker: Arc<Worker>,
+    mut batch: SubBatch<Held>,
+    metrics: Arc<StageMetrics>,
+) -> (SubBatch<Held>, Ending) {
+    let (started, had_just_recovered) = (Instant::now(), worker.has_just_recovered());
+    let result = worker.transform(&Vec::from_iter(batch.items().filter_map(Held::event))).await;
+    metrics.called(result.as_ref().err().map_or("ok", |it| it.kind.name()), started.elapsed());
+    let Fault { kind, cause } = match result {
+        Ok(verdicts) => return (batch, Ending::Land(verdicts)),
+        Err(fault) => fault,
+    };
+    let is_alone = batch.items().len() == 1;
+    batch.strikes += u32::from(is_alone && kind == FaultKind::Down && had_just_recovered);
+    let (again, land) = (
+        |parts, was_too_much| Ending::GiveBack { parts, was_too_much },
+        |verdict| Ending::Land(vec![verdict]),
+    );
+    let ending = match (kind, is_alone) {
+        (FaultKind::Unreachable, _) => again(1, false),
+        (FaultKind::TooLarge, false) => again(2, true),
+        (FaultKind::TimedOut, false) => again(PARTS_AFTER_TIMEOUT, true),
+        (_, false) => again(2, false),
+        (FaultKind::Down, true) if batch.strikes < MAX_STRIKES => again(1, false),
+        (FaultKind::TooLarge, true) => land(Verdict::Reject("too_large_for_worker", cause)),
+        (FaultKind::Permanent, true) => land(Verdict::Reject("rejected_by_worker", cause)),
+        (_, true) => land(Verdict::Retry(cause)),
+    };
+    (batch, ending)
+}

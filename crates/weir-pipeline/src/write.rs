@@ -1,0 +1,158 @@
+//! Making a batch durable: retries first, then persons, then the store. Each is tried until it
+//! works, behind its breaker.
+
+use std::time::Instant;
+
+use weir_core::{Loss, Offsets, Purpose, Record, Rejected, Retry, Topic};
+use weir_log::{AppendError, Records};
+use weir_store::{Batch, Entry, Pass, Passed};
+use weir_transform::Verdict;
+
+use crate::consume::Failure;
+use crate::held::{Aside, Held};
+use crate::metrics::LaneMetrics;
+use crate::{Hitch, Lane, Pipeline};
+
+const APPEND_BYTES: usize = 4 << 20;
+
+pub(crate) struct Writer<'a> {
+    pub pipeline: &'a Pipeline,
+    pub lane: &'a Lane,
+    pub metrics: &'a LaneMetrics,
+}
+
+impl Writer<'_> {
+    pub async fn write(
+        &self,
+        held: &mut [Held],
+        losses: &[Loss],
+        unsettled: Offsets,
+    ) -> Result<(), Failure> {
+        self.put_off(held).await?;
+        let rows = || held.iter().filter(|it| it.aside.is_none()).map(|it| &it.record);
+        let decoded = Vec::from_iter(rows().map(|record| Record::decode(&record.value)));
+        let details = Vec::from_iter(decoded.iter().filter_map(|it| Some(it.err()?.to_string())));
+        let (mut details, received_at) = (details.iter(), self.pipeline.clock.now());
+        let entries = rows().zip(decoded).map(|(polled, record)| {
+            let record = record.unwrap_or_else(|_| {
+                Record::Rejected(Rejected {
+                    received_at,
+                    project: self.lane.topic.project().unwrap_or_default(),
+                    key_name: "",
+                    source: "log",
+                    reason: "unreadable_record",
+                    detail: details.next().map_or("", String::as_str),
+                    original: &polled.value,
+                })
+            });
+            Entry { partition: polled.partition, offset: polled.offset, record }
+        });
+        let mut entries = Vec::from_iter(entries);
+        self.change_persons(&mut entries).await?;
+
+        let passes = Vec::from_iter(held.iter().filter_map(|Held { record, aside, .. }| {
+            let Aside { outcome, identity, ref reason } = **aside.as_ref()?;
+            Some(Pass {
+                partition: record.partition,
+                offset: record.offset,
+                identity,
+                outcome,
+                reason,
+            })
+        }));
+        let batch = Batch {
+            topic: &self.lane.topic,
+            entries: &entries,
+            passes: &passes,
+            losses,
+            unsettled,
+        };
+        loop {
+            let started = Instant::now();
+            let result = self.pipeline.store.write(&batch).await;
+            self.metrics.write_seconds.observe(started.elapsed().as_secs_f64());
+            let Err(error) = result else { break };
+            self.metrics.write_failures.inc();
+            self.pause(Hitch::StoreFails(error.to_string())).await;
+        }
+        self.pipeline.breakers.store.succeed();
+        self.pipeline.metrics.count(&batch);
+        Ok(())
+    }
+
+    /// Appends the events that are to be tried again to the next retry topic.
+    async fn put_off(&self, held: &mut [Held]) -> Result<(), Failure> {
+        let is_retried =
+            |it: &&mut Held| it.aside.as_ref().is_some_and(|it| it.outcome == Passed::Retried);
+        let mut waiting = Vec::from_iter(held.iter_mut().filter(is_retried));
+        let failures =
+            if let Purpose::Retry(before) = self.lane.topic.purpose() { before + 1 } else { 1 };
+        let topic = Topic::of(Purpose::Retry(failures), self.lane.topic.project());
+        let (mut done, mut most_bytes) = (0, APPEND_BYTES);
+        while done < waiting.len() {
+            let (mut records, failed_at) = (Records::default(), self.pipeline.clock.now());
+            for Held { record, .. } in &waiting[done..] {
+                let retry = Retry { failed_at, record: &record.value };
+                records.push_again(record.key.as_deref(), |out| retry.encode(out));
+                if records.size_bytes() >= most_bytes {
+                    break;
+                }
+            }
+            let count = records.count() as usize;
+            match self.pipeline.log.append(&topic, records).await {
+                Ok(()) => {
+                    self.pipeline.breakers.log.succeed();
+                    done += count;
+                }
+                Err(AppendError::TooLarge(_)) if count > 1 => most_bytes = 0,
+                Err(error @ AppendError::TooLarge(_)) => {
+                    waiting[done].obey(Verdict::Reject("retries_exhausted", error.to_string()));
+                    done += 1;
+                }
+                Err(error) => {
+                    self.pause_unless_stopping(Hitch::RetriesFail(error.to_string())).await?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Also gives the events their warnings.
+    async fn change_persons(&self, entries: &mut [Entry<'_>]) -> Result<(), Failure> {
+        let mut events =
+            Vec::from_iter(entries.iter_mut().filter_map(|entry| match &mut entry.record {
+                Record::Event(event) => Some(event),
+                Record::Rejected(_) => None,
+            }));
+        let is_historical = self.lane.topic.purpose() == Purpose::Historical;
+        let mut has_failed = false;
+        while let Err(error) = self.pipeline.persons.apply(&mut events, is_historical).await {
+            has_failed = true;
+            self.pause_unless_stopping(Hitch::PersonsFail(error.to_string())).await?;
+        }
+        // A batch that changes no person succeeds whatever the owners do.
+        has_failed.then(|| self.pipeline.breakers.persons.succeed());
+        Ok(())
+    }
+
+    /// What fails may be stopping too.
+    async fn pause_unless_stopping(&self, hitch: Hitch) -> Result<(), Failure> {
+        if self.lane.is_shared && self.pipeline.draining.is_cancelled() {
+            return Err(Failure::Abandoned);
+        }
+        self.pause(hitch).await;
+        Ok(())
+    }
+
+    /// The batch at hand is the probe.
+    async fn pause(&self, hitch: Hitch) {
+        let breakers = &self.pipeline.breakers;
+        let breaker = match hitch {
+            Hitch::PersonsFail(_) => &breakers.persons,
+            Hitch::RetriesFail(_) => &breakers.log,
+            _ => &breakers.store,
+        };
+        self.pipeline.set_hitch(&self.lane.topic, Some(hitch));
+        tokio::time::sleep_until(breaker.fail().into()).await;
+    }
+}

@@ -1,0 +1,70 @@
+//! What each failure of a call means. A permanent one that passes for retriable never ends.
+
+use std::error::Error;
+
+use reqwest::StatusCode;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub cause: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FaultKind {
+    /// Sending the same again cannot help. Sending less may.
+    TooLarge,
+    Permanent,
+    Retriable,
+    /// Retriable, and slow to find out.
+    TimedOut,
+    /// The worker's fault, though it did see the events.
+    Down,
+    /// The worker's fault, whatever the events.
+    Unreachable,
+}
+
+impl FaultKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::TooLarge => "too_large",
+            Self::Permanent => "permanent",
+            Self::Retriable => "retriable",
+            Self::TimedOut => "timed_out",
+            Self::Down => "down",
+            Self::Unreachable => "unreachable",
+        }
+    }
+}
+
+impl Fault {
+    pub(crate) fn of_status(status: StatusCode, words: &str) -> Self {
+        let kind = match status.as_u16() {
+            413 => FaultKind::TooLarge,
+            429 | 503 => FaultKind::Down,
+            408 | 504 => FaultKind::TimedOut,
+            400..500 => FaultKind::Permanent,
+            _ => FaultKind::Retriable,
+        };
+        let cause = format!("it answers {status}: {:.200}", words.trim());
+        Self { kind, cause: cause.trim_end_matches(": ").into() }
+    }
+
+    pub(crate) fn of_answer(cause: impl std::fmt::Display) -> Self {
+        Self { kind: FaultKind::Retriable, cause: format!("its answer is wrong: {cause}") }
+    }
+}
+
+impl From<reqwest::Error> for Fault {
+    fn from(error: reqwest::Error) -> Self {
+        let kind = match (error.is_connect(), error.is_timeout()) {
+            (true, _) => FaultKind::Unreachable,
+            (_, true) => FaultKind::TimedOut,
+            _ => FaultKind::Retriable,
+        };
+        // The URL may hold a token, and only the innermost error names the cause.
+        let error = error.without_url();
+        let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
+        Self { kind, cause: causes.last().map(ToString::to_string).unwrap_or_default() }
+    }
+}

@@ -1,0 +1,41 @@
+//! What may be done to an event before it is stored: by the user's HTTP workers, or by the
+//! everyday rules. Internal to Weir, with no stable API.
+
+mod fault;
+pub mod protocol;
+mod rules;
+mod signature;
+mod worker;
+
+use weir_core::{Timestamp, Warnings};
+
+pub use self::fault::{Fault, FaultKind};
+pub use self::rules::Rules;
+pub use self::signature::{HEADERS, Secret};
+pub use self::worker::{Calling, Worker};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Keep,
+    Change(Box<Changes>),
+    /// Each of these has a reason.
+    Filter(String),
+    Retry(String),
+    /// With the code that quarantine groups by.
+    Reject(&'static str, String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Changes {
+    pub name: Option<String>,
+    pub distinct_id: Option<String>,
+    pub timestamp: Option<Timestamp>,
+    /// The text of a JSON object, which replaces all of them.
+    pub properties: Option<String>,
+    pub warnings: Warnings,
+}
+
+/// A setting that cannot work.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);

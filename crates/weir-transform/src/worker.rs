@@ -1,0 +1,206 @@
+//! One of the user's workers, behind a breaker.
+//!
+//! A failure counts against events only if a known-good one then succeeds. Otherwise the worker
+//! is down, and the same probe tells when it is back.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use reqwest::{Client, redirect};
+use url::Url;
+use weir_consume::Breaker;
+use weir_core::{Clock, Event, Identity, Timestamp, Warnings, uuid_from_parts};
+
+use crate::{Fault, FaultKind, HEADERS, Invalid, Secret, Verdict, protocol};
+
+const MAX_URL_BYTES: usize = 2_000;
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const JUST_NOW: Duration = Duration::from_secs(2);
+/// An answer may be this much larger than twice its request.
+const ANSWER_SLACK_BYTES: usize = 20 << 20;
+
+/// What all calls share.
+pub struct Calling {
+    client: Client,
+    clock: Arc<dyn Clock>,
+    max_event_bytes: usize,
+}
+
+pub struct Worker {
+    /// Its URL without the query, which may hold a token.
+    pub name: String,
+    url: Url,
+    project: String,
+    secret: Secret,
+    calling: Arc<Calling>,
+    state: Mutex<State>,
+    /// When the last probe began, and its result. Held through a probe.
+    probed: tokio::sync::Mutex<Option<(Instant, Result<(), Fault>)>>,
+}
+
+struct State {
+    breaker: Breaker,
+    cause: String,
+    recovered_at: Option<Instant>,
+}
+
+impl Calling {
+    /// Events go to the URL that the user gave: through no proxy, and after no redirect.
+    pub fn new(
+        clock: Arc<dyn Clock>,
+        timeout: Duration,
+        max_event_bytes: usize,
+    ) -> reqwest::Result<Self> {
+        let client = Client::builder().no_proxy().redirect(redirect::Policy::none());
+        let client = client.timeout(timeout).connect_timeout(timeout / 2);
+        // Below the 5 s after which many servers close an idle connection.
+        let client = client.pool_idle_timeout(Duration::from_secs(1)).build()?;
+        Ok(Self { client, clock, max_event_bytes })
+    }
+}
+
+impl Worker {
+    pub fn new(
+        calling: Arc<Calling>,
+        project: &str,
+        url: &str,
+        secret: &str,
+    ) -> Result<Arc<Self>, Invalid> {
+        let is_fit = |url: &Url| {
+            ["http", "https"].contains(&url.scheme())
+                && url.username().is_empty()
+                && url.password().is_none()
+                && url.as_str().len() <= MAX_URL_BYTES
+        };
+        let url = Url::parse(url).ok().filter(is_fit).ok_or_else(|| {
+            Invalid(
+                "a worker's URL looks like http://host:8002/path, with no user or password".into(),
+            )
+        })?;
+        let breaker = Breaker::new(FIRST_PAUSE, LONGEST_PAUSE);
+        Ok(Arc::new(Self {
+            name: url[..url::Position::AfterPath].into(),
+            project: project.into(),
+            secret: Secret::parse(secret)?,
+            state: Mutex::new(State { breaker, cause: String::new(), recovered_at: None }),
+            probed: None.into(),
+            calling,
+            url,
+        }))
+    }
+
+    /// Why its breaker is open, if it is.
+    pub fn outage(&self) -> Option<String> {
+        let state = self.state.lock();
+        state.breaker.is_open().then(|| state.cause.clone())
+    }
+
+    /// An event that takes it down again each time that it is back is to blame after all.
+    pub fn has_just_recovered(&self) -> bool {
+        self.state.lock().recovered_at.is_some_and(|at| at.elapsed() < JUST_NOW)
+    }
+
+    /// One verdict for each event.
+    pub async fn transform(self: &Arc<Self>, events: &[Event<'_>]) -> Result<Vec<Verdict>, Fault> {
+        let fault = match self.call(events).await {
+            Ok(verdicts) => return Ok(verdicts),
+            Err(fault @ Fault { kind: FaultKind::Down | FaultKind::Unreachable, .. }) => fault,
+            Err(fault) => match self.probe().await {
+                Ok(()) => return Err(fault),
+                Err(Fault { cause, .. }) => Fault { kind: FaultKind::Down, cause },
+            },
+        };
+        let mut state = self.state.lock();
+        if !state.breaker.is_open() {
+            tracing::error!(worker = self.name, cause = fault.cause, "a worker is down");
+            tokio::spawn(Self::watch(Arc::downgrade(self), state.breaker.fail(Instant::now())));
+        }
+        state.cause.clone_from(&fault.cause);
+        Err(fault)
+    }
+
+    /// Callers that wait for one probe share the next.
+    pub async fn probe(&self) -> Result<(), Fault> {
+        let (asked_at, mut probed) = (Instant::now(), self.probed.lock().await);
+        if let Some((_, result)) = probed
+            .as_ref()
+            .filter(|(at, it)| *at >= asked_at || it.is_err() && self.outage().is_some())
+        {
+            return result.clone();
+        }
+        let begun_at = Instant::now();
+        probed.insert((begun_at, self.send_probe().await)).1.clone()
+    }
+
+    async fn send_probe(&self) -> Result<(), Fault> {
+        match self.call(&[probe_event(self.calling.clock.now())]).await?.remove(0) {
+            Verdict::Retry(reason) => Err(Fault {
+                kind: FaultKind::Down,
+                cause: format!("it puts off the probe: {reason}"),
+            }),
+            Verdict::Reject("invalid_worker_answer", cause) => Err(Fault::of_answer(cause)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Ends when the worker is back, or no project has it any more.
+    async fn watch(worker: Weak<Self>, mut probe_at: Instant) {
+        loop {
+            tokio::time::sleep_until(probe_at.into()).await;
+            let Some(worker) = worker.upgrade() else { return };
+            let result = worker.send_probe().await;
+            let mut state = worker.state.lock();
+            let Err(fault) = result else {
+                state.breaker.succeed();
+                state.recovered_at = Some(Instant::now());
+                return tracing::info!(worker = worker.name, "a worker is back");
+            };
+            (state.cause, probe_at) = (fault.cause, state.breaker.fail(Instant::now()));
+        }
+    }
+
+    async fn call(&self, events: &[Event<'_>]) -> Result<Vec<Verdict>, Fault> {
+        let Calling { client, clock, max_event_bytes } = &*self.calling;
+        let body = protocol::request(&self.project, events);
+        let limit = 2 * body.len() + ANSWER_SLACK_BYTES;
+        let signed =
+            self.secret.sign(format!("msg_{:032x}", fastrand::u128(..)), clock.now(), &body);
+        let request = client.post(self.url.clone()).header("content-type", "application/json");
+        let request = HEADERS
+            .into_iter()
+            .zip(signed)
+            .fold(request, |it, (name, value)| it.header(name, value));
+        let (mut response, mut answer) = (request.body(body).send().await?, Vec::new());
+        if !response.status().is_success() {
+            // The status stands even if the words are cut off.
+            let words = response.chunk().await.unwrap_or_default().unwrap_or_default();
+            return Err(Fault::of_status(response.status(), &String::from_utf8_lossy(&words)));
+        }
+        while let Some(chunk) = response.chunk().await? {
+            answer.extend_from_slice(&chunk);
+            if answer.len() > limit {
+                return Err(Fault::of_answer(format!("it is over {limit} bytes")));
+            }
+        }
+        protocol::verdicts(&answer, events, *max_event_bytes).map_err(Fault::of_answer)
+    }
+}
+
+pub(crate) fn probe_event(now: Timestamp) -> Event<'static> {
+    let uuid = uuid_from_parts(&[&now.0.to_le_bytes()]);
+    Event {
+        received_at: now,
+        project: "",
+        key_name: "probe",
+        identity: Identity(uuid.as_u128()),
+        uuid,
+        timestamp: now,
+        client_timestamp: None,
+        warnings: Warnings::NONE,
+        name: "$weir_probe",
+        distinct_id: "$weir_probe",
+        properties: "{}",
+    }
+}

@@ -1,0 +1,108 @@
+//! Queues that fill up, and how long they have left.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use weir_core::Depth;
+
+/// The rate of growth is that over this long. The log grows and shrinks by whole segments.
+const WINDOW: Duration = Duration::from_secs(120);
+
+type Gauges = Family<[(&'static str, String); 1], Gauge>;
+
+pub struct Queues {
+    alert_after: Duration,
+    histories: Mutex<BTreeMap<String, History>>,
+    held: Gauges,
+    capacity: Gauges,
+    seconds_left: Gauges,
+}
+
+#[derive(Default)]
+struct History {
+    samples: VecDeque<(Instant, u64)>,
+    over_half_since: Option<Instant>,
+    alert: Option<String>,
+}
+
+impl Queues {
+    pub fn new(alert_after: Duration, registry: &mut Registry) -> Self {
+        let (held, capacity, seconds_left) = <(Gauges, Gauges, Gauges)>::default();
+        let registry = registry.sub_registry_with_prefix("queue");
+        registry.register("depth", "What a queue holds: bytes, or queries", held.clone());
+        registry.register("capacity", "The most that it can hold", capacity.clone());
+        let help = "Until it is full at the present rate, or -1 if it does not grow";
+        registry.register("seconds_left", help, seconds_left.clone());
+        Self { alert_after, histories: Mutex::default(), held, capacity, seconds_left }
+    }
+
+    /// Due about once a second.
+    pub fn observe(&self, depths: impl IntoIterator<Item = Depth>, now: Instant) {
+        let mut histories = self.histories.lock();
+        for Depth { queue, held, capacity, advice } in depths {
+            let history = histories.entry(queue.clone()).or_default();
+            while history.samples.pop_front_if(|(at, _)| now - *at > WINDOW).is_some() {}
+            history.samples.push_back((now, held));
+            // From the latest low, or a queue that was idle until just now would seem slow.
+            let (low_at, low) =
+                history.samples.iter().rev().min_by_key(|it| it.1).copied().unwrap_or((now, held));
+            let room = capacity.saturating_sub(held);
+            let left = (held > low || room == 0)
+                .then(|| (now - low_at).as_secs_f64() * room as f64 / (held - low).max(1) as f64);
+
+            let since = (held > capacity / 2).then(|| history.over_half_since.unwrap_or(now));
+            history.over_half_since = since;
+            let advice = advice.filter(|_| since.is_some_and(|at| now - at >= self.alert_after));
+            history.alert = advice.map(|advice| {
+                let percent = (100 * held / capacity.max(1)).min(100);
+                format!("The queue `{queue}` is at {percent}%, and {}. {advice}.", outlook(left))
+            });
+            let labels = [("queue", queue)];
+            self.held.get_or_create(&labels).set(held as i64);
+            self.capacity.get_or_create(&labels).set(capacity as i64);
+            self.seconds_left.get_or_create(&labels).set(left.map_or(-1, |it| it as i64));
+        }
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        self.histories.lock().values().filter_map(|history| history.alert.clone()).collect()
+    }
+}
+
+fn outlook(seconds_left: Option<f64>) -> String {
+    match seconds_left {
+        None => "is not growing towards full".into(),
+        Some(..1.0) => "is as good as full".into(),
+        Some(seconds @ ..120.0) => format!("is full in about {seconds:.0} s"),
+        Some(seconds @ ..7_200.0) => format!("is full in about {:.0} min", seconds / 60.0),
+        Some(seconds) => format!("is full in about {:.0} h", seconds / 3_600.0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_that_stays_over_half_alerts_with_the_time_that_is_left() {
+        let (start, queues) =
+            (Instant::now(), Queues::new(Duration::from_secs(10), &mut Registry::default()));
+        let at = |second: u64, held: u64| {
+            let depth =
+                Depth { queue: "q".into(), held, capacity: 10_000, advice: Some("Mend it") };
+            queues.observe([depth], start + Duration::from_secs(second));
+            queues.problems()
+        };
+        assert!(at(0, 9_000).is_empty(), "a burst");
+        assert!((1..=1_010).all(|second| at(second, 5 * second).is_empty()));
+        assert_eq!(
+            at(1_011, 5_055),
+            ["The queue `q` is at 50%, and is full in about 16 min. Mend it."]
+        );
+        assert!(at(1_012, 4_000).is_empty());
+    }
+}

@@ -1,0 +1,160 @@
+//! `weir quarantine replay`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufReader, BufWriter, Seek, Write};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::value::RawValue;
+use weir_capture::ReplayItem;
+use weir_core::Timestamp;
+use weir_watch::grouped;
+
+use super::{condition, corrections};
+use crate::api::{MAX_REPLAY_BYTES, ReplayPiece};
+use crate::cli::Replay;
+use crate::commands::client::Client;
+use crate::commands::rows::Rows;
+use crate::commands::{counted, print, printable, sql_name};
+
+/// Each piece makes the embedded store write parts of quarantine again, so they are large.
+const PIECE_BYTES: usize = MAX_REPLAY_BYTES / 8;
+/// What an item takes in a request beside its original, generously.
+const ITEM_BYTES: usize = 300;
+/// More ids are picked from the rows here, since a query has a limit on its length.
+const MAX_IDS_IN_QUERY: usize = 1_000;
+const MAX_SHOWN: u64 = 10;
+
+/// The chosen rows in a temporary file, so that the query need not wait for the replay.
+struct Spool<'a> {
+    file: BufWriter<std::fs::File>,
+    ids: &'a BTreeSet<String>,
+}
+
+struct Run<'a> {
+    client: &'a Client,
+    is_dry_run: bool,
+    by_project: BTreeMap<String, Vec<ReplayItem>>,
+    held_bytes: usize,
+    replayed: u64,
+    kept: u64,
+}
+
+pub fn run(client: &Client, project: Option<String>, replay: Replay) -> Result<()> {
+    let Replay { ids, filter, file, dry_run, all } = replay;
+    let corrected =
+        file.map(|path| corrections::read(&path).with_context(|| path.display().to_string()));
+    let corrected = corrected.transpose()?.unwrap_or_default();
+    let ids =
+        BTreeSet::from_iter(ids.iter().chain(corrected.keys()).map(|id| id.trim().to_owned()));
+    let mut only = condition(&filter);
+    ensure!(
+        all || !ids.is_empty() || only != "true",
+        "choose items by id, by a filter or with --file, or pass --all"
+    );
+    if (1..=MAX_IDS_IN_QUERY).contains(&ids.len()) {
+        only += &format!(
+            " AND id IN ({})",
+            Vec::from_iter(ids.iter().map(|id| sql_name(id))).join(",")
+        );
+    }
+    let sql = format!(
+        "SELECT id, project, key_name, source, received_at, original_bytes FROM quarantine WHERE {only}"
+    );
+    let mut spool = Spool { file: BufWriter::new(tempfile::tempfile()?), ids: &ids };
+    client.query(sql, project.clone(), &mut spool)?;
+    let mut file = spool.file.into_inner()?;
+    file.rewind()?;
+
+    let mut run = Run {
+        client,
+        is_dry_run: dry_run,
+        by_project: BTreeMap::new(),
+        held_bytes: 0,
+        replayed: 0,
+        kept: 0,
+    };
+    let mut missing = ids.clone();
+    for row in serde_json::Deserializer::from_reader(BufReader::new(file)).into_iter() {
+        let (project, item) = item_of(row?, &corrected)?;
+        missing.remove(&item.id);
+        run.add(project, item)
+            .with_context(|| format!("stopped after {}", counted(run.replayed, "item")))?;
+    }
+    run.send()?;
+    if let Some(id) = missing.first() {
+        let count = counted(missing.len() as u64, "id");
+        eprintln!(
+            "Not in quarantine, replayed before or left out by the filter: {count}, such as {id:?}"
+        );
+    }
+    let (verb, stay) = if dry_run { ("Would replay", "would stay") } else { ("Replayed", "stay") };
+    print(format!(
+        "{verb} {}; {} {stay} in quarantine.\n",
+        counted(run.replayed, "item"),
+        grouped(run.kept)
+    ))
+}
+
+type Row = (String, String, String, String, Timestamp, String);
+
+fn item_of(row: Row, corrected: &BTreeMap<String, Vec<u8>>) -> Result<(String, ReplayItem)> {
+    let (id, project, key_name, source, received_at, original) = row;
+    let original = corrected.get(&id).cloned().map_or_else(|| hex::decode(original), Ok)?;
+    Ok((project, ReplayItem { id, received_at, key_name, source, original }))
+}
+
+impl Run<'_> {
+    fn add(&mut self, project: String, item: ReplayItem) -> Result<()> {
+        if project.is_empty() {
+            self.keep(&item.id, "it belongs to no project. Import it instead");
+        } else if 2 * item.original.len() > MAX_REPLAY_BYTES / 2 {
+            self.keep(&item.id, "it is too large to replay. Correct it, and use --file");
+        } else {
+            self.held_bytes += item.original.len() + ITEM_BYTES;
+            self.by_project.entry(project).or_default().push(item);
+        }
+        if self.held_bytes >= PIECE_BYTES { self.send() } else { Ok(()) }
+    }
+
+    fn send(&mut self) -> Result<()> {
+        self.held_bytes = 0;
+        for (project, items) in std::mem::take(&mut self.by_project) {
+            let piece = ReplayPiece { project, items, is_dry_run: self.is_dry_run };
+            let answer = self.client.post("/api/quarantine/replay", &piece)?.into_reader();
+            let faults: Vec<Option<String>> = serde_json::from_reader(BufReader::new(answer))?;
+            for (item, fault) in piece.items.iter().zip(faults) {
+                match fault {
+                    Some(fault) => self.keep(&item.id, &fault),
+                    None => self.replayed += 1,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, id: &str, why: &str) {
+        self.kept += 1;
+        if self.kept <= MAX_SHOWN {
+            eprintln!("{}", printable(&format!("{id}: {why}")));
+        }
+    }
+}
+
+impl Rows for Spool<'_> {
+    fn columns(&mut self, _: Vec<String>) -> Result<()> {
+        Ok(())
+    }
+
+    fn row(&mut self, values: &[&RawValue]) -> Result<()> {
+        if self.ids.is_empty()
+            || self.ids.contains(&serde_json::from_str::<String>(values[0].get())?)
+        {
+            serde_json::to_writer(&mut self.file, values)?;
+        }
+        Ok(())
+    }
+
+    fn end(&mut self) -> Result<()> {
+        Ok(self.file.flush()?)
+    }
+}

@@ -1,0 +1,56 @@
+//! Setting a project's workers, and asking each of them whether it works.
+
+use axum::Json;
+use futures::future::join_all;
+use weir_capture::{Routing, Transform};
+use weir_transform::{Invalid, Secret};
+
+use super::{Error, Shared};
+use crate::api::{WorkerState, Workers, WorkersChange, WorkersRequest};
+use crate::data_dir::random_bytes;
+use crate::server::projects::pool_settings;
+
+const MAX_WORKERS: usize = 64;
+
+pub async fn workers(
+    node: Shared,
+    Json(request): Json<WorkersRequest>,
+) -> Result<Json<Workers>, Error> {
+    let name = node.projects.current().find(request.project.as_deref())?.name.clone();
+    let routing = || anyhow::Ok(node.projects.current().find(Some(&name))?.routing.clone());
+    let before = routing()?.transform;
+    let transform = match request.change {
+        Some(WorkersChange { urls, .. }) if urls.is_empty() && before.is_none() => None,
+        Some(WorkersChange { mut urls, secret, quarantines_when_down }) => {
+            urls.sort();
+            urls.dedup();
+            if urls.len() > MAX_WORKERS {
+                return Err(Invalid(format!("a project may have {MAX_WORKERS} workers")).into());
+            }
+            let secret = secret.or(before.clone().map(|it| it.secret));
+            let secret = secret.unwrap_or_else(|| Secret::text_of(random_bytes())).trim().into();
+            Some(Transform { urls, secret, quarantines_when_down })
+        }
+        None => before.clone(),
+    };
+    let Some(transform) = transform else { return Ok(Json(Workers::default())) };
+    let pool = node.pipeline.pools.draft(&name, pool_settings(&transform))?;
+    if before.as_ref() != Some(&transform) {
+        let set = |routing: &mut Routing| {
+            routing.transform = Some(transform.clone());
+            Ok(())
+        };
+        node.projects.change(|projects| Ok(projects.reroute(Some(&name), set)?)).await?;
+        node.projects.wait_for_other_nodes().await;
+    }
+    let states = pool.workers.iter().map(async |worker| WorkerState {
+        url: worker.name.clone(),
+        fault: worker.probe().await.err().map(|fault| fault.cause),
+    });
+    Ok(Json(Workers {
+        workers: join_all(Vec::from_iter(states)).await,
+        is_new: before.is_none(),
+        quarantines_when_down: transform.quarantines_when_down,
+        secret: Some(transform.secret),
+    }))
+}

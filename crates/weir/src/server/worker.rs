@@ -1,0 +1,96 @@
+//! `--role worker`: the reference worker, which applies the rules to what it is sent. It keeps
+//! nothing, and needs no directory.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use futures::StreamExt;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use weir_core::{Clock, SystemClock};
+use weir_transform::{HEADERS, Rules, Secret, protocol};
+
+use super::listener::Listener;
+use crate::config::Config;
+
+const MAX_CONNECTIONS: u32 = 512;
+/// Bodies in memory at once. Further requests wait.
+const MAX_BODIES: usize = 16;
+
+struct Worker {
+    rules: Rules,
+    secret: Secret,
+    max_body_bytes: usize,
+    body_timeout: Duration,
+    bodies: Semaphore,
+}
+
+type Refusal = (StatusCode, String);
+
+pub async fn run(config: Config, told_to_stop: impl Future<Output = ()>) -> Result<()> {
+    let secret = config.worker.secret.as_deref().unwrap_or_default();
+    let worker = Worker {
+        secret: Secret::parse(secret).context("worker.secret (WEIR_WORKER_SECRET)")?,
+        max_body_bytes: config.worker.max_body.0 as usize,
+        body_timeout: config.capture.body_timeout.0,
+        bodies: Semaphore::new(MAX_BODIES),
+        rules: config.rules,
+    };
+    if worker.rules.are_empty() {
+        tracing::warn!("[rules] has none, so this worker keeps every event as it is");
+    }
+    let listener = Listener::bind(config.listen, MAX_CONNECTIONS).context("--listen")?;
+    let routes = Router::new().route("/", post(transform)).with_state(Arc::new(worker));
+    let routes = routes.route("/livez", get("ok\n")).route("/readyz", get("ok\n"));
+    let when_full =
+        Router::new().fallback((StatusCode::SERVICE_UNAVAILABLE, "too many connections\n"));
+    let (version, url) = (env!("CARGO_PKG_VERSION"), super::url_of(listener.address));
+    let serving = listener.serve(routes, when_full, None, config.capture.idle_timeout.0);
+    tracing::info!(version, worker = url, "Weir is running");
+    told_to_stop.await;
+    if timeout(config.shutdown_timeout.0, serving.close()).await.is_err() {
+        tracing::warn!("some calls did not finish, and their events will be sent again");
+    }
+    Ok(())
+}
+
+async fn transform(
+    State(worker): State<Arc<Worker>>,
+    request: Request,
+) -> Result<Response, Refusal> {
+    let (head, body) = request.into_parts();
+    let signed = HEADERS
+        .map(|name| head.headers.get(name).and_then(|it| it.to_str().ok()).unwrap_or_default());
+    // Before it may take a place.
+    if signed.contains(&"") {
+        return Err((StatusCode::UNAUTHORIZED, "the request is not signed".into()));
+    }
+    let _place = worker.bodies.acquire().await;
+    let body = timeout(worker.body_timeout, read(body, worker.max_body_bytes)).await;
+    let body =
+        body.map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the body is too slow".to_owned()))??;
+    let verified = worker.secret.verify(signed, SystemClock.now(), &body);
+    verified.map_err(|cause| (StatusCode::UNAUTHORIZED, cause.into()))?;
+    let answer = protocol::answer(&worker.rules, &body);
+    let answer = answer.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], answer).into_response())
+}
+
+/// By the bytes that come, whatever a header has promised.
+async fn read(body: axum::body::Body, limit: usize) -> Result<Vec<u8>, Refusal> {
+    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    while let Some(chunk) = chunks.next().await {
+        bytes.extend(chunk.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?);
+        if bytes.len() > limit {
+            let cause = format!("the body is over {limit} bytes (worker.max_body)");
+            return Err((StatusCode::PAYLOAD_TOO_LARGE, cause));
+        }
+    }
+    Ok(bytes)
+}
