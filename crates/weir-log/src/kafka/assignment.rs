@@ -34,8 +34,10 @@ impl Violation {
 pub(super) enum Delivery {
     /// With its offset as the pipeline counts.
     New(u64),
-    /// The last record before the commit, read again and found unchanged.
+    /// The last known record, read again and found unchanged.
     Witness,
+    /// Another that was read before. Only a new assignment can tell whether Kafka has lost any.
+    Repeated,
     /// Kafka has lost records below the commit, and others may have their offsets now.
     Rewound,
 }
@@ -98,11 +100,16 @@ impl Assignment {
         let fingerprint = (offset, murmur2(&value[..value.len().min(48)]));
         match self.witness.take() {
             Some(witness) if witness == fingerprint => return Delivery::Witness,
-            None if offset >= self.verified.offset => {}
-            _ => return Delivery::Rewound,
+            Some(_) => return Delivery::Rewound,
+            None if offset >= self.next => {}
+            // Every rebalance pauses the client, which then repeats a record that was under way.
+            None if self.delivered.back().or(self.wanted.last.as_ref()) == Some(&fingerprint) => {
+                return Delivery::Witness;
+            }
+            None => return Delivery::Repeated,
         }
         self.skip_to(offset);
-        self.next = self.next.max(offset + 1);
+        self.next = offset + 1;
         self.delivered.push_back(fingerprint);
         Delivery::New(offset + self.wanted.shift)
     }
@@ -190,6 +197,20 @@ mod tests {
         assert_eq!(again.deliver(4, b""), Delivery::New(11));
         again.want(12).unwrap();
         assert_eq!(Assignment::new(again.unverified().unwrap(), 4).loss(), None);
+    }
+
+    #[test]
+    fn a_record_that_the_client_repeats_is_no_loss() {
+        let mut first = Assignment::new(Commit::default(), 0);
+        first.deliver(9, b"a");
+        first.want(10).unwrap();
+        let mut second = Assignment::new(first.unverified().unwrap(), 0);
+        let deliveries = [(9, b"a"), (9, b"a"), (10, b"b"), (10, b"b"), (9, b"a")];
+        use Delivery::{New, Repeated, Witness};
+        assert_eq!(
+            deliveries.map(|(offset, value)| second.deliver(offset, value)),
+            [Witness, Witness, New(10), Witness, Repeated]
+        );
     }
 
     #[test]

@@ -13,12 +13,12 @@ use tokio::task::block_in_place;
 use weir_consume::Poll;
 use weir_core::{Loss, Offsets, PartitionId, Topic};
 
+use super::KafkaOptions;
 use super::assignment::{Assignment, Delivery};
 use super::config::Role;
 use super::instruments::Instruments;
 use super::membership::{Change, Membership};
 use super::offsets::{self, Commits};
-use super::{KafkaOptions, REQUEST_TIMEOUT};
 use crate::{Consumer, LogError, LogRecord, Polled};
 
 const POLL_BYTES: usize = 1 << 20;
@@ -93,6 +93,12 @@ impl KafkaConsumer {
             let offset = match self.owned.get_mut(&partition).map(|it| it.deliver(offset, value)) {
                 Some(Delivery::New(offset)) => offset,
                 Some(Delivery::Witness) => continue,
+                Some(Delivery::Repeated) => {
+                    let name = &self.name;
+                    return Err(LogError::Kafka(format!(
+                        "{name}/{partition} has gone back to offset {offset}"
+                    )));
+                }
                 Some(Delivery::Rewound) => return self.rewind(partition, &self.owned[&partition]),
                 // The ledger fails the consumer for it.
                 None => offset,
@@ -125,17 +131,11 @@ impl KafkaConsumer {
         if new.count() > 0 { self.client.get().pause(&new) } else { Ok(()) }
     }
 
-    /// Of a partition that has delivered nothing yet, the client would skip what it had fetched
-    /// ahead. So it is told where to go on.
     fn resume(&mut self) -> KafkaResult<()> {
         if self.paused.is_empty() {
             return Ok(());
         }
         let (client, paused) = (self.client.get(), std::mem::take(&mut self.paused));
-        for (partition, assignment) in self.owned.iter().filter(|(id, _)| paused.contains(id)) {
-            let start = Offset::Offset(assignment.start() as i64);
-            client.seek(&self.name, *partition as i32, start, REQUEST_TIMEOUT)?;
-        }
         client.resume(&offsets::list(&self.name, paused.iter().map(|it| (*it, Offset::Invalid)))?)
     }
 
