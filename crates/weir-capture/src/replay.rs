@@ -1,7 +1,7 @@
 //! Items from quarantine, through the same admission as at first.
 
 use std::cell::Cell;
-use std::net::Ipv4Addr;
+use std::net::Ipv6Addr;
 
 use serde::{Deserialize, Serialize};
 use weir_core::{Timestamp, uuid_from_parts};
@@ -15,7 +15,7 @@ use crate::dialects::segment::Segment;
 use crate::item::Item;
 use crate::projects::Directory;
 use crate::routes::parse_row;
-use crate::{Admitted, Capture, Columns, Refusal};
+use crate::{Admitted, Capture, Columns, Refusal, Settings};
 
 /// A row of the table `quarantine`, perhaps with its original corrected.
 #[derive(Serialize, Deserialize)]
@@ -26,6 +26,7 @@ pub struct ReplayItem {
     pub source: String,
     #[serde(with = "hex")]
     pub original: Vec<u8>,
+    pub is_corrected: bool,
 }
 
 impl Capture {
@@ -53,12 +54,17 @@ impl Capture {
         let (mut all, mut faults) = (None::<Admitted>, Vec::new());
         for item in items {
             let (grant, now) = (directory.grant_to(project, &item.key_name), item.received_at);
+            // Weir's own form of an event is larger than what was sent.
+            let has_passed = ["transform", "store"].contains(&&*item.source);
+            let max_event_bytes = self.settings.max_event_bytes << u8::from(has_passed);
+            let settings = Settings { max_event_bytes, ..self.settings.clone() };
             let mut admission =
-                Admission::new(&self.settings, &grant, "replay", now, 0).historical(true);
-            admission.mint_from(uuid_from_parts(&[item.id.as_bytes()]));
-            // What the request had beside the item was not kept.
-            let sender =
-                &Sender { now, address: Ipv4Addr::UNSPECIFIED.into(), recorded_address: None };
+                Admission::new(&settings, &grant, "replay", now, 0).historical(true);
+            let seed = uuid_from_parts(&[item.id.as_bytes()]);
+            admission.mint_from(seed);
+            // The request was not kept. One address for all would make cookieless visitors one.
+            let address = Ipv6Addr::from(seed.as_u128()).into();
+            let sender = &Sender { now, address, recorded_address: None };
             let (to, text) = (&mut admission, &item.original[..]);
             let result = match &*item.source {
                 "posthog_v0" | "posthog_v1" => {
@@ -70,9 +76,17 @@ impl Capture {
                     )
                 }
                 "segment" => admit(to, &Segment::plain(sender), text),
+                "import" if !item.is_corrected => Err(Fault {
+                    reason: "unknown_columns",
+                    detail: "the flags of its import were not kept. Use --file, with the columns \
+                             `event`, `distinct_id` and `timestamp`"
+                        .into(),
+                }),
                 "import" => parse_row(text).and_then(|row| {
-                    let dialect = Import { columns: &Columns::default(), copy: Cell::new(0) };
-                    to.try_admit(&dialect, &row).map(drop)
+                    let columns =
+                        &Columns { timestamp_from: Some("timestamp".into()), ..Columns::default() };
+                    let copy = Cell::new(seed.as_u64_pair().1);
+                    to.try_admit(&Import { columns, copy }, &row).map(drop)
                 }),
                 _ => admit(to, &Kept, text),
             };

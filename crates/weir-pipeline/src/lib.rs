@@ -77,7 +77,7 @@ pub struct Transforms {
 
 pub struct Pipeline {
     pub pools: Pools,
-    rules: Rules,
+    pub rules: Rules,
     stage_options: StageOptions,
     breakers: Breakers,
     log: Arc<dyn Log>,

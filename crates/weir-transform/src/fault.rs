@@ -1,8 +1,12 @@
 //! What each failure of a call means. A permanent one that passes for retriable never ends.
 
 use std::error::Error;
+use std::time::Duration;
 
 use reqwest::StatusCode;
+use reqwest::header::{HeaderMap, RETRY_AFTER};
+
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
@@ -18,6 +22,8 @@ pub enum FaultKind {
     Retriable,
     /// Retriable, and slow to find out.
     TimedOut,
+    /// It asks for a pause, of at least this long.
+    Busy(Duration),
     /// The worker's fault, though it did see the events.
     Down,
     /// The worker's fault, whatever the events.
@@ -31,6 +37,7 @@ impl FaultKind {
             Self::Permanent => "permanent",
             Self::Retriable => "retriable",
             Self::TimedOut => "timed_out",
+            Self::Busy(_) => "busy",
             Self::Down => "down",
             Self::Unreachable => "unreachable",
         }
@@ -38,10 +45,14 @@ impl FaultKind {
 }
 
 impl Fault {
-    pub(crate) fn of_status(status: StatusCode, words: &str) -> Self {
+    pub(crate) fn of_status(status: StatusCode, headers: &HeaderMap, words: &str) -> Self {
+        let seconds = headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+        let pause = Duration::from_secs(seconds.unwrap_or(0)).min(LONGEST_RETRY_AFTER);
         let kind = match status.as_u16() {
             413 => FaultKind::TooLarge,
-            429 | 503 => FaultKind::Down,
+            429 | 503 => FaultKind::Busy(pause),
+            // Behind one URL, only some replicas may have the wrong secret or route.
+            401 | 403..=405 | 407 => FaultKind::Down,
             408 | 504 => FaultKind::TimedOut,
             400..500 => FaultKind::Permanent,
             _ => FaultKind::Retriable,

@@ -36,8 +36,13 @@ impl Rules {
         self.drop_events.is_empty() && !self.may_change()
     }
 
+    pub fn cover(&self, project: &str) -> bool {
+        !self.are_empty()
+            && (self.projects.is_empty() || self.projects.iter().any(|it| it == project))
+    }
+
     pub fn apply(&self, project: &str, name: &str, properties: &str) -> Verdict {
-        if !self.projects.is_empty() && !self.projects.iter().any(|it| it == project) {
+        if !self.cover(project) {
             return Verdict::Keep;
         }
         let matches =

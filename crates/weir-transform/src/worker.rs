@@ -18,12 +18,17 @@ const MAX_URL_BYTES: usize = 2_000;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const JUST_NOW: Duration = Duration::from_secs(2);
+/// A worker that has given verdicts this lately is believed when it says that it is busy. A probe
+/// would only use up its allowance.
+const LATELY: Duration = Duration::from_secs(10);
 /// An answer may be this much larger than twice its request.
 const ANSWER_SLACK_BYTES: usize = 20 << 20;
 
 /// What all calls share.
 pub struct Calling {
     client: Client,
+    /// Keeps no connection, since a worker may be closing the one on which a call has failed.
+    probe_client: Client,
     clock: Arc<dyn Clock>,
     max_event_bytes: usize,
 }
@@ -44,6 +49,7 @@ struct State {
     breaker: Breaker,
     cause: String,
     recovered_at: Option<Instant>,
+    answered_at: Option<Instant>,
 }
 
 impl Calling {
@@ -53,11 +59,14 @@ impl Calling {
         timeout: Duration,
         max_event_bytes: usize,
     ) -> reqwest::Result<Self> {
-        let client = Client::builder().no_proxy().redirect(redirect::Policy::none());
-        let client = client.timeout(timeout).connect_timeout(timeout / 2);
+        let builder = || {
+            let builder = Client::builder().no_proxy().redirect(redirect::Policy::none());
+            builder.timeout(timeout).connect_timeout(timeout / 2)
+        };
         // Below the 5 s after which many servers close an idle connection.
-        let client = client.pool_idle_timeout(Duration::from_secs(1)).build()?;
-        Ok(Self { client, clock, max_event_bytes })
+        let client = builder().pool_idle_timeout(Duration::from_secs(1)).build()?;
+        let probe_client = builder().pool_max_idle_per_host(0).build()?;
+        Ok(Self { client, probe_client, clock, max_event_bytes })
     }
 }
 
@@ -84,7 +93,12 @@ impl Worker {
             name: url[..url::Position::AfterPath].into(),
             project: project.into(),
             secret: Secret::parse(secret)?,
-            state: Mutex::new(State { breaker, cause: String::new(), recovered_at: None }),
+            state: Mutex::new(State {
+                breaker,
+                cause: String::new(),
+                recovered_at: None,
+                answered_at: None,
+            }),
             probed: None.into(),
             calling,
             url,
@@ -104,8 +118,11 @@ impl Worker {
 
     /// One verdict for each event.
     pub async fn transform(self: &Arc<Self>, events: &[Event<'_>]) -> Result<Vec<Verdict>, Fault> {
-        let fault = match self.call(events).await {
+        let fault = match self.call(&self.calling.client, events).await {
             Ok(verdicts) => return Ok(verdicts),
+            Err(fault @ Fault { kind: FaultKind::Busy(_), .. }) if self.has_answered_lately() => {
+                return Err(fault);
+            }
             Err(fault @ Fault { kind: FaultKind::Down | FaultKind::Unreachable, .. }) => fault,
             Err(fault) => match self.probe().await {
                 Ok(()) => return Err(fault),
@@ -134,8 +151,13 @@ impl Worker {
         probed.insert((begun_at, self.send_probe().await)).1.clone()
     }
 
+    fn has_answered_lately(&self) -> bool {
+        self.state.lock().answered_at.is_some_and(|at| at.elapsed() < LATELY)
+    }
+
     async fn send_probe(&self) -> Result<(), Fault> {
-        match self.call(&[probe_event(self.calling.clock.now())]).await?.remove(0) {
+        let Calling { probe_client, clock, .. } = &*self.calling;
+        match self.call(probe_client, &[probe_event(clock.now())]).await?.remove(0) {
             Verdict::Retry(reason) => Err(Fault {
                 kind: FaultKind::Down,
                 cause: format!("it puts off the probe: {reason}"),
@@ -161,8 +183,8 @@ impl Worker {
         }
     }
 
-    async fn call(&self, events: &[Event<'_>]) -> Result<Vec<Verdict>, Fault> {
-        let Calling { client, clock, max_event_bytes } = &*self.calling;
+    async fn call(&self, client: &Client, events: &[Event<'_>]) -> Result<Vec<Verdict>, Fault> {
+        let Calling { clock, max_event_bytes, .. } = &*self.calling;
         let body = protocol::request(&self.project, events);
         let limit = 2 * body.len() + ANSWER_SLACK_BYTES;
         let signed =
@@ -176,7 +198,11 @@ impl Worker {
         if !response.status().is_success() {
             // The status stands even if the words are cut off.
             let words = response.chunk().await.unwrap_or_default().unwrap_or_default();
-            return Err(Fault::of_status(response.status(), &String::from_utf8_lossy(&words)));
+            return Err(Fault::of_status(
+                response.status(),
+                response.headers(),
+                &String::from_utf8_lossy(&words),
+            ));
         }
         while let Some(chunk) = response.chunk().await? {
             answer.extend_from_slice(&chunk);
@@ -184,6 +210,7 @@ impl Worker {
                 return Err(Fault::of_answer(format!("it is over {limit} bytes")));
             }
         }
+        self.state.lock().answered_at = Some(Instant::now());
         protocol::verdicts(&answer, events, *max_event_bytes).map_err(Fault::of_answer)
     }
 }

@@ -30,7 +30,7 @@ pub struct Thresholds {
 pub(crate) struct Judge {
     thresholds: Thresholds,
     trends: Trends,
-    /// For each partition with events waiting: how far the store is, and since when.
+    /// For each partition with events waiting: how many the store has, and since when.
     waiting: BTreeMap<PartitionId, (u64, Instant)>,
     last: Option<Status>,
     last_tally: Option<Tally>,
@@ -158,10 +158,11 @@ impl Judge {
             });
             topic.accepted += end.saturating_sub(*gaps);
             if *end > covered {
-                let unmoved = before.get(id).filter(|(earlier, _)| *earlier == covered);
+                let done = covered + ahead(tally, id);
+                let unmoved = before.get(id).filter(|(earlier, _)| *earlier == done);
                 let since = unmoved.map_or(now, |(_, since)| *since);
-                self.waiting.insert(id.clone(), (covered, since));
-                topic.pending += (end - covered).saturating_sub(ahead(tally, id));
+                self.waiting.insert(id.clone(), (done, since));
+                topic.pending += end.saturating_sub(done);
                 let planned = match id.topic.purpose() {
                     Purpose::Retry(failures) => self.thresholds.retry_after[failures - 1],
                     _ => Duration::ZERO,
@@ -263,6 +264,17 @@ mod tests {
         assert_eq!(at(29, sample(&[(0, 5), (50, 60)], 50)).health, Health::Ok);
         assert_eq!(at(30, sample(&[(0, 5), (60, 70)], 60)).health, Health::Stalled);
         assert_eq!(at(31, sample(&[(1, 5), (70, 70)], 71)).health, Health::Ok);
+    }
+
+    #[test]
+    fn events_that_land_behind_a_slow_one_are_progress() {
+        let mut at = judging();
+        let healths = [(0, 0), (29, 1), (58, 1), (59, 1)].map(|(second, landed)| {
+            let mut sample = sample(&[(0, 5)], landed).unwrap();
+            sample.tally.as_mut().unwrap().ahead.insert(sample.positions[0].id.clone(), landed);
+            at(second, Ok(sample)).health
+        });
+        assert_eq!(healths, [Health::Ok, Health::Ok, Health::Ok, Health::Stalled]);
     }
 
     /// One event was accepted, and has a receipt that says `retried`.

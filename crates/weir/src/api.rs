@@ -78,8 +78,9 @@ pub struct WorkersRequest {
 #[derive(Default, Serialize, Deserialize)]
 pub struct WorkersChange {
     pub urls: Vec<String>,
+    /// `None` keeps this, and the next, as they are.
     pub secret: Option<String>,
-    pub quarantines_when_down: bool,
+    pub quarantines_when_down: Option<bool>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -89,6 +90,8 @@ pub struct Workers {
     /// The project never had any before.
     pub is_new: bool,
     pub quarantines_when_down: bool,
+    /// They would apply to the project if it had no workers.
+    pub has_rules: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -229,9 +229,9 @@ pub enum TransformAction {
         /// What calls are signed with [default: the one so far, or a random one]
         #[arg(long, env = "WEIR_WORKER_SECRET", hide_env_values = true)]
         secret: Option<String>,
-        /// What becomes of events while all workers are down
-        #[arg(long, value_enum, default_value = "wait")]
-        when_down: WhenDown,
+        /// What becomes of events while all workers are down [default: as before, at first wait]
+        #[arg(long, value_enum)]
+        when_down: Option<WhenDown>,
     },
     /// Store events without workers from now on, also those that wait for them
     Off,

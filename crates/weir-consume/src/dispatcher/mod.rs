@@ -42,8 +42,8 @@ pub struct DispatchLimits {
     pub patience: Duration,
 }
 
-/// Items have waited for [`DispatchLimits::patience`], and not one has landed. A backlog that
-/// drains, however slowly, never causes this.
+/// Items have waited for [`DispatchLimits::patience`] with a worker up, and not one has landed. A
+/// backlog that drains, however slowly, never causes this, nor does the search for a bad item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("no sub-batch has landed for {0:?}")]
 pub struct NoProgress(pub Duration);
@@ -186,6 +186,9 @@ impl<T> Dispatcher<T> {
         }
         let partition = batch.partition;
         let (parts, rest) = batch.split(parts);
+        if parts.len() > 1 || !rest.is_empty() {
+            self.without_progress = Duration::ZERO;
+        }
         self.suspects.extend(parts);
         for entry in rest.into_iter().rev() {
             self.queues.entry((partition, entry.key)).or_default().push_front(entry);
@@ -240,8 +243,9 @@ impl<T> Dispatcher<T> {
             self.sort_again();
         }
 
+        let is_paused = self.is_empty() || self.ring.workers.is_empty();
         self.without_progress =
-            if self.is_empty() { Duration::ZERO } else { self.without_progress + passed };
+            if is_paused { Duration::ZERO } else { self.without_progress + passed };
         match self.without_progress < self.limits.patience {
             true => Ok(()),
             false => Err(NoProgress(self.limits.patience)),

@@ -1,6 +1,7 @@
 //! The accounts: sealed totals, plus the tail behind them counted from receipts and rows.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use weir_core::{Frontier, Loss, PartitionId, Topic};
 
@@ -13,6 +14,8 @@ use crate::{StoreError, Tally};
 const ORIGIN: &str = "cityHash64(origin_log, origin_topic, origin_partition, origin_offset)";
 /// Offsets of each partition, so that a backlog is sealed in queries of bounded memory.
 const SEAL_STEP: u64 = 50_000;
+/// In one query, which ClickHouse limits to 256 KiB.
+const MAX_RANGES: usize = 256;
 const MAX_LOSSES: usize = 256;
 
 /// Stored, duplicate, quarantined, filtered and retried, of all offsets below `next`.
@@ -34,8 +37,21 @@ impl ClickHouseStore {
         let counted = self.counted.lock().clone();
         let totals = self.totals_below(frontier, &counted, u64::MAX).await?;
         self.counted.lock().clone_from(&totals);
-        for (id, Totals { next, counts, .. }) in totals {
-            tally.covered.entry(id.topic).or_default().insert(id.partition, next);
+        // Records that workers see finish out of order, so many may be done beyond a commit.
+        let with_workers = frontier.iter().filter(|(topic, _)| topic.project().is_some());
+        let beyond = with_workers.flat_map(|(topic, offsets)| {
+            offsets.keys().map(|&partition| {
+                let id = PartitionId { topic: topic.clone(), partition };
+                let next = totals.get(&id).map_or(0, |it| it.next);
+                (id, next..u64::MAX)
+            })
+        });
+        let ahead = self.count(&Vec::from_iter(beyond)).await?;
+        tally.ahead.extend(ahead.iter().map(|(id, counts)| (id.clone(), counts.iter().sum())));
+        for (id, Totals { next, .. }) in &totals {
+            tally.covered.entry(id.topic.clone()).or_default().insert(id.partition, *next);
+        }
+        for counts in totals.values().map(|it| &it.counts).chain(ahead.values()) {
             tally.stored += counts[0];
             tally.duplicate += counts[1];
             tally.quarantined += counts[2];
@@ -111,31 +127,53 @@ impl ClickHouseStore {
         for (topic, offsets) in frontier {
             for (&partition, &end) in offsets.iter().filter(|(_, end)| **end > 0) {
                 let id = PartitionId { topic: topic.clone(), partition };
-                let (earlier, known) = (counted.get(&id), totals.entry(id).or_default());
+                let (earlier, known) = (counted.get(&id), totals.entry(id.clone()).or_default());
                 *known = *earlier
                     .filter(|it| it.sealed == known.sealed && it.next <= end)
                     .unwrap_or(known);
                 let end = end.min(known.next.saturating_add(most_offsets));
                 if end > known.next {
-                    let (topic, start) = (literal(topic.as_str()), known.next);
-                    ranges.push(format!(
-                        "origin_topic = {topic} AND origin_partition = {partition} \
-                         AND origin_offset >= {start} AND origin_offset < {end}"
-                    ));
+                    ranges.push((id, known.next..end));
                     known.next = end;
                 }
             }
         }
-        if !ranges.is_empty() {
-            let sql = tail_query(&format!("origin_log = {log} AND ({})", ranges.join(" OR ")));
-            for (topic, partition, tail) in self.connection.select::<(_, _, [u64; 5])>(&sql).await?
-            {
-                let counts =
-                    &mut totals.entry(PartitionId { topic, partition }).or_default().counts;
-                counts.iter_mut().zip(tail).for_each(|(count, more)| *count += more);
-            }
+        for (id, tail) in self.count(&ranges).await? {
+            let counts = &mut totals.entry(id).or_default().counts;
+            counts.iter_mut().zip(tail).for_each(|(count, more)| *count += more);
         }
         Ok(totals)
+    }
+
+    /// At most one range for each partition.
+    async fn count(
+        &self,
+        ranges: &[(PartitionId, Range<u64>)],
+    ) -> Result<BTreeMap<PartitionId, [u64; 5]>, Failure> {
+        let mut counts = BTreeMap::new();
+        for ranges in ranges.chunks(MAX_RANGES) {
+            let rows = self.connection.select(&tail_query(&self.within(ranges))).await?.into_iter();
+            counts
+                .extend(rows.map(|(topic, partition, it)| (PartitionId { topic, partition }, it)));
+        }
+        Ok(counts)
+    }
+
+    /// A condition on the origin.
+    pub(super) fn within(&self, ranges: &[(PartitionId, Range<u64>)]) -> String {
+        let conditions =
+            ranges.iter().map(|(PartitionId { topic, partition }, Range { start, end })| {
+                format!(
+                    "origin_topic = {} AND origin_partition = {partition} \
+                 AND origin_offset >= {start} AND origin_offset < {end}",
+                    literal(topic.as_str())
+                )
+            });
+        format!(
+            "origin_log = {} AND ({})",
+            literal(&self.log_id),
+            Vec::from_iter(conditions).join(" OR ")
+        )
     }
 
     async fn losses(&self) -> Result<Vec<Loss>, Failure> {

@@ -1,15 +1,15 @@
 //! Writing a batch, and finding the rows of it that ClickHouse will not take.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use uuid::Uuid;
-use weir_core::{Event, Identity, Record, Rejected, Timestamp, Warnings};
+use weir_core::{Event, Identity, PartitionId, Record, Rejected, Timestamp, Warnings};
 
 use super::ClickHouseStore;
 use super::connection::Failure;
 use super::rows::{self, EventRow, Origin, chunks};
-use crate::{Batch, StoreError};
+use crate::{Batch, Entry, StoreError};
 
 /// ClickHouse takes a query of 256 KiB.
 const MAX_LOOKED_UP: usize = 4_096;
@@ -41,8 +41,11 @@ impl ClickHouseStore {
         let (log, topic) = (&*self.log_id, batch.topic.as_str());
         let at = |partition, offset| Origin { log, topic, partition, offset };
         let (mut events, mut rejected) = (Vec::new(), Vec::new());
+        let earlier = self.earlier_verdicts(batch).await?;
         for entry in batch.entries {
+            let is_event = matches!(entry.record, Record::Event(_));
             match &entry.record {
+                _ if earlier.contains(&(entry.partition, entry.offset, !is_event)) => {}
                 Record::Event(event) => events.push((at(entry.partition, entry.offset), event)),
                 Record::Rejected(item) => rejected.push((at(entry.partition, entry.offset), *item)),
             }
@@ -61,6 +64,30 @@ impl ClickHouseStore {
             .connection
             .insert(rows::LOSSES, chunks(&Vec::from_iter(losses), rows::loss))
             .await?)
+    }
+
+    /// Partitions and offsets, and whether each was an event. A worker may answer differently when
+    /// it gets one again, and the first answer stands, or it would be stored and quarantined too.
+    async fn earlier_verdicts(
+        &self,
+        batch: &Batch<'_>,
+    ) -> Result<BTreeSet<(u32, u64, bool)>, Failure> {
+        if batch.topic.project().is_none() || batch.entries.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let mut ranges = BTreeMap::new();
+        for &Entry { partition, offset, .. } in batch.entries {
+            let id = PartitionId { topic: batch.topic.clone(), partition };
+            let range = ranges.entry(id).or_insert(offset..offset);
+            *range = range.start.min(offset)..range.end.max(offset + 1);
+        }
+        let within = self.within(&Vec::from_iter(ranges));
+        let sql = format!(
+            "SELECT origin_partition, origin_offset, false FROM quarantine_rows WHERE {within}
+             UNION ALL
+             SELECT origin_partition, origin_offset, true FROM receipts WHERE outcome = 'written' AND {within}"
+        );
+        Ok(self.connection.select(&sql).await?.into_iter().collect())
     }
 
     /// Halves what fails until the rows to blame stand alone. The others get their receipts.

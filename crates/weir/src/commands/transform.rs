@@ -12,7 +12,7 @@ pub fn run(WithAction { action, target }: WithAction<TransformAction>) -> Result
         TransformAction::Set { urls, secret, when_down } => Some(WorkersChange {
             urls: urls.clone(),
             secret: secret.clone().filter(|it| !it.is_empty()),
-            quarantines_when_down: matches!(when_down, WhenDown::Quarantine),
+            quarantines_when_down: when_down.as_ref().map(|it| matches!(it, WhenDown::Quarantine)),
         }),
         TransformAction::Off => Some(WorkersChange::default()),
         TransformAction::Show | TransformAction::Secret => None,
@@ -28,7 +28,7 @@ pub fn run(WithAction { action, target }: WithAction<TransformAction>) -> Result
 }
 
 fn describe(
-    Workers { workers, secret, is_new, quarantines_when_down }: &Workers,
+    Workers { workers, secret, is_new, quarantines_when_down, has_rules }: &Workers,
     makes_secret: bool,
 ) -> Result<String> {
     if workers.is_empty() {
@@ -42,6 +42,12 @@ fn describe(
     }
     let fate = if *quarantines_when_down { "go to quarantine" } else { "wait in the log" };
     writeln!(text, "While no worker works, the project's events {fate}.")?;
+    if *has_rules {
+        writeln!(
+            text,
+            "The server's [rules] do not apply to a project with workers. Those must drop and redact."
+        )?;
+    }
     if let Some(secret) = secret.as_ref().filter(|_| *is_new && makes_secret) {
         writeln!(
             text,

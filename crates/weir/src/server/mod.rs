@@ -40,6 +40,8 @@ pub fn serve(flags: Serve) -> Result<()> {
     let config = config::load(flags)?;
     config.check_combination()?;
     logging::start(&config.logging);
+    // Before librdkafka does, whose way has OpenSSL freed at exit under threads that still use it.
+    openssl::init();
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(run(config));
     // Past the deadline nothing is waited for: a thread may hang on a dead disk.

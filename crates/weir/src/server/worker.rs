@@ -1,6 +1,7 @@
 //! `--role worker`: the reference worker, which applies the rules to what it is sent. It keeps
 //! nothing, and needs no directory.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use weir_core::{Clock, SystemClock};
@@ -72,7 +73,7 @@ async fn transform(
         return Err((StatusCode::UNAUTHORIZED, "the request is not signed".into()));
     }
     let _place = worker.bodies.acquire().await;
-    let body = timeout(worker.body_timeout, read(body, worker.max_body_bytes)).await;
+    let body = timeout(worker.body_timeout, read(body, &worker)).await;
     let body =
         body.map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the body is too slow".to_owned()))??;
     let verified = worker.secret.verify(signed, SystemClock.now(), &body);
@@ -83,11 +84,15 @@ async fn transform(
 }
 
 /// By the bytes that come, whatever a header has promised.
-async fn read(body: axum::body::Body, limit: usize) -> Result<Vec<u8>, Refusal> {
+async fn read(body: axum::body::Body, worker: &Worker) -> Result<Vec<u8>, Refusal> {
+    let limit = worker.max_body_bytes;
     let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
     while let Some(chunk) = chunks.next().await {
         bytes.extend(chunk.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?);
         if bytes.len() > limit {
+            // A sender whose upload is cut off sees a broken connection, and not the 413.
+            let rest = chunks.try_for_each(|_| ready(Ok(())));
+            tokio::spawn(timeout(worker.body_timeout, rest));
             let cause = format!("the body is over {limit} bytes (worker.max_body)");
             return Err((StatusCode::PAYLOAD_TOO_LARGE, cause));
         }

@@ -52,7 +52,7 @@ fn a_gentle_stop_stores_what_is_waiting() {
     let mut weir = slow_to_store();
     weir.send(&[event("e", "")]);
     assert_eq!(weir.status()["accounting"]["pending"], 1);
-    assert!(weir.stop(Signal::TERM).success());
+    weir.stop_gently();
     assert_eq!(weir.event_files(), 1);
 }
 
@@ -62,7 +62,7 @@ fn a_stop_that_cannot_drain_ends_by_its_deadline_and_loses_nothing() {
         Weir::new().with("BATCH_EVENTS_MAX_WAIT", "1h").with("SHUTDOWN_TIMEOUT", "1s").started();
     weir.send(&[event("e", "")]);
     set_disk_full(&weir, true);
-    assert!(weir.stop(Signal::TERM).success());
+    weir.stop_gently();
     assert_eq!(weir.event_files(), 0);
     relaunch(&mut weir);
     assert_eq!(weir.events().len(), 1);

@@ -153,8 +153,14 @@ impl Weir {
         status
     }
 
+    #[track_caller]
+    pub fn stop_gently(&mut self) {
+        let status = self.stop(Signal::TERM);
+        assert!(status.success(), "{status}: {}", self.output("stderr"));
+    }
+
     pub fn restart(&mut self) {
-        assert!(self.stop(Signal::TERM).success());
+        self.stop_gently();
         self.launch();
     }
 

@@ -59,7 +59,7 @@ fn forced_overflow_spreads_a_sender_and_switches_its_person_off_until_lifted(wei
     let mut weir = weir.with("KAFKA_CLIENT_STICKY_PARTITIONING_LINGER_MS", "0").started();
     let set = |id, n| call("e", id, json!({"$set": {"n": n}}));
     let persons = |weir: &Weir| weir.sql("SELECT * FROM persons").len();
-    assert!(weir.cli(&["overflow", "force", "bot"]).contains("default:bot"));
+    assert!(weir.cli(&["overflow", "force", "default:bot"]).contains(" default:bot"));
     weir.restart();
     weir.send(&[Vec::from_iter((0..900).map(|n| set("bot", n))), vec![set("u", 0)]].concat());
     assert!(skew(&weir, "overflow") < 1.4 && topic(&weir, "overflow")["accepted"] == 900);

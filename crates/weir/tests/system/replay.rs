@@ -85,6 +85,7 @@ fn an_item_without_an_id_gives_the_same_event_each_time() {
         "key_name": "web",
         "source": "posthog_v0",
         "original": hex::encode(event("e", "")),
+        "is_corrected": false,
     });
     let body = json!({"project": "default", "items": [item], "is_dry_run": false}).to_string();
     let headers =
@@ -94,4 +95,36 @@ fn an_item_without_an_id_gives_the_same_event_each_time() {
         assert_eq!(request("POST", &url, &headers, body.as_bytes()).unwrap().text, "[null]");
     }
     assert_eq!(weir.accounts(), [1, 1, 0, 0]);
+}
+
+#[test]
+fn imported_rows_come_back_only_with_their_own_times_and_stay_as_many() {
+    let weir = Weir::start();
+    let file = weir.home.path().join("rows.ndjson");
+    let rows = ["2020-01-01", "soon", "soon"].map(|at| event("e", &format!(r#","ts":"{at}""#)));
+    std::fs::write(&file, rows.join("\n")).unwrap();
+    weir.cli(&["import", file.to_str().unwrap(), "--timestamp-from", "ts"]);
+    assert!(weir.cli(&["quarantine", "replay", "--all"]).starts_with("Replayed 0"));
+
+    for (column, replayed) in [("ts", 0), ("timestamp", 2)] {
+        let original = event("e", &format!(r#","{column}":"2020-01-02""#));
+        let items = weir.sql("SELECT id FROM quarantine").into_iter();
+        let lines = items.map(|it| format!("{}\n", json!({"id": it["id"], "original": original})));
+        std::fs::write(&file, String::from_iter(lines)).unwrap();
+        let summary = weir.cli(&["quarantine", "replay", "--file", file.to_str().unwrap()]);
+        assert!(summary.starts_with(&format!("Replayed {replayed}")), "{summary}");
+    }
+    assert_eq!(weir.accounts(), [3, 0, 0, 0]);
+}
+
+#[test]
+fn replayed_cookieless_visitors_are_not_made_one() {
+    let mut weir = Weir::new().with("CAPTURE_MAX_EVENT", "40B").started();
+    weir.send(&[r#"{"event":"e","distinct_id":"$posthog_cookieless"}"#; 2]);
+    assert_eq!(weir.accounts(), [0, 0, 2, 0]);
+    weir.set("CAPTURE_MAX_EVENT", "1MiB");
+    weir.restart();
+    weir.cli(&["quarantine", "replay", "--all"]);
+    let rows = weir.events();
+    assert_ne!(rows[0]["distinct_id"], rows[1]["distinct_id"]);
 }

@@ -100,7 +100,8 @@ type Row = (String, String, String, String, Timestamp, String);
 fn item_of(row: Row, corrected: &BTreeMap<String, Vec<u8>>) -> Result<(String, ReplayItem)> {
     let (id, project, key_name, source, received_at, original) = row;
     let original = corrected.get(&id).cloned().map_or_else(|| hex::decode(original), Ok)?;
-    Ok((project, ReplayItem { id, received_at, key_name, source, original }))
+    let is_corrected = corrected.contains_key(&id);
+    Ok((project, ReplayItem { id, received_at, key_name, source, original, is_corrected }))
 }
 
 impl Run<'_> {

@@ -173,12 +173,20 @@ fn apply(
             })
         }
         ProjectChange::ForceOverflow { project, sender } => {
-            projects.reroute(project.as_deref(), |it| it.force(sender.as_deref()))
+            let sender = bare(projects.find(project.as_deref())?, sender.as_deref());
+            projects.reroute(project.as_deref(), |it| it.force(sender))
         }
         ProjectChange::LiftOverflow { project, sender } => {
-            projects.reroute(project.as_deref(), |it| it.lift(sender.as_deref()))
+            let sender = bare(projects.find(project.as_deref())?, sender.as_deref());
+            projects.reroute(project.as_deref(), |it| it.lift(sender))
         }
     }
+}
+
+/// Users paste the key that status shows.
+fn bare<'a>(project: &Project, sender: Option<&'a str>) -> Option<&'a str> {
+    let sender = sender?;
+    Some(sender.strip_prefix(&format!("{}:", project.name)).unwrap_or(sender))
 }
 
 async fn import(

@@ -29,6 +29,8 @@ pub async fn workers(
             }
             let secret = secret.or(before.clone().map(|it| it.secret));
             let secret = secret.unwrap_or_else(|| Secret::text_of(random_bytes())).trim().into();
+            let quarantines_when_down = quarantines_when_down
+                .unwrap_or(before.as_ref().is_some_and(|it| it.quarantines_when_down));
             Some(Transform { urls, secret, quarantines_when_down })
         }
         None => before.clone(),
@@ -50,6 +52,7 @@ pub async fn workers(
     Ok(Json(Workers {
         workers: join_all(Vec::from_iter(states)).await,
         is_new: before.is_none(),
+        has_rules: node.pipeline.rules.cover(&name),
         quarantines_when_down: transform.quarantines_when_down,
         secret: Some(transform.secret),
     }))

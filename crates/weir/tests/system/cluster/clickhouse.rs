@@ -29,7 +29,7 @@ fn a_row_that_is_rejected_is_quarantined_alone() {
         "{row}"
     );
     assert!(
-        text(&row["original"]).starts_with(r#"{"event":"rude""#)
+        text(&row["original"]).contains(r#""event":"rude""#)
             && text(&row["original"]).contains("1.50")
     );
     assert_eq!(column(&weir.events(), "event"), ["a", "b", "c", "d", "e"]);

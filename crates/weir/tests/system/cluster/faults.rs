@@ -72,7 +72,7 @@ fn every_acknowledged_event_is_read_once_whatever_fails() {
         [captures[0].admin("/livez").status, captures[0].admin("/readyz").status],
         [200, 503]
     );
-    assert!(pipelines.remove(0).stop(Signal::TERM).success());
+    pipelines.remove(0).stop_gently();
     services.order("revive", &BROKERS);
     load.wait_for_batches(100);
 

@@ -163,7 +163,7 @@ fn no_write_is_lost_and_no_read_is_stale_while_nodes_join_leave_die_and_freeze()
     );
 
     println!("a node leaves");
-    assert!(leaver.stop(Signal::TERM).success());
+    leaver.stop_gently();
     settled(&[&zombie, &victim, &newcomer]);
 
     println!("a node is killed");

@@ -14,6 +14,7 @@ crate::in_every_mode!(
     a_hot_key_drains_in_order_through_a_change_of_workers,
     with_all_workers_down_events_wait_and_other_projects_go_on,
     an_event_that_hangs_delays_no_other_key_even_through_a_crash,
+    the_first_verdict_stands_and_counts_at_once_though_its_offset_is_not_committed,
     a_worker_slowed_twentyfold_raises_the_alert_and_all_is_undone_afterwards,
 );
 
@@ -162,6 +163,7 @@ fn with_all_workers_down_events_wait_and_other_projects_go_on(weir: Weir) {
 
     controls.is_down.store(true, SeqCst);
     set_workers(&weir, &urls, &["--project", "default", "--when-down", "quarantine"]);
+    assert!(set_workers(&weir, &urls, &["--project", "default"]).contains("go to quarantine"));
     weir.send(&[event("e", "")]);
     assert_eq!(weir.accounts(), [301, 0, 1, 0]);
     assert!(quarantined(&weir)[0].starts_with("workers_down: it answers 502"));
@@ -170,10 +172,12 @@ fn with_all_workers_down_events_wait_and_other_projects_go_on(weir: Weir) {
 #[test]
 fn an_event_that_takes_its_worker_down_each_time_is_put_off_in_the_end() {
     let worker = Scripted::start(|event| match event["properties"]["n"] == 2 {
-        true => Reply::Status(503),
+        true => Reply::Crash,
         false => Reply::Action("keep"),
     });
-    let weir = Weir::new().with("TRANSFORM_RETRY_AFTER", "1h,1h,1h,1h,1h").started();
+    // The search takes longer than the patience.
+    let weir = Weir::new().with("TRANSFORM_RETRY_AFTER", "1h,1h,1h,1h,1h");
+    let weir = weir.with("TRANSFORM_PATIENCE", "3s").started();
     set_workers(&weir, &[&worker.url], &[]);
     weir.send(&numbered(0..8, |_| "u".into()));
     wait_for_rows(&weir, "true", 7);
@@ -199,6 +203,55 @@ fn an_event_that_hangs_delays_no_other_key_even_through_a_crash(weir: Weir) {
     hangs.store(false, SeqCst);
     weir.launch();
     assert_eq!((weir.accounts(), weir.events().len()), ([102, 0, 0, 0], 102));
+}
+
+fn the_first_verdict_stands_and_counts_at_once_though_its_offset_is_not_committed(weir: Weir) {
+    let (is_first, worker) = switched(|is_first, event| match (text(&event["event"]), is_first) {
+        ("hangs", true) => Reply::Hold,
+        ("bad at first", true) | ("good at first", false) => Reply::Action("reject"),
+        ("later", _) => Reply::Action("retry"),
+        _ => Reply::Action("keep"),
+    });
+    let weir = weir.with("TRANSFORM_TIMEOUT", "10m").with("TRANSFORM_PATIENCE", "10m");
+    let weir = weir.with("TRANSFORM_RETRY_AFTER", "1h,1h,1h,1h,1h");
+    let mut weir = weir.with("TRANSFORM_LATENCY_TARGET", "100ms").started();
+    set_workers(&weir, &[&worker.url], &[]);
+    weir.send(&[event("hangs", "")]);
+    wait_for_metric(&weir, r#"weir_queue_depth{queue="workers:events.default"}"#, |it| it > 0.0);
+    let each = |name| Vec::from_iter((0..50).map(|n| call(name, &format!("u{n}"), json!({}))));
+    weir.send(&["bad at first", "good at first", "later"].map(each).concat());
+    let counts =
+        |weir: &Weir| ["accepted", "stored", "quarantined", "pending"].map(|it| term(weir, it));
+    until("all else has landed", || (counts(&weir) == [151, 50, 50, 51]).then_some(()));
+
+    weir.stop(Signal::KILL);
+    is_first.store(false, SeqCst);
+    weir.launch();
+    wait_for_rows(&weir, "event = 'hangs'", 1);
+    weir.cli(&["transform", "off"]);
+    weir.set("TRANSFORM_RETRY_AFTER", "1ms,1ms,1ms,1ms,1ms");
+    weir.restart();
+    let [stored, _, in_quarantine, _] = weir.accounts();
+    assert_eq!([stored, in_quarantine], [101, 50]);
+    assert_eq!([weir.events().len(), quarantined(&weir).len()], [101, 50]);
+}
+
+#[test]
+fn a_worker_that_is_busy_or_has_the_wrong_secret_at_times_gets_its_calls_again_whole() {
+    let refusals = parking_lot::Mutex::new(vec![429, 503, 401, 429]);
+    let worker = Scripted::start(move |_| {
+        refusals.lock().pop().map_or(Reply::Action("keep"), Reply::Status)
+    });
+    let weir = Weir::start();
+    set_workers(&weir, &[&worker.url], &[]);
+    weir.send(&numbered(0..100, |_| "u".into()));
+    assert_eq!(weir.accounts(), [100, 0, 0, 0]);
+    let calls = |result| {
+        weir.metric(&format!(
+            r#"weir_transform_calls_total{{topic="events.default",result="{result}"}}"#
+        ))
+    };
+    assert_eq!(["busy", "down", "ok"].map(calls), [3.0, 1.0, 1.0]);
 }
 
 fn a_worker_slowed_twentyfold_raises_the_alert_and_all_is_undone_afterwards(weir: Weir) {

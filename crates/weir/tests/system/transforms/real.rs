@@ -62,9 +62,9 @@ fn the_rules_do_the_same_in_process_and_in_the_reference_worker(weir: Weir) {
     let events = [call("debug print", "u", json!({})), call("e", "u", sent)];
     weir.send(&events);
     weir.accounts();
+    assert!(set_workers(&weir, &[&worker.url], &[]).contains("[rules] do not apply"));
     weir.settings.retain(|name, _| !name.starts_with("WEIR_RULES"));
     weir.restart();
-    set_workers(&weir, &[&worker.url], &[]);
     weir.send(&events);
     let expected = json!({"$set": {"Email": "[redacted]"}, "$ip": "203.0.113.0", "$user_agent": "curl/8", "$is_bot": true});
     assert_eq!(Vec::from_iter(weir.events().iter().map(properties)), [expected.clone(), expected]);
@@ -84,7 +84,7 @@ fn an_oversized_sub_batch_is_halved_and_lands() {
     let weir = Weir::start();
     set_workers(&weir, &[&worker.url], &[]);
     let padded = |n| {
-        call("e", "u", json!({"n": n, "pad": "x".repeat(if n == 40 { 30_000 } else { 1_000 })}))
+        call("e", "u", json!({"n": n, "pad": "x".repeat(if n == 40 { 900_000 } else { 1_000 })}))
     };
     weir.send(&Vec::from_iter((0..100).map(padded)));
     assert_eq!(weir.accounts(), [99, 0, 1, 0]);

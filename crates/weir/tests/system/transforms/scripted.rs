@@ -16,6 +16,8 @@ pub enum Reply {
     Action(&'static str),
     /// For the whole call, with no body.
     Status(u16),
+    /// It is down for a moment, to probes too.
+    Crash,
     /// The call hangs until the script says something else.
     Hold,
 }
@@ -62,6 +64,10 @@ impl Scripted {
                     Reply::Status(status) => {
                         return StatusCode::from_u16(status).unwrap().into_response();
                     }
+                    Reply::Crash => {
+                        shared.is_down.store(true, SeqCst);
+                        tokio::spawn(revive(shared.clone()));
+                    }
                     Reply::Hold => tokio::time::sleep(Duration::from_millis(20)).await,
                     Reply::Action(action) => results
                         .push(json!({"id": event["id"], "action": action, "reason": "scripted"})),
@@ -86,4 +92,9 @@ impl Scripted {
     pub fn verdicts_on(&self, name: &str) -> usize {
         self.controls.seen.lock().iter().filter(|event| event["event"] == name).count()
     }
+}
+
+async fn revive(controls: Arc<Controls>) {
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    controls.is_down.store(false, SeqCst);
 }
