@@ -171,6 +171,6 @@ impl Etcd {
             return response.json().await.map_err(failed);
         }
         let (status, text) = (response.status(), response.text().await.map_err(failed)?);
-        Err(Error::Unavailable(format!("etcd answers {status}: {:.200}", text.trim())))
+        Err(Error::Unavailable(format!("etcd, which answers {status}: {:.200}", text.trim())))
     }
 }
