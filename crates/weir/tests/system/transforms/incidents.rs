@@ -16,6 +16,8 @@ crate::in_every_mode!(
     an_event_that_hangs_delays_no_other_key_even_through_a_crash,
     the_first_verdict_stands_and_counts_at_once_though_its_offset_is_not_committed,
     a_worker_slowed_twentyfold_raises_the_alert_and_all_is_undone_afterwards,
+    a_slow_drain_is_never_timed_out_and_a_dead_one_is,
+    a_sender_in_overflow_starves_nobody,
 );
 
 const TOPIC: &str = r#"{topic="events.default"}"#;
@@ -119,12 +121,10 @@ fn a_hot_key_drains_in_order_through_a_change_of_workers(weir: Weir) {
     assert_eq!(counts.map(|it| weir.metric(&format!("weir_pipeline_{it}_total{TOPIC}"))), [0.0; 2]);
 }
 
-#[test]
-fn a_slow_drain_is_never_timed_out_and_a_dead_one_is() {
+fn a_slow_drain_is_never_timed_out_and_a_dead_one_is(weir: Weir) {
     let (is_dead, worker) =
         switched(|is_dead, _| if is_dead { Reply::Hold } else { Reply::Action("keep") });
-    let weir =
-        Weir::new().with("TRANSFORM_PATIENCE", "3s").with("TRANSFORM_MAX_EVENTS", "1").started();
+    let weir = weir.with("TRANSFORM_PATIENCE", "3s").with("TRANSFORM_MAX_EVENTS", "1").started();
     let failures = || weir.metric(&format!("weir_pipeline_consumer_failures_total{TOPIC}"));
     set_workers(&weir, &[&worker.url], &[]);
     weir.send(&numbered(0..70, |_| "u".into()));
@@ -288,12 +288,11 @@ fn a_worker_slowed_twentyfold_raises_the_alert_and_all_is_undone_afterwards(weir
     until("all is well", || (weir.status()["health"] == "ok").then_some(()));
 }
 
-#[test]
-fn a_sender_in_overflow_starves_nobody() {
+fn a_sender_in_overflow_starves_nobody(weir: Weir) {
     let worker = Scripted::start(|it| {
         if it["distinct_id"] == "hot" { Reply::Hold } else { Reply::Action("keep") }
     });
-    let weir = Weir::new()
+    let weir = weir
         .with("OVERFLOW_RATE", "1")
         .with("OVERFLOW_BURST", "5")
         .with("TRANSFORM_QUEUE", "256KiB");

@@ -9,6 +9,7 @@ use super::*;
 crate::in_every_mode!(
     the_python_example_keeps_changes_filters_and_rejects,
     the_rules_do_the_same_in_process_and_in_the_reference_worker,
+    an_oversized_sub_batch_is_halved_and_lands,
 );
 
 fn with_rules(weir: Weir) -> Weir {
@@ -78,10 +79,9 @@ fn the_rules_do_the_same_in_process_and_in_the_reference_worker(weir: Weir) {
     assert_eq!((weir.accounts(), term(&weir, "filtered")), ([5, 0, 0, 0], json!(3)));
 }
 
-#[test]
-fn an_oversized_sub_batch_is_halved_and_lands() {
+fn an_oversized_sub_batch_is_halved_and_lands(weir: Weir) {
     let worker = reference_worker().with("WORKER_MAX_BODY", "20KB").started();
-    let weir = Weir::start();
+    let weir = weir.started();
     set_workers(&weir, &[&worker.url], &[]);
     let padded = |n| {
         call("e", "u", json!({"n": n, "pad": "x".repeat(if n == 40 { 900_000 } else { 1_000 })}))
