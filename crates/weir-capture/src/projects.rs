@@ -69,6 +69,15 @@ pub enum ProjectError {
     Limit(usize, &'static str),
 }
 
+impl Project {
+    /// What is forced to overflow: its name for all of it, and the keys of single senders.
+    pub fn forced(&self) -> impl Iterator<Item = String> {
+        let Self { name, routing, .. } = self;
+        let senders = routing.forced_senders.iter().map(move |sender| format!("{name}:{sender}"));
+        routing.is_forced_to_overflow.then(|| name.clone()).into_iter().chain(senders)
+    }
+}
+
 impl Projects {
     pub fn all(&self) -> &[Project] {
         &self.projects

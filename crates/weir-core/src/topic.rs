@@ -85,6 +85,11 @@ impl Topic {
         matches!(self.purpose(), Purpose::Retry(_))
     }
 
+    /// How often each of its events has failed before.
+    pub fn failures(&self) -> usize {
+        if let Purpose::Retry(failures) = self.purpose() { failures } else { 0 }
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

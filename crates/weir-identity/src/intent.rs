@@ -4,12 +4,16 @@
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
-use weir_core::json::{Cursor, Kind, SyntaxError, Value};
+use weir_core::json::{Cursor, Kind, Value};
 use weir_core::{Event, Warnings, is_illegal_to_merge};
 
 use crate::entity::MergeKind;
 use crate::rules::{MAX_ID_BYTES, MAX_PROPERTY_BYTES};
 use crate::{Action, EntityKey, Properties, Subject, Write};
+
+const PERSON_FIELDS: [&str; 6] =
+    ["$set", "$set_once", "$unset", "$process_person_profile", "$anon_distinct_id", "alias"];
+const GROUP_FIELDS: [&str; 3] = ["$group_type", "$group_key", "$group_set"];
 
 #[derive(Debug, Default)]
 pub(crate) struct Intent {
@@ -29,43 +33,6 @@ fn may_have_updates(properties: &[u8]) -> bool {
         || escape.find_iter(properties).any(is_printable)
 }
 
-/// The members of `properties` that concern persons and groups, unless they are null.
-#[derive(Default)]
-struct Fields<'a> {
-    set: Option<Value<'a>>,
-    set_once: Option<Value<'a>>,
-    unset: Option<Value<'a>>,
-    process_person_profile: Option<Value<'a>>,
-    anon_distinct_id: Option<Value<'a>>,
-    alias: Option<Value<'a>>,
-    group_type: Option<Value<'a>>,
-    group_key: Option<Value<'a>>,
-    group_set: Option<Value<'a>>,
-}
-
-impl<'a> Fields<'a> {
-    fn of(properties: &'a str) -> Result<Self, SyntaxError> {
-        let mut fields = Self::default();
-        Cursor::new(properties.as_bytes()).object(|key, cursor| {
-            let field = match &*key.name() {
-                b"$set" => &mut fields.set,
-                b"$set_once" => &mut fields.set_once,
-                b"$unset" => &mut fields.unset,
-                b"$process_person_profile" => &mut fields.process_person_profile,
-                b"$anon_distinct_id" => &mut fields.anon_distinct_id,
-                b"alias" => &mut fields.alias,
-                b"$group_type" => &mut fields.group_type,
-                b"$group_key" => &mut fields.group_key,
-                b"$group_set" => &mut fields.group_set,
-                _ => &mut None,
-            };
-            *field = Some(cursor.value()?).filter(|value| value.kind() != Kind::Null);
-            Ok(())
-        })?;
-        Ok(fields)
-    }
-}
-
 impl Intent {
     pub fn of(event: &Event) -> Option<Self> {
         let merge_kind = [MergeKind::Identify, MergeKind::Alias, MergeKind::Forced]
@@ -78,27 +45,35 @@ impl Intent {
             _ => return None,
         }
         let mut intent = Self::default();
-        match Fields::of(event.properties) {
-            Ok(fields) if event.name == "$groupidentify" => intent.read_group(event, &fields),
-            Ok(fields) => intent.read_person(event, &fields, merge_kind),
-            Err(_) => intent.warnings |= Warnings::INVALID_PROFILE_UPDATE,
+        let mut properties = Cursor::new(event.properties.as_bytes());
+        let read = match event.name {
+            "$groupidentify" => {
+                properties.members(GROUP_FIELDS).map(|it| intent.read_group(event, it))
+            }
+            _ => properties
+                .members(PERSON_FIELDS)
+                .map(|it| intent.read_person(event, it, merge_kind)),
+        };
+        if read.is_err() {
+            intent.warnings |= Warnings::INVALID_PROFILE_UPDATE;
         }
         Some(intent)
     }
 
-    fn read_person(&mut self, event: &Event, fields: &Fields, merge_kind: Option<MergeKind>) {
+    fn read_person(
+        &mut self,
+        event: &Event,
+        fields: [Option<Value>; 6],
+        merge_kind: Option<MergeKind>,
+    ) {
+        let [set, set_once, unset, flag, anon_distinct_id, alias] = fields;
         let patch = self.read_patch(
             event,
-            [
-                (Action::SetOnce, fields.set_once),
-                (Action::Set, fields.set),
-                (Action::Unset, fields.unset),
-            ],
+            [(Action::SetOnce, set_once), (Action::Set, set), (Action::Unset, unset)],
         );
         if patch.is_empty() && merge_kind.is_none() && event.name != "$set" {
             return;
         }
-        let flag = fields.process_person_profile;
         if event.warnings.contains(Warnings::PERSON_PROCESSING_DISABLED)
             || flag.is_some_and(|flag| flag.raw() == b"false")
         {
@@ -113,7 +88,7 @@ impl Intent {
         self.update = Some((EntityKey::of_id(event.project, event.distinct_id), patch));
 
         let is_identify = merge_kind == Some(MergeKind::Identify);
-        let source = if is_identify { fields.anon_distinct_id } else { fields.alias };
+        let source = if is_identify { anon_distinct_id } else { alias };
         let Some((kind, source)) = merge_kind.zip(source) else { return };
         let is_scalar = !matches!(source.kind(), Kind::Object | Kind::Array);
         match source.text() {
@@ -130,8 +105,8 @@ impl Intent {
         }
     }
 
-    fn read_group(&mut self, event: &Event, fields: &Fields) {
-        let [kind, key] = [fields.group_type, fields.group_key].map(|field| {
+    fn read_group(&mut self, event: &Event, [kind, key, set]: [Option<Value>; 3]) {
+        let [kind, key] = [kind, key].map(|field| {
             let field = field.filter(|it| matches!(it.kind(), Kind::String | Kind::Number));
             field.map(Value::text).filter(|text| !text.trim().is_empty())
         });
@@ -141,7 +116,7 @@ impl Intent {
         if kind.len() + key.len() > MAX_ID_BYTES {
             return self.warnings |= Warnings::ID_TOO_LONG;
         }
-        let patch = self.read_patch(event, [(Action::Set, fields.group_set)]);
+        let patch = self.read_patch(event, [(Action::Set, set)]);
         self.update = Some((EntityKey::new(event.project, Subject::Group { kind, key }), patch));
     }
 

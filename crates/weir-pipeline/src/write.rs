@@ -85,8 +85,7 @@ impl Writer<'_> {
         let is_retried =
             |it: &&mut Held| it.aside.as_ref().is_some_and(|it| it.outcome == Passed::Retried);
         let mut waiting = Vec::from_iter(held.iter_mut().filter(is_retried));
-        let failures =
-            if let Purpose::Retry(before) = self.lane.topic.purpose() { before + 1 } else { 1 };
+        let failures = self.lane.topic.failures() + 1;
         let topic = Topic::of(Purpose::Retry(failures), self.lane.topic.project());
         let (mut done, mut most_bytes) = (0, APPEND_BYTES);
         while done < waiting.len() {

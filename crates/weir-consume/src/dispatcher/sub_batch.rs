@@ -52,15 +52,13 @@ impl<T> SubBatch<T> {
             return (vec![self], Vec::new());
         }
         self.strikes = 0;
-        let keys = self.keys().count();
-        if keys == 1 {
+        let runs = Vec::from_iter(self.entries.chunk_by(|a, b| a.key == b.key).map(<[_]>::len));
+        if runs.len() == 1 {
             let rest = self.entries.split_off(size);
             return (vec![self], rest);
         }
-        let runs = self.entries.chunk_by(|a, b| a.key == b.key).map(<[_]>::len);
-        let runs = Vec::from_iter(runs);
         let mut entries = std::mem::take(&mut self.entries).into_iter();
-        let parts = runs.chunks(keys.div_ceil(parts)).map(|runs| Self {
+        let parts = runs.chunks(runs.len().div_ceil(parts)).map(|runs| Self {
             entries: entries.by_ref().take(runs.iter().sum()).collect(),
             worker: self.worker.clone(),
             ..self

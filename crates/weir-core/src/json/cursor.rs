@@ -81,6 +81,18 @@ impl<'a> Cursor<'a> {
         Ok(self.since(start))
     }
 
+    /// Passes over an object, and gives its members of these names. A `null` counts as absent.
+    pub fn members<const N: usize>(&mut self, names: [&str; N]) -> Scan<[Option<Value<'a>>; N]> {
+        let mut found = [None; N];
+        self.object(|key, cursor| {
+            let (key, value) = (key.name(), cursor.value()?);
+            let slots = found.iter_mut().zip(names).filter(|(_, name)| name.as_bytes() == &*key);
+            slots.for_each(|(slot, _)| *slot = Some(value).filter(|it| it.kind() != Kind::Null));
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
     /// Passes over an object. `member` must pass over the value of each member.
     #[inline]
     pub fn object(

@@ -91,15 +91,12 @@ impl<'a> Value<'a> {
             .expect("a value scans again as it did before");
     }
 
-    /// The members of these names, in one pass. A `null` counts as absent.
+    /// See [`Cursor::members`]. As with [`Self::for_each_member`], any other value has none.
     pub fn members<const N: usize>(self, names: [&str; N]) -> [Option<Self>; N] {
-        let mut found = [None; N];
-        self.for_each_member(|key, value| {
-            let key = key.name();
-            let slots = found.iter_mut().zip(names).filter(|(_, name)| name.as_bytes() == &*key);
-            slots.for_each(|(slot, _)| *slot = Some(value).filter(|it| it.kind() != Kind::Null));
-        });
-        found
+        if self.kind() != Kind::Object {
+            return [None; N];
+        }
+        Cursor::new(self.0).members(names).expect("a value scans again as it did before")
     }
 }
 

@@ -1,6 +1,7 @@
 //! The changelog as a compacted topic. Each partition has a transactional id of its own, so the
 //! brokers refuse a writer as soon as a later one has started.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -68,12 +69,12 @@ impl Changelog for KafkaChangelog {
     async fn claim(&self, partition: u32) -> Result<(Box<dyn ChangeWriter>, u64), ChangeError> {
         let client = self.options.create(Role::Owner(partition), Reports(Quiet::default()));
         let mut writer = KafkaChangeWriter {
-            client: Some(client.map_err(|error| ChangeError::Failed(error.to_string()))?),
+            client: Closing(Some(client.map_err(|error| ChangeError::Failed(error.to_string()))?)),
             topic: self.name.clone(),
             partition: partition as i32,
             timeout: self.options.append_timeout,
         };
-        block_in_place(|| writer.client().init_transactions(CLAIM_TIMEOUT)).map_err(|error| {
+        block_in_place(|| writer.client.init_transactions(CLAIM_TIMEOUT)).map_err(|error| {
             ChangeError::Failed(format!(
                 "Kafka starts no transaction ({error}). With fewer than three brokers, they need \
                  a lower transaction.state.log.replication.factor and transaction.state.log.min.isr"
@@ -94,7 +95,7 @@ impl Changelog for KafkaChangelog {
     fn reader(&self, longest_wait: Duration) -> Result<Box<dyn ChangeReader>, LogError> {
         let client = self.options.create(Role::Follower(longest_wait), Quiet::default())?;
         let (topic, from) = (self.name.clone(), Offsets::new());
-        Ok(Box::new(KafkaChangeReader { client: Some(client), topic, longest_wait, from }))
+        Ok(Box::new(KafkaChangeReader { client: Closing(Some(client)), topic, longest_wait, from }))
     }
 }
 
@@ -123,22 +124,17 @@ impl ProducerContext for Reports {
 }
 
 struct KafkaChangeWriter {
-    /// Taken when dropped, since closing it blocks.
-    client: Option<ThreadedProducer<Reports>>,
+    client: Closing<ThreadedProducer<Reports>>,
     topic: String,
     partition: i32,
     timeout: Duration,
 }
 
 impl KafkaChangeWriter {
-    fn client(&self) -> &ThreadedProducer<Reports> {
-        self.client.as_ref().expect("it is taken only when dropped")
-    }
-
     async fn transact(&mut self, changes: &[Change]) -> KafkaResult<Vec<u64>> {
         let probe = [Change { key: Bytes::from_static(PROBE_KEY), value: Bytes::new() }];
         let changes = if changes.is_empty() { &probe } else { changes };
-        let (client, (reports, mut reported)) = (self.client(), mpsc::unbounded_channel());
+        let (client, (reports, mut reported)) = (&*self.client, mpsc::unbounded_channel());
         client.begin_transaction()?;
         for (index, Change { key, value }) in changes.iter().enumerate() {
             let record =
@@ -167,7 +163,7 @@ impl KafkaChangeWriter {
 
     fn explain(&self, error: &KafkaError) -> ChangeError {
         use RDKafkaErrorCode::{Fenced, InvalidProducerEpoch, ProducerFenced};
-        let fatal = self.client().client().fatal_error();
+        let fatal = self.client.client().fatal_error();
         let codes = [fatal.as_ref().map(|(code, _)| *code), error.rdkafka_error_code()];
         if codes.iter().any(|it| matches!(it, Some(Fenced | ProducerFenced | InvalidProducerEpoch)))
         {
@@ -186,36 +182,39 @@ impl ChangeWriter for KafkaChangeWriter {
     }
 }
 
-impl Drop for KafkaChangeWriter {
-    fn drop(&mut self) {
-        close_elsewhere(self.client.take());
+/// A client that is closed on another thread, since that blocks.
+struct Closing<T: Send + 'static>(Option<T>);
+
+impl<T: Send> Deref for Closing<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("it is taken only when dropped")
     }
 }
 
-fn close_elsewhere(client: impl Send + 'static) {
-    match tokio::runtime::Handle::try_current() {
-        Ok(runtime) => drop(runtime.spawn_blocking(move || drop(client))),
-        Err(_) => drop(client),
+impl<T: Send> Drop for Closing<T> {
+    fn drop(&mut self) {
+        let client = self.0.take();
+        match tokio::runtime::Handle::try_current() {
+            Ok(runtime) => drop(runtime.spawn_blocking(move || drop(client))),
+            Err(_) => drop(client),
+        }
     }
 }
 
 struct KafkaChangeReader {
-    /// Taken when dropped, since closing it blocks.
-    client: Option<BaseConsumer<Quiet>>,
+    client: Closing<BaseConsumer<Quiet>>,
     topic: String,
     longest_wait: Duration,
     from: Offsets,
 }
 
 impl KafkaChangeReader {
-    fn client(&self) -> &BaseConsumer<Quiet> {
-        self.client.as_ref().expect("it is taken only when dropped")
-    }
-
     fn read_blocking(&self) -> KafkaResult<Changes> {
         let (mut changes, mut bytes, mut wait) = (Changes::default(), 0, self.longest_wait);
         while bytes < MAX_READ_BYTES
-            && let Some(message) = self.client().poll(wait).transpose()?
+            && let Some(message) = self.client.poll(wait).transpose()?
         {
             let (partition, offset) = (message.partition() as u32, message.offset() as u64);
             (bytes, wait) = (bytes + message.payload_len() + 64, Duration::ZERO);
@@ -226,7 +225,7 @@ impl KafkaChangeReader {
             }
         }
         // The position also moves over the markers of transactions, and aborted records.
-        for position in self.client().position()?.elements() {
+        for position in self.client.position()?.elements() {
             let (partition, offset) = (position.partition() as u32, position.offset());
             let is_past_start = |offset: &u64| self.from.get(&partition) < Some(offset);
             let reached = offsets::number(offset).filter(is_past_start);
@@ -245,18 +244,12 @@ impl ChangeReader for KafkaChangeReader {
         });
         let starts = offsets::list(&self.topic, starts)?;
         self.from = from.clone();
-        Ok(block_in_place(|| self.client().assign(&starts))?)
+        Ok(block_in_place(|| self.client.assign(&starts))?)
     }
 
     async fn read(&mut self) -> Result<Changes, LogError> {
         // Without it a task that only reads could never be cancelled or time out.
         tokio::task::yield_now().await;
         Ok(block_in_place(|| self.read_blocking())?)
-    }
-}
-
-impl Drop for KafkaChangeReader {
-    fn drop(&mut self) {
-        close_elsewhere(self.client.take());
     }
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use tokio::task::JoinSet;
 use weir_consume::{DispatchLimits, Dispatcher, Scaler, SubBatch};
-use weir_core::{Offsets, Purpose, RETRIES, Retry, Topic};
+use weir_core::{Offsets, RETRIES, Retry, Topic};
 use weir_transform::Verdict;
 
 use self::call::{Ending, call};
@@ -64,7 +64,7 @@ impl<'a> Stage<'a> {
         let options = &pipeline.stage_options;
         Some(Self {
             project: topic.project()?,
-            failures: if let Purpose::Retry(failures) = topic.purpose() { failures } else { 0 },
+            failures: topic.failures(),
             metrics: pipeline.metrics.of_stage(topic),
             waiting_room: WaitingRoom::default(),
             dispatcher: Dispatcher::new(options.limits),

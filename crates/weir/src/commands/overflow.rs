@@ -18,21 +18,11 @@ pub fn run(WithAction { action, target }: WithAction<OverflowAction>) -> Result<
         OverflowAction::List => None,
     };
     change.map(|change| client.post("/api/projects", &change)).transpose()?;
-    match describe_forced(&forced(&client.get::<Vec<Project>>("/api/projects")?)) {
+    let projects = client.get::<Vec<Project>>("/api/projects")?;
+    match describe_forced(&Vec::from_iter(projects.iter().flat_map(Project::forced))) {
         text if text.is_empty() => print("Nothing is forced to overflow.\n"),
         text => print(text),
     }
-}
-
-/// The names of whole projects, and the keys of single senders.
-pub fn forced(projects: &[Project]) -> Vec<String> {
-    let of_project = |Project { name, routing, .. }: &Project| {
-        let senders = routing.forced_senders.iter().map(|sender| format!("{name}:{sender}"));
-        Vec::from_iter(
-            routing.is_forced_to_overflow.then(|| name.clone()).into_iter().chain(senders),
-        )
-    };
-    projects.iter().flat_map(of_project).collect()
 }
 
 pub(super) fn describe_forced(forced: &[String]) -> String {

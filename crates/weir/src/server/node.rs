@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use prometheus_client::registry::Registry;
 use rustix::system::uname;
-use weir_capture::{Capture, Projects, Reason, hottest};
+use weir_capture::{Capture, Project, Projects, Reason, hottest};
 use weir_core::{Clock, SystemClock, Topic};
 use weir_pipeline::{Hitch, Pipeline, Pools, Transforms};
 use weir_store::sql::Queries;
@@ -22,7 +22,6 @@ use super::postgres::Postgres;
 use super::projects::{ProjectBook, Readers};
 use super::reports::Reports;
 use crate::api::{NodeReport, ServerStatus};
-use crate::commands::overflow::forced;
 use crate::config::{Config, Role};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -138,7 +137,8 @@ impl Node {
             own.problems.iter().cloned().chain(theirs).chain(trouble.map(degraded)).collect();
         let (status, nodes) = (self.watch.check(known).await, [vec![own], others].concat());
         let hot_keys = hottest(nodes.iter().flat_map(|node| node.hot_keys.clone()));
-        let forced_overflow = forced(self.projects.current().all());
+        let forced_overflow =
+            self.projects.current().all().iter().flat_map(Project::forced).collect();
         ServerStatus { status, refused, nodes, hot_keys, forced_overflow, version: VERSION.into() }
     }
 

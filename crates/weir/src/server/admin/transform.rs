@@ -2,7 +2,7 @@
 
 use axum::Json;
 use futures::future::join_all;
-use weir_capture::{Routing, Transform};
+use weir_capture::{Project, Routing, Transform};
 use weir_transform::{Invalid, Secret};
 
 use super::{Error, Shared};
@@ -16,9 +16,9 @@ pub async fn workers(
     node: Shared,
     Json(request): Json<WorkersRequest>,
 ) -> Result<Json<Workers>, Error> {
-    let name = node.projects.current().find(request.project.as_deref())?.name.clone();
-    let routing = || anyhow::Ok(node.projects.current().find(Some(&name))?.routing.clone());
-    let before = routing()?.transform;
+    let Project { name, routing, .. } =
+        node.projects.current().find(request.project.as_deref())?.clone();
+    let before = routing.transform;
     let transform = match request.change {
         Some(WorkersChange { urls, .. }) if urls.is_empty() && before.is_none() => None,
         Some(WorkersChange { mut urls, secret, quarantines_when_down }) => {
