@@ -3,6 +3,7 @@
 
 use std::sync::LazyLock;
 
+use memchr::memchr_iter;
 use memchr::memmem::Finder;
 use weir_core::json::{Cursor, Kind, Value};
 use weir_core::{Event, Warnings, is_illegal_to_merge};
@@ -24,13 +25,12 @@ pub(crate) struct Intent {
 }
 
 fn may_have_updates(properties: &[u8]) -> bool {
-    static FINDERS: LazyLock<[Finder; 3]> =
-        LazyLock::new(|| ["$set", "$unset", "\\u00"].map(Finder::new));
-    let [set, unset, escape] = &*FINDERS;
-    let is_printable = |at: usize| matches!(properties.get(at + 4), Some(b'2' | b'5'..=b'7'));
-    set.find(properties).is_some()
-        || unset.find(properties).is_some()
-        || escape.find_iter(properties).any(is_printable)
+    static SET: LazyLock<Finder> = LazyLock::new(|| Finder::new("set"));
+    let is_update = |at: usize| [&b"$"[..], b"$un"].iter().any(|it| properties[..at].ends_with(it));
+    // An escape could spell either name.
+    let is_letter =
+        |at: usize| matches!(properties[at + 1..], [b'u', b'0', b'0', b'2' | b'5'..=b'7', ..]);
+    SET.find_iter(properties).any(is_update) || memchr_iter(b'\\', properties).any(is_letter)
 }
 
 impl Intent {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
-use weir_core::{Offsets, partition_of};
+use weir_core::{Offsets, Purpose, partition_of};
 
 use super::chain::Chain;
 use super::frame::Chunk;
@@ -19,6 +19,10 @@ use crate::{AppendError, Records};
 pub(super) const QUEUE_LIMIT_BYTES: usize = 64 << 20;
 /// A frame is read whole and lost whole, so it closes at this much before compression.
 const FRAME_LIMIT_BYTES: usize = 4 << 20;
+/// A sync costs as much CPU as dozens of events. So once `CROWD` appends have shared one, the
+/// next begins no sooner than this after it. A lone sender never waits.
+const PACE: Duration = Duration::from_millis(4);
+const CROWD: usize = 4;
 const NOTE_INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -141,6 +145,7 @@ fn write_until_closed(mut writer: Writer, queue: &Mutex<Queue>, wake: &Condvar) 
         }
         drop(queue);
 
+        let started = Instant::now();
         fault = if chunks.is_empty() { writer.idle() } else { writer.append(&chunks).err() };
         for reply in replies {
             // A sender that has hung up was promised nothing.
@@ -151,6 +156,11 @@ fn write_until_closed(mut writer: Writer, queue: &Mutex<Queue>, wake: &Condvar) 
             if let Err(error) = writer.note_progress() {
                 tracing::warn!(topic = %writer.chain.topic, %error, "the log's checkpoint is not saved");
             }
+        }
+        // Senders in overflow are a crowd by themselves.
+        let crowd = if writer.chain.topic.purpose() == Purpose::Overflow { 1 } else { CROWD };
+        if chunks.len() >= crowd && frame_bytes < FRAME_LIMIT_BYTES {
+            thread::sleep(PACE.saturating_sub(started.elapsed()));
         }
     }
 }

@@ -83,7 +83,8 @@ impl Table {
             let column = ColumnPath::from(field.name().as_str());
             let encoding = match (field.name().as_str(), field.data_type()) {
                 (_, DataType::Timestamp(..) | DataType::UInt64) => Encoding::DELTA_BINARY_PACKED,
-                ("properties", _) | (_, DataType::Binary) => {
+                // A receipt's reason is mostly empty, and empty strings are slow to compare.
+                ("properties" | "reason", _) | (_, DataType::Binary) => {
                     properties = properties
                         .set_column_statistics_enabled(column.clone(), EnabledStatistics::None);
                     Encoding::DELTA_LENGTH_BYTE_ARRAY
