@@ -1,6 +1,7 @@
 //! What every other part of Weir agrees on: events, their identity, partition keys,
 //! JSON scanning and the time rules. No I/O. Internal to Weir, with no stable API.
 
+mod canary;
 mod clock;
 mod depth;
 mod ids;
@@ -13,12 +14,13 @@ mod time;
 mod topic;
 mod warnings;
 
+pub use canary::{Canary, CanaryMark};
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use depth::Depth;
 pub use ids::{Identity, derived_person_id, event_uuid, mint_uuid, uuid_from_parts};
 pub use illegal::{is_illegal_in_v1, is_illegal_to_merge};
 pub use key::{PartitionKey, murmur2, partition_of};
-pub use origin::{Frontier, Loss, Offsets, PartitionId};
+pub use origin::{Frontier, Loss, Offsets, PartitionId, Ranges};
 pub use record::{Event, Record, Rejected, Retry, UnreadableRecord};
 pub use time::{Claim, Timestamp};
 pub use topic::{Purpose, RETRIES, Topic};

@@ -23,10 +23,13 @@ impl fmt::Display for PartitionId {
 /// For each partition of one topic, the next offset to read.
 pub type Offsets = BTreeMap<u32, u64>;
 
+/// For some partitions of one topic, a range of offsets.
+pub type Ranges = BTreeMap<u32, Range<u64>>;
+
 /// For each topic, the offsets below which everything is done.
 pub type Frontier = BTreeMap<Topic, Offsets>;
 
-/// Records that the log accepted and could not give back.
+/// Records that were accepted, and that the log or the store cannot give back.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Loss {
     #[serde(flatten)]

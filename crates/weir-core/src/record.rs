@@ -7,10 +7,11 @@ use uuid::Uuid;
 use crate::json::write_string;
 use crate::{Identity, Timestamp, Warnings};
 
-const VERSION: u8 = 1;
+pub(crate) const VERSION: u8 = 1;
 const KIND_EVENT: u8 = 0;
 const KIND_REJECTED: u8 = 1;
 const KIND_RETRY: u8 = 2;
+pub(crate) const KIND_CANARY: u8 = 3;
 const NO_TIME: i64 = i64::MIN;
 
 /// One accepted item. Everything that depends on the time or on settings is already in it,
@@ -134,6 +135,26 @@ impl<'a> Record<'a> {
         match fields.0.len() {
             0 => Ok(record),
             extra => Err(UnreadableRecord::Trailing(extra)),
+        }
+    }
+
+    /// Also one that waits in a retry topic.
+    pub fn decode_any(bytes: &'a [u8]) -> Result<Self, UnreadableRecord> {
+        Self::decode(Retry::decode(bytes).map_or(bytes, |retry| retry.record))
+    }
+
+    pub fn received_at(&self) -> Timestamp {
+        match self {
+            Self::Event(Event { received_at, .. })
+            | Self::Rejected(Rejected { received_at, .. }) => *received_at,
+        }
+    }
+
+    pub fn project(&self) -> &'a str {
+        match self {
+            Self::Event(Event { project, .. }) | Self::Rejected(Rejected { project, .. }) => {
+                project
+            }
         }
     }
 }

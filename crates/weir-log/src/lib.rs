@@ -11,7 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use weir_consume::{Poll, Positioned};
-use weir_core::{Depth, Loss, Offsets, PartitionId, Topic};
+use weir_core::{CanaryMark, Depth, Loss, Offsets, PartitionId, Ranges, Timestamp, Topic};
 
 pub use records::Records;
 
@@ -39,6 +39,53 @@ pub trait Log: Send + Sync {
 
     /// Where every partition of every topic stands.
     async fn positions(&self) -> Result<Vec<Position>, LogError>;
+
+    /// Appends a canary to each of these partitions, unless another node just has.
+    async fn send_canaries(
+        &self,
+        topic: &Topic,
+        due: &[DueCanary],
+        now: Timestamp,
+    ) -> Result<(), LogError>;
+
+    /// Reads what is left of these ranges, apart from any consumer. One that ends at `u64::MAX`
+    /// follows its partition for ever, and no other may reach past its end.
+    async fn scan(&self, topic: &Topic, ranges: &Ranges) -> Result<Box<dyn Scan>, LogError>;
+
+    /// How each topic is set up, if that is not Weir's alone to decide.
+    async fn review(&self) -> Result<Vec<(Topic, Review)>, LogError> {
+        Ok(Vec::new())
+    }
+}
+
+#[async_trait]
+pub trait Scan: Send {
+    /// Some more records, perhaps none, within a fraction of a second. `None` at the end.
+    async fn next(&mut self) -> Result<Option<Vec<LogRecord>>, LogError>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DueCanary {
+    pub partition: u32,
+    /// For its mark.
+    pub number: u64,
+    /// The time of the latest that the sender knows of.
+    pub follows: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Review {
+    pub retention: Retention,
+    /// The settings by which the loss of one broker can lose acknowledged events.
+    pub weaknesses: Vec<String>,
+}
+
+/// When records are deleted, whether they were read or not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Retention {
+    pub time: Option<Duration>,
+    /// Of each partition.
+    pub bytes: Option<u64>,
 }
 
 #[async_trait]
@@ -89,12 +136,16 @@ impl Positioned for LogRecord {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Position {
     pub id: PartitionId,
+    /// The offset of the oldest record that is kept.
+    pub start: u64,
     /// The next offset that the pipeline would read after a restart.
     pub committed: u64,
     /// The offset of the next record to be appended.
     pub end: u64,
     /// How many offsets below `committed` never held a record.
     pub gaps: u64,
+    /// It may be newer than `end`.
+    pub canary: Option<CanaryMark>,
 }
 
 /// All but `TooLarge` may pass, so the sender should try again.
@@ -116,6 +167,8 @@ pub enum LogError {
     UnknownTopic(Topic),
     #[error(transparent)]
     Disk(#[from] std::io::Error),
+    #[error(transparent)]
+    Append(#[from] AppendError),
     #[error("{0}")]
     Kafka(String),
 }

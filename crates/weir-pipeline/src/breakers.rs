@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use weir_consume::Breaker;
 
+use crate::attempts::Attempts;
 use crate::metrics::Metrics;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -20,6 +21,7 @@ pub(crate) struct Breakers {
 pub(crate) struct Shared {
     breaker: Mutex<Breaker>,
     is_open: Gauge,
+    pub attempts: Attempts,
 }
 
 impl Breakers {
@@ -27,6 +29,7 @@ impl Breakers {
         let [store, persons, log] = ["store", "persons", "log"].map(|dependency| Shared {
             breaker: Mutex::new(Breaker::new(FIRST_PAUSE, LONGEST_PAUSE)),
             is_open: metrics.breaker_of(dependency),
+            attempts: metrics.attempts.of(dependency),
         });
         Self { store, persons, log }
     }
@@ -37,12 +40,14 @@ impl Shared {
     pub fn fail(&self) -> Instant {
         let mut breaker = self.breaker.lock();
         self.is_open.set(1);
+        self.attempts.note(false);
         breaker.fail(Instant::now())
     }
 
     pub fn succeed(&self) {
         let mut breaker = self.breaker.lock();
         self.is_open.set(0);
+        self.attempts.note(true);
         breaker.succeed();
     }
 }

@@ -11,7 +11,7 @@ use crate::metrics::LaneMetrics;
 use crate::order::KeyOrder;
 use crate::stage::Stage;
 use crate::write::Writer;
-use crate::{Lane, Pipeline};
+use crate::{Hitch, Lane, Pipeline};
 
 /// Also how long an idle lane takes to notice that it should drain.
 const LONGEST_POLL: Duration = Duration::from_millis(200);
@@ -31,6 +31,8 @@ pub(crate) enum Failure {
     Call(#[from] tokio::task::JoinError),
     #[error("it is stopping, and leaves its batch to another node")]
     Abandoned,
+    #[error("{0}")]
+    Hitch(Hitch),
 }
 
 pub(crate) struct Consumption<'a> {
@@ -48,14 +50,16 @@ pub(crate) struct Consumption<'a> {
 impl<'a> Consumption<'a> {
     /// Returns when drained, or when no further commit could be honest.
     pub async fn run(pipeline: &'a Pipeline, lane: &'a Lane) -> Result<(), Failure> {
+        let metrics = pipeline.metrics.of(&lane.topic);
+        metrics.heartbeat.beat("subscribing");
         let mut consumption = Self {
             pipeline,
             lane,
-            metrics: pipeline.metrics.of(&lane.topic),
+            metrics,
             consumer: pipeline.log.subscribe(&lane.topic).await?,
             started_at: Instant::now(),
             ledgers: Ledgers::default(),
-            stage: Stage::of(pipeline, &lane.topic),
+            stage: Stage::of(pipeline, &pipeline.metrics, &lane.topic),
             order: KeyOrder::new(),
             batcher: Batcher::new(lane.limits),
         };
@@ -84,6 +88,7 @@ impl<'a> Consumption<'a> {
     }
 
     async fn poll(&mut self) -> Result<Polled, Failure> {
+        self.metrics.heartbeat.beat("polling");
         let left = self.batcher.deadline().map(|at| at.saturating_duration_since(Instant::now()));
         let wait = left.map_or(LONGEST_POLL, |left| left.min(LONGEST_POLL));
         let Some(stage) = self.stage.as_mut().filter(|it| it.is_calling() || !it.has_room()) else {
@@ -178,10 +183,15 @@ impl<'a> Consumption<'a> {
         let misplaced = batch.iter().filter(|held| !self.order.is_in_order(&held.record)).count();
         self.metrics.order_violations.inc_by(misplaced as u64);
         self.metrics.order_checks.inc_by(batch.len() as u64);
-        let writer = Writer { pipeline: self.pipeline, lane: self.lane, metrics: &self.metrics };
+        let writer = Writer {
+            pipeline: self.pipeline,
+            topic: &self.lane.topic,
+            lane: Some(self.lane),
+            metrics: &self.metrics,
+        };
         let unsettled = self.stage.as_ref().map(Stage::unsettled).unwrap_or_default();
-        writer.write(&mut batch, losses, unsettled).await?;
-        self.metrics.written_records.inc_by(batch.len() as u64);
+        let written = writer.write(&mut batch, losses, unsettled).await?;
+        self.metrics.written_records.inc_by(written as u64);
         batch.into_iter().for_each(|held| self.ledgers.settle(held.charge));
         for loss in losses {
             tracing::error!(%loss, "accepted events are lost");
@@ -195,6 +205,7 @@ impl<'a> Consumption<'a> {
     async fn commit(&mut self) -> Result<(), Failure> {
         let offsets = self.ledgers.take_commit()?;
         if !offsets.is_empty() {
+            self.metrics.heartbeat.beat("committing");
             self.consumer.commit(&offsets).await?;
         }
         Ok(())

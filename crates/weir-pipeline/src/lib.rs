@@ -8,12 +8,15 @@
 //!   pauses the lane, and quarantines nothing.
 //! - A consumer that fails starts again from its last commit, and never stops capture.
 
+mod attempts;
 mod breakers;
 mod consume;
+mod heartbeat;
 mod held;
 mod metrics;
 mod order;
 mod pools;
+mod repair;
 mod stage;
 #[cfg(test)]
 mod tests;
@@ -55,15 +58,19 @@ pub struct Lane {
 }
 
 /// Why a lane is not moving.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Hitch {
     /// The batch at hand is being tried again.
+    #[error("The store cannot write: {0}")]
     StoreFails(String),
     /// Likewise.
+    #[error("Persons are not changing: {0}")]
     PersonsFail(String),
     /// Likewise.
+    #[error("Retries cannot be saved: {0}")]
     RetriesFail(String),
     /// The consumer was dropped, and a new one has yet to get anywhere.
+    #[error("A consumer failed: {0}")]
     ConsumerFailed(String),
 }
 
@@ -157,6 +164,16 @@ impl Pipeline {
             held,
         });
         depths.collect()
+    }
+
+    /// For each lane, the time since its last sign of life, and what it was about to do.
+    pub fn silences(&self) -> Vec<(Topic, (Duration, &'static str))> {
+        self.metrics.silences()
+    }
+
+    /// For each dependency, how many calls have worked and how many have failed.
+    pub fn attempts(&self) -> Vec<(String, u64, u64)> {
+        self.metrics.attempts.totals()
     }
 
     pub fn hitches(&self) -> BTreeMap<Topic, Hitch> {

@@ -14,6 +14,8 @@ use weir_core::{Record, Topic};
 use weir_store::{Batch, Passed};
 
 use crate::Pool;
+use crate::attempts::{AllAttempts, Attempts};
+use crate::heartbeat::Heartbeat;
 
 /// Workers choose their reasons. Further ones, and long ones, count as `other`.
 const MAX_REASONS: usize = 100;
@@ -23,6 +25,8 @@ type Labels = Vec<(&'static str, String)>;
 type Ratios = Family<Labels, Gauge<f64, AtomicU64>>;
 
 pub(crate) struct Metrics {
+    pub attempts: AllAttempts,
+    silence: Family<Labels, Gauge>,
     written_records: Family<Labels, Counter>,
     write_failures: Family<Labels, Counter>,
     consumer_failures: Family<Labels, Counter>,
@@ -41,11 +45,12 @@ pub(crate) struct Metrics {
     workers: Family<Labels, Gauge>,
     wanted_replicas: Family<Labels, Gauge>,
     reasons: Mutex<BTreeSet<String>>,
-    lanes: Mutex<BTreeSet<Topic>>,
+    lanes: Mutex<BTreeMap<Topic, Arc<Heartbeat>>>,
     stages: Mutex<BTreeMap<Topic, Arc<StageMetrics>>>,
 }
 
 pub(crate) struct StageMetrics {
+    pub attempts: Attempts,
     calls: Family<Labels, Counter>,
     call_seconds: Histogram,
     queued_bytes: Gauge,
@@ -55,6 +60,7 @@ pub(crate) struct StageMetrics {
 }
 
 pub(crate) struct LaneMetrics {
+    pub heartbeat: Arc<Heartbeat>,
     pub written_records: Counter,
     pub write_failures: Counter,
     pub consumer_failures: Counter,
@@ -69,6 +75,8 @@ impl Metrics {
     pub fn register(registry: &mut Registry) -> Self {
         let buckets: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 4.0, 8));
         let it = Self {
+            attempts: AllAttempts::register(registry),
+            silence: Family::default(),
             written_records: Family::default(),
             write_failures: Family::default(),
             consumer_failures: Family::default(),
@@ -101,6 +109,11 @@ impl Metrics {
         transform.register("wanted_replicas", help, it.wanted_replicas.clone());
         let registry = registry.sub_registry_with_prefix("pipeline");
         registry.register("written_records", "Records in the store", it.written_records.clone());
+        registry.register(
+            "heartbeat_age_seconds",
+            "Since a lane's last sign of life",
+            it.silence.clone(),
+        );
         registry.register("write_failures", "Failed writes", it.write_failures.clone());
         registry.register("consumer_failures", "Restarts", it.consumer_failures.clone());
         registry.register("order_checks", "Records checked; must grow", it.order_checks.clone());
@@ -145,8 +158,12 @@ impl Metrics {
     }
 
     pub fn disordered(&self) -> Vec<Topic> {
-        let lanes = self.lanes.lock().clone().into_iter();
+        let lanes = self.lanes.lock().clone().into_keys();
         lanes.filter(|topic| self.of(topic).order_violations.get() > 0).collect()
+    }
+
+    pub fn silences(&self) -> Vec<(Topic, (Duration, &'static str))> {
+        self.lanes.lock().iter().map(|(topic, it)| (topic.clone(), it.silence())).collect()
     }
 
     pub fn queued_bytes(&self) -> Vec<(Topic, u64)> {
@@ -155,6 +172,11 @@ impl Metrics {
     }
 
     pub fn survey(&self, pools: &BTreeMap<String, Arc<Pool>>, usual_concurrency: usize) {
+        for (topic, (time, _)) in self.silences() {
+            self.silence
+                .get_or_create(&vec![("topic", topic.to_string())])
+                .set(time.as_secs() as i64);
+        }
         let stages = self.stages.lock();
         for (project, pool) in pools {
             let labels = vec![("project", project.clone())];
@@ -177,6 +199,7 @@ impl Metrics {
     pub fn of_stage(&self, topic: &Topic) -> Arc<StageMetrics> {
         let labels = vec![("topic", topic.to_string())];
         let metrics = Arc::new(StageMetrics {
+            attempts: self.attempts.of(&format!("workers:{}", topic.project().unwrap_or_default())),
             calls: self.calls.clone(),
             call_seconds: self.call_seconds.get_or_create_owned(&labels),
             queued_bytes: Gauge::default(),
@@ -189,7 +212,7 @@ impl Metrics {
     }
 
     pub fn of(&self, topic: &Topic) -> LaneMetrics {
-        self.lanes.lock().insert(topic.clone());
+        let heartbeat = self.lanes.lock().entry(topic.clone()).or_default().clone();
         let topic = vec![("topic", topic.to_string())];
         LaneMetrics {
             written_records: self.written_records.get_or_create_owned(&topic),
@@ -199,6 +222,7 @@ impl Metrics {
             order_violations: self.order_violations.get_or_create_owned(&topic),
             write_seconds: self.write_seconds.get_or_create_owned(&topic),
             utilisation: self.utilisation.clone(),
+            heartbeat,
             topic,
         }
     }

@@ -53,8 +53,8 @@ impl Pools {
         self.by_project.read().clone()
     }
 
-    /// In sentences for the engineer on call.
-    pub fn problems(&self) -> Vec<String> {
+    /// By project, in sentences for the engineer on call.
+    pub fn problems(&self) -> Vec<(String, String)> {
         let describe = |(project, pool): (String, Arc<Pool>)| {
             let down =
                 Vec::from_iter(pool.workers.iter().filter_map(|it| Some((it, it.outage()?))));
@@ -70,9 +70,10 @@ impl Pools {
                 };
             let (worker, cause) = down.first()?;
             let (name, count) = (&worker.name, format!("{} of {}", down.len(), pool.workers.len()));
-            Some(format!(
+            let message = format!(
                 "Workers of `{project}` are down ({count}), such as {name}: {cause}. {meaning}."
-            ))
+            );
+            Some((project, message))
         };
         self.all().into_iter().filter_map(describe).collect()
     }

@@ -7,13 +7,13 @@ use std::time::Instant;
 use async_trait::async_trait;
 use weir_consume::DispatchLimits;
 use weir_core::{
-    Event, Frontier, Identity, Record, SystemClock, Timestamp, Warnings, uuid_from_parts,
+    Event, Frontier, Identity, Loss, Record, SystemClock, Timestamp, Warnings, uuid_from_parts,
 };
 use weir_fs::{Faults, SimFs};
 use weir_log::Records;
 use weir_log::disk::{DiskLog, DiskOptions};
 use weir_store::parquet::ParquetStore;
-use weir_store::{Batch, StoreError, Tally};
+use weir_store::{Batch, Found, Receipt, Search, Sought, Standing, StoreError, Tally};
 
 use super::*;
 
@@ -49,6 +49,30 @@ impl Store for Unreliable {
 
     async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError> {
         self.store.tally(committed).await
+    }
+
+    async fn look_up(&self, topic: &Topic, sought: &[Sought]) -> Result<Vec<Standing>, StoreError> {
+        self.store.look_up(topic, sought).await
+    }
+
+    async fn recount(&self) -> Result<u64, StoreError> {
+        self.store.recount().await
+    }
+
+    async fn note_missing(&self, topic: &Topic, missing: &[Loss]) -> Result<(), StoreError> {
+        self.store.note_missing(topic, missing).await
+    }
+
+    async fn end_repair(&self) -> Result<(), StoreError> {
+        self.store.end_repair().await
+    }
+
+    async fn find(&self, search: &Search) -> Result<Vec<Found>, StoreError> {
+        self.store.find(search).await
+    }
+
+    async fn receipts_of(&self, identities: &[Identity]) -> Result<Vec<Receipt>, StoreError> {
+        self.store.receipts_of(identities).await
     }
 }
 

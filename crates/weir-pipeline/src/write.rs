@@ -3,7 +3,7 @@
 
 use std::time::Instant;
 
-use weir_core::{Loss, Offsets, Purpose, Record, Rejected, Retry, Topic};
+use weir_core::{Canary, Loss, Offsets, Purpose, Record, Rejected, Retry, Topic};
 use weir_log::{AppendError, Records};
 use weir_store::{Batch, Entry, Pass, Passed};
 use weir_transform::Verdict;
@@ -17,19 +17,27 @@ const APPEND_BYTES: usize = 4 << 20;
 
 pub(crate) struct Writer<'a> {
     pub pipeline: &'a Pipeline,
-    pub lane: &'a Lane,
+    pub topic: &'a Topic,
+    /// `None` in a repair.
+    pub lane: Option<&'a Lane>,
     pub metrics: &'a LaneMetrics,
 }
 
 impl Writer<'_> {
+    /// Returns how many of the records were not canaries.
     pub async fn write(
         &self,
         held: &mut [Held],
         losses: &[Loss],
         unsettled: Offsets,
-    ) -> Result<(), Failure> {
+    ) -> Result<usize, Failure> {
         self.put_off(held).await?;
-        let rows = || held.iter().filter(|it| it.aside.is_none()).map(|it| &it.record);
+        let records = || held.iter().filter(|it| it.aside.is_none()).map(|it| &it.record);
+        let canaries =
+            records().filter_map(|it| Some((it.partition, it.offset, Canary::decode(&it.value)?)));
+        let canaries = Vec::from_iter(canaries);
+        let rows =
+            || records().filter(|it| canaries.is_empty() || Canary::decode(&it.value).is_none());
         let decoded = Vec::from_iter(rows().map(|record| Record::decode(&record.value)));
         let details = Vec::from_iter(decoded.iter().filter_map(|it| Some(it.err()?.to_string())));
         let (mut details, received_at) = (details.iter(), self.pipeline.clock.now());
@@ -37,7 +45,7 @@ impl Writer<'_> {
             let record = record.unwrap_or_else(|_| {
                 Record::Rejected(Rejected {
                     received_at,
-                    project: self.lane.topic.project().unwrap_or_default(),
+                    project: self.topic.project().unwrap_or_default(),
                     key_name: "",
                     source: "log",
                     reason: "unreadable_record",
@@ -61,23 +69,26 @@ impl Writer<'_> {
             })
         }));
         let batch = Batch {
-            topic: &self.lane.topic,
+            topic: self.topic,
             entries: &entries,
             passes: &passes,
+            canaries: &canaries,
+            is_repair: self.lane.is_none(),
             losses,
             unsettled,
         };
         loop {
+            self.metrics.heartbeat.beat("writing to the store");
             let started = Instant::now();
             let result = self.pipeline.store.write(&batch).await;
             self.metrics.write_seconds.observe(started.elapsed().as_secs_f64());
             let Err(error) = result else { break };
             self.metrics.write_failures.inc();
-            self.pause(Hitch::StoreFails(error.to_string())).await;
+            self.pause(Hitch::StoreFails(error.to_string())).await?;
         }
         self.pipeline.breakers.store.succeed();
         self.pipeline.metrics.count(&batch);
-        Ok(())
+        Ok(held.len() - canaries.len())
     }
 
     /// Appends the events that are to be tried again to the next retry topic.
@@ -85,8 +96,8 @@ impl Writer<'_> {
         let is_retried =
             |it: &&mut Held| it.aside.as_ref().is_some_and(|it| it.outcome == Passed::Retried);
         let mut waiting = Vec::from_iter(held.iter_mut().filter(is_retried));
-        let failures = self.lane.topic.failures() + 1;
-        let topic = Topic::of(Purpose::Retry(failures), self.lane.topic.project());
+        let failures = self.topic.failures() + 1;
+        let topic = Topic::of(Purpose::Retry(failures), self.topic.project());
         let (mut done, mut most_bytes) = (0, APPEND_BYTES);
         while done < waiting.len() {
             let (mut records, failed_at) = (Records::default(), self.pipeline.clock.now());
@@ -98,6 +109,7 @@ impl Writer<'_> {
                 }
             }
             let count = records.count() as usize;
+            self.metrics.heartbeat.beat("saving retries");
             match self.pipeline.log.append(&topic, records).await {
                 Ok(()) => {
                     self.pipeline.breakers.log.succeed();
@@ -123,35 +135,46 @@ impl Writer<'_> {
                 Record::Event(event) => Some(event),
                 Record::Rejected(_) => None,
             }));
-        let is_historical = self.lane.topic.purpose() == Purpose::Historical;
-        let mut has_failed = false;
-        while let Err(error) = self.pipeline.persons.apply(&mut events, is_historical).await {
+        let is_historical = self.topic.purpose() == Purpose::Historical;
+        let (breaker, mut has_failed) = (&self.pipeline.breakers.persons, false);
+        loop {
+            self.metrics.heartbeat.beat("changing persons");
+            let Err(error) = self.pipeline.persons.apply(&mut events, is_historical).await else {
+                break;
+            };
             has_failed = true;
             self.pause_unless_stopping(Hitch::PersonsFail(error.to_string())).await?;
         }
         // A batch that changes no person succeeds whatever the owners do.
-        has_failed.then(|| self.pipeline.breakers.persons.succeed());
+        if has_failed {
+            breaker.succeed();
+        } else if !events.is_empty() {
+            breaker.attempts.note(true);
+        }
         Ok(())
     }
 
     /// What fails may be stopping too.
     async fn pause_unless_stopping(&self, hitch: Hitch) -> Result<(), Failure> {
-        if self.lane.is_shared && self.pipeline.draining.is_cancelled() {
+        if self.lane.is_some_and(|lane| lane.is_shared) && self.pipeline.draining.is_cancelled() {
             return Err(Failure::Abandoned);
         }
-        self.pause(hitch).await;
-        Ok(())
+        self.pause(hitch).await
     }
 
     /// The batch at hand is the probe.
-    async fn pause(&self, hitch: Hitch) {
+    async fn pause(&self, hitch: Hitch) -> Result<(), Failure> {
+        if self.lane.is_none() {
+            return Err(Failure::Hitch(hitch));
+        }
         let breakers = &self.pipeline.breakers;
         let breaker = match hitch {
             Hitch::PersonsFail(_) => &breakers.persons,
             Hitch::RetriesFail(_) => &breakers.log,
             _ => &breakers.store,
         };
-        self.pipeline.set_hitch(&self.lane.topic, Some(hitch));
+        self.pipeline.set_hitch(self.topic, Some(hitch));
         tokio::time::sleep_until(breaker.fail().into()).await;
+        Ok(())
     }
 }

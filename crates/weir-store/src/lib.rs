@@ -1,13 +1,21 @@
 //! Where events end up. Internal to Weir, with no stable API.
 
 pub mod clickhouse;
+mod evidence;
 pub mod parquet;
 pub mod sql;
 
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use weir_core::{Frontier, Identity, Loss, Offsets, PartitionId, Record, Timestamp, Topic};
+use weir_core::{
+    Canary, Event, Frontier, Identity, Loss, Offsets, PartitionId, Record, Timestamp, Topic,
+};
+
+pub use self::evidence::{Found, Outcome, Receipt, Search, Sought, Standing, Summary};
+
+/// In the answer to one search.
+const MAX_RECEIPTS: usize = 10_000;
 
 #[async_trait]
 pub trait Store: Send + Sync {
@@ -26,6 +34,24 @@ pub trait Store: Send + Sync {
     async fn seal(&self, _committed: &Frontier) -> Result<(), StoreError> {
         Ok(())
     }
+
+    /// What it has of each of these records.
+    async fn look_up(&self, topic: &Topic, sought: &[Sought]) -> Result<Vec<Standing>, StoreError>;
+
+    /// Reads all that it must to tell how many distinct events can be read.
+    async fn recount(&self) -> Result<u64, StoreError>;
+
+    /// Replaces what the audit has found missing of a topic.
+    async fn note_missing(&self, topic: &Topic, missing: &[Loss]) -> Result<(), StoreError>;
+
+    /// Brings the accounts up to date after the batches of a repair. It may be repeated.
+    async fn end_repair(&self) -> Result<(), StoreError>;
+
+    /// The newest rows of `events` and `quarantine` that match.
+    async fn find(&self, search: &Search) -> Result<Vec<Found>, StoreError>;
+
+    /// At most 10,000, of at least one identity.
+    async fn receipts_of(&self, identities: &[Identity]) -> Result<Vec<Receipt>, StoreError>;
 }
 
 /// What was read from one topic, in the order of each key.
@@ -33,8 +59,12 @@ pub struct Batch<'a> {
     pub topic: &'a Topic,
     pub entries: &'a [Entry<'a>],
     pub passes: &'a [Pass<'a>],
+    /// The events inside canaries. They leave receipts, and rows that no user sees.
+    pub canaries: &'a [(u32, u64, Event<'a>)],
     /// Ranges that the log could not deliver.
     pub losses: &'a [Loss],
+    /// Its records have been written before, and the audit has found them missing.
+    pub is_repair: bool,
     /// For each partition of which records are still with workers, the first of them. All others
     /// below this batch's are in it, or in an earlier one.
     pub unsettled: Offsets,
@@ -43,7 +73,16 @@ pub struct Batch<'a> {
 impl<'a> Batch<'a> {
     /// With nothing but entries, and none before them still to come.
     pub fn of(topic: &'a Topic, entries: &'a [Entry<'a>]) -> Self {
-        Self { topic, entries, passes: &[], losses: &[], unsettled: Offsets::new() }
+        let unsettled = Offsets::new();
+        Self {
+            topic,
+            entries,
+            passes: &[],
+            canaries: &[],
+            losses: &[],
+            is_repair: false,
+            unsettled,
+        }
     }
 }
 
@@ -92,8 +131,15 @@ pub struct Tally {
     pub replayed: u64,
     /// How many offsets beyond `covered` are in the counts as well.
     pub ahead: BTreeMap<PartitionId, u64>,
+    /// How many of the offsets that are counted held canaries.
+    pub canaries: BTreeMap<PartitionId, u64>,
+    /// The latest canaries, as they read back.
+    pub echoes: BTreeMap<PartitionId, Canary>,
     /// The latest ranges that the log could not deliver.
     pub losses: Vec<Loss>,
+    /// What the audit has found, and whether the counts may still include it.
+    pub missing: Vec<Loss>,
+    pub may_count_missing: bool,
     /// What is wrong with the store, in sentences for the engineer on call.
     pub problems: Vec<String>,
 }

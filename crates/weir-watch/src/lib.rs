@@ -1,29 +1,45 @@
-//! Whether events are moving, and whether all are accounted for. Internal to Weir, with no
-//! stable API.
+//! Whether events are moving, whether all are accounted for, and where each one is. Internal to
+//! Weir, with no stable API.
 
+mod accounts;
+mod alarms;
+mod alert;
+mod audit;
+mod checkers;
 mod judge;
 mod metrics;
+mod progress;
 mod queues;
+mod ratios;
+mod sample;
 mod status;
+mod trace;
 mod trends;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use prometheus_client::registry::Registry;
 use tokio::sync::Mutex;
 use weir_core::{Clock, Frontier};
-use weir_log::Log;
+use weir_log::{Log, LogError};
 use weir_store::{Store, StoreError};
 
+pub use self::alarms::{Alarms, Notice, Told};
+pub use self::alert::{Alert, Problem};
+pub use self::audit::{Audit, AuditError, AuditReport, Mender};
+pub use self::checkers::Checkers;
+use self::judge::Judge;
 pub use self::judge::Thresholds;
-use self::judge::{Judge, Sample, committed, is_past};
 use self::metrics::Metrics;
+use self::progress::due_canary;
 pub use self::queues::Queues;
-pub use self::status::{Accounting, Health, Problem, Skew, Status, TopicStatus, grouped};
-
-/// Status must answer most of all when the log or the store does not.
-const SAMPLE_TIMEOUT: Duration = Duration::from_secs(5);
+pub use self::ratios::Ratios;
+use self::sample::{Sample, by_topic, committed};
+pub use self::status::{
+    Accounting, Health, PartitionStatus, Skew, Status, TopicStatus, Verdict, grouped, roughly,
+};
+pub use self::trace::{Fate, Step, Trace, Traced};
 
 /// A sample, and when it was begun.
 type Latest = (Instant, Result<Sample, String>);
@@ -32,9 +48,12 @@ pub struct Watch {
     log: Arc<dyn Log>,
     store: Arc<dyn Store>,
     clock: Arc<dyn Clock>,
+    thresholds: Thresholds,
     /// Held through each sample, so that the judge sees them in order.
     judge: Mutex<(Judge, Option<Latest>)>,
     to_seal: Mutex<Frontier>,
+    /// Samples from before may lack the marks of those canaries.
+    canaries_sent_at: Mutex<Instant>,
     metrics: Metrics,
 }
 
@@ -50,8 +69,10 @@ impl Watch {
             log,
             store,
             clock,
+            thresholds,
             judge: Mutex::new((Judge::new(thresholds), None)),
             to_seal: Mutex::default(),
+            canaries_sent_at: Mutex::new(Instant::now()),
             metrics: Metrics::register(registry),
         }
     }
@@ -64,7 +85,10 @@ impl Watch {
         // All who waited for one sample share the next, or a slow store would queue them up.
         let sample = match latest {
             Some((begun_at, sample)) if *begun_at >= asked_at => sample.clone(),
-            _ => latest.insert((Instant::now(), self.sample().await)).1.clone(),
+            _ => latest
+                .insert((Instant::now(), Sample::take(&*self.log, &*self.store).await))
+                .1
+                .clone(),
         };
         let before = judge.health();
         let status = judge.judge(sample, known, Instant::now(), self.clock.now());
@@ -76,6 +100,36 @@ impl Watch {
         status
     }
 
+    /// Sends those that were due at the latest check.
+    pub async fn send_canaries(&self) -> Result<(), LogError> {
+        let (mut sent_at, now) = (self.canaries_sent_at.lock().await, self.clock.now());
+        let due = match (&self.judge.lock().await.1, self.thresholds.canary_interval) {
+            (Some((at, Ok(Sample { positions, tally: Ok(tally) }))), Some(interval))
+                if *at > *sent_at =>
+            {
+                Vec::from_iter(by_topic(positions).into_iter().map(|topic| {
+                    let due = topic.iter().filter_map(|it| due_canary(it, tally, interval, now));
+                    (topic[0].id.topic.clone(), Vec::from_iter(due))
+                }))
+            }
+            _ => return Ok(()),
+        };
+        let mut result = Ok(());
+        for (topic, due) in due.iter().filter(|(_, due)| !due.is_empty()) {
+            result = result.and(self.log.send_canaries(topic, due, self.clock.now()).await);
+            *sent_at = Instant::now();
+        }
+        result
+    }
+
+    /// Learns how long the log keeps events that nobody has read.
+    pub async fn review(&self) -> Result<(), LogError> {
+        let reviews = self.log.review().await?.into_iter();
+        let times = reviews.filter_map(|(topic, it)| Some((topic, it.retention.time?)));
+        self.judge.lock().await.0.retentions = times.collect();
+        Ok(())
+    }
+
     /// Seals what was committed at the previous call. By then every insert that could still
     /// change which copy of an event survives has ended.
     pub async fn seal(&self) -> Result<(), StoreError> {
@@ -84,21 +138,4 @@ impl Watch {
         let earlier = std::mem::replace(&mut *self.to_seal.lock().await, committed(&positions));
         self.store.seal(&earlier).await
     }
-
-    async fn sample(&self) -> Result<Sample, String> {
-        let mut positions = in_time(self.log.positions()).await?;
-        let tally = in_time(self.store.tally(&committed(&positions))).await;
-        // The store may have moved on meanwhile, and would seem to hold more than was accepted.
-        if tally.as_ref().is_ok_and(|tally| is_past(tally, &positions)) {
-            positions = in_time(self.log.positions()).await?;
-        }
-        Ok(Sample { tally, positions })
-    }
-}
-
-async fn in_time<T>(question: impl Future<Output = Result<T, impl ToString>>) -> Result<T, String> {
-    let answer = tokio::time::timeout(SAMPLE_TIMEOUT, question).await;
-    answer
-        .map_err(|_| format!("no answer in {SAMPLE_TIMEOUT:?}"))?
-        .map_err(|error| error.to_string())
 }

@@ -1,12 +1,13 @@
 use std::sync::atomic::AtomicU64;
 
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::{Health, Status};
+use crate::{Alert, Health, Status, Verdict};
 
-type Gauges = Family<[(&'static str, String); 1], Gauge>;
+type Gauges<const LABELS: usize = 1> = Family<[(&'static str, String); LABELS], Gauge>;
 
 #[derive(Default)]
 pub(crate) struct Metrics {
@@ -15,6 +16,13 @@ pub(crate) struct Metrics {
     pending: Gauges,
     without_progress: Gauges,
     skew: Family<[(&'static str, String); 1], Gauge<f64, AtomicU64>>,
+    problems: Gauges,
+    verdicts: Gauges<2>,
+    committed: Gauges<2>,
+    lag: Gauges<2>,
+    freshness: Gauges<2>,
+    missing: Gauge,
+    pub audited: Counter,
 }
 
 impl Metrics {
@@ -27,6 +35,27 @@ impl Metrics {
         registry.register("without_progress_seconds", help, it.without_progress.clone());
         let help = "Events of the busiest partition, against an even share";
         registry.register("partition_skew", help, it.skew.clone());
+        registry.register("problems", "Present problems, by alert", it.problems.clone());
+        registry.register("partitions", "Partitions, by verdict", it.verdicts.clone());
+        registry.register(
+            "partition_committed",
+            "The committed offset; must grow",
+            it.committed.clone(),
+        );
+        registry.register(
+            "partition_lag_seconds",
+            "The wait of the oldest pending event",
+            it.lag.clone(),
+        );
+        let help = "The age of the newest canary that the store has given back";
+        registry.register("partition_freshness_seconds", help, it.freshness.clone());
+        let help = "Records that the audit has found missing; must stay 0";
+        registry.register("audit_missing_records", help, it.missing.clone());
+        registry.register(
+            "audit_checked_records",
+            "Records looked up in the store",
+            it.audited.clone(),
+        );
         it
     }
 
@@ -40,12 +69,32 @@ impl Metrics {
         for (term, count) in status.accounting.terms() {
             set(&self.accounting, "term", term, count);
         }
+        for alert in Alert::ALL {
+            let count = status.problems.iter().filter(|it| it.alert == alert).count();
+            set(&self.problems, "alert", alert.name(), count as i64);
+        }
+        self.missing.set(crate::audit::size_of(&status.missing) as i64);
         for topic in &status.topics {
             let (name, seconds) = (topic.topic.as_str(), topic.seconds_without_progress);
             set(&self.pending, "topic", name, topic.pending as i64);
             set(&self.without_progress, "topic", name, seconds as i64);
             let skew = topic.skew.map_or(1.0, |skew| skew.ratio);
             self.skew.get_or_create(&[("topic", name.into())]).set(skew);
+            let labels = |label, value: String| [("topic", name.into()), (label, value)];
+            for verdict in Verdict::ALL {
+                let count = topic.partitions.iter().filter(|it| it.verdict == verdict).count();
+                self.verdicts
+                    .get_or_create(&labels("verdict", verdict.name().into()))
+                    .set(count as i64);
+            }
+            for it in &topic.partitions {
+                let labels = labels("partition", it.partition.to_string());
+                self.committed.get_or_create(&labels).set(it.committed as i64);
+                self.lag.get_or_create(&labels).set(it.lag_seconds as i64);
+                if let Some(seconds) = it.freshness_seconds {
+                    self.freshness.get_or_create(&labels).set(seconds as i64);
+                }
+            }
         }
     }
 }

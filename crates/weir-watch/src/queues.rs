@@ -9,6 +9,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use weir_core::Depth;
 
+use crate::{Alert, Problem, roughly};
+
 /// The rate of growth is that over this long. The log grows and shrinks by whole segments.
 const WINDOW: Duration = Duration::from_secs(120);
 
@@ -26,7 +28,8 @@ pub struct Queues {
 struct History {
     samples: VecDeque<(Instant, u64)>,
     over_half_since: Option<Instant>,
-    alert: Option<String>,
+    left: Option<Duration>,
+    alert: Option<Problem>,
 }
 
 impl Queues {
@@ -53,33 +56,43 @@ impl Queues {
             let room = capacity.saturating_sub(held);
             let left = (held > low || room == 0)
                 .then(|| (now - low_at).as_secs_f64() * room as f64 / (held - low).max(1) as f64);
+            let left = left.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+            history.left = left;
 
             let since = (held > capacity / 2).then(|| history.over_half_since.unwrap_or(now));
             history.over_half_since = since;
             let advice = advice.filter(|_| since.is_some_and(|at| now - at >= self.alert_after));
             history.alert = advice.map(|advice| {
                 let percent = (100 * held / capacity.max(1)).min(100);
-                format!("The queue `{queue}` is at {percent}%, and {}. {advice}.", outlook(left))
+                let message = format!(
+                    "The queue `{queue}` is at {percent}%, and {}. {advice}.",
+                    outlook(left)
+                );
+                let seconds_left = left.map(|left| left.as_secs());
+                Problem { seconds_left, ..Alert::QueueFilling.about(&queue, message) }
             });
             let labels = [("queue", queue)];
             self.held.get_or_create(&labels).set(held as i64);
             self.capacity.get_or_create(&labels).set(capacity as i64);
-            self.seconds_left.get_or_create(&labels).set(left.map_or(-1, |it| it as i64));
+            self.seconds_left.get_or_create(&labels).set(left.map_or(-1, |it| it.as_secs() as i64));
         }
     }
 
-    pub fn problems(&self) -> Vec<String> {
+    /// Until it is full, if it grows.
+    pub fn time_left(&self, queue: &str) -> Option<Duration> {
+        self.histories.lock().get(queue)?.left
+    }
+
+    pub fn problems(&self) -> Vec<Problem> {
         self.histories.lock().values().filter_map(|history| history.alert.clone()).collect()
     }
 }
 
-fn outlook(seconds_left: Option<f64>) -> String {
-    match seconds_left {
+fn outlook(left: Option<Duration>) -> String {
+    match left {
         None => "is not growing towards full".into(),
-        Some(..1.0) => "is as good as full".into(),
-        Some(seconds @ ..120.0) => format!("is full in about {seconds:.0} s"),
-        Some(seconds @ ..7_200.0) => format!("is full in about {:.0} min", seconds / 60.0),
-        Some(seconds) => format!("is full in about {:.0} h", seconds / 3_600.0),
+        Some(left) if left.as_secs() == 0 => "is as good as full".into(),
+        Some(left) => format!("is full in about {}", roughly(left)),
     }
 }
 
@@ -95,7 +108,7 @@ mod tests {
             let depth =
                 Depth { queue: "q".into(), held, capacity: 10_000, advice: Some("Mend it") };
             queues.observe([depth], start + Duration::from_secs(second));
-            queues.problems()
+            Vec::from_iter(queues.problems().into_iter().map(|it| it.message))
         };
         assert!(at(0, 9_000).is_empty(), "a burst");
         assert!((1..=1_010).all(|second| at(second, 5 * second).is_empty()));

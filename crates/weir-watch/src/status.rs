@@ -1,7 +1,11 @@
 //! What `weir status` reports. Scripts depend on these names.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use weir_core::{Loss, Timestamp, Topic};
+
+use crate::Problem;
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,11 +30,30 @@ impl Health {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Problem {
-    pub health: Health,
-    /// What happened, what it means for the data, and what to do.
-    pub message: String,
+/// Of one partition, over the last `health.window`. From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Ok,
+    Lagging,
+    Rewound,
+    Unknown,
+    Stalled,
+}
+
+impl Verdict {
+    pub const ALL: [Self; 5] =
+        [Self::Ok, Self::Lagging, Self::Rewound, Self::Unknown, Self::Stalled];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Lagging => "lagging",
+            Self::Rewound => "rewound",
+            Self::Unknown => "unknown",
+            Self::Stalled => "stalled",
+        }
+    }
 }
 
 /// `accepted` comes from the log and the outcomes from the store, so the two can disagree.
@@ -72,6 +95,21 @@ pub struct TopicStatus {
     pub seconds_without_progress: u64,
     /// Over the last minute or two, if enough has arrived.
     pub skew: Option<Skew>,
+    /// Until Kafka may delete the oldest pending event.
+    pub seconds_until_deleted: Option<u64>,
+    pub partitions: Vec<PartitionStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PartitionStatus {
+    pub partition: u32,
+    pub verdict: Verdict,
+    pub committed: u64,
+    pub pending: u64,
+    /// How long the oldest pending event has waited, at least.
+    pub lag_seconds: u64,
+    /// The age of the newest canary that the store has given back unchanged.
+    pub freshness_seconds: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,6 +128,8 @@ pub struct Status {
     pub topics: Vec<TopicStatus>,
     /// The latest ranges that the log accepted and could not give back.
     pub losses: Vec<Loss>,
+    /// The ranges that the audit has found missing from the store.
+    pub missing: Vec<Loss>,
     /// When the figures were taken, if ever.
     pub counted_at: Option<Timestamp>,
 }
@@ -100,5 +140,15 @@ pub fn grouped(number: impl Into<i128>) -> String {
     match number.abs() {
         ..1_000 => number.to_string(),
         size => format!("{},{:03}", grouped(number / 1_000), size % 1_000),
+    }
+}
+
+/// In the largest unit of which it has two.
+pub fn roughly(time: Duration) -> String {
+    match time.as_secs_f64() {
+        seconds @ ..120.0 => format!("{seconds:.0} s"),
+        seconds @ ..7_200.0 => format!("{:.0} min", seconds / 60.0),
+        seconds @ ..172_800.0 => format!("{:.0} h", seconds / 3_600.0),
+        seconds => format!("{:.0} days", seconds / 86_400.0),
     }
 }

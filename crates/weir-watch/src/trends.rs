@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use weir_core::{PartitionId, Topic};
-use weir_log::Position;
 
+use crate::accounts::Count;
 use crate::{Skew, grouped};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -25,22 +25,22 @@ pub(crate) struct Trends {
 }
 
 impl Trends {
-    pub fn skews(&mut self, positions: &[Position], now: Instant) -> BTreeMap<Topic, Skew> {
+    pub fn skews(&mut self, counts: &[Count], now: Instant) -> BTreeMap<Topic, Skew> {
         if self.ends.back().is_none_or(|(at, _)| now - *at >= MINUTE) {
             self.ends
-                .push_back((now, positions.iter().map(|it| (it.id.clone(), it.end)).collect()));
+                .push_back((now, counts.iter().map(|it| (it.id.clone(), it.accepted)).collect()));
             self.ends.drain(..self.ends.len().saturating_sub(2));
         }
         let growth =
-            |it: &Position| it.end.saturating_sub(*self.ends[0].1.get(&it.id).unwrap_or(&0));
-        let skew = |topic: &[Position]| {
+            |it: &Count| it.accepted.saturating_sub(*self.ends[0].1.get(&it.id).unwrap_or(&0));
+        let skew = |topic: &[Count]| {
             let total = topic.iter().map(growth).sum::<u64>();
             let busiest =
                 topic.iter().max_by_key(|it| growth(it)).filter(|_| total >= MIN_SKEW_EVENTS)?;
             let ratio = (growth(busiest) * topic.len() as u64) as f64 / total as f64;
             Some((busiest.id.topic.clone(), Skew { partition: busiest.id.partition, ratio }))
         };
-        positions.chunk_by(|a, b| a.id.topic == b.id.topic).filter_map(skew).collect()
+        counts.chunk_by(|a, b| a.id.topic == b.id.topic).filter_map(skew).collect()
     }
 
     /// `total` never falls. A spike is at least `least` in a minute, and ten times the usual.

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use weir_capture::{Columns, HotKey, Refused, ReplayItem};
-use weir_watch::{Problem, Status};
+use weir_core::PartitionId;
+use weir_store::Summary;
+use weir_watch::{Health, Problem, Status};
 
 use crate::config::Role;
 
@@ -34,6 +36,8 @@ pub struct NodeReport {
     pub identity_partitions: Vec<u32>,
     #[serde(default)]
     pub hot_keys: Vec<HotKey>,
+    #[serde(default)]
+    pub has_webhook: bool,
     /// What only this process can see.
     pub problems: Vec<Problem>,
 }
@@ -131,6 +135,88 @@ pub struct PersonRequest {
 pub struct Split {
     /// The ids of each person that has come of it.
     pub new_persons: Vec<Vec<String>>,
+}
+
+/// One line of the answer to a request that may take long.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Line<T> {
+    /// About once a second.
+    Progress(u64),
+    Result(T),
+    Error(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct AuditRequest {
+    #[serde(default)]
+    pub repair: bool,
+}
+
+pub const MAX_TRACED: u16 = 200;
+
+#[derive(Serialize, Deserialize)]
+pub struct TraceRequest {
+    pub project: Option<String>,
+    pub id: String,
+    pub limit: u16,
+    #[serde(default)]
+    pub deep: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TailRequest {
+    pub project: Option<String>,
+    pub event: Option<String>,
+    pub distinct_id: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Tailed {
+    /// From here on nothing is missed.
+    Following,
+    Accepted {
+        #[serde(flatten)]
+        place: PartitionId,
+        offset: u64,
+        #[serde(flatten)]
+        summary: Summary,
+        /// JSON text, as in `events`.
+        properties: Option<String>,
+    },
+    /// Since the last such line.
+    Refused {
+        reason: String,
+        #[serde(flatten)]
+        refused: Refused,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Diagnosis {
+    pub health: Health,
+    pub findings: Vec<Finding>,
+    /// They leave health as it is.
+    pub risks: Vec<Finding>,
+    pub checklist: Vec<Check>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Finding {
+    pub kind: String,
+    pub what: String,
+    pub lost: String,
+    pub time_left: String,
+    pub seconds_left: Option<u64>,
+    pub action: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Check {
+    pub name: String,
+    pub is_met: bool,
+    pub detail: String,
 }
 
 #[derive(Serialize, Deserialize)]

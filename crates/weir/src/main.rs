@@ -26,6 +26,12 @@ fn main() -> ExitCode {
         Command::Serve(arguments) => server::serve(arguments),
         Command::Sql(arguments) => commands::sql::run(arguments),
         Command::Status(arguments) => commands::status::run(arguments),
+        Command::Doctor(arguments) => commands::doctor::run(arguments),
+        Command::Audit(arguments) => commands::audit::run(arguments),
+        Command::Trace(arguments) => commands::trace::run(arguments),
+        Command::Tail(arguments) => commands::tail::run(arguments),
+        Command::Alerts(arguments) => commands::alerts::run(arguments),
+        Command::Inspect(arguments) => commands::inspect::run(arguments),
         Command::Import(arguments) => commands::import::run(arguments),
         Command::Quarantine(arguments) => commands::quarantine::run(arguments),
         Command::Person(arguments) => commands::person::run(arguments),
@@ -38,6 +44,8 @@ fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<commands::ReaderLeft>() => ExitCode::SUCCESS,
+        // 1 is for a command that failed, and 2 for wrong arguments.
+        Err(error) if error.is::<commands::Findings>() => ExitCode::from(3),
         Err(error) => {
             eprintln!("error: {}", commands::printable_lines(&format!("{error:#}")));
             ExitCode::FAILURE

@@ -1,6 +1,6 @@
 //! One topic's segments and offsets: what its writer and its readers share.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
-use weir_core::{Offsets, Timestamp, Topic};
+use weir_core::{CanaryMark, Offsets, Timestamp, Topic};
 use weir_fs::Document;
 
 use super::Shared;
@@ -28,6 +28,7 @@ pub(super) struct State {
     pub segments: VecDeque<Segment>,
     pub ends: Vec<u64>,
     pub committed: Vec<u64>,
+    pub canaries: BTreeMap<u32, CanaryMark>,
 }
 
 #[derive(Clone)]
@@ -45,6 +46,8 @@ pub(super) struct Checkpoint {
     /// How far the log is known to have reached, which tells damage to the last frame from
     /// a write that never finished.
     pub ends: Vec<u64>,
+    #[serde(default)]
+    pub canaries: BTreeMap<u32, CanaryMark>,
 }
 
 /// Whether `offsets` is ahead of `other` in any partition.
@@ -81,8 +84,12 @@ impl Chain {
     pub fn commit(&self, offsets: &Offsets) -> io::Result<()> {
         let document = self.checkpoint.lock();
         let mut checkpoint = {
-            let state = self.state.lock();
-            Checkpoint { committed: state.committed.clone(), ends: state.ends.clone() }
+            let State { committed, ends, canaries, .. } = &*self.state.lock();
+            Checkpoint {
+                committed: committed.clone(),
+                ends: ends.clone(),
+                canaries: canaries.clone(),
+            }
         };
         for (partition, committed) in (0..).zip(&mut checkpoint.committed) {
             *committed = offsets.get(&partition).map_or(*committed, |new| (*committed).max(*new));

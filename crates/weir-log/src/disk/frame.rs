@@ -3,7 +3,7 @@
 use std::io;
 
 use bytes::{Buf, BufMut, Bytes};
-use weir_core::Timestamp;
+use weir_core::{CanaryMark, Timestamp};
 use weir_fs::File;
 
 use crate::records::Span;
@@ -24,6 +24,22 @@ pub(super) struct Chunk {
     pub bytes: Vec<u8>,
     /// Records per partition.
     counts: Vec<u32>,
+    /// If its records are canaries: the partition and the mark of each, still without an offset.
+    pub canaries: Vec<(u32, CanaryMark)>,
+}
+
+/// The marks of the canaries in a frame of these chunks.
+pub(super) fn marks(firsts: &[u64], chunks: &[Chunk]) -> Vec<(u32, CanaryMark)> {
+    let of_chunk = |index: usize| {
+        chunks[index].canaries.iter().map(move |&(partition, mark)| {
+            let before = chunks[..index].iter().map(|it| u64::from(it.counts[partition as usize]));
+            (
+                partition,
+                CanaryMark { offset: firsts[partition as usize] + before.sum::<u64>(), ..mark },
+            )
+        })
+    };
+    (0..chunks.len()).flat_map(of_chunk).collect()
 }
 
 impl Chunk {
@@ -43,7 +59,7 @@ impl Chunk {
         bytes.put_u32_le(block.len() as u32);
         bytes.put_u32_le(records.bytes.len() as u32);
         bytes.put_slice(&block);
-        Self { bytes, counts }
+        Self { bytes, counts, canaries: Vec::new() }
     }
 }
 

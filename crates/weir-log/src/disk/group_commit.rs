@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
-use weir_core::{Offsets, Purpose, partition_of};
+use weir_core::{Canary, CanaryMark, Offsets, PartitionId, Purpose, Timestamp, partition_of};
 
 use super::chain::Chain;
 use super::frame::Chunk;
 use super::writer::Writer;
-use crate::{AppendError, Records};
+use crate::{AppendError, DueCanary, Records};
 
 pub(super) const QUEUE_LIMIT_BYTES: usize = 64 << 20;
 /// A frame is read whole and lost whole, so it closes at this much before compression.
@@ -68,6 +68,28 @@ impl GroupCommit {
             Some(key) => partition_of(key, partitions),
             None => self.next_keyless.fetch_add(1, Ordering::Relaxed) % partitions,
         });
+        self.enqueue(chunk, raw_bytes).await
+    }
+
+    pub async fn send_canaries(
+        &self,
+        due: &[DueCanary],
+        now: Timestamp,
+    ) -> Result<(), AppendError> {
+        let (mut records, mut marks) = (Records::default(), Vec::new());
+        for &DueCanary { partition, number, .. } in due {
+            let place = PartitionId { topic: self.chain.topic.clone(), partition };
+            records.push(None, |out| Canary::of(&place, now).encode(out));
+            marks.push((partition, CanaryMark { offset: 0, sent_at: now, number }));
+        }
+        let (raw_bytes, mut due) = (records.size_bytes(), due.iter());
+        let choose = |_: Option<&[u8]>| due.next().map_or(0, |it| it.partition);
+        let mut chunk = Chunk::pack(records, self.chain.shared.options.partitions, choose);
+        chunk.canaries = marks;
+        self.enqueue(chunk, raw_bytes).await
+    }
+
+    async fn enqueue(&self, chunk: Chunk, raw_bytes: usize) -> Result<(), AppendError> {
         let (reply, answer) = oneshot::channel();
         {
             let mut queue = self.queue.0.lock();

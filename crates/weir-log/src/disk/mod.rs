@@ -20,6 +20,7 @@ mod group_commit;
 mod metrics;
 mod reader;
 mod recovery;
+mod scan;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -34,15 +35,16 @@ use async_trait::async_trait;
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
 use tokio::task::block_in_place;
-use weir_core::{Clock, Depth, Frontier, PartitionId, Topic};
+use weir_core::{Clock, Depth, Frontier, PartitionId, Ranges, Timestamp, Topic};
 use weir_fs::Fs;
 
 pub use self::changelog::DiskChangelog;
 use self::consumer::DiskConsumer;
 use self::group_commit::{GroupCommit, QUEUE_LIMIT_BYTES};
 use self::metrics::Metrics;
+use self::scan::DiskScan;
 use self::writer::Writer;
-use crate::{AppendError, Consumer, Log, LogError, Position, Records};
+use crate::{AppendError, Consumer, DueCanary, Log, LogError, Position, Records, Scan};
 
 #[derive(Clone, Debug)]
 pub struct DiskOptions {
@@ -179,9 +181,24 @@ impl Log for DiskLog {
                 (0..).zip(state.committed.iter().zip(&state.ends))
             {
                 let id = PartitionId { topic: appender.chain.topic.clone(), partition };
-                positions.push(Position { id, committed, end, gaps: 0 });
+                let start = state.segments.front().map_or(end, |it| it.firsts[partition as usize]);
+                let canary = state.canaries.get(&partition).copied();
+                positions.push(Position { id, start, committed, end, gaps: 0, canary });
             }
         }
         Ok(positions)
+    }
+
+    async fn send_canaries(
+        &self,
+        topic: &Topic,
+        due: &[DueCanary],
+        now: Timestamp,
+    ) -> Result<(), LogError> {
+        Ok(self.topic(topic)?.send_canaries(due, now).await?)
+    }
+
+    async fn scan(&self, topic: &Topic, ranges: &Ranges) -> Result<Box<dyn Scan>, LogError> {
+        Ok(Box::new(DiskScan::new(self.topic(topic)?.chain.clone(), ranges)))
     }
 }

@@ -41,6 +41,12 @@ impl Reader {
         Self { chain, next, open: None }
     }
 
+    /// Gives up the partitions that have reached these offsets. Returns whether any is left.
+    pub fn stop_at(&mut self, ends: &[u64]) -> bool {
+        let done = self.next.iter_mut().zip(ends).filter(|(next, end)| **next >= **end);
+        done.map(|(next, _)| *next = u64::MAX).count() < ends.len()
+    }
+
     /// The records of the next frame, or what is missing before it.
     pub fn step(&mut self) -> io::Result<Step> {
         let (segment, ends) = {

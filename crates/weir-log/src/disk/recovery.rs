@@ -53,7 +53,7 @@ pub(super) fn recover(
     fs.sync_dir(&dir)?;
 
     shared.metrics.size_bytes.inc_by(segments.iter().map(|segment| segment.size as i64).sum());
-    let state = Mutex::new(State { segments, ends, committed });
+    let state = Mutex::new(State { segments, ends, committed, canaries: checkpoint.canaries });
     let checkpoint = Mutex::new(document);
     Ok(Arc::new(Chain { shared, topic, dir, state, checkpoint, appended: Notify::new() }))
 }

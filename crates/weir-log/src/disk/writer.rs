@@ -114,6 +114,7 @@ impl Writer {
 
         let mut state = chain.state.lock();
         state.ends = ends;
+        state.canaries.extend(frame::marks(&firsts, chunks));
         state.segments.back_mut().expect("a segment is active").size += self.frame.len() as u64;
         chain.shared.metrics.size_bytes.inc_by(self.frame.len() as i64);
         chain.appended.notify_waiters();

@@ -37,6 +37,8 @@ pub(super) enum Role {
     Owner(u32),
     /// A reader of the changelog, which waits this long for changes.
     Follower(Duration),
+    /// Of given ranges of offsets.
+    Reader,
 }
 
 const DURABLE: &str = "200 would no longer mean durable";
@@ -112,6 +114,17 @@ const FOLLOWER_DEFAULTS: [(&str, &str); 5] = [
     ("fetch.queue.backoff.ms", "10"),
 ];
 
+const READER_DEFAULTS: [(&str, &str); 7] = [
+    ("enable.auto.commit", "false"),
+    // A range may age out while it is read.
+    ("auto.offset.reset", "earliest"),
+    ("isolation.level", "read_committed"),
+    ("enable.partition.eof", "true"),
+    ("queued.max.messages.kbytes", "4096"),
+    ("fetch.queue.backoff.ms", "10"),
+    ("fetch.wait.max.ms", "100"),
+];
+
 impl KafkaOptions {
     pub fn name_of(&self, topic: &Topic) -> String {
         format!("{}.{topic}", self.prefix)
@@ -143,9 +156,9 @@ impl KafkaOptions {
                 );
                 &PRODUCER_DEFAULTS
             }
-            Role::Consumer => {
+            Role::Consumer | Role::Reader => {
                 config.set("receive.message.max.bytes", (largest + (100 << 20)).to_string());
-                &CONSUMER_DEFAULTS
+                if role == Role::Reader { &READER_DEFAULTS } else { &CONSUMER_DEFAULTS }
             }
             Role::Owner(_) => {
                 let timeout_ms = self.append_timeout.as_millis().min(MAX_TRANSACTION_MS);
@@ -166,7 +179,7 @@ impl KafkaOptions {
             config.set("transactional.id", format!("{}.identity.{partition}", self.prefix));
             config.set("enable.idempotence", "true");
         }
-        if matches!(role, Role::Consumer | Role::Observer | Role::Follower(_)) {
+        if matches!(role, Role::Consumer | Role::Observer | Role::Follower(_) | Role::Reader) {
             config.set("group.id", &self.group);
         }
         if role == Role::Observer {

@@ -1,7 +1,7 @@
 //! One member of the consumer group, for one topic.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -17,6 +17,7 @@ use super::KafkaOptions;
 use super::assignment::{Assignment, Delivery};
 use super::config::Role;
 use super::instruments::Instruments;
+use super::leaving::Leaving;
 use super::membership::{Change, Membership};
 use super::offsets::{self, Commits};
 use crate::{Consumer, LogError, LogRecord, Polled};
@@ -28,11 +29,9 @@ const COMMIT_RETRY: Duration = Duration::from_millis(200);
 const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
 /// A pause drops what the client has fetched ahead, so a short lack of room is sat out.
 const PAUSE_AFTER: Duration = Duration::from_secs(2);
-/// Leaving the group can hang while the brokers are away.
-const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) struct KafkaConsumer {
-    client: Leaving,
+    client: Leaving<Membership>,
     topic: Topic,
     name: String,
     instruments: Arc<Instruments>,
@@ -63,7 +62,7 @@ impl KafkaConsumer {
             .and_modify(|id| *id = format!("{id}.{topic}"));
         let client: BaseConsumer<_> = options.create(Role::Consumer, membership)?;
         client.subscribe(&[&name])?;
-        let (client, buffer) = (Leaving(Some(client)), BytesMut::new());
+        let (client, buffer) = (Leaving::new(client), BytesMut::new());
         Ok(Self {
             client,
             topic,
@@ -279,9 +278,10 @@ fn copy(buffer: &mut BytesMut, bytes: &[u8]) -> Bytes {
 }
 
 /// The client gets over these by itself, and a stall shows if it does not.
-fn may_pass(error: &KafkaError) -> bool {
+pub(super) fn may_pass(error: &KafkaError) -> bool {
     use RDKafkaErrorCode::{
         AllBrokersDown, BrokerTransportFailure, OperationTimedOut, PollExceeded, Resolve,
+        UnknownPartition,
     };
     matches!(
         error,
@@ -292,27 +292,7 @@ fn may_pass(error: &KafkaError) -> bool {
                     | OperationTimedOut
                     | PollExceeded
                     | Resolve
+                    | UnknownPartition
             )
     )
-}
-
-/// A client that leaves its group when dropped, and is not waited for beyond a deadline.
-struct Leaving(Option<BaseConsumer<Membership>>);
-
-impl Leaving {
-    fn get(&self) -> &BaseConsumer<Membership> {
-        self.0.as_ref().expect("it is taken only when dropped")
-    }
-}
-
-impl Drop for Leaving {
-    fn drop(&mut self) {
-        let (client, (alive, gone)) = (self.0.take(), mpsc::channel::<()>());
-        std::thread::spawn(move || drop((client, alive)));
-        if gone.recv_timeout(LEAVE_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
-            tracing::warn!(
-                "a consumer could not leave its group; its partitions wait for its session to end"
-            );
-        }
-    }
 }

@@ -13,7 +13,11 @@ mod assignment;
 mod changelog;
 mod config;
 mod consumer;
+mod fetcher;
+mod foreign;
 mod instruments;
+mod leaving;
+mod marks;
 mod membership;
 mod offsets;
 mod producer;
@@ -28,16 +32,21 @@ use parking_lot::RwLock;
 use prometheus_client::registry::Registry;
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::KafkaError;
-use tokio::task::spawn_blocking;
-use weir_core::{Depth, PartitionId, Topic};
+use tokio::task::{block_in_place, spawn_blocking};
+use weir_core::{Canary, CanaryMark, Depth, PartitionId, Ranges, Timestamp, Topic};
 
 pub use self::changelog::KafkaChangelog;
 pub use self::config::KafkaOptions;
 use self::config::Role;
 use self::consumer::KafkaConsumer;
+pub use self::fetcher::Fetched;
+use self::fetcher::{Fetcher, KafkaScan};
+pub use self::foreign::ForeignTopic;
 use self::instruments::{Instruments, Quiet};
+use self::marks::Marks;
+use self::offsets::Commit;
 use self::producer::Producer;
-use crate::{AppendError, Consumer, Log, LogError, Position, Records};
+use crate::{AppendError, Consumer, DueCanary, Log, LogError, Position, Records, Review, Scan};
 
 /// For one question to the brokers.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
@@ -49,6 +58,7 @@ pub struct KafkaLog {
     producer: Arc<Producer>,
     /// Knows the group's name and never joins it.
     observer: Arc<BaseConsumer<Quiet>>,
+    marks: Arc<Marks>,
     instruments: Arc<Instruments>,
 }
 
@@ -66,6 +76,7 @@ impl KafkaLog {
             id: format!("kafka:{}:{}", cluster.id, options.prefix),
             producer: Producer::start(&options, names, cluster.max_message_bytes)?,
             instruments: Arc::new(Instruments::register(registry)),
+            marks: Arc::new(Marks::open(&options)?),
             options,
             topics: RwLock::new(topics.into_iter().collect()),
             observer,
@@ -75,6 +86,10 @@ impl KafkaLog {
     /// Tells this log's offsets from those of any other.
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    fn names(&self) -> Vec<(Topic, String)> {
+        self.topics.read().iter().map(|it| (it.clone(), self.options.name_of(it))).collect()
     }
 
     fn name_of(&self, topic: &Topic) -> Result<String, LogError> {
@@ -118,31 +133,78 @@ impl Log for KafkaLog {
     }
 
     async fn positions(&self) -> Result<Vec<Position>, LogError> {
-        let names = Vec::from_iter(
-            self.topics.read().iter().map(|it| (it.clone(), self.options.name_of(it))),
-        );
-        let observer = self.observer.clone();
-        let ask = move || {
+        let (names, observer, marks) = (self.names(), self.observer.clone(), self.marks.clone());
+        blocking(move || {
             let mut positions = Vec::new();
             for (topic, name) in names {
                 let partitions = offsets::partitions(&*observer, &name)?;
-                // The commits first, so that no end is older than its commit.
+                // In this order, so that no end is older than its commit or newer than its mark.
+                let starts = offsets::starts(&*observer, &name, &partitions)?;
                 let commits = offsets::commits(&*observer, &name, &partitions)?;
                 let ends = offsets::ends(&*observer, &name, &partitions)?;
-                for ((partition, commit), end) in commits.into_iter().zip(ends.into_values()) {
-                    let id = PartitionId { topic: topic.clone(), partition };
+                let notes = marks.settled(&name, &partitions)?;
+                for (partition, Commit { offset, shift, gaps, .. }) in commits {
+                    let mark = notes[&partition].mark;
                     positions.push(Position {
-                        id,
-                        committed: commit.offset + commit.shift,
-                        end: end + commit.shift,
-                        gaps: commit.gaps,
+                        id: PartitionId { topic: topic.clone(), partition },
+                        start: starts[&partition] + shift,
+                        committed: offset + shift,
+                        end: ends[&partition] + shift,
+                        gaps,
+                        canary: mark.map(|mark| CanaryMark { offset: mark.offset + shift, ..mark }),
                     });
                 }
             }
             Ok(positions)
-        };
-        spawn_blocking(ask).await.map_err(|error| LogError::Kafka(error.to_string()))?
+        })
+        .await
     }
+
+    async fn send_canaries(
+        &self,
+        topic: &Topic,
+        due: &[DueCanary],
+        now: Timestamp,
+    ) -> Result<(), LogError> {
+        let name = self.name_of(topic)?;
+        let mut notes = block_in_place(|| self.marks.claim(&name, due, now))?;
+        let due = Vec::from_iter(due.iter().filter(|it| notes.contains_key(&it.partition)));
+        let records = due.iter().map(|&&DueCanary { partition, .. }| {
+            let (place, mut records) =
+                (PartitionId { topic: topic.clone(), partition }, Records::default());
+            records.push(None, |out| Canary::of(&place, now).encode(out));
+            (partition, records)
+        });
+        let offsets = self.producer.place(&name, records.collect()).await;
+        for (DueCanary { partition, number, .. }, offset) in due.into_iter().zip(&offsets) {
+            if let (Some(note), &Ok(offset)) = (notes.get_mut(partition), offset) {
+                note.mark = Some(CanaryMark { offset, sent_at: now, number: *number });
+            }
+        }
+        block_in_place(|| self.marks.write(&name, &notes))?;
+        Ok(offsets.into_iter().try_for_each(|offset| offset.map(drop))?)
+    }
+
+    async fn scan(&self, topic: &Topic, ranges: &Ranges) -> Result<Box<dyn Scan>, LogError> {
+        let (name, partitions) = (self.name_of(topic)?, Vec::from_iter(ranges.keys().copied()));
+        block_in_place(|| {
+            let commits = offsets::commits(&*self.observer, &name, &partitions)?;
+            let shifts = commits.into_iter().map(|(id, commit)| (id, commit.shift)).collect();
+            Ok(Box::new(KafkaScan::new(Fetcher::open(&self.options, name)?, ranges, shifts)?) as _)
+        })
+    }
+
+    async fn review(&self) -> Result<Vec<(Topic, Review)>, LogError> {
+        let (topics, names): (Vec<_>, Vec<_>) = self.names().into_iter().unzip();
+        Ok(topics.into_iter().zip(topics::review(&self.options, &names).await?).collect())
+    }
+}
+
+/// So that the caller can give up waiting.
+async fn blocking<T: Send + 'static>(
+    ask: impl FnOnce() -> Result<T, LogError> + Send + 'static,
+) -> Result<T, LogError> {
+    spawn_blocking(ask).await.map_err(|error| LogError::Kafka(error.to_string()))?
 }
 
 impl From<KafkaError> for LogError {

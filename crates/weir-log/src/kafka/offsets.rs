@@ -46,28 +46,46 @@ pub(super) fn partitions<C: ConsumerContext>(
         .collect())
 }
 
+/// The group's offset for each partition, and its metadata.
+pub(super) fn stored<C: ConsumerContext>(
+    client: &BaseConsumer<C>,
+    topic: &str,
+    partitions: &[u32],
+) -> KafkaResult<BTreeMap<u32, (Option<u64>, String)>> {
+    let asked = list(topic, partitions.iter().map(|partition| (*partition, Offset::Invalid)))?;
+    let answer = client.committed_offsets(asked, REQUEST_TIMEOUT)?;
+    let stored = answer.elements().into_iter().map(|it| {
+        it.error().map(|()| (it.partition() as u32, (number(it.offset()), it.metadata().into())))
+    });
+    stored.collect()
+}
+
 pub(super) fn commits<C: ConsumerContext>(
     client: &BaseConsumer<C>,
     topic: &str,
     partitions: &[u32],
 ) -> KafkaResult<Commits> {
-    let asked = list(topic, partitions.iter().map(|partition| (*partition, Offset::Invalid)))?;
-    let answer = client.committed_offsets(asked, REQUEST_TIMEOUT)?;
-    let commits = answer.elements().into_iter().map(|it| {
+    let commits = stored(client, topic, partitions)?.into_iter().map(|(id, (offset, metadata))| {
         // One that was made by hand has none.
-        let noted: Commit = serde_json::from_str(it.metadata()).unwrap_or_default();
-        let commit = Commit { offset: number(it.offset()).unwrap_or(0), ..noted };
-        it.error().map(|()| (it.partition() as u32, commit))
+        let noted: Commit = serde_json::from_str(&metadata).unwrap_or_default();
+        (id, Commit { offset: offset.unwrap_or(0), ..noted })
     });
-    commits.collect()
+    Ok(commits.collect())
 }
 
 pub(super) fn to_list(topic: &str, commits: &Commits) -> KafkaResult<TopicPartitionList> {
+    with_metadata(topic, commits.iter().map(|(id, commit)| (*id, commit.offset, commit)))
+}
+
+pub(super) fn with_metadata(
+    topic: &str,
+    commits: impl Iterator<Item = (u32, u64, impl Serialize)>,
+) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
-    for (partition, commit) in commits {
-        let mut element = list.add_partition(topic, *partition as i32);
-        element.set_offset(Offset::Offset(commit.offset as i64))?;
-        element.set_metadata(serde_json::json!(commit).to_string());
+    for (partition, offset, metadata) in commits {
+        let mut element = list.add_partition(topic, partition as i32);
+        element.set_offset(Offset::Offset(offset as i64))?;
+        element.set_metadata(serde_json::json!(metadata).to_string());
     }
     Ok(list)
 }
@@ -77,10 +95,7 @@ pub(super) fn starts<C: ConsumerContext>(
     topic: &str,
     partitions: &[u32],
 ) -> KafkaResult<Offsets> {
-    look_up(
-        client,
-        list(topic, partitions.iter().map(|partition| (*partition, Offset::Beginning)))?,
-    )
+    all_known(look_up(client, topic, partitions, Offset::Beginning)?)
 }
 
 pub(super) fn ends<C: ConsumerContext>(
@@ -88,21 +103,25 @@ pub(super) fn ends<C: ConsumerContext>(
     topic: &str,
     partitions: &[u32],
 ) -> KafkaResult<Offsets> {
-    look_up(client, list(topic, partitions.iter().map(|partition| (*partition, Offset::End)))?)
+    all_known(look_up(client, topic, partitions, Offset::End)?)
 }
 
-fn look_up<C: ConsumerContext>(
+/// `at` is an end of the partitions, or else a time in milliseconds.
+pub(super) fn look_up<C: ConsumerContext>(
     client: &BaseConsumer<C>,
-    asked: TopicPartitionList,
-) -> KafkaResult<Offsets> {
+    topic: &str,
+    partitions: &[u32],
+    at: Offset,
+) -> KafkaResult<Vec<(u32, Option<u64>)>> {
+    let asked = list(topic, partitions.iter().map(|partition| (*partition, at)))?;
     let answer = client.offsets_for_times(asked, REQUEST_TIMEOUT)?;
-    let offsets = answer.elements().into_iter().map(|it| {
-        let unknown = KafkaError::OffsetFetch(rdkafka::error::RDKafkaErrorCode::OffsetNotAvailable);
-        it.error()
-            .and(number(it.offset()).ok_or(unknown))
-            .map(|offset| (it.partition() as u32, offset))
-    });
-    offsets.collect()
+    let offsets = answer.elements().into_iter();
+    offsets.map(|it| it.error().map(|()| (it.partition() as u32, number(it.offset())))).collect()
+}
+
+fn all_known(offsets: Vec<(u32, Option<u64>)>) -> KafkaResult<Offsets> {
+    let known = offsets.into_iter().map(|(id, offset)| Some((id, offset?))).collect::<Option<_>>();
+    known.ok_or(KafkaError::OffsetFetch(rdkafka::error::RDKafkaErrorCode::OffsetNotAvailable))
 }
 
 pub(super) fn list(

@@ -6,12 +6,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{
     BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
 };
+use rdkafka::{ClientContext, Message};
 use tokio::sync::oneshot;
 use weir_core::Depth;
 
@@ -44,10 +44,14 @@ struct State {
     last_failure: Option<(Instant, AppendError)>,
 }
 
+/// The offset of the last record.
+type Answer = oneshot::Receiver<Result<u64, AppendError>>;
+
 /// Shared by the records of one append. It answers when the last of them lets go.
 struct Receipt {
     undelivered: Mutex<(u64, Option<KafkaError>)>,
-    reply: Option<oneshot::Sender<Result<(), AppendError>>>,
+    last_offset: AtomicU64,
+    reply: Option<oneshot::Sender<Result<u64, AppendError>>>,
     bytes: u64,
     queued_bytes: Arc<AtomicU64>,
 }
@@ -56,7 +60,7 @@ impl Drop for Receipt {
     fn drop(&mut self) {
         self.queued_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
         let result = match self.undelivered.get_mut() {
-            (0, _) => Ok(()),
+            (0, _) => Ok(*self.last_offset.get_mut()),
             (_, Some(error)) => Err(AppendError::Failed(format!("Kafka: {error}"))),
             (_, None) => Err(AppendError::Failed("it is closed".into())),
         };
@@ -83,7 +87,10 @@ impl ProducerContext for Deliveries {
     fn delivery(&self, result: &DeliveryResult, receipt: Arc<Receipt>) {
         let (undelivered, cause) = &mut *receipt.undelivered.lock();
         match result {
-            Ok(_) => *undelivered -= 1,
+            Ok(message) => {
+                *undelivered -= 1;
+                receipt.last_offset.store(message.offset() as u64, Ordering::Relaxed);
+            }
             Err((error, _)) => *cause = Some(error.clone()),
         }
     }
@@ -114,22 +121,38 @@ impl Producer {
     }
 
     pub async fn append(&self, topic: &str, records: Records) -> Result<(), AppendError> {
-        if self.state.lock().is_away {
-            return Err(self.away());
-        }
-        let answer = self.enqueue(topic, records)?;
-        // The client's own timeout does not cover a request that a frozen broker has taken.
-        let result = match tokio::time::timeout(self.timeout + Duration::from_secs(1), answer).await
-        {
-            Ok(Ok(result)) => result,
-            _ => Err(AppendError::Failed(format!("Kafka gave no answer in {:?}", self.timeout))),
-        };
+        let answer = self.enqueue(topic, None, records)?;
+        let result = self.wait_for(answer, Instant::now()).await.map(drop);
         let mut state = self.state.lock();
         match &result {
             Ok(()) => state.last_answer_at = Instant::now(),
             Err(error) => state.last_failure = Some((Instant::now(), error.clone())),
         }
         result
+    }
+
+    /// Each to its partition, all at once. Their failures do not count against readiness.
+    pub async fn place(
+        &self,
+        topic: &str,
+        records: Vec<(u32, Records)>,
+    ) -> Vec<Result<u64, AppendError>> {
+        let answers =
+            Vec::from_iter(records.into_iter().map(|(id, it)| self.enqueue(topic, Some(id), it)));
+        let (mut offsets, since) = (Vec::new(), Instant::now());
+        for answer in answers {
+            offsets.push(async { self.wait_for(answer?, since).await }.await);
+        }
+        offsets
+    }
+
+    /// The client's own timeout does not cover a request that a frozen broker has taken.
+    async fn wait_for(&self, answer: Answer, since: Instant) -> Result<u64, AppendError> {
+        let deadline = since + self.timeout + Duration::from_secs(1);
+        match tokio::time::timeout_at(deadline.into(), answer).await {
+            Ok(Ok(result)) => result,
+            _ => Err(AppendError::Failed(format!("Kafka gave no answer in {:?}", self.timeout))),
+        }
     }
 
     pub fn fault(&self) -> Option<AppendError> {
@@ -150,8 +173,12 @@ impl Producer {
     fn enqueue(
         &self,
         topic: &str,
+        partition: Option<u32>,
         records: Records,
-    ) -> Result<oneshot::Receiver<Result<(), AppendError>>, AppendError> {
+    ) -> Result<Answer, AppendError> {
+        if self.state.lock().is_away {
+            return Err(self.away());
+        }
         if records
             .iter()
             .any(|(key, value)| key.map_or(0, <[u8]>::len) + value.len() > self.max_record_bytes)
@@ -165,11 +192,13 @@ impl Producer {
             bytes,
             queued_bytes: self.queued_bytes.clone(),
             undelivered: Mutex::new((records.count(), None)),
+            last_offset: AtomicU64::new(0),
             reply: Some(reply),
         });
         for (key, value) in records.iter() {
             // No key spreads records, where an empty one would put them all on one partition.
-            let record = BaseRecord { key, ..BaseRecord::with_opaque_to(topic, receipt.clone()) };
+            let record = BaseRecord::with_opaque_to(topic, receipt.clone());
+            let record = BaseRecord { key, partition: partition.map(|id| id as i32), ..record };
             self.client.send(record.payload(value)).map_err(|(error, _)| match error {
                 KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull) => {
                     AppendError::Overloaded

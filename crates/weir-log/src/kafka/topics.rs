@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::types::RDKafkaRespErr;
 use tokio::task::block_in_place;
@@ -10,7 +12,7 @@ use tokio::task::block_in_place;
 use super::config::Role;
 use super::instruments::Quiet;
 use super::{KafkaOptions, REQUEST_TIMEOUT};
-use crate::LogError;
+use crate::{LogError, Retention, Review};
 
 type Admin = AdminClient<Quiet>;
 
@@ -61,7 +63,7 @@ pub(super) async fn prepare(
 }
 
 /// Why a connection fails, as for a wrong password. Only a client that is polled is told.
-fn complaint(options: &KafkaOptions) -> Option<String> {
+pub(super) fn complaint(options: &KafkaOptions) -> Option<String> {
     use rdkafka::consumer::{BaseConsumer, Consumer};
     let client: BaseConsumer<Quiet> = options.create(Role::Observer, Quiet::default()).ok()?;
     block_in_place(|| client.poll(REQUEST_TIMEOUT).map(drop));
@@ -142,10 +144,8 @@ async fn check(
     replicas: usize,
     cleanup: Cleanup,
 ) -> Result<usize, Setback> {
-    let described =
-        admin.describe_configs([&ResourceSpecifier::Topic(name)], &admin_options()).await?;
-    let config = described.into_iter().next().transpose().map_err(|code| setback(name, code))?;
-    let value = |setting| config.as_ref()?.get(setting)?.value.as_deref();
+    let config = describe(admin, name).await?;
+    let value = |setting| config.get(setting)?.value.as_deref();
     let Some(Ok(max_message_bytes)) = value("max.message.bytes").map(str::parse) else {
         return Err(Setback::MayPass(format!("the settings of topic `{name}` cannot be read")));
     };
@@ -161,18 +161,55 @@ async fn check(
              Set its cleanup.policy to delete"
         )));
     }
-    let is_weak = replicas < 2
-        || value("min.insync.replicas") == Some("1")
-        || value("unclean.leader.election.enable") == Some("true");
-    if is_weak {
-        tracing::warn!(
-            topic = name,
-            replicas,
-            "losing one broker can lose acknowledged events; a topic needs three replicas, \
-             min.insync.replicas=2 and no unclean leader election"
-        );
+    let weaknesses = review_of(&config, replicas).weaknesses;
+    if !weaknesses.is_empty() {
+        tracing::warn!(topic = name, ?weaknesses, "losing one broker can lose acknowledged events");
     }
     Ok(max_message_bytes)
+}
+
+pub(super) async fn review(
+    options: &KafkaOptions,
+    names: &[String],
+) -> Result<Vec<Review>, LogError> {
+    let (admin, mut reviews) = (options.create::<_, Admin>(Role::Admin, Quiet::default())?, vec![]);
+    for name in names {
+        let metadata =
+            block_in_place(|| admin.inner().fetch_metadata(Some(name), REQUEST_TIMEOUT))?;
+        let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
+        let replicas = partitions.map(|it| it.replicas().len()).min().unwrap_or(0);
+        match describe(&admin, name).await {
+            Ok(config) => reviews.push(review_of(&config, replicas)),
+            Err(Setback::MayPass(cause) | Setback::Final(cause)) => {
+                return Err(LogError::Kafka(cause));
+            }
+        }
+    }
+    Ok(reviews)
+}
+
+async fn describe(admin: &Admin, name: &str) -> Result<ConfigResource, Setback> {
+    let described =
+        admin.describe_configs([&ResourceSpecifier::Topic(name)], &admin_options()).await?;
+    let config = described.into_iter().next().unwrap_or(Err(RDKafkaErrorCode::UnknownTopic));
+    config.map_err(|code| setback(name, code))
+}
+
+fn review_of(config: &ConfigResource, replicas: usize) -> Review {
+    let value = |setting| config.get(setting)?.value.as_deref();
+    // Kafka writes -1 for no limit.
+    let limit = |setting| value(setting)?.parse().ok();
+    let is_deleted = value("cleanup.policy").is_some_and(|policy| policy.contains("delete"));
+    let weak = [("min.insync.replicas", "1"), ("unclean.leader.election.enable", "true")];
+    let weak = weak.into_iter().filter(|(setting, weak)| value(setting) == Some(weak));
+    let weak = weak.map(|(setting, weak)| format!("{setting}={weak}"));
+    Review {
+        retention: Retention {
+            time: limit("retention.ms").filter(|_| is_deleted).map(Duration::from_millis),
+            bytes: limit("retention.bytes").filter(|_| is_deleted),
+        },
+        weaknesses: (replicas < 2).then(|| "one replica".into()).into_iter().chain(weak).collect(),
+    }
 }
 
 fn setback(name: &str, code: RDKafkaErrorCode) -> Setback {

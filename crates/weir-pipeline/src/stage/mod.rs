@@ -19,7 +19,7 @@ use self::waiting_room::WaitingRoom;
 use crate::Pipeline;
 use crate::consume::Failure;
 use crate::held::Held;
-use crate::metrics::StageMetrics;
+use crate::metrics::{Metrics, StageMetrics};
 
 /// What a record takes here beside its key and value.
 const OVERHEAD_BYTES: usize = 600;
@@ -60,12 +60,12 @@ fn charge_of(Held { record, .. }: &Held) -> usize {
 
 impl<'a> Stage<'a> {
     /// `None` for a topic that projects share.
-    pub fn of(pipeline: &'a Pipeline, topic: &'a Topic) -> Option<Self> {
+    pub fn of(pipeline: &'a Pipeline, metrics: &Metrics, topic: &'a Topic) -> Option<Self> {
         let options = &pipeline.stage_options;
         Some(Self {
             project: topic.project()?,
             failures: topic.failures(),
-            metrics: pipeline.metrics.of_stage(topic),
+            metrics: metrics.of_stage(topic),
             waiting_room: WaitingRoom::default(),
             dispatcher: Dispatcher::new(options.limits),
             concurrency: Scaler::new(options.concurrency.clone(), options.scale_after),

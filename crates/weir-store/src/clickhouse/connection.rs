@@ -113,6 +113,11 @@ impl Connection {
         in_time(self.client.query_raw(sql).with_setting("wait_end_of_query", "1").execute()).await
     }
 
+    pub async fn execute_in_database(&self, sql: &str) -> Result<(), Failure> {
+        let query = self.in_database().query_raw(sql).with_setting("async_insert", "0");
+        in_time(query.with_setting("wait_end_of_query", "1").execute()).await
+    }
+
     /// Each row as a tuple.
     pub async fn select<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>, Failure> {
         // Only a query that cannot write is ended when its caller gives up.
@@ -173,6 +178,6 @@ async fn in_time<T>(
 }
 
 /// As a string in SQL.
-pub(super) fn literal(text: &str) -> String {
+pub fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"))
 }

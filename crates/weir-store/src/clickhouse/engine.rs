@@ -18,6 +18,8 @@ use crate::StoreError;
 const FORMAT: u8 = 1;
 const IS_EVENT: &str = "error = '' AND format = 1 AND identity != 0 AND project != '' \
                         AND event != '' AND distinct_id != '' AND received_at != 0";
+const IS_CANARY: &str =
+    "error = '' AND format = 1 AND project = '' AND event = 'canary' AND origin_log != ''";
 const APPEND_BYTES: usize = 4 << 20;
 const MAX_SIGHTINGS: usize = 256;
 
@@ -35,6 +37,7 @@ pub struct EngineSource {
 pub fn engine_ddl(options: &ClickHouseOptions, source: &EngineSource) -> String {
     schema::fill(include_str!("engine.sql"), options)
         .replace("{is_event}", IS_EVENT)
+        .replace("{is_canary}", IS_CANARY)
         .replace("{topic}", &literal(&source.topic))
         .replace("{group}", &literal(&source.group))
         .replace("{brokers}", &literal(&source.brokers))

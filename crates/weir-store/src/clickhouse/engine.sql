@@ -59,7 +59,7 @@ FROM (
     SELECT error, message, place,
         formatRowNoNewline('JSONEachRow', * EXCEPT (error, message, place)) AS fields
     FROM {db}.processed_messages
-    WHERE NOT ({is_event})
+    WHERE NOT ({is_event}) AND NOT ({is_canary})
 );
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS {db}.processed_event_feed {on_cluster} TO {db}.event_rows AS
@@ -69,6 +69,11 @@ SELECT * EXCEPT (format, error, message, place) REPLACE (
     fromUnixTimestamp64Micro(received_at, 'UTC') AS received_at
 )
 FROM (SELECT * FROM {db}.processed_messages WHERE {is_event});
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS {db}.processed_canary_feed {on_cluster} TO {db}.canary_rows AS
+SELECT * EXCEPT (format, error, message, place, timestamp, client_timestamp)
+    REPLACE (fromUnixTimestamp64Micro(received_at, 'UTC') AS received_at)
+FROM (SELECT * FROM {db}.processed_messages WHERE {is_canary});
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS {db}.processed_feed {on_cluster} TO {db}.processed_messages AS
 SELECT *, _error AS error, _raw_message AS message, (_topic, toUInt32(_partition), _offset) AS place

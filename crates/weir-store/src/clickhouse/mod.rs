@@ -11,8 +11,11 @@
 
 mod connection;
 mod engine;
+mod evidence;
+mod foreign;
 mod profiles;
 mod query;
+mod repair;
 mod rows;
 mod schema;
 mod tally;
@@ -26,16 +29,20 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
-use weir_core::Frontier;
+use weir_core::{Frontier, Identity, Loss, Topic};
 use weir_log::Log;
 
 use self::connection::Connection;
+pub use self::connection::literal;
 use self::engine::Relay;
 pub use self::engine::{EngineSource, engine_ddl, processed_topic};
+pub use self::foreign::ForeignServer;
 pub use self::profiles::ProfileSink;
 pub use self::query::ClickHouseSql;
 pub use self::schema::ddl;
-use crate::{Batch, Quarantined, Store, StoreError, Tally};
+use crate::{
+    Batch, Found, Quarantined, Receipt, Search, Sought, Standing, Store, StoreError, Tally,
+};
 
 /// How long a failure of a view keeps health down.
 const RECENT: Duration = Duration::from_secs(300);
@@ -100,7 +107,7 @@ impl ClickHouseStore {
     /// Brings the tables up to date at first and after a failure, when they may be gone.
     async fn with_tables<T>(
         &self,
-        work: impl Future<Output = Result<T, StoreError>>,
+        work: impl Future<Output = Result<T, impl Into<StoreError>>>,
     ) -> Result<T, StoreError> {
         {
             let mut is_migrated = self.is_migrated.lock().await;
@@ -109,7 +116,7 @@ impl ClickHouseStore {
                 *is_migrated = true;
             }
         }
-        let result = work.await;
+        let result = work.await.map_err(Into::into);
         if result.is_err() {
             *self.is_migrated.lock().await = false;
         }
@@ -125,7 +132,7 @@ impl Store for ClickHouseStore {
 
     async fn release(&self, items: &[Quarantined]) -> Result<(), StoreError> {
         let insert = self.connection.insert(rows::RELEASED, rows::chunks(items, rows::released));
-        self.with_tables(async { Ok(insert.await?) }).await
+        self.with_tables(insert).await
     }
 
     async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError> {
@@ -145,5 +152,29 @@ impl Store for ClickHouseStore {
             self.expire_receipts().await
         })
         .await
+    }
+
+    async fn look_up(&self, topic: &Topic, sought: &[Sought]) -> Result<Vec<Standing>, StoreError> {
+        self.with_tables(self.standings(topic, sought)).await
+    }
+
+    async fn recount(&self) -> Result<u64, StoreError> {
+        self.with_tables(self.count_distinct()).await
+    }
+
+    async fn note_missing(&self, topic: &Topic, missing: &[Loss]) -> Result<(), StoreError> {
+        self.with_tables(self.save_missing(topic, missing)).await
+    }
+
+    async fn end_repair(&self) -> Result<(), StoreError> {
+        self.with_tables(self.count_what_fills_holes()).await
+    }
+
+    async fn find(&self, search: &Search) -> Result<Vec<Found>, StoreError> {
+        self.with_tables(self.search(search)).await
+    }
+
+    async fn receipts_of(&self, identities: &[Identity]) -> Result<Vec<Receipt>, StoreError> {
+        self.with_tables(self.search_receipts(identities)).await
     }
 }

@@ -18,7 +18,7 @@ pub struct ProfileSink {
 
 impl ProfileSink {
     async fn ask<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Error> {
-        let result = self.store.with_tables(async { Ok(work.await?) }).await;
+        let result = self.store.with_tables(work).await;
         result.map_err(|error| Error::Unavailable(error.to_string()))
     }
 }

@@ -5,7 +5,7 @@ use uuid::Uuid;
 use weir_core::{Event, Loss, Rejected, derived_person_id, uuid_from_parts};
 use weir_identity::{Entity, EntityKey, Subject};
 
-use crate::{Pass, Passed, Quarantined};
+use crate::{Outcome, Pass, Passed, Quarantined};
 
 /// Rows are compressed and sent this much at a time.
 const CHUNK_BYTES: usize = 1 << 20;
@@ -23,6 +23,8 @@ pub(super) type EventRow<'a> = (Origin<'a>, &'a Event<'a>);
 pub(super) const EVENTS: &str = "event_rows (identity, project, uuid, event, distinct_id, \
     derived_person_id, timestamp, client_timestamp, received_at, properties, warnings, key_name, \
     origin_log, origin_topic, origin_partition, origin_offset)";
+/// It has just those columns, in that order.
+pub(super) const CANARIES: &str = "canary_rows";
 
 pub(super) fn event(out: &mut Vec<u8>, (origin, event): &EventRow) {
     out.put_u128_le(event.identity.0);
@@ -56,11 +58,48 @@ pub(super) const PASSES: &str = "receipts (identity, outcome, reason, origin_log
 pub(super) fn pass(out: &mut Vec<u8>, (origin, pass): &(Origin, &Pass)) {
     out.put_u128_le(pass.identity.0);
     out.put_u8(match pass.outcome {
-        Passed::Filtered => 3,
-        Passed::Retried => 4,
-    });
+        Passed::Filtered => Outcome::Filtered,
+        Passed::Retried => Outcome::Retried,
+    } as u8);
     put_text(out, pass.reason);
     put_origin(out, origin);
+}
+
+pub(super) fn canary_receipt(out: &mut Vec<u8>, (origin, event): &EventRow) {
+    out.put_u128_le(event.identity.0);
+    out.put_u8(Outcome::Canary as u8);
+    put_text(out, "");
+    put_origin(out, origin);
+}
+
+pub(super) const HOLES: &str =
+    "holes (end_offset, origin_log, origin_topic, origin_partition, origin_offset)";
+
+pub(super) fn hole(out: &mut Vec<u8>, (start, end): &(Origin, u64)) {
+    out.put_u64_le(*end);
+    put_origin(out, start);
+}
+
+pub(super) const CORRECTIONS: &str = "corrections (outcome, was_stored, origin_log, origin_topic, \
+    origin_partition, origin_offset)";
+
+pub(super) fn correction(out: &mut Vec<u8>, (origin, outcome): &(Origin, Outcome)) {
+    out.put_slice(&[*outcome as u8, 1]);
+    put_origin(out, origin);
+}
+
+pub(super) const FINDINGS: &str = "findings (origin_log, origin_topic, ranges)";
+
+pub(super) fn findings(out: &mut Vec<u8>, (log, topic, missing): &(&str, &str, &[Loss])) {
+    put_text(out, log);
+    put_text(out, topic);
+    put_length(out, missing.len());
+    for Loss { place, offsets, cause } in *missing {
+        out.put_u32_le(place.partition);
+        out.put_u64_le(offsets.start);
+        out.put_u64_le(offsets.end);
+        put_text(out, cause);
+    }
 }
 
 pub(super) const RELEASED: &str =
@@ -95,9 +134,9 @@ pub(super) fn loss(out: &mut Vec<u8>, (origin, loss): &(Origin, &Loss)) {
 }
 
 pub(super) const SEALS: &str = "seals (stored, duplicate, quarantined, filtered, retried, \
-    origin_log, origin_topic, origin_partition, next_offset)";
+    canaries, origin_log, origin_topic, origin_partition, next_offset)";
 
-pub(super) fn seal(out: &mut Vec<u8>, (next, counts): &(Origin, [u64; 5])) {
+pub(super) fn seal(out: &mut Vec<u8>, (next, counts): &(Origin, [u64; 6])) {
     counts.iter().for_each(|count| out.put_u64_le(*count));
     put_origin(out, next);
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use weir_core::{Frontier, Loss, PartitionId, Topic};
 
 use super::connection::{Failure, literal};
+use super::evidence::IS_RELEASED;
 use super::rows::{self, Origin, chunks};
 use super::{ClickHouseStore, schema};
 use crate::{StoreError, Tally};
@@ -18,22 +19,30 @@ const SEAL_STEP: u64 = 50_000;
 const MAX_RANGES: usize = 256;
 const MAX_LOSSES: usize = 256;
 
-/// Stored, duplicate, quarantined, filtered and retried, of all offsets below `next`.
+/// Stored, duplicate, quarantined, filtered, retried and canaries, of all offsets below `next`.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Totals {
     next: u64,
-    counts: [u64; 5],
+    counts: [u64; 6],
     /// How far the seal reaches on which they build.
     sealed: u64,
+    /// How many offsets they count behind that.
+    unsealed: u64,
 }
 
 pub(super) type AllTotals = BTreeMap<PartitionId, Totals>;
 
-type TotalsRow = (Topic, u32, u64, [u64; 5]);
+type TotalsRow = (Topic, u32, u64, [u64; 6]);
 
 impl ClickHouseStore {
     pub(super) async fn tally_below(&self, frontier: &Frontier) -> Result<Tally, StoreError> {
-        let mut tally = Tally { losses: self.losses().await?, ..Tally::default() };
+        let mut tally = Tally {
+            losses: self.losses().await?,
+            echoes: self.echoes().await?,
+            missing: self.missing().await?,
+            may_count_missing: true,
+            ..Tally::default()
+        };
         let counted = self.counted.lock().clone();
         let totals = self.totals_below(frontier, &counted, u64::MAX).await?;
         self.counted.lock().clone_from(&totals);
@@ -51,18 +60,20 @@ impl ClickHouseStore {
         for (id, Totals { next, .. }) in &totals {
             tally.covered.entry(id.topic.clone()).or_default().insert(id.partition, *next);
         }
-        for counts in totals.values().map(|it| &it.counts).chain(ahead.values()) {
+        for (id, counts) in totals.iter().map(|(id, it)| (id, &it.counts)).chain(&ahead) {
             tally.stored += counts[0];
             tally.duplicate += counts[1];
             tally.quarantined += counts[2];
             tally.filtered += counts[3];
             tally.retried += counts[4];
+            *tally.canaries.entry(id.clone()).or_default() += counts[5];
         }
-        // Sealed rows are not looked up again, but a table cannot hold more than it has.
+        self.correct(&mut tally).await?;
+        // Only the audit looks sealed rows up again, but a table cannot hold more than it has.
         let sql = format!(
             "SELECT (SELECT count() FROM event_rows), (SELECT count() FROM quarantine_rows), (
                  SELECT count() FROM quarantine_rows FINAL WHERE origin_log = {}
-                 AND (origin_topic, origin_partition, origin_offset, received_at) IN released_rows
+                 AND {IS_RELEASED}
              )",
             literal(&self.log_id)
         );
@@ -79,6 +90,11 @@ impl ClickHouseStore {
     /// Returns whether more may be left.
     pub(super) async fn seal_a_step(&self, frontier: &Frontier) -> Result<bool, Failure> {
         let totals = self.totals_below(frontier, &AllTotals::new(), SEAL_STEP).await?;
+        for (id, &Totals { next, sealed, unsealed, .. }) in &totals {
+            if unsealed < next - sealed && !self.note_holes(id, sealed..next, unsealed).await? {
+                return Ok(true);
+            }
+        }
         let seals =
             totals.iter().filter(|(_, totals)| totals.next > totals.sealed).map(|(id, totals)| {
                 let (log, topic) = (&*self.log_id, id.topic.as_str());
@@ -115,12 +131,16 @@ impl ClickHouseStore {
     ) -> Result<AllTotals, Failure> {
         let log = literal(&self.log_id);
         let sql = format!(
-            "SELECT origin_topic, origin_partition, next_offset, [stored, duplicate, quarantined, filtered, retried]
+            "SELECT origin_topic, origin_partition, next_offset,
+                 [stored, duplicate, quarantined, filtered, retried, canaries]
              FROM seals FINAL WHERE origin_log = {log}"
         );
         let mut totals = BTreeMap::new();
         for (topic, partition, next, counts) in self.connection.select::<TotalsRow>(&sql).await? {
-            totals.insert(PartitionId { topic, partition }, Totals { next, counts, sealed: next });
+            totals.insert(
+                PartitionId { topic, partition },
+                Totals { next, counts, sealed: next, unsealed: 0 },
+            );
         }
 
         let mut ranges = Vec::new();
@@ -139,7 +159,8 @@ impl ClickHouseStore {
             }
         }
         for (id, tail) in self.count(&ranges).await? {
-            let counts = &mut totals.entry(id).or_default().counts;
+            let Totals { counts, unsealed, .. } = totals.entry(id).or_default();
+            *unsealed += tail.iter().sum::<u64>();
             counts.iter_mut().zip(tail).for_each(|(count, more)| *count += more);
         }
         Ok(totals)
@@ -149,7 +170,7 @@ impl ClickHouseStore {
     async fn count(
         &self,
         ranges: &[(PartitionId, Range<u64>)],
-    ) -> Result<BTreeMap<PartitionId, [u64; 5]>, Failure> {
+    ) -> Result<BTreeMap<PartitionId, [u64; 6]>, Failure> {
         let mut counts = BTreeMap::new();
         for ranges in ranges.chunks(MAX_RANGES) {
             let rows = self.connection.select(&tail_query(&self.within(ranges))).await?.into_iter();
@@ -192,30 +213,33 @@ impl ClickHouseStore {
     }
 }
 
-/// Gives each distinct origin its best outcome, so that copies can fill no hole. A receipt
-/// whose row is gone has none.
 fn tail_query(in_tail: &str) -> String {
     format!(
-        "WITH tail AS (SELECT * FROM receipts WHERE outcome = 'written' AND {in_tail})
-         SELECT origin_topic, origin_partition,
-             [countIf(best = 0), countIf(best = 1), countIf(best = 2), countIf(best = 3), countIf(best = 4)]
+        "SELECT origin_topic, origin_partition, [countIf(best = 0), countIf(best = 1),
+             countIf(best = 2), countIf(best = 3), countIf(best = 4), countIf(best = 5)]
+         FROM ({}) GROUP BY origin_topic, origin_partition",
+        ranks_query(in_tail)
+    )
+}
+
+/// Gives each distinct origin its `best` outcome, so that copies can fill no hole. A receipt
+/// whose row is gone has none.
+pub(super) fn ranks_query(within: &str) -> String {
+    format!(
+        "WITH tail AS (SELECT * FROM receipts WHERE outcome = 'written' AND {within})
+         SELECT origin_topic, origin_partition, origin_offset, min(rank) AS best
          FROM (
-             SELECT origin_topic, origin_partition, min(rank) AS best
-             FROM (
-                 SELECT origin_topic, origin_partition, origin_offset,
-                     if(survivor = {ORIGIN}, 0, 1) AS rank
-                 FROM tail INNER JOIN (
-                     SELECT identity, argMax({ORIGIN}, version) AS survivor
-                     FROM event_rows WHERE identity IN (SELECT identity FROM tail) GROUP BY identity
-                 ) AS survivors USING identity
-                 UNION ALL
-                 SELECT origin_topic, origin_partition, origin_offset, 2 FROM quarantine_rows WHERE {in_tail}
-                 UNION ALL
-                 SELECT origin_topic, origin_partition, origin_offset, toUInt8(outcome)
-                 FROM receipts WHERE outcome != 'written' AND {in_tail}
-             )
-             GROUP BY origin_topic, origin_partition, origin_offset
+             SELECT origin_topic, origin_partition, origin_offset, if(survivor = {ORIGIN}, 0, 1) AS rank
+             FROM tail INNER JOIN (
+                 SELECT identity, argMax({ORIGIN}, version) AS survivor
+                 FROM event_rows WHERE identity IN (SELECT identity FROM tail) GROUP BY identity
+             ) AS survivors USING identity
+             UNION ALL
+             SELECT origin_topic, origin_partition, origin_offset, 2 FROM quarantine_rows WHERE {within}
+             UNION ALL
+             SELECT origin_topic, origin_partition, origin_offset, toUInt8(outcome)
+             FROM receipts WHERE outcome != 'written' AND {within}
          )
-         GROUP BY origin_topic, origin_partition"
+         GROUP BY origin_topic, origin_partition, origin_offset"
     )
 }

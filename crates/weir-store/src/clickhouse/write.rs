@@ -8,11 +8,12 @@ use weir_core::{Event, Identity, PartitionId, Record, Rejected, Timestamp, Warni
 
 use super::ClickHouseStore;
 use super::connection::Failure;
+use super::evidence::list;
 use super::rows::{self, EventRow, Origin, chunks};
 use crate::{Batch, Entry, StoreError};
 
 /// ClickHouse takes a query of 256 KiB.
-const MAX_LOOKED_UP: usize = 4_096;
+pub(super) const MAX_LOOKED_UP: usize = 4_096;
 
 /// The views hide it, and its copies collapse.
 const PROBE: Event = Event {
@@ -41,7 +42,10 @@ impl ClickHouseStore {
         let (log, topic) = (&*self.log_id, batch.topic.as_str());
         let at = |partition, offset| Origin { log, topic, partition, offset };
         let (mut events, mut rejected) = (Vec::new(), Vec::new());
-        let earlier = self.earlier_verdicts(batch).await?;
+        let earlier = match batch.is_repair {
+            true => self.prepare_repair(batch).await.map(|()| BTreeSet::new())?,
+            false => self.earlier_verdicts(batch).await?,
+        };
         for entry in batch.entries {
             let is_event = matches!(entry.record, Record::Event(_));
             match &entry.record {
@@ -50,14 +54,20 @@ impl ClickHouseStore {
                 Record::Rejected(item) => rejected.push((at(entry.partition, entry.offset), *item)),
             }
         }
-        if let Some(relay) = &self.relay {
-            events = relay.send(&events).await?;
+        let canaries =
+            batch.canaries.iter().map(|(partition, offset, it)| (at(*partition, *offset), it));
+        let canaries = Vec::from_iter(canaries);
+        let mut unrelayed = canaries.clone();
+        if let Some(relay) = self.relay.as_ref().filter(|_| !batch.is_repair) {
+            (events, unrelayed) = (relay.send(&events).await?, relay.send(&canaries).await?);
         }
         let refused = self.insert_events(&events).await?;
         rejected.extend(refused.iter().map(Refused::for_quarantine));
         self.connection.insert(rows::QUARANTINE, chunks(&rejected, rows::rejected)).await?;
         let passes = batch.passes.iter().map(|pass| (at(pass.partition, pass.offset), pass));
         self.connection.insert(rows::PASSES, chunks(&Vec::from_iter(passes), rows::pass)).await?;
+        self.connection.insert(rows::CANARIES, chunks(&unrelayed, rows::event)).await?;
+        self.connection.insert(rows::PASSES, chunks(&canaries, rows::canary_receipt)).await?;
         let losses =
             batch.losses.iter().map(|loss| (at(loss.place.partition, loss.offsets.start), loss));
         Ok(self
@@ -148,8 +158,8 @@ impl ClickHouseStore {
         if events.len() > MAX_LOOKED_UP {
             return Ok(false);
         }
-        let identities = BTreeSet::from_iter(events.iter().map(|(_, event)| event.identity.0));
-        let list = Vec::from_iter(identities.iter().map(|it| format!("'{it}'"))).join(",");
+        let identities = BTreeSet::from_iter(events.iter().map(|(_, event)| event.identity));
+        let list = list(identities.iter().copied());
         let sql = format!("SELECT uniqExact(identity) FROM event_rows WHERE identity IN ({list})");
         Ok(self.connection.select::<(usize,)>(&sql).await? == [(identities.len(),)])
     }

@@ -32,6 +32,12 @@ pub(super) struct Manifest {
     /// Items that have left quarantine.
     pub replayed: u64,
     pub losses: Vec<Loss>,
+    /// What the audit has found.
+    #[serde(default)]
+    pub missing: Vec<Loss>,
+    /// How many rows of the damaged parts a repair has made up for.
+    #[serde(default)]
+    pub restored: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,6 +57,11 @@ impl Manifest {
         self.covered.iter().map(|(topic, all)| (topic.clone(), below(all))).collect()
     }
 
+    pub fn damaged_rows(&self) -> u64 {
+        let parts = self.damaged.iter().map(|damaged| &damaged.part);
+        parts.filter(|part| part.table.has_rows()).map(|part| part.rows).sum()
+    }
+
     pub fn has(&self, part: &Part) -> bool {
         self.parts.iter().any(|other| other.id == part.id)
     }
@@ -66,7 +77,8 @@ impl Damaged {
         let Part { rows, table, written_at, .. } = &*self.part;
         format!(
             "A part of `{}` is damaged or missing ({}). Its rows ({rows}, written from \
-             {written_at} on) cannot be read. Put back {} from a backup, and restart Weir.",
+             {written_at} on) cannot be read. Run `weir audit --repair`, or put back {} from a \
+             backup and restart Weir.",
             table.name(),
             self.cause,
             dir.path_of(&self.part).display(),
@@ -119,14 +131,15 @@ impl Catalog {
         let paths_of = |part: &Arc<Part>| [dir.path_of(part), dir.keys_path_of(part)];
         let named = BTreeSet::from_iter(manifest.named_parts().flat_map(paths_of));
         for name in files {
-            let is_ours = Table::ALL.iter().any(|table| name.starts_with(table.name()))
+            let table = Table::ALL.into_iter().find(|table| name.starts_with(table.name()));
+            let is_ours = table.is_some()
                 && [".parquet", ".keys"].iter().any(|ending| name.ends_with(ending));
             let path = dir.path.join(&name);
             if !is_ours || named.contains(&path) {
                 continue;
             }
             // Mostly a crash has left it. But under a manifest from an old backup, it is data.
-            if name.ends_with(".keys") || name.starts_with(Table::Receipts.name()) {
+            if name.ends_with(".keys") || !table.is_some_and(Table::has_rows) {
                 dir.fs.remove(&path)?;
             } else {
                 tracing::warn!(part = name, "setting aside a part that the manifest does not name");
@@ -196,7 +209,8 @@ impl Publisher<'_> {
             tracing::error!(rows = part.rows, %cause, "a part of the store is damaged");
             let manifest = Arc::make_mut(&mut current);
             manifest.parts.retain(|other| other.id != part.id);
-            manifest.damaged.push(Damaged { part: part.clone(), cause: cause.to_string() });
+            let damaged = Damaged { part: part.clone(), cause: cause.to_string() };
+            manifest.damaged.extend((part.table != Table::Canaries).then_some(damaged));
         }
     }
 }
@@ -208,6 +222,10 @@ impl<'a> Drafts<'a> {
 
     pub fn add(&mut self, table: Table, written_at: Timestamp) -> &mut Part {
         self.parts.push_mut(self.dir.new_part(table, written_at))
+    }
+
+    pub fn parts(&mut self) -> &mut [Part] {
+        &mut self.parts
     }
 
     pub fn discard_empty(&mut self) -> io::Result<()> {

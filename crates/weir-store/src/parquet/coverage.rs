@@ -11,6 +11,9 @@ pub(super) struct Coverage {
     /// Those behind a record that is still with a worker: sorted, and with room between them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     ahead: Vec<(u64, u64)>,
+    /// How many of them held canaries.
+    #[serde(default)]
+    pub canaries: u64,
 }
 
 impl Coverage {

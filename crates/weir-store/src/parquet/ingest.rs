@@ -5,14 +5,14 @@ use std::io;
 use std::ops::Range;
 
 use arrow::array::ArrayRef;
-use weir_core::{Record, Topic};
+use weir_core::{Canary, PartitionId, Record, Topic};
 
 use super::ParquetStore;
 use super::catalog::{Drafts, Publisher};
 use super::part::{Part, ROWS_AT_ONCE, Rowless};
 use super::rows::{self, Receipt, Row};
 use super::table::Table;
-use crate::{Batch, Entry, Pass};
+use crate::{Batch, Entry, Outcome, Pass};
 
 /// The manifest is written with every batch, so its list of losses cannot grow for ever.
 const MAX_LOSSES: usize = 256;
@@ -36,6 +36,12 @@ impl ParquetStore {
         let entries = Vec::from_iter(entries);
         let passes = batch.passes.iter().filter(|it| cover(it.partition, it.offset..it.offset + 1));
         let passes = Vec::from_iter(passes);
+        let canaries = batch.canaries.iter().filter(|it| cover(it.0, it.1..it.1 + 1));
+        let canaries = Vec::from_iter(canaries.map(|&(partition, offset, ref value)| Row {
+            partition,
+            offset,
+            value,
+        }));
         let losses = batch.losses.iter().filter(|it| cover(it.place.partition, it.offsets.clone()));
         let losses = Vec::from_iter(losses.cloned());
         let mut covered = before.clone();
@@ -43,24 +49,52 @@ impl ParquetStore {
             let unsettled = batch.unsettled.get(&partition).copied();
             covered.entry(partition).or_default().add(&spans, unsettled);
         }
+        canaries.iter().for_each(|it| covered.entry(it.partition).or_default().canaries += 1);
         if covered == before {
             return Ok(());
         }
 
-        let drafts = self.write_parts(&mut publisher, batch.topic, &entries, &passes)?;
+        let bare =
+            Vec::from_iter(canaries.iter().map(|it| (it.partition, it.offset, Outcome::Canary)));
+        let mut drafts = self.write_parts(&mut publisher, batch.topic, &entries, &passes, &bare)?;
+        if !canaries.is_empty() {
+            let part = drafts.add(Table::Canaries, self.clock.now());
+            self.write_rows(part, &canaries, |rows| rows::events(batch.topic, rows))?;
+        }
         publisher.publish(drafts, |manifest| {
+            manifest.parts.retain(|part| part.table != Table::Canaries || canaries.is_empty());
             manifest.covered.insert(batch.topic.clone(), covered);
             manifest.losses.extend(losses);
             manifest.losses.drain(..manifest.losses.len().saturating_sub(MAX_LOSSES));
+        })?;
+        if canaries.is_empty() { Ok(()) } else { self.read_canaries_back() }
+    }
+
+    /// As a query would find them: by the manifest, and from the file.
+    fn read_canaries_back(&self) -> io::Result<()> {
+        self.catalog.current().parts_of(Table::Canaries).try_for_each(|part| {
+            self.dir.read(part, None, |rows| {
+                let read = rows::origins(&rows).zip(rows::read_events(&rows));
+                self.echoes.lock().extend(read.map(|((topic, partition, _), event)| {
+                    let (sent_at, uuid) = (event.received_at, event.uuid);
+                    let (distinct_id, properties) =
+                        (event.distinct_id.into(), event.properties.into());
+                    let place = PartitionId { topic: Topic::new(topic), partition };
+                    (place, Canary { sent_at, uuid, distinct_id, properties })
+                }));
+                Ok(())
+            })
         })
     }
 
-    fn write_parts(
+    /// `bare` is the places that get nothing but a receipt.
+    pub(super) fn write_parts(
         &self,
         publisher: &mut Publisher,
         topic: &Topic,
         entries: &[&Entry],
         passes: &[&Pass],
+        bare: &[(u32, u64, Outcome)],
     ) -> io::Result<Drafts<'_>> {
         let is_first_copy = self.find_first_copies(publisher, entries)?;
         let (mut events, mut rejected, mut receipts) = (Vec::new(), Vec::new(), Vec::new());
@@ -74,7 +108,7 @@ impl ParquetStore {
                 Record::Event(event) => Receipt::Duplicate(event.identity),
                 Record::Rejected(value) => {
                     rejected.push(Row { partition, offset, value });
-                    Receipt::Quarantined
+                    Receipt::Bare(Outcome::Quarantined)
                 }
             };
             receipts.push(Row { partition, offset, value: receipt });
@@ -82,6 +116,9 @@ impl ParquetStore {
         for pass in passes {
             let Pass { partition, offset, .. } = **pass;
             receipts.push(Row { partition, offset, value: Receipt::Passed(pass) });
+        }
+        for &(partition, offset, outcome) in bare {
+            receipts.push(Row { partition, offset, value: Receipt::Bare(outcome) });
         }
 
         let (mut drafts, now) = (Drafts::new(&self.dir), self.clock.now());
@@ -100,7 +137,8 @@ impl ParquetStore {
             let count =
                 |outcome| receipts.iter().filter(|it| it.value.outcome() == outcome).count();
             let [duplicate, filtered, retried] =
-                ["duplicate", "filtered", "retried"].map(|outcome| count(outcome) as u64);
+                [Outcome::Duplicate, Outcome::Filtered, Outcome::Retried]
+                    .map(|outcome| count(outcome) as u64);
             part.rowless = Rowless { duplicate, filtered, retried };
         }
         Ok(drafts)
@@ -129,7 +167,7 @@ impl ParquetStore {
         Ok(is_first_copy)
     }
 
-    fn write_rows<T>(
+    pub(super) fn write_rows<T>(
         &self,
         part: &mut Part,
         rows: &[Row<T>],

@@ -1,17 +1,14 @@
-//! Background work: finding damage, taking back restored parts and expiring receipts.
+//! Background work: finding damage, noticing restored parts and expiring receipts.
 
 use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use arrow::array::BooleanArray;
-use arrow::compute::filter_record_batch;
 use weir_core::Timestamp;
 use weir_fs::is_damage;
 
 use super::ParquetStore;
 use super::catalog::{Drafts, ORPHAN};
-use super::dedup::identities_of;
 use super::keys::KeyFile;
 use super::part::{Part, Rowless};
 use super::table::Table;
@@ -115,42 +112,6 @@ impl ParquetStore {
             }
         }
         upkeep.next_scrub_at = upkeep.next_scrub_at.max(now.plus(Duration::from_secs_f64(seconds)));
-        Ok(())
-    }
-
-    /// Publishes a damaged part whose file is whole again. Its events may have been sent
-    /// again meanwhile, and then its own rows are the duplicates.
-    fn take_back(&self, part: &Arc<Part>) -> io::Result<()> {
-        let (mut publisher, mut drafts) = (self.catalog.publisher(), Drafts::new(&self.dir));
-        let mut resent = Vec::new();
-        if part.table == Table::Events {
-            let mut identities = Vec::new();
-            self.dir.read(part, Some("identity"), |rows| {
-                identities.extend(identities_of(&rows));
-                Ok(())
-            })?;
-            identities.sort_unstable();
-            resent = self.already_stored(&mut publisher, &identities)?;
-            let is_kept = |identity: u128| resent.binary_search(&identity).is_err();
-            identities.retain(|identity| is_kept(*identity));
-            if !resent.is_empty() && !identities.is_empty() {
-                let rest = drafts.add(Table::Events, part.written_at);
-                self.dir.write(rest, |write| {
-                    self.dir.read(part, None, |rows| {
-                        let kept = BooleanArray::from_iter(identities_of(&rows).map(is_kept));
-                        let rows = filter_record_batch(&rows, &kept).map_err(io::Error::other)?;
-                        write(rows.into_parts().1)
-                    })
-                })?;
-                self.write_keys(rest, identities)?;
-            }
-        }
-        publisher.publish(drafts, |manifest| {
-            manifest.damaged.retain(|damaged| damaged.part.id != part.id);
-            manifest.sealed.duplicate += resent.len() as u64;
-            manifest.parts.extend(resent.is_empty().then(|| part.clone()));
-        })?;
-        tracing::info!(part = part.file_name(), "a damaged part is whole again");
         Ok(())
     }
 

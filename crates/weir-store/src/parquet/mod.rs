@@ -16,11 +16,14 @@ mod coverage;
 mod dedup;
 mod ingest;
 mod keys;
+mod lookup;
 mod maintenance;
 mod metrics;
 mod part;
 mod release;
+mod repair;
 mod rows;
+mod search;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -35,15 +38,19 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::task::block_in_place;
-use weir_core::{Clock, Frontier, PartitionId};
+use weir_core::{Canary, Clock, Frontier, Identity, Loss, PartitionId, Topic};
 use weir_fs::Fs;
 
 use self::catalog::{Catalog, Drafts, Manifest};
+use self::lookup::Extents;
 use self::maintenance::Upkeep;
 use self::metrics::Metrics;
 use self::part::{PartDir, Rowless};
 pub use self::table::Table;
-use crate::{Batch, Quarantined, Store, StoreError, Tally, furthest};
+use crate::{
+    Batch, Found, Quarantined, Receipt, Search, Sought, Standing, Store, StoreError, Tally,
+    furthest,
+};
 
 pub struct ParquetStore {
     dir: PartDir,
@@ -53,6 +60,8 @@ pub struct ParquetStore {
     upkeep: Mutex<Upkeep>,
     /// Why the last maintenance failed, until one succeeds.
     upkeep_failure: Mutex<Option<String>>,
+    echoes: Mutex<BTreeMap<PartitionId, Canary>>,
+    extents: Extents,
     metrics: Metrics,
 }
 
@@ -69,8 +78,7 @@ impl Snapshot {
 
     /// How many rows are in parts that cannot be read.
     pub fn damaged_rows(&self) -> u64 {
-        let parts = self.manifest.damaged.iter().map(|damaged| &damaged.part);
-        parts.filter(|part| part.table != Table::Receipts).map(|part| part.rows).sum()
+        self.manifest.damaged_rows().saturating_sub(self.manifest.restored)
     }
 
     /// The names of a table's files in [`Self::dir`].
@@ -95,6 +103,8 @@ impl ParquetStore {
             receipt_retention,
             upkeep: Mutex::default(),
             upkeep_failure: Mutex::default(),
+            echoes: Mutex::default(),
+            extents: Extents::default(),
             metrics: Metrics::register(registry),
         };
         for part in &store.catalog.current().parts {
@@ -132,17 +142,18 @@ impl ParquetStore {
     fn tally_now(&self, committed: &Frontier) -> Tally {
         let manifest = self.catalog.current();
         let rows = |table| manifest.parts_of(table).map(|part| part.rows).sum();
-        let receipts = manifest.parts_of(Table::Receipts).map(|part| part.rowless);
+        let receipts = manifest.parts.iter().chain(manifest.damaged.iter().map(|it| &it.part));
         let Rowless { duplicate, filtered, retried } =
-            receipts.fold(manifest.sealed, Rowless::plus);
+            receipts.map(|part| part.rowless).fold(manifest.sealed, Rowless::plus);
         let damage = manifest.damaged.iter().map(|damaged| damaged.describe(&self.dir));
         let (covered, mut ahead) = (furthest(manifest.frontier(), committed), BTreeMap::new());
+        let mut canaries = BTreeMap::new();
         for (topic, partitions) in &manifest.covered {
             for (&partition, coverage) in partitions {
                 let count = coverage.count_from(covered[topic][&partition]);
-                ahead.extend(
-                    (count > 0).then(|| (PartitionId { topic: topic.clone(), partition }, count)),
-                );
+                let id = PartitionId { topic: topic.clone(), partition };
+                ahead.extend((count > 0).then(|| (id.clone(), count)));
+                canaries.insert(id, coverage.canaries);
             }
         }
         Tally {
@@ -154,6 +165,10 @@ impl ParquetStore {
             filtered,
             retried,
             replayed: manifest.replayed,
+            canaries,
+            echoes: self.echoes.lock().clone(),
+            missing: manifest.missing.clone(),
+            may_count_missing: false,
             losses: manifest.losses.clone(),
             problems: damage.chain(self.upkeep_failure.lock().clone()).collect(),
         }
@@ -163,7 +178,9 @@ impl ParquetStore {
 #[async_trait]
 impl Store for ParquetStore {
     async fn write(&self, batch: &Batch<'_>) -> Result<(), StoreError> {
-        Ok(block_in_place(|| self.ingest(batch))?)
+        Ok(block_in_place(
+            || if batch.is_repair { self.restore(batch) } else { self.ingest(batch) },
+        )?)
     }
 
     async fn release(&self, items: &[Quarantined]) -> Result<(), StoreError> {
@@ -172,5 +189,37 @@ impl Store for ParquetStore {
 
     async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError> {
         Ok(self.tally_now(committed))
+    }
+
+    async fn look_up(&self, topic: &Topic, sought: &[Sought]) -> Result<Vec<Standing>, StoreError> {
+        Ok(block_in_place(|| self.standings(topic, sought))?)
+    }
+
+    async fn recount(&self) -> Result<u64, StoreError> {
+        for part in &self.catalog.current().parts {
+            block_in_place(|| self.full_check(part))?;
+            tokio::task::yield_now().await;
+        }
+        Ok(self.tally_now(&Frontier::new()).stored)
+    }
+
+    async fn note_missing(&self, topic: &Topic, missing: &[Loss]) -> Result<(), StoreError> {
+        let replace = |manifest: &mut Manifest| {
+            manifest.missing.retain(|loss| loss.place.topic != *topic);
+            manifest.missing.extend_from_slice(missing);
+        };
+        Ok(block_in_place(|| self.catalog.publisher().publish(Drafts::new(&self.dir), replace))?)
+    }
+
+    async fn end_repair(&self) -> Result<(), StoreError> {
+        Ok(block_in_place(|| self.forget_what_is_restored())?)
+    }
+
+    async fn find(&self, search: &Search) -> Result<Vec<Found>, StoreError> {
+        Ok(block_in_place(|| self.search(search))?)
+    }
+
+    async fn receipts_of(&self, identities: &[Identity]) -> Result<Vec<Receipt>, StoreError> {
+        Ok(block_in_place(|| self.search_receipts(identities))?)
     }
 }

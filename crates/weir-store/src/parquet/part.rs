@@ -1,6 +1,7 @@
 //! Writing and reading the Parquet file of one part.
 
 use std::io::{self, BufReader, BufWriter, Read};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,7 +12,9 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
+use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
 use serde::{Deserialize, Serialize};
 use weir_core::Timestamp;
@@ -160,14 +163,35 @@ impl PartDir {
         &self,
         part: &Part,
         column: Option<&str>,
+        visit: impl FnMut(RecordBatch) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.read_groups(part, column.as_ref().map(std::slice::from_ref), 0..usize::MAX, visit)
+    }
+
+    /// For each row group, a range that has all its offsets.
+    pub fn offsets_by_group(&self, part: &Part) -> io::Result<Vec<Range<u64>>> {
+        let offsets = |group: &RowGroupMetaData| match group.columns().last()?.statistics()? {
+            Statistics::Int64(it) => Some(*it.min_opt()? as u64..*it.max_opt()? as u64 + 1),
+            _ => None,
+        };
+        let (_, metadata) = self.open_parquet(part)?;
+        let groups = metadata.metadata().row_groups().iter();
+        Ok(groups.map(|group| offsets(group).unwrap_or(0..u64::MAX)).collect())
+    }
+
+    pub fn read_groups(
+        &self,
+        part: &Part,
+        columns: Option<&[&str]>,
+        groups: Range<usize>,
         mut visit: impl FnMut(RecordBatch) -> io::Result<()>,
     ) -> io::Result<()> {
         let (source, metadata) = self.open_parquet(part)?;
-        let columns = column.map_or(ProjectionMask::all(), |column| {
-            ProjectionMask::columns(metadata.parquet_schema(), [column])
+        let columns = columns.map_or(ProjectionMask::all(), |columns| {
+            ProjectionMask::columns(metadata.parquet_schema(), columns.iter().copied())
         });
         // Group by group, so that no batch of large rows is larger than a group.
-        for group in 0..metadata.metadata().num_row_groups() {
+        for group in groups.start..groups.end.min(metadata.metadata().num_row_groups()) {
             let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(
                 source.clone(),
                 metadata.clone(),

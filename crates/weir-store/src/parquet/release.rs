@@ -5,20 +5,21 @@ use std::io;
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{TimestampMicrosecondType, UInt32Type, UInt64Type};
-use weir_core::{PartitionId, Timestamp, Topic};
+use arrow::datatypes::UInt64Type;
+use weir_core::{PartitionId, Topic};
 
 use super::ParquetStore;
 use super::catalog::Drafts;
+use super::rows::{self, Receipt, Row};
 use super::table::Table;
-use crate::Quarantined;
+use crate::{Outcome, Quarantined};
 
 impl ParquetStore {
     pub(super) fn remove_from_quarantine(&self, items: &[Quarantined]) -> io::Result<()> {
         let offsets = BTreeSet::from_iter(items.iter().map(|item| item.offset));
         let items = BTreeSet::from_iter(items);
         let (mut publisher, mut drafts) = (self.catalog.publisher(), Drafts::new(&self.dir));
-        let (mut replaced, mut removed) = (BTreeSet::new(), 0);
+        let (mut replaced, mut removed) = (BTreeSet::new(), Vec::new());
         for part in self.catalog.current().parts_of(Table::Quarantine) {
             let mut may_have_any = false;
             self.dir.read(part, Some("origin_offset"), |rows| {
@@ -35,34 +36,39 @@ impl ParquetStore {
             self.dir.write(rest, |write| {
                 self.dir.read(part, None, |rows| {
                     let kept = BooleanArray::from_iter(names(&rows).map(|it| !items.contains(&it)));
+                    removed.extend(names(&rows).filter(|it| items.contains(it)));
                     write(
                         filter_record_batch(&rows, &kept).map_err(io::Error::other)?.into_parts().1,
                     )
                 })
             })?;
-            removed += part.rows - rest.rows;
             replaced.insert(part.id);
         }
-        if removed == 0 {
+        if removed.is_empty() {
             return Ok(());
+        }
+        // Or the audit would miss their rows.
+        removed.sort_by(|a, b| a.place.cmp(&b.place));
+        for items in removed.chunk_by(|a, b| a.place.topic == b.place.topic) {
+            let receipts = Vec::from_iter(items.iter().map(|it| Row {
+                partition: it.place.partition,
+                offset: it.offset,
+                value: Receipt::Bare(Outcome::Replayed),
+            }));
+            let part = drafts.add(Table::Receipts, self.clock.now());
+            self.write_rows(part, &receipts, |it| rows::receipts(&items[0].place.topic, it))?;
         }
         drafts.discard_empty()?;
         publisher.publish(drafts, |manifest| {
             manifest.parts.retain(|part| !replaced.contains(&part.id));
-            manifest.replayed += removed;
+            manifest.replayed += removed.len() as u64;
         })
     }
 }
 
-fn names(rows: &RecordBatch) -> impl Iterator<Item = Quarantined> {
-    (0..rows.num_rows()).map(|row| Quarantined {
-        offset: rows["origin_offset"].as_primitive::<UInt64Type>().value(row),
-        place: PartitionId {
-            topic: Topic::new(rows["origin_topic"].as_string::<i32>().value(row)),
-            partition: rows["origin_partition"].as_primitive::<UInt32Type>().value(row),
-        },
-        received_at: Timestamp(
-            rows["received_at"].as_primitive::<TimestampMicrosecondType>().value(row),
-        ),
+pub(super) fn names(rows: &RecordBatch) -> impl Iterator<Item = Quarantined> {
+    rows::origins(rows).zip(rows::read_items(rows)).map(|((topic, partition, offset), item)| {
+        let place = PartitionId { topic: Topic::new(topic), partition };
+        Quarantined { offset, place, received_at: item.received_at }
     })
 }

@@ -1,14 +1,18 @@
-//! Entries as Arrow columns, in the order of `Table::schema`.
+//! Entries as Arrow columns, in the order of `Table::schema`, and back.
 
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryArray, ListBuilder, StringArray, StringBuilder, TimestampMicrosecondArray,
-    UInt32Array, UInt64Array,
+    ArrayRef, AsArray, BinaryArray, ListBuilder, RecordBatch, StringArray, StringBuilder,
+    TimestampMicrosecondArray, UInt32Array, UInt64Array,
 };
-use weir_core::{Event, Identity, Rejected, Timestamp, Topic};
+use arrow::datatypes::{TimestampMicrosecondType, UInt32Type, UInt64Type};
+use uuid::Uuid;
+use weir_core::{Event, Identity, Rejected, Timestamp, Topic, Warnings};
 
-use crate::{Pass, Passed};
+use crate::{Outcome, Pass, Passed};
+
+pub(super) const ORIGIN: [&str; 3] = ["origin_topic", "origin_partition", "origin_offset"];
 
 /// A row and where in its topic it was accepted.
 pub(super) struct Row<T> {
@@ -20,18 +24,19 @@ pub(super) struct Row<T> {
 pub(super) enum Receipt<'a> {
     Stored(Identity),
     Duplicate(Identity),
-    Quarantined,
     Passed(&'a Pass<'a>),
+    /// Of something without an identity.
+    Bare(Outcome),
 }
 
 impl Receipt<'_> {
-    pub fn outcome(&self) -> &'static str {
+    pub fn outcome(&self) -> Outcome {
         match self {
-            Self::Stored(_) => "stored",
-            Self::Duplicate(_) => "duplicate",
-            Self::Quarantined => "quarantined",
-            Self::Passed(Pass { outcome: Passed::Filtered, .. }) => "filtered",
-            Self::Passed(Pass { outcome: Passed::Retried, .. }) => "retried",
+            Self::Stored(_) => Outcome::Stored,
+            Self::Duplicate(_) => Outcome::Duplicate,
+            Self::Passed(Pass { outcome: Passed::Filtered, .. }) => Outcome::Filtered,
+            Self::Passed(Pass { outcome: Passed::Retried, .. }) => Outcome::Retried,
+            Self::Bare(outcome) => *outcome,
         }
     }
 }
@@ -73,12 +78,61 @@ pub(super) fn receipts(topic: &Topic, rows: &[Row<Receipt>]) -> Vec<ArrayRef> {
         bytes(rows, |receipt| match receipt {
             Receipt::Stored(id) | Receipt::Duplicate(id) => Some(id.0.to_be_bytes()),
             Receipt::Passed(pass) => Some(pass.identity.0.to_be_bytes()),
-            Receipt::Quarantined => None,
+            Receipt::Bare(_) => None,
         }),
-        text(rows, Receipt::outcome),
+        text(rows, |receipt| receipt.outcome().name()),
         text(rows, |receipt| if let Receipt::Passed(pass) = receipt { pass.reason } else { "" }),
     ];
     with_origin(columns, topic, rows)
+}
+
+pub(super) fn origins(rows: &RecordBatch) -> impl Iterator<Item = (&str, u32, u64)> {
+    let topics = rows["origin_topic"].as_string::<i32>();
+    let partitions = rows["origin_partition"].as_primitive::<UInt32Type>();
+    let offsets = rows["origin_offset"].as_primitive::<UInt64Type>();
+    (0..rows.num_rows()).map(|row| (topics.value(row), partitions.value(row), offsets.value(row)))
+}
+
+pub(super) fn identity(bytes: &[u8]) -> Identity {
+    Identity(bytes.try_into().map_or(0, u128::from_be_bytes))
+}
+
+/// The properties are empty if that column was not read.
+pub(super) fn read_events(rows: &RecordBatch) -> impl Iterator<Item = Event<'_>> {
+    let [project, key_name, name, distinct_id] =
+        ["project", "key_name", "event", "distinct_id"].map(|it| rows[it].as_string::<i32>());
+    let [identities, uuids] = ["identity", "uuid"].map(|it| rows[it].as_binary::<i32>());
+    let [received_at, timestamp, claimed] = ["received_at", "timestamp", "client_timestamp"]
+        .map(|it| rows[it].as_primitive::<TimestampMicrosecondType>());
+    let properties = rows.column_by_name("properties").map(|it| it.as_string::<i32>());
+    let warnings = rows["warnings"].as_list::<i32>();
+    let (bounds, names) = (warnings.value_offsets(), warnings.values().as_string::<i32>());
+    claimed.iter().enumerate().map(move |(row, claimed)| Event {
+        received_at: Timestamp(received_at.value(row)),
+        project: project.value(row),
+        key_name: key_name.value(row),
+        identity: identity(identities.value(row)),
+        uuid: Uuid::from_slice(uuids.value(row)).unwrap_or_default(),
+        timestamp: Timestamp(timestamp.value(row)),
+        client_timestamp: claimed.map(Timestamp),
+        warnings: (bounds[row]..bounds[row + 1])
+            .fold(Warnings::NONE, |all, at| all | Warnings::named(names.value(at as usize))),
+        name: name.value(row),
+        distinct_id: distinct_id.value(row),
+        properties: properties.map_or("", |it| it.value(row)),
+    })
+}
+
+pub(super) fn read_items(rows: &RecordBatch) -> impl Iterator<Item = Rejected<'_>> {
+    let texts =
+        ["project", "key_name", "source", "reason", "detail"].map(|it| rows[it].as_string::<i32>());
+    let times = rows["received_at"].as_primitive::<TimestampMicrosecondType>();
+    let originals = rows["original"].as_binary::<i32>();
+    (0..rows.num_rows()).map(move |row| {
+        let [project, key_name, source, reason, detail] = texts.map(|it| it.value(row));
+        let (received_at, original) = (Timestamp(times.value(row)), originals.value(row));
+        Rejected { received_at, project, key_name, source, reason, detail, original }
+    })
 }
 
 fn with_origin<T>(mut columns: Vec<ArrayRef>, topic: &Topic, rows: &[Row<T>]) -> Vec<ArrayRef> {

@@ -17,16 +17,24 @@ pub enum Table {
     Events,
     Quarantine,
     Receipts,
+    /// Those of the latest batch that had any.
+    Canaries,
 }
 
 impl Table {
-    pub const ALL: [Self; 3] = [Self::Events, Self::Quarantine, Self::Receipts];
+    pub const ALL: [Self; 4] = [Self::Events, Self::Quarantine, Self::Receipts, Self::Canaries];
+
+    /// Whether it holds what users have sent.
+    pub(super) fn has_rows(self) -> bool {
+        matches!(self, Self::Events | Self::Quarantine)
+    }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Events => "events",
             Self::Quarantine => "quarantine",
             Self::Receipts => "receipts",
+            Self::Canaries => "canaries",
         }
     }
 
@@ -36,7 +44,7 @@ impl Table {
         let utc_micros = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
         let time = |name| Field::new(name, utc_micros.clone(), false);
         let mut fields = match self {
-            Self::Events => vec![
+            Self::Events | Self::Canaries => vec![
                 text("project"),
                 bytes("uuid"),
                 text("event"),

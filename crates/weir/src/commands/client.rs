@@ -8,13 +8,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use serde_json::value::RawValue;
 use ureq::http::{Response, StatusCode};
 use ureq::{Agent, Body};
 use weir_store::sql::{Note, Query};
 
 use super::rows::Rows;
-use crate::api::{Failure, ServerStatus};
+use crate::api::{Failure, Line, ServerStatus};
 use crate::cli::Server;
 use crate::data_dir;
 
@@ -79,6 +80,39 @@ impl Client {
 
     pub fn status(&self) -> Result<ServerStatus> {
         self.get("/api/status")
+    }
+
+    /// Hands over the progress and the results of a request that may take long.
+    pub fn follow<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        request: &impl Serialize,
+        mut progress: impl FnMut(u64),
+        mut take: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        for line in BufReader::new(self.post(path, request)?.into_reader()).lines() {
+            match serde_json::from_str(&line.context("the answer was cut short")?)? {
+                Line::Progress(count) => progress(count),
+                Line::Result(result) => take(result)?,
+                Line::Error(message) => bail!(message),
+            }
+        }
+        Ok(())
+    }
+
+    /// Likewise for one result, as it came.
+    pub fn wait_for(
+        &self,
+        path: &str,
+        request: &impl Serialize,
+        progress: impl FnMut(u64),
+    ) -> Result<Value> {
+        let mut result = None;
+        self.follow(path, request, progress, |value| {
+            result = Some(value);
+            Ok(())
+        })?;
+        result.context("the answer was cut short")
     }
 
     /// Hands over each row as it arrives.

@@ -1,7 +1,11 @@
 //! The commands beside `serve`.
 
+pub mod alerts;
+pub mod audit;
 mod client;
+pub mod doctor;
 pub mod import;
+pub mod inspect;
 pub mod overflow;
 pub mod person;
 pub mod project;
@@ -10,6 +14,8 @@ mod rows;
 pub mod sql;
 pub mod status;
 pub mod store;
+pub mod tail;
+pub mod trace;
 pub mod transform;
 
 use std::io::{self, Write};
@@ -20,6 +26,11 @@ use anyhow::Result;
 #[derive(Debug, thiserror::Error)]
 #[error("standard output was closed")]
 pub struct ReaderLeft;
+
+/// The command has worked, and has printed what is wrong.
+#[derive(Debug, thiserror::Error)]
+#[error("something is wrong")]
+pub struct Findings;
 
 fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
     let mut out = io::stdout().lock();

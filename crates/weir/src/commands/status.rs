@@ -2,7 +2,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use weir_capture::HotKey;
-use weir_watch::{TopicStatus, grouped};
+use weir_watch::{Accounting, TopicStatus, Verdict, grouped};
 
 use super::client::Client;
 use super::overflow::describe_forced;
@@ -26,24 +26,30 @@ fn describe(
     for problem in &status.problems {
         writeln!(text, "  {}", printable(&problem.message))?;
     }
-    text.push('\n');
-    for (index, (term, count)) in status.accounting.terms().into_iter().enumerate() {
-        let sign = [' ', '=', '+'][index.min(2)];
-        writeln!(text, "{sign} {term:<12}{:>16}", grouped(count))?;
+    if !status.problems.is_empty() {
+        text.push_str("  `weir doctor` says what to do.\n");
     }
+    write!(text, "\n{}", describe_accounts(&status.accounting))?;
     if status.accounting.quarantined > 0 {
         text.push_str("\n`weir quarantine list` shows what was quarantined, and why.\n");
     }
-    let topics =
-        Vec::from_iter(status.topics.iter().filter(|it| it.pending > 0 || it.skew.is_some()));
+    let is_notable =
+        |it: &&TopicStatus| it.pending > 0 || it.skew.is_some() || !verdicts(it).is_empty();
+    let topics = Vec::from_iter(status.topics.iter().filter(is_notable));
     if !topics.is_empty() {
         text.push_str("\nTopics:\n");
     }
-    for TopicStatus { topic, pending, skew, .. } in topics {
+    for status @ TopicStatus { topic, pending, skew, .. } in topics {
         let skew = skew.map(|it| {
             format!("; partition {} gets {:.1} times an even share", it.partition, it.ratio)
         });
-        writeln!(text, "  {topic}: {} pending{}", grouped(*pending), skew.unwrap_or_default())?;
+        writeln!(
+            text,
+            "  {topic}: {} pending{}{}",
+            grouped(*pending),
+            verdicts(status),
+            skew.unwrap_or_default()
+        )?;
     }
     if !hot_keys.is_empty() {
         text.push_str("\nHottest keys of the last minute or two:\n");
@@ -77,4 +83,23 @@ fn describe(
         writeln!(text, "  {reason}: {requests}, the last at {at}: {detail}")?;
     }
     Ok(text)
+}
+
+pub fn describe_accounts(accounting: &Accounting) -> String {
+    let line = |(index, (term, count)): (usize, (&str, i64))| {
+        format!("{} {term:<12}{:>16}\n", [' ', '=', '+'][index.min(2)], grouped(count))
+    };
+    accounting.terms().into_iter().enumerate().map(line).collect()
+}
+
+/// The partitions that are not ok.
+fn verdicts(topic: &TopicStatus) -> String {
+    let list = |verdict: Verdict| {
+        let alike =
+            topic.partitions.iter().filter(|it| it.verdict == verdict && verdict != Verdict::Ok);
+        let numbers = Vec::from_iter(alike.map(|it| it.partition.to_string()));
+        let noun = if numbers.len() == 1 { "partition" } else { "partitions" };
+        (!numbers.is_empty()).then(|| format!("; {noun} {} {}", numbers.join(", "), verdict.name()))
+    };
+    Verdict::ALL.into_iter().rev().filter_map(list).collect()
 }

@@ -56,6 +56,7 @@ pub struct Config {
     pub postgres: Postgres,
     pub etcd: Etcd,
     pub query: Query,
+    pub health: Health,
     pub alerts: Alerts,
     pub logging: Logging,
 }
@@ -81,7 +82,21 @@ pub struct Overflow {
 }
 
 #[derive(Deserialize)]
+pub struct Health {
+    #[serde(deserialize_with = "values::or_off")]
+    pub canary_interval: Option<Time>,
+    pub stall_after: Time,
+    pub lag_after: Time,
+    pub window: Time,
+    pub wedged_after: Time,
+    pub audit_interval: Time,
+}
+
+#[derive(Deserialize)]
 pub struct Alerts {
+    #[serde(deserialize_with = "values::secret_url")]
+    pub webhook: Option<reqwest::Url>,
+    pub hold: Time,
     pub queue_after: Time,
     pub quarantine_spike: NonZeroU32,
 }
@@ -103,7 +118,7 @@ pub struct Batches {
 #[derive(Deserialize)]
 pub struct Batch {
     max_events: NonZeroU32,
-    #[serde(deserialize_with = "values::size_or_off")]
+    #[serde(deserialize_with = "values::or_off")]
     max_size: Option<Size<1>>,
     max_wait: Time,
 }
@@ -143,6 +158,21 @@ pub enum LogFormat {
     Auto,
     Text,
     Json,
+}
+
+impl Config {
+    pub fn thresholds(&self) -> weir_watch::Thresholds {
+        let (health, Batches { events, overflow, historical }) = (&self.health, &self.batch);
+        weir_watch::Thresholds {
+            canary_interval: health.canary_interval.map(|it| it.0),
+            stall_after: health.stall_after.0,
+            lag_after: health.lag_after.0,
+            window: health.window.0,
+            batch_waits: [events, overflow, historical].map(|it| it.max_wait.0),
+            retry_after: self.transform.stage_options().retry_after,
+            quarantine_spike: self.alerts.quarantine_spike.get().into(),
+        }
+    }
 }
 
 impl Capture {

@@ -48,10 +48,12 @@ impl<'de> Deserialize<'de> for Time {
     }
 }
 
-pub fn size_or_off<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Size<1>>, D::Error> {
+pub fn or_off<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
     match toml::Value::deserialize(from)? {
         toml::Value::String(text) if text == "off" => Ok(None),
-        value => Size::deserialize(value.into_deserializer()).map(Some).map_err(Error::custom),
+        value => T::deserialize(value.into_deserializer()).map(Some).map_err(Error::custom),
     }
 }
 
@@ -96,6 +98,16 @@ pub fn optional<'de, D: Deserializer<'de>, T: From<String>>(
     let value = toml::Value::deserialize(from)?;
     let text = value.as_str().ok_or_else(|| Error::custom("it must be a string"))?.trim();
     Ok((!text.is_empty()).then(|| text.to_owned().into()))
+}
+
+/// Likewise.
+pub fn secret_url<'de, D: Deserializer<'de>>(from: D) -> Result<Option<reqwest::Url>, D::Error> {
+    let parse = |text: String| {
+        let url =
+            reqwest::Url::parse(&text).ok().filter(|it| ["http", "https"].contains(&it.scheme()));
+        url.ok_or_else(|| Error::custom("it must be a URL that begins with https:// or http://"))
+    };
+    optional(from)?.map(parse).transpose()
 }
 
 /// Nothing of them may appear in an error.

@@ -1,6 +1,8 @@
 //! `weir serve`: starting, running and stopping.
 
 mod admin;
+mod alerting;
+mod doctor;
 mod identity;
 mod lanes;
 mod listener;
@@ -9,6 +11,7 @@ mod node;
 mod parts;
 mod postgres;
 mod postgres_follower;
+mod problems;
 mod projects;
 mod queries;
 mod reports;
@@ -95,6 +98,7 @@ async fn run(config: Config) -> Result<()> {
     }
 
     told_to_stop().await;
+    node.stopping.cancel();
     let deadline = config.shutdown_timeout.0;
     tracing::info!(?deadline, "stopping");
     let drain = async {

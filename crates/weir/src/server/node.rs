@@ -1,20 +1,25 @@
 //! One server: its parts, and what it knows about its own state.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use rustix::system::uname;
-use weir_capture::{Capture, Project, Projects, Reason, hottest};
-use weir_core::{Clock, SystemClock, Topic};
-use weir_pipeline::{Hitch, Pipeline, Pools, Transforms};
+use tokio_util::sync::CancellationToken;
+use weir_capture::{Capture, Project, Projects, Refused, hottest};
+use weir_core::{Clock, SystemClock};
+use weir_pipeline::{Pipeline, Pools, Transforms};
 use weir_store::sql::Queries;
 use weir_transform::Calling;
-use weir_watch::{Health, Problem, Queues, Thresholds, Watch};
+use weir_watch::{Alert, Audit, Checkers, Problem, Queues, Ratios, Watch};
 
+use super::alerting::Alerting;
+use super::doctor::Setup;
 use super::identity::Identity;
 use super::lanes::Lanes;
 use super::parts::{Parts, check_same_topics};
@@ -25,8 +30,6 @@ use crate::api::{NodeReport, ServerStatus};
 use crate::config::{Config, Role};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// How long a refusal for lack of capacity keeps health down.
-const RECENT: Duration = Duration::from_secs(60);
 
 pub struct Node {
     pub clock: Arc<dyn Clock>,
@@ -37,12 +40,21 @@ pub struct Node {
     pub pipeline: Arc<Pipeline>,
     pub lanes: Lanes,
     pub projects: ProjectBook,
-    pub watch: Watch,
+    pub watch: Arc<Watch>,
+    pub audit: Audit,
+    pub queues: Queues,
+    pub ratios: Ratios,
+    pub checkers: Checkers,
+    pub alerting: Alerting,
+    pub wedged_after: Duration,
+    pub setup: Setup,
     pub registry: Registry,
-    queues: Queues,
+    pub roles: Vec<Role>,
+    pub stopping: CancellationToken,
+    /// What the latest check has found in the log and the store.
+    judged: Mutex<Vec<Problem>>,
     reports: Reports,
     name: String,
-    roles: Vec<Role>,
 }
 
 impl Node {
@@ -62,8 +74,6 @@ impl Node {
 
         let (settings, stage_options) =
             (config.capture.settings(&config.overflow), config.transform.stage_options());
-        let quarantine_spike = config.alerts.quarantine_spike.get().into();
-        let thresholds = Thresholds { retry_after: stage_options.retry_after, quarantine_spike };
         let calling =
             Calling::new(clock.clone(), config.transform.timeout.0, settings.max_event_bytes)?;
         let transforms =
@@ -97,9 +107,19 @@ impl Node {
             check_same_topics(&*log, &*store).await?;
         }
         let first_key = projects.admit(config.key.as_deref(), clock.now()).await?;
+        let watch =
+            Arc::new(Watch::new(log, store, config.thresholds(), clock.clone(), &mut registry));
         let node = Self {
             lanes: Lanes::new(config, &parts, pipeline.clone()),
-            watch: Watch::new(log, store, thresholds, clock.clone(), &mut registry),
+            audit: Audit::new(watch.clone(), config.store.receipt_retention.0),
+            ratios: Ratios::new(config.health.window.0),
+            checkers: Checkers::new(config.health.window.0, &mut registry),
+            alerting: Alerting::new(&config.alerts, name.clone())?,
+            wedged_after: config.health.wedged_after.0,
+            setup: Setup::of(config),
+            stopping: CancellationToken::new(),
+            judged: Mutex::default(),
+            watch,
             queues: Queues::new(config.alerts.queue_after.0, &mut registry),
             queries: Arc::new(super::queries::open(config, &parts, &identity)?),
             roles: config.role.clone(),
@@ -122,24 +142,48 @@ impl Node {
         let depths =
             self.parts.log.depths().into_iter().chain(self.pipeline.survey()).chain(others);
         self.queues.observe(depths, Instant::now());
+        self.ratios.observe(self.pipeline.attempts(), Instant::now());
     }
 
     pub async fn status(&self) -> ServerStatus {
-        let own = self.own_report();
-        let (refused, others, trouble) = self.reports.merged(self.capture.refusals.by_reason());
-        let theirs = others.iter().flat_map(|node| {
-            node.problems.iter().map(|Problem { health, message }| Problem {
-                health: *health,
-                message: format!("On {}: {message}", node.name),
-            })
-        });
-        let known =
-            own.problems.iter().cloned().chain(theirs).chain(trouble.map(degraded)).collect();
-        let (status, nodes) = (self.watch.check(known).await, [vec![own], others].concat());
+        let (refused, nodes, known) = self.reported();
+        let status = self.watch.check(known.clone()).await;
+        *self.judged.lock() =
+            status.problems.iter().filter(|it| !known.contains(it)).cloned().collect();
         let hot_keys = hottest(nodes.iter().flat_map(|node| node.hot_keys.clone()));
         let forced_overflow =
             self.projects.current().all().iter().flat_map(Project::forced).collect();
         ServerStatus { status, refused, nodes, hot_keys, forced_overflow, version: VERSION.into() }
+    }
+
+    /// Never waits for a check, which may be what hangs.
+    pub fn latest_problems(&self) -> Vec<Problem> {
+        [self.reported().2, self.judged.lock().clone()].concat()
+    }
+
+    /// Of the nodes that `can` do something that one should, the first by name does.
+    pub fn is_first(&self, can: impl Fn(&NodeReport) -> bool) -> bool {
+        !self.reports.others().iter().any(|it| can(it) && it.name < self.name)
+    }
+
+    /// Of all nodes and runs.
+    pub fn refused(&self) -> BTreeMap<String, Refused> {
+        self.reports.merged(self.capture.refusals.by_reason()).0
+    }
+
+    /// The refusals, the nodes with this one first, and their problems.
+    fn reported(&self) -> (BTreeMap<String, Refused>, Vec<NodeReport>, Vec<Problem>) {
+        let (refused, others, trouble) = self.reports.merged(self.capture.refusals.by_reason());
+        let theirs = others.iter().flat_map(|node| {
+            node.problems.iter().map(|problem| Problem {
+                subject: format!("{} on {}", problem.subject, node.name).trim_start().into(),
+                message: format!("On {}: {}", node.name, problem.message),
+                ..*problem
+            })
+        });
+        let (own, trouble) = (self.own_report(), trouble.map(|it| Alert::ReportsFault.because(it)));
+        let known = own.problems.iter().cloned().chain(theirs).chain(trouble).collect();
+        (refused, [vec![own], others].concat(), known)
     }
 
     /// Saves what this process has counted, and learns what the others have.
@@ -152,63 +196,14 @@ impl Node {
     }
 
     fn own_report(&self) -> NodeReport {
-        let refusing = self.parts.log.append_fault().map(|fault| {
-            format!(
-                "Capture answers 503, because {fault}. Accepted events are safe, but SDKs drop \
-                 new ones after a few retries. It recovers by itself once that is mended."
-            )
-        });
-        let refused = self.capture.refusals.by_reason();
-        let shortages = [Reason::Overloaded, Reason::TooManyConnections].into_iter();
-        let shortages = shortages.filter_map(|reason| refused.get(reason.name()));
-        let recent = shortages.filter(|it| self.clock.now().since(it.last_at) < RECENT).map(|it| {
-            format!(
-                "Capture has answered 503 within the last minute, because {}. SDKs drop events \
-                 after a few retries.",
-                it.last_detail
-            )
-        });
-        let disorder = self.pipeline.disordered().into_iter().map(|topic| {
-            format!("Events of `{topic}` were stored out of order, which is a bug. None is lost.")
-        });
-        let messages = refusing
-            .into_iter()
-            .chain(recent)
-            .chain(disorder)
-            .chain(self.parts.log.problems())
-            .chain(self.identity.problems())
-            .chain(self.pipeline.pools.problems())
-            .chain(self.queues.problems());
-        let hitches = self.pipeline.hitches().into_iter().map(describe_hitch);
-        let problems = hitches.chain(messages.map(degraded)).collect();
         NodeReport {
             name: self.name.clone(),
             roles: self.roles.clone(),
             version: VERSION.into(),
             identity_partitions: self.identity.owner.held_partitions(),
             hot_keys: self.capture.overflow.hottest(),
-            problems,
+            has_webhook: self.alerting.has_webhook(),
+            problems: self.own_problems(),
         }
     }
-}
-
-fn degraded(message: String) -> Problem {
-    Problem { health: Health::Degraded, message }
-}
-
-fn describe_hitch((topic, hitch): (Topic, Hitch)) -> Problem {
-    let (health, what) = match hitch {
-        Hitch::StoreFails(cause) => (Health::Degraded, format!("The store cannot write: {cause}")),
-        Hitch::PersonsFail(cause) => {
-            (Health::Degraded, format!("Persons are not changing: {cause}"))
-        }
-        Hitch::RetriesFail(cause) => {
-            (Health::Degraded, format!("Retries cannot be saved: {cause}"))
-        }
-        Hitch::ConsumerFailed(cause) => (Health::Stalled, format!("A consumer failed: {cause}")),
-    };
-    let message = format!(
-        "{what}. Nothing is lost: events of `{topic}` wait in the log, and Weir keeps trying."
-    );
-    Problem { health, message }
 }

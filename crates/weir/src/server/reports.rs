@@ -60,6 +60,10 @@ impl Reports {
         (view.totals_with(&own), view.others, view.failure)
     }
 
+    pub fn others(&self) -> Vec<NodeReport> {
+        self.view.lock().others.clone()
+    }
+
     pub async fn exchange(&self, report: &NodeReport, own: Counts, is_leaving: bool) {
         let (home, mut view) = (self.home.lock().await, self.view.lock().clone());
         let failure = match &*home {

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::task::block_in_place;
@@ -22,22 +22,13 @@ pub fn start(node: &Arc<Node>, config: &Config) -> io::Result<()> {
             }
         })?;
     }
-    // On ClickHouse each check is a query over the unsealed tail.
-    let check_interval = Duration::from_secs(if config.uses_clickhouse() { 5 } else { 1 });
-    repeat(node, "checking health", check_interval, |node| async move {
-        node.status().await;
-        Ok(())
-    });
+    start_checkers(node, config);
     repeat(node, "reporting", Duration::from_secs(2), |node| async move {
         node.report().await;
         Ok(())
     });
     repeat(node, "refreshing projects", REFRESH_INTERVAL, |node| async move {
         node.projects.refresh().await
-    });
-    repeat(node, "watching queues", Duration::from_secs(1), |node| async move {
-        block_in_place(|| node.observe_queues());
-        Ok(())
     });
     repeat(node, "sweeping the limiter", Duration::ZERO, |node| async move {
         // Random, so that the nodes of a fleet do not all take its lock in the same second.
@@ -50,12 +41,61 @@ pub fn start(node: &Arc<Node>, config: &Config) -> io::Result<()> {
         repeat(node, "starting lanes", Duration::from_millis(200), |node| async move {
             Ok(node.lanes.start(node.projects.current().topics())?)
         });
-        repeat(node, "sealing counts", Duration::from_secs(10), |node| async move {
-            Ok(node.watch.seal().await?)
-        });
         repeat(node, "finishing splits and forced merges", Duration::from_secs(15), finish_jobs);
     }
     Ok(())
+}
+
+fn start_checkers(node: &Arc<Node>, config: &Config) {
+    // On ClickHouse each check is a query over the unsealed tail.
+    let (second, is_remote) = (Duration::from_secs(1), config.uses_clickhouse());
+    check(node, "health", if is_remote { 3 * second } else { second }, |node| async move {
+        node.status().await;
+        Ok(())
+    });
+    check(node, "queues", second, |node| async move {
+        block_in_place(|| node.observe_queues());
+        Ok(())
+    });
+    if config.health.canary_interval.is_some() {
+        repeat(node, "sending canaries", second / 4, |node| async move {
+            Ok(node
+                .stopping
+                .run_until_cancelled(node.watch.send_canaries())
+                .await
+                .unwrap_or(Ok(()))?)
+        });
+    }
+    if config.has(Role::Pipeline) {
+        check(node, "sealing", 10 * second, |node| async move { Ok(node.watch.seal().await?) });
+        check(node, "audit", config.health.audit_interval.0, |node| async move {
+            let is_auditor = node.is_first(|it| it.roles.contains(&Role::Pipeline));
+            if is_auditor { Ok(node.audit.sample().await?) } else { Ok(()) }
+        });
+    }
+    repeat(node, "reading the topics' settings", 60 * second, |node| async move {
+        Ok(node.watch.review().await?)
+    });
+    check(node, "alerts", second / 2, |node| async move {
+        if !node.stopping.is_cancelled() {
+            node.alerting.observe(node.latest_problems());
+        }
+        Ok(())
+    });
+    if node.alerting.has_webhook() {
+        repeat(node, "posting alerts", 2 * second, |node| async move {
+            node.alerting.deliver(node.is_first(|it| it.has_webhook)).await
+        });
+    }
+}
+
+/// Like [`repeat`], and it is a problem if it stops or keeps failing.
+fn check<F>(node: &Arc<Node>, name: &'static str, pause: Duration, work: fn(Arc<Node>) -> F)
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    node.checkers.expect(name, pause, Instant::now());
+    repeat(node, name, pause, work);
 }
 
 /// Logs the first of a run of failures.
@@ -67,6 +107,8 @@ where
     tokio::spawn(async move {
         loop {
             let result = work(node.clone()).await;
+            let failure = result.as_ref().err().map(|error| format!("{error:#}"));
+            node.checkers.note(what, failure, Instant::now());
             if let (false, Err(error)) =
                 (std::mem::replace(&mut is_failing, result.is_err()), result)
             {

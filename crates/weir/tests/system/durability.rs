@@ -13,7 +13,7 @@ use crate::load::Load;
 
 /// A server whose events stay in the log until it is stopped gently.
 fn slow_to_store() -> Weir {
-    Weir::new().with("BATCH_EVENTS_MAX_WAIT", "1h").started()
+    Weir::new().with("BATCH_EVENTS_MAX_WAIT", "1h").without_canaries().started()
 }
 
 fn relaunch(weir: &mut Weir) {

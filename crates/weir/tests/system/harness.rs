@@ -67,6 +67,11 @@ impl Weir {
         .with("BATCH_HISTORICAL_MAX_WAIT", "20ms")
     }
 
+    /// For a test that counts on its events' offsets.
+    pub fn without_canaries(self) -> Self {
+        self.with("HEALTH_CANARY_INTERVAL", "off")
+    }
+
     pub fn in_cluster() -> Self {
         Self::on(&Services::shared())
     }

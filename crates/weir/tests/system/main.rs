@@ -7,6 +7,7 @@ mod durability;
 mod hard_inputs;
 mod harness;
 mod import;
+mod inspect;
 mod limits;
 mod load;
 mod overflow;

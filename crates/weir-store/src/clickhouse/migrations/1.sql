@@ -134,14 +134,15 @@ SELECT concat(origin_topic, '/', origin_partition, '/', origin_offset) AS id, pr
 FROM {db}.quarantine_rows FINAL
 WHERE (origin_topic, origin_partition, origin_offset, received_at) NOT IN {db}.released_rows;
 
--- One for each origin that was an event. Weir drops a day once its counts are sealed.
+-- One for each origin that was an event or a canary. Weir drops a day once its counts are sealed.
 CREATE TABLE IF NOT EXISTS {db}.receipts {on_cluster} (
     identity UInt128,
     origin_log LowCardinality(String),
     origin_topic LowCardinality(String),
     origin_partition UInt32 CODEC(ZSTD(1)),
     origin_offset UInt64 CODEC(Delta, ZSTD(1)),
-    outcome Enum8('written' = 0, 'filtered' = 3, 'retried' = 4) DEFAULT 'written' CODEC(ZSTD(1)),
+    outcome Enum8('written' = 0, 'filtered' = 3, 'retried' = 4, 'canary' = 5) DEFAULT 'written'
+        CODEC(ZSTD(1)),
     reason String CODEC(ZSTD(1)),
     written_on Date DEFAULT toDate(now(), 'UTC')
 )
@@ -161,9 +162,69 @@ CREATE TABLE IF NOT EXISTS {db}.seals {on_cluster} (
     duplicate UInt64,
     quarantined UInt64,
     filtered UInt64,
-    retried UInt64
+    retried UInt64,
+    canaries UInt64
 )
 ENGINE = {replicated}ReplacingMergeTree(next_offset)
+ORDER BY (origin_log, origin_topic, origin_partition)
+SETTINGS {synced};
+
+-- The offsets that a seal has passed without counting them.
+CREATE TABLE IF NOT EXISTS {db}.holes {on_cluster} (
+    end_offset UInt64,
+    origin_log String,
+    origin_topic String,
+    origin_partition UInt32,
+    origin_offset UInt64
+)
+ENGINE = {replicated}ReplacingMergeTree(end_offset)
+ORDER BY (origin_log, origin_topic, origin_partition, origin_offset)
+SETTINGS {synced};
+
+-- The origins that a repair has given an outcome (numbered as the columns of `seals`) which their
+-- seal lacks.
+CREATE TABLE IF NOT EXISTS {db}.corrections {on_cluster} (
+    outcome UInt8,
+    was_stored Bool,
+    origin_log LowCardinality(String),
+    origin_topic LowCardinality(String),
+    origin_partition UInt32,
+    origin_offset UInt64 CODEC(Delta, ZSTD(1))
+)
+ENGINE = {replicated}ReplacingMergeTree
+ORDER BY (origin_log, origin_topic, origin_partition, origin_offset)
+SETTINGS {synced};
+
+-- What the audit has found missing: a partition, a first offset, an end and a cause each.
+CREATE TABLE IF NOT EXISTS {db}.findings {on_cluster} (
+    origin_log String,
+    origin_topic String,
+    ranges Array(Tuple(UInt32, UInt64, UInt64, String))
+)
+ENGINE = {replicated}ReplacingMergeTree
+ORDER BY (origin_log, origin_topic)
+SETTINGS {synced};
+
+-- The latest canary of each partition. In `event_rows`, users' views would see them.
+CREATE TABLE IF NOT EXISTS {db}.canary_rows {on_cluster} (
+    identity UInt128,
+    project String,
+    uuid UUID,
+    event String,
+    distinct_id String,
+    derived_person_id UUID,
+    timestamp DateTime64(6, 'UTC'),
+    client_timestamp Nullable(DateTime64(6, 'UTC')),
+    received_at DateTime64(6, 'UTC'),
+    properties String,
+    warnings Array(String),
+    key_name String,
+    origin_log String,
+    origin_topic String,
+    origin_partition UInt32,
+    origin_offset UInt64
+)
+ENGINE = {replicated}ReplacingMergeTree(origin_offset)
 ORDER BY (origin_log, origin_topic, origin_partition)
 SETTINGS {synced};
 

@@ -1,7 +1,10 @@
 //! The admin listener's routes. All but the probes need a token: the admin's, or for calls from
 //! other nodes this node's own.
 
+mod evidence;
+mod lines;
 mod replay;
+mod tail;
 mod transform;
 
 use std::convert::Infallible;
@@ -24,6 +27,7 @@ use weir_identity::{Person, remote};
 use super::node::Node;
 use super::projects::FIRST_NAME;
 use crate::api::{Failure, ImportPiece, MAX_REPLAY_BYTES, PersonRequest, ProjectChange, Split};
+use crate::config::Role;
 
 type Shared = State<Arc<Node>>;
 
@@ -67,6 +71,12 @@ pub fn router(node: Arc<Node>, token: String) -> Router {
     Router::new()
         .route("/metrics", get(metrics))
         .route("/api/status", get(async |node: Shared| Json(node.status().await)))
+        .route("/api/doctor", get(async |node: Shared| Json(node.diagnose().await)))
+        .route("/api/alerts", get(async |node: Shared| Json(node.alerting.firing())))
+        .route("/api/alerts/test", post(test_alerts))
+        .route("/api/audit", post(evidence::audit))
+        .route("/api/trace", post(evidence::trace))
+        .route("/api/tail", post(tail::tail))
         .route("/api/sql", post(sql))
         .route("/api/projects", get(projects).post(change_projects))
         .route("/api/import", post(import))
@@ -84,14 +94,21 @@ pub fn router(node: Arc<Node>, token: String) -> Router {
 }
 
 /// Readiness is about accepting events, so a failing store does not take a node out of service.
+/// Nor does a lane that hangs end a process that captures: that would turn a delay into a loss.
 pub fn probes(node: Arc<Node>) -> Router {
-    let ready = async move || match node.parts.log.append_fault() {
+    let live = async |node: Shared| match node.roles.contains(&Role::Capture)
+        || node.wedged_lanes().is_empty()
+    {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "a lane hangs; see `weir status`\n"),
+    };
+    let ready = async |node: Shared| match node.parts.log.append_fault() {
         None => (StatusCode::OK, "ok\n"),
         Some(_) => {
             (StatusCode::SERVICE_UNAVAILABLE, "the log takes no events; see `weir status`\n")
         }
     };
-    Router::new().route("/livez", get("ok\n")).route("/readyz", get(ready))
+    Router::new().route("/livez", get(live)).route("/readyz", get(ready)).with_state(node)
 }
 
 pub fn when_full() -> Router {
@@ -126,6 +143,12 @@ async fn metrics(node: Shared) -> Result<impl IntoResponse, Error> {
         [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
         text,
     ))
+}
+
+async fn test_alerts(node: Shared) -> Result<(), Error> {
+    let status =
+        if node.alerting.has_webhook() { StatusCode::BAD_GATEWAY } else { StatusCode::BAD_REQUEST };
+    node.alerting.test().await.map_err(|error| Error(status, format!("{error:#}")))
 }
 
 async fn sql(

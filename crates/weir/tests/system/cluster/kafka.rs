@@ -19,7 +19,7 @@ use crate::services::{SCRIPT, Services, wait_for};
 
 #[test]
 fn java_librdkafka_and_weir_put_ten_thousand_keys_on_the_same_partitions() {
-    let weir = Weir::in_cluster().with("ROLE", "capture").with("KAFKA_PARTITIONS", "13").started();
+    let weir = Weir::in_cluster().with("ROLE", "capture").with("KAFKA_PARTITIONS", "13").without_canaries().started();
     let (services, topic) = (weir.services(), weir.services().topic("events"));
     let users =
         Vec::from_iter((0..10_000).map(|n| format!("{}{n}", ["", "u", "é", "語", "user-"][n % 5])));
@@ -63,7 +63,7 @@ fn java_librdkafka_and_weir_put_ten_thousand_keys_on_the_same_partitions() {
 
 #[test]
 fn a_topic_written_with_transactions_is_read_and_committed_to_its_end() {
-    let mut weir = Weir::in_cluster().started();
+    let mut weir = Weir::in_cluster().without_canaries().started();
     let (services, topic) = (weir.services().clone(), weir.services().topic("events"));
     let producer: BaseProducer = services.kafka(&[("transactional.id", &topic)]);
     producer.init_transactions(PATIENCE).unwrap();
@@ -103,7 +103,7 @@ fn commit_of(services: &Services) -> (BaseConsumer, TopicPartitionList) {
 
 #[test]
 fn records_that_aged_out_unread_are_reported_and_reading_goes_on() {
-    let mut weir = Weir::in_cluster().started();
+    let mut weir = Weir::in_cluster().without_canaries().started();
     let (services, topic) = (weir.services().clone(), weir.services().topic("events"));
     let producer = services.kafka(&[]);
     produce(&producer, &topic, (0..2).map(record));
@@ -125,8 +125,8 @@ fn records_that_aged_out_unread_are_reported_and_reading_goes_on() {
 }
 
 /// Ten events are stored. Then Kafka has only four of them, and `new` others behind those.
-fn lose_the_end_of_a_partition(mut weir: Weir, new: u64) {
-    weir.launch();
+fn lose_the_end_of_a_partition(weir: Weir, new: u64) {
+    let mut weir = weir.without_canaries().started();
     let (services, topic) = (weir.services().clone(), weir.services().topic("events"));
     produce(&services.kafka(&[]), &topic, (0..10).map(record));
     assert_eq!(weir.accounts(), [10, 0, 0, 0]);

@@ -1,9 +1,13 @@
 //! The command line.
 
+mod watching;
+
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use weir_core::Timestamp;
+
+pub use self::watching::{Alerts, AlertsAction, Audit, Status, Tail, Trace};
 
 /// An analytics event pipeline that does not fail silently
 #[derive(Parser)]
@@ -24,6 +28,19 @@ pub enum Command {
     Sql(Sql),
     /// Show whether events are moving, and account for all of them
     Status(Status),
+    /// Say what is wrong, whether anything is lost, and what to do
+    #[command(after_help = "It exits with 3 if there are findings. Risks alone leave it at 0.")]
+    Doctor(Status),
+    /// Look up every record of the log in the store, and name what is missing
+    Audit(Audit),
+    /// Show where an event is, and how it got there
+    Trace(Trace),
+    /// Show events and refusals as they come
+    Tail(Tail),
+    /// List the alerts that are firing, or try the webhook
+    Alerts(Alerts),
+    /// Look for faults in a Kafka pipeline that is not Weir, reading only
+    Inspect(crate::commands::inspect::Inspect),
     /// Load events from NDJSON files, plain or gzip
     Import(Import),
     /// Look at items that were accepted but not stored, and send them again
@@ -118,15 +135,6 @@ pub struct Sql {
     pub format: Format,
     #[command(flatten)]
     pub target: Target,
-}
-
-#[derive(Args)]
-pub struct Status {
-    /// Print one JSON object
-    #[arg(long)]
-    pub json: bool,
-    #[command(flatten)]
-    pub server: Server,
 }
 
 #[derive(Args)]

@@ -1,0 +1,65 @@
+//! Made-up events that test the way from the log to the store. Their values follow from their
+//! place and time, so any node can tell whether one has come through unchanged.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::record::{KIND_CANARY, VERSION};
+use crate::{Event, Identity, PartitionId, Record, Timestamp, Warnings, uuid_from_parts};
+
+/// What a store is most likely to round, rewrite or cut.
+const PROPERTIES: &str = r#"{"n":99999999999999999999999,"x":1.50,"s":"é\u0000🦦"}"#;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Canary {
+    pub sent_at: Timestamp,
+    pub uuid: Uuid,
+    pub distinct_id: String,
+    pub properties: String,
+}
+
+/// What a log remembers of the latest canary in a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CanaryMark {
+    pub offset: u64,
+    pub sent_at: Timestamp,
+    /// The partition has had at least so many, this one included.
+    pub number: u64,
+}
+
+impl Canary {
+    pub fn of(place: &PartitionId, sent_at: Timestamp) -> Self {
+        let distinct_id = place.to_string();
+        let uuid = uuid_from_parts(&[distinct_id.as_bytes(), &sent_at.0.to_le_bytes()]);
+        Self { sent_at, uuid, distinct_id, properties: PROPERTIES.into() }
+    }
+
+    pub fn event(&self) -> Event<'_> {
+        Event {
+            received_at: self.sent_at,
+            project: "",
+            key_name: "",
+            identity: Identity(self.uuid.as_u128()),
+            uuid: self.uuid,
+            timestamp: self.sent_at,
+            client_timestamp: None,
+            warnings: Warnings::NONE,
+            name: "canary",
+            distinct_id: &self.distinct_id,
+            properties: &self.properties,
+        }
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&[VERSION, KIND_CANARY]);
+        Record::Event(self.event()).encode(out);
+    }
+
+    /// The event inside, if the value of this log record is a canary.
+    pub fn decode(value: &[u8]) -> Option<Event<'_>> {
+        match Record::decode(value.strip_prefix(&[VERSION, KIND_CANARY])?) {
+            Ok(Record::Event(event)) => Some(event),
+            _ => None,
+        }
+    }
+}

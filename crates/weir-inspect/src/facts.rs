@@ -1,0 +1,138 @@
+//! What was seen. These names are the JSON output's.
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Facts {
+    pub retention_seconds: Option<u64>,
+    /// Of each partition.
+    pub retention_bytes: Option<u64>,
+    /// No partition has had a record for the longest silence allowed.
+    pub is_silent: bool,
+    pub partitions: Vec<Partition>,
+    pub sample: Sample,
+    /// `None` if no column was checked.
+    pub default_rows: Option<DefaultRows>,
+    /// What was not checked, and why.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Partition {
+    pub partition: u32,
+    pub start: u64,
+    pub end: u64,
+    /// The offsets that are looked back on.
+    pub window: Range<u64>,
+    pub commit: Option<u64>,
+    pub commit_moved: bool,
+    pub commit_fell: Option<Fall>,
+    /// In offsets that were there before the watch, and 0 if none of them holds a record.
+    pub lag: u64,
+    /// The first record of the lag.
+    pub unread: Option<Waiting>,
+    /// Where a transaction begins that has been open for longer than a record may wait.
+    pub blocked_at: Option<u64>,
+    pub newest_age_seconds: Option<u64>,
+    /// Keys and values in the window, uncompressed, as the sample suggests.
+    pub bytes: Option<u64>,
+    pub sampled_records: u64,
+    pub hot_keys: Vec<HotKey>,
+    pub stored: Option<Stored>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Fall {
+    pub from: u64,
+    pub to: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Waiting {
+    pub offset: u64,
+    /// `None` if the record has no time.
+    pub age_seconds: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct HotKey {
+    pub key: String,
+    /// Of its partition's sampled bytes.
+    pub percent: u64,
+}
+
+/// What the table has of one partition.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Stored {
+    pub highest_before_watch: Option<u64>,
+    /// The first record beyond the table's highest offset that was there before the watch.
+    pub awaited: Option<Waiting>,
+    /// This and the rest are about the window, as far as it was committed before the watch.
+    pub rows: u64,
+    pub distinct_offsets: u64,
+    /// Records that the topic has and the table lacks.
+    pub missing: u64,
+    pub first_missing: Vec<u64>,
+    /// Offsets with no row that were not looked up in the topic.
+    pub unchecked: u64,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Sample {
+    pub records: u64,
+    pub keyless: u64,
+    pub empty_keys: u64,
+    pub partitions_with_empty_keys: Vec<u32>,
+    pub placement: Placement,
+    pub sizes: Sizes,
+}
+
+/// Each count is of distinct keys, once for each partition that has them.
+#[derive(Debug, Default, Serialize)]
+pub struct Placement {
+    pub murmur2: u64,
+    /// Where CRC32 puts them and murmur2 does not.
+    pub crc32: u64,
+    pub elsewhere: u64,
+    /// Those of `crc32` that are also where murmur2 puts them.
+    pub split: u64,
+    pub example: Option<Misplaced>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Misplaced {
+    pub key: String,
+    pub crc32: u32,
+    pub murmur2: u32,
+}
+
+/// Of the values that are not empty.
+#[derive(Debug, Default, Serialize)]
+pub struct Sizes {
+    pub median_bytes: u64,
+    pub p99_bytes: u64,
+    pub max_bytes: u64,
+    pub total_bytes: u64,
+    /// Values of [`Sizes::GIANT`] times the median or more.
+    pub giants: u64,
+    pub giant_bytes: u64,
+}
+
+impl Sizes {
+    pub const GIANT: u64 = 100;
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct DefaultRows {
+    pub column: String,
+    pub partitions: Vec<DefaultsOf>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct DefaultsOf {
+    pub partition: u32,
+    pub rows: u64,
+    pub first_offset: u64,
+}

@@ -1,0 +1,201 @@
+//! The questions put to the ClickHouse table.
+
+use weir_core::{Offsets, Ranges};
+use weir_store::StoreError;
+use weir_store::clickhouse::{ForeignServer, literal};
+
+use crate::InspectError;
+use crate::facts::{DefaultRows, DefaultsOf};
+
+/// Offsets are counted in blocks of this many, each a bitmap of at most 8 KiB on the server.
+pub const BLOCK: u64 = 1 << 16;
+/// Reading one of these takes messages from the pipeline.
+const QUEUES: [&str; 6] = ["Kafka", "RabbitMQ", "NATS", "FileLog", "S3Queue", "AzureQueue"];
+
+pub struct TableOptions {
+    /// In the server's chosen database.
+    pub name: String,
+    pub partition_column: String,
+    pub offset_column: String,
+    /// `None` for `timestamp`, or else the first date or time whose name begins with no `_`.
+    pub time_column: Option<String>,
+    /// A column and the topic's name, if several topics fill the table.
+    pub topic: Option<(String, String)>,
+}
+
+pub struct Table {
+    server: ForeignServer,
+    /// A subquery of the topic's rows, with Weir's own names for the columns.
+    rows: String,
+    time_column: Option<String>,
+}
+
+pub struct Block {
+    pub partition: u32,
+    pub number: u64,
+    pub rows: u64,
+    pub distinct_offsets: u64,
+}
+
+impl Table {
+    pub async fn open(server: ForeignServer, options: TableOptions) -> Result<Self, InspectError> {
+        let columns = Columns::of(&server, &options.name).await?;
+        let partition = columns.find(&options.partition_column, "Int", "--partition-column")?;
+        let offset = columns.find(&options.offset_column, "Int", "--offset-column")?;
+        let time_column = options.time_column.or_else(|| columns.likely_time());
+        let time = match &time_column {
+            Some(name) => {
+                format!(", {} AS weir_time", columns.find(name, "Date", "--time-column")?)
+            }
+            None => String::new(),
+        };
+        let of_topic = match &options.topic {
+            Some((name, topic)) => {
+                format!(
+                    " AND {} = {}",
+                    columns.find(name, "String", "--topic-column")?,
+                    literal(topic)
+                )
+            }
+            None => String::new(),
+        };
+        let rows = format!(
+            "(SELECT toUInt64(assumeNotNull({partition})) AS weir_partition, \
+                     toUInt64(assumeNotNull({offset})) AS weir_offset{time} \
+              FROM {} WHERE {partition} >= 0 AND {offset} >= 0{of_topic})",
+            identifier(&options.name)
+        );
+        Ok(Self { server, rows, time_column })
+    }
+
+    pub(super) async fn highest_offsets(&self, partitions: usize) -> Result<Offsets, StoreError> {
+        let sql = format!(
+            "SELECT weir_partition, max(weir_offset) FROM {} WHERE weir_partition < {partitions} GROUP BY 1",
+            self.rows
+        );
+        Ok(self.server.select::<(u32, u64)>(&sql).await?.into_iter().collect())
+    }
+
+    /// Those that have a row in the ranges.
+    pub(super) async fn blocks(&self, ranges: &Ranges) -> Result<Vec<Block>, StoreError> {
+        let sql = format!(
+            "SELECT weir_partition, intDiv(weir_offset, {BLOCK}), count(), \
+                    groupBitmap(toUInt16(weir_offset % {BLOCK})) \
+             FROM {} GROUP BY 1, 2",
+            self.within(ranges)
+        );
+        let block = |(partition, number, rows, distinct_offsets)| Block {
+            partition,
+            number,
+            rows,
+            distinct_offsets,
+        };
+        Ok(self.server.select(&sql).await?.into_iter().map(block).collect())
+    }
+
+    /// For each of these blocks that has rows: its partition, its number, and the sorted places
+    /// of their offsets in it.
+    pub(super) async fn offsets_in(
+        &self,
+        ranges: &Ranges,
+        blocks: impl Iterator<Item = (u32, u64)>,
+    ) -> Result<Vec<(u32, u64, Vec<u16>)>, StoreError> {
+        let blocks =
+            Vec::from_iter(blocks.map(|(partition, number)| format!("({partition},{number})")));
+        if blocks.is_empty() {
+            return Ok(Vec::new());
+        }
+        let sql = format!(
+            "SELECT weir_partition, intDiv(weir_offset, {BLOCK}), \
+                    arraySort(bitmapToArray(groupBitmapState(toUInt16(weir_offset % {BLOCK})))) \
+             FROM {} AND (weir_partition, intDiv(weir_offset, {BLOCK})) IN ({}) GROUP BY 1, 2",
+            self.within(ranges),
+            blocks.join(",")
+        );
+        self.server.select(&sql).await
+    }
+
+    pub(super) async fn default_rows(
+        &self,
+        ranges: &Ranges,
+    ) -> Result<Option<DefaultRows>, StoreError> {
+        let Some(column) = self.time_column.clone() else { return Ok(None) };
+        // West of Greenwich the zero time is in 1969.
+        let sql = format!(
+            "SELECT weir_partition, count(), min(weir_offset) FROM {} AND toYear(weir_time) <= 1970 \
+             GROUP BY 1 ORDER BY 1",
+            self.within(ranges)
+        );
+        let rows = self.server.select(&sql).await?.into_iter();
+        let partitions = rows.map(|(partition, rows, first_offset)| DefaultsOf {
+            partition,
+            rows,
+            first_offset,
+        });
+        Ok(Some(DefaultRows { column, partitions: partitions.collect() }))
+    }
+
+    /// `ranges` has every partition, so that each is found in the arrays by its number.
+    fn within(&self, ranges: &Ranges) -> String {
+        let (starts, ends): (Vec<_>, Vec<_>) = ranges.values().map(|it| (it.start, it.end)).unzip();
+        // The plain bound is for an index on the offset, which cannot see into the arrays.
+        let least = starts.iter().min().unwrap_or(&0);
+        format!(
+            "{} WHERE weir_partition < {} AND weir_offset >= {least} \
+             AND weir_offset >= {starts:?}[weir_partition + 1] AND weir_offset < {ends:?}[weir_partition + 1]",
+            self.rows,
+            ranges.len()
+        )
+    }
+}
+
+/// Names and types, in the table's order.
+struct Columns(Vec<(String, String)>);
+
+impl Columns {
+    async fn of(server: &ForeignServer, table: &str) -> Result<Self, InspectError> {
+        let this = format!("database = currentDatabase() AND table = {}", literal(table));
+        let sql = format!("SELECT engine FROM system.tables WHERE {this}");
+        let Some((engine,)) = server.select::<(String,)>(&sql).await?.pop() else {
+            return Err(InspectError::Table(format!(
+                "there is no table `{table}` that this user may read. Write it as DATABASE.TABLE"
+            )));
+        };
+        if QUEUES.contains(&engine.as_str()) {
+            return Err(InspectError::Table(format!(
+                "`{table}` is a {engine} table, and reading it would consume its messages. Name \
+                 the table that its view writes to"
+            )));
+        }
+        let sql = format!("SELECT name, type FROM system.columns WHERE {this} ORDER BY position");
+        Ok(Self(server.select(&sql).await?))
+    }
+
+    /// Returns it as SQL.
+    fn find(&self, name: &str, family: &str, flag: &str) -> Result<String, InspectError> {
+        let wrong = match self.0.iter().find(|(found, _)| found == name) {
+            Some((_, kind)) if is_of(family, kind) => return Ok(identifier(name)),
+            Some((_, kind)) => format!("column `{name}` is a {kind}"),
+            None => format!("the table has no column `{name}`"),
+        };
+        Err(InspectError::Table(format!(
+            "{wrong}. Name a column of some {family} type with {flag}"
+        )))
+    }
+
+    /// Columns such as `_timestamp` are copied from Kafka, and are right even in a row of defaults.
+    fn likely_time(&self) -> Option<String> {
+        let times =
+            self.0.iter().filter(|(name, kind)| is_of("Date", kind) && !name.starts_with('_'));
+        times.min_by_key(|(name, _)| name != "timestamp").map(|(name, _)| name.clone())
+    }
+}
+
+fn is_of(family: &str, kind: &str) -> bool {
+    let bare = kind.trim_start_matches("LowCardinality(").trim_start_matches("Nullable(");
+    bare.trim_start_matches('U').starts_with(family)
+}
+
+fn identifier(name: &str) -> String {
+    format!("`{}`", name.replace('\\', r"\\").replace('`', r"\`"))
+}

@@ -1,0 +1,70 @@
+//! Watching the group's commits for a while.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use weir_core::Offsets;
+use weir_log::LogError;
+use weir_log::kafka::ForeignTopic;
+
+use super::at;
+use crate::facts::Fall;
+
+/// A commit that falls and recovers between two looks is not seen.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+pub struct Watched {
+    pub before: Look,
+    pub after: Look,
+    pub moved: BTreeSet<u32>,
+    /// The first of each partition.
+    pub falls: BTreeMap<u32, Fall>,
+}
+
+pub struct Look {
+    pub commits: Offsets,
+    pub stable_ends: Offsets,
+    pub ends: Offsets,
+}
+
+impl Look {
+    /// In this order, no value is above the next one while all is well.
+    fn take(topic: &ForeignTopic) -> Result<Self, LogError> {
+        Ok(Self {
+            commits: topic.commits()?,
+            stable_ends: topic.stable_ends()?,
+            ends: topic.ends()?,
+        })
+    }
+}
+
+impl Watched {
+    /// The end of what could be read for the whole watch.
+    pub fn due_end(&self, partition: u32) -> u64 {
+        at(&self.before.stable_ends, partition).min(at(&self.after.stable_ends, partition))
+    }
+}
+
+pub async fn watch(topic: &ForeignTopic, time: Duration) -> Result<Watched, LogError> {
+    let (before, started) = (Look::take(topic)?, Instant::now());
+    let (mut last, mut moved, mut falls) =
+        (before.commits.clone(), BTreeSet::new(), BTreeMap::new());
+    let mut note = |commits: &Offsets| {
+        for (&partition, &to) in commits {
+            let from = last.insert(partition, to);
+            if from != Some(to) {
+                moved.insert(partition);
+            }
+            if let Some(from) = from.filter(|from| *from > to) {
+                falls.entry(partition).or_insert(Fall { from, to });
+            }
+        }
+    };
+    while started.elapsed() < time {
+        tokio::time::sleep(LOOK_EVERY).await;
+        note(&topic.commits()?);
+    }
+    let after = Look::take(topic)?;
+    note(&after.commits);
+    Ok(Watched { before, after, moved, falls })
+}

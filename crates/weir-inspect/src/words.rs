@@ -1,0 +1,31 @@
+//! Numbers as people read them.
+
+use bytesize::ByteSize;
+use weir_watch::grouped;
+
+pub fn span(seconds: u64) -> String {
+    match seconds {
+        ..120 => format!("{seconds} s"),
+        120..7_200 => format!("{} min", seconds / 60),
+        7_200..259_200 => format!("{} h", seconds / 3_600),
+        _ => format!("{} days", grouped(seconds / 86_400)),
+    }
+}
+
+pub fn size(bytes: u64) -> String {
+    ByteSize(bytes).to_string()
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
+/// `value * numerator / denominator`, and 0 for a share of nothing.
+pub fn scaled(value: u64, numerator: u64, denominator: u64) -> u64 {
+    let exact = (u128::from(value) * u128::from(numerator)).checked_div(denominator.into());
+    exact.unwrap_or(0).try_into().unwrap_or(u64::MAX)
+}
+
+pub fn percent(part: u64, whole: u64) -> u64 {
+    scaled(100, part, whole)
+}

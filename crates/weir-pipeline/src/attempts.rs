@@ -1,0 +1,53 @@
+//! How often each dependency has worked, and how often it has failed.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::registry::Registry;
+
+#[derive(Clone)]
+pub(crate) struct Attempts {
+    worked: Counter,
+    failed: Counter,
+}
+
+#[derive(Default)]
+pub(crate) struct AllAttempts {
+    family: Family<[(&'static str, String); 2], Counter>,
+    known: Mutex<BTreeMap<String, Attempts>>,
+}
+
+impl Attempts {
+    pub fn note(&self, has_worked: bool) {
+        if has_worked { &self.worked } else { &self.failed }.inc();
+    }
+}
+
+impl AllAttempts {
+    pub fn register(registry: &mut Registry) -> Self {
+        let it = Self::default();
+        registry.register(
+            "dependency_calls",
+            "Calls to a dependency, by result",
+            it.family.clone(),
+        );
+        it
+    }
+
+    pub fn of(&self, dependency: &str) -> Attempts {
+        let [worked, failed] = ["ok", "failed"].map(|result| {
+            self.family.get_or_create_owned(&[
+                ("dependency", dependency.into()),
+                ("result", result.into()),
+            ])
+        });
+        self.known.lock().entry(dependency.into()).or_insert(Attempts { worked, failed }).clone()
+    }
+
+    pub fn totals(&self) -> Vec<(String, u64, u64)> {
+        let known = self.known.lock();
+        known.iter().map(|(name, it)| (name.clone(), it.worked.get(), it.failed.get())).collect()
+    }
+}

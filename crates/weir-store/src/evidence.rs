@@ -1,0 +1,200 @@
+//! What the audit and a trace ask a store, and what it answers.
+
+use memchr::memmem;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+use weir_core::{Identity, PartitionId, Ranges, Record, Timestamp, event_uuid};
+
+/// What a receipt says. Of two for one offset, the later in this list counts. ClickHouse stores
+/// their numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Stored,
+    Duplicate,
+    Quarantined,
+    Filtered,
+    Retried,
+    Canary,
+    /// It has left quarantine for the log.
+    Replayed,
+}
+
+impl Outcome {
+    const ALL: [Self; 7] = [
+        Self::Stored,
+        Self::Duplicate,
+        Self::Quarantined,
+        Self::Filtered,
+        Self::Retried,
+        Self::Canary,
+        Self::Replayed,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stored => "stored",
+            Self::Duplicate => "duplicate",
+            Self::Quarantined => "quarantined",
+            Self::Filtered => "filtered",
+            Self::Retried => "retried",
+            Self::Canary => "canary",
+            Self::Replayed => "replayed",
+        }
+    }
+
+    pub fn promises_a_row(self) -> bool {
+        self <= Self::Quarantined
+    }
+
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|outcome| outcome.name() == name)
+    }
+}
+
+/// A record of the log.
+#[derive(Clone, Copy, Debug)]
+pub struct Sought {
+    pub partition: u32,
+    pub offset: u64,
+    /// If it is an event.
+    pub identity: Option<Identity>,
+}
+
+impl Sought {
+    pub(crate) fn ranges(all: &[Self]) -> Ranges {
+        let mut ranges = Ranges::new();
+        for &Self { partition, offset, .. } in all {
+            let range = ranges.entry(partition).or_insert(offset..offset);
+            *range = range.start.min(offset)..range.end.max(offset + 1);
+        }
+        ranges
+    }
+}
+
+/// The two are found apart, so that neither vouches for the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Standing {
+    pub receipt: Option<Outcome>,
+    /// An event with its identity can be read, or it is in quarantine.
+    pub has_row: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Receipt {
+    pub place: PartitionId,
+    pub offset: u64,
+    pub identity: Identity,
+    /// Only the row can tell `Stored` from `Duplicate`.
+    pub outcome: Outcome,
+    pub reason: String,
+}
+
+/// The events with an id or of a user, and the items for quarantine that mention either.
+#[derive(Clone, Debug)]
+pub struct Search {
+    pub project: Option<String>,
+    pub text: String,
+    pub uuid: Uuid,
+    /// What such an item contains.
+    pub mentions: [String; 2],
+    pub limit: usize,
+}
+
+impl Search {
+    /// `None` if the id is blank.
+    pub fn new(project: Option<String>, id: &str, limit: usize) -> Option<Self> {
+        let uuid = event_uuid(id)?;
+        let mentions = [serde_json::json!(id).to_string(), uuid.to_string()];
+        Some(Self { project, text: id.into(), uuid, mentions, limit })
+    }
+
+    pub fn matches(&self, record: &Record) -> bool {
+        self.project.as_ref().is_none_or(|project| project == record.project())
+            && match record {
+                Record::Event(event) => event.uuid == self.uuid || event.distinct_id == self.text,
+                Record::Rejected(item) => self
+                    .mentions
+                    .iter()
+                    .any(|it| memmem::find(item.original, it.as_bytes()).is_some()),
+            }
+    }
+}
+
+/// A record without its properties.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub project: String,
+    pub key_name: String,
+    pub received_at: Timestamp,
+    /// These three are missing from an item that never was an event.
+    pub uuid: Option<Uuid>,
+    pub event: Option<String>,
+    pub distinct_id: Option<String>,
+    pub warnings: Vec<String>,
+    /// The reason and the detail, of an item for quarantine.
+    pub fault: Option<String>,
+    #[serde(skip)]
+    pub identity: Option<Identity>,
+}
+
+/// What `Event::write_json` has written.
+#[derive(Deserialize)]
+struct Kept {
+    #[serde(with = "hex")]
+    id: [u8; 16],
+    uuid: Uuid,
+    event: String,
+    distinct_id: String,
+}
+
+impl Summary {
+    pub fn of(record: &Record) -> Self {
+        let (project, received_at) = (record.project().into(), record.received_at());
+        match record {
+            Record::Event(event) => Self {
+                key_name: event.key_name.into(),
+                uuid: Some(event.uuid),
+                event: Some(event.name.into()),
+                distinct_id: Some(event.distinct_id.into()),
+                warnings: event.warnings.names().map(String::from).collect(),
+                fault: None,
+                identity: Some(event.identity),
+                project,
+                received_at,
+            },
+            Record::Rejected(item) => {
+                let was_event = ["transform", "store"].contains(&item.source);
+                let kept = was_event.then(|| serde_json::from_slice::<Kept>(item.original).ok());
+                let kept = kept.flatten();
+                Self {
+                    key_name: item.key_name.into(),
+                    identity: kept.as_ref().map(|it| Identity(u128::from_be_bytes(it.id))),
+                    uuid: kept.as_ref().map(|it| it.uuid),
+                    event: kept.as_ref().map(|it| it.event.clone()),
+                    distinct_id: kept.map(|it| it.distinct_id),
+                    warnings: Vec::new(),
+                    fault: Some(format!("{}: {}", item.reason, item.detail)),
+                    project,
+                    received_at,
+                }
+            }
+        }
+    }
+}
+
+/// A row of `events` or of `quarantine`, or a record of the log.
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub place: PartitionId,
+    pub offset: u64,
+    pub summary: Summary,
+}
+
+impl Found {
+    /// Keeps the newest.
+    pub fn trim(found: &mut Vec<Self>, limit: usize) {
+        found.sort_by_key(|it| std::cmp::Reverse((it.summary.received_at, it.offset)));
+        found.truncate(limit);
+    }
+}

@@ -1,0 +1,133 @@
+//! Finding receipts and rows by their place in the log.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use parking_lot::Mutex;
+use weir_core::{Ranges, Topic};
+
+use super::ParquetStore;
+use super::catalog::Manifest;
+use super::part::Part;
+use super::rows::{ORIGIN, origins};
+use super::table::Table;
+use crate::{Outcome, Sought, Standing};
+
+/// The offsets in a row group.
+#[derive(Clone)]
+enum Extent {
+    /// Over all its partitions, from the file's statistics.
+    Rough(Range<u64>),
+    /// Once it has been read.
+    Exact(BTreeMap<Topic, Ranges>),
+}
+
+/// Of the row groups of each part that has been searched, for as long as that exists.
+#[derive(Default)]
+pub(super) struct Extents(Mutex<HashMap<u64, Vec<Extent>>>);
+
+impl Extent {
+    fn may_have(&self, topic: &Topic, ranges: &Ranges) -> bool {
+        ranges.iter().any(|(partition, wanted)| {
+            let held = match self {
+                Self::Rough(offsets) => Some(offsets),
+                Self::Exact(topics) => topics.get(topic).and_then(|it| it.get(partition)),
+            };
+            held.is_some_and(|held| held.start < wanted.end && wanted.start < held.end)
+        })
+    }
+}
+
+impl ParquetStore {
+    pub(super) fn standings(&self, topic: &Topic, sought: &[Sought]) -> io::Result<Vec<Standing>> {
+        let (manifest, ranges) = (self.catalog.current(), Sought::ranges(sought));
+        let receipts = self.outcomes(&manifest, Table::Receipts, topic, &ranges)?;
+        let items = self.outcomes(&manifest, Table::Quarantine, topic, &ranges)?;
+        let mut identities = Vec::from_iter(sought.iter().filter_map(|it| Some(it.identity?.0)));
+        identities.sort_unstable();
+        let stored = self.already_stored(&mut self.catalog.publisher(), &identities)?;
+        let standing = |&Sought { partition, offset, identity }: &Sought| {
+            let receipt = receipts.get(&(partition, offset)).copied();
+            let is_stored = receipt != Some(Outcome::Quarantined)
+                && identity.is_some_and(|it| stored.binary_search(&it.0).is_ok());
+            Standing { receipt, has_row: is_stored || items.contains_key(&(partition, offset)) }
+        };
+        Ok(sought.iter().map(standing).collect())
+    }
+
+    /// Of the receipts, or of the items in quarantine, by partition and offset.
+    pub(super) fn outcomes(
+        &self,
+        manifest: &Manifest,
+        table: Table,
+        topic: &Topic,
+        ranges: &Ranges,
+    ) -> io::Result<HashMap<(u32, u64), Outcome>> {
+        let ids = BTreeSet::from_iter(manifest.parts.iter().map(|part| part.id));
+        self.extents.0.lock().retain(|id, _| ids.contains(id));
+        let mut found = HashMap::new();
+        let mut visit = |rows: &RecordBatch| {
+            let names = rows.column_by_name("outcome").map(|it| it.as_string::<i32>());
+            for (row, (name, partition, offset)) in origins(rows).enumerate() {
+                let is_wanted = ranges.get(&partition).is_some_and(|it| it.contains(&offset));
+                if is_wanted && name == topic.as_str() {
+                    let outcome = names.and_then(|names| Outcome::named(names.value(row)));
+                    let outcome = outcome.unwrap_or(Outcome::Quarantined);
+                    let known = found.entry((partition, offset)).or_insert(outcome);
+                    *known = outcome.max(*known);
+                }
+            }
+        };
+        for part in manifest.parts_of(table) {
+            self.unless_damaged(part, self.read_near(part, topic, ranges, &mut visit))?;
+        }
+        Ok(found)
+    }
+
+    /// A part that cannot be read because it is damaged leaves the tables, and that is no error.
+    pub(super) fn unless_damaged(&self, part: &Arc<Part>, read: io::Result<()>) -> io::Result<()> {
+        read.or_else(|error| if self.full_check(part)? { Err(error) } else { Ok(()) })
+    }
+
+    fn read_near(
+        &self,
+        part: &Part,
+        topic: &Topic,
+        ranges: &Ranges,
+        mut visit: impl FnMut(&RecordBatch),
+    ) -> io::Result<()> {
+        let is_near = |extent: &Extent| extent.may_have(topic, ranges);
+        let known = match self.extents.0.lock().get(&part.id) {
+            Some(extents) if !extents.iter().any(is_near) => return Ok(()),
+            known => known.cloned(),
+        };
+        let mut extents = match known {
+            Some(extents) => extents,
+            None => self.dir.offsets_by_group(part)?.into_iter().map(Extent::Rough).collect(),
+        };
+        let columns = [&ORIGIN[..], &["outcome"]].concat();
+        for (group, extent) in extents.iter_mut().enumerate().filter(|(_, it)| is_near(it)) {
+            let mut exact = BTreeMap::<String, Ranges>::new();
+            self.dir.read_groups(part, Some(&columns), group..group + 1, |rows| {
+                for (name, partition, offset) in origins(&rows) {
+                    let ranges = match exact.get_mut(name) {
+                        Some(ranges) => ranges,
+                        None => exact.entry(name.into()).or_default(),
+                    };
+                    let range = ranges.entry(partition).or_insert(offset..offset);
+                    *range = range.start.min(offset)..range.end.max(offset + 1);
+                }
+                visit(&rows);
+                Ok(())
+            })?;
+            *extent = Extent::Exact(
+                exact.into_iter().map(|(name, it)| (Topic::new(&name), it)).collect(),
+            );
+        }
+        self.extents.0.lock().insert(part.id, extents);
+        Ok(())
+    }
+}

@@ -1,0 +1,131 @@
+//! Making up for damaged parts: from the log, or with a file that has been put back.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use arrow::array::BooleanArray;
+use arrow::compute::filter_record_batch;
+use weir_core::Record;
+
+use super::ParquetStore;
+use super::catalog::{Drafts, Publisher};
+use super::dedup::identities_of;
+use super::part::{Part, Rowless};
+use super::release::names;
+use super::table::Table;
+use crate::{Batch, Outcome, Passed, Sought};
+
+impl ParquetStore {
+    pub(super) fn restore(&self, batch: &Batch) -> io::Result<()> {
+        let entries = batch.entries.iter().map(|it| (it.partition, it.offset));
+        let places = entries.chain(batch.passes.iter().map(|it| (it.partition, it.offset)));
+        let sought = places.map(|(partition, offset)| Sought { partition, offset, identity: None });
+        let (manifest, ranges) = (self.catalog.current(), Sought::ranges(&Vec::from_iter(sought)));
+        let items = self.outcomes(&manifest, Table::Quarantine, batch.topic, &ranges)?;
+        let receipts = self.outcomes(&manifest, Table::Receipts, batch.topic, &ranges)?;
+        let entries = Vec::from_iter(batch.entries.iter().filter(|it| {
+            matches!(it.record, Record::Event(_)) || !items.contains_key(&(it.partition, it.offset))
+        }));
+        let kept = batch.entries.iter().filter(|it| items.contains_key(&(it.partition, it.offset)));
+        let kept = Vec::from_iter(kept.map(|it| (it.partition, it.offset, Outcome::Quarantined)));
+
+        let mut publisher = self.catalog.publisher();
+        let passes = Vec::from_iter(batch.passes);
+        let mut drafts = self.write_parts(&mut publisher, batch.topic, &entries, &passes, &kept)?;
+        // What left no row was counted the first time. Only a row that is now no more is new.
+        let count = |outcome| {
+            let had_row = |place| {
+                matches!(receipts.get(&place), Some(Outcome::Stored | Outcome::Quarantined))
+            };
+            let passes = passes.iter().filter(|it| it.outcome == outcome);
+            passes.filter(|it| had_row((it.partition, it.offset))).count() as u64
+        };
+        let [filtered, retried] = [Passed::Filtered, Passed::Retried].map(count);
+        let mut restored = filtered + retried;
+        for part in drafts.parts() {
+            match part.table {
+                Table::Receipts => part.rowless = Rowless { duplicate: 0, filtered, retried },
+                _ => restored += part.rows,
+            }
+        }
+        publisher.publish(drafts, |manifest| {
+            manifest.restored += if manifest.damaged.is_empty() { 0 } else { restored };
+        })
+    }
+
+    /// Publishes a damaged part whose file is whole again, without the rows that are there by now.
+    /// Those that no repair has restored were sent again, and then its own are the duplicates.
+    pub(super) fn take_back(&self, part: &Arc<Part>) -> io::Result<()> {
+        let (mut publisher, mut drafts) = (self.catalog.publisher(), Drafts::new(&self.dir));
+        let is_new = match part.table {
+            Table::Events => self.new_events(&mut publisher, part)?,
+            Table::Quarantine => self.new_items(part)?,
+            _ => Vec::new(),
+        };
+        let copies = is_new.iter().filter(|is_new| !**is_new).count() as u64;
+        if (1..part.rows).contains(&copies) {
+            let (rest, mut is_new) = (drafts.add(part.table, part.written_at), is_new.into_iter());
+            let mut identities = Vec::new();
+            self.dir.write(rest, |write| {
+                self.dir.read(part, None, |rows| {
+                    let kept = BooleanArray::from_iter(is_new.by_ref().take(rows.num_rows()));
+                    let rows = filter_record_batch(&rows, &kept).map_err(io::Error::other)?;
+                    if part.table == Table::Events {
+                        identities.extend(identities_of(&rows));
+                    }
+                    write(rows.into_parts().1)
+                })
+            })?;
+            if part.table == Table::Events {
+                self.write_keys(rest, identities)?;
+            }
+        }
+        publisher.publish(drafts, |manifest| {
+            manifest.damaged.retain(|damaged| damaged.part.id != part.id);
+            manifest.sealed.duplicate += copies.saturating_sub(manifest.restored);
+            manifest.restored = manifest.restored.saturating_sub(copies);
+            manifest.parts.extend((copies == 0).then(|| part.clone()));
+        })?;
+        tracing::info!(part = part.file_name(), "a damaged part is whole again");
+        Ok(())
+    }
+
+    fn new_events(&self, publisher: &mut Publisher, part: &Part) -> io::Result<Vec<bool>> {
+        let mut identities = Vec::new();
+        self.dir.read(part, Some("identity"), |rows| {
+            identities.extend(identities_of(&rows));
+            Ok(())
+        })?;
+        let mut sorted = identities.clone();
+        sorted.sort_unstable();
+        let stored = self.already_stored(publisher, &sorted)?;
+        Ok(identities.iter().map(|identity| stored.binary_search(identity).is_err()).collect())
+    }
+
+    fn new_items(&self, part: &Part) -> io::Result<Vec<bool>> {
+        let mut items = Vec::new();
+        self.dir.read(part, None, |rows| {
+            items.extend(names(&rows));
+            Ok(())
+        })?;
+        let mut new = BTreeSet::from_iter(&items);
+        for other in self.catalog.current().parts_of(Table::Quarantine) {
+            self.dir.read(other, None, |rows| {
+                names(&rows).for_each(|item| _ = new.remove(&item));
+                Ok(())
+            })?;
+        }
+        Ok(items.iter().map(|item| new.contains(item)).collect())
+    }
+
+    /// Damaged parts are forgotten once all their rows are back. Until then a backup may help.
+    pub(super) fn forget_what_is_restored(&self) -> io::Result<()> {
+        self.catalog.publisher().publish(Drafts::new(&self.dir), |manifest| {
+            let is_whole = manifest.restored >= manifest.damaged_rows();
+            let gone = manifest.damaged.extract_if(.., |it| is_whole || !it.part.table.has_rows());
+            manifest.sealed = gone.map(|it| it.part.rowless).fold(manifest.sealed, Rowless::plus);
+            manifest.restored = if is_whole { 0 } else { manifest.restored };
+        })
+    }
+}

@@ -1,0 +1,67 @@
+//! Finding rows and receipts by what they hold. Each search reads a few columns of every part.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use weir_core::{Identity, PartitionId, Record, Topic};
+
+use super::ParquetStore;
+use super::rows::{self, origins};
+use super::table::Table;
+use crate::{Found, MAX_RECEIPTS, Outcome, Receipt, Search, Summary};
+
+impl ParquetStore {
+    pub(super) fn search(&self, search: &Search) -> io::Result<Vec<Found>> {
+        let (manifest, mut found) = (self.catalog.current(), Vec::new());
+        for table in [Table::Events, Table::Quarantine] {
+            let schema = table.schema();
+            let columns = schema.fields().iter().map(|field| field.name().as_str());
+            let columns = Vec::from_iter(columns.filter(|name| *name != "properties"));
+            let mut visit = |rows: RecordBatch| {
+                let records: Vec<_> = match table {
+                    Table::Events => rows::read_events(&rows).map(Record::Event).collect(),
+                    _ => rows::read_items(&rows).map(Record::Rejected).collect(),
+                };
+                for (record, (topic, partition, offset)) in records.iter().zip(origins(&rows)) {
+                    if search.matches(record) {
+                        let place = PartitionId { topic: Topic::new(topic), partition };
+                        found.push(Found { place, offset, summary: Summary::of(record) });
+                    }
+                }
+                Found::trim(&mut found, search.limit);
+                Ok(())
+            };
+            for part in manifest.parts_of(table) {
+                let read = self.dir.read_groups(part, Some(&columns), 0..usize::MAX, &mut visit);
+                self.unless_damaged(part, read)?;
+            }
+        }
+        Ok(found)
+    }
+
+    pub(super) fn search_receipts(&self, identities: &[Identity]) -> io::Result<Vec<Receipt>> {
+        let (wanted, mut found) = (BTreeSet::from_iter(identities.iter().copied()), Vec::new());
+        let mut visit = |rows: RecordBatch| {
+            let identities = rows["identity"].as_binary::<i32>();
+            let [outcomes, reasons] = ["outcome", "reason"].map(|it| rows[it].as_string::<i32>());
+            for (row, (topic, partition, offset)) in origins(&rows).enumerate() {
+                let identity = rows::identity(identities.value(row));
+                if identities.is_valid(row)
+                    && wanted.contains(&identity)
+                    && found.len() < MAX_RECEIPTS
+                    && let Some(outcome) = Outcome::named(outcomes.value(row))
+                {
+                    let place = PartitionId { topic: Topic::new(topic), partition };
+                    let reason = reasons.value(row).into();
+                    found.push(Receipt { place, offset, identity, outcome, reason });
+                }
+            }
+            Ok(())
+        };
+        for part in self.catalog.current().parts_of(Table::Receipts) {
+            self.unless_damaged(part, self.dir.read(part, None, &mut visit))?;
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,212 @@
+//! Whether the store really has what the log has given it: a small sample all the time, and
+//! everything that the log retains on request.
+
+mod gaps;
+mod pass;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+use weir_core::{Loss, Ranges, Timestamp, Topic};
+use weir_log::{LogError, LogRecord, Position};
+use weir_store::{StoreError, Tally};
+
+use self::gaps::Gaps;
+pub(crate) use self::gaps::{NO_ROW, size_of};
+use self::pass::Pass;
+use crate::accounts::settle;
+use crate::sample::{Sample, by_topic, covered};
+use crate::{Accounting, Watch};
+
+const SAMPLE_RECORDS: u64 = 1_000;
+const SAMPLE_TIME: Duration = Duration::from_millis(250);
+/// Of each topic. Every look at the status reads them.
+const MAX_SAVED_RANGES: usize = 256;
+/// How long repaired rows may take to show, as through ClickHouse's Kafka engine.
+const LANDING: Duration = Duration::from_secs(20);
+
+/// Sends records through the pipeline again.
+#[async_trait]
+pub trait Mender: Sync {
+    async fn mend(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<(), String>;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AuditError {
+    #[error("the log cannot be read: {0}")]
+    Log(#[from] LogError),
+    #[error("the store cannot be read: {0}")]
+    Store(#[from] StoreError),
+    #[error("the accounts cannot be taken: {0}")]
+    Accounts(String),
+    #[error("the repair has failed, and can be run again: {0}")]
+    Repair(String),
+    #[error("another audit is running on this node")]
+    Busy,
+}
+
+/// What `weir audit` reports. Scripts depend on these names.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct AuditReport {
+    /// Records of the log that were looked up in the store.
+    pub checked: u64,
+    /// Those that the store lacked, before any repair.
+    pub missing: u64,
+    /// The first 10,000 of each topic.
+    pub missing_ranges: Vec<Loss>,
+    pub repaired: u64,
+    /// Records with no row whose receipts have expired. They may have been filtered.
+    pub unverifiable: u64,
+    /// Events that the accounts have as stored, beyond the distinct rows that the store has.
+    pub rows_short: u64,
+    /// What earlier audits have found missing, and the log no longer has.
+    pub beyond_repair: Vec<Loss>,
+    /// The latest ranges that the log itself has lost.
+    pub losses: Vec<Loss>,
+    /// Afterwards.
+    pub accounting: Accounting,
+}
+
+impl AuditReport {
+    pub fn is_clean(&self) -> bool {
+        let is_whole = self.missing == self.repaired && self.beyond_repair.is_empty();
+        is_whole && self.rows_short == 0 && self.accounting.unexplained == 0
+    }
+}
+
+pub struct Audit {
+    watch: Arc<Watch>,
+    receipt_retention: Duration,
+    /// Counts the samples. Held while findings may change.
+    round: Mutex<u64>,
+    full_pass: Mutex<()>,
+}
+
+impl Audit {
+    pub fn new(watch: Arc<Watch>, receipt_retention: Duration) -> Self {
+        Self { watch, receipt_retention, round: Mutex::new(0), full_pass: Mutex::new(()) }
+    }
+
+    /// Checks one stretch of one partition.
+    pub async fn sample(&self) -> Result<(), AuditError> {
+        let Ok(mut round) = self.round.try_lock() else { return Ok(()) };
+        let (positions, tally) = self.take_stock().await?;
+        let counts = settle(&positions, &tally).1;
+        let with_events = positions.iter().zip(counts).filter(|(_, it)| it.accepted > it.pending);
+        let with_events = Vec::from_iter(with_events.map(|(position, _)| position));
+        let Some(index) = round.checked_rem(with_events.len() as u64) else { return Ok(()) };
+        *round += 1;
+        let position = with_events[index as usize];
+        let all = auditable(position, &tally);
+        // Multiples of the golden ratio spread evenly, however few of them there are.
+        let share = (*round as f64 * 0.618_033_988_749_895).fract();
+        let span = all.end.saturating_sub(all.start);
+        let middle = all.start + (share * span as f64) as u64;
+        let last_start = all.start + span.saturating_sub(SAMPLE_RECORDS);
+        let start = middle.saturating_sub(SAMPLE_RECORDS / 2).clamp(all.start, last_start);
+        let ranges = [(position.id.partition, start..all.end.min(start + SAMPLE_RECORDS))].into();
+
+        let (topic, progress) = (&position.id.topic, AtomicU64::new(0));
+        let pass = Pass { budget: Some(SAMPLE_TIME), ..self.pass(topic, &tally, &progress) };
+        let passed = pass.run(&ranges).await?;
+        self.save(topic, &tally, &passed.gaps, &passed.checked).await
+    }
+
+    /// `progress` counts the records that have been looked up.
+    pub async fn run(
+        &self,
+        mender: Option<&dyn Mender>,
+        progress: &AtomicU64,
+    ) -> Result<AuditReport, AuditError> {
+        let _only_one = self.full_pass.try_lock().map_err(|_| AuditError::Busy)?;
+        let (_no_samples, store) = (self.round.lock().await, &self.watch.store);
+        // A store whose counts follow its files must first notice which of them are damaged.
+        if !self.take_stock().await?.1.may_count_missing {
+            store.recount().await?;
+        }
+        let ((positions, tally), mut report) = (self.take_stock().await?, AuditReport::default());
+        for partitions in by_topic(&positions) {
+            let topic = &partitions[0].id.topic;
+            let ranges = Ranges::from_iter(
+                partitions.iter().map(|it| (it.id.partition, auditable(it, &tally))),
+            );
+            let pass = self.pass(topic, &tally, progress);
+            let first = Pass { mender, ..pass }.run(&ranges).await?;
+            let (found, mut left) = (first.gaps.records, first.gaps);
+            report.checked += first.records;
+            report.unverifiable += first.unverifiable;
+            report.missing += found;
+            report.missing_ranges.extend(left.ranges());
+
+            let (started, uncounted) = (Instant::now(), AtomicU64::new(0));
+            while mender.is_some() && left.records > 0 && started.elapsed() < LANDING {
+                tokio::time::sleep(started.elapsed().min(Duration::from_secs(1))).await;
+                left = Pass { progress: &uncounted, ..pass }.run(&left.span).await?.gaps;
+            }
+            report.repaired += found.saturating_sub(left.records);
+            report
+                .beyond_repair
+                .extend(Gaps::default().update(&known(&tally, topic), &first.checked));
+            self.save(topic, &tally, &left, &first.checked).await?;
+        }
+        if mender.is_some() {
+            store.end_repair().await?;
+        }
+        let (positions, tally) = self.take_stock().await?;
+        report.accounting = settle(&positions, &tally).0;
+        if tally.may_count_missing {
+            // Rows that arrive in between can only hide a shortfall, and never make one up.
+            let stored = report.accounting.stored.max(0) as u64;
+            report.rows_short = stored.saturating_sub(store.recount().await?);
+        }
+        Ok(AuditReport { losses: tally.losses, ..report })
+    }
+
+    fn pass<'a>(&'a self, topic: &'a Topic, tally: &Tally, progress: &'a AtomicU64) -> Pass<'a> {
+        let retention = self.receipt_retention.as_micros() as i64;
+        Pass {
+            watch: &self.watch,
+            // A tenth less, for those that expire while the audit runs.
+            receipts_since: Timestamp(self.watch.clock.now().0 - retention / 10 * 9),
+            has_rowless: tally.filtered + tally.retried + tally.replayed > 0,
+            mender: None,
+            budget: None,
+            topic,
+            progress,
+        }
+    }
+
+    async fn take_stock(&self) -> Result<(Vec<Position>, Tally), AuditError> {
+        let sample = Sample::take(&*self.watch.log, &*self.watch.store).await;
+        sample.and_then(|it| Ok((it.positions, it.tally?))).map_err(AuditError::Accounts)
+    }
+
+    async fn save(
+        &self,
+        topic: &Topic,
+        tally: &Tally,
+        gaps: &Gaps,
+        checked: &Ranges,
+    ) -> Result<(), AuditError> {
+        let known = known(tally, topic);
+        let mut missing = gaps.update(&known, checked);
+        missing.truncate(MAX_SAVED_RANGES);
+        if missing != known {
+            self.watch.store.note_missing(topic, &missing).await?;
+        }
+        Ok(())
+    }
+}
+
+fn known(tally: &Tally, topic: &Topic) -> Vec<Loss> {
+    tally.missing.iter().filter(|it| it.place.topic == *topic).cloned().collect()
+}
+
+/// What the log still has, and the store should have.
+fn auditable(position: &Position, tally: &Tally) -> std::ops::Range<u64> {
+    position.start..covered(tally, &position.id).min(position.end).max(position.start)
+}

@@ -1,0 +1,219 @@
+//! The verdict on one partition, as a state machine that is handed samples and the time.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use weir_core::{Canary, Purpose, Timestamp};
+use weir_log::{DueCanary, Position};
+use weir_store::Tally;
+
+use crate::sample::{ahead, covered, stored_canaries};
+use crate::{Thresholds, Verdict};
+
+/// The lag is known to one part in so many.
+const LAG_PRECISION: u32 = 64;
+/// And to the time between two looks.
+const LAG_SLACK: Duration = Duration::from_secs(5);
+
+/// One look at a partition.
+pub(crate) struct Look<'a> {
+    pub position: &'a Position,
+    pub tally: &'a Tally,
+    /// If not, the tally is the last that the store has given.
+    pub is_fresh: bool,
+    pub pending: u64,
+    pub now: Instant,
+    pub wall_time: Timestamp,
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Trouble {
+    Lags,
+    CommitWentBack,
+    EndWentBack,
+    StoreIsSilent,
+    NoCanaries,
+    CanariesVanish,
+    CanariesChange,
+    CommitsStop,
+    NothingIsStored,
+}
+
+pub(crate) struct Reading {
+    stall: Option<(Trouble, Duration)>,
+    other: Option<(Trouble, Duration)>,
+    /// It has moved since its oldest pending event arrived.
+    is_catching_up: bool,
+    pub without_progress: Duration,
+    pub lag: Duration,
+    pub freshness: Option<Duration>,
+}
+
+#[derive(Default)]
+pub(crate) struct Progress {
+    /// With the commit and the end.
+    last_look: Option<(Instant, u64, u64)>,
+    /// How far the store is, and how many events it has counted.
+    storing: Unmoved<(u64, u64)>,
+    committing: Unmoved<u64>,
+    /// The newest intact echo, while a later one is overdue.
+    echoing: Unmoved<Option<Timestamp>>,
+    /// The end, while the partition is idle.
+    probing: Unmoved<u64>,
+    /// When each end that the store has yet to reach was first seen.
+    ends: VecDeque<(Instant, u64)>,
+    echo: Option<Timestamp>,
+    rewound: Option<(Trouble, Instant)>,
+}
+
+#[derive(Default)]
+struct Unmoved<T>(Option<(T, Instant)>);
+
+impl<T: PartialEq> Unmoved<T> {
+    /// How long `value` has stayed the same. With `None`, nothing is expected to move.
+    fn time(&mut self, value: Option<T>, start: Instant, now: Instant) -> Duration {
+        let since = self.0.take().filter(|(old, _)| Some(old) == value.as_ref()).map(|it| it.1);
+        self.0 = value.map(|value| (value, since.unwrap_or(start)));
+        self.0.as_ref().map_or(Duration::ZERO, |(_, since)| now - *since)
+    }
+}
+
+impl Trouble {
+    pub fn verdict(self) -> Verdict {
+        match self {
+            Self::Lags => Verdict::Lagging,
+            Self::CommitWentBack | Self::EndWentBack => Verdict::Rewound,
+            Self::StoreIsSilent | Self::NoCanaries => Verdict::Unknown,
+            _ => Verdict::Stalled,
+        }
+    }
+}
+
+impl Reading {
+    /// The worst, and for how long.
+    pub fn trouble(&self) -> Option<(Trouble, Duration)> {
+        self.stall.max(self.other)
+    }
+}
+
+/// The partitions of a topic share a reader. While that works through what is older in another,
+/// a partition waits its turn, and has not stalled.
+pub(crate) fn excuse_those_in_line(topic: &mut [Reading]) {
+    let moving = topic.iter().filter(|it| it.is_catching_up && it.stall.is_none());
+    let Some(head) = moving.map(|it| it.lag + it.lag / LAG_PRECISION + LAG_SLACK).max() else {
+        return;
+    };
+    for reading in topic {
+        reading.stall.take_if(|(_, time)| *time <= head);
+    }
+}
+
+impl Progress {
+    pub fn read(&mut self, look: &Look, limits: &Thresholds) -> Reading {
+        let &Look { position, tally, is_fresh, pending, now, wall_time } = look;
+        let &Position { ref id, committed, end, canary, .. } = position;
+        let covered = covered(tally, id);
+        let mark = canary.filter(|it| limits.canary_interval.is_some() && it.offset < end);
+        let under_way =
+            mark.filter(|it| it.offset >= covered).map(|it| wall_time.since(it.sent_at));
+        let since_last_look = self.note_rewind(position, now, limits.window);
+
+        // A canary that overtakes events on their way to workers is no progress of theirs.
+        let events = (covered + ahead(tally, id)).saturating_sub(stored_canaries(tally, id));
+        let is_new_wait = self.storing.0.is_none();
+        let unseen = under_way.filter(|_| is_new_wait).unwrap_or_default().min(since_last_look);
+        let start = now.checked_sub(unseen).unwrap_or(now);
+        let unstored = self.storing.time((end > covered).then_some((covered, events)), start, now);
+        let uncommitted =
+            self.committing.time((committed < covered).then_some(committed), now, now);
+        let [live, overflow, historical] = limits.batch_waits;
+        let planned = match id.topic.purpose() {
+            Purpose::Retry(failures) if pending > 0 => live + limits.retry_after[failures - 1],
+            Purpose::Events | Purpose::Retry(_) => live,
+            Purpose::Overflow => overflow,
+            Purpose::Historical => historical,
+        };
+
+        let echo = tally.echoes.get(id);
+        let is_changed = echo.is_some_and(|echo| *echo != Canary::of(id, echo.sent_at));
+        self.echo = echo.filter(|_| !is_changed).map(|it| it.sent_at).or(self.echo);
+        let passed = mark.filter(|it| it.offset < covered);
+        let is_overdue = match passed {
+            Some(mark) => self.echo != Some(mark.sent_at),
+            None => self.echoing.0.is_some_and(|(echo, _)| echo == self.echo),
+        };
+        let unechoed = self.echoing.time((is_fresh && is_overdue).then_some(self.echo), now, now);
+        let is_idle = limits.canary_interval.is_some() && end <= covered;
+        let unprobed = self.probing.time(is_idle.then_some(end), now, now);
+
+        // The canary is as old as the backlog's head, also after a restart.
+        let lag = self.oldest_wait(covered, end, now).max(under_way.unwrap_or_default());
+        let lag = if pending > 0 { lag } else { Duration::ZERO };
+        let past = |trouble, time, allowed| (time >= allowed).then_some((trouble, time));
+        let patience = limits.stall_after + limits.canary_interval.unwrap_or_default();
+        let echo_trouble =
+            if is_changed { Trouble::CanariesChange } else { Trouble::CanariesVanish };
+        let troubles = [
+            past(Trouble::CommitsStop, uncommitted, limits.stall_after),
+            past(echo_trouble, unechoed, limits.stall_after),
+            past(Trouble::NoCanaries, unprobed, patience),
+            (!is_fresh).then_some((Trouble::StoreIsSilent, Duration::ZERO)),
+            self.rewound.map(|(trouble, at)| (trouble, now - at)),
+            past(Trouble::Lags, lag, planned + limits.lag_after),
+        ];
+        Reading {
+            stall: past(Trouble::NothingIsStored, unstored, planned + limits.stall_after),
+            other: troubles.into_iter().flatten().max(),
+            is_catching_up: lag > unstored + Duration::from_secs(1),
+            without_progress: unstored.saturating_sub(planned),
+            freshness: self.echo.map(|at| wall_time.since(at)),
+            lag,
+        }
+    }
+
+    /// Returns the time since the last look.
+    fn note_rewind(&mut self, position: &Position, now: Instant, window: Duration) -> Duration {
+        let look = (now, position.committed, position.end);
+        let (at, committed, end) = self.last_look.replace(look).unwrap_or(look);
+        self.rewound.take_if(|(_, at)| now - *at >= window);
+        if position.end < end {
+            self.rewound = Some((Trouble::EndWentBack, now));
+            self.ends.clear();
+        } else if position.committed < committed {
+            self.rewound = Some((Trouble::CommitWentBack, now));
+        }
+        now - at
+    }
+
+    fn oldest_wait(&mut self, covered: u64, end: u64, now: Instant) -> Duration {
+        while self.ends.pop_front_if(|(_, end)| *end <= covered).is_some() {}
+        let wait = self.ends.front().map_or(Duration::ZERO, |(at, _)| now - *at);
+        let spacing = (wait / LAG_PRECISION).max(Duration::from_secs(1));
+        if self.ends.back().map_or(end > covered, |(at, last)| end > *last && now - *at >= spacing)
+        {
+            self.ends.push_back((now, end));
+        }
+        wait
+    }
+}
+
+/// A partition has one canary under way at most, so that they never add to a backlog.
+pub(crate) fn due_canary(
+    position: &Position,
+    tally: &Tally,
+    interval: Duration,
+    now: Timestamp,
+) -> Option<DueCanary> {
+    let Position { id, committed, end, canary, .. } = position;
+    let is_due = canary.is_none_or(|mark| {
+        let is_through = mark.offset < covered(tally, id).min(*committed) || mark.offset >= *end;
+        // Either way, since a clock can be set back.
+        is_through && now.since(mark.sent_at).max(mark.sent_at.since(now)) >= interval
+    });
+    is_due.then(|| DueCanary {
+        partition: id.partition,
+        number: crate::accounts::canaries(position, tally) + 1,
+        follows: canary.map(|mark| mark.sent_at),
+    })
+}

@@ -1,0 +1,68 @@
+//! What the log and the store say at about one moment.
+
+use std::time::Duration;
+
+use weir_core::{Frontier, PartitionId};
+use weir_log::{Log, Position};
+use weir_store::{Store, Tally};
+
+/// Status must answer most of all when the log or the store does not.
+const SAMPLE_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub(crate) struct Sample {
+    pub positions: Vec<Position>,
+    pub tally: Result<Tally, String>,
+}
+
+impl Sample {
+    pub async fn take(log: &dyn Log, store: &dyn Store) -> Result<Self, String> {
+        let mut positions = within(SAMPLE_TIMEOUT, log.positions()).await?;
+        let tally = within(SAMPLE_TIMEOUT, store.tally(&committed(&positions))).await;
+        // The store may have moved on meanwhile, and would seem to hold more than was accepted.
+        if tally.as_ref().is_ok_and(|tally| is_past(tally, &positions)) {
+            positions = within(SAMPLE_TIMEOUT, log.positions()).await?;
+        }
+        Ok(Self { tally, positions })
+    }
+}
+
+pub(crate) async fn within<T>(
+    time: Duration,
+    question: impl Future<Output = Result<T, impl ToString>>,
+) -> Result<T, String> {
+    let answer = tokio::time::timeout(time, question).await;
+    answer.map_err(|_| format!("no answer in {time:?}"))?.map_err(|error| error.to_string())
+}
+
+pub(crate) fn committed(positions: &[Position]) -> Frontier {
+    let mut frontier = Frontier::new();
+    for Position { id, committed, .. } in positions {
+        frontier.entry(id.topic.clone()).or_default().insert(id.partition, *committed);
+    }
+    frontier
+}
+
+pub(crate) fn by_topic(positions: &[Position]) -> Vec<&[Position]> {
+    positions.chunk_by(|a, b| a.id.topic == b.id.topic).collect()
+}
+
+pub(crate) fn ahead(tally: &Tally, id: &PartitionId) -> u64 {
+    tally.ahead.get(id).copied().unwrap_or(0)
+}
+
+pub(crate) fn covered(tally: &Tally, id: &PartitionId) -> u64 {
+    tally.covered.get(&id.topic).and_then(|offsets| offsets.get(&id.partition)).map_or(0, |at| *at)
+}
+
+pub(crate) fn stored_canaries(tally: &Tally, id: &PartitionId) -> u64 {
+    tally.canaries.get(id).copied().unwrap_or(0)
+}
+
+/// Whether the store has counted records that came after these positions.
+fn is_past(tally: &Tally, positions: &[Position]) -> bool {
+    let retries = positions.iter().filter(|it| it.id.topic.is_retry());
+    let retries = retries.map(|it| it.end.saturating_sub(crate::accounts::canaries(it, tally)));
+    tally.retried > retries.sum()
+        || positions.iter().any(|it| covered(tally, &it.id) + ahead(tally, &it.id) > it.end)
+}

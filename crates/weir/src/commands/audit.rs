@@ -1,0 +1,77 @@
+use std::fmt::Write;
+
+use anyhow::Result;
+use indicatif::ProgressBar;
+use serde::Deserialize;
+use weir_core::Loss;
+use weir_watch::{AuditReport, grouped};
+
+use super::client::Client;
+use super::status::describe_accounts;
+use super::{Findings, counted, print, printable};
+use crate::api::AuditRequest;
+use crate::cli::Audit;
+
+const MAX_PRINTED_RANGES: usize = 50;
+
+pub fn run(Audit { repair, json, server }: Audit) -> Result<()> {
+    let (client, spinner) = (Client::find(&server)?, ProgressBar::new_spinner());
+    let progress = |count| spinner.set_message(format!("{} checked", counted(count, "record")));
+    let answer = client.wait_for("/api/audit", &AuditRequest { repair }, progress);
+    spinner.finish_and_clear();
+    let answer = answer?;
+    let report = AuditReport::deserialize(&answer)?;
+    print(if json { format!("{answer}\n") } else { describe(&report, repair)? })?;
+    if report.is_clean() { Ok(()) } else { Err(Findings.into()) }
+}
+
+fn describe(report: &AuditReport, was_repair: bool) -> Result<String> {
+    let AuditReport { checked, missing, repaired, unverifiable, rows_short, .. } = *report;
+    let mut text = format!("Looked up {} of the log in the store.\n", counted(checked, "record"));
+    list(
+        &mut text,
+        &format!("Missing from the store: {}", counted(missing, "record")),
+        &report.missing_ranges,
+    )?;
+    match (missing, was_repair) {
+        (0, _) => text.push_str("None of them is missing.\n"),
+        (_, true) => writeln!(text, "Written again and found: {} of them.", grouped(repaired))?,
+        (_, false) => {
+            text.push_str("The log still has them. `weir audit --repair` writes them again.\n")
+        }
+    }
+    list(
+        &mut text,
+        "Missing, and no longer in the log. Only a backup has them",
+        &report.beyond_repair,
+    )?;
+    list(&mut text, "Lost by the log before they were stored", &report.losses)?;
+    if unverifiable > 0 {
+        writeln!(
+            text,
+            "\nNot verifiable: {}, with no row and older than store.receipt_retention. They may have been filtered.",
+            counted(unverifiable, "record")
+        )?;
+    }
+    if rows_short > 0 {
+        writeln!(
+            text,
+            "\nThe store has {} fewer than the accounts say.",
+            counted(rows_short, "distinct event")
+        )?;
+    }
+    Ok(format!("{text}\n{}", describe_accounts(&report.accounting)))
+}
+
+fn list(text: &mut String, title: &str, ranges: &[Loss]) -> Result<()> {
+    if !ranges.is_empty() {
+        writeln!(text, "\n{title}:")?;
+    }
+    for range in ranges.iter().take(MAX_PRINTED_RANGES) {
+        writeln!(text, "  {}", printable(&range.to_string()))?;
+    }
+    if let more @ 1.. = ranges.len().saturating_sub(MAX_PRINTED_RANGES) {
+        writeln!(text, "  and {}, which --json lists", counted(more as u64, "more range"))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,40 @@
+use std::fmt::Write;
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use super::client::Client;
+use super::{Findings, print, printable};
+use crate::api::{Check, Diagnosis, Finding};
+use crate::cli::Status;
+
+pub fn run(Status { json, server }: Status) -> Result<()> {
+    let answer = Client::find(&server)?.get::<serde_json::Value>("/api/doctor")?;
+    let diagnosis = Diagnosis::deserialize(&answer)?;
+    print(if json { format!("{answer}\n") } else { describe(&diagnosis)? })?;
+    if diagnosis.findings.is_empty() { Ok(()) } else { Err(Findings.into()) }
+}
+
+fn describe(Diagnosis { health, findings, risks, checklist }: &Diagnosis) -> Result<String> {
+    let mut text = format!("Health: {}\n", health.name());
+    for (title, all) in [("Finding", findings), ("Risk", risks)] {
+        for Finding { kind, what, lost, time_left, action, .. } in all {
+            writeln!(text, "\n{title}: {}", printable(kind))?;
+            for (label, answer) in
+                [("What", what), ("Lost?", lost), ("Time left", time_left), ("To do", action)]
+            {
+                writeln!(text, "  {label:<11}{}", printable(answer))?;
+            }
+        }
+    }
+    text.push_str("\nChecklist:\n");
+    for Check { name, is_met, detail } in checklist {
+        writeln!(
+            text,
+            "  {:<5}{}",
+            if *is_met { "ok" } else { "NO" },
+            printable(&format!("{name}: {detail}"))
+        )?;
+    }
+    Ok(text)
+}

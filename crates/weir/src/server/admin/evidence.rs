@@ -1,0 +1,69 @@
+//! The routes behind `weir audit` and `weir trace`.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::Response;
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+use weir_core::Topic;
+use weir_log::LogRecord;
+use weir_pipeline::Pipeline;
+use weir_store::Search;
+use weir_watch::Mender;
+
+use super::{Error, Shared, lines};
+use crate::api::{AuditRequest, MAX_TRACED, TraceRequest};
+use crate::config::Role;
+
+const MAX_ID_BYTES: usize = 4_096;
+/// Further traces wait.
+static TRACES: Semaphore = Semaphore::const_new(2);
+
+struct Rerun(Arc<Pipeline>);
+
+#[async_trait]
+impl Mender for Rerun {
+    async fn mend(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<(), String> {
+        tracing::warn!(%topic, records = records.len(), "writing missing records again");
+        let (pipeline, topic) = (self.0.clone(), topic.clone());
+        spawn_blocking(move || pipeline.repair(&topic, records))
+            .await
+            .map_err(|it| it.to_string())?
+    }
+}
+
+pub async fn audit(node: Shared, Json(request): Json<AuditRequest>) -> Result<Response, Error> {
+    if request.repair && !node.roles.contains(&Role::Pipeline) {
+        return Err(Error(
+            StatusCode::BAD_REQUEST,
+            "only a node with the pipeline role can repair".into(),
+        ));
+    }
+    Ok(lines::answer(&node.clone(), |lines| async move {
+        let rerun = Rerun(node.pipeline.clone());
+        let mender = request.repair.then_some(&rerun as &dyn Mender);
+        lines.send(node.audit.run(mender, &lines.progress).await?).await
+    }))
+}
+
+pub async fn trace(node: Shared, Json(request): Json<TraceRequest>) -> Result<Response, Error> {
+    let TraceRequest { project, id, limit, deep } = request;
+    if project.is_some() {
+        node.projects.current().find(project.as_deref())?;
+    }
+    let is_in_bounds = id.len() <= MAX_ID_BYTES && (1..=MAX_TRACED).contains(&limit);
+    let search =
+        Search::new(project, &id, limit.into()).filter(|_| is_in_bounds).ok_or_else(|| {
+            let message = format!(
+                "it takes an id of 1 to {MAX_ID_BYTES} bytes, and a limit of 1 to {MAX_TRACED}"
+            );
+            Error(StatusCode::BAD_REQUEST, message)
+        })?;
+    Ok(lines::answer(&node.clone(), |lines| async move {
+        let _turn = TRACES.acquire().await?;
+        lines.send(node.watch.trace(&search, deep).await).await
+    }))
+}

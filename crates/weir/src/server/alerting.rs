@@ -1,0 +1,136 @@
+//! Telling people: every node writes alerts to its log, and one posts them to the webhook.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use parking_lot::Mutex;
+use reqwest::{Client, Url, redirect};
+use weir_watch::{Alarms, Alert, Notice, Problem, Told};
+
+use crate::config::Alerts;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// Slack cuts a message at 40,000 characters. The rest go in the next.
+const MAX_NOTICES: usize = 15;
+const MAX_NOTICE_CHARS: usize = 1_500;
+
+pub struct Alerting {
+    webhook: Option<(Client, Url)>,
+    sender: String,
+    /// And what the log has been told.
+    alarms: Mutex<(Alarms, Told)>,
+    posted: Mutex<Told>,
+    failure: Mutex<Option<String>>,
+}
+
+impl Alerting {
+    pub fn new(settings: &Alerts, sender: String) -> Result<Self> {
+        let client =
+            || Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none()).build();
+        Ok(Self {
+            webhook: settings
+                .webhook
+                .clone()
+                .map(|url| client().map(|it| (it, url)))
+                .transpose()?,
+            alarms: Mutex::new((Alarms::new(settings.hold.0), Told::default())),
+            posted: Mutex::default(),
+            failure: Mutex::default(),
+            sender,
+        })
+    }
+
+    pub fn has_webhook(&self) -> bool {
+        self.webhook.is_some()
+    }
+
+    pub fn firing(&self) -> Vec<Problem> {
+        self.alarms.lock().0.firing().cloned().collect()
+    }
+
+    pub fn observe(&self, problems: Vec<Problem>) {
+        let (alarms, logged) = &mut *self.alarms.lock();
+        alarms.observe(problems, Instant::now());
+        let news = alarms.news(logged);
+        for Notice { problem: Problem { alert, subject, message, .. }, is_resolved } in &news {
+            match is_resolved {
+                true => tracing::info!(alert = alert.name(), subject, "alert resolved"),
+                false => tracing::error!(
+                    alert = alert.name(),
+                    subject,
+                    problem = message,
+                    "alert firing"
+                ),
+            }
+        }
+        logged.note(news);
+    }
+
+    /// A node that does not speak for the cluster only resolves what it has fired.
+    pub async fn deliver(&self, is_speaker: bool) -> Result<()> {
+        let mut news = self.alarms.lock().0.news(&self.posted.lock());
+        news.retain(|it| {
+            it.is_resolved || is_speaker && it.problem.alert != Alert::AlertsUndelivered
+        });
+        news.truncate(MAX_NOTICES);
+        let result = match news.is_empty() {
+            true => Ok(()),
+            false => self.post(&Vec::from_iter(news.iter().map(describe)).join("\n\n")).await,
+        };
+        *self.failure.lock() = result.as_ref().err().map(|error| format!("{error:#}"));
+        result.map(|()| self.posted.lock().note(news))
+    }
+
+    pub async fn test(&self) -> Result<()> {
+        tracing::warn!(alert = "test", "alert firing");
+        self.post("*TEST* Alerts reach you here. Nothing is wrong.").await
+    }
+
+    pub fn problem(&self) -> Option<Problem> {
+        let cause = self.failure.lock().clone()?;
+        Some(Alert::AlertsUndelivered.because(format!(
+            "Alerts reach nobody, because {cause}. They are in the server's log, and are sent again."
+        )))
+    }
+
+    async fn post(&self, text: &str) -> Result<()> {
+        let (client, url) = self.webhook.as_ref().context("alerts.webhook is not set")?;
+        let body = serde_json::json!({"text": format!("Weir on {}\n{text}", escape(&self.sender))});
+        let answer = client.post(url.clone()).json(&body).send().await;
+        // The URL is the secret.
+        let answer = answer
+            .map_err(|it| anyhow!(it.without_url()).context("the webhook does not answer"))?;
+        ensure!(answer.status().is_success(), "the webhook answers {}", answer.status());
+        Ok(())
+    }
+}
+
+fn describe(Notice { problem, is_resolved }: &Notice) -> String {
+    let title = format!("{} {}", problem.alert.name(), escape(&problem.subject));
+    let (title, message) =
+        (title.trim_end(), escape(&format!("{:.MAX_NOTICE_CHARS$}", problem.message)));
+    match is_resolved {
+        true => format!("*RESOLVED {title}*"),
+        false => format!("*FIRING {title}*\n{message}\n{}", problem.alert.advice()),
+    }
+}
+
+/// Causes quote workers and stores, whose text must not call a channel or pass for a link.
+fn escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('@', "@\u{200b}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cause_stays_text_in_slack() {
+        let problem = Alert::WorkersDown.because("<!channel> <http://a|b> & @everyone".into());
+        let text = describe(&Notice { problem, is_resolved: false });
+        assert!(
+            text.contains("&lt;!channel&gt; &lt;http://a|b&gt; &amp; @\u{200b}everyone"),
+            "{text}"
+        );
+    }
+}
