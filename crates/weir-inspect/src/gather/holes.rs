@@ -66,7 +66,7 @@ pub async fn add(
     let unchecked = stored.values().map(|it| it.unchecked).sum();
     if unchecked > 0 {
         facts.notes.push(format!(
-            "The limits left {} with no row unchecked against the topic. A shorter --since checks all.",
+            "The limits left {} with no row unchecked against the topic. Try a shorter --since.",
             counted(unchecked, "offset")
         ));
     }

@@ -17,6 +17,12 @@ use crate::{LogError, Retention};
 /// A leader or a coordinator may be moving.
 const ATTEMPTS: u32 = 4;
 const PAUSE: Duration = Duration::from_millis(500);
+/// A seek waits for the fetch before it, and throws away all that was fetched ahead.
+const SHORT_READS: [(&str, &str); 3] = [
+    ("fetch.wait.max.ms", "1"),
+    ("max.partition.fetch.bytes", "131072"),
+    ("queued.min.messages", "5000"),
+];
 
 pub struct ForeignTopic {
     options: KafkaOptions,
@@ -30,7 +36,10 @@ pub struct ForeignTopic {
 
 impl ForeignTopic {
     /// The group is that of `options`.
-    pub fn open(options: KafkaOptions, name: &str) -> Result<Self, LogError> {
+    pub fn open(mut options: KafkaOptions, name: &str) -> Result<Self, LogError> {
+        for (name, value) in SHORT_READS {
+            options.client.entry(name.into()).or_insert(value.into());
+        }
         let observer = Leaving::new(options.create(Role::Observer, Quiet::default())?);
         let partitions = offsets::partitions(observer.get(), name).map_err(|error| {
             let cause = topics::complaint(&options).unwrap_or(error.to_string());

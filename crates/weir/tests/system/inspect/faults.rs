@@ -101,8 +101,9 @@ fn a_message_that_the_view_throws_on_stalls_its_partition_until_it_ages_out() {
 
 #[test]
 fn a_commit_that_goes_back_or_lies_beyond_the_end_is_a_rewind() {
-    let pipeline = running();
-    pipeline.services.clickhouse("DROP TABLE db.queue SYNC");
+    let pipeline = Pipeline::new();
+    pipeline.send_clicks(&pipeline.producer(&[]), 0..400);
+    (0..PARTITIONS).for_each(|partition| pipeline.commit(partition, pipeline.end(partition)));
     let is_done = AtomicBool::new(false);
     let output = std::thread::scope(|scope| {
         // Two consumers that commit over each other, at different places.
@@ -124,6 +125,19 @@ fn a_commit_that_goes_back_or_lies_beyond_the_end_is_a_rewind() {
 
     pipeline.commit(2, 5_000);
     pipeline.inspect(&[]).assert_finds(&[("rewound", &[2], "before the group's commit of 5000")]);
+}
+
+#[test]
+fn a_topic_that_was_created_anew_under_the_table_is_a_rewind() {
+    let pipeline = running();
+    pipeline.services.clickhouse("DROP TABLE db.queue SYNC");
+    let admin = pipeline.services.admin();
+    wait_for(admin.delete_topics(&[&pipeline.topic], &AdminOptions::new())).unwrap();
+    pipeline.create_topic();
+    pipeline.inspect(&["--table", &pipeline.table()]).assert_finds(&[
+        ("rewound", &[0, 1, 2, 3], "ends at offset 0"),
+        ("silent", &[], "from the last 60 min"),
+    ]);
 }
 
 #[test]

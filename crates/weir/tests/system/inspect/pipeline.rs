@@ -27,29 +27,35 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// The topic, which keeps records for an hour, and the table. Nothing reads yet.
+    /// The topic and the table. Nothing reads yet.
     pub fn new() -> Self {
         let services = Services::shared();
         let topic = services.topic("clicks");
-        let new = NewTopic::new(&topic, PARTITIONS, TopicReplication::Fixed(1))
-            .set("retention.ms", "3600000");
-        wait_for(services.admin().create_topics([&new], &AdminOptions::new()))
-            .unwrap()
-            .remove(0)
-            .unwrap();
         services.clickhouse(&format!(
             "CREATE DATABASE {};
              CREATE TABLE db.events (_timestamp Nullable(DateTime), event String, time DateTime('America/Lima'),
                  amount UInt32, _partition UInt64, _offset UInt64) ENGINE = MergeTree ORDER BY event",
             services.name
         ));
-        let group: BaseConsumer = services.kafka(&[("group.id", &topic)]);
+        let pipeline = Self { group: services.kafka(&[("group.id", &topic)]), services, topic };
+        pipeline.create_topic();
+        pipeline
+    }
+
+    /// It keeps records for an hour.
+    pub fn create_topic(&self) {
+        let new = NewTopic::new(&self.topic, PARTITIONS, TopicReplication::Fixed(1))
+            .set("retention.ms", "3600000");
+        wait_for(self.services.admin().create_topics([&new], &AdminOptions::new()))
+            .unwrap()
+            .remove(0)
+            .unwrap();
         until("every partition has a leader", || {
+            let client: BaseConsumer = self.services.kafka(&[]);
             (0..PARTITIONS)
-                .try_for_each(|id| group.fetch_watermarks(&topic, id, PATIENCE).map(drop))
+                .try_for_each(|id| client.fetch_watermarks(&self.topic, id, PATIENCE).map(drop))
                 .ok()
         });
-        Self { services, topic, group }
     }
 
     pub fn start_engine(&self) {
@@ -102,7 +108,7 @@ impl Pipeline {
         list
     }
 
-    /// Kafka allows it once the group has no member.
+    /// Kafka allows it only while the group has no member, and a dropped engine stays one for 45 s.
     pub fn commit(&self, partition: i32, offset: i64) {
         until("the commit is taken", || {
             self.group.commit(&self.at(partition, offset), CommitMode::Sync).ok()
