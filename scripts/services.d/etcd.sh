@@ -7,13 +7,7 @@ etcd_install() {
     command -v etcd >/dev/null || fetch "$etcd_home" etcd_fetch
 }
 
-# Unpacked, because installing the package would start and enable a system service.
-etcd_fetch() {
-    local download=(apt-get download -qq -o APT::Sandbox::User=root etcd-server)
-    "${download[@]}" 2>/dev/null || { apt_update && "${download[@]}"; } ||
-        die "could not fetch the package etcd-server. Install it and try again."
-    dpkg-deb --extract etcd-server_*.deb out
-}
+etcd_fetch() { apt_unpack etcd-server; }
 
 etcd_prepare() { :; }
 

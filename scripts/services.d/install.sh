@@ -39,6 +39,19 @@ apt_install() {
     fi
 }
 
+# apt_unpack PACKAGE...: unpacks into ./out the first that can be had. Installing it would
+# start and enable a system service.
+apt_unpack() {
+    apt_download "$@" 2>/dev/null || { apt_update && apt_download "$@"; } ||
+        die "could not fetch the package $1. Install it and try again."
+    dpkg-deb --extract ./*.deb out
+}
+
+apt_download() {
+    local package
+    for package; do apt-get download -qq -o APT::Sandbox::User=root "$package" && return; done
+}
+
 apt_update() {
     command -v apt-get >/dev/null && as_root apt-get update -qq
 }
