@@ -144,7 +144,7 @@ impl Progress {
             None => self.echoing.0.is_some_and(|(echo, _)| echo == self.echo),
         };
         let unechoed = self.echoing.time((is_fresh && is_overdue).then_some(self.echo), now, now);
-        let is_idle = limits.canary_interval.is_some() && end <= covered;
+        let is_idle = limits.canary_interval.is_some() && end <= covered.min(committed);
         let unprobed = self.probing.time(is_idle.then_some(end), now, now);
 
         // The canary is as old as the backlog's head, also after a restart.

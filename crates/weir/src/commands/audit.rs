@@ -8,7 +8,7 @@ use weir_watch::{AuditReport, grouped};
 
 use super::client::Client;
 use super::status::describe_accounts;
-use super::{Findings, counted, print, printable};
+use super::{conclude, counted, printable};
 use crate::api::AuditRequest;
 use crate::cli::Audit;
 
@@ -21,8 +21,10 @@ pub fn run(Audit { repair, json, server }: Audit) -> Result<()> {
     spinner.finish_and_clear();
     let answer = answer?;
     let report = AuditReport::deserialize(&answer)?;
-    print(if json { format!("{answer}\n") } else { describe(&report, repair)? })?;
-    if report.is_clean() { Ok(()) } else { Err(Findings.into()) }
+    conclude(
+        if json { format!("{answer}\n") } else { describe(&report, repair)? },
+        report.is_clean(),
+    )
 }
 
 fn describe(report: &AuditReport, was_repair: bool) -> Result<String> {

@@ -4,15 +4,17 @@ use anyhow::Result;
 use serde::Deserialize;
 
 use super::client::Client;
-use super::{Findings, print, printable};
+use super::{conclude, printable};
 use crate::api::{Check, Diagnosis, Finding};
 use crate::cli::Status;
 
 pub fn run(Status { json, server }: Status) -> Result<()> {
     let answer = Client::find(&server)?.get::<serde_json::Value>("/api/doctor")?;
     let diagnosis = Diagnosis::deserialize(&answer)?;
-    print(if json { format!("{answer}\n") } else { describe(&diagnosis)? })?;
-    if diagnosis.findings.is_empty() { Ok(()) } else { Err(Findings.into()) }
+    conclude(
+        if json { format!("{answer}\n") } else { describe(&diagnosis)? },
+        diagnosis.findings.is_empty(),
+    )
 }
 
 fn describe(Diagnosis { health, findings, risks, checklist }: &Diagnosis) -> Result<String> {

@@ -1,6 +1,4 @@
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -13,7 +11,7 @@ use weir_log::kafka::{ForeignTopic, KafkaOptions};
 use weir_store::clickhouse::ForeignServer;
 use weir_watch::grouped;
 
-use super::{Findings, ReaderLeft, counted, print, printable, printable_lines};
+use super::{conclude, counted, printable, printable_lines};
 use crate::cli::Serve;
 use crate::config::{self, Config};
 
@@ -92,8 +90,8 @@ fn time(text: &str) -> Result<Duration> {
 pub fn run(arguments: Inspect) -> Result<()> {
     let Inspect { since, watch, max_delay, max_silence, .. } = arguments;
     let times = Times { since, watch, max_delay, max_silence };
-    let config = config::load(Serve { config: arguments.config.clone(), ..Serve::default() })?;
-    let kafka = kafka_options(&arguments, &config)?;
+    let mut config = config::load(Serve { config: arguments.config.clone(), ..Serve::default() })?;
+    let kafka = kafka_options(&arguments, &mut config)?;
     let facts = tokio::runtime::Runtime::new()?.block_on(async {
         let table = open_table(&arguments, &config).await?;
         let mut topic = ForeignTopic::open(kafka, &arguments.topic)?;
@@ -101,7 +99,7 @@ pub fn run(arguments: Inspect) -> Result<()> {
     })?;
     let mut findings = weir_inspect::judge(&facts, times);
     findings.retain(|finding| !arguments.ignore.iter().any(|kind| kind == finding.kind.name()));
-    let printed = print(if arguments.json {
+    let text = if arguments.json {
         let Inspect { topic, group, .. } = &arguments;
         format!(
             "{:#}\n",
@@ -111,29 +109,15 @@ pub fn run(arguments: Inspect) -> Result<()> {
         let text =
             [figures(&arguments, &facts), partitions(&facts), verdict(&findings)].join("\n\n");
         printable_lines(&text) + "\n"
-    });
-    match printed {
-        // A reader that leaves early must not turn findings into success.
-        Err(error) if !error.is::<ReaderLeft>() => Err(error),
-        _ if findings.is_empty() => Ok(()),
-        _ => Err(Findings.into()),
-    }
+    };
+    conclude(text, findings.is_empty())
 }
 
-fn kafka_options(arguments: &Inspect, config: &Config) -> Result<KafkaOptions> {
+fn kafka_options(arguments: &Inspect, config: &mut Config) -> Result<KafkaOptions> {
     let given = arguments.brokers.as_deref().map(str::trim).filter(|it| !it.is_empty());
-    if let (Some(brokers), None) = (given, config.kafka_options()) {
-        // The client's settings come only with kafka.brokers, which no flag can set.
-        let mut again = Command::new(std::env::current_exe()?);
-        return Err(again
-            .args(std::env::args_os().skip(1))
-            .env("WEIR_KAFKA_BROKERS", brokers)
-            .exec()
-            .into());
-    }
+    config.kafka.brokers = given.map(String::from).or(config.kafka.brokers.take());
     let options = config.kafka_options().context("pass --brokers, or set WEIR_KAFKA_BROKERS")?;
-    let brokers = given.map_or(options.brokers, String::from);
-    Ok(KafkaOptions { brokers, group: arguments.group.clone(), ..options })
+    Ok(KafkaOptions { group: arguments.group.clone(), ..options })
 }
 
 async fn open_table(arguments: &Inspect, config: &Config) -> Result<Option<Table>> {

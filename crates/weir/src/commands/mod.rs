@@ -40,6 +40,15 @@ fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
     }
 }
 
+/// A reader that leaves early must not turn findings into success.
+fn conclude(text: String, is_clean: bool) -> Result<()> {
+    match print(text) {
+        Err(error) if !error.is::<ReaderLeft>() => Err(error),
+        _ if is_clean => Ok(()),
+        _ => Err(Findings.into()),
+    }
+}
+
 /// Anybody can send an event, so its text must not be able to steer a terminal.
 fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());

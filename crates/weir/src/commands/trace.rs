@@ -6,7 +6,7 @@ use weir_store::Summary;
 use weir_watch::{Fate, Step, Traced};
 
 use super::client::Client;
-use super::{Findings, print, printable};
+use super::{conclude, printable};
 use crate::api::TraceRequest;
 use crate::cli::Trace;
 
@@ -23,8 +23,7 @@ pub fn run(Trace { id, limit, deep, json, target }: Trace) -> Result<()> {
         ));
     }
     parts.extend(trace.notes.iter().map(|note| printable(note) + "\n"));
-    print(if json { format!("{answer}\n") } else { parts.join("\n") })?;
-    if trace.events.is_empty() { Err(Findings.into()) } else { Ok(()) }
+    conclude(if json { format!("{answer}\n") } else { parts.join("\n") }, !trace.events.is_empty())
 }
 
 fn describe(Traced { summary, outcome, retries, steps }: &Traced) -> Result<String> {

@@ -24,7 +24,7 @@ pub enum Role {
 #[derive(Deserialize)]
 pub struct Kafka {
     #[serde(deserialize_with = "values::optional")]
-    brokers: Option<String>,
+    pub brokers: Option<String>,
     #[serde(deserialize_with = "values::name")]
     prefix: String,
     partitions: NonZeroU16,

@@ -97,6 +97,10 @@ impl Weir {
         self.with("ETCD_ENDPOINTS", &url).with("ETCD_LEASE", "5s")
     }
 
+    pub fn is_embedded(&self) -> bool {
+        self.services.is_none()
+    }
+
     pub fn services(&self) -> &Arc<Services> {
         self.services.as_ref().unwrap()
     }

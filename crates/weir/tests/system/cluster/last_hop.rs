@@ -111,6 +111,7 @@ fn an_event_too_large_for_the_engines_topic_is_inserted_directly() {
     let weir = Weir::in_cluster()
         .with("CLICKHOUSE_WRITER", "kafka_engine")
         .with("KAFKA_MAX_MESSAGE", "64KiB")
+        .without_canaries()
         .started();
     weir.send(&[event("e", &format!(r#","properties":{{"a":{}}}"#, json!(vec!["x"; 14_000])))]);
     assert_eq!(weir.events().len(), 1);

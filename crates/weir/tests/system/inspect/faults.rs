@@ -106,10 +106,11 @@ fn a_commit_that_goes_back_or_lies_beyond_the_end_is_a_rewind() {
     (0..PARTITIONS).for_each(|partition| pipeline.commit(partition, pipeline.end(partition)));
     let is_done = AtomicBool::new(false);
     let output = std::thread::scope(|scope| {
-        // Two consumers that commit over each other, at different places.
+        // It keeps falling, so any two looks in a row but one see that.
         scope.spawn(|| {
-            while !is_done.load(Ordering::Relaxed) {
-                pipeline.commit(2, fastrand::i64(0..50));
+            for offset in (0..50).rev().cycle().take_while(|_| !is_done.load(Ordering::Relaxed)) {
+                pipeline.commit(2, offset);
+                std::thread::sleep(std::time::Duration::from_millis(200));
             }
         });
         let output = pipeline.run(&["--watch", "3s"]);

@@ -2,7 +2,7 @@
 
 mod incidents;
 mod real;
-mod scripted;
+pub mod scripted;
 
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use crate::persons::call;
 
 const SECRET: &str = "whsec_AAECAwQFBgcICQoLDA0ODxAREhMUFRYX";
 
-fn set_workers(weir: &Weir, urls: &[&str], more: &[&str]) -> String {
+pub fn set_workers(weir: &Weir, urls: &[&str], more: &[&str]) -> String {
     weir.cli(&[&["transform", "set", "--secret", SECRET], urls, more].concat())
 }
 
