@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::Value;
 use weir_watch::Alert;
 
-use crate::harness::{Weir, event, text};
+use crate::harness::{Weir, event, text, until};
 use crate::services::SCRIPT;
 
 const DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/prometheus");
@@ -66,24 +66,30 @@ fn the_runbook_has_an_entry_for_each_alert_and_no_other() {
 
 fn every_series_and_label_of_the_rules_and_the_dashboard_is_served(weir: Weir) {
     let weir = weir.started();
-    // Some series begin with the first event.
     weir.send(&[event("signed_up", "")]);
-    weir.accounts();
-    let metrics = weir.admin("/metrics").text;
-
-    let is_on_kafka = weir.settings.contains_key("WEIR_KAFKA_BROKERS");
     let queries = queries().join("\n");
-    for (name, matchers) in selectors(RULES).into_iter().chain(selectors(&queries)) {
-        if name.starts_with("weir_kafka_") && !is_on_kafka {
-            continue;
-        }
-        let is_its = |line: &&str| line.split(['{', ' ']).next() == Some(name);
-        let series = String::from_iter(metrics.lines().filter(is_its));
-        assert!(!series.is_empty(), "there is no {name}");
-        for wanted in matchers.split(',').flat_map(labels_for) {
-            assert!(series.contains(&wanted), "{name} has no {wanted}");
-        }
+    let mut wanted = [selectors(RULES), selectors(&queries)].concat();
+    if !weir.settings.contains_key("WEIR_KAFKA_BROKERS") {
+        wanted.retain(|(name, _)| !name.starts_with("weir_kafka_"));
     }
+
+    // Some series begin with the first event, canary or survey of the lanes.
+    let mut lacking = Vec::new();
+    until("all are served", || {
+        let metrics = weir.admin("/metrics").text;
+        let now = Vec::from_iter(wanted.iter().filter(|it| !is_served(it, &metrics)));
+        if now != lacking {
+            eprintln!("Not served: {now:?}");
+            lacking = now;
+        }
+        lacking.is_empty().then_some(())
+    });
+}
+
+fn is_served(&(name, matchers): &(&str, &str), metrics: &str) -> bool {
+    let is_its = |line: &&str| line.split(['{', ' ']).next() == Some(name);
+    let series = String::from_iter(metrics.lines().filter(is_its));
+    !series.is_empty() && matchers.split(',').flat_map(labels_for).all(|it| series.contains(&it))
 }
 
 /// The name of each of Weir's series, and what is between its braces.
