@@ -1,11 +1,12 @@
 //! Weir's benchmarks. Each compares with a baseline from the same run, and `docs/benchmark.md`
-//! gives their methods.
+//! gives their methods. The soak measures nothing: it passes or fails.
 
 mod floor;
 mod load;
 mod owners;
 mod pipeline;
 mod server;
+mod soak;
 mod workload;
 
 use anyhow::Result;
@@ -17,11 +18,17 @@ enum Benchmark {
     Pipeline(pipeline::Arguments),
     /// Owners of persons, on the Kafka in WEIR_KAFKA_BROKERS
     Owners,
+    /// Healthy, bursty load and rebalances, which must raise no alert
+    ///
+    /// It needs empty services, in WEIR_KAFKA_BROKERS, WEIR_CLICKHOUSE_URL, WEIR_POSTGRES_URL and
+    /// WEIR_ETCD_ENDPOINTS. All other parts of Weir keep their default settings.
+    Soak(soak::Arguments),
 }
 
 fn main() -> Result<()> {
     match Benchmark::parse() {
         Benchmark::Pipeline(arguments) => pipeline::run(arguments),
         Benchmark::Owners => tokio::runtime::Runtime::new()?.block_on(owners::run()),
+        Benchmark::Soak(arguments) => soak::run(&arguments),
     }
 }

@@ -1,20 +1,26 @@
 //! The server under test, with its default settings, seen from outside.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, sleep};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::workload::KEY;
 
+/// Three times the default `shutdown_timeout`.
+const STOP_DEADLINE: Duration = Duration::from_secs(30);
+
 pub struct Server {
     pub url: String,
+    pub admin_url: String,
     program: PathBuf,
     process: Child,
     dir: TempDir,
@@ -22,23 +28,54 @@ pub struct Server {
 
 impl Server {
     pub fn start(program: &Path) -> Result<Self> {
+        let (server, log) = Self::start_with(program, |command| command)?;
+        thread::spawn(move || log.iter().for_each(|line| eprintln!("{line}")));
+        Ok(server)
+    }
+
+    /// Also returns its log, without what a normal start says.
+    pub fn start_with(
+        program: &Path,
+        adjust: impl FnOnce(&mut Command) -> &mut Command,
+    ) -> Result<(Self, Receiver<String>)> {
         // Beside the program, since the usual place for temporary files may be in memory.
         let dir = tempfile::tempdir_in(program.parent().context("the program has no directory")?)?;
-        let process = Command::new(program)
+        let process = adjust(&mut Command::new(program))
             .args(["serve", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--key", KEY])
             .env("WEIR_DATA", dir.path())
             .stdout(Stdio::null())
             .stderr(Stdio::piped())
             .spawn()?;
-        let mut server = Self { url: String::new(), program: program.into(), process, dir };
+        let (url, admin_url) = Default::default();
+        let mut server = Self { url, admin_url, program: program.into(), process, dir };
         let mut log = BufReader::new(server.process.stderr.take().context("no log")?).lines();
+        let (lines, receiver) = mpsc::channel();
         while server.url.is_empty() {
-            let line = log.next().context("the server did not start")??;
+            let said = || Vec::from_iter(receiver.try_iter()).join("\n");
+            let line =
+                log.next().with_context(|| format!("the server did not start\n{}", said()))??;
             let entry: Value = serde_json::from_str(&line).with_context(|| line.clone())?;
             server.url = entry["capture"].as_str().unwrap_or_default().into();
+            server.admin_url = entry["admin"].as_str().unwrap_or_default().into();
+            if entry["level"] != "INFO" {
+                lines.send(line)?;
+            }
         }
-        thread::spawn(move || log.map_while(Result::ok).for_each(|line| eprintln!("{line}")));
-        Ok(server)
+        let text = |line: io::Result<_>| line.unwrap_or_else(|it| format!("unreadable: {it}"));
+        thread::spawn(move || log.map(text).try_for_each(|line| lines.send(line)));
+        Ok((server, receiver))
+    }
+
+    pub fn stop_gently(&mut self) -> Result<()> {
+        kill_process(Pid::from_child(&self.process), Signal::TERM)?;
+        let told = Instant::now();
+        while self.process.try_wait()?.is_none() {
+            ensure!(told.elapsed() < STOP_DEADLINE, "it runs {STOP_DEADLINE:?} after SIGTERM");
+            sleep(Duration::from_millis(50));
+        }
+        let status = self.process.wait()?;
+        ensure!(status.success(), "it ended with {status}");
+        Ok(())
     }
 
     pub fn wait_until_stored(&self) -> Result<()> {
@@ -91,12 +128,12 @@ impl Server {
         files.map(|file| Ok(file?.metadata()?.len())).sum()
     }
 
+    pub fn command(&self, arguments: &[&str]) -> io::Result<Output> {
+        Command::new(&self.program).args(arguments).arg("--data").arg(self.dir.path()).output()
+    }
+
     fn ask(&self, arguments: &[&str]) -> Result<Value> {
-        let output = Command::new(&self.program)
-            .args(arguments)
-            .arg("--data")
-            .arg(self.dir.path())
-            .output()?;
+        let output = self.command(arguments)?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(serde_json::from_slice(&output.stdout)?)
     }

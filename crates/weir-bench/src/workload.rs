@@ -36,24 +36,26 @@ pub struct Request {
     pub gzip: Vec<u8>,
 }
 
-/// Batches of browser events in capture v0, in turn with batches of server events in v1.
 pub fn generate(kind: Kind, batches: usize) -> Result<Vec<Request>> {
     let (mut rng, start) = (Rng::with_seed(1), SystemClock.now());
-    let mut request = |index: usize| {
-        let (at, is_browser) = (Timestamp(start.0 + index as i64 * 1_000), index.is_multiple_of(2));
-        let batch = Vec::from_iter((0..BATCH_EVENTS).map(|place| match kind {
-            Kind::Persons => update(&mut rng, at, (index * BATCH_EVENTS + place) % PERSONS),
-            _ => event(&mut rng, at, is_browser, kind == Kind::RandomIds),
-        }));
-        let (path, body) = match is_browser {
-            true => ("/e/", json!({"api_key": KEY, "batch": batch, "sent_at": at})),
-            false => ("/i/v1/analytics/events", json!({"created_at": at, "batch": batch})),
-        };
-        let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
-        gzip.write_all(&serde_json::to_vec(&body)?)?;
-        Ok(Request { path, gzip: gzip.finish()? })
+    let at = |index| Timestamp(start.0 + index as i64 * 1_000);
+    (0..batches).map(|index| request(kind, &mut rng, index, at(index))).collect()
+}
+
+/// Batches of browser events in capture v0, in turn with batches of server events in v1.
+pub fn request(kind: Kind, rng: &mut Rng, index: usize, at: Timestamp) -> Result<Request> {
+    let is_browser = index.is_multiple_of(2);
+    let batch = Vec::from_iter((0..BATCH_EVENTS).map(|place| match kind {
+        Kind::Persons => update(rng, at, (index * BATCH_EVENTS + place) % PERSONS),
+        _ => event(rng, at, is_browser, kind == Kind::RandomIds),
+    }));
+    let (path, body) = match is_browser {
+        true => ("/e/", json!({"api_key": KEY, "batch": batch, "sent_at": at})),
+        false => ("/i/v1/analytics/events", json!({"created_at": at, "batch": batch})),
     };
-    (0..batches).map(&mut request).collect()
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
+    gzip.write_all(&serde_json::to_vec(&body)?)?;
+    Ok(Request { path, gzip: gzip.finish()? })
 }
 
 fn event(rng: &mut Rng, at: Timestamp, is_browser: bool, random_id: bool) -> Value {
