@@ -167,7 +167,7 @@ impl Progress {
             other: troubles.into_iter().flatten().max(),
             is_catching_up: lag > unstored + Duration::from_secs(1),
             without_progress: unstored.saturating_sub(planned),
-            freshness: self.echo.map(|at| wall_time.since(at)),
+            freshness: limits.canary_interval.and(self.echo).map(|at| wall_time.since(at)),
             lag,
         }
     }

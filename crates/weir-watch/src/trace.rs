@@ -72,11 +72,14 @@ impl Fate {
     }
 }
 
+/// With the reason, if there is one.
+type Explained = (Fate, Option<String>);
+
 /// All that is known of one event.
 struct Sightings {
     summary: Summary,
     /// `None` where only the log has it.
-    places: BTreeMap<(PartitionId, u64), Option<(Fate, Option<String>)>>,
+    places: BTreeMap<(PartitionId, u64), Option<Explained>>,
 }
 
 impl Watch {

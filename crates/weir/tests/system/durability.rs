@@ -232,4 +232,5 @@ fn a_directory_of_format_1_opens_whole() {
     assert_eq!(status["accounting"]["filtered"], 1);
     assert_eq!(status["forced_overflow"][0], "default:bot");
     assert_eq!(weir.refused("missing_key"), 1);
+    assert!(weir.cli(&["audit"]).contains("None of them is missing"));
 }
