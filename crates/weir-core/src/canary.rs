@@ -25,6 +25,9 @@ pub struct CanaryMark {
     pub sent_at: Timestamp,
     /// The partition has had at least so many, this one included.
     pub number: u64,
+    /// How many of the earlier ones the store has lost.
+    #[serde(default)]
+    pub lost: u64,
 }
 
 impl Canary {

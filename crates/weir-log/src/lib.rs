@@ -67,8 +67,9 @@ pub trait Scan: Send {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DueCanary {
     pub partition: u32,
-    /// For its mark.
+    /// These two are for its mark.
     pub number: u64,
+    pub lost: u64,
     /// The time of the latest that the sender knows of.
     pub follows: Option<Timestamp>,
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use prometheus_client::registry::Registry;
 use tokio::runtime::Handle;
 use weir_consume::{Ledgers, Poll};
-use weir_core::{Offsets, Topic};
+use weir_core::{Offsets, Record, Topic};
 use weir_log::LogRecord;
 
 use crate::Pipeline;
@@ -20,8 +20,9 @@ use crate::write::Writer;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 impl Pipeline {
-    /// Blocks. The records are in the order of each partition's offsets.
-    pub fn repair(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<(), String> {
+    /// Blocks. The records are in the order of each partition's offsets. Returns how many events
+    /// the transforms have left no row.
+    pub fn repair(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<u64, String> {
         let rerun = async { tokio::time::timeout(PATIENCE, self.rerun(topic, records)).await };
         let result = Handle::current().block_on(rerun);
         result
@@ -29,7 +30,10 @@ impl Pipeline {
             .map_err(|error| error.to_string())
     }
 
-    async fn rerun(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<(), Failure> {
+    async fn rerun(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<u64, Failure> {
+        let is_event =
+            |it: &&LogRecord| matches!(Record::decode_any(&it.value), Ok(Record::Event(_)));
+        let events = records.iter().filter(is_event).count();
         // Its own, or it would beat for a lane that hangs.
         let (metrics, mut ledgers) =
             (Metrics::register(&mut Registry::default()), Ledgers::default());
@@ -52,6 +56,8 @@ impl Pipeline {
             }
         }
         let writer = Writer { pipeline: self, topic, lane: None, metrics: &metrics.of(topic) };
-        writer.write(&mut batch, &[], Offsets::new()).await.map(drop)
+        writer.write(&mut batch, &[], Offsets::new()).await?;
+        let rows = batch.iter().filter(|it| it.aside.is_none() && it.event().is_some()).count();
+        Ok(events.saturating_sub(rows) as u64)
     }
 }

@@ -18,17 +18,22 @@ pub(crate) struct Count {
     strays: u64,
 }
 
-/// How many the partition has had. A mark can be lost, and then the store knows better.
+/// A greater rise of the store's count means that it has got lost canaries back.
+const MAX_UNMARKED: u64 = 8;
+
+/// How many the partition has had. A mark can be lost or raced, and then the store knows better.
 pub(crate) fn canaries(position: &Position, tally: &Tally) -> u64 {
-    let marked =
-        position.canary.map(|it| it.number.saturating_sub((it.offset >= position.end).into()));
-    marked.unwrap_or(0).max(stored_canaries(tally, &position.id))
+    let stored = stored_canaries(tally, &position.id);
+    let Some(mark) = position.canary else { return stored };
+    let marked = mark.number.saturating_sub((mark.offset >= position.end).into());
+    let by_store = Some(stored + mark.lost).filter(|it| *it <= mark.number + MAX_UNMARKED);
+    marked.max(by_store.unwrap_or(stored))
 }
 
 fn count(position: &Position, tally: &Tally) -> Count {
     let Position { id, end, gaps, canary, .. } = position;
     let (covered, all) = (covered(tally, id), canaries(position, tally));
-    let unstored = all - stored_canaries(tally, id);
+    let unstored = all.saturating_sub(stored_canaries(tally, id) + canary.map_or(0, |it| it.lost));
     let is_under_way = canary.is_some_and(|it| (covered..*end).contains(&it.offset));
     let under_way = unstored.min(is_under_way.into());
     Count {

@@ -74,6 +74,14 @@ impl Alarms {
 }
 
 impl Told {
+    pub fn of(firing: Vec<Problem>) -> Self {
+        Self(firing.into_iter().map(|it| (key(&it), it)).collect())
+    }
+
+    pub fn firing(&self) -> Vec<Problem> {
+        self.0.values().cloned().collect()
+    }
+
     pub fn note(&mut self, notices: Vec<Notice>) {
         for Notice { problem, is_resolved } in notices {
             match is_resolved {

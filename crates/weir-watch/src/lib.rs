@@ -79,7 +79,7 @@ impl Watch {
 
     /// Asks the log and the store afresh, so no answer is ever an old one. `known` is what
     /// other parts know to be wrong. Call it every second or so, for a stall to be timed.
-    pub async fn check(&self, known: Vec<Problem>) -> Status {
+    pub async fn check(&self, known: Vec<Problem>, pipeline_nodes: usize) -> Status {
         let asked_at = Instant::now();
         let (judge, latest) = &mut *self.judge.lock().await;
         // All who waited for one sample share the next, or a slow store would queue them up.
@@ -90,6 +90,7 @@ impl Watch {
                 .1
                 .clone(),
         };
+        judge.has_one_reader = pipeline_nodes <= 1;
         let before = judge.health();
         let status = judge.judge(sample, known, Instant::now(), self.clock.now());
         if before.unwrap_or(Health::Ok) != status.health {

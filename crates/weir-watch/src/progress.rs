@@ -22,6 +22,7 @@ pub(crate) struct Look<'a> {
     /// If not, the tally is the last that the store has given.
     pub is_fresh: bool,
     pub pending: u64,
+    pub has_one_reader: bool,
     pub now: Instant,
     pub wall_time: Timestamp,
 }
@@ -45,6 +46,9 @@ pub(crate) struct Reading {
     other: Option<(Trouble, Duration)>,
     /// It has moved since its oldest pending event arrived.
     is_catching_up: bool,
+    /// With several readers, events that wait are more likely to have lost theirs. Only workers
+    /// keep one busy that long.
+    may_be_in_line: bool,
     pub without_progress: Duration,
     pub lag: Duration,
     pub freshness: Option<Duration>,
@@ -57,6 +61,8 @@ pub(crate) struct Progress {
     /// How far the store is, and how many events it has counted.
     storing: Unmoved<(u64, u64)>,
     committing: Unmoved<u64>,
+    /// A commit that the store is past, and the end at that time.
+    owed: Option<(u64, u64)>,
     /// The newest intact echo, while a later one is overdue.
     echoing: Unmoved<Option<Timestamp>>,
     /// The end, while the partition is idle.
@@ -104,14 +110,14 @@ pub(crate) fn excuse_those_in_line(topic: &mut [Reading]) {
     let Some(head) = moving.map(|it| it.lag + it.lag / LAG_PRECISION + LAG_SLACK).max() else {
         return;
     };
-    for reading in topic {
+    for reading in topic.iter_mut().filter(|it| it.may_be_in_line) {
         reading.stall.take_if(|(_, time)| *time <= head);
     }
 }
 
 impl Progress {
     pub fn read(&mut self, look: &Look, limits: &Thresholds) -> Reading {
-        let &Look { position, tally, is_fresh, pending, now, wall_time } = look;
+        let &Look { position, tally, is_fresh, pending, has_one_reader, now, wall_time } = look;
         let &Position { ref id, committed, end, canary, .. } = position;
         let covered = covered(tally, id);
         let mark = canary.filter(|it| limits.canary_interval.is_some() && it.offset < end);
@@ -125,8 +131,11 @@ impl Progress {
         let unseen = under_way.filter(|_| is_new_wait).unwrap_or_default().min(since_last_look);
         let start = now.checked_sub(unseen).unwrap_or(now);
         let unstored = self.storing.time((end > covered).then_some((covered, events)), start, now);
-        let uncommitted =
-            self.committing.time((committed < covered).then_some(committed), now, now);
+        // Commits move by whole polls. That of this commit lies below the end of the time.
+        let owed = self.owed.filter(|(old, _)| *old == committed).unwrap_or((committed, end));
+        self.owed = (committed < covered).then_some(owed);
+        let is_due = self.owed.is_some_and(|(_, end)| covered >= end);
+        let uncommitted = self.committing.time(is_due.then_some(committed), now, now);
         let [live, overflow, historical] = limits.batch_waits;
         let planned = match id.topic.purpose() {
             Purpose::Retry(failures) if pending > 0 => live + limits.retry_after[failures - 1],
@@ -165,6 +174,7 @@ impl Progress {
         Reading {
             stall: past(Trouble::NothingIsStored, unstored, planned + limits.stall_after),
             other: troubles.into_iter().flatten().max(),
+            may_be_in_line: has_one_reader || pending == 0 || id.topic.project().is_some(),
             is_catching_up: lag > unstored + Duration::from_secs(1),
             without_progress: unstored.saturating_sub(planned),
             freshness: limits.canary_interval.and(self.echo).map(|at| wall_time.since(at)),
@@ -211,9 +221,11 @@ pub(crate) fn due_canary(
         // Either way, since a clock can be set back.
         is_through && now.since(mark.sent_at).max(mark.sent_at.since(now)) >= interval
     });
+    let so_far = crate::accounts::canaries(position, tally);
     is_due.then(|| DueCanary {
         partition: id.partition,
-        number: crate::accounts::canaries(position, tally) + 1,
+        number: so_far + 1,
+        lost: so_far - stored_canaries(tally, id),
         follows: canary.map(|mark| mark.sent_at),
     })
 }

@@ -77,10 +77,10 @@ impl GroupCommit {
         now: Timestamp,
     ) -> Result<(), AppendError> {
         let (mut records, mut marks) = (Records::default(), Vec::new());
-        for &DueCanary { partition, number, .. } in due {
+        for &DueCanary { partition, number, lost, .. } in due {
             let place = PartitionId { topic: self.chain.topic.clone(), partition };
             records.push(None, |out| Canary::of(&place, now).encode(out));
-            marks.push((partition, CanaryMark { offset: 0, sent_at: now, number }));
+            marks.push((partition, CanaryMark { offset: 0, sent_at: now, number, lost }));
         }
         let (raw_bytes, mut due) = (records.size_bytes(), due.iter());
         let choose = |_: Option<&[u8]>| due.next().map_or(0, |it| it.partition);

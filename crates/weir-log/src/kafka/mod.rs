@@ -176,9 +176,9 @@ impl Log for KafkaLog {
             (partition, records)
         });
         let offsets = self.producer.place(&name, records.collect()).await;
-        for (DueCanary { partition, number, .. }, offset) in due.into_iter().zip(&offsets) {
+        for (DueCanary { partition, number, lost, .. }, offset) in due.into_iter().zip(&offsets) {
             if let (Some(note), &Ok(offset)) = (notes.get_mut(partition), offset) {
-                note.mark = Some(CanaryMark { offset, sent_at: now, number: *number });
+                note.mark = Some(CanaryMark { offset, sent_at: now, number: *number, lost: *lost });
             }
         }
         block_in_place(|| self.marks.write(&name, &notes))?;

@@ -34,9 +34,11 @@ pub(super) async fn call(
     let (started, had_just_recovered) = (Instant::now(), worker.has_just_recovered());
     let result = worker.transform(&Vec::from_iter(batch.items().filter_map(Held::event))).await;
     metrics.called(result.as_ref().err().map_or("ok", |it| it.kind.name()), started.elapsed());
-    // A refusal of the events is an answer too.
-    let is_answer = |it: &Fault| matches!(it.kind, FaultKind::TooLarge | FaultKind::Permanent);
-    metrics.attempts.note(result.as_ref().err().is_none_or(is_answer));
+    metrics.attempts.note(match &result {
+        Ok(all) => 2 * all.iter().filter(|it| matches!(it, Verdict::Retry(_))).count() <= all.len(),
+        // A refusal of the events is an answer too.
+        Err(fault) => matches!(fault.kind, FaultKind::TooLarge | FaultKind::Permanent),
+    });
     let Fault { kind, cause } = match result {
         Ok(verdicts) => return (batch, Ending::Land(verdicts)),
         Err(fault) => fault,

@@ -149,7 +149,10 @@ impl Store for ClickHouseStore {
         let frontier = self.relay.as_ref().map_or(committed.clone(), |it| it.arrived_of(committed));
         self.with_tables(async {
             while self.seal_a_step(&frontier).await? {}
-            self.expire_receipts().await
+            self.expire_receipts().await?;
+            // Canaries have a table of their own, so nothing else would notice a broken view.
+            let read = self.connection.select::<(u8,)>("SELECT 1 FROM events LIMIT 0").await;
+            read.map(drop).map_err(StoreError::from)
         })
         .await
     }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use arrow::array::BooleanArray;
 use arrow::compute::filter_record_batch;
-use weir_core::Record;
 
 use super::ParquetStore;
 use super::catalog::{Drafts, Publisher};
@@ -21,17 +20,20 @@ impl ParquetStore {
         let entries = batch.entries.iter().map(|it| (it.partition, it.offset));
         let places = entries.chain(batch.passes.iter().map(|it| (it.partition, it.offset)));
         let sought = places.map(|(partition, offset)| Sought { partition, offset, identity: None });
-        let (manifest, ranges) = (self.catalog.current(), Sought::ranges(&Vec::from_iter(sought)));
+        let sought = Vec::from_iter(sought);
+        let (manifest, ranges) = (self.catalog.current(), Sought::ranges(&sought));
         let items = self.outcomes(&manifest, Table::Quarantine, batch.topic, &ranges)?;
         let receipts = self.outcomes(&manifest, Table::Receipts, batch.topic, &ranges)?;
-        let entries = Vec::from_iter(batch.entries.iter().filter(|it| {
-            matches!(it.record, Record::Event(_)) || !items.contains_key(&(it.partition, it.offset))
-        }));
-        let kept = batch.entries.iter().filter(|it| items.contains_key(&(it.partition, it.offset)));
+        // An item in quarantine keeps that outcome, whatever a transform says now.
+        let is_item = |partition, offset| items.contains_key(&(partition, offset));
+        let entries =
+            Vec::from_iter(batch.entries.iter().filter(|it| !is_item(it.partition, it.offset)));
+        let passes =
+            Vec::from_iter(batch.passes.iter().filter(|it| !is_item(it.partition, it.offset)));
+        let kept = sought.iter().filter(|it| is_item(it.partition, it.offset));
         let kept = Vec::from_iter(kept.map(|it| (it.partition, it.offset, Outcome::Quarantined)));
 
         let mut publisher = self.catalog.publisher();
-        let passes = Vec::from_iter(batch.passes);
         let mut drafts = self.write_parts(&mut publisher, batch.topic, &entries, &passes, &kept)?;
         // What left no row was counted the first time. Only a row that is now no more is new.
         let count = |outcome| {

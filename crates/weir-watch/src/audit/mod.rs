@@ -32,7 +32,8 @@ const LANDING: Duration = Duration::from_secs(20);
 /// Sends records through the pipeline again.
 #[async_trait]
 pub trait Mender: Sync {
-    async fn mend(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<(), String>;
+    /// Returns how many events the transforms have left no row.
+    async fn mend(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<u64, String>;
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -59,7 +60,10 @@ pub struct AuditReport {
     /// The first 10,000 of each topic.
     pub missing_ranges: Vec<Loss>,
     pub repaired: u64,
-    /// Records with no row whose receipts have expired. They may have been filtered.
+    /// Of those, the events that the present transforms have filtered, rejected or put off.
+    pub diverted: u64,
+    /// Records with neither a row nor a receipt, which the accounts do not miss or which are old.
+    /// They may have been filtered.
     pub unverifiable: u64,
     /// Events that the accounts have as stored, beyond the distinct rows that the store has.
     pub rows_short: u64,
@@ -111,7 +115,8 @@ impl Audit {
         let ranges = [(position.id.partition, start..all.end.min(start + SAMPLE_RECORDS))].into();
 
         let (topic, progress) = (&position.id.topic, AtomicU64::new(0));
-        let pass = Pass { budget: Some(SAMPLE_TIME), ..self.pass(topic, &tally, &progress) };
+        let pass =
+            Pass { budget: Some(SAMPLE_TIME), ..self.pass(topic, (&positions, &tally), &progress) };
         let passed = pass.run(&ranges).await?;
         self.save(topic, &tally, &passed.gaps, &passed.checked).await
     }
@@ -134,12 +139,13 @@ impl Audit {
             let ranges = Ranges::from_iter(
                 partitions.iter().map(|it| (it.id.partition, auditable(it, &tally))),
             );
-            let pass = self.pass(topic, &tally, progress);
+            let pass = self.pass(topic, (&positions, &tally), progress);
             let first = Pass { mender, ..pass }.run(&ranges).await?;
             let (found, mut left) = (first.gaps.records, first.gaps);
             report.checked += first.records;
             report.unverifiable += first.unverifiable;
             report.missing += found;
+            report.diverted += first.diverted;
             report.missing_ranges.extend(left.ranges());
 
             let (started, uncounted) = (Instant::now(), AtomicU64::new(0));
@@ -156,6 +162,9 @@ impl Audit {
         if mender.is_some() {
             store.end_repair().await?;
         }
+        if !report.beyond_repair.is_empty() && self.forget_findings_if_whole().await? {
+            report.beyond_repair.clear();
+        }
         let (positions, tally) = self.take_stock().await?;
         report.accounting = settle(&positions, &tally).0;
         if tally.may_count_missing {
@@ -166,13 +175,32 @@ impl Audit {
         Ok(AuditReport { losses: tally.losses, ..report })
     }
 
-    fn pass<'a>(&'a self, topic: &'a Topic, tally: &Tally, progress: &'a AtomicU64) -> Pass<'a> {
+    /// What the log no longer has cannot be looked up, but a backup may have brought it back.
+    async fn forget_findings_if_whole(&self) -> Result<bool, AuditError> {
+        let (positions, mut tally) = self.take_stock().await?;
+        let findings = std::mem::take(&mut tally.missing);
+        if is_short(&positions, &tally) || self.watch.store.recount().await? < tally.stored {
+            return Ok(false);
+        }
+        for topic in findings.chunk_by(|a, b| a.place.topic == b.place.topic) {
+            self.watch.store.note_missing(&topic[0].place.topic, &[]).await?;
+        }
+        Ok(true)
+    }
+
+    fn pass<'a>(
+        &'a self,
+        topic: &'a Topic,
+        (positions, tally): (&[Position], &Tally),
+        progress: &'a AtomicU64,
+    ) -> Pass<'a> {
         let retention = self.receipt_retention.as_micros() as i64;
         Pass {
             watch: &self.watch,
             // A tenth less, for those that expire while the audit runs.
             receipts_since: Timestamp(self.watch.clock.now().0 - retention / 10 * 9),
             has_rowless: tally.filtered + tally.retried + tally.replayed > 0,
+            is_short: is_short(positions, tally),
             mender: None,
             budget: None,
             topic,
@@ -200,6 +228,11 @@ impl Audit {
         }
         Ok(())
     }
+}
+
+/// Whether the accounts miss more than the log has lost.
+fn is_short(positions: &[Position], tally: &Tally) -> bool {
+    settle(positions, tally).0.unexplained > size_of(&tally.losses) as i64
 }
 
 fn known(tally: &Tally, topic: &Topic) -> Vec<Loss> {

@@ -23,6 +23,8 @@ pub(super) struct Pass<'a> {
     pub receipts_since: Timestamp,
     /// Whether any record ever ended rightly without a row.
     pub has_rowless: bool,
+    /// Whether the accounts miss any.
+    pub is_short: bool,
     pub mender: Option<&'a dyn Mender>,
     pub budget: Option<Duration>,
     pub progress: &'a AtomicU64,
@@ -34,6 +36,7 @@ pub(super) struct Passed {
     pub checked: Ranges,
     pub records: u64,
     pub unverifiable: u64,
+    pub diverted: u64,
     pub gaps: Gaps,
 }
 
@@ -87,7 +90,7 @@ impl Pass<'_> {
                 (Some(outcome), _) if has_row || !outcome.promises_a_row() => continue,
                 (None, true) if is_old => continue,
                 (None, true) => NO_RECEIPT,
-                (None, false) if is_old && self.has_rowless => {
+                (None, false) if self.has_rowless && (is_old || !self.is_short) => {
                     passed.unverifiable += 1;
                     continue;
                 }
@@ -97,10 +100,11 @@ impl Pass<'_> {
             passed.gaps.add(self.topic, record.partition, record.offset, cause);
             missing.push(record);
         }
-        match self.mender.filter(|_| !missing.is_empty()) {
-            Some(mender) => mender.mend(self.topic, missing).await.map_err(AuditError::Repair),
-            None => Ok(()),
+        if let Some(mender) = self.mender.filter(|_| !missing.is_empty()) {
+            passed.diverted +=
+                mender.mend(self.topic, missing).await.map_err(AuditError::Repair)?;
         }
+        Ok(())
     }
 
     /// Also whether its receipt may have expired.

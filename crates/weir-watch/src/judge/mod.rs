@@ -38,6 +38,7 @@ pub(crate) struct Judge {
     thresholds: Thresholds,
     /// After which the log deletes events, stored or not.
     pub retentions: BTreeMap<Topic, Duration>,
+    pub has_one_reader: bool,
     trends: Trends,
     partitions: BTreeMap<PartitionId, Progress>,
     last: Option<Status>,
@@ -47,7 +48,15 @@ pub(crate) struct Judge {
 impl Judge {
     pub fn new(thresholds: Thresholds) -> Self {
         let (retentions, trends, partitions) = Default::default();
-        Self { thresholds, retentions, trends, partitions, last: None, last_tally: None }
+        Self {
+            thresholds,
+            has_one_reader: true,
+            retentions,
+            trends,
+            partitions,
+            last: None,
+            last_tally: None,
+        }
     }
 
     pub fn health(&self) -> Option<Health> {
@@ -119,8 +128,15 @@ impl Judge {
     ) -> Status {
         let (accounting, counts) = settle(positions, &tally);
         let read = |(position, count): (&Position, &Count)| {
-            let look =
-                Look { position, tally: &tally, is_fresh, pending: count.pending, now, wall_time };
+            let look = Look {
+                position,
+                tally: &tally,
+                is_fresh,
+                pending: count.pending,
+                has_one_reader: self.has_one_reader,
+                now,
+                wall_time,
+            };
             let progress = self.partitions.entry(position.id.clone()).or_default();
             progress.read(&look, &self.thresholds)
         };

@@ -53,7 +53,7 @@ fn idle(sent: u64, committed: u64, echoed: u64) -> Sample {
     let Sample { mut positions, tally } = sample(&[(committed, sent)], 0).unwrap();
     let id = positions[0].id.clone();
     positions[0].canary =
-        Some(CanaryMark { offset: sent - 1, sent_at: wall(5 * sent), number: sent });
+        Some(CanaryMark { offset: sent - 1, sent_at: wall(5 * sent), number: sent, lost: 0 });
     let echoes = [(id.clone(), Canary::of(&id, wall(5 * echoed)))].into();
     Sample {
         positions,
@@ -231,4 +231,29 @@ fn a_quiet_partition_behind_anothers_backlog_waits_its_turn_and_stalls_only_when
     let verdicts =
         Vec::from_iter((0..=90).map(|it| verdict(&at(it, sample(&[(0, 1), (it, 90)], it)))));
     assert_eq!(verdicts.iter().position(|it| *it == Verdict::Stalled), Some(90));
+}
+
+#[test]
+fn a_canary_without_a_mark_is_no_event_even_after_the_store_has_lost_earlier_ones() {
+    let Sample { mut positions, tally } = idle(101, 101, 101);
+    let (mut tally, id) = (tally.unwrap(), positions[0].id.clone());
+    positions[0].canary = positions[0].canary.map(|it| CanaryMark { number: 100, lost: 60, ..it });
+    for (stored, lost) in [(41, 60), (101, 0)] {
+        tally.canaries.insert(id.clone(), stored);
+        assert_eq!(settle(&positions, &tally).0, Accounting::default());
+        let next =
+            crate::progress::due_canary(&positions[0], &tally, Duration::ZERO, wall(0)).unwrap();
+        assert_eq!((next.number, next.lost), (102, lost));
+    }
+}
+
+#[test]
+fn a_commit_is_overdue_only_once_the_store_has_all_that_its_poll_can_have_held() {
+    let mut at = judging();
+    let verdicts = Vec::from_iter((1..=100).map(|second| {
+        let mut sample = sample(&[(second, second.max(50))], second).unwrap();
+        sample.positions[0].committed = 0;
+        verdict(&at(second, Ok(sample)))
+    }));
+    assert_eq!(verdicts.iter().position(|it| *it == Verdict::Stalled), Some(79));
 }

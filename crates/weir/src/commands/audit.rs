@@ -42,6 +42,13 @@ fn describe(report: &AuditReport, was_repair: bool) -> Result<String> {
             text.push_str("The log still has them. `weir audit --repair` writes them again.\n")
         }
     }
+    if report.diverted > 0 {
+        writeln!(
+            text,
+            "But {} of those have no row in `events`: the present transforms have filtered, rejected or put them off.",
+            grouped(report.diverted)
+        )?;
+    }
     list(
         &mut text,
         "Missing, and no longer in the log. Only a backup has them",
@@ -51,7 +58,7 @@ fn describe(report: &AuditReport, was_repair: bool) -> Result<String> {
     if unverifiable > 0 {
         writeln!(
             text,
-            "\nNot verifiable: {}, with no row and older than store.receipt_retention. They may have been filtered.",
+            "\nNot verifiable: {}, with neither a row nor a receipt. They may have been filtered.",
             counted(unverifiable, "record")
         )?;
     }

@@ -1,14 +1,20 @@
 //! Telling people: every node writes alerts to its log, and one posts them to the webhook.
 
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::Mutex;
 use reqwest::{Client, Url, redirect};
+use tokio::task::block_in_place;
+use weir_fs::{Document, OsFs};
 use weir_watch::{Alarms, Alert, Notice, Problem, Told};
 
-use crate::config::Alerts;
+use crate::config::Config;
 
+const FORMAT: u32 = 1;
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// Slack cuts a message at 40,000 characters. The rest go in the next.
 const MAX_NOTICES: usize = 15;
@@ -19,12 +25,26 @@ pub struct Alerting {
     sender: String,
     /// And what the log has been told.
     alarms: Mutex<(Alarms, Told)>,
+    /// Also in the file, since a restart is what mends many an alert.
     posted: Mutex<Told>,
+    file: Document,
+    /// What fired before a restart needs time to be found again.
+    resolves_from: Instant,
     failure: Mutex<Option<String>>,
 }
 
 impl Alerting {
-    pub fn new(settings: &Alerts, sender: String) -> Result<Self> {
+    pub fn new(config: &Config, dir: &Path, sender: String) -> Result<Self> {
+        let (settings, file) =
+            (&config.alerts, Document::new(Arc::new(OsFs), dir, "alerts.json", FORMAT));
+        let posted: Vec<Problem> = match file.load() {
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                tracing::error!(%error, "alerts from before this start will not be resolved");
+                Vec::new()
+            }
+            loaded => loaded?.unwrap_or_default(),
+        };
+        let wait = if posted.is_empty() { Duration::ZERO } else { config.health.window.0 };
         let client =
             || Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none()).build();
         Ok(Self {
@@ -34,7 +54,9 @@ impl Alerting {
                 .map(|url| client().map(|it| (it, url)))
                 .transpose()?,
             alarms: Mutex::new((Alarms::new(settings.hold.0), Told::default())),
-            posted: Mutex::default(),
+            posted: Mutex::new(Told::of(posted)),
+            resolves_from: Instant::now() + wait,
+            file,
             failure: Mutex::default(),
             sender,
         })
@@ -69,16 +91,21 @@ impl Alerting {
     /// A node that does not speak for the cluster only resolves what it has fired.
     pub async fn deliver(&self, is_speaker: bool) -> Result<()> {
         let mut news = self.alarms.lock().0.news(&self.posted.lock());
-        news.retain(|it| {
-            it.is_resolved || is_speaker && it.problem.alert != Alert::AlertsUndelivered
+        news.retain(|it| match it.is_resolved {
+            true => Instant::now() >= self.resolves_from,
+            false => is_speaker && it.problem.alert != Alert::AlertsUndelivered,
         });
         news.truncate(MAX_NOTICES);
-        let result = match news.is_empty() {
-            true => Ok(()),
-            false => self.post(&Vec::from_iter(news.iter().map(describe)).join("\n\n")).await,
-        };
+        if news.is_empty() {
+            *self.failure.lock() = None;
+            return Ok(());
+        }
+        let result = self.post(&Vec::from_iter(news.iter().map(describe)).join("\n\n")).await;
         *self.failure.lock() = result.as_ref().err().map(|error| format!("{error:#}"));
-        result.map(|()| self.posted.lock().note(news))
+        result?;
+        self.posted.lock().note(news);
+        let firing = self.posted.lock().firing();
+        Ok(block_in_place(|| self.file.save(&firing))?)
     }
 
     pub async fn test(&self) -> Result<()> {
@@ -89,7 +116,7 @@ impl Alerting {
     pub fn problem(&self) -> Option<Problem> {
         let cause = self.failure.lock().clone()?;
         Some(Alert::AlertsUndelivered.because(format!(
-            "Alerts reach nobody, because {cause}. They are in the server's log, and are sent again."
+            "Alerts are not posted, because {cause}. They are in the server's log, and are sent again."
         )))
     }
 

@@ -114,7 +114,7 @@ impl Node {
             audit: Audit::new(watch.clone(), config.store.receipt_retention.0),
             ratios: Ratios::new(config.health.window.0),
             checkers: Checkers::new(config.health.window.0, &mut registry),
-            alerting: Alerting::new(&config.alerts, name.clone())?,
+            alerting: Alerting::new(config, dir, name.clone())?,
             wedged_after: config.health.wedged_after.0,
             setup: Setup::of(config),
             stopping: CancellationToken::new(),
@@ -147,7 +147,8 @@ impl Node {
 
     pub async fn status(&self) -> ServerStatus {
         let (refused, nodes, known) = self.reported();
-        let status = self.watch.check(known.clone()).await;
+        let pipelines = nodes.iter().filter(|it| it.roles.contains(&Role::Pipeline)).count();
+        let status = self.watch.check(known.clone(), pipelines).await;
         *self.judged.lock() =
             status.problems.iter().filter(|it| !known.contains(it)).cloned().collect();
         let hot_keys = hottest(nodes.iter().flat_map(|node| node.hot_keys.clone()));

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::task::block_in_place;
+use weir_watch::{Alert, Problem};
 
 use super::node::Node;
 use super::projects::REFRESH_INTERVAL;
@@ -84,7 +85,9 @@ fn start_checkers(node: &Arc<Node>, config: &Config) {
     });
     if node.alerting.has_webhook() {
         repeat(node, "posting alerts", 2 * second, |node| async move {
-            node.alerting.deliver(node.is_first(|it| it.has_webhook)).await
+            let is_mute = |it: &Problem| it.alert == Alert::AlertsUndelivered;
+            let is_speaker = node.is_first(|it| it.has_webhook && !it.problems.iter().any(is_mute));
+            node.alerting.deliver(is_speaker).await
         });
     }
 }

@@ -26,7 +26,7 @@ struct Rerun(Arc<Pipeline>);
 
 #[async_trait]
 impl Mender for Rerun {
-    async fn mend(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<(), String> {
+    async fn mend(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<u64, String> {
         tracing::warn!(%topic, records = records.len(), "writing missing records again");
         let (pipeline, topic) = (self.0.clone(), topic.clone());
         spawn_blocking(move || pipeline.repair(&topic, records))

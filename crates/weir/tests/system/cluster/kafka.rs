@@ -19,7 +19,11 @@ use crate::services::{SCRIPT, Services, wait_for};
 
 #[test]
 fn java_librdkafka_and_weir_put_ten_thousand_keys_on_the_same_partitions() {
-    let weir = Weir::in_cluster().with("ROLE", "capture").with("KAFKA_PARTITIONS", "13").without_canaries().started();
+    let weir = Weir::in_cluster()
+        .with("ROLE", "capture")
+        .with("KAFKA_PARTITIONS", "13")
+        .without_canaries()
+        .started();
     let (services, topic) = (weir.services(), weir.services().topic("events"));
     let users =
         Vec::from_iter((0..10_000).map(|n| format!("{}{n}", ["", "u", "é", "語", "user-"][n % 5])));

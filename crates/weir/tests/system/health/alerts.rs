@@ -117,3 +117,30 @@ fn the_doctor_lists_risks_and_settings_that_weaken_a_guard() {
     );
     weir.assert_fails(&["alerts", "test"], "alerts.webhook is not set");
 }
+
+#[test]
+fn a_node_whose_webhook_fails_lets_another_speak() {
+    let (webhooks, services) = ([Webhook::start(), Webhook::start()], Services::shared());
+    let nodes = webhooks.each_ref().map(|it| {
+        watchful(Weir::on(&services))
+            .with("ALERTS_WEBHOOK", &it.url)
+            .with("ROLE", "capture")
+            .started()
+    });
+    let first = usize::from(nodes[1].admin_url < nodes[0].admin_url);
+    webhooks[first].set_down(true);
+    webhooks[1 - first].wait_for("*FIRING stalled events*");
+}
+
+#[test]
+fn an_alert_that_is_mended_by_a_restart_is_resolved() {
+    let webhook = Webhook::start();
+    let weir =
+        watchful(Weir::new()).with("HEALTH_WINDOW", "5s").with("ALERTS_WEBHOOK", &webhook.url);
+    let mut weir = weir.with("ALERTS_QUARANTINE_SPIKE", "1").started();
+    weir.accounts();
+    weir.send(&["7"]);
+    until("it is posted", || weir.data("alerts.json").exists().then_some(()));
+    weir.restart();
+    webhook.wait_for("*RESOLVED quarantine_spike*");
+}

@@ -141,9 +141,13 @@ fn rows_that_were_gone_when_their_offsets_were_sealed_count_again_after_a_repair
 }
 
 #[test]
-fn what_the_log_no_longer_has_stays_unexplained_after_a_repair() {
+fn what_the_log_no_longer_has_stays_unexplained_until_a_backup_brings_it_back() {
     let mut weir = Weir::start();
-    store_and_destroy(&weir, &[call("lost", "u", json!({}))]);
+    weir.send(&[call("lost", "u", json!({}))]);
+    weir.accounts();
+    let (part, backup) =
+        (weir.files("store/parts", "events", ".parquet").remove(0), weir.data("backup"));
+    fs::rename(&part, &backup).unwrap();
     assert_eq!(report(&weir, &["audit"]).1, 3);
     weir.restart();
     weir.send(&events("kept", 1));
@@ -156,6 +160,11 @@ fn what_the_log_no_longer_has_stays_unexplained_after_a_repair() {
         (3, 1, [1, 0, 0, 1]),
         "{found}"
     );
+    fs::rename(backup, part).unwrap();
+    weir.restart();
+    until("it is back", || (weir.accounts() == [2, 0, 0, 0]).then_some(()));
+    assert_eq!(report(&weir, &["audit"]).1, 0);
+    wait_until_well(&weir);
 }
 
 #[test]
@@ -168,4 +177,40 @@ fn a_repair_fills_a_database_that_was_dropped() {
     let (mended, code) = report(&weir, &["audit", "--repair"]);
     assert_eq!((code, &mended["repaired"]), (0, &json!(26)), "{mended}");
     assert_eq!((weir.accounts(), weir.events()), ([20, 5, 1, 0], rows));
+}
+
+#[test]
+fn lost_receipts_make_a_repair_store_nothing_that_was_filtered_or_rejected() {
+    let worker = Scripted::start(|event| {
+        Reply::Action(if event["event"] == "noise" { "filter" } else { "reject" })
+    });
+    let mut weir = Weir::start();
+    set_workers(&weir, &[&worker.url], &[]);
+    weir.send(&[events("noise", 3), events("bad", 2)].concat());
+    assert_eq!(weir.accounts(), [0, 0, 2, 0]);
+    weir.cli(&["transform", "off"]);
+    weir.stop_gently();
+    weir.files("store/parts", "receipts", ".parquet")
+        .iter()
+        .for_each(|it| fs::remove_file(it).unwrap());
+    weir.launch();
+    let (mended, code) = report(&weir, &["audit", "--repair"]);
+    assert_eq!(
+        (code, &mended["unverifiable"], weir.accounts()),
+        (0, &json!(3), [0, 0, 2, 0]),
+        "{mended}"
+    );
+}
+
+#[test]
+fn a_repair_says_how_many_events_the_present_rules_have_dropped() {
+    let mut weir = Weir::start();
+    store_and_destroy(&weir, &[events("lost", 3), events("also", 2)].concat());
+    weir.set("RULES_DROP_EVENTS", "lost");
+    weir.restart();
+    assert!(weir.cli(&["audit", "--repair"]).contains("But 3 of those have no row"));
+    assert_eq!(
+        (weir.accounts(), &weir.status()["accounting"]["filtered"]),
+        ([2, 0, 0, 0], &json!(3))
+    );
 }

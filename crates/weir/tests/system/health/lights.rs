@@ -247,3 +247,12 @@ fn an_audit_that_hangs_makes_health_unknown() {
     clickhouse.behave();
     wait_until_well(&weir);
 }
+
+#[test]
+fn a_worker_that_asks_for_a_retry_of_everything_raises_an_alert() {
+    let worker = Scripted::start(|_| Reply::Action("retry"));
+    let weir = watchful(Weir::new()).with("TRANSFORM_MAX_EVENTS", "1").started();
+    set_workers(&weir, &[&worker.url], &[]);
+    send(&weir, 10);
+    assert_eq!(wait_for_alert(&weir, "dependency_failing")["subject"], "workers:default");
+}
