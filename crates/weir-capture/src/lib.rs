@@ -37,7 +37,7 @@ pub use self::dialects::import::{Columns, ImportReport, MAX_PIECE_BYTES, Quarant
 pub use self::limiter::{HotKey, RateLimit, hottest};
 pub use self::overflow::Overflow;
 use self::projects::Directory;
-pub use self::projects::{Key, Project, ProjectError, Projects};
+pub use self::projects::{Key, Project, ProjectError, Projects, check_name};
 pub use self::refusal::{Reason, Refusal, Refusals, Refused};
 pub use self::replay::ReplayItem;
 pub use self::routes::{router, when_full};

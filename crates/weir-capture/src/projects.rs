@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use weir_core::reference::{MAX_LOOKUPS, MAX_VERSIONS, References};
 use weir_core::{Timestamp, Topic};
 
 use crate::cookieless::Salts;
@@ -32,6 +33,8 @@ pub struct Project {
     pub keys: Vec<Key>,
     #[serde(default)]
     pub routing: Routing,
+    #[serde(default)]
+    pub references: References,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,8 +105,14 @@ impl Projects {
         if self.projects.len() >= MAX_PROJECTS {
             return Err(ProjectError::Limit(MAX_PROJECTS, "projects"));
         }
-        let (keys, routing) = Default::default();
-        self.projects.push(Project { name: name.into(), created_at: now, keys, routing });
+        let (keys, routing, references) = Default::default();
+        self.projects.push(Project {
+            name: name.into(),
+            created_at: now,
+            keys,
+            routing,
+            references,
+        });
         Ok(())
     }
 
@@ -169,6 +178,26 @@ impl Projects {
         }
     }
 
+    pub fn change_references<T>(
+        &mut self,
+        project: &str,
+        change: impl FnOnce(&mut References) -> T,
+    ) -> Result<T, ProjectError> {
+        let index = self.index_of(Some(project))?;
+        let references = &mut self.projects[index].references;
+        let result = change(references);
+        match references.versions() {
+            [.., last] if last.lookups.len() > MAX_LOOKUPS => {
+                Err(ProjectError::Limit(MAX_LOOKUPS, "lookups in a project"))
+            }
+            all if all.len() > MAX_VERSIONS => Err(ProjectError::Limit(
+                MAX_VERSIONS,
+                "versions of reference data that the log and quarantine still need",
+            )),
+            _ => Ok(result),
+        }
+    }
+
     /// All that may hold events.
     pub fn topics(&self) -> Vec<Topic> {
         let own = self.with_own_topics().flat_map(|project| Topic::own(&project.name));
@@ -198,7 +227,7 @@ impl Projects {
     }
 }
 
-fn check_name(name: &str) -> Result<(), ProjectError> {
+pub fn check_name(name: &str) -> Result<(), ProjectError> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     let is_valid = is_plain && (1..=MAX_NAME_LEN).contains(&name.len());
     if is_valid { Ok(()) } else { Err(ProjectError::BadName(name.into())) }
@@ -232,7 +261,9 @@ impl Directory {
         let mut keys = Vec::from_iter(projects.keys());
         // The last entry for a value stays, and that must be the one in use.
         keys.sort_by_key(|(_, key)| key.revoked_at.is_none());
-        let route = |it: &Project| (it.name.clone(), Arc::new(Route::of(&it.name, &it.routing)));
+        let route = |it: &Project| {
+            (it.name.clone(), Arc::new(Route::of(&it.name, &it.routing, &it.references)))
+        };
         let (routes, salts) =
             (projects.all().iter().map(route).collect(), projects.cookieless_salts.clone());
         let mut directory = Self { by_key: HashMap::new(), routes, salts };
@@ -246,7 +277,9 @@ impl Directory {
     /// For what comes without a key, through the admin listener.
     pub fn grant_to(&self, project: &str, key_name: &str) -> Grant {
         let route = self.routes.get(project).cloned();
-        let route = route.unwrap_or_else(|| Route::of(project, &Routing::default()).into());
+        let route = route.unwrap_or_else(|| {
+            Route::of(project, &Routing::default(), &References::default()).into()
+        });
         Grant { project: project.into(), key_name: key_name.into(), route }
     }
 

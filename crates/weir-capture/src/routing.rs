@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
+use weir_core::reference::References;
 use weir_core::{Purpose, Topic};
 
 use crate::ProjectError;
@@ -71,16 +72,23 @@ impl Routing {
 /// A project's routing as a request needs it.
 pub(crate) struct Route {
     pub routing: Routing,
+    pub references: References,
     pub events: Topic,
     pub overflow: Topic,
     pub historical: Topic,
 }
 
 impl Route {
-    pub fn of(project: &str, routing: &Routing) -> Self {
+    pub fn of(project: &str, routing: &Routing, references: &References) -> Self {
         let has_workers = routing.transform.as_ref().is_some_and(|it| !it.urls.is_empty());
         let [events, overflow, historical] =
             Purpose::DOORS.map(|purpose| Topic::of(purpose, has_workers.then_some(project)));
-        Self { routing: routing.clone(), events, overflow, historical }
+        Self {
+            routing: routing.clone(),
+            references: references.clone(),
+            events,
+            overflow,
+            historical,
+        }
     }
 }

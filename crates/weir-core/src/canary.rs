@@ -47,6 +47,7 @@ impl Canary {
             timestamp: self.sent_at,
             client_timestamp: None,
             warnings: Warnings::NONE,
+            reference_version: 0,
             name: "canary",
             distinct_id: &self.distinct_id,
             properties: &self.properties,

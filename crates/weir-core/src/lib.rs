@@ -10,9 +10,11 @@ pub mod json;
 mod key;
 mod origin;
 mod record;
+pub mod reference;
 mod time;
 mod topic;
 mod warnings;
+mod windows;
 
 pub use canary::{Canary, CanaryMark};
 pub use clock::{Clock, ManualClock, SystemClock};
@@ -25,3 +27,4 @@ pub use record::{Event, Record, Rejected, Retry, UnreadableRecord};
 pub use time::{Claim, Timestamp};
 pub use topic::{Purpose, RETRIES, Topic};
 pub use warnings::Warnings;
+pub use windows::Windows;

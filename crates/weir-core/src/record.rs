@@ -13,6 +13,7 @@ const KIND_REJECTED: u8 = 1;
 const KIND_RETRY: u8 = 2;
 pub(crate) const KIND_CANARY: u8 = 3;
 const NO_TIME: i64 = i64::MIN;
+const REFERENCE_VERSION_AT: usize = 62;
 
 /// One accepted item. Everything that depends on the time or on settings is already in it,
 /// so processing it again gives the same answer.
@@ -32,6 +33,8 @@ pub struct Event<'a> {
     pub timestamp: Timestamp,
     pub client_timestamp: Option<Timestamp>,
     pub warnings: Warnings,
+    /// The version of its project's reference data that was in force at its receipt, or 0.
+    pub reference_version: u32,
     pub name: &'a str,
     pub distinct_id: &'a str,
     /// The text of a JSON object.
@@ -86,6 +89,7 @@ impl<'a> Record<'a> {
                 out.extend_from_slice(&event.identity.0.to_be_bytes());
                 out.extend_from_slice(event.uuid.as_bytes());
                 out.extend_from_slice(&event.warnings.0.to_le_bytes());
+                out.extend_from_slice(&event.reference_version.to_le_bytes());
                 for text in
                     [event.project, event.key_name, event.name, event.distinct_id, event.properties]
                 {
@@ -114,6 +118,7 @@ impl<'a> Record<'a> {
                 identity: Identity(u128::from_be_bytes(fields.array("identity")?)),
                 uuid: Uuid::from_bytes(fields.array("uuid")?),
                 warnings: Warnings(u32::from_le_bytes(fields.array("warnings")?)),
+                reference_version: u32::from_le_bytes(fields.array("reference_data_version")?),
                 project: fields.text("project")?,
                 key_name: fields.text("key_name")?,
                 name: fields.text("event")?,
@@ -143,6 +148,12 @@ impl<'a> Record<'a> {
         Self::decode(Retry::decode(bytes).map_or(bytes, |retry| retry.record))
     }
 
+    /// Whether it is an event with a version of reference data. Much quicker than decoding.
+    pub fn has_reference_version(bytes: &[u8]) -> bool {
+        let version = bytes.get(REFERENCE_VERSION_AT..REFERENCE_VERSION_AT + 4);
+        bytes.starts_with(&[VERSION, KIND_EVENT]) && version.is_some_and(|it| it != [0; 4])
+    }
+
     pub fn received_at(&self) -> Timestamp {
         match self {
             Self::Event(Event { received_at, .. })
@@ -162,14 +173,16 @@ impl<'a> Record<'a> {
 impl Event<'_> {
     /// The form that workers are sent, and that quarantine keeps.
     pub fn write_json(&self, out: &mut Vec<u8>) {
-        let Self { identity: Identity(id), uuid, timestamp, received_at, .. } = self;
+        let Self {
+            identity: Identity(id), uuid, timestamp, received_at, reference_version, ..
+        } = self;
         let claimed = self.client_timestamp.map_or("null".into(), |time| format!("\"{time}\""));
         let warnings = Vec::from_iter(self.warnings.names());
         write!(
             out,
             "{{\"id\":\"{id:032x}\",\"uuid\":\"{uuid}\",\"timestamp\":\"{timestamp}\",\
              \"client_timestamp\":{claimed},\"received_at\":\"{received_at}\",\
-             \"warnings\":{warnings:?}"
+             \"warnings\":{warnings:?},\"reference_data_version\":{reference_version}"
         )
         .expect("a Vec accepts every write");
         for (name, text) in [
@@ -241,6 +254,7 @@ mod tests {
         timestamp: Timestamp(-2),
         client_timestamp: None,
         warnings: Warnings::LONE_SURROGATE,
+        reference_version: 1 << 24,
         name: "paid\0",
         distinct_id: "é",
         properties: "{}",
@@ -264,6 +278,16 @@ mod tests {
             assert!((0..bytes.len()).all(|len| Record::decode(&bytes[..len]).is_err()));
             bytes.push(0);
             assert_eq!(Record::decode(&bytes), Err(UnreadableRecord::Trailing(1)));
+        }
+    }
+
+    #[test]
+    fn a_reference_version_shows_without_decoding() {
+        let Record::Event(event) = EVENT else { unreachable!() };
+        for (reference_version, expected) in [(0, false), (1, true), (1 << 24, true)] {
+            let mut bytes = Vec::new();
+            Record::Event(Event { reference_version, ..event }).encode(&mut bytes);
+            assert_eq!(Record::has_reference_version(&bytes), expected);
         }
     }
 

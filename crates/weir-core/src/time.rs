@@ -35,6 +35,23 @@ impl Timestamp {
         Self::QUERYABLE.contains(&self.0)
     }
 
+    /// The first and the last that an event's `timestamp` can be.
+    pub const EARLIEST: Self = Self(Self::QUERYABLE.start);
+    pub const LATEST: Self = Self(Self::QUERYABLE.end - 1);
+
+    /// The start of its period, where periods begin with 1970.
+    pub fn floor(self, period: Duration) -> Self {
+        Self(self.0.saturating_sub(self.0.rem_euclid(period.as_micros().max(1) as i64)))
+    }
+
+    /// As a literal that the SQL of both stores reads as this time.
+    pub fn to_sql(self) -> String {
+        self.clamp(Self::EARLIEST, Self::LATEST)
+            .to_utc()
+            .format("'%Y-%m-%d %H:%M:%S%.6f'")
+            .to_string()
+    }
+
     /// Days since the Unix epoch.
     pub fn day(self) -> i32 {
         self.0.div_euclid(DAY) as i32
@@ -42,6 +59,10 @@ impl Timestamp {
 
     pub fn plus(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(duration.as_micros().try_into().unwrap_or(i64::MAX)))
+    }
+
+    pub fn minus(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(duration.as_micros().try_into().unwrap_or(i64::MAX)))
     }
 
     /// Zero if `earlier` is in fact later.

@@ -5,7 +5,7 @@ use std::ops::{BitOr, BitOrAssign};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Warnings(pub u32);
 
-const NAMES: [&str; 15] = [
+const NAMES: [&str; 16] = [
     "invalid_utf8",
     "lone_surrogate",
     "non_finite_number",
@@ -21,6 +21,7 @@ const NAMES: [&str; 15] = [
     "cannot_merge_already_identified",
     "cannot_merge_too_many_ids",
     "cannot_merge_after_split",
+    "reference_data_gone",
 ];
 
 impl Warnings {
@@ -40,6 +41,7 @@ impl Warnings {
     pub const CANNOT_MERGE_ALREADY_IDENTIFIED: Self = Self(1 << 12);
     pub const CANNOT_MERGE_TOO_MANY_IDS: Self = Self(1 << 13);
     pub const CANNOT_MERGE_AFTER_SPLIT: Self = Self(1 << 14);
+    pub const REFERENCE_DATA_GONE: Self = Self(1 << 15);
 
     /// None for a name that no warning has.
     pub fn named(name: &str) -> Self {

@@ -16,6 +16,7 @@ pub(crate) struct Breakers {
     pub store: Shared,
     pub persons: Shared,
     pub log: Shared,
+    pub reference: Shared,
 }
 
 pub(crate) struct Shared {
@@ -26,12 +27,13 @@ pub(crate) struct Shared {
 
 impl Breakers {
     pub fn new(metrics: &Metrics) -> Self {
-        let [store, persons, log] = ["store", "persons", "log"].map(|dependency| Shared {
-            breaker: Mutex::new(Breaker::new(FIRST_PAUSE, LONGEST_PAUSE)),
-            is_open: metrics.breaker_of(dependency),
-            attempts: metrics.attempts.of(dependency),
-        });
-        Self { store, persons, log }
+        let [store, persons, log, reference] =
+            ["store", "persons", "log", "reference"].map(|dependency| Shared {
+                breaker: Mutex::new(Breaker::new(FIRST_PAUSE, LONGEST_PAUSE)),
+                is_open: metrics.breaker_of(dependency),
+                attempts: metrics.attempts.of(dependency),
+            });
+        Self { store, persons, log, reference }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The life of one consumer: poll, charge, transform, gather, write, settle, commit.
+//! The life of one consumer: poll, charge, enrich, transform, gather, write, settle, commit.
 
 use std::time::{Duration, Instant};
 
@@ -138,6 +138,7 @@ impl<'a> Consumption<'a> {
                     (Instant::now(), Some(&self.pipeline.rules).filter(|it| !it.are_empty()));
                 for (record, charge) in self.ledgers.charge(poll)? {
                     let mut held = Held { record, charge, aside: None };
+                    self.writer().enrich(&mut held).await?;
                     if let Some(stage) = &mut self.stage {
                         stage.push(held);
                         continue;
@@ -183,14 +184,8 @@ impl<'a> Consumption<'a> {
         let misplaced = batch.iter().filter(|held| !self.order.is_in_order(&held.record)).count();
         self.metrics.order_violations.inc_by(misplaced as u64);
         self.metrics.order_checks.inc_by(batch.len() as u64);
-        let writer = Writer {
-            pipeline: self.pipeline,
-            topic: &self.lane.topic,
-            lane: Some(self.lane),
-            metrics: &self.metrics,
-        };
         let unsettled = self.stage.as_ref().map(Stage::unsettled).unwrap_or_default();
-        let written = writer.write(&mut batch, losses, unsettled).await?;
+        let written = self.writer().write(&mut batch, losses, unsettled).await?;
         self.metrics.written_records.inc_by(written as u64);
         batch.into_iter().for_each(|held| self.ledgers.settle(held.charge));
         for loss in losses {
@@ -200,6 +195,11 @@ impl<'a> Consumption<'a> {
         self.commit().await?;
         self.pipeline.set_hitch(&self.lane.topic, None);
         Ok(())
+    }
+
+    fn writer(&self) -> Writer<'_> {
+        let Self { pipeline, lane, metrics, .. } = self;
+        Writer { pipeline, topic: &lane.topic, lane: Some(lane), metrics }
     }
 
     async fn commit(&mut self) -> Result<(), Failure> {

@@ -3,6 +3,7 @@
 //! Invariants:
 //! - An offset is committed only after the store has made its record durable.
 //! - An event reaches the store only after its person has changed as it asks.
+//! - Rules and workers see an event only after it has been enriched.
 //! - An event that is put off is durable in a retry topic before its offset counts as done.
 //! - A record that cannot be read is quarantined. A store or an owner of persons that fails
 //!   pauses the lane, and quarantines nothing.
@@ -10,9 +11,12 @@
 
 mod attempts;
 mod breakers;
+pub mod catalog;
 mod consume;
+mod enrich;
 mod heartbeat;
 mod held;
+mod lateness;
 mod metrics;
 mod order;
 mod pools;
@@ -37,11 +41,14 @@ use weir_consume::BatchLimits;
 use weir_core::{Clock, Depth, Purpose, Topic};
 use weir_identity::Persons;
 use weir_log::Log;
+use weir_reference::Library;
 use weir_store::Store;
 use weir_transform::Rules;
 
 use self::breakers::Breakers;
+use self::catalog::Catalog;
 use self::consume::Consumption;
+pub use self::lateness::{Delays, Lateness};
 use self::metrics::Metrics;
 pub use self::pools::{Pool, PoolSettings, Pools};
 pub use self::stage::StageOptions;
@@ -69,6 +76,9 @@ pub enum Hitch {
     /// Likewise.
     #[error("Retries cannot be saved: {0}")]
     RetriesFail(String),
+    /// Likewise.
+    #[error("Reference data is missing: {0}")]
+    ReferenceMissing(String),
     /// The consumer was dropped, and a new one has yet to get anywhere.
     #[error("A consumer failed: {0}")]
     ConsumerFailed(String),
@@ -76,13 +86,23 @@ pub enum Hitch {
 
 /// What is done to events before they are stored.
 pub struct Transforms {
+    pub library: Arc<Library>,
     /// For the projects without workers.
     pub rules: Rules,
     pub pools: Pools,
     pub stage_options: StageOptions,
 }
 
+/// What is shown each event as it is stored.
+pub struct Observers {
+    pub catalog: Catalog,
+    pub lateness: Lateness,
+}
+
 pub struct Pipeline {
+    pub library: Arc<Library>,
+    /// `None` in a process that runs no lanes.
+    pub observers: Option<Observers>,
     pub pools: Pools,
     pub rules: Rules,
     stage_options: StageOptions,
@@ -101,13 +121,16 @@ impl Pipeline {
         log: Arc<dyn Log>,
         persons: Arc<Persons>,
         store: Arc<dyn Store>,
-        Transforms { rules, pools, stage_options }: Transforms,
+        Transforms { library, rules, pools, stage_options }: Transforms,
+        observers: Option<Observers>,
         clock: Arc<dyn Clock>,
         registry: &mut Registry,
     ) -> Self {
         let (metrics, draining) = (Metrics::register(registry), CancellationToken::new());
         let (breakers, hitches) = (Breakers::new(&metrics), Mutex::default());
         Self {
+            library,
+            observers,
             pools,
             rules,
             stage_options,
@@ -136,6 +159,16 @@ impl Pipeline {
                 pipeline.metrics.of(&lane.topic).consumer_failures.inc();
                 pipeline.set_hitch(&lane.topic, Some(Hitch::ConsumerFailed(cause)));
                 thread::sleep(RETRY_INTERVAL);
+            }
+        })
+    }
+
+    /// Runs the catalog's second pass, until the lanes are drained.
+    pub fn start_catalog(self: &Arc<Self>) -> io::Result<JoinHandle<()>> {
+        let (pipeline, runtime) = (self.clone(), Handle::current());
+        thread::Builder::new().name("catalog".into()).spawn(move || {
+            if let Some(Observers { catalog, .. }) = &pipeline.observers {
+                runtime.block_on(catalog.run_second_pass(&pipeline.draining));
             }
         })
     }

@@ -43,6 +43,10 @@ impl Pipeline {
         let charged = ledgers.charge(Poll::new(records))?.into_iter();
         let mut batch =
             Vec::from_iter(charged.map(|(record, charge)| Held { record, charge, aside: None }));
+        let writer = Writer { pipeline: self, topic, lane: None, metrics: &metrics.of(topic) };
+        for held in &mut batch {
+            writer.enrich(held).await?;
+        }
         match Stage::of(self, &metrics, topic) {
             None => batch.iter_mut().for_each(|held| held.obey(held.judge(&self.rules))),
             Some(mut stage) => {
@@ -55,7 +59,6 @@ impl Pipeline {
                 }
             }
         }
-        let writer = Writer { pipeline: self, topic, lane: None, metrics: &metrics.of(topic) };
         writer.write(&mut batch, &[], Offsets::new()).await?;
         let rows = batch.iter().filter(|it| it.aside.is_none() && it.event().is_some()).count();
         Ok(events.saturating_sub(rows) as u64)

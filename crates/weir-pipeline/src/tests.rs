@@ -130,12 +130,14 @@ impl Rig {
             retry_after: [day; _],
         };
         let pools = Pools::new(weir_transform::Calling::new(clock.clone(), day, 1).unwrap());
-        let transforms = Transforms { rules: Rules::default(), pools, stage_options };
+        let library = Arc::new(Library::open(tempfile::tempdir().unwrap().path().into()).unwrap());
+        let transforms = Transforms { library, rules: Rules::default(), pools, stage_options };
         let pipeline = Arc::new(Pipeline::new(
             log.clone(),
             persons,
             store.clone(),
             transforms,
+            None,
             clock,
             &mut registry,
         ));
@@ -196,6 +198,7 @@ fn event_with(number: u32, properties: &str) -> Vec<u8> {
         timestamp: Timestamp(0),
         client_timestamp: None,
         warnings: Warnings::NONE,
+        reference_version: 0,
         name: "paid",
         distinct_id: "u",
         properties,

@@ -57,6 +57,14 @@ impl Writer<'_> {
         });
         let mut entries = Vec::from_iter(entries);
         self.change_persons(&mut entries).await?;
+        let events = entries.iter().filter_map(|entry| match &entry.record {
+            Record::Event(event) => Some(event),
+            Record::Rejected(_) => None,
+        });
+        if let Some(observers) = &self.pipeline.observers {
+            self.metrics.heartbeat.beat("adding to the catalog");
+            observers.catalog.observe(events.clone()).await;
+        }
 
         let passes = Vec::from_iter(held.iter().filter_map(|Held { record, aside, .. }| {
             let Aside { outcome, identity, ref reason } = **aside.as_ref()?;
@@ -88,6 +96,10 @@ impl Writer<'_> {
         }
         self.pipeline.breakers.store.succeed();
         self.pipeline.metrics.count(&batch);
+        if let Some(observers) = &self.pipeline.observers {
+            let is_live = self.lane.is_some() && self.topic.purpose() != Purpose::Historical;
+            observers.lateness.observe(events, is_live, self.pipeline.clock.now());
+        }
         Ok(held.len() - canaries.len())
     }
 
@@ -155,7 +167,7 @@ impl Writer<'_> {
     }
 
     /// What fails may be stopping too.
-    async fn pause_unless_stopping(&self, hitch: Hitch) -> Result<(), Failure> {
+    pub async fn pause_unless_stopping(&self, hitch: Hitch) -> Result<(), Failure> {
         if self.lane.is_some_and(|lane| lane.is_shared) && self.pipeline.draining.is_cancelled() {
             return Err(Failure::Abandoned);
         }
@@ -171,6 +183,7 @@ impl Writer<'_> {
         let breaker = match hitch {
             Hitch::PersonsFail(_) => &breakers.persons,
             Hitch::RetriesFail(_) => &breakers.log,
+            Hitch::ReferenceMissing(_) => &breakers.reference,
             _ => &breakers.store,
         };
         self.pipeline.set_hitch(self.topic, Some(hitch));

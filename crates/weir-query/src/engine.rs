@@ -15,8 +15,8 @@ use datafusion_functions_json::{JSON_UNION_DATA_TYPE, functions::json_union_to_t
 use futures::StreamExt;
 use weir_store::sql::{Note, READ_ONLY, out_of_memory};
 
-use crate::persons::{self, Server};
-use crate::{Job, tables};
+use crate::pages::Server;
+use crate::{Job, persons, summaries, tables};
 
 /// Reads a job from standard input and writes the answer to standard output. `cap_memory` must
 /// make allocations fail once the process holds that many bytes.
@@ -74,6 +74,7 @@ async fn plan(job: &Job, server: &Arc<Server>) -> Result<DataFrame> {
     datafusion_functions_json::register_all(&mut context)?;
     tables::register(&context, job, server)?;
     persons::register(&context, server)?;
+    summaries::register(&context, job.progress, server).await?;
 
     let plan = context.state().create_logical_plan(&job.query.sql).await?;
     let read_only =

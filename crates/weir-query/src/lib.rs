@@ -5,25 +5,36 @@
 //! and killed, so no query can take capture down.
 
 mod engine;
+mod pages;
 mod persons;
 mod runner;
+mod summaries;
 mod tables;
 
 use serde::{Deserialize, Serialize};
 use weir_store::sql::Query;
+use weir_store::summaries::Progress;
 
 pub use self::engine::work;
 pub use self::runner::Runner;
 
 /// What the server tells a worker, as one line on its standard input. That is a socket, over
-/// which the worker then asks for pages of persons, a line for each request and each answer.
+/// which the worker then asks for pages of rows, a line for each request and each answer.
 #[derive(Serialize, Deserialize)]
 struct Job {
     query: Query,
     dir: std::path::PathBuf,
     events: Vec<String>,
     quarantine: Vec<String>,
+    progress: Progress,
     memory_bytes: usize,
+}
+
+/// The tables that only the server can read, since only one process may have their files open.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+enum Served {
+    Persons(weir_identity::follower::Table),
+    Summaries(weir_store::summaries::Table),
 }
 
 fn line_of(message: &impl Serialize) -> serde_json::Result<Vec<u8>> {

@@ -11,17 +11,22 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::process::Command;
 use tokio::task::block_in_place;
-use weir_identity::follower::EmbeddedFollower;
+use weir_core::Windows;
+use weir_identity::follower::{EmbeddedFollower, PageRequest};
 use weir_store::parquet::{ParquetStore, Table};
 use weir_store::sql::{Answer, Engine, Limits, Note, Query, out_of_memory};
+use weir_store::summaries::{EmbeddedSummaries, Progress, Snapshot};
 
-use crate::{Job, line_of};
+use crate::{Job, Served, line_of};
 
 const MAX_STDERR_BYTES: u64 = 2_000;
 
 pub struct Runner {
     pub store: Arc<ParquetStore>,
     pub persons: Arc<EmbeddedFollower>,
+    pub summaries: Arc<EmbeddedSummaries>,
+    /// Until the summaries know them.
+    pub windows: Windows,
     /// A program, and the argument that makes it call [`crate::work`].
     pub worker: (PathBuf, &'static str),
 }
@@ -29,6 +34,9 @@ pub struct Runner {
 #[async_trait]
 impl Engine for Runner {
     async fn answer(&self, query: Query, limits: Limits, answer: &mut Answer) -> io::Result<()> {
+        // First, so that no count is of events that the query cannot see.
+        let summaries = self.summaries.snapshot().map_err(|error| error.to_string());
+        let progress = summaries.as_ref().ok().and_then(|it| it.progress);
         let snapshot = self.store.snapshot();
         if let rows @ 1.. = snapshot.damaged_rows() {
             let warning = format!("rows in damaged parts are left out: {rows}. See `weir status`");
@@ -39,6 +47,7 @@ impl Engine for Runner {
             dir: snapshot.dir().into(),
             events: snapshot.files(Table::Events),
             quarantine: snapshot.files(Table::Quarantine),
+            progress: progress.unwrap_or(Progress::new(self.windows)),
             memory_bytes: limits.memory_bytes,
         };
 
@@ -68,9 +77,10 @@ impl Engine for Runner {
         };
         let serve = async {
             // It fails when the worker has ended, which the relay learns as well.
-            if let Err(error) = self.serve_persons(&mut socket, job.query.project.as_deref()).await
+            if let Err(error) =
+                self.serve_pages(&mut socket, &summaries, job.query.project.as_deref()).await
             {
-                tracing::debug!(%error, "a query has stopped reading persons");
+                tracing::debug!(%error, "a query has stopped reading pages");
             }
             std::future::pending().await
         };
@@ -90,20 +100,30 @@ impl Engine for Runner {
 }
 
 impl Runner {
-    /// All pages come from one snapshot, which is taken when the first is asked for.
-    async fn serve_persons(
+    /// All pages of persons come from one snapshot, which is taken when the first is asked for.
+    async fn serve_pages(
         &self,
         socket: &mut UnixStream,
+        summaries: &Result<Snapshot, String>,
         project: Option<&str>,
     ) -> io::Result<()> {
         let ((requests, mut pages), snapshot) = (socket.split(), OnceLock::new());
         let mut requests = BufReader::new(requests).lines();
         while let Some(request) = requests.next_line().await? {
-            let request = serde_json::from_str(&request)?;
-            let page = match snapshot.get_or_init(|| self.persons.snapshot()) {
-                Ok(snapshot) => block_in_place(|| snapshot.page(&request, project)),
-                Err(error) => Err(error.clone()),
-            };
+            let (table, after): (_, Option<String>) = serde_json::from_str(&request)?;
+            let page = block_in_place(|| match table {
+                Served::Persons(table) => {
+                    let snapshot = snapshot.get_or_init(|| self.persons.snapshot()).as_ref();
+                    let page = snapshot
+                        .map_err(Clone::clone)
+                        .and_then(|it| it.page(&PageRequest { table, after }, project));
+                    page.map_err(|error| error.to_string())
+                }
+                Served::Summaries(table) => summaries
+                    .as_ref()?
+                    .page(table, after.as_deref(), project)
+                    .map_err(|error| error.to_string()),
+            });
             pages.write_all(&line_of(&page)?).await?;
         }
         Ok(())

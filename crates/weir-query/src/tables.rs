@@ -20,7 +20,7 @@ use weir_core::derived_person_id;
 use weir_store::parquet::Table;
 
 use crate::Job;
-use crate::persons::Server;
+use crate::pages::Server;
 
 /// The only files that the engine can reach.
 const PARTS: &str = "weir://parts";
@@ -66,8 +66,15 @@ fn event_columns(server: Arc<Server>) -> Vec<Expr> {
         let ids = columns[0].as_string::<i32>().iter().zip(columns[1].as_string::<i32>());
         Ok(ids.map(|(project, id)| Some(person(derived_person_id(project?, id?)))).collect())
     });
-    let rest =
-        ["timestamp", "client_timestamp", "received_at", "properties", "warnings", "key_name"];
+    let rest = [
+        "timestamp",
+        "client_timestamp",
+        "received_at",
+        "properties",
+        "warnings",
+        "key_name",
+        "reference_data_version",
+    ];
     let first = [col("project"), uuid, col("event"), col("distinct_id"), person_id];
     first.into_iter().chain(rest.map(col)).collect()
 }

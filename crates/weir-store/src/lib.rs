@@ -4,6 +4,7 @@ pub mod clickhouse;
 mod evidence;
 pub mod parquet;
 pub mod sql;
+pub mod summaries;
 
 use std::collections::BTreeMap;
 

@@ -18,9 +18,24 @@ pub struct Rules {
     /// Empty for all.
     projects: Vec<String>,
     drop_events: Vec<String>,
+    drop_where: Vec<Condition>,
     redact_properties: Vec<String>,
     truncate_ips: bool,
     label_bots: bool,
+}
+
+/// A property's name and its value as text.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct Condition(String, String);
+
+impl TryFrom<String> for Condition {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let (name, value) = text.split_once('=').ok_or("write each as in \"plan=internal\"")?;
+        Ok(Self(name.trim().into(), value.trim().into()))
+    }
 }
 
 /// Values to replace, in the order of the text.
@@ -33,7 +48,7 @@ struct Edits {
 
 impl Rules {
     pub fn are_empty(&self) -> bool {
-        self.drop_events.is_empty() && !self.may_change()
+        self.drop_events.is_empty() && self.drop_where.is_empty() && !self.may_change()
     }
 
     pub fn cover(&self, project: &str) -> bool {
@@ -49,6 +64,15 @@ impl Rules {
             |it: &&String| it.strip_suffix('*').map_or(*it == name, |it| name.starts_with(it));
         if let Some(pattern) = self.drop_events.iter().find(matches) {
             return Verdict::Filter(format!("drop_events: {pattern}"));
+        }
+        for Condition(name, value) in &self.drop_where {
+            match Cursor::new(properties.as_bytes()).members([name]) {
+                Ok([Some(found)]) if found.text() == *value => {
+                    return Verdict::Filter(format!("drop_where: {name}={value}"));
+                }
+                Ok(_) => {}
+                Err(error) => return Verdict::Reject("invalid_properties", error.to_string()),
+            }
         }
         if !self.may_change() {
             return Verdict::Keep;
@@ -136,6 +160,7 @@ mod tests {
         Rules {
             projects: vec!["shop".into()],
             drop_events: vec!["$pageleave".into(), "debug *".into()],
+            drop_where: Vec::new(),
             redact_properties: vec!["email".into()],
             truncate_ips: true,
             label_bots: true,

@@ -226,6 +226,7 @@ pub(crate) fn probe_event(now: Timestamp) -> Event<'static> {
         timestamp: now,
         client_timestamp: None,
         warnings: Warnings::NONE,
+        reference_version: 0,
         name: "$weir_probe",
         distinct_id: "$weir_probe",
         properties: "{}",

@@ -26,6 +26,7 @@ pub enum Alert {
     StoreFault,
     LogFault,
     IdentityFault,
+    UpkeepFault,
     ReportsFault,
     AlertsUndelivered,
 }
@@ -43,7 +44,7 @@ pub struct Problem {
 }
 
 impl Alert {
-    pub const ALL: [Self; 21] = [
+    pub const ALL: [Self; 22] = [
         Self::Stalled,
         Self::Wedged,
         Self::ConsumerFailed,
@@ -63,6 +64,7 @@ impl Alert {
         Self::StoreFault,
         Self::LogFault,
         Self::IdentityFault,
+        Self::UpkeepFault,
         Self::ReportsFault,
         Self::AlertsUndelivered,
     ];
@@ -152,6 +154,7 @@ impl Alert {
             Self::IdentityFault => {
                 ("identity_fault", "Bring back PostgreSQL, etcd or the node that it names.")
             }
+            Self::UpkeepFault => ("upkeep_fault", "Mend the cause. Weir catches up by itself."),
             Self::ReportsFault => {
                 ("reports_fault", "Bring back PostgreSQL, or make room on the disk.")
             }

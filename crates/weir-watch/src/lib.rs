@@ -12,6 +12,7 @@ mod progress;
 mod queues;
 mod ratios;
 mod sample;
+mod settle;
 mod status;
 mod trace;
 mod trends;

@@ -24,6 +24,10 @@ impl Kind {
             _ => Self::Number,
         }
     }
+
+    pub fn name(self) -> &'static str {
+        ["null", "boolean", "number", "string", "array", "object"][self as usize]
+    }
 }
 
 impl fmt::Display for Kind {

@@ -18,6 +18,7 @@ CREATE TABLE IF NOT EXISTS {db}.processed_queue {on_cluster} (
     properties String,
     warnings Array(String),
     key_name String,
+    reference_data_version UInt32,
     origin_log String,
     origin_topic String,
     origin_partition UInt32,

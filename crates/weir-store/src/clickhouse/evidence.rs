@@ -170,6 +170,7 @@ impl ClickHouseStore {
                     timestamp,
                     client_timestamp,
                     warnings,
+                    reference_version: 0,
                     name,
                     distinct_id,
                     properties,

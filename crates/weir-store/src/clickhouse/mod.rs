@@ -18,6 +18,7 @@ mod query;
 mod repair;
 mod rows;
 mod schema;
+mod summaries;
 mod tally;
 mod write;
 

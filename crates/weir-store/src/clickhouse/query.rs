@@ -10,7 +10,17 @@ use super::connection::{Connection, Failure, literal};
 use crate::StoreError;
 use crate::sql::{Answer, Engine, Limits, Note, Query, READ_ONLY, out_of_memory};
 
-const VIEWS: [&str; 5] = ["events", "persons", "groups", "quarantine", "recent_events"];
+const VIEWS: [&str; 9] = [
+    "events",
+    "persons",
+    "groups",
+    "quarantine",
+    "recent_events",
+    "event_definitions",
+    "property_definitions",
+    "event_counts",
+    "late_events",
+];
 const STATEMENTS: [&str; 6] = ["SELECT", "WITH", "SHOW", "DESCRIBE", "EXPLAIN", "EXISTS"];
 /// Functions that read the server's files or call other servers, even with `readonly`.
 const OUTWARD_FUNCTIONS: [&str; 3] = ["file", "hasColumnInTable", "catboostEvaluate"];

@@ -5,6 +5,7 @@ use uuid::Uuid;
 use weir_core::{Event, Loss, Rejected, derived_person_id, uuid_from_parts};
 use weir_identity::{Entity, EntityKey, Subject};
 
+use crate::summaries::{Count, Definition, Progress};
 use crate::{Outcome, Pass, Passed, Quarantined};
 
 /// Rows are compressed and sent this much at a time.
@@ -22,7 +23,7 @@ pub(super) type EventRow<'a> = (Origin<'a>, &'a Event<'a>);
 
 pub(super) const EVENTS: &str = "event_rows (identity, project, uuid, event, distinct_id, \
     derived_person_id, timestamp, client_timestamp, received_at, properties, warnings, key_name, \
-    origin_log, origin_topic, origin_partition, origin_offset)";
+    reference_data_version, origin_log, origin_topic, origin_partition, origin_offset)";
 /// It has just those columns, in that order.
 pub(super) const CANARIES: &str = "canary_rows";
 
@@ -41,6 +42,7 @@ pub(super) fn event(out: &mut Vec<u8>, (origin, event): &EventRow) {
     put_length(out, event.warnings.names().count());
     event.warnings.names().for_each(|name| put_text(out, name));
     put_text(out, event.key_name);
+    out.put_u32_le(event.reference_version);
     put_origin(out, origin);
 }
 
@@ -182,6 +184,35 @@ pub(super) fn profile_position(out: &mut Vec<u8>, (log, partition, offset): &(&s
     put_text(out, log);
     out.put_u32_le(*partition);
     out.put_u64_le(*offset);
+}
+
+pub(super) const DEFINITIONS: &str = "definition_rows (project, kind, name, type, first, last)";
+
+pub(super) fn definition(out: &mut Vec<u8>, Definition { term, seen }: &Definition) {
+    for text in [&term.project, term.kind.name(), &term.name, &term.variant] {
+        put_text(out, text);
+    }
+    out.put_i64_le(seen.first.0);
+    put_text(out, &seen.first_sdk);
+    out.put_i64_le(seen.last.0);
+}
+
+pub(super) const PROGRESS: &str = "window_progress (size, lateness, watermark, closed_until)";
+
+pub(super) fn progress(out: &mut Vec<u8>, progress: &Progress) {
+    progress.to_micros().into_iter().for_each(|micros| out.put_i64_le(micros));
+}
+
+pub(super) const COUNTS: &str = "count_rows (size, project, start, event, cutoff, events, users)";
+
+pub(super) fn count(out: &mut Vec<u8>, count: &Count) {
+    out.put_i64_le(count.size.as_micros() as i64);
+    put_text(out, &count.project);
+    out.put_i64_le(count.start.0);
+    put_text(out, &count.event);
+    out.put_i64_le(count.cutoff.0);
+    out.put_u64_le(count.events);
+    out.put_u64_le(count.users);
 }
 
 /// Encodes as it is read, so that a batch is not in memory twice.

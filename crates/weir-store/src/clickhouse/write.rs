@@ -25,6 +25,7 @@ const PROBE: Event = Event {
     timestamp: Timestamp(0),
     client_timestamp: None,
     warnings: Warnings::NONE,
+    reference_version: 0,
     name: "probe",
     distinct_id: "probe",
     properties: "{}",

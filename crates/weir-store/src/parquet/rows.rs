@@ -55,6 +55,7 @@ pub(super) fn events(topic: &Topic, rows: &[Row<&Event>]) -> Vec<ArrayRef> {
         text(rows, |event| event.properties),
         Arc::new(warnings.finish()),
         text(rows, |event| event.key_name),
+        Arc::new(UInt32Array::from_iter_values(rows.iter().map(|row| row.value.reference_version))),
         bytes(rows, |event| Some(event.identity.0.to_be_bytes())),
     ];
     with_origin(columns, topic, rows)
@@ -105,6 +106,7 @@ pub(super) fn read_events(rows: &RecordBatch) -> impl Iterator<Item = Event<'_>>
     let [received_at, timestamp, claimed] = ["received_at", "timestamp", "client_timestamp"]
         .map(|it| rows[it].as_primitive::<TimestampMicrosecondType>());
     let properties = rows.column_by_name("properties").map(|it| it.as_string::<i32>());
+    let versions = rows["reference_data_version"].as_primitive::<UInt32Type>();
     let warnings = rows["warnings"].as_list::<i32>();
     let (bounds, names) = (warnings.value_offsets(), warnings.values().as_string::<i32>());
     claimed.iter().enumerate().map(move |(row, claimed)| Event {
@@ -117,6 +119,7 @@ pub(super) fn read_events(rows: &RecordBatch) -> impl Iterator<Item = Event<'_>>
         client_timestamp: claimed.map(Timestamp),
         warnings: (bounds[row]..bounds[row + 1])
             .fold(Warnings::NONE, |all, at| all | Warnings::named(names.value(at as usize))),
+        reference_version: versions.value(row),
         name: name.value(row),
         distinct_id: distinct_id.value(row),
         properties: properties.map_or("", |it| it.value(row)),

@@ -55,6 +55,7 @@ impl Table {
                 text("properties"),
                 Field::new_list("warnings", Field::new_list_field(DataType::Utf8, true), false),
                 text("key_name"),
+                Field::new("reference_data_version", DataType::UInt32, false),
                 bytes("identity"),
             ],
             Self::Quarantine => vec![

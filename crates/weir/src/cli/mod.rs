@@ -1,5 +1,6 @@
 //! The command line.
 
+mod derived;
 mod watching;
 
 use std::path::PathBuf;
@@ -7,6 +8,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use weir_core::Timestamp;
 
+pub use self::derived::{CatalogAction, ReferenceAction, WindowsAction};
 pub use self::watching::{Alerts, AlertsAction, Audit, Status, Tail, Trace};
 
 /// An analytics event pipeline that does not fail silently
@@ -24,7 +26,7 @@ pub const QUERY_WORKER: &str = "query-worker";
 pub enum Command {
     /// Run the server
     Serve(Serve),
-    /// Query the tables `events`, `persons`, `groups` and `quarantine`
+    /// Query `events` and the other tables, which `SHOW TABLES` lists
     Sql(Sql),
     /// Show whether events are moving, and account for all of them
     Status(Status),
@@ -47,6 +49,12 @@ pub enum Command {
     Quarantine(WithAction<QuarantineAction>),
     /// Look at a person, or undo a wrong merge
     Person(WithAction<PersonAction>),
+    /// Enrich events from your own tables, from persons' properties or from a GeoIP file
+    Reference(WithAction<ReferenceAction>),
+    /// Count closed windows of `event_counts` again
+    Windows(WithAction<WindowsAction>),
+    /// Take names out of `event_definitions` and `property_definitions`
+    Catalog(WithAction<CatalogAction>),
     /// Manage projects and their keys
     Project(WithAction<ProjectAction>),
     /// Send a project's events through your own HTTP workers

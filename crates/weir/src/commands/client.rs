@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use ureq::http::{Response, StatusCode};
-use ureq::{Agent, Body};
+use ureq::{Agent, AsSendBody, Body};
 use weir_store::sql::{Note, Query};
 
 use super::rows::Rows;
@@ -70,7 +70,12 @@ impl Client {
     }
 
     /// The members of `query` that are strings go into the query string.
-    pub fn upload(&self, path: &str, query: &impl Serialize, bytes: &[u8]) -> Result<Body> {
+    pub fn upload(
+        &self,
+        path: &str,
+        query: &impl Serialize,
+        bytes: impl AsSendBody,
+    ) -> Result<Body> {
         let query = serde_json::to_value(query)?;
         let members = query.as_object().into_iter().flatten();
         let pairs = members.filter_map(|(name, value)| Some((name, value.as_str()?)));
@@ -87,17 +92,10 @@ impl Client {
         &self,
         path: &str,
         request: &impl Serialize,
-        mut progress: impl FnMut(u64),
-        mut take: impl FnMut(T) -> Result<()>,
+        progress: impl FnMut(u64),
+        take: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
-        for line in BufReader::new(self.post(path, request)?.into_reader()).lines() {
-            match serde_json::from_str(&line.context("the answer was cut short")?)? {
-                Line::Progress(count) => progress(count),
-                Line::Result(result) => take(result)?,
-                Line::Error(message) => bail!(message),
-            }
-        }
-        Ok(())
+        read_lines(self.post(path, request)?, progress, take)
     }
 
     /// Likewise for one result, as it came.
@@ -107,12 +105,7 @@ impl Client {
         request: &impl Serialize,
         progress: impl FnMut(u64),
     ) -> Result<Value> {
-        let mut result = None;
-        self.follow(path, request, progress, |value| {
-            result = Some(value);
-            Ok(())
-        })?;
-        result.context("the answer was cut short")
+        result_in(self.post(path, request)?, progress)
     }
 
     /// Hands over each row as it arrives.
@@ -151,4 +144,29 @@ impl Client {
             bail!(message)
         }
     }
+}
+
+/// The one result of a request that may take long.
+pub fn result_in<T: DeserializeOwned>(answer: Body, progress: impl FnMut(u64)) -> Result<T> {
+    let mut result = None;
+    read_lines(answer, progress, |value| {
+        result = Some(value);
+        Ok(())
+    })?;
+    result.context("the answer was cut short")
+}
+
+fn read_lines<T: DeserializeOwned>(
+    answer: Body,
+    mut progress: impl FnMut(u64),
+    mut take: impl FnMut(T) -> Result<()>,
+) -> Result<()> {
+    for line in BufReader::new(answer.into_reader()).lines() {
+        match serde_json::from_str(&line.context("the answer was cut short")?)? {
+            Line::Progress(count) => progress(count),
+            Line::Result(result) => take(result)?,
+            Line::Error(message) => bail!(message),
+        }
+    }
+    Ok(())
 }

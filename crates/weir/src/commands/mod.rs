@@ -10,11 +10,14 @@ pub mod overflow;
 pub mod person;
 pub mod project;
 pub mod quarantine;
+pub mod reference;
 mod rows;
 pub mod sql;
 pub mod status;
 pub mod store;
+pub mod summaries;
 pub mod tail;
+mod text_file;
 pub mod trace;
 pub mod transform;
 

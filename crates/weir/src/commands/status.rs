@@ -6,6 +6,7 @@ use weir_watch::{Accounting, TopicStatus, Verdict, grouped};
 
 use super::client::Client;
 use super::overflow::describe_forced;
+use super::summaries::{describe_catalog, describe_windows};
 use super::{counted, print, printable};
 use crate::api::ServerStatus;
 use crate::cli::Status;
@@ -20,7 +21,7 @@ pub fn run(Status { json, server }: Status) -> Result<()> {
 }
 
 fn describe(
-    ServerStatus { status, refused, nodes, hot_keys, forced_overflow, .. }: &ServerStatus,
+    ServerStatus { status, refused, nodes, hot_keys, forced_overflow, catalog, windows, .. }: &ServerStatus,
 ) -> Result<String> {
     let mut text = format!("Health: {}\n", status.health.name());
     for problem in &status.problems {
@@ -61,6 +62,7 @@ fn describe(
     if !forced_overflow.is_empty() {
         write!(text, "\n{}", describe_forced(forced_overflow))?;
     }
+    text.extend([describe_windows(windows)?, describe_catalog(catalog)]);
     if nodes.len() > 1 {
         text.push_str("\nNodes:\n");
         for node in nodes {

@@ -1,6 +1,7 @@
 //! The server's settings. `defaults.toml` names and explains every one.
 
 mod cluster;
+mod derived;
 mod layers;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ use weir_transform::Rules;
 
 use self::cluster::{ClickHouse, Etcd, Kafka};
 pub use self::cluster::{Postgres, Role, Writer};
+use self::derived::{Catalog, Reference, Windows};
 pub use self::layers::load;
 use self::transform::{Transform, Worker};
 use self::values::{Size, Time};
@@ -51,6 +53,9 @@ pub struct Config {
     pub transform: Transform,
     pub worker: Worker,
     pub identity: Identity,
+    pub catalog: Catalog,
+    pub windows: Windows,
+    pub reference: Reference,
     pub kafka: Kafka,
     pub clickhouse: ClickHouse,
     pub postgres: Postgres,
@@ -104,7 +109,7 @@ pub struct Alerts {
 #[derive(Deserialize)]
 pub struct Log {
     max_size: Size<{ 64 << 10 }>,
-    retention: Time,
+    pub retention: Time,
     reserve: Size<0>,
 }
 

@@ -13,6 +13,7 @@ use crate::config::Config;
 
 const REFUSALS_MATTER_FOR: Duration = Duration::from_secs(3_600);
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_TYPE_CHANGES: usize = 5;
 /// Against an even share.
 const WORST_SKEW: f64 = 3.0;
 
@@ -146,6 +147,13 @@ impl Node {
                 ..risk("refusals", what, action)
             }));
         }
+        risks.extend(server.catalog.type_changes.iter().take(MAX_TYPE_CHANGES).map(|change| {
+            risk("type_change", change.describe(), "If it is a mistake, mend that sender. Queries that expect one type miss the other.")
+        }));
+        risks.extend(server.catalog.unlisted.iter().map(|unlisted| {
+            let action = "Mend the sender that invents names, then run `weir catalog forget PREFIX`. Or raise catalog.max_names.";
+            risk("unlisted_names", unlisted.describe(), action)
+        }));
         if !server.nodes.iter().any(|it| it.has_webhook) {
             let what = "Alerts go only to the server's log and to its metrics.";
             let action =

@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 use weir_consume::BatchLimits;
 use weir_core::{Purpose, Topic};
-use weir_pipeline::{Lane, Pipeline};
+use weir_pipeline::{Lane, Pipeline, catalog};
 
 use super::parts::Parts;
 use crate::config::{Batch, Config, Role};
@@ -43,6 +43,9 @@ impl Lanes {
     /// Starts those that do not run yet.
     pub fn start(&self, topics: Vec<Topic>) -> io::Result<()> {
         let Some(running) = &mut *self.running.lock() else { return Ok(()) };
+        if let Entry::Vacant(place) = running.entry(catalog::topic()) {
+            place.insert(self.pipeline.start_catalog()?);
+        }
         let [events, overflow, historical] = self.limits;
         for topic in topics {
             let limits = match topic.purpose() {

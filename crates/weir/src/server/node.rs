@@ -6,14 +6,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use rustix::system::uname;
 use tokio_util::sync::CancellationToken;
 use weir_capture::{Capture, Project, Projects, Refused, hottest};
 use weir_core::{Clock, SystemClock};
-use weir_pipeline::{Pipeline, Pools, Transforms};
+use weir_pipeline::catalog::Catalog;
+use weir_pipeline::{Lateness, Observers, Pipeline, Pools, Transforms};
+use weir_reference::Library;
 use weir_store::sql::Queries;
 use weir_transform::Calling;
 use weir_watch::{Alert, Audit, Checkers, Problem, Queues, Ratios, Watch};
@@ -22,11 +24,15 @@ use super::alerting::Alerting;
 use super::doctor::Setup;
 use super::identity::Identity;
 use super::lanes::Lanes;
-use super::parts::{Parts, check_same_topics};
+use super::own_queries::OwnQueries;
+use super::parts::{Parts, check_same_topics, open_catalog_log};
 use super::postgres::Postgres;
 use super::projects::{ProjectBook, Readers};
+use super::reference;
 use super::reports::Reports;
-use crate::api::{NodeReport, ServerStatus};
+use super::upkeep::Chores;
+use super::windows::Closer;
+use crate::api::{CatalogNotes, NodeReport, ServerStatus};
 use crate::config::{Config, Role};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -36,6 +42,12 @@ pub struct Node {
     pub parts: Parts,
     pub identity: Identity,
     pub queries: Arc<Queries>,
+    pub own_queries: OwnQueries,
+    pub closer: Closer,
+    /// `None` until they have been read.
+    pub catalog_notes: Mutex<Option<CatalogNotes>>,
+    pub reference: reference::Settings,
+    pub chores: Chores,
     pub capture: Arc<Capture>,
     pub pipeline: Arc<Pipeline>,
     pub lanes: Lanes,
@@ -76,14 +88,25 @@ impl Node {
             (config.capture.settings(&config.overflow), config.transform.stage_options());
         let calling =
             Calling::new(clock.clone(), config.transform.timeout.0, settings.max_event_bytes)?;
-        let transforms =
-            Transforms { rules: config.rules.clone(), pools: Pools::new(calling), stage_options };
+        let library =
+            Library::open(dir.join("reference")).context("reference data cannot be opened")?;
+        let observers = match config.has(Role::Pipeline) {
+            true => Some(observers(config, dir, &parts, clock.clone(), &mut registry).await?),
+            false => None,
+        };
+        let transforms = Transforms {
+            library: library.into(),
+            rules: config.rules.clone(),
+            pools: Pools::new(calling),
+            stage_options,
+        };
         let persons = identity.persons.clone();
         let pipeline = Arc::new(Pipeline::new(
             log.clone(),
             persons,
             store.clone(),
             transforms,
+            observers,
             clock.clone(),
             &mut registry,
         ));
@@ -121,7 +144,17 @@ impl Node {
             judged: Mutex::default(),
             watch,
             queues: Queues::new(config.alerts.queue_after.0, &mut registry),
-            queries: Arc::new(super::queries::open(config, &parts, &identity)?),
+            queries: Arc::new(super::queries::open(
+                config,
+                &parts,
+                &identity,
+                config.query.limits(),
+            )?),
+            own_queries: OwnQueries::open(config, &parts, &identity)?,
+            closer: Closer::new(config.windows.settings()),
+            catalog_notes: Mutex::default(),
+            reference: reference::Settings::of(config)?,
+            chores: Chores::default(),
             roles: config.role.clone(),
             identity,
             name,
@@ -154,7 +187,18 @@ impl Node {
         let hot_keys = hottest(nodes.iter().flat_map(|node| node.hot_keys.clone()));
         let forced_overflow =
             self.projects.current().all().iter().flat_map(Project::forced).collect();
-        ServerStatus { status, refused, nodes, hot_keys, forced_overflow, version: VERSION.into() }
+        let (catalog, windows) =
+            (self.catalog_notes.lock().clone().unwrap_or_default(), self.window_notes(&nodes));
+        ServerStatus {
+            status,
+            catalog,
+            windows,
+            refused,
+            nodes,
+            hot_keys,
+            forced_overflow,
+            version: VERSION.into(),
+        }
     }
 
     /// Never waits for a check, which may be what hangs.
@@ -165,6 +209,10 @@ impl Node {
     /// Of the nodes that `can` do something that one should, the first by name does.
     pub fn is_first(&self, can: impl Fn(&NodeReport) -> bool) -> bool {
         !self.reports.others().iter().any(|it| can(it) && it.name < self.name)
+    }
+
+    pub fn is_first_pipeline(&self) -> bool {
+        self.is_first(|it| it.roles.contains(&Role::Pipeline))
     }
 
     /// Of all nodes and runs.
@@ -204,7 +252,26 @@ impl Node {
             identity_partitions: self.identity.owner.held_partitions(),
             hot_keys: self.capture.overflow.hottest(),
             has_webhook: self.alerting.has_webhook(),
+            delays: self
+                .pipeline
+                .observers
+                .as_ref()
+                .map(|it| it.lateness.delays(self.clock.now()))
+                .unwrap_or_default(),
+            windows_wait_for: self.closer.waits_for.lock().as_ref().map(ToString::to_string),
             problems: self.own_problems(),
         }
     }
+}
+
+async fn observers(
+    config: &Config,
+    dir: &Path,
+    parts: &Parts,
+    clock: Arc<dyn Clock>,
+    registry: &mut Registry,
+) -> Result<Observers> {
+    let (log, store) = (open_catalog_log(config, dir, clock).await?, parts.summaries.clone());
+    let catalog = Catalog::new(log, store, config.catalog.options(), registry);
+    Ok(Observers { catalog, lateness: Lateness::new(config.windows.settings(), registry) })
 }

@@ -8,24 +8,29 @@ use anyhow::{Context, Result, ensure};
 use prometheus_client::registry::Registry;
 use weir_core::{Clock, Frontier, Topic};
 use weir_fs::{Document, Fs, OsFs};
-use weir_log::disk::DiskLog;
-use weir_log::kafka::KafkaLog;
+use weir_log::disk::{DiskLog, DiskOptions};
+use weir_log::kafka::{KafkaLog, KafkaOptions};
 use weir_log::{Log, Position};
+use weir_pipeline::catalog;
 use weir_store::Store;
 use weir_store::clickhouse::{ClickHouseStore, processed_topic};
 use weir_store::parquet::ParquetStore;
+use weir_store::summaries::{EmbeddedSummaries, Summaries};
 
 use crate::config::{Config, Writer};
 use crate::data_dir::random_bytes;
 
 const LOG_ID_FORMAT: u32 = 1;
+const CATALOG_LOG_BYTES: u64 = 256 << 20;
 
 pub struct Parts {
     pub log: Arc<dyn Log>,
     pub store: Arc<dyn Store>,
+    pub summaries: Arc<dyn Summaries>,
     /// The same log and store again, if they are the embedded ones, which need looking after.
     pub disk_log: Option<Arc<DiskLog>>,
     pub parquet: Option<Arc<ParquetStore>>,
+    pub embedded_summaries: Option<Arc<EmbeddedSummaries>>,
     pub clickhouse: Option<Arc<ClickHouseStore>>,
     /// On a small disk a batch must fit into the log's reserve, or the log could never drain.
     pub largest_batch_bytes: Option<usize>,
@@ -63,19 +68,23 @@ impl Parts {
             }
         };
 
-        let (store, clickhouse): (Arc<dyn Store>, _) = match parquet.clone() {
-            Some(store) => (store, None),
-            None => {
-                let (options, relay) = (config.clickhouse_options(), open_relay(config).await?);
-                let store = Arc::new(ClickHouseStore::new(options, log_id, relay, registry)?);
-                (store.clone(), Some(store))
-            }
-        };
+        let embedded_summaries = Arc::new(EmbeddedSummaries::new(path.join("summaries.redb")));
+        let (store, summaries, clickhouse): (Arc<dyn Store>, Arc<dyn Summaries>, _) =
+            match parquet.clone() {
+                Some(store) => (store, embedded_summaries.clone(), None),
+                None => {
+                    let (options, relay) = (config.clickhouse_options(), open_relay(config).await?);
+                    let store = Arc::new(ClickHouseStore::new(options, log_id, relay, registry)?);
+                    (store.clone(), store.clone(), Some(store))
+                }
+            };
         let disk_bytes = OsFs.space(dir)?.total_bytes;
         Ok(Self {
             largest_batch_bytes: parquet.as_ref().map(|_| (disk_bytes / 64) as usize),
             log,
             store,
+            summaries,
+            embedded_summaries: parquet.as_ref().map(|_| embedded_summaries),
             disk_log,
             parquet,
             clickhouse,
@@ -111,6 +120,23 @@ pub fn id_of_log(dir: &Path) -> Result<String> {
     let id = format!("disk:{}", hex::encode(random_bytes::<8>()));
     document.save(&id)?;
     Ok(id)
+}
+
+/// A log of its own keeps the topic out of the accounts, and its metrics out of theirs.
+pub async fn open_catalog_log(
+    config: &Config,
+    dir: &Path,
+    clock: Arc<dyn Clock>,
+) -> Result<Arc<dyn Log>> {
+    let (topics, registry) = ([catalog::topic()], &mut Registry::default());
+    if let Some(options) = config.kafka_options() {
+        let options = KafkaOptions { group: format!("{}.catalog", options.prefix), ..options };
+        return Ok(Arc::new(KafkaLog::open(options, topics.into(), registry).await?));
+    }
+    let (max_bytes, retention) = (CATALOG_LOG_BYTES, Duration::from_secs(600));
+    let options = DiskOptions { partitions: 1, max_bytes, retention, ..config.log.options() };
+    let log = DiskLog::open(Arc::new(OsFs), clock, dir, options, (&topics, None), registry);
+    Ok(Arc::new(log.context("the log of the catalog cannot be opened")?))
 }
 
 async fn open_relay(config: &Config) -> Result<Option<Arc<dyn Log>>> {

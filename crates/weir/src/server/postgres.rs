@@ -47,6 +47,13 @@ const SCHEMA: &str = "
         next_offset bigint NOT NULL,
         PRIMARY KEY (log, partition)
     );
+    CREATE TABLE IF NOT EXISTS weir_snapshots (
+        id text,
+        piece bigint,
+        bytes bytea NOT NULL,
+        saved_at timestamptz NOT NULL DEFAULT now(),
+        PRIMARY KEY (id, piece)
+    );
     INSERT INTO weir_migrations VALUES (1) ON CONFLICT DO NOTHING;
     COMMIT";
 

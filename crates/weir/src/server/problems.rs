@@ -31,6 +31,7 @@ impl Node {
             .chain(all_of(Alert::LogFault, self.parts.log.problems()))
             .chain(all_of(Alert::IdentityFault, self.identity.problems()))
             .chain(pools.map(|(project, message)| Alert::WorkersDown.about(project, message)))
+            .chain(self.chores.problems())
             .chain(self.queues.problems())
             .chain(self.ratios.problems())
             .chain(self.checkers.problems(Instant::now()))

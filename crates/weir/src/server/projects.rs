@@ -165,6 +165,7 @@ impl ProjectBook {
                 pipeline.pools.set(name, pool_settings(transform))?;
             }
         }
+        pipeline.library.set_versions(projects.all().iter().map(|it| (&*it.name, &it.references)));
         capture.set_projects(&projects);
         *self.current.lock() = Arc::new(projects);
         Ok(())

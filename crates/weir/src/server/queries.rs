@@ -19,15 +19,23 @@ use crate::config::Config;
 
 const CATCH_UP_TIME: Duration = Duration::from_secs(10);
 
-pub fn open(config: &Config, parts: &Parts, identity: &Identity) -> Result<Queries> {
-    let engine: Box<dyn Engine> = match parts.parquet.clone().zip(identity.redb.clone()) {
-        Some((store, persons)) => {
-            Box::new(Runner { store, persons, worker: (own_program()?, QUERY_WORKER) })
+pub fn open(
+    config: &Config,
+    parts: &Parts,
+    identity: &Identity,
+    limits: Limits,
+) -> Result<Queries> {
+    let embedded =
+        parts.parquet.clone().zip(identity.redb.clone()).zip(parts.embedded_summaries.clone());
+    let engine: Box<dyn Engine> = match embedded {
+        Some(((store, persons), summaries)) => {
+            let (windows, worker) = (config.windows.settings(), (own_program()?, QUERY_WORKER));
+            Box::new(Runner { store, persons, summaries, windows, worker })
         }
         None => Box::new(ClickHouseSql::new(&config.clickhouse_options())?),
     };
     let engine = AfterPersons { engine, feeds: identity.feeds.clone() };
-    Ok(Queries::new(Box::new(engine), config.query.limits()))
+    Ok(Queries::new(Box::new(engine), limits))
 }
 
 /// Without it, a query could see an `$identify` and not yet its merge.

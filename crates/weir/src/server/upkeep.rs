@@ -1,11 +1,13 @@
 //! Work that nobody asks for. Each kind has a task of its own, so none can delay another.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use parking_lot::Mutex;
 use tokio::task::block_in_place;
 use weir_watch::{Alert, Problem};
 
@@ -13,6 +15,34 @@ use super::node::Node;
 use super::projects::REFRESH_INTERVAL;
 use crate::config::{Config, Role};
 use crate::data_dir::random_bytes;
+
+/// How long a chore may fail before that is a problem.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The work whose failure holds up no event. For each that fails, since when and why.
+#[derive(Default)]
+pub struct Chores(Mutex<BTreeMap<&'static str, Option<(Instant, String)>>>);
+
+impl Chores {
+    pub fn problems(&self) -> Vec<Problem> {
+        let chores = self.0.lock();
+        let failing = chores.iter().filter_map(|(name, failure)| {
+            let (_, cause) = failure.as_ref().filter(|(since, _)| since.elapsed() >= PATIENCE)?;
+            let message = format!("Weir fails at {name} ({cause}). No event is lost by that.");
+            Some(Alert::UpkeepFault.about(name, message))
+        });
+        failing.collect()
+    }
+
+    /// Returns the pause after a failure. It grows with the work, which may be a large query.
+    fn note(&self, name: &str, cause: Option<String>, took: Duration) -> Option<Duration> {
+        let mut chores = self.0.lock();
+        let failure = chores.get_mut(name)?;
+        let since = failure.as_ref().map_or_else(Instant::now, |(since, _)| *since);
+        *failure = cause.map(|cause| (since, cause));
+        failure.as_ref().map(|_| (3 * took).max(Duration::from_secs(2)))
+    }
+}
 
 pub fn start(node: &Arc<Node>, config: &Config) -> io::Result<()> {
     if let Some(store) = node.parts.parquet.clone() {
@@ -24,6 +54,7 @@ pub fn start(node: &Arc<Node>, config: &Config) -> io::Result<()> {
         })?;
     }
     start_checkers(node, config);
+    start_chores(node, config);
     repeat(node, "reporting", Duration::from_secs(2), |node| async move {
         node.report().await;
         Ok(())
@@ -70,8 +101,7 @@ fn start_checkers(node: &Arc<Node>, config: &Config) {
     if config.has(Role::Pipeline) {
         check(node, "sealing", 10 * second, |node| async move { Ok(node.watch.seal().await?) });
         check(node, "audit", config.health.audit_interval.0, |node| async move {
-            let is_auditor = node.is_first(|it| it.roles.contains(&Role::Pipeline));
-            if is_auditor { Ok(node.audit.sample().await?) } else { Ok(()) }
+            if node.is_first_pipeline() { Ok(node.audit.sample().await?) } else { Ok(()) }
         });
     }
     repeat(node, "reading the topics' settings", 60 * second, |node| async move {
@@ -92,6 +122,52 @@ fn start_checkers(node: &Arc<Node>, config: &Config) {
     }
 }
 
+fn start_chores(node: &Arc<Node>, config: &Config) {
+    let second = Duration::from_secs(1);
+    repeat(
+        node,
+        "reading the catalog",
+        2 * second,
+        |node| async move { node.read_summaries().await },
+    );
+    chore(node, "sweeping snapshots", 60 * second, |node| async move {
+        Ok(block_in_place(|| node.pipeline.library.sweep())?)
+    });
+    if !config.has(Role::Pipeline) {
+        return;
+    }
+    chore(node, "updating the catalog", second, |node| async move {
+        let Some(observers) = &node.pipeline.observers else { return Ok(()) };
+        observers.catalog.keep_up().await?;
+        observers.catalog.fault().map_or(Ok(()), |cause| Err(anyhow!(cause)))
+    });
+    chore(node, "closing windows", second / 2, |node| async move {
+        if node.is_first_pipeline() { node.close_windows().await } else { Ok(()) }
+    });
+    chore(node, "correcting windows", second, |node| async move {
+        let Some(observers) = &node.pipeline.observers else { return Ok(()) };
+        node.correct_windows(&observers.lateness).await
+    });
+    chore(node, "fetching snapshots", REFRESH_INTERVAL, |node| async move {
+        node.fetch_snapshots().await
+    });
+    chore(node, "taking snapshots of persons", second / 2, |node| async move {
+        if node.is_first_pipeline() { node.renew_person_snapshots().await } else { Ok(()) }
+    });
+    chore(node, "expiring reference data", node.reference.expiry_interval, |node| async move {
+        if node.is_first_pipeline() { node.expire_references().await } else { Ok(()) }
+    });
+}
+
+/// Like [`repeat`], and it is a lesser problem if it keeps failing.
+fn chore<F>(node: &Arc<Node>, name: &'static str, pause: Duration, work: fn(Arc<Node>) -> F)
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    node.chores.0.lock().insert(name, None);
+    repeat(node, name, pause, work);
+}
+
 /// Like [`repeat`], and it is a problem if it stops or keeps failing.
 fn check<F>(node: &Arc<Node>, name: &'static str, pause: Duration, work: fn(Arc<Node>) -> F)
 where
@@ -109,8 +185,10 @@ where
     let (node, mut is_failing) = (node.clone(), false);
     tokio::spawn(async move {
         loop {
+            let started = Instant::now();
             let result = work(node.clone()).await;
             let failure = result.as_ref().err().map(|error| format!("{error:#}"));
+            let pause = node.chores.note(what, failure.clone(), started.elapsed()).unwrap_or(pause);
             node.checkers.note(what, failure, Instant::now());
             if let (false, Err(error)) =
                 (std::mem::replace(&mut is_failing, result.is_err()), result)

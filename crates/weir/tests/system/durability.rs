@@ -222,7 +222,10 @@ fn a_directory_of_format_1_opens_whole() {
         BTreeSet::from_iter(column(&rows, "person_id")),
         ["2fdf624c-c297-8b8a-948b-5e5957a740ba"].into()
     );
-    assert!(rows.iter().all(|row| properties(row)["n"] == 1));
+    assert!(rows.iter().map(properties).all(|it| it["n"] == 1 && it["crm_tier"] == "pro"));
+    let summaries = "SELECT name, events FROM event_definitions JOIN event_counts ON name = event \
+                     WHERE window_start < '2021-01-01'";
+    assert_eq!(weir.values(summaries), serde_json::json!([["imported", 1]]));
     assert_eq!(
         column(&weir.sql("SELECT original FROM quarantine ORDER BY 1"), "original"),
         ["7", "8"]

@@ -194,6 +194,27 @@ impl Weir {
             .unwrap()
     }
 
+    /// Writes a file where commands run.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.home.path().join(name), content).unwrap();
+    }
+
+    /// Until a query gives these rows, each as a list of its values.
+    #[track_caller]
+    pub fn wait_for_rows(&self, query: &str, expected: Value) {
+        let started = Instant::now();
+        while self.values(query) != expected && started.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_millis(200).max(started.elapsed() / 20));
+        }
+        assert_eq!(self.values(query), expected, "{query}");
+    }
+
+    #[track_caller]
+    pub fn values(&self, query: &str) -> Value {
+        let values = |row: &Value| Value::from_iter(row.as_object().unwrap().values().cloned());
+        self.sql(query).iter().map(values).collect()
+    }
+
     /// In the order of their names.
     pub fn files(&self, dir: &str, prefix: &str, suffix: &str) -> Vec<PathBuf> {
         let names = weir_fs::Fs::list(&weir_fs::OsFs, &self.data(dir)).unwrap().into_iter();

@@ -1,5 +1,6 @@
 //! The real binary on real services, driven as its users drive it.
 
+mod catalog;
 mod cluster;
 mod commands;
 mod conformance;
@@ -16,9 +17,11 @@ mod overflow;
 mod persons;
 mod protocols;
 mod recorded;
+mod reference;
 mod replay;
 mod services;
 mod transforms;
+mod windows;
 
 /// Makes two tests of each function: one embedded, and one on Kafka, ClickHouse and
 /// PostgreSQL. The function is given a server to start.

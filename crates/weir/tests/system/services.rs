@@ -142,7 +142,7 @@ impl Services {
         )
     }
 
-    fn postgres(&self, statement: &str) -> Result<(), tokio_postgres::Error> {
+    pub fn postgres(&self, statement: &str) -> Result<(), tokio_postgres::Error> {
         wait_for(async {
             let (client, connection) =
                 tokio_postgres::connect(&self.postgres_url, tokio_postgres::NoTls).await?;

@@ -53,6 +53,7 @@ impl Merge {
             timestamp: Timestamp(1),
             client_timestamp: None,
             warnings: Warnings::NONE,
+            reference_version: 0,
             name: self.kind.event_name(),
             distinct_id: &self.texts[0],
             properties: &self.texts[1],

@@ -13,6 +13,7 @@ CREATE TABLE IF NOT EXISTS {db}.event_rows {on_cluster} (
     properties String CODEC(ZSTD(1)),
     warnings Array(LowCardinality(String)),
     key_name LowCardinality(String),
+    reference_data_version UInt32 CODEC(ZSTD(1)),
     origin_log LowCardinality(String),
     origin_topic LowCardinality(String),
     origin_partition UInt32 CODEC(ZSTD(1)),
@@ -88,7 +89,7 @@ WHERE is_group;
 -- The row with no project is the probe that tells a bad row from a failing server.
 CREATE VIEW IF NOT EXISTS {db}.events {on_cluster} AS
 SELECT project, uuid, event, distinct_id, ifNull(linked_to, derived_person_id) AS person_id,
-    timestamp, client_timestamp, received_at, properties, warnings, key_name
+    timestamp, client_timestamp, received_at, properties, warnings, key_name, reference_data_version
 FROM {db}.event_rows AS rows FINAL
 LEFT ANY JOIN (
     SELECT entity, toNullable(person_id) AS linked_to
@@ -219,6 +220,7 @@ CREATE TABLE IF NOT EXISTS {db}.canary_rows {on_cluster} (
     properties String,
     warnings Array(String),
     key_name String,
+    reference_data_version UInt32,
     origin_log String,
     origin_topic String,
     origin_partition UInt32,
@@ -280,3 +282,100 @@ FROM (
 CREATE VIEW IF NOT EXISTS {db}.recent_events {on_cluster} AS
 SELECT project, uuid, event, distinct_id, timestamp, received_at, properties
 FROM {db}.recent_event_rows FINAL;
+
+-- For each event name, and each type of each property. Copies merge to the earliest sighting,
+-- with its SDK, and the latest.
+CREATE TABLE IF NOT EXISTS {db}.definition_rows {on_cluster} (
+    project LowCardinality(String),
+    kind LowCardinality(String),
+    name String,
+    type LowCardinality(String),
+    first SimpleAggregateFunction(min, Tuple(Int64, String)),
+    last SimpleAggregateFunction(max, Int64)
+)
+ENGINE = {replicated}AggregatingMergeTree
+ORDER BY (project, kind, name, type)
+SETTINGS {synced};
+
+CREATE VIEW IF NOT EXISTS {db}.event_definitions {on_cluster} AS
+SELECT project, name, fromUnixTimestamp64Micro(first.1, 'UTC') AS first_seen,
+    fromUnixTimestamp64Micro(last, 'UTC') AS last_seen, first.2 AS first_sdk
+FROM {db}.definition_rows FINAL
+WHERE kind = 'event';
+
+CREATE VIEW IF NOT EXISTS {db}.property_definitions {on_cluster} AS
+WITH arraySort(groupArray((fromUnixTimestamp64Micro(first.1, 'UTC'), toString(type), first.2))) AS sorted
+SELECT project, name, arrayMap(it -> it.2, sorted) AS types,
+    arrayMap(it -> it.3, sorted) AS types_first_sdk, arrayMap(it -> it.1, sorted) AS types_first_seen,
+    sorted[1].1 AS first_seen, fromUnixTimestamp64Micro(max(last), 'UTC') AS last_seen
+FROM {db}.definition_rows FINAL
+WHERE kind = 'property'
+GROUP BY project, name;
+
+-- How far the windows of a size are. The row that was written last is the one in use. All
+-- numbers here and in `count_rows` are microseconds.
+CREATE TABLE IF NOT EXISTS {db}.window_progress {on_cluster} (
+    size Int64,
+    lateness Int64,
+    watermark Int64,
+    closed_until Int64,
+    written_at DateTime64(6, 'UTC') DEFAULT now64(6)
+)
+ENGINE = {replicated}ReplacingMergeTree(written_at)
+ORDER BY tuple()
+SETTINGS {synced}, allow_suspicious_primary_key = 1;
+
+-- Each row counts the events that were received before its cutoff. Counts only replace those of
+-- an earlier cutoff or of fewer events, so any number of processes may count at once.
+CREATE TABLE IF NOT EXISTS {db}.count_rows {on_cluster} (
+    size Int64,
+    project LowCardinality(String),
+    start Int64 CODEC(Delta, ZSTD(1)),
+    event String CODEC(ZSTD(1)),
+    cutoff Int64 CODEC(Delta, ZSTD(1)),
+    events UInt64,
+    users UInt64,
+    version UInt128 MATERIALIZED bitShiftLeft(toUInt128(greatest(cutoff, 0)), 64) + events CODEC(ZSTD(1))
+)
+ENGINE = {replicated}ReplacingMergeTree(version)
+ORDER BY (size, project, start, event)
+SETTINGS {synced};
+
+CREATE VIEW IF NOT EXISTS {db}.event_counts {on_cluster} AS
+WITH (
+    SELECT argMax((size, lateness, closed_until), written_at) FROM {db}.window_progress
+) AS progress
+SELECT project, event, fromUnixTimestamp64Micro(assumeNotNull(start), 'UTC') AS window_start,
+    fromUnixTimestamp64Micro(assumeNotNull(start + progress.1), 'UTC') AS window_end, events, users, is_closed
+FROM (
+    SELECT project, event, start, events, users, true AS is_closed
+    FROM {db}.count_rows FINAL
+    WHERE size = progress.1 AND start < progress.3
+    UNION ALL
+    SELECT project, event,
+        toUnixTimestamp64Micro(timestamp) - positiveModulo(toUnixTimestamp64Micro(timestamp), greatest(progress.1, 1)) AS start,
+        count(), uniqExact(person_id), false
+    FROM {db}.events
+    WHERE progress.1 > 0 AND timestamp >= fromUnixTimestamp64Micro(progress.3, 'UTC')
+        AND toUnixTimestamp64Micro(received_at) < start + progress.1 + progress.2
+    GROUP BY project, event, start
+);
+
+-- A closed window with no count of an event has the cutoff 0, which the join fills in.
+CREATE VIEW IF NOT EXISTS {db}.late_events {on_cluster} AS
+WITH (
+    SELECT argMax((size, lateness, closed_until), written_at) FROM {db}.window_progress
+) AS progress
+SELECT project, uuid, event, distinct_id, person_id, timestamp, client_timestamp, received_at,
+    properties, warnings, key_name, reference_data_version,
+    fromUnixTimestamp64Micro(assumeNotNull(start), 'UTC') AS window_start
+FROM (
+    SELECT *,
+        toInt64(toUnixTimestamp64Micro(timestamp) - positiveModulo(toUnixTimestamp64Micro(timestamp), greatest(progress.1, 1))) AS start
+    FROM {db}.events
+) AS all_events
+LEFT ANY JOIN (
+    SELECT project, event, start, cutoff FROM {db}.count_rows FINAL WHERE size = progress.1
+) AS counted USING (project, event, start)
+WHERE progress.1 > 0 AND toUnixTimestamp64Micro(received_at)
+    >= if(start < progress.3, ifNull(cutoff, 0), start + progress.1 + progress.2);

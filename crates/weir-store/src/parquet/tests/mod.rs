@@ -76,6 +76,7 @@ fn record(number: u64) -> Record<'static> {
         timestamp: Timestamp(number as i64),
         client_timestamp: None,
         warnings: Warnings::NONE,
+        reference_version: 0,
         name: "paid",
         distinct_id: "u",
         properties: "{}",

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, Read, Write};
 
 use anyhow::{Context, Result, bail};
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::bufread::MultiGzDecoder;
 use foldhash::quality::FixedState;
 use weir_capture::MAX_PIECE_BYTES;
+
+use crate::commands::text_file::text_in;
 
 const PIECE_BYTES: usize = 2 << 20;
 const PIECE_ROWS: usize = 20_000;
@@ -45,13 +45,7 @@ pub struct Pieces {
 
 impl Pieces {
     pub fn new(file: impl Read + 'static) -> Result<Self> {
-        let mut file = BufReader::new(file);
-        let is_gzip = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
-        let bytes: Box<dyn Read> =
-            if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(bytes);
-        let text = Box::new(BufReader::with_capacity(1 << 16, text));
-        Ok(Self { text, line_number: 0 })
+        Ok(Self { text: text_in(file)?, line_number: 0 })
     }
 
     pub fn next(&mut self, copies: &mut Copies) -> Result<Option<Piece>> {

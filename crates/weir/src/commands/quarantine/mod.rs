@@ -2,7 +2,6 @@ mod corrections;
 mod replay;
 
 use anyhow::{Context, Result};
-use weir_core::Timestamp;
 
 use super::client::Client;
 use super::rows::printer;
@@ -57,12 +56,11 @@ pub fn run(WithAction { action, target }: WithAction<QuarantineAction>) -> Resul
 
 /// For a `WHERE`, in the dialect of either store.
 fn condition(QuarantineFilter { reason, since, until }: &QuarantineFilter) -> String {
-    let time = |time: &Timestamp| time.to_utc().format("'%Y-%m-%d %H:%M:%S%.6f'");
     let parts = [
         Some("true".into()),
         reason.as_ref().map(|it| format!("reason = {}", sql_name(it))),
-        since.as_ref().map(|it| format!("received_at >= {}", time(it))),
-        until.as_ref().map(|it| format!("received_at < {}", time(it))),
+        since.as_ref().map(|it| format!("received_at >= {}", it.to_sql())),
+        until.as_ref().map(|it| format!("received_at < {}", it.to_sql())),
     ];
     Vec::from_iter(parts.into_iter().flatten()).join(" AND ")
 }

@@ -3,7 +3,9 @@
 
 mod evidence;
 mod lines;
+mod reference;
 mod replay;
+mod summaries;
 mod tail;
 mod transform;
 
@@ -85,6 +87,11 @@ pub fn router(node: Arc<Node>, token: String) -> Router {
             "/api/quarantine/replay",
             post(replay::replay).layer(DefaultBodyLimit::max(MAX_REPLAY_BYTES)),
         )
+        .route("/api/reference/load", post(reference::load))
+        .route("/api/reference/persons", post(reference::persons))
+        .route("/api/reference/remove", post(reference::remove))
+        .route("/api/windows/recompute", post(summaries::recompute))
+        .route("/api/catalog/forget", post(summaries::forget))
         .route("/api/persons/show", post(show_person))
         .route("/api/persons/split", post(split_person))
         .layer(middleware::from_fn_with_state(Arc::from(token), authorise))

@@ -16,6 +16,7 @@ use weir_query::Runner;
 use weir_store::clickhouse::{ClickHouseSql, ClickHouseStore};
 use weir_store::parquet::ParquetStore;
 use weir_store::sql::{Engine, Limits, Queries, Query};
+use weir_store::summaries::EmbeddedSummaries;
 use weir_store::{Batch, Entry, Pass, Passed, Quarantined, Store};
 
 use crate::harness::time;
@@ -48,7 +49,9 @@ impl Place {
                 let (store, worker) =
                     (Arc::new(store.unwrap()), (env!("CARGO_BIN_EXE_weir").into(), "query-worker"));
                 let persons = Arc::new(EmbeddedFollower::new(dir.path().join("persons.redb"), ""));
-                (store.clone(), Box::new(Runner { store, persons, worker }))
+                let summaries = Arc::new(EmbeddedSummaries::new(dir.path().join("summaries.redb")));
+                let windows = weir_core::Windows { size: day, lateness: day };
+                (store.clone(), Box::new(Runner { store, persons, summaries, windows, worker }))
             }
             Self::ClickHouse(services) => {
                 let options = services.clickhouse_options();
@@ -103,6 +106,7 @@ pub fn event(number: u64, copy: i64) -> Event<'static> {
         timestamp: Timestamp(number as i64),
         client_timestamp: None,
         warnings: Warnings::NONE,
+        reference_version: 0,
         name: "paid",
         distinct_id: "user-1",
         properties: "{}",

@@ -1,19 +1,27 @@
 //! What the commands and the admin API say to each other.
 
+mod reference;
+mod summaries;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use weir_capture::{Columns, HotKey, Refused, ReplayItem};
 use weir_core::PartitionId;
+use weir_pipeline::Delays;
 use weir_store::Summary;
 use weir_watch::{Health, Problem, Status};
 
+pub use self::reference::*;
+pub use self::summaries::*;
 use crate::config::Role;
 
 #[derive(Serialize, Deserialize)]
 pub struct ServerStatus {
     #[serde(flatten)]
     pub status: Status,
+    pub catalog: CatalogNotes,
+    pub windows: WindowNotes,
     /// Requests that were not accepted, and so are not in the accounts.
     pub refused: BTreeMap<String, Refused>,
     /// Every process that has reported lately, this one first.
@@ -38,6 +46,10 @@ pub struct NodeReport {
     pub hot_keys: Vec<HotKey>,
     #[serde(default)]
     pub has_webhook: bool,
+    #[serde(default)]
+    pub delays: Delays,
+    #[serde(default)]
+    pub windows_wait_for: Option<String>,
     /// What only this process can see.
     pub problems: Vec<Problem>,
 }

@@ -1,0 +1,226 @@
+//! The versions of a project's reference data.
+//!
+//! Invariants:
+//! - What a number stands for never changes, unless a lookup is purged on purpose.
+//! - Of the versions that have begun, the highest is in force.
+//! - A version goes only when the log has nothing left from the time when it was last needed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Timestamp;
+
+pub const MAX_LOOKUPS: usize = 16;
+pub const MAX_VERSIONS: usize = 2_000;
+/// Between the clocks of two nodes.
+const CLOCK_SLACK: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct References {
+    /// In the order of their numbers. The last is never dropped, so that none is used twice.
+    versions: Vec<Version>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Version {
+    pub number: u32,
+    pub created_at: Timestamp,
+    pub since: Timestamp,
+    /// By their names.
+    pub lookups: BTreeMap<String, Lookup>,
+    /// When quarantine last had an item from its time.
+    held_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lookup {
+    pub kind: Kind,
+    /// The property that holds the key. `None` is the event's distinct id.
+    pub by: Option<String>,
+    /// Before the name of each property that it adds.
+    pub prefix: String,
+    pub snapshot: Snapshot,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Table,
+    GeoIp,
+    /// A table of these properties, which Weir renews by itself.
+    Persons(Vec<String>),
+}
+
+/// A file that never changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub id: String,
+    pub taken_at: Timestamp,
+    pub rows: Option<u64>,
+    pub size: u64,
+    pub crc32: u32,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Standing<'a> {
+    Here(&'a Version),
+    /// Another node has made it, and this one has yet to hear.
+    Coming,
+    Gone,
+}
+
+impl References {
+    pub fn versions(&self) -> &[Version] {
+        &self.versions
+    }
+
+    pub fn in_force(&self, at: Timestamp) -> Option<&Version> {
+        self.versions.iter().rfind(|version| version.since <= at)
+    }
+
+    pub fn latest(&self, name: &str) -> Option<&Lookup> {
+        self.versions.last()?.lookups.get(name)
+    }
+
+    pub fn snapshots(&self) -> impl Iterator<Item = &Snapshot> {
+        self.versions.iter().flat_map(|it| it.lookups.values()).map(|it| &it.snapshot)
+    }
+
+    /// Of the version that an event bears. Projects from an old backup lack some for good, and
+    /// give their numbers out again, so the times decide as well.
+    pub fn standing(&self, number: u32, received_at: Timestamp) -> Standing<'_> {
+        let found = self.versions.binary_search_by_key(&number, |it| it.number);
+        let is_later = |it: &Version| it.created_at > received_at.plus(CLOCK_SLACK);
+        match found {
+            Ok(index) if self.versions[index].since <= received_at => {
+                Standing::Here(&self.versions[index])
+            }
+            Err(index)
+                if index == self.versions.len() && !self.versions.last().is_some_and(is_later) =>
+            {
+                Standing::Coming
+            }
+            _ => Standing::Gone,
+        }
+    }
+
+    /// Adds, replaces or with `None` removes a lookup from `since` on, and returns the version
+    /// that begins then. Versions that are due later get successors with the same change.
+    pub fn set(
+        &mut self,
+        name: &str,
+        lookup: Option<&Lookup>,
+        since: Timestamp,
+        now: Timestamp,
+    ) -> u32 {
+        let first = self.versions.last().map_or(1, |it| it.number + 1);
+        let starts =
+            BTreeSet::from_iter(self.versions.iter().map(|it| it.since.max(since)).chain([since]));
+        let new = Vec::from_iter((first..).zip(starts).map(|(number, since)| {
+            let mut lookups = self.in_force(since).map(|it| it.lookups.clone()).unwrap_or_default();
+            lookups.remove(name);
+            lookups.extend(lookup.map(|it| (name.into(), it.clone())));
+            Version { number, created_at: now, since, lookups, held_at: None }
+        }));
+        self.versions.extend(new);
+        first
+    }
+
+    /// Takes a lookup out of the past as well.
+    pub fn purge(&mut self, name: &str) {
+        self.versions.iter_mut().for_each(|version| drop(version.lookups.remove(name)));
+    }
+
+    /// Drops the versions that no replay can need. `is_quarantined` tells whether any item is
+    /// from between two times. An item that leaves quarantine goes into the log again, and so
+    /// holds its version for as long as the log may have it.
+    pub fn expire(
+        &mut self,
+        log_start: Timestamp,
+        is_quarantined: impl Fn(Timestamp, Timestamp) -> bool,
+        now: Timestamp,
+    ) {
+        let mut end = None::<Timestamp>;
+        for index in (0..self.versions.len()).rev() {
+            let version = &mut self.versions[index];
+            let since = version.since;
+            if let Some(end) = end {
+                if is_quarantined(since, end) {
+                    version.held_at = Some(now);
+                } else if version.held_at.unwrap_or(end).max(end) < log_start {
+                    self.versions.remove(index);
+                }
+            }
+            end = Some(end.map_or(since, |end| end.min(since)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: i64 = 3_600_000_000;
+
+    fn at(hour: i64) -> Timestamp {
+        Timestamp(hour * HOUR)
+    }
+
+    fn set(references: &mut References, id: &str, since: i64, now: i64) -> u32 {
+        let snapshot = Snapshot { id: id.into(), taken_at: at(now), rows: None, size: 0, crc32: 0 };
+        let lookup = Lookup { kind: Kind::Table, by: None, prefix: String::new(), snapshot };
+        references.set(&id[..1], Some(&lookup), at(since), at(now))
+    }
+
+    fn ids(version: &Version) -> String {
+        version.lookups.values().map(|it| &*it.snapshot.id).collect()
+    }
+
+    fn numbers(references: &References) -> Vec<u32> {
+        references.versions.iter().map(|it| it.number).collect()
+    }
+
+    #[test]
+    fn a_load_before_a_version_that_is_due_at_midnight_outlasts_it_and_changes_no_number() {
+        let mut references = References::default();
+        set(&mut references, "p1", 0, 0);
+        let due = set(&mut references, "p2", 24, 22);
+        set(&mut references, "a1", 23, 23);
+        let in_force = [22, 23, 24].map(|hour| ids(references.in_force(at(hour)).unwrap()));
+        assert_eq!(in_force, ["p1", "a1p1", "a1p2"]);
+        let Standing::Here(version) = references.standing(due, at(25)) else { panic!() };
+        assert_eq!(ids(version), "p2");
+    }
+
+    #[test]
+    fn an_unknown_version_is_waited_for_until_a_later_change_shows_that_it_will_not_come() {
+        let mut references = References::default();
+        assert_eq!(references.standing(1, at(5)), Standing::Coming);
+        set(&mut references, "p1", 24, 4);
+        assert_eq!(references.standing(3, at(5)), Standing::Coming);
+        set(&mut references, "p2", 25, 6);
+        assert_eq!(
+            [2, 3].map(|it| references.standing(it, at(5))),
+            [Standing::Gone, Standing::Gone]
+        );
+    }
+
+    #[test]
+    fn a_version_stays_while_the_log_or_quarantine_can_have_an_event_of_its_time() {
+        let mut references = References::default();
+        for (id, hour) in [("a1", 0), ("a2", 10), ("a3", 20), ("a4", 30)] {
+            set(&mut references, id, hour, hour);
+        }
+        let has_item = |since, end| (since..end).contains(&at(5));
+        references.expire(at(20), has_item, at(50));
+        assert_eq!(numbers(&references), [1, 2, 3, 4]);
+        references.expire(at(21), has_item, at(50));
+        assert_eq!(numbers(&references), [1, 3, 4]);
+        references.expire(at(50), |_, _| false, at(70));
+        assert_eq!(numbers(&references), [1, 4]);
+        references.expire(at(51), |_, _| false, at(71));
+        assert_eq!(numbers(&references), [4]);
+    }
+}

@@ -1,0 +1,184 @@
+//! Finding what is new to this process. Most events have the very names and types of an earlier
+//! one, which one hash of them all shows.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
+use parking_lot::Mutex;
+use weir_core::json::{self, Cursor};
+use weir_core::{Event, Timestamp};
+use weir_store::summaries::{Definition, Kind, Seen, Term};
+
+use super::{CatalogOptions, MAX_NAME_BYTES, OVER_CAP, TOO_LONG};
+
+/// Past either of these it is forgotten, which only repeats records.
+const MAX_SHAPES: usize = 100_000;
+const MAX_NAMES: usize = 200_000;
+/// While the topic is away. What is past it is found again when it next comes.
+const MAX_UNSENT: usize = 200_000;
+const MAX_SDK_CHARS: usize = 100;
+
+pub(super) struct FirstPass {
+    options: CatalogOptions,
+    hasher: RandomState,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The earliest receipt of each shape. A shape is of one period.
+    shapes: HashMap<u64, Timestamp>,
+    projects: HashMap<String, Project>,
+    names: usize,
+    unsent: HashMap<Term, Seen>,
+}
+
+#[derive(Default)]
+struct Project {
+    /// By their kind.
+    names: [HashMap<Box<[u8]>, Sent>; 3],
+    /// Senders that invent names may have crowded out some that the store has.
+    has_turned_names_away: bool,
+}
+
+/// For each variant of a name, the first and the last time that were sent.
+type Sent = Vec<(&'static str, Timestamp, Timestamp)>;
+
+impl FirstPass {
+    pub fn new(options: CatalogOptions) -> Self {
+        Self { options, hasher: RandomState::default(), state: Mutex::default() }
+    }
+
+    /// Returns how many events there were.
+    pub fn observe<'a>(&self, events: impl Iterator<Item = &'a Event<'a>>) -> u64 {
+        let shapes = Vec::from_iter(events.map(|event| (self.shape_of(event), event)));
+        let state = &mut *self.state.lock();
+        for &(shape, event) in &shapes {
+            if state.shapes.get(&shape).is_some_and(|first| *first <= event.received_at) {
+                continue;
+            }
+            if state.names >= MAX_NAMES.max(4 * self.options.max_names) {
+                (state.projects, state.names) = Default::default();
+            }
+            if state.shapes.len() >= MAX_SHAPES {
+                state.shapes.clear();
+            }
+            if state.unsent.len() < MAX_UNSENT {
+                state.shapes.insert(shape, event.received_at);
+                state.take_in(event, self.options);
+            }
+        }
+        shapes.len() as u64
+    }
+
+    pub fn take_unsent(&self) -> Vec<Definition> {
+        let unsent = std::mem::take(&mut self.state.lock().unsent);
+        unsent.into_iter().map(|(term, seen)| Definition { term, seen }).collect()
+    }
+
+    pub fn put_back(&self, definitions: Vec<Definition>) {
+        let unsent = &mut self.state.lock().unsent;
+        definitions.into_iter().for_each(|definition| add(unsent, definition));
+    }
+
+    pub fn due_for_names(&self) -> Vec<String> {
+        let projects = &self.state.lock().projects;
+        projects
+            .iter()
+            .filter(|(_, it)| it.has_turned_names_away)
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    /// Makes a project's names those of the store.
+    pub fn set_names(&self, project: &str, known: Vec<Definition>) {
+        let state = &mut *self.state.lock();
+        let (mut old, mut new) =
+            (state.projects.remove(project).unwrap_or_default(), Project::default());
+        state.names -= old.names.iter().map(HashMap::len).sum::<usize>();
+        for Definition { term: Term { kind, name, .. }, .. } in known {
+            let sent = old.names[kind as usize].remove(name.as_bytes());
+            new.names[kind as usize]
+                .entry(name.into_bytes().into())
+                .or_insert(sent.unwrap_or_default());
+        }
+        state.names += new.names.iter().map(HashMap::len).sum::<usize>();
+        state.projects.insert(project.into(), new);
+        state.shapes.clear();
+    }
+
+    fn shape_of(&self, event: &Event) -> u64 {
+        let mut hasher = self.hasher.build_hasher();
+        (event.project, event.name, event.received_at.floor(self.options.precision))
+            .hash(&mut hasher);
+        for_each_property(event, |key, kind| {
+            hasher.write(key.as_written());
+            hasher.write_u8(kind as u8);
+        });
+        hasher.finish()
+    }
+}
+
+impl State {
+    fn take_in(&mut self, event: &Event, options: CatalogOptions) {
+        let Self { projects, names: count, unsent, .. } = self;
+        let (project, at, mut sdk) =
+            (projects.entry(event.project.into()).or_default(), event.received_at, None);
+        let mut sight = |kind: Kind, name: &[u8], variant: &'static str| {
+            let names = &project.names[kind as usize];
+            let (kind, name, variant) = if name.len() > MAX_NAME_BYTES {
+                (Kind::Unlisted, kind.name().as_bytes(), TOO_LONG)
+            } else if names.len() >= options.max_names && !names.contains_key(name) {
+                project.has_turned_names_away = true;
+                (Kind::Unlisted, kind.name().as_bytes(), OVER_CAP)
+            } else {
+                (kind, name, variant)
+            };
+            let names = &mut project.names[kind as usize];
+            let sent = match names.get_mut(name) {
+                Some(sent) => sent,
+                None => {
+                    *count += 1;
+                    names.entry(name.into()).or_default()
+                }
+            };
+            match sent.iter_mut().find(|it| it.0 == variant) {
+                Some((_, first, last)) if *first <= at && at.floor(options.precision) <= *last => {
+                    return;
+                }
+                Some((_, first, last)) => (*first, *last) = (at.min(*first), at.max(*last)),
+                None => sent.push((variant, at, at)),
+            }
+            let (name, first_sdk) = (
+                String::from_utf8_lossy(name).into(),
+                sdk.get_or_insert_with(|| sdk_of(event)).clone(),
+            );
+            let term = Term { project: event.project.into(), kind, name, variant: variant.into() };
+            add(unsent, Definition { term, seen: Seen { first: at, first_sdk, last: at } });
+        };
+        sight(Kind::Event, event.name.as_bytes(), "");
+        for_each_property(event, |key, kind| sight(Kind::Property, &key.name(), kind.name()));
+    }
+}
+
+pub(super) fn add(all: &mut HashMap<Term, Seen>, Definition { term, seen }: Definition) {
+    all.entry(term).and_modify(|old| old.merge(seen.clone())).or_insert(seen);
+}
+
+/// Only a record that is not from capture can have properties that are no JSON. They have no
+/// names past the fault.
+fn for_each_property<'a>(event: &Event<'a>, mut visit: impl FnMut(json::Key<'a>, json::Kind)) {
+    let mut cursor = Cursor::new(event.properties.as_bytes());
+    if let Err(error) =
+        cursor.object(|key, cursor| cursor.value().map(|value| visit(key, value.kind())))
+    {
+        tracing::debug!(%error, "an event's properties are no JSON");
+    }
+}
+
+fn sdk_of(event: &Event) -> String {
+    let found = Cursor::new(event.properties.as_bytes()).members(["$lib", "$lib_version"]);
+    let words = Vec::from_iter(found.into_iter().flatten().flatten().map(json::Value::text));
+    format!("{:.MAX_SDK_CHARS$}", words.join(" "))
+}

@@ -1,0 +1,137 @@
+//! The names of events and properties, in two passes. Each process first drops what it has seen
+//! already, and sends the rest to a topic that is keyed by the name. The one reader of each key
+//! then drops what other processes have seen, so more processes do not mean more writes.
+//!
+//! Invariants:
+//! - While the topic works, what is new in a batch is in it before the batch is stored.
+//! - No fault of the catalog holds up an event for longer than one append.
+//! - Any record may be repeated, and their order does not matter.
+
+mod first_pass;
+mod second_pass;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::registry::Registry;
+use weir_core::{Event, Topic};
+use weir_log::{Log, Records};
+use weir_store::StoreError;
+use weir_store::summaries::{Definition, Summaries, Term};
+
+use self::first_pass::FirstPass;
+
+pub const MAX_NAME_BYTES: usize = 256;
+/// Why names go unlisted.
+pub const OVER_CAP: &str = "over_cap";
+pub const TOO_LONG: &str = "too_long";
+const APPEND_RECORDS: usize = 5_000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct CatalogOptions {
+    /// Of events, and of properties, in each project.
+    pub max_names: usize,
+    /// A name that keeps coming is written once in each such period.
+    pub precision: Duration,
+}
+
+pub struct Catalog {
+    log: Arc<dyn Log>,
+    store: Arc<dyn Summaries>,
+    options: CatalogOptions,
+    first_pass: FirstPass,
+    faults: Mutex<BTreeMap<Step, String>>,
+    events: Counter,
+    sent: Counter,
+    written: Counter,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Step {
+    Sending,
+    Reading,
+    Writing,
+}
+
+pub fn topic() -> Topic {
+    Topic::new("catalog")
+}
+
+impl Catalog {
+    /// `log` has the [`topic`], and nothing that is accounted for.
+    pub fn new(
+        log: Arc<dyn Log>,
+        store: Arc<dyn Summaries>,
+        options: CatalogOptions,
+        registry: &mut Registry,
+    ) -> Self {
+        let [events, sent, written] = <[Counter; 3]>::default();
+        let registry = registry.sub_registry_with_prefix("catalog");
+        registry.register("events", "Events that the first pass has looked at", events.clone());
+        registry.register("sent_records", "Records from the first pass to the topic", sent.clone());
+        registry.register(
+            "written_records",
+            "Records from the second pass to the store",
+            written.clone(),
+        );
+        let (first_pass, faults) = (FirstPass::new(options), Mutex::default());
+        Self { log, store, options, first_pass, faults, events, sent, written }
+    }
+
+    pub async fn observe<'a>(&self, events: impl Iterator<Item = &'a Event<'a>>) {
+        self.events.inc_by(self.first_pass.observe(events));
+        // After a failure, only the upkeep waits for the topic.
+        if !self.faults.lock().contains_key(&Step::Sending) {
+            self.send().await;
+        }
+    }
+
+    /// Sends what could not be sent, and learns which names a project at its cap has.
+    pub async fn keep_up(&self) -> Result<(), StoreError> {
+        self.send().await;
+        for project in self.first_pass.due_for_names() {
+            self.first_pass.set_names(&project, self.store.definitions(&[&project]).await?);
+        }
+        Ok(())
+    }
+
+    pub fn fault(&self) -> Option<String> {
+        self.faults.lock().values().next().cloned()
+    }
+
+    async fn send(&self) {
+        let mut unsent = self.first_pass.take_unsent();
+        while !unsent.is_empty() {
+            let (rest, mut records) =
+                (unsent.len().saturating_sub(APPEND_RECORDS), Records::default());
+            for definition @ Definition { term: Term { project, kind, name, .. }, .. } in
+                &unsent[rest..]
+            {
+                let key = format!("{project}:{}:{name}", kind.name());
+                let write = |out: &mut Vec<u8>| serde_json::to_writer(out, definition);
+                records.push_again(Some(key.as_bytes()), |out| {
+                    write(out).expect("a Vec accepts every write")
+                });
+            }
+            let appended = self.log.append(&topic(), records).await;
+            self.note(Step::Sending, appended.clone());
+            if appended.is_err() {
+                return self.first_pass.put_back(unsent);
+            }
+            self.sent.inc_by(unsent.drain(rest..).count() as u64);
+        }
+    }
+
+    fn note(&self, step: Step, result: Result<(), impl ToString>) {
+        match result.map_err(|error| error.to_string()) {
+            Ok(()) => drop(self.faults.lock().remove(&step)),
+            Err(cause) if self.faults.lock().insert(step, cause.clone()).is_none() => {
+                tracing::warn!(cause, "the catalog falls behind");
+            }
+            Err(_) => {}
+        }
+    }
+}

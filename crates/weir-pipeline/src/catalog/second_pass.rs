@@ -1,0 +1,129 @@
+//! From the topic to the store, which gets only what it lacks.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashSet};
+use tokio_util::sync::CancellationToken;
+use weir_consume::Ledgers;
+use weir_log::Polled;
+use weir_store::StoreError;
+use weir_store::summaries::{Definition, Kind, Seen, Term};
+
+use super::first_pass::add;
+use super::{Catalog, OVER_CAP, Step, topic};
+use crate::consume::Failure;
+
+/// How long records are gathered, so that the sightings of several processes meet.
+const GATHER: Duration = Duration::from_millis(500);
+const MAX_GATHERED: usize = 100_000;
+const PAUSE: Duration = Duration::from_secs(1);
+const PROJECTS_AT_ONCE: usize = 16;
+
+impl Catalog {
+    /// Blocks at times. What it has not committed when it ends is read again.
+    pub async fn run_second_pass(&self, stopping: &CancellationToken) {
+        while let Some(Err(error)) = stopping.run_until_cancelled(self.consume()).await {
+            self.note(Step::Reading, Err(error));
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+
+    async fn consume(&self) -> Result<(), Failure> {
+        let (mut consumer, mut ledgers) = (self.log.subscribe(&topic()).await?, Ledgers::default());
+        let (mut gathered, mut due) = (HashMap::default(), None::<Instant>);
+        loop {
+            let wait = due.map_or(GATHER, |at| at.saturating_duration_since(Instant::now()));
+            match consumer.poll(wait).await? {
+                Polled::Idle => self.note(Step::Reading, Ok::<_, Failure>(())),
+                Polled::Assigned(partitions) => {
+                    partitions.into_iter().for_each(|it| ledgers.assign(it))
+                }
+                Polled::Revoked(partitions) => {
+                    partitions.into_iter().for_each(|it| ledgers.revoke(it))
+                }
+                Polled::Skipped(offsets) => {
+                    offsets.into_iter().for_each(|(it, to)| ledgers.skip_to(it, to))
+                }
+                Polled::Lost(losses) => {
+                    for loss in losses {
+                        tracing::warn!(%loss, "the catalog lacks some names until they come again");
+                        ledgers.skip_to(loss.place.partition, loss.offsets.end);
+                    }
+                    due.get_or_insert_with(Instant::now);
+                }
+                Polled::Records(poll) => {
+                    for (record, charge) in ledgers.charge(poll)? {
+                        match serde_json::from_slice(&record.value) {
+                            Ok(definition) => add(&mut gathered, definition),
+                            Err(error) => {
+                                tracing::warn!(%error, "the catalog's topic has a record that is not Weir's")
+                            }
+                        }
+                        // No commit is taken before what is gathered has been written.
+                        ledgers.settle(charge);
+                    }
+                    due.get_or_insert(Instant::now() + GATHER);
+                }
+            }
+            if due.take_if(|at| Instant::now() >= *at || gathered.len() >= MAX_GATHERED).is_some() {
+                while let Err(error) = self.write(&gathered).await {
+                    self.note(Step::Writing, Err(error));
+                    tokio::time::sleep(PAUSE).await;
+                }
+                self.note(Step::Writing, Ok::<_, Failure>(()));
+                gathered = HashMap::default();
+                consumer.commit(&ledgers.take_commit()?).await?;
+            }
+            // A poll of Kafka never yields, and stopping must be noticed.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn write(&self, gathered: &HashMap<Term, Seen>) -> Result<(), StoreError> {
+        let mut by_project = BTreeMap::<&str, Vec<_>>::new();
+        gathered.iter().for_each(|it| by_project.entry(&it.0.project).or_default().push(it));
+        for projects in Vec::from_iter(by_project.keys().copied()).chunks(PROJECTS_AT_ONCE) {
+            let known = self.store.definitions(projects).await?;
+            let sightings = projects.iter().flat_map(|project| &by_project[project]).copied();
+            let news = self.news(&known, sightings.collect());
+            if !news.is_empty() {
+                self.store.define(&news).await?;
+                self.written.inc_by(news.len() as u64);
+            }
+        }
+        Ok(())
+    }
+
+    /// The earliest names get what room there is.
+    fn news<'a>(
+        &self,
+        known: &'a [Definition],
+        mut sightings: Vec<(&'a Term, &'a Seen)>,
+    ) -> Vec<Definition> {
+        let mut names = HashMap::<(&str, Kind), HashSet<&str>>::default();
+        for Definition { term, .. } in known {
+            names.entry((&term.project, term.kind)).or_default().insert(&term.name);
+        }
+        sightings.sort_by_key(|(term, seen)| (seen.first, *term));
+        let mut admitted = HashMap::default();
+        for (term, seen) in sightings {
+            let (listed, mut new) =
+                (names.entry((&term.project, term.kind)).or_default(), term.clone());
+            if term.kind == Kind::Unlisted || listed.len() < self.options.max_names {
+                listed.insert(&term.name);
+            } else if !listed.contains(&*term.name) {
+                (new.kind, new.name, new.variant) =
+                    (Kind::Unlisted, term.kind.name().into(), OVER_CAP.into());
+            }
+            add(&mut admitted, Definition { term: new, seen: seen.clone() });
+        }
+        let known = HashMap::from_iter(known.iter().map(|it| (&it.term, &it.seen)));
+        let is_news = |(term, seen): &(Term, Seen)| {
+            known.get(term).is_none_or(|old| {
+                seen.first < old.first || seen.last.floor(self.options.precision) > old.last
+            })
+        };
+        admitted.into_iter().filter(is_news).map(|(term, seen)| Definition { term, seen }).collect()
+    }
+}

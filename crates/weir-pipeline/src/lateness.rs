@@ -1,0 +1,139 @@
+//! How long after their time events are received, and which closed windows they fall into.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::registry::Registry;
+use serde::{Deserialize, Serialize};
+use weir_core::{Event, Timestamp, Windows};
+
+const PERIOD: Duration = Duration::from_secs(3_600);
+/// So a percentile is at most a fifth too high.
+const BUCKETS_PER_DOUBLING: f64 = 4.0;
+/// Beyond it, only the windows of the earliest receipts are kept.
+const MAX_TOUCHED: usize = 100_000;
+
+pub struct Lateness {
+    windows: Windows,
+    /// By the start of their period: this one and the one before.
+    delays: Mutex<BTreeMap<Timestamp, Delays>>,
+    touched: Mutex<Touched>,
+    late: Counter,
+}
+
+/// For each project and window that was past its cutoff when an event was stored in it, the
+/// earliest receipt among them.
+type Touched = BTreeMap<(Timestamp, String), Timestamp>;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Delays {
+    /// Events by the logarithm of their delay in milliseconds.
+    buckets: Vec<u64>,
+    pub within_bound: u64,
+    pub late: u64,
+}
+
+impl Lateness {
+    pub fn new(windows: Windows, registry: &mut Registry) -> Self {
+        let late = Counter::default();
+        registry.register(
+            "late_events",
+            "Live events received past their window's cutoff",
+            late.clone(),
+        );
+        Self { windows, delays: Mutex::default(), touched: Mutex::default(), late }
+    }
+
+    /// Call it once the events are stored. Imports say nothing about the right bound.
+    pub(crate) fn observe<'a>(
+        &self,
+        events: impl Iterator<Item = &'a Event<'a>>,
+        is_live: bool,
+        now: Timestamp,
+    ) {
+        let (mut delays, mut touched) = (Delays::default(), BTreeMap::new());
+        for &Event { project, timestamp, received_at, .. } in events {
+            let (cutoff, delay) = (self.windows.cutoff_of(timestamp), received_at.since(timestamp));
+            if cutoff <= now {
+                let earliest = touched
+                    .entry((self.windows.start_of(timestamp), project))
+                    .or_insert(received_at);
+                *earliest = received_at.min(*earliest);
+            }
+            delays.add(
+                ((delay.as_secs_f64() * 1e3).max(1.0).log2() * BUCKETS_PER_DOUBLING).ceil()
+                    as usize,
+                1,
+            );
+            delays.within_bound += u64::from(delay <= self.windows.lateness);
+            delays.late += u64::from(received_at >= cutoff);
+        }
+        self.touch(touched.into_iter().map(|((start, project), at)| ((start, project.into()), at)));
+        if is_live {
+            self.late.inc_by(delays.late);
+            let mut periods = self.delays.lock();
+            periods.entry(now.floor(PERIOD)).or_default().merge(&delays);
+            periods.retain(|start, _| now.since(*start) < 2 * PERIOD);
+        }
+    }
+
+    /// Of live events, over the last hour or two.
+    pub fn delays(&self, now: Timestamp) -> Delays {
+        let periods = self.delays.lock();
+        Delays::sum(periods.range(now.minus(2 * PERIOD)..).map(|(_, delays)| delays))
+    }
+
+    pub fn take_touched(&self) -> Touched {
+        std::mem::take(&mut *self.touched.lock())
+    }
+
+    pub fn touch(&self, windows: impl IntoIterator<Item = ((Timestamp, String), Timestamp)>) {
+        let mut touched = self.touched.lock();
+        for (window, at) in windows {
+            let earliest = touched.entry(window).or_insert(at);
+            *earliest = at.min(*earliest);
+        }
+        if touched.len() > MAX_TOUCHED {
+            let mut all = Vec::from_iter(std::mem::take(&mut *touched));
+            all.sort_by_key(|(_, at)| *at);
+            touched.extend(all.into_iter().take(MAX_TOUCHED / 2));
+        }
+    }
+}
+
+impl Delays {
+    pub fn sum<'a>(all: impl Iterator<Item = &'a Self>) -> Self {
+        let mut sum = Self::default();
+        all.for_each(|delays| sum.merge(delays));
+        sum
+    }
+
+    pub fn events(&self) -> u64 {
+        self.buckets.iter().sum()
+    }
+
+    /// The delay that this share of the events has not passed.
+    pub fn percentile(&self, share: f64) -> Duration {
+        let (wanted, mut so_far) = (self.events() as f64 * share, 0);
+        let bucket = self.buckets.iter().position(|count| {
+            so_far += count;
+            so_far as f64 >= wanted
+        });
+        Duration::from_millis((bucket.unwrap_or(0) as f64 / BUCKETS_PER_DOUBLING).exp2() as u64)
+    }
+
+    fn add(&mut self, bucket: usize, count: u64) {
+        if self.buckets.len() <= bucket {
+            self.buckets.resize(bucket + 1, 0);
+        }
+        self.buckets[bucket] += count;
+    }
+
+    fn merge(&mut self, other: &Self) {
+        other.buckets.iter().enumerate().for_each(|(bucket, count)| self.add(bucket, *count));
+        self.within_bound += other.within_bound;
+        self.late += other.late;
+    }
+}

@@ -1,0 +1,121 @@
+//! The worker's side of the tables that it asks the server for, and only if the query needs them.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::sync::{Arc, OnceLock, mpsc};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use datafusion::arrow::json::ReaderBuilder;
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::PartitionStream;
+use parking_lot::Mutex;
+use uuid::Uuid;
+use weir_identity::follower::{Page, Table};
+
+use crate::{Served, line_of};
+
+type Links = HashMap<Uuid, Uuid>;
+
+#[derive(Debug)]
+pub(crate) struct Server {
+    conversation: Mutex<(File, mpsc::Receiver<String>)>,
+    links: OnceLock<io::Result<Links>>,
+}
+
+impl Server {
+    /// From now on the process ends when the server does.
+    pub fn listen() -> io::Result<Arc<Self>> {
+        let socket = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+        let (sender, pages) = mpsc::sync_channel(1);
+        std::thread::spawn(move || {
+            io::stdin().lines().map_while(|line| sender.send(line.ok()?).ok()).count();
+            std::process::exit(1);
+        });
+        Ok(Arc::new(Self { conversation: Mutex::new((socket, pages)), links: OnceLock::new() }))
+    }
+
+    /// From the person id that each linked id would have alone, to the one that it has.
+    pub fn links(self: &Arc<Self>) -> Result<&Links> {
+        let links = self.links.get_or_init(|| {
+            let mut links = Links::new();
+            for rows in self.clone().pages(Served::Persons(Table::Links)) {
+                for link in serde_json::Deserializer::from_str(&rows?).into_iter::<(Uuid, Uuid)>() {
+                    links.extend([link?]);
+                }
+            }
+            Ok(links)
+        });
+        links.as_ref().map_err(|error| DataFusionError::Execution(error.to_string()))
+    }
+
+    fn pages(self: Arc<Self>, table: Served) -> impl Iterator<Item = io::Result<String>> {
+        let mut next = Some(None);
+        std::iter::from_fn(move || {
+            Some(self.ask(table, next.take()?).map(|Page { rows, last }| {
+                next = last.map(Some);
+                rows
+            }))
+        })
+    }
+
+    fn ask(&self, table: Served, after: Option<String>) -> io::Result<Page> {
+        let (socket, pages) = &mut *self.conversation.lock();
+        socket.write_all(&line_of(&(table, after))?)?;
+        let page = pages.recv().map_err(io::Error::other)?;
+        serde_json::from_str::<Result<Page, String>>(&page)?.map_err(io::Error::other)
+    }
+}
+
+pub(crate) fn served(
+    server: &Arc<Server>,
+    table: Served,
+    fields: Vec<Field>,
+) -> Result<Arc<StreamingTable>> {
+    let schema = Arc::new(Schema::new(fields));
+    let rows = Arc::new(Rows { server: server.clone(), table, schema: schema.clone() });
+    Ok(Arc::new(StreamingTable::try_new(schema, vec![rows])?))
+}
+
+pub(crate) fn text(name: &str) -> Field {
+    Field::new(name, DataType::Utf8, false)
+}
+
+pub(crate) fn time(name: &str) -> Field {
+    Field::new(name, DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())), false)
+}
+
+/// A list of what `field` would hold.
+pub(crate) fn list(field: Field) -> Field {
+    Field::new_list(field.name(), Field::new_list_field(field.data_type().clone(), true), false)
+}
+
+#[derive(Debug)]
+struct Rows {
+    server: Arc<Server>,
+    table: Served,
+    schema: SchemaRef,
+}
+
+impl PartitionStream for Rows {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let schema = self.schema.clone();
+        let batches = self.server.clone().pages(self.table).map(move |rows| {
+            let rows = rows?;
+            let reader =
+                ReaderBuilder::new(schema.clone()).with_batch_size(rows.lines().count() + 1);
+            let batch = reader.build(rows.as_bytes())?.next().transpose()?;
+            Ok(batch.unwrap_or_else(|| RecordBatch::new_empty(schema.clone())))
+        });
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), futures::stream::iter(batches)))
+    }
+}

@@ -1,0 +1,169 @@
+//! The snapshots that this node has, and the versions that it knows.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, BufRead, BufReader};
+use std::num::NonZeroUsize;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use lru::LruCache;
+use parking_lot::{Mutex, RwLock};
+use weir_core::Timestamp;
+use weir_core::reference::{Kind, Lookup, References, Snapshot};
+
+use crate::table::Table;
+use crate::{Error, GeoIp};
+
+const MAX_OPEN: NonZeroUsize = NonZeroUsize::new(128).unwrap();
+/// A snapshot is saved before the version that names it.
+const UNNAMED_FOR: Duration = Duration::from_secs(3_600);
+
+pub struct Library {
+    dir: PathBuf,
+    pub(crate) projects: RwLock<HashMap<String, Arc<References>>>,
+    /// With whether each was used since the last sweep.
+    open: Mutex<LruCache<String, (Arc<Source>, bool)>>,
+}
+
+pub(crate) enum Source {
+    Table(Table),
+    GeoIp(GeoIp),
+}
+
+/// A snapshot that is being written. Its file goes when this does.
+pub struct Draft {
+    path: PathBuf,
+}
+
+impl Library {
+    pub fn open(dir: PathBuf) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+        for entry in fs::read_dir(&dir)? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|it| it == "draft") {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(Self { dir, projects: RwLock::default(), open: Mutex::new(LruCache::sparse(MAX_OPEN)) })
+    }
+
+    pub fn set_versions<'a>(&self, projects: impl Iterator<Item = (&'a str, &'a References)>) {
+        let projects = projects.filter(|(_, references)| !references.versions().is_empty());
+        *self.projects.write() =
+            projects.map(|(name, it)| (name.into(), Arc::new(it.clone()))).collect();
+    }
+
+    pub fn path_of(&self, id: &str) -> PathBuf {
+        self.dir.join(id)
+    }
+
+    pub fn draft(&self, id: &str) -> Draft {
+        Draft { path: self.path_of(id).with_extension("draft") }
+    }
+
+    /// Makes a draft durable under its id.
+    pub fn keep(
+        &self,
+        draft: Draft,
+        taken_at: Timestamp,
+        rows: Option<u64>,
+    ) -> io::Result<Snapshot> {
+        let ((size, crc32), path) = (measure(&draft.path)?, draft.path.with_extension(""));
+        File::open(&draft.path)?.sync_all()?;
+        fs::rename(&draft.path, &path)?;
+        File::open(&self.dir)?.sync_all()?;
+        let id = path.file_name().unwrap_or_default().to_string_lossy().into();
+        Ok(Snapshot { id, taken_at, rows, size, crc32 })
+    }
+
+    /// Closes the snapshots that no event has needed since the last call, and deletes those that
+    /// no version names.
+    pub fn sweep(&self) -> io::Result<()> {
+        {
+            let mut open = self.open.lock();
+            let idle = open
+                .iter_mut()
+                .filter_map(|(id, (_, is_used))| (!std::mem::take(is_used)).then(|| id.clone()));
+            Vec::from_iter(idle).iter().for_each(|id| drop(open.pop(id)));
+        }
+        let projects = self.projects.read().clone();
+        let named = BTreeSet::from_iter(
+            projects.values().flat_map(|it| it.snapshots()).map(|it| self.path_of(&it.id)),
+        );
+        for entry in fs::read_dir(&self.dir)? {
+            let (entry, is_old) = (entry?, |it: fs::Metadata| {
+                it.modified().map(|at| at.elapsed().is_ok_and(|age| age > UNNAMED_FOR))
+            });
+            let path = entry.path();
+            if !named.contains(&path)
+                && path.extension().is_none_or(|it| it == "damaged")
+                && is_old(entry.metadata()?)?
+            {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A damaged file is set aside, so that it can be fetched again.
+    pub(crate) fn source(
+        &self,
+        Lookup { kind, snapshot, .. }: &Lookup,
+    ) -> Result<Arc<Source>, Error> {
+        let mut open = self.open.lock();
+        if let Some((source, is_used)) = open.get_mut(&snapshot.id) {
+            *is_used = true;
+            return Ok(source.clone());
+        }
+        let path = self.path_of(&snapshot.id);
+        if measure(&path)? != (snapshot.size, snapshot.crc32) {
+            fs::rename(&path, path.with_extension("damaged"))?;
+            return Err(Error::Invalid("its checksum does not match".into()));
+        }
+        let source = Arc::new(match kind {
+            Kind::GeoIp => Source::GeoIp(GeoIp::open(&path)?),
+            Kind::Table | Kind::Persons(_) => Source::Table(Table::open(&path)?),
+        });
+        open.put(snapshot.id.clone(), (source.clone(), true));
+        Ok(source)
+    }
+}
+
+impl Source {
+    /// A JSON object.
+    pub fn row(&self, key: &str) -> Result<Option<Vec<u8>>, Error> {
+        match self {
+            Self::Table(table) => Ok(table.row(key)?),
+            Self::GeoIp(database) => database.row(key),
+        }
+    }
+}
+
+impl Draft {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        // It is gone if it was kept, and the next start removes what stays.
+        drop(fs::remove_file(&self.path));
+    }
+}
+
+/// A file's size and checksum.
+fn measure(path: &Path) -> io::Result<(u64, u32)> {
+    let mut file = BufReader::with_capacity(1 << 20, File::open(path)?);
+    let (mut size, mut checksum) = (0, crc32fast::Hasher::new());
+    while let piece @ [_, ..] = file.fill_buf()? {
+        let len = piece.len();
+        checksum.update(piece);
+        size += len as u64;
+        file.consume(len);
+    }
+    Ok((size, checksum.finalize()))
+}

@@ -1,0 +1,88 @@
+//! A table as a redb file, so that memory does not grow with its rows.
+
+use std::path::Path;
+
+use redb::{Database, ReadOnlyTable, ReadableDatabase, TableDefinition, WriteTransaction};
+use weir_core::json::{Cursor, Flaws, Kind, Value};
+
+use crate::Error;
+
+pub const MAX_KEY_BYTES: usize = 4 << 10;
+pub const MAX_ROW_BYTES: usize = 64 << 10;
+
+/// From a key to a JSON object.
+const ROWS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("rows");
+const CACHE_BYTES: usize = 16 << 20;
+
+pub struct TableBuilder {
+    transaction: WriteTransaction,
+    _database: Database,
+    rows: u64,
+}
+
+impl TableBuilder {
+    pub fn create(path: &Path) -> Result<Self, Error> {
+        let create = || {
+            let database = Database::builder().set_cache_size(4 * CACHE_BYTES).create(path)?;
+            let transaction = database.begin_write()?;
+            transaction.open_table(ROWS)?;
+            Ok::<_, redb::Error>(Self { transaction, _database: database, rows: 0 })
+        };
+        Ok(create()?)
+    }
+
+    /// `row` is a JSON object. A key may come again only with the same row.
+    pub fn add(&mut self, key: &str, row: &str) -> Result<(), Error> {
+        for (what, size, limit) in
+            [("key", key.len(), MAX_KEY_BYTES), ("row", row.len(), MAX_ROW_BYTES)]
+        {
+            if size > limit {
+                return Err(Error::Invalid(format!(
+                    "the {what} has {size} bytes, and the limit is {limit}"
+                )));
+            }
+        }
+        let (mut cursor, bytes) = (Cursor::new(row.as_bytes()), row.as_bytes());
+        let is_sound = |(value, flaws): (Value, Flaws)| {
+            value.kind() == Kind::Object && flaws == Flaws::default()
+        };
+        if !cursor.item(Cursor::value).is_ok_and(is_sound) {
+            return Err(Error::Invalid(
+                "the row is nested too deeply, or has half a surrogate pair".into(),
+            ));
+        }
+        let mut table = self.transaction.open_table(ROWS).map_err(redb::Error::from)?;
+        match table.insert(key.as_bytes(), bytes).map_err(redb::Error::from)? {
+            None => self.rows += 1,
+            Some(earlier) if earlier.value() == bytes => {}
+            Some(_) => {
+                return Err(Error::Invalid(format!(
+                    "an earlier row has the key {key:?} too, with other values"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the number of rows.
+    pub fn finish(self) -> Result<u64, Error> {
+        self.transaction.commit().map_err(redb::Error::from)?;
+        Ok(self.rows)
+    }
+}
+
+pub(crate) struct Table {
+    rows: ReadOnlyTable<&'static [u8], &'static [u8]>,
+    _database: redb::ReadOnlyDatabase,
+}
+
+impl Table {
+    pub fn open(path: &Path) -> Result<Self, redb::Error> {
+        let database = Database::builder().set_cache_size(CACHE_BYTES).open_read_only(path)?;
+        Ok(Self { rows: database.begin_read()?.open_table(ROWS)?, _database: database })
+    }
+
+    pub fn row(&self, key: &str) -> Result<Option<Vec<u8>>, redb::Error> {
+        Ok(redb::ReadableTable::get(&self.rows, key.as_bytes())?.map(|row| row.value().to_vec()))
+    }
+}

@@ -1,0 +1,211 @@
+//! The summaries in a redb file.
+
+use std::cmp::Reverse;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use tokio::task::block_in_place;
+use weir_core::Timestamp;
+
+use super::{Count, Definition, Kind, MAX_NOTABLE, Progress, Seen, Snapshot, Summaries, Term};
+use crate::StoreError;
+
+/// Project, kind, name and variant.
+pub(super) type TermKey<'a> = (&'a str, u8, &'a str, &'a str);
+/// First, its SDK, and last.
+pub(super) type SeenValue<'a> = (i64, &'a str, i64);
+/// Size, project, start and event.
+pub(super) type CountKey<'a> = (i64, &'a str, i64, &'a str);
+/// Cutoff, events and users.
+pub(super) type CountValue = (i64, u64, u64);
+
+pub(super) const DEFINITIONS: TableDefinition<TermKey, SeenValue> =
+    TableDefinition::new("definitions");
+pub(super) const COUNTS: TableDefinition<CountKey, CountValue> = TableDefinition::new("counts");
+pub(super) const PROGRESS: TableDefinition<(), [i64; 4]> = TableDefinition::new("progress");
+const CACHE_BYTES: usize = 8 << 20;
+
+pub struct EmbeddedSummaries {
+    path: PathBuf,
+    /// Opened at first use and after an error, since redb stays failed after a full disk.
+    database: Mutex<Option<Arc<Database>>>,
+}
+
+impl EmbeddedSummaries {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, database: Mutex::default() }
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot, StoreError> {
+        self.with(|database| Snapshot::of(&database.begin_read()?))
+    }
+
+    fn with<T>(
+        &self,
+        work: impl FnOnce(&Database) -> Result<T, redb::Error>,
+    ) -> Result<T, StoreError> {
+        block_in_place(|| {
+            let result = self.database().and_then(|database| work(&database));
+            result.inspect_err(|_| *self.database.lock() = None)
+        })
+        .map_err(|error| StoreError::Remote(format!("{}: {error}", self.path.display())))
+    }
+
+    fn write(
+        &self,
+        work: impl FnOnce(&WriteTransaction) -> Result<(), redb::Error>,
+    ) -> Result<(), StoreError> {
+        self.with(|database| {
+            let transaction = database.begin_write()?;
+            work(&transaction)?;
+            Ok(transaction.commit()?)
+        })
+    }
+
+    fn database(&self) -> Result<Arc<Database>, redb::Error> {
+        let mut slot = self.database.lock();
+        if let Some(database) = &*slot {
+            return Ok(database.clone());
+        }
+        let database = Database::builder().set_cache_size(CACHE_BYTES).create(&self.path)?;
+        if database.begin_read()?.list_tables()?.count() == 0 {
+            fs::set_permissions(&self.path, Permissions::from_mode(0o600))?;
+            let transaction = database.begin_write()?;
+            transaction.open_table(DEFINITIONS)?;
+            transaction.open_table(COUNTS)?;
+            transaction.open_table(PROGRESS)?;
+            transaction.commit()?;
+            self.path.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())?;
+        }
+        Ok(slot.insert(Arc::new(database)).clone())
+    }
+}
+
+#[async_trait]
+impl Summaries for EmbeddedSummaries {
+    async fn definitions(&self, projects: &[&str]) -> Result<Vec<Definition>, StoreError> {
+        self.with(|database| {
+            let (table, mut all) = (database.begin_read()?.open_table(DEFINITIONS)?, Vec::new());
+            for &project in projects {
+                for row in table.range((project, 0, "", "")..(project, u8::MAX, "", ""))? {
+                    let (key, value) = row?;
+                    all.push(definition(key.value(), value.value()));
+                }
+            }
+            Ok(all)
+        })
+    }
+
+    async fn notable_definitions(&self, since: Timestamp) -> Result<Vec<Definition>, StoreError> {
+        self.with(|database| {
+            let (mut unlisted, mut changed, mut name) =
+                (Vec::new(), Vec::new(), Vec::<Definition>::new());
+            let mut sort = |name: Vec<Definition>| {
+                let firsts =
+                    name.iter().filter(|it| it.term.variant != "null").map(|it| it.seen.first);
+                match (name.first().map(|it| it.term.kind), firsts.clone().count(), firsts.max()) {
+                    (Some(Kind::Unlisted), ..) => {
+                        unlisted.extend(name.into_iter().filter(|it| it.seen.last >= since))
+                    }
+                    (Some(Kind::Property), 2.., Some(at)) if at >= since => {
+                        changed.push((at, name))
+                    }
+                    _ => {}
+                }
+            };
+            for row in database.begin_read()?.open_table(DEFINITIONS)?.iter()? {
+                let (key, value) = row?;
+                let next = definition(key.value(), value.value());
+                if name.last().is_some_and(|it| !it.term.has_name_of(&next.term)) {
+                    sort(std::mem::take(&mut name));
+                }
+                name.push(next);
+            }
+            sort(name);
+            changed.sort_by_key(|(at, _)| Reverse(*at));
+            Ok(changed.into_iter().take(MAX_NOTABLE).flat_map(|it| it.1).chain(unlisted).collect())
+        })
+    }
+
+    async fn define(&self, definitions: &[Definition]) -> Result<(), StoreError> {
+        self.write(|transaction| {
+            let mut table = transaction.open_table(DEFINITIONS)?;
+            for Definition { term, seen } in definitions {
+                let key = (&*term.project, term.kind as u8, &*term.name, &*term.variant);
+                let mut seen = seen.clone();
+                if let Some(old) = table.get(key)? {
+                    seen.merge(definition(key, old.value()).seen);
+                }
+                table.insert(key, (seen.first.0, &*seen.first_sdk, seen.last.0))?;
+            }
+            Ok(())
+        })
+    }
+
+    async fn forget(&self, project: &str, prefix: &str) -> Result<(), StoreError> {
+        self.write(|transaction| {
+            let (mut table, range) = (
+                transaction.open_table(DEFINITIONS)?,
+                (project, 0, "", "")..(project, u8::MAX, "", ""),
+            );
+            Ok(table.retain_in(range, |(_, kind, name, _), _| {
+                kind != Kind::Unlisted as u8 && !name.starts_with(prefix)
+            })?)
+        })
+    }
+
+    async fn progress(&self) -> Result<Option<Progress>, StoreError> {
+        Ok(self.snapshot()?.progress)
+    }
+
+    async fn set_progress(&self, progress: Progress) -> Result<(), StoreError> {
+        self.write(|it| Ok(it.open_table(PROGRESS)?.insert((), progress.to_micros()).map(drop)?))
+    }
+
+    async fn save_counts(&self, counts: &[Count]) -> Result<(), StoreError> {
+        self.write(|transaction| {
+            let mut table = transaction.open_table(COUNTS)?;
+            for Count { size, project, start, event, cutoff, events, users } in counts {
+                let key = (size.as_micros() as i64, &**project, start.0, &**event);
+                let old = table.get(key)?.map(|it| it.value());
+                if old.is_none_or(|old| (old.0, old.1) <= (cutoff.0, *events)) {
+                    table.insert(key, (cutoff.0, *events, *users))?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    async fn cutoff(
+        &self,
+        size: Duration,
+        project: &str,
+        start: Timestamp,
+    ) -> Result<Option<Timestamp>, StoreError> {
+        self.with(|database| {
+            let key = |start| (size.as_micros() as i64, project, start, "");
+            let (table, mut latest) = (database.begin_read()?.open_table(COUNTS)?, None);
+            for row in table.range(key(start.0)..key(start.0 + 1))? {
+                latest = latest.max(Some(Timestamp(row?.1.value().0)));
+            }
+            Ok(latest)
+        })
+    }
+}
+
+pub(super) fn definition(
+    (project, kind, name, variant): TermKey,
+    (first, sdk, last): SeenValue,
+) -> Definition {
+    let kind = Kind::ALL.get(usize::from(kind)).copied().unwrap_or(Kind::Unlisted);
+    Definition {
+        term: Term { project: project.into(), kind, name: name.into(), variant: variant.into() },
+        seen: Seen { first: Timestamp(first), first_sdk: sdk.into(), last: Timestamp(last) },
+    }
+}

@@ -1,0 +1,94 @@
+mod delimited;
+mod table;
+
+use std::fs::File;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use serde_json::value::RawValue;
+use weir_capture::Project;
+use weir_core::reference::{Kind, Lookup};
+
+use super::client::{Client, result_in};
+use super::rows::printer;
+use super::{counted, print, printable};
+use crate::api::{LoadRequest, Loaded, PersonsRequest, RemoveRequest};
+use crate::cli::{Format, ReferenceAction, WithAction};
+
+pub fn run(WithAction { action, target }: WithAction<ReferenceAction>) -> Result<()> {
+    let (client, project) = (Client::find(&target.server)?, target.project);
+    let upload = |request: LoadRequest, file: File| {
+        result_in(client.upload("/api/reference/load", &request, file)?, drop)
+    };
+    let loaded = match action {
+        ReferenceAction::Load { name, file, key, by, prefix } => {
+            let load = |rows| {
+                upload(LoadRequest { project, name, key: Some(key.clone()), by, prefix }, rows)
+            };
+            table::read(&file, &key).and_then(load).with_context(|| file.display().to_string())?
+        }
+        ReferenceAction::Geoip { file, name } => {
+            let load = |bytes| {
+                upload(LoadRequest { project, name, key: None, by: None, prefix: None }, bytes)
+            };
+            File::open(&file)
+                .map_err(Into::into)
+                .and_then(load)
+                .with_context(|| file.display().to_string())?
+        }
+        ReferenceAction::Persons { properties } => result_in(
+            client.post("/api/reference/persons", &PersonsRequest { project, properties })?,
+            drop,
+        )?,
+        ReferenceAction::Remove { name, purge } => {
+            client.post("/api/reference/remove", &RemoveRequest { project, name, purge })?;
+            return print("Removed. Stored events keep what they were given.\n");
+        }
+        ReferenceAction::List { format } => return list(&client, project, format),
+    };
+    print(printable(&describe(loaded)) + "\n")
+}
+
+fn describe(Loaded { version, lookup: Lookup { kind, by, prefix, snapshot } }: Loaded) -> String {
+    let by = by.map_or("distinct id".into(), |property| format!("property `{property}`"));
+    let rows =
+        snapshot.rows.map(|rows| format!(", with {}", counted(rows, "row"))).unwrap_or_default();
+    let renewal = if matches!(kind, Kind::Persons(_)) {
+        " The snapshot is renewed for each day."
+    } else {
+        ""
+    };
+    format!(
+        "Version {version} is in force{rows}. Events are looked up by their {by}, and get properties that begin with `{prefix}`.{renewal}"
+    )
+}
+
+fn list(client: &Client, chosen: Option<String>, format: Format) -> Result<()> {
+    let mut rows = printer(format);
+    rows.columns(
+        ["project", "version", "since", "name", "by", "prefix", "rows", "taken_at"]
+            .map(String::from)
+            .into(),
+    )?;
+    let projects = client.get::<Vec<Project>>("/api/projects")?;
+    for project in projects.iter().filter(|it| chosen.as_ref().is_none_or(|name| *name == it.name))
+    {
+        for version in project.references.versions() {
+            for (name, Lookup { by, prefix, snapshot, .. }) in &version.lookups {
+                let by = by.as_deref().unwrap_or("distinct_id");
+                let row = json!([
+                    project.name,
+                    version.number,
+                    version.since,
+                    name,
+                    by,
+                    prefix,
+                    snapshot.rows,
+                    snapshot.taken_at
+                ]);
+                rows.row(&serde_json::from_str::<Vec<&RawValue>>(&row.to_string())?)?;
+            }
+        }
+    }
+    rows.end()
+}

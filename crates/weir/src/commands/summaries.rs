@@ -1,0 +1,91 @@
+//! `weir windows` and `weir catalog`, and what `weir status` says of both.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use weir_watch::{grouped, roughly};
+
+use super::client::{Client, result_in};
+use super::{counted, print, printable};
+use crate::api::{
+    CatalogNotes, ForgetRequest, RecomputeRequest, Recomputed, WindowNotes, to_the_minute,
+};
+use crate::cli::{CatalogAction, WindowsAction, WithAction};
+
+const SHOWN_TYPE_CHANGES: usize = 5;
+const SECONDS_BEFORE_HINT: u64 = 10;
+
+pub fn windows(WithAction { action, target }: WithAction<WindowsAction>) -> Result<()> {
+    let WindowsAction::Recompute { since, until } = action;
+    ensure!(
+        since.zip(until).is_none_or(|(since, until)| since < until),
+        "--since must be before --until"
+    );
+    let request = RecomputeRequest { project: target.project, since, until };
+    let (answer, mut seconds) =
+        (Client::find(&target.server)?.post("/api/windows/recompute", &request)?, 0);
+    let Recomputed { rows, events, closed_until } = result_in(answer, |_| {
+        seconds += 1;
+        if seconds == SECONDS_BEFORE_HINT {
+            eprintln!("Still at work. `weir status` shows whether it waits for pending events.");
+        }
+    })?;
+    print(format!(
+        "Counted {} into {} of event_counts. Windows from {} on are still open.\n",
+        counted(events, "event"),
+        counted(rows, "row"),
+        to_the_minute(closed_until)
+    ))
+}
+
+pub fn catalog(WithAction { action, target }: WithAction<CatalogAction>) -> Result<()> {
+    let CatalogAction::Forget { prefix } = action;
+    let request = ForgetRequest { project: target.project, prefix };
+    let names = Client::find(&target.server)?.post("/api/catalog/forget", &request)?.read_json()?;
+    print(format!("Forgot {}.\n", counted(names, "name")))
+}
+
+pub(super) fn describe_windows(notes: &WindowNotes) -> Result<String> {
+    let mut text = String::new();
+    if notes.lateness.is_none() && notes.waits_for.is_none() {
+        return Ok(text);
+    }
+    let closed = notes
+        .closed_until
+        .map_or("none is closed yet".into(), |it| format!("closed up to {}", to_the_minute(it)));
+    let waits = notes.waits_for.as_ref().map(|it| format!("; the next waits for {it}"));
+    writeln!(text, "\nWindows: {closed}{}", waits.unwrap_or_default())?;
+    if let Some(it) = &notes.lateness {
+        let [p50, p95, p99, p999, bound] = [
+            it.p50_seconds,
+            it.p95_seconds,
+            it.p99_seconds,
+            it.p999_seconds,
+            notes.bound_seconds as f64,
+        ]
+        .map(|seconds| roughly(Duration::from_secs_f64(seconds)));
+        let events = counted(it.events, "live event");
+        writeln!(
+            text,
+            "  Lateness of {events} in the last hour or two: p50 {p50}, p95 {p95}, p99 {p99}, p99.9 {p999}"
+        )?;
+        // Down, so that it is never 100% with an event outside.
+        let percent = (it.share_within_bound * 10_000.0).floor() / 100.0;
+        writeln!(
+            text,
+            "  The bound of {bound} catches {percent}%, and {} missed their window",
+            grouped(it.late)
+        )?;
+    }
+    Ok(text)
+}
+
+pub(super) fn describe_catalog(CatalogNotes { type_changes, unlisted }: &CatalogNotes) -> String {
+    let changes = type_changes.iter().take(SHOWN_TYPE_CHANGES).map(|it| it.describe());
+    let more = (type_changes.len() > SHOWN_TYPE_CHANGES)
+        .then(|| "More have changed their type: see `property_definitions`.".into());
+    let lines = changes.chain(more).chain(unlisted.iter().map(|it| it.describe()));
+    let lines = String::from_iter(lines.map(|line| format!("  {}\n", printable(&line))));
+    if lines.is_empty() { lines } else { format!("\nCatalog, in the last week:\n{lines}") }
+}

@@ -1,0 +1,81 @@
+//! The queries that Weir runs for itself. They take no turn from users, and may take long.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use futures::{Stream, StreamExt};
+use serde::de::DeserializeOwned;
+use weir_store::sql::{Limits, Note, Queries, Query};
+
+use super::identity::Identity;
+use super::parts::Parts;
+use crate::config::Config;
+
+const TIME: Duration = Duration::from_secs(3_600);
+const CONCURRENT: usize = 2;
+const ROWS_AT_ONCE: usize = 20_000;
+
+pub struct OwnQueries {
+    queries: Arc<Queries>,
+    is_clickhouse: bool,
+}
+
+pub struct Rows {
+    lines: Pin<Box<dyn Stream<Item = Bytes> + Send>>,
+    is_whole: bool,
+}
+
+impl OwnQueries {
+    pub fn open(config: &Config, parts: &Parts, identity: &Identity) -> Result<Self> {
+        let limits = Limits { time: TIME, concurrent: CONCURRENT, ..config.query.limits() };
+        let queries = Arc::new(super::queries::open(config, parts, identity, limits)?);
+        Ok(Self { queries, is_clickhouse: config.uses_clickhouse() })
+    }
+
+    pub fn run(&self, sql: String, project: Option<&str>) -> Rows {
+        let query = Query { sql, project: project.map(String::from) };
+        Rows { lines: Box::pin(self.queries.clone().run(query)), is_whole: false }
+    }
+
+    /// A column of times as a number, in the store's dialect.
+    pub fn micros(&self, column: &str) -> String {
+        match self.is_clickhouse {
+            true => format!("toUnixTimestamp64Micro({column})"),
+            false => format!("CAST({column} AS BIGINT)"),
+        }
+    }
+
+    /// Likewise the start of its period.
+    pub fn floor(&self, column: &str, period: Duration) -> String {
+        let (time, period) = (self.micros(column), period.as_micros());
+        format!("({time} - ({time} % {period} + {period}) % {period})")
+    }
+}
+
+impl Rows {
+    /// Some more, each as a tuple. `None` at the end.
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<Vec<T>>> {
+        let mut rows = Vec::new();
+        while !self.is_whole && rows.len() < ROWS_AT_ONCE {
+            let lines = self.lines.next().await.context("a query's answer was cut short")?;
+            for line in lines.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
+                if line.starts_with(b"[") {
+                    rows.push(serde_json::from_slice(line)?);
+                    continue;
+                }
+                match serde_json::from_slice(line)? {
+                    Note::Columns(_) => {}
+                    Note::Warning(warning) => {
+                        tracing::warn!(warning, "a query of Weir's own has a warning")
+                    }
+                    Note::Rows(_) => self.is_whole = true,
+                    Note::Error(message) => bail!(message),
+                }
+            }
+        }
+        Ok(Some(rows).filter(|rows| !rows.is_empty()))
+    }
+}
