@@ -155,11 +155,11 @@ pub fn services_cpu_seconds(dir: &Path) -> Result<Vec<(&'static str, f64)>> {
     ["kafka-1", "clickhouse"].map(of).into_iter().collect()
 }
 
-/// In user and kernel mode, over all threads.
+/// In user and kernel mode, over all threads and the children that have ended.
 fn cpu_seconds_of(pid: u32) -> Result<f64> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
     let (_, fields) = stat.rsplit_once(") ").context("an unknown form of /proc/pid/stat")?;
     let ticks =
-        fields.split(' ').skip(11).take(2).map(str::parse::<u64>).sum::<Result<u64, _>>()?;
+        fields.split(' ').skip(11).take(4).map(str::parse::<u64>).sum::<Result<u64, _>>()?;
     Ok(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
 }

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use bytesize::ByteSize;
 use uuid::Uuid;
 use weir_core::json::{self, Kind, MAX_DEPTH};
+use weir_core::reference::Standing;
 use weir_core::{
     Claim, Event, Identity, PartitionKey, Record, Rejected, Timestamp, Warnings, event_uuid,
     mint_uuid,
@@ -41,6 +42,7 @@ pub(crate) struct Draft<'a> {
     /// Of an event that has had them worked out before.
     pub identity: Option<Identity>,
     pub timestamp: Option<Timestamp>,
+    pub reference_version: Option<u32>,
 }
 
 pub(crate) struct Cookieless {
@@ -188,7 +190,10 @@ impl<'r> Admission<'r> {
             timestamp,
             client_timestamp: claim.timestamp,
             warnings: flaws | draft.warnings | time_warnings,
-            reference_version: self.reference_version,
+            // A correction may name one that nodes would wait for in vain.
+            reference_version: (draft.reference_version)
+                .filter(|it| route.references.standing(*it, self.now) != Standing::Coming)
+                .unwrap_or(self.reference_version),
             name,
             distinct_id: cookieless.as_ref().map_or(distinct_id, |visitor| &visitor.distinct_id),
             properties: properties.map_err(Fault::invalid_json)?,

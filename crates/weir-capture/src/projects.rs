@@ -185,15 +185,19 @@ impl Projects {
     ) -> Result<T, ProjectError> {
         let index = self.index_of(Some(project))?;
         let references = &mut self.projects[index].references;
-        let result = change(references);
+        let newest = |it: &References| it.snapshots().map(|it| it.taken_at).max();
+        let (before, result) = (newest(references), change(references));
         match references.versions() {
             [.., last] if last.lookups.len() > MAX_LOOKUPS => {
                 Err(ProjectError::Limit(MAX_LOOKUPS, "lookups in a project"))
             }
-            all if all.len() > MAX_VERSIONS => Err(ProjectError::Limit(
-                MAX_VERSIONS,
-                "versions of reference data that the log and quarantine still need",
-            )),
+            // A lookup can always be ended.
+            all if all.len() > MAX_VERSIONS && newest(references) > before => {
+                Err(ProjectError::Limit(
+                    MAX_VERSIONS,
+                    "versions of reference data that the log and quarantine still need",
+                ))
+            }
             _ => Ok(result),
         }
     }

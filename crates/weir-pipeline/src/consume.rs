@@ -1,9 +1,10 @@
 //! The life of one consumer: poll, charge, enrich, transform, gather, write, settle, commit.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use weir_consume::{Batcher, LedgerError, Ledgers, NoProgress};
-use weir_core::Loss;
+use weir_core::{Loss, Record};
 use weir_log::{Consumer, LogError, Polled};
 
 use crate::held::Held;
@@ -43,6 +44,8 @@ pub(crate) struct Consumption<'a> {
     started_at: Instant,
     ledgers: Ledgers,
     stage: Option<Stage<'a>>,
+    /// The rest of a poll that the stage has no room for. Enriching may multiply its size.
+    unstaged: VecDeque<Held>,
     order: KeyOrder,
     batcher: Batcher<Held>,
 }
@@ -60,6 +63,7 @@ impl<'a> Consumption<'a> {
             started_at: Instant::now(),
             ledgers: Ledgers::default(),
             stage: Stage::of(pipeline, &pipeline.metrics, &lane.topic),
+            unstaged: VecDeque::new(),
             order: KeyOrder::new(),
             batcher: Batcher::new(lane.limits),
         };
@@ -138,23 +142,42 @@ impl<'a> Consumption<'a> {
                     (Instant::now(), Some(&self.pipeline.rules).filter(|it| !it.are_empty()));
                 for (record, charge) in self.ledgers.charge(poll)? {
                     let mut held = Held { record, charge, aside: None };
-                    self.writer().enrich(&mut held).await?;
-                    if let Some(stage) = &mut self.stage {
-                        stage.push(held);
+                    if self.stage.is_some() {
+                        self.unstaged.push_back(held);
                         continue;
                     }
+                    self.writer().enrich(&mut held).await?;
                     rules.into_iter().for_each(|rules| held.obey(held.judge(rules)));
                     self.gather(held, now).await?;
                 }
             }
         }
+        self.fill_stage().await?;
         self.stage.as_mut().map_or(Ok(()), Stage::turn)?;
         let now = Instant::now();
         while let Some(held) = self.stage.as_mut().and_then(Stage::pop) {
             self.gather(held, now).await?;
         }
+        if !self.unstaged.is_empty() {
+            self.fill_stage().await?;
+            self.stage.as_mut().map_or(Ok(()), Stage::turn)?;
+        }
         if self.batcher.is_due(Instant::now()) {
             self.flush(&[]).await?;
+        }
+        Ok(())
+    }
+
+    /// Leaves records only if the stage is full, and so no poll follows.
+    async fn fill_stage(&mut self) -> Result<(), Failure> {
+        while let Some(mut held) = self.unstaged.pop_front_if(|held| {
+            self.stage.as_ref().is_some_and(Stage::has_room)
+                || !Record::has_reference_version(&held.record.value)
+        }) {
+            self.writer().enrich(&mut held).await?;
+            if let Some(stage) = &mut self.stage {
+                stage.push(held);
+            }
         }
         Ok(())
     }
@@ -163,6 +186,7 @@ impl<'a> Consumption<'a> {
     /// first, while the stage can still tell the store what it must leave room for.
     async fn let_go(&mut self, partitions: &[u32]) -> Result<(), Failure> {
         self.flush(&[]).await?;
+        self.unstaged.retain(|held| !partitions.contains(&held.record.partition));
         if let Some(stage) = &mut self.stage {
             partitions.iter().for_each(|partition| stage.revoke(*partition));
         }
@@ -184,7 +208,10 @@ impl<'a> Consumption<'a> {
         let misplaced = batch.iter().filter(|held| !self.order.is_in_order(&held.record)).count();
         self.metrics.order_violations.inc_by(misplaced as u64);
         self.metrics.order_checks.inc_by(batch.len() as u64);
-        let unsettled = self.stage.as_ref().map(Stage::unsettled).unwrap_or_default();
+        let mut unsettled = self.stage.as_ref().map(Stage::unsettled).unwrap_or_default();
+        for Held { record, .. } in &self.unstaged {
+            unsettled.entry(record.partition).or_insert(record.offset);
+        }
         let written = self.writer().write(&mut batch, losses, unsettled).await?;
         self.metrics.written_records.inc_by(written as u64);
         batch.into_iter().for_each(|held| self.ledgers.settle(held.charge));

@@ -1,4 +1,4 @@
-//! How long after their time events are received, and which closed windows they fall into.
+//! How long after their time events are received.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,20 +12,13 @@ use weir_core::{Event, Timestamp, Windows};
 const PERIOD: Duration = Duration::from_secs(3_600);
 /// So a percentile is at most a fifth too high.
 const BUCKETS_PER_DOUBLING: f64 = 4.0;
-/// Beyond it, only the windows of the earliest receipts are kept.
-const MAX_TOUCHED: usize = 100_000;
 
 pub struct Lateness {
     windows: Windows,
     /// By the start of their period: this one and the one before.
     delays: Mutex<BTreeMap<Timestamp, Delays>>,
-    touched: Mutex<Touched>,
     late: Counter,
 }
-
-/// For each project and window that was past its cutoff when an event was stored in it, the
-/// earliest receipt among them.
-type Touched = BTreeMap<(Timestamp, String), Timestamp>;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Delays {
@@ -43,63 +36,31 @@ impl Lateness {
             "Live events received past their window's cutoff",
             late.clone(),
         );
-        Self { windows, delays: Mutex::default(), touched: Mutex::default(), late }
+        Self { windows, delays: Mutex::default(), late }
     }
 
-    /// Call it once the events are stored. Imports say nothing about the right bound.
-    pub(crate) fn observe<'a>(
-        &self,
-        events: impl Iterator<Item = &'a Event<'a>>,
-        is_live: bool,
-        now: Timestamp,
-    ) {
-        let (mut delays, mut touched) = (Delays::default(), BTreeMap::new());
-        for &Event { project, timestamp, received_at, .. } in events {
-            let (cutoff, delay) = (self.windows.cutoff_of(timestamp), received_at.since(timestamp));
-            if cutoff <= now {
-                let earliest = touched
-                    .entry((self.windows.start_of(timestamp), project))
-                    .or_insert(received_at);
-                *earliest = received_at.min(*earliest);
-            }
+    pub(crate) fn observe<'a>(&self, events: impl Iterator<Item = &'a Event<'a>>, now: Timestamp) {
+        let mut periods = self.delays.lock();
+        periods.retain(|start, _| now.since(*start) < 2 * PERIOD);
+        let delays = periods.entry(now.floor(PERIOD)).or_default();
+        let late_before = delays.late;
+        for &Event { timestamp, received_at, .. } in events {
+            let delay = received_at.since(timestamp);
             delays.add(
                 ((delay.as_secs_f64() * 1e3).max(1.0).log2() * BUCKETS_PER_DOUBLING).ceil()
                     as usize,
                 1,
             );
             delays.within_bound += u64::from(delay <= self.windows.lateness);
-            delays.late += u64::from(received_at >= cutoff);
+            delays.late += u64::from(received_at >= self.windows.cutoff_of(timestamp));
         }
-        self.touch(touched.into_iter().map(|((start, project), at)| ((start, project.into()), at)));
-        if is_live {
-            self.late.inc_by(delays.late);
-            let mut periods = self.delays.lock();
-            periods.entry(now.floor(PERIOD)).or_default().merge(&delays);
-            periods.retain(|start, _| now.since(*start) < 2 * PERIOD);
-        }
+        self.late.inc_by(delays.late - late_before);
     }
 
     /// Of live events, over the last hour or two.
     pub fn delays(&self, now: Timestamp) -> Delays {
         let periods = self.delays.lock();
         Delays::sum(periods.range(now.minus(2 * PERIOD)..).map(|(_, delays)| delays))
-    }
-
-    pub fn take_touched(&self) -> Touched {
-        std::mem::take(&mut *self.touched.lock())
-    }
-
-    pub fn touch(&self, windows: impl IntoIterator<Item = ((Timestamp, String), Timestamp)>) {
-        let mut touched = self.touched.lock();
-        for (window, at) in windows {
-            let earliest = touched.entry(window).or_insert(at);
-            *earliest = at.min(*earliest);
-        }
-        if touched.len() > MAX_TOUCHED {
-            let mut all = Vec::from_iter(std::mem::take(&mut *touched));
-            all.sort_by_key(|(_, at)| *at);
-            touched.extend(all.into_iter().take(MAX_TOUCHED / 2));
-        }
     }
 }
 

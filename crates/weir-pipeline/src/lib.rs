@@ -22,6 +22,7 @@ mod order;
 mod pools;
 mod repair;
 mod stage;
+mod stragglers;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -47,11 +48,12 @@ use weir_transform::Rules;
 
 use self::breakers::Breakers;
 use self::catalog::Catalog;
-use self::consume::Consumption;
+use self::consume::{Consumption, Failure};
 pub use self::lateness::{Delays, Lateness};
 use self::metrics::Metrics;
 pub use self::pools::{Pool, PoolSettings, Pools};
 pub use self::stage::StageOptions;
+pub use self::stragglers::{LEAST_SLACK, Stragglers};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -97,6 +99,7 @@ pub struct Transforms {
 pub struct Observers {
     pub catalog: Catalog,
     pub lateness: Lateness,
+    pub stragglers: Stragglers,
 }
 
 pub struct Pipeline {
@@ -151,11 +154,7 @@ impl Pipeline {
         thread::Builder::new().name(format!("lane-{}", lane.topic)).spawn(move || {
             loop {
                 let consume = || runtime.block_on(Consumption::run(&pipeline, &lane));
-                let cause = match catch_unwind(AssertUnwindSafe(consume)) {
-                    Ok(Ok(())) => return,
-                    Ok(Err(error)) => error.to_string(),
-                    Err(_) => "it panicked, and the server's log has the details".into(),
-                };
+                let Some(cause) = failure_of(consume) else { return };
                 pipeline.metrics.of(&lane.topic).consumer_failures.inc();
                 pipeline.set_hitch(&lane.topic, Some(Hitch::ConsumerFailed(cause)));
                 thread::sleep(RETRY_INTERVAL);
@@ -168,7 +167,7 @@ impl Pipeline {
         let (pipeline, runtime) = (self.clone(), Handle::current());
         thread::Builder::new().name("catalog".into()).spawn(move || {
             if let Some(Observers { catalog, .. }) = &pipeline.observers {
-                runtime.block_on(catalog.run_second_pass(&pipeline.draining));
+                catalog.run_second_pass(&runtime, &pipeline.draining);
             }
         })
     }
@@ -228,5 +227,12 @@ impl Pipeline {
                 }
             }
         }
+    }
+}
+
+fn failure_of(consume: impl FnOnce() -> Result<(), Failure>) -> Option<String> {
+    match catch_unwind(AssertUnwindSafe(consume)) {
+        Ok(result) => result.err().map(|error| error.to_string()),
+        Err(_) => Some("it panicked, and the server's log has the details".into()),
     }
 }

@@ -97,8 +97,11 @@ impl Writer<'_> {
         self.pipeline.breakers.store.succeed();
         self.pipeline.metrics.count(&batch);
         if let Some(observers) = &self.pipeline.observers {
-            let is_live = self.lane.is_some() && self.topic.purpose() != Purpose::Historical;
-            observers.lateness.observe(events, is_live, self.pipeline.clock.now());
+            // Imports and repairs say nothing about the right bound.
+            if self.lane.is_some() && self.topic.purpose() != Purpose::Historical {
+                observers.lateness.observe(events.clone(), self.pipeline.clock.now());
+            }
+            observers.stragglers.observe(events).await;
         }
         Ok(held.len() - canaries.len())
     }

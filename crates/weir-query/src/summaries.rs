@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::{AsArray, Int64Array};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::expr_fn::{count, count_distinct};
+use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use datafusion::prelude::{DataFrame, Expr, JoinType, SessionContext, cast, col, lit, when};
 use datafusion::scalar::ScalarValue;
+use weir_core::murmur2;
 use weir_store::summaries::{Progress, Table};
 
 use crate::Served;
@@ -17,6 +20,7 @@ pub(crate) async fn register(
     progress: Progress,
     server: &Arc<Server>,
 ) -> Result<()> {
+    context.register_udf(hash());
     let table = |table, fields| served(server, Served::Summaries(table), fields);
     let fields = vec![
         text("project"),
@@ -48,6 +52,25 @@ pub(crate) async fn register(
     )?;
     context.register_table("late_events", windows.late(closed, events)?.into_view())?;
     Ok(())
+}
+
+/// By it, the server counts a large window in shares.
+fn hash() -> ScalarUDF {
+    let function = |arguments: &[ColumnarValue]| {
+        let texts = ColumnarValue::values_to_arrays(arguments)?;
+        let hashes = texts[0]
+            .as_string::<i32>()
+            .iter()
+            .map(|text| Some(i64::from(murmur2(text?.as_bytes()))));
+        Ok(ColumnarValue::Array(Arc::new(Int64Array::from_iter(hashes))))
+    };
+    create_udf(
+        "weir_hash",
+        vec![DataType::Utf8],
+        DataType::Int64,
+        Volatility::Immutable,
+        Arc::new(function),
+    )
 }
 
 /// In microseconds.

@@ -43,7 +43,7 @@ impl Library {
         for (name, lookup) in &version.lookups {
             let key = match &lookup.by {
                 None => Some(event.distinct_id.into()),
-                Some(path) => value_at(&sent, path).map(Value::text),
+                Some(path) => value_at(&sent, path).map(Value::as_key),
             };
             let is_declined = lookup.kind == Kind::GeoIp
                 && sent.get(&b"$geoip_disable"[..]).is_some_and(|it| it.is_true());

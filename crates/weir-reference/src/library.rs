@@ -7,25 +7,34 @@ use std::num::NonZeroUsize;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use lru::LruCache;
 use parking_lot::{Mutex, RwLock};
 use weir_core::Timestamp;
 use weir_core::reference::{Kind, Lookup, References, Snapshot};
 
-use crate::table::Table;
+use crate::table::{CACHE_BYTES, Table};
 use crate::{Error, GeoIp};
 
 const MAX_OPEN: NonZeroUsize = NonZeroUsize::new(128).unwrap();
+const MAX_OPEN_BYTES: u64 = 1 << 30;
 /// A snapshot is saved before the version that names it.
 const UNNAMED_FOR: Duration = Duration::from_secs(3_600);
 
 pub struct Library {
     dir: PathBuf,
     pub(crate) projects: RwLock<HashMap<String, Arc<References>>>,
-    /// With whether each was used since the last sweep.
-    open: Mutex<LruCache<String, (Arc<Source>, bool)>>,
+    open: Mutex<LruCache<String, Open>>,
+    /// For each file that has matched its checksum, when it had last been changed.
+    verified: Mutex<HashMap<PathBuf, SystemTime>>,
+}
+
+struct Open {
+    source: Arc<Source>,
+    memory_bytes: u64,
+    /// Since the last sweep.
+    is_used: bool,
 }
 
 pub(crate) enum Source {
@@ -47,7 +56,12 @@ impl Library {
                 fs::remove_file(path)?;
             }
         }
-        Ok(Self { dir, projects: RwLock::default(), open: Mutex::new(LruCache::sparse(MAX_OPEN)) })
+        Ok(Self {
+            dir,
+            projects: RwLock::default(),
+            verified: Mutex::default(),
+            open: Mutex::new(LruCache::sparse(MAX_OPEN)),
+        })
     }
 
     pub fn set_versions<'a>(&self, projects: impl Iterator<Item = (&'a str, &'a References)>) {
@@ -84,15 +98,16 @@ impl Library {
     pub fn sweep(&self) -> io::Result<()> {
         {
             let mut open = self.open.lock();
-            let idle = open
-                .iter_mut()
-                .filter_map(|(id, (_, is_used))| (!std::mem::take(is_used)).then(|| id.clone()));
+            let idle = open.iter_mut().filter_map(|(id, Open { is_used, .. })| {
+                (!std::mem::take(is_used)).then(|| id.clone())
+            });
             Vec::from_iter(idle).iter().for_each(|id| drop(open.pop(id)));
         }
         let projects = self.projects.read().clone();
         let named = BTreeSet::from_iter(
             projects.values().flat_map(|it| it.snapshots()).map(|it| self.path_of(&it.id)),
         );
+        self.verified.lock().retain(|path, _| named.contains(path));
         for entry in fs::read_dir(&self.dir)? {
             let (entry, is_old) = (entry?, |it: fs::Metadata| {
                 it.modified().map(|at| at.elapsed().is_ok_and(|age| age > UNNAMED_FOR))
@@ -113,21 +128,29 @@ impl Library {
         &self,
         Lookup { kind, snapshot, .. }: &Lookup,
     ) -> Result<Arc<Source>, Error> {
-        let mut open = self.open.lock();
-        if let Some((source, is_used)) = open.get_mut(&snapshot.id) {
-            *is_used = true;
-            return Ok(source.clone());
+        if let Some(open) = self.open.lock().get_mut(&snapshot.id) {
+            open.is_used = true;
+            return Ok(open.source.clone());
         }
         let path = self.path_of(&snapshot.id);
-        if measure(&path)? != (snapshot.size, snapshot.crc32) {
-            fs::rename(&path, path.with_extension("damaged"))?;
-            return Err(Error::Invalid("its checksum does not match".into()));
+        let changed_at = fs::metadata(&path)?.modified()?;
+        if self.verified.lock().get(&path) != Some(&changed_at) {
+            if measure(&path)? != (snapshot.size, snapshot.crc32) {
+                fs::rename(&path, path.with_extension("damaged"))?;
+                return Err(Error::Invalid("its checksum does not match".into()));
+            }
+            self.verified.lock().insert(path.clone(), changed_at);
         }
-        let source = Arc::new(match kind {
-            Kind::GeoIp => Source::GeoIp(GeoIp::open(&path)?),
-            Kind::Table | Kind::Persons(_) => Source::Table(Table::open(&path)?),
-        });
-        open.put(snapshot.id.clone(), (source.clone(), true));
+        let (source, memory_bytes) = match kind {
+            Kind::GeoIp => (Source::GeoIp(GeoIp::open(&path)?), snapshot.size),
+            _ => (Source::Table(Table::open(&path)?), snapshot.size.min(CACHE_BYTES as u64)),
+        };
+        let (source, mut open) = (Arc::new(source), self.open.lock());
+        while memory_bytes + open.iter().map(|(_, it)| it.memory_bytes).sum::<u64>()
+            > MAX_OPEN_BYTES
+            && open.pop_lru().is_some()
+        {}
+        open.put(snapshot.id.clone(), Open { source: source.clone(), memory_bytes, is_used: true });
         Ok(source)
     }
 }
@@ -136,7 +159,11 @@ impl Source {
     /// A JSON object.
     pub fn row(&self, key: &str) -> Result<Option<Vec<u8>>, Error> {
         match self {
-            Self::Table(table) => Ok(table.row(key)?),
+            Self::Table(table) => match table.row(key)? {
+                // In CSV, nothing tells a float from text.
+                None if key.parse::<i64>().is_ok() => Ok(table.row(&format!("{key}.0"))?),
+                row => Ok(row),
+            },
             Self::GeoIp(database) => database.row(key),
         }
     }

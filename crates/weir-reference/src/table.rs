@@ -12,7 +12,7 @@ pub const MAX_ROW_BYTES: usize = 64 << 10;
 
 /// From a key to a JSON object.
 const ROWS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("rows");
-const CACHE_BYTES: usize = 16 << 20;
+pub(crate) const CACHE_BYTES: usize = 16 << 20;
 
 pub struct TableBuilder {
     transaction: WriteTransaction,

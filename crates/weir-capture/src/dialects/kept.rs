@@ -27,8 +27,9 @@ impl Dialect for Kept {
             "client_timestamp",
             "warnings",
             "properties",
+            "reference_data_version",
         ];
-        let [id, uuid, event, distinct_id, timestamp, claimed, warnings, sent] =
+        let [id, uuid, event, distinct_id, timestamp, claimed, warnings, sent, version] =
             members(Some(item.value), names);
         let mut draft = Draft {
             name: text_of(event).ok_or_else(|| Fault::missing("missing_event_name", "event"))?,
@@ -36,6 +37,7 @@ impl Dialect for Kept {
                 .ok_or_else(|| Fault::missing("missing_distinct_id", "distinct_id"))?,
             identity: text_of(id).and_then(|id| u128::from_str_radix(&id, 16).ok()).map(Identity),
             timestamp: time(timestamp, Timestamp::is_queryable)?,
+            reference_version: text_of(version).and_then(|it| it.parse().ok()),
             ..Draft::default()
         };
         draft.claim.timestamp = time(claimed, |_| true)?;

@@ -84,6 +84,14 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// Like [`Self::text`], but `7.0` is `7`, since data frames turn whole numbers into floats.
+    pub fn as_key(self) -> Cow<'a, str> {
+        let text = self.text();
+        let whole =
+            text.trim_end_matches('0').strip_suffix('.').filter(|_| self.kind() == Kind::Number);
+        whole.map(|it| it.to_owned().into()).unwrap_or(text)
+    }
+
     /// Visits the members of an object. Any other value has none. The value must not be part
     /// of an item that is too deep.
     pub fn for_each_member(self, mut visit: impl FnMut(Key<'a>, Value<'a>)) {

@@ -38,8 +38,6 @@ struct State {
 struct Project {
     /// By their kind.
     names: [HashMap<Box<[u8]>, Sent>; 3],
-    /// Senders that invent names may have crowded out some that the store has.
-    has_turned_names_away: bool,
 }
 
 /// For each variant of a name, the first and the last time that were sent.
@@ -82,11 +80,13 @@ impl FirstPass {
         definitions.into_iter().for_each(|definition| add(unsent, definition));
     }
 
+    /// The projects at their cap. Invented names may have crowded out some that the store has, or
+    /// the store may have forgotten some.
     pub fn due_for_names(&self) -> Vec<String> {
         let projects = &self.state.lock().projects;
         projects
             .iter()
-            .filter(|(_, it)| it.has_turned_names_away)
+            .filter(|(_, it)| it.names.iter().any(|it| it.len() >= self.options.max_names))
             .map(|(name, _)| name.clone())
             .collect()
     }
@@ -130,7 +130,6 @@ impl State {
             let (kind, name, variant) = if name.len() > MAX_NAME_BYTES {
                 (Kind::Unlisted, kind.name().as_bytes(), TOO_LONG)
             } else if names.len() >= options.max_names && !names.contains_key(name) {
-                project.has_turned_names_away = true;
                 (Kind::Unlisted, kind.name().as_bytes(), OVER_CAP)
             } else {
                 (kind, name, variant)

@@ -28,6 +28,7 @@ pub const MAX_NAME_BYTES: usize = 256;
 /// Why names go unlisted.
 pub const OVER_CAP: &str = "over_cap";
 pub const TOO_LONG: &str = "too_long";
+pub const KEEP_UP_INTERVAL: Duration = Duration::from_secs(2);
 const APPEND_RECORDS: usize = 5_000;
 
 #[derive(Clone, Copy, Debug)]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use weir_consume::Ledgers;
 use weir_log::Polled;
@@ -21,11 +22,13 @@ const PAUSE: Duration = Duration::from_secs(1);
 const PROJECTS_AT_ONCE: usize = 16;
 
 impl Catalog {
-    /// Blocks at times. What it has not committed when it ends is read again.
-    pub async fn run_second_pass(&self, stopping: &CancellationToken) {
-        while let Some(Err(error)) = stopping.run_until_cancelled(self.consume()).await {
-            self.note(Step::Reading, Err(error));
-            tokio::time::sleep(PAUSE).await;
+    /// Blocks until told to stop. What it has not committed by then is read again.
+    pub fn run_second_pass(&self, runtime: &Handle, stopping: &CancellationToken) {
+        loop {
+            let consume = || runtime.block_on(stopping.run_until_cancelled(self.consume()));
+            let Some(cause) = crate::failure_of(|| consume().unwrap_or(Ok(()))) else { return };
+            self.note(Step::Reading, Err(cause));
+            std::thread::sleep(PAUSE);
         }
     }
 

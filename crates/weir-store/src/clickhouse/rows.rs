@@ -5,7 +5,7 @@ use uuid::Uuid;
 use weir_core::{Event, Loss, Rejected, derived_person_id, uuid_from_parts};
 use weir_identity::{Entity, EntityKey, Subject};
 
-use crate::summaries::{Count, Definition, Progress};
+use crate::summaries::{Count, Definition, Mark, Progress};
 use crate::{Outcome, Pass, Passed, Quarantined};
 
 /// Rows are compressed and sent this much at a time.
@@ -213,6 +213,16 @@ pub(super) fn count(out: &mut Vec<u8>, count: &Count) {
     out.put_i64_le(count.cutoff.0);
     out.put_u64_le(count.events);
     out.put_u64_le(count.users);
+}
+
+pub(super) const MARKS: &str = "mark_rows (project, start, made_at, received_at, is_done)";
+
+pub(super) fn mark(out: &mut Vec<u8>, (mark, is_done): &(&Mark, bool)) {
+    put_text(out, &mark.project);
+    [mark.start, mark.made_at, mark.received_at]
+        .into_iter()
+        .for_each(|time| out.put_i64_le(time.0));
+    out.put_u8((*is_done).into());
 }
 
 /// Encodes as it is read, so that a batch is not in memory twice.

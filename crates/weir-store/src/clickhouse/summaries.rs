@@ -9,9 +9,16 @@ use super::ClickHouseStore;
 use super::connection::literal;
 use super::rows::{self, chunks};
 use crate::StoreError;
-use crate::summaries::{Count, Definition, Kind, MAX_NOTABLE, Progress, Seen, Summaries, Term};
+use crate::summaries::{
+    Count, Definition, Kind, MAX_MARKS, MAX_NOTABLE, Mark, Progress, Seen, Summaries, Term,
+};
 
 impl ClickHouseStore {
+    async fn save_marks(&self, marks: &[Mark], is_done: bool) -> Result<(), StoreError> {
+        let rows = Vec::from_iter(marks.iter().map(|mark| (mark, is_done)));
+        self.with_tables(self.connection.insert(rows::MARKS, chunks(&rows, rows::mark))).await
+    }
+
     async fn definitions_where(&self, condition: &str) -> Result<Vec<Definition>, StoreError> {
         let sql = format!(
             "SELECT project, kind, name, type, first, last FROM definition_rows FINAL WHERE {condition}"
@@ -74,6 +81,26 @@ impl Summaries for ClickHouseStore {
 
     async fn save_counts(&self, counts: &[Count]) -> Result<(), StoreError> {
         self.with_tables(self.connection.insert(rows::COUNTS, chunks(counts, rows::count))).await
+    }
+
+    async fn mark(&self, marks: &[Mark]) -> Result<(), StoreError> {
+        self.save_marks(marks, false).await
+    }
+
+    async fn marks(&self) -> Result<Vec<Mark>, StoreError> {
+        let sql = format!(
+            "SELECT project, [start, made_at, received_at] FROM mark_rows FINAL WHERE is_done = 0
+             ORDER BY project, start LIMIT {MAX_MARKS}"
+        );
+        let mark = |(project, times): (String, [i64; 3])| {
+            let [start, made_at, received_at] = times.map(Timestamp);
+            Mark { project, start, made_at, received_at }
+        };
+        Ok(self.with_tables(self.connection.select(&sql)).await?.into_iter().map(mark).collect())
+    }
+
+    async fn unmark(&self, marks: &[Mark]) -> Result<(), StoreError> {
+        self.save_marks(marks, true).await
     }
 
     async fn cutoff(

@@ -13,7 +13,10 @@ use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTran
 use tokio::task::block_in_place;
 use weir_core::Timestamp;
 
-use super::{Count, Definition, Kind, MAX_NOTABLE, Progress, Seen, Snapshot, Summaries, Term};
+use super::{
+    Count, Definition, Kind, MAX_MARKS, MAX_NOTABLE, Mark, Progress, Seen, Snapshot, Summaries,
+    Term,
+};
 use crate::StoreError;
 
 /// Project, kind, name and variant.
@@ -29,6 +32,8 @@ pub(super) const DEFINITIONS: TableDefinition<TermKey, SeenValue> =
     TableDefinition::new("definitions");
 pub(super) const COUNTS: TableDefinition<CountKey, CountValue> = TableDefinition::new("counts");
 pub(super) const PROGRESS: TableDefinition<(), [i64; 4]> = TableDefinition::new("progress");
+/// From the project, the start and the time of marking to that of receipt.
+const MARKS: TableDefinition<(&str, i64, i64), i64> = TableDefinition::new("marks");
 const CACHE_BYTES: usize = 8 << 20;
 
 pub struct EmbeddedSummaries {
@@ -80,6 +85,7 @@ impl EmbeddedSummaries {
             transaction.open_table(DEFINITIONS)?;
             transaction.open_table(COUNTS)?;
             transaction.open_table(PROGRESS)?;
+            transaction.open_table(MARKS)?;
             transaction.commit()?;
             self.path.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())?;
         }
@@ -179,6 +185,42 @@ impl Summaries for EmbeddedSummaries {
                 }
             }
             Ok(())
+        })
+    }
+
+    async fn mark(&self, marks: &[Mark]) -> Result<(), StoreError> {
+        self.write(|transaction| {
+            let mut table = transaction.open_table(MARKS)?;
+            Ok(marks.iter().try_for_each(|it| {
+                table.insert((&*it.project, it.start.0, it.made_at.0), it.received_at.0).map(drop)
+            })?)
+        })
+    }
+
+    async fn marks(&self) -> Result<Vec<Mark>, StoreError> {
+        self.with(|database| {
+            let (table, mut marks) = (database.begin_read()?.open_table(MARKS)?, Vec::new());
+            for row in table.iter()?.take(MAX_MARKS) {
+                let (key, value) = row?;
+                let ((project, start, made_at), received_at) =
+                    (key.value(), Timestamp(value.value()));
+                marks.push(Mark {
+                    project: project.into(),
+                    start: Timestamp(start),
+                    made_at: Timestamp(made_at),
+                    received_at,
+                });
+            }
+            Ok(marks)
+        })
+    }
+
+    async fn unmark(&self, marks: &[Mark]) -> Result<(), StoreError> {
+        self.write(|transaction| {
+            let mut table = transaction.open_table(MARKS)?;
+            Ok(marks.iter().try_for_each(|it| {
+                table.remove((&*it.project, it.start.0, it.made_at.0)).map(drop)
+            })?)
         })
     }
 

@@ -16,6 +16,7 @@ use crate::StoreError;
 
 /// Of the properties that have changed their type.
 pub const MAX_NOTABLE: usize = 100;
+pub const MAX_MARKS: usize = 1_000;
 
 #[async_trait]
 pub trait Summaries: Send + Sync {
@@ -37,6 +38,13 @@ pub trait Summaries: Send + Sync {
 
     /// A count replaces one of an earlier cutoff, or of the same and no more events.
     async fn save_counts(&self, counts: &[Count]) -> Result<(), StoreError>;
+
+    async fn mark(&self, marks: &[Mark]) -> Result<(), StoreError>;
+
+    /// At most [`MAX_MARKS`] of them.
+    async fn marks(&self) -> Result<Vec<Mark>, StoreError>;
+
+    async fn unmark(&self, marks: &[Mark]) -> Result<(), StoreError>;
 
     /// The latest among the counts of a window.
     async fn cutoff(
@@ -101,6 +109,17 @@ pub struct Count {
     pub cutoff: Timestamp,
     pub events: u64,
     pub users: u64,
+}
+
+/// Says that events were stored in a window after it may have been counted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mark {
+    pub project: String,
+    pub start: Timestamp,
+    /// Tells the marks of one window apart.
+    pub made_at: Timestamp,
+    /// The earliest among the events.
+    pub received_at: Timestamp,
 }
 
 impl Kind {

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use weir_capture::{Capture, Project, Projects, Refused, hottest};
 use weir_core::{Clock, SystemClock};
 use weir_pipeline::catalog::Catalog;
-use weir_pipeline::{Lateness, Observers, Pipeline, Pools, Transforms};
+use weir_pipeline::{Lateness, Observers, Pipeline, Pools, Stragglers, Transforms};
 use weir_reference::Library;
 use weir_store::sql::Queries;
 use weir_transform::Calling;
@@ -149,9 +149,10 @@ impl Node {
                 &parts,
                 &identity,
                 config.query.limits(),
+                false,
             )?),
             own_queries: OwnQueries::open(config, &parts, &identity)?,
-            closer: Closer::new(config.windows.settings()),
+            closer: Closer::new(config.windows.settings(), config.capture.body_timeout.0),
             catalog_notes: Mutex::default(),
             reference: reference::Settings::of(config)?,
             chores: Chores::default(),
@@ -271,7 +272,10 @@ async fn observers(
     clock: Arc<dyn Clock>,
     registry: &mut Registry,
 ) -> Result<Observers> {
-    let (log, store) = (open_catalog_log(config, dir, clock).await?, parts.summaries.clone());
-    let catalog = Catalog::new(log, store, config.catalog.options(), registry);
-    Ok(Observers { catalog, lateness: Lateness::new(config.windows.settings(), registry) })
+    let (log, store) = (open_catalog_log(config, dir, clock.clone()).await?, &parts.summaries);
+    Ok(Observers {
+        catalog: Catalog::new(log, store.clone(), config.catalog.options(), registry),
+        lateness: Lateness::new(config.windows.settings(), registry),
+        stragglers: Stragglers::new(config.windows.settings(), store.clone(), clock),
+    })
 }

@@ -31,7 +31,7 @@ pub struct Rows {
 impl OwnQueries {
     pub fn open(config: &Config, parts: &Parts, identity: &Identity) -> Result<Self> {
         let limits = Limits { time: TIME, concurrent: CONCURRENT, ..config.query.limits() };
-        let queries = Arc::new(super::queries::open(config, parts, identity, limits)?);
+        let queries = Arc::new(super::queries::open(config, parts, identity, limits, true)?);
         Ok(Self { queries, is_clickhouse: config.uses_clickhouse() })
     }
 
@@ -46,6 +46,11 @@ impl OwnQueries {
             true => format!("toUnixTimestamp64Micro({column})"),
             false => format!("CAST({column} AS BIGINT)"),
         }
+    }
+
+    /// Of a text, and likewise.
+    pub fn hash(&self, text: &str) -> String {
+        format!("{}({text})", if self.is_clickhouse { "xxHash32" } else { "weir_hash" })
     }
 
     /// Likewise the start of its period.

@@ -18,12 +18,15 @@ use crate::cli::QUERY_WORKER;
 use crate::config::Config;
 
 const CATCH_UP_TIME: Duration = Duration::from_secs(10);
+const OWN_CATCH_UP_TIME: Duration = Duration::from_secs(120);
 
+/// A query that `is_own` has its answer kept, so it fails rather than miss a person.
 pub fn open(
     config: &Config,
     parts: &Parts,
     identity: &Identity,
     limits: Limits,
+    is_own: bool,
 ) -> Result<Queries> {
     let embedded =
         parts.parquet.clone().zip(identity.redb.clone()).zip(parts.embedded_summaries.clone());
@@ -34,7 +37,7 @@ pub fn open(
         }
         None => Box::new(ClickHouseSql::new(&config.clickhouse_options())?),
     };
-    let engine = AfterPersons { engine, feeds: identity.feeds.clone() };
+    let engine = AfterPersons { engine, feeds: identity.feeds.clone(), is_own };
     Ok(Queries::new(Box::new(engine), limits))
 }
 
@@ -42,12 +45,14 @@ pub fn open(
 struct AfterPersons {
     engine: Box<dyn Engine>,
     feeds: Arc<Feeds>,
+    is_own: bool,
 }
 
 #[async_trait]
 impl Engine for AfterPersons {
     async fn answer(&self, query: Query, limits: Limits, answer: &mut Answer) -> io::Result<()> {
-        let patience = CATCH_UP_TIME.min(limits.time / 2);
+        let patience =
+            if self.is_own { OWN_CATCH_UP_TIME } else { CATCH_UP_TIME.min(limits.time / 2) };
         let cause = match tokio::time::timeout(patience, self.feeds.catch_up()).await {
             Ok(Ok(())) => None,
             Ok(Err(cause)) => Some(cause.to_string()),
@@ -55,6 +60,9 @@ impl Engine for AfterPersons {
         };
         if let Some(cause) = cause {
             let warning = format!("persons, groups and person_id may be behind: {cause}");
+            if self.is_own {
+                return Err(io::Error::other(warning));
+            }
             answer.write(&Note::Warning(warning).line()).await?;
         }
         self.engine.answer(query, limits, answer).await

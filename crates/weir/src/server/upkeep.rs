@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 use tokio::task::block_in_place;
+use weir_pipeline::catalog;
 use weir_watch::{Alert, Problem};
 
 use super::node::Node;
@@ -18,6 +19,7 @@ use crate::data_dir::random_bytes;
 
 /// How long a chore may fail before that is a problem.
 const PATIENCE: Duration = Duration::from_secs(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// The work whose failure holds up no event. For each that fails, since when and why.
 #[derive(Default)]
@@ -40,7 +42,9 @@ impl Chores {
         let failure = chores.get_mut(name)?;
         let since = failure.as_ref().map_or_else(Instant::now, |(since, _)| *since);
         *failure = cause.map(|cause| (since, cause));
-        failure.as_ref().map(|_| (3 * took).max(Duration::from_secs(2)))
+        failure.as_ref().map(|_| {
+            (3 * took).max((since.elapsed() / 4).clamp(Duration::from_secs(2), LONGEST_PAUSE))
+        })
     }
 }
 
@@ -136,7 +140,7 @@ fn start_chores(node: &Arc<Node>, config: &Config) {
     if !config.has(Role::Pipeline) {
         return;
     }
-    chore(node, "updating the catalog", second, |node| async move {
+    chore(node, "updating the catalog", catalog::KEEP_UP_INTERVAL, |node| async move {
         let Some(observers) = &node.pipeline.observers else { return Ok(()) };
         observers.catalog.keep_up().await?;
         observers.catalog.fault().map_or(Ok(()), |cause| Err(anyhow!(cause)))
@@ -144,9 +148,10 @@ fn start_chores(node: &Arc<Node>, config: &Config) {
     chore(node, "closing windows", second / 2, |node| async move {
         if node.is_first_pipeline() { node.close_windows().await } else { Ok(()) }
     });
-    chore(node, "correcting windows", second, |node| async move {
+    chore(node, "correcting windows", 2 * second, |node| async move {
         let Some(observers) = &node.pipeline.observers else { return Ok(()) };
-        node.correct_windows(&observers.lateness).await
+        observers.stragglers.try_again().await?;
+        if node.is_first_pipeline() { node.correct_windows().await } else { Ok(()) }
     });
     chore(node, "fetching snapshots", REFRESH_INTERVAL, |node| async move {
         node.fetch_snapshots().await

@@ -148,7 +148,7 @@ async fn records_per_event(services: &Services, instances: usize) -> [f64; 2] {
     );
     let readers = Vec::from_iter(catalogs.iter().cloned().map(|catalog| {
         let (runtime, stopping) = (tokio::runtime::Handle::current(), stopping.clone());
-        std::thread::spawn(move || runtime.block_on(catalog.run_second_pass(&stopping)))
+        std::thread::spawn(move || catalog.run_second_pass(&runtime, &stopping))
     }));
 
     let mut random = fastrand::Rng::with_seed(7);
@@ -205,10 +205,10 @@ async fn records_per_event(services: &Services, instances: usize) -> [f64; 2] {
 
 #[test]
 fn twelve_aggregators_write_no_more_than_one_and_a_single_pass_would() {
-    let [[_, one], [single_pass, twelve]] =
+    let [[alone, one], [single_pass, twelve]] =
         [1, 12].map(|instances| wait_for(records_per_event(&Services::shared(), instances)));
     println!(
-        "records per event: {one:.4} with one, {twelve:.4} with 12, and {single_pass:.4} with 12 in a single pass"
+        "records per event with 1 and 12: {alone:.3} and {single_pass:.3} sent, {one:.3} and {twelve:.3} written"
     );
     assert!((0.9..=1.1).contains(&(twelve / one)), "{twelve} against {one}");
     assert!(single_pass > 3.0 * one, "{single_pass} against {one}");

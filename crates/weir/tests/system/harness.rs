@@ -84,6 +84,7 @@ impl Weir {
             .with("IDENTITY_PARTITIONS", "2")
             .with("KAFKA_APPEND_TIMEOUT", "60s")
             .with("KAFKA_CLIENT_HEARTBEAT_INTERVAL_MS", "300")
+            .with("KAFKA_CLIENT_FETCH_WAIT_MAX_MS", "500")
             .with("CLICKHOUSE_URL", &services.clickhouse_url)
             .with("CLICKHOUSE_DATABASE", &services.name)
             .with("POSTGRES_URL", &services.postgres_url);
@@ -204,7 +205,7 @@ impl Weir {
     pub fn wait_for_rows(&self, query: &str, expected: Value) {
         let started = Instant::now();
         while self.values(query) != expected && started.elapsed() < PATIENCE {
-            std::thread::sleep(Duration::from_millis(200).max(started.elapsed() / 20));
+            std::thread::sleep(Duration::from_millis(200).max(pause_after(started)));
         }
         assert_eq!(self.values(query), expected, "{query}");
     }
@@ -359,6 +360,11 @@ pub fn request(
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// On two cores, asking often is what keeps a condition from coming true.
+fn pause_after(started: Instant) -> Duration {
+    (started.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_secs(1))
+}
+
 #[track_caller]
 pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();
@@ -367,7 +373,7 @@ pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
             return result;
         }
         assert!(started.elapsed() < PATIENCE, "never came true: {what}");
-        std::thread::sleep(Duration::from_millis(10).max(started.elapsed() / 20));
+        std::thread::sleep(pause_after(started));
     }
 }
 

@@ -27,7 +27,9 @@ const SECOND: Duration = Duration::from_secs(1);
 type Counts = BTreeMap<(Timestamp, String), u64>;
 
 fn with_short_windows(weir: Weir) -> Weir {
-    weir.with("WINDOWS_SIZE", "2s").with("WINDOWS_LATENESS", "1s")
+    weir.with("WINDOWS_SIZE", "2s")
+        .with("WINDOWS_LATENESS", "1s")
+        .with("CAPTURE_BODY_TIMEOUT", "1s")
 }
 
 fn event_at(name: &str, number: u64, at: Timestamp) -> String {
@@ -89,7 +91,7 @@ fn each_closed_count_plus_its_late_events_equals_the_events_through_retries_and_
                 weir.stop(Signal::KILL);
                 weir.launch();
             }
-            _ => wait_until_closed(&weir, SystemClock.now().minus(4 * SECOND)),
+            _ => wait_until_closed(&weir, SystemClock.now().minus(6 * SECOND)),
         }
         for (window, count) in counts(&weir, CLOSED) {
             assert_eq!(
@@ -240,6 +242,34 @@ fn an_event_that_was_received_in_time_and_replayed_later_corrects_its_closed_win
     weir.set("CAPTURE_MAX_EVENT", "1MiB");
     weir.restart();
     weir.cli(&["quarantine", "replay", "--all"]);
+    weir.restart();
     weir.wait_for_rows(query, json!([[2]]));
     assert_eq!(weir.values("SELECT * FROM late_events"), json!([]));
+}
+
+#[test]
+fn a_window_with_more_names_or_users_than_fit_into_memory_is_counted_in_shares() {
+    let weir = Weir::new().with("QUERY_MAX_MEMORY", "48MiB").started();
+    let row = |name: String, user: u32| {
+        format!("{}\n", json!({"event": name, "distinct_id": user, "timestamp": "2020-01-01"}))
+    };
+    let names = (0..6_000).map(|n| row(format!("{n:02000}"), 0));
+    weir.write(
+        "rows",
+        String::from_iter(names.chain((0..150_000).map(|n| row("crowded".into(), n % 140_000)))),
+    );
+    weir.cli(&["import", "rows"]);
+    for name in ["crowded", "0"] {
+        let at_once = format!(
+            "SELECT count(*), sum(users) FROM (SELECT event, count(*) AS n, count(DISTINCT person_id) AS users FROM events WHERE event LIKE '{name}%' GROUP BY 1) WHERE n > 0"
+        );
+        weir.assert_fails(&["sql", &at_once], "query.max_memory");
+    }
+    assert!(
+        weir.cli(&["windows", "recompute"]).starts_with("Counted 156,000 events into 6,001 rows")
+    );
+    assert_eq!(
+        weir.values("SELECT events, users FROM event_counts WHERE event = 'crowded'"),
+        json!([[150_000, 140_000]])
+    );
 }

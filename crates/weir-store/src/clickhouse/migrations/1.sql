@@ -341,6 +341,21 @@ ENGINE = {replicated}ReplacingMergeTree(version)
 ORDER BY (size, project, start, event)
 SETTINGS {synced};
 
+-- The windows that got events after they were counted. A mark that comes back once its end has
+-- expired only repeats a count.
+CREATE TABLE IF NOT EXISTS {db}.mark_rows {on_cluster} (
+    project String,
+    start Int64,
+    made_at Int64,
+    received_at Int64,
+    is_done UInt8,
+    written_on Date DEFAULT toDate(now(), 'UTC')
+)
+ENGINE = {replicated}ReplacingMergeTree(is_done)
+ORDER BY (project, start, made_at)
+TTL written_on + INTERVAL 7 DAY WHERE is_done = 1
+SETTINGS {synced};
+
 CREATE VIEW IF NOT EXISTS {db}.event_counts {on_cluster} AS
 WITH (
     SELECT argMax((size, lateness, closed_until), written_at) FROM {db}.window_progress

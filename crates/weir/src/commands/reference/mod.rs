@@ -1,4 +1,5 @@
 mod delimited;
+mod records;
 mod table;
 
 use std::fs::File;

@@ -14,7 +14,7 @@ use super::delimited;
 use crate::commands::text_file::text_in;
 
 /// So that a file with no line breaks is refused before it fills the memory.
-const MAX_LINE_BYTES: u64 = 16 * MAX_ROW_BYTES as u64;
+pub const MAX_LINE_BYTES: u64 = 16 * MAX_ROW_BYTES as u64;
 
 pub struct Output {
     file: BufWriter<File>,
@@ -91,17 +91,15 @@ fn split(line: &str, key: &str) -> Result<(String, String)> {
     let found = exact
         .or(members.iter().position(|(name, _)| name.name().eq_ignore_ascii_case(key.as_bytes())));
     let (_, value) = members.remove(found.with_context(|| format!("it has no `{key}` (--key)"))?);
-    let text = value.text();
-    let key = match value.kind() {
-        // Data frames turn whole numbers into floats.
-        Kind::Number => text.strip_suffix(".0").unwrap_or(&text),
-        Kind::String | Kind::Boolean => &text,
-        kind => bail!("its `{key}` is {kind}, and a key must be text or a number"),
-    };
+    let kind = value.kind();
+    ensure!(
+        matches!(kind, Kind::String | Kind::Number | Kind::Boolean),
+        "its `{key}` is {kind}, and a key must be text or a number"
+    );
     let members = Vec::from_iter(
         members
             .iter()
             .map(|(name, value)| [b"\"", name.as_written(), b"\":", value.raw()].concat()),
     );
-    Ok((key.into(), format!("{{{}}}", String::from_utf8(members.join(&b','))?)))
+    Ok((value.as_key().into(), format!("{{{}}}", String::from_utf8(members.join(&b','))?)))
 }

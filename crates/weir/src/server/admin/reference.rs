@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -16,7 +17,7 @@ use futures::StreamExt;
 use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 use tokio::task::{block_in_place, spawn_blocking};
-use weir_capture::check_name;
+use weir_capture::{Project, check_name};
 use weir_core::reference::{Kind, Lookup};
 use weir_reference::{Draft, GeoIp, TableBuilder};
 
@@ -45,7 +46,7 @@ pub async fn load(
         Some(key) => (Kind::Table, key.clone(), format!("{name}_")),
         None => (Kind::GeoIp, "$ip".into(), "$geoip_".into()),
     };
-    let old = project.references.latest(&name).filter(|it| it.kind == kind);
+    let old = predecessor(project, &name, &kind)?;
     let as_key = |name| Some(name).filter(|it| it != "distinct_id");
     let by = by.map(as_key).or(old.map(|it| it.by.clone())).unwrap_or(as_key(usual_by));
     let prefix = prefix.or(old.map(|it| it.prefix.clone())).unwrap_or(usual_prefix);
@@ -78,15 +79,13 @@ pub async fn persons(node: Shared, Json(request): Json<PersonsRequest>) -> Resul
             format!("name 1 to {MAX_PERSON_PROPERTIES} properties"),
         ));
     }
-    let project = node.projects.current().find(project.as_deref())?.name.clone();
+    let (projects, kind) = (node.projects.current(), Kind::Persons(properties.clone()));
+    let project = projects.find(project.as_deref())?;
+    predecessor(project, "person", &kind)?;
+    let project = project.name.clone();
     Ok(lines::answer(&node.clone(), |lines| async move {
         let snapshot = node.snapshot_persons(&project, &properties).await?;
-        let lookup = Lookup {
-            kind: Kind::Persons(properties),
-            by: None,
-            prefix: "person_".into(),
-            snapshot,
-        };
+        let lookup = Lookup { kind, by: None, prefix: "person_".into(), snapshot };
         let version = node.set_lookup(&project, "person", Some(&lookup)).await?;
         lines.send(Loaded { version, lookup }).await
     }))
@@ -108,6 +107,23 @@ pub async fn remove(node: Shared, Json(request): Json<RemoveRequest>) -> Result<
             .await?;
     }
     Ok(())
+}
+
+/// The lookup that a new snapshot would replace, which must be of its kind.
+fn predecessor<'a>(
+    project: &'a Project,
+    name: &str,
+    kind: &Kind,
+) -> Result<Option<&'a Lookup>, Error> {
+    match project.references.latest(name) {
+        Some(old) if discriminant(&old.kind) != discriminant(kind) => {
+            let message = format!(
+                "a lookup of another kind is named `{name}`. Choose another name, or remove that one first"
+            );
+            Err(Error(StatusCode::BAD_REQUEST, message))
+        }
+        old => Ok(old),
+    }
 }
 
 fn check_lengths<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<(), Error> {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use axum::Json;
 use axum::response::Response;
 use weir_core::Timestamp;
+use weir_pipeline::catalog::KEEP_UP_INTERVAL;
 use weir_store::summaries::Kind;
 
 use super::{Error, Shared, lines};
@@ -36,5 +37,7 @@ pub async fn forget(
         .filter(|it| it.kind != Kind::Unlisted && it.name.starts_with(&request.prefix));
     let names = BTreeSet::from_iter(terms.map(|it| (it.kind, &it.name)));
     summaries.forget(project, &request.prefix).await?;
+    // Until every pipeline node knows that there is room.
+    tokio::time::sleep(2 * KEEP_UP_INTERVAL).await;
     Ok(Json(names.len()))
 }

@@ -3,11 +3,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::task::block_in_place;
 use weir_core::Timestamp;
 use weir_core::json::{Cursor, write_string};
-use weir_core::reference::{Kind, Lookup, References, Snapshot};
+use weir_core::reference::{Kind, Lookup, MAX_VERSIONS, References, Snapshot};
 use weir_reference::{Error, TableBuilder};
 
 use super::NOTICE;
@@ -65,6 +65,13 @@ impl Node {
         if day <= self.day_served_by(old.snapshot.taken_at) {
             return Ok(());
         }
+        // Each try that fails later leaves a file behind.
+        self.projects.refresh().await?;
+        let versions = self.projects.current().find(Some(project))?.references.versions().len();
+        ensure!(
+            versions < MAX_VERSIONS,
+            "the log and quarantine still need {MAX_VERSIONS} versions, which is the limit"
+        );
         let new =
             Lookup { snapshot: self.snapshot_persons(project, properties).await?, ..old.clone() };
         let replace = |references: &mut References| {

@@ -162,7 +162,7 @@ fn sql_is_read_only_and_bounded() {
         weir.sql("SELECT 'file?' AS a, 18446744073709551615 AS n;"),
         [json!({"a": "file?", "n": u64::MAX})]
     );
-    assert_eq!(weir.sql("DESCRIBE events").len(), 11);
+    assert_eq!(weir.sql("DESCRIBE events").len(), 12);
 }
 
 #[test]

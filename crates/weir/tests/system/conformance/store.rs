@@ -129,13 +129,14 @@ async fn the_tables_have_the_same_columns_and_values(place: &Place) {
     let sent = Event {
         client_timestamp: Some(Timestamp(-3)),
         warnings,
+        reference_version: 7,
         properties: r#"{"a": "/"}"#,
         ..event(1, 2)
     };
     rig.write(&Topic::events(), 0, &[Record::Event(sent), JUNK]).await;
 
     let events = rig.select("SELECT * FROM events").await;
-    let names = "project uuid event distinct_id person_id timestamp client_timestamp received_at properties warnings key_name";
+    let names = "project uuid event distinct_id person_id timestamp client_timestamp received_at properties warnings key_name reference_data_version";
     let row = json!([
         "shop",
         sent.uuid,
@@ -148,6 +149,7 @@ async fn the_tables_have_the_same_columns_and_values(place: &Place) {
         sent.properties,
         ["invalid_utf8", "future_timestamp"],
         "web",
+        7,
     ]);
     assert_eq!(events, [json!({"columns": Vec::from_iter(names.split(' '))}), row]);
 

@@ -27,8 +27,8 @@ fn parquet() -> Vec<u8> {
 #[test]
 fn every_form_of_a_table_enriches_alike() {
     let clean = "id,name,zip\n007,\"Zoë, \"\"Z\"\"; ltd\",01067\n7,other,\n";
-    let excel = "\u{feff}sep=;\r\nAccounts, by id;;\r\n;;\r\nID; Name ;ZIP;\r\n007;\"Zoë, \"\"Z\"\"; ltd\";01067;\r\n\r\n7;other;;\r\n7;other;;\r\n;;;";
-    let tabs = "\u{feff}name\tzip\tid\nZoë, \"Z\"; ltd\t01067\t007\nother\t\t7";
+    let excel = "\u{feff}sep=;\r\nAccounts, by id;;\r\n;;\r\nID; Name ;ZIP;\r\n007; \"Zoë, \"\"Z\"\"; ltd\";01067;\r\n\r\n7;other;;\r\n7;other;;\r\n;;;";
+    let tabs = "\u{feff}name\tzip\tid\nZoë, \"Z\"; ltd\t01067\t007\nother\t\t7.0";
     let ndjson = "\u{feff}{\"id\":\"007\",\"name\":\"Zo\\u00eb, \\\"Z\\\"; ltd\",\"zip\":\"01067\"}\r\n\n{\"ID\":7.0,\"name\":\"other\",\"zip\":null}";
     let utf16 = tabs.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let forms =
@@ -72,7 +72,10 @@ fn a_table_that_is_unclear_is_refused_with_its_line_and_changes_nothing() {
         (b"id,a\n1,x,y", "line 2: column 3 has a value, and no name"),
         (b"id,a,b\n1,x", "line 2: it has 2 cells, and the header has 3"),
         (b"id,a\n,x", "line 2: its `id` is empty"),
-        (b"id,a\n1,\"x\n2,y\n", "line 2 opens a quote that is never closed"),
+        (b"id,a\n1,\"x\n2,y\n", "line 2: it opens a quote"),
+        (b"id,a\r\n\r\n1,\"x\r\n2,y\r\n3,\"z\"\r\n", "line 3: it opens a quote"),
+        (b"Sorted by,id\nid,a\n1,x", "lines 1 and 2 both name `id`"),
+        (b"# accounts\n{\"id\":1,\"a\":2}", "line 1: it is not one JSON object"),
         (b"id,a\n1,Zo\xeb", "line 2: it is not UTF-8"),
         (b"id,a\n", "it has no rows"),
         (b"", "it is empty"),
@@ -90,4 +93,7 @@ fn a_table_that_is_unclear_is_refused_with_its_line_and_changes_nothing() {
     weir.assert_fails(&["reference", "remove", "t"], "there is no lookup");
     assert_eq!(weir.cli(&["reference", "list", "--format", "json"]), "");
     assert_eq!(weir.files("reference", "", "").len(), 0);
+    weir.cli(&["reference", "persons", "country"]);
+    weir.write("table", "id,a\n1,x");
+    weir.assert_fails(&["reference", "load", "person", "table", "--key", "id"], "of another kind");
 }

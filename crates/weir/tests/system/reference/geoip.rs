@@ -57,7 +57,7 @@ fn events_get_their_place_by_their_whole_address_unless_they_decline() {
     let weir = Weir::new().with("RULES_TRUNCATE_IPS", "true").started();
     for (file, message) in [
         (b"ip,country\n".to_vec(), "no sound MaxMind database"),
-        (database(&json!({"country": 7})), "expected struct Place"),
+        (database(&json!({"country": 7})), "expected map"),
     ] {
         weir.write("city.mmdb", file);
         weir.assert_fails(&["reference", "geoip", "city.mmdb"], message);

@@ -155,6 +155,20 @@ fn a_node_that_lacks_a_version_waits_for_it() {
 }
 
 #[test]
+fn what_lookups_add_counts_against_the_queue_before_the_workers() {
+    let weir = Weir::new().with("TRANSFORM_QUEUE", "1MiB").started();
+    load_tier(&weir, &"x".repeat(60_000), &[]);
+    let worker = Scripted::keeping(Arc::default());
+    set_workers(&weir, &[&worker.url], &[]);
+    worker.controls.is_down.store(true, SeqCst);
+    weir.send(&vec![of_account("e", 1); 300]);
+    let depth = || weir.try_metric(r#"weir_queue_depth{queue="workers:events.default"}"#);
+    assert!(until("the queue is full", || depth().filter(|it| *it >= 1e6)) < 1.2e6);
+    worker.controls.is_down.store(false, SeqCst);
+    assert_eq!(weir.accounts(), [300, 0, 0, 0]);
+}
+
+#[test]
 fn a_damaged_snapshot_is_never_used_and_holds_events_up_until_it_is_purged() {
     let mut weir = Weir::start();
     load_tier(&weir, "free", &[]);

@@ -128,8 +128,8 @@ fn a_slow_drain_is_never_timed_out_and_a_dead_one_is(weir: Weir) {
     let failures = || weir.metric(&format!("weir_pipeline_consumer_failures_total{TOPIC}"));
     set_workers(&weir, &[&worker.url], &[]);
     weir.send(&numbered(0..70, |_| "u".into()));
-    weir.wait_for_problem("no sub-batch has landed for 3s");
-    assert_eq!(weir.status()["health"], "stalled");
+    let has_failed = |it: &Value| it["problems"].to_string().contains("no sub-batch has landed for 3s");
+    assert_eq!(until("it fails", || Some(weir.status()).filter(has_failed))["health"], "stalled");
 
     worker.controls.delay_ms.store(100, SeqCst);
     is_dead.store(false, SeqCst);

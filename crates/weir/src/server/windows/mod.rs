@@ -1,0 +1,141 @@
+//! Closing windows, and counting them again.
+//!
+//! Invariants:
+//! - A window closes only when all that was received before its cutoff is stored.
+//! - Counts are taken from the rows of `events`, never added up, so no retry can count twice.
+//! - The watermark is saved before the counts that rest on it. So an event from before it is
+//!   either in those counts, or the process that stores it marks its window.
+
+mod count;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use parking_lot::Mutex;
+use weir_core::{PartitionId, Timestamp, Windows};
+use weir_pipeline::LEAST_SLACK;
+use weir_store::summaries::Progress;
+
+use self::count::Counting;
+use super::node::Node;
+use crate::api::Recomputed;
+
+/// A watermark that is further in the future is from a clock that was wrong.
+const CLOCK_SLACK: Duration = Duration::from_secs(60);
+
+pub struct Closer {
+    pub settings: Windows,
+    /// From an event's time of receipt, which is when its upload began, to its place in the log.
+    slack: Duration,
+    /// As this process has last read or saved it.
+    pub progress: Mutex<Option<Progress>>,
+    pub waits_for: Mutex<Option<PartitionId>>,
+    /// Held from reading the progress to saving it.
+    changing: tokio::sync::Mutex<()>,
+}
+
+impl Closer {
+    pub fn new(settings: Windows, body_timeout: Duration) -> Self {
+        let (progress, waits_for, changing) = Default::default();
+        Self { settings, slack: body_timeout + LEAST_SLACK, progress, waits_for, changing }
+    }
+}
+
+impl Node {
+    /// Returns only when the backlog is through.
+    pub async fn close_windows(&self) -> Result<()> {
+        let (settings, now) = (self.closer.settings, self.clock.now());
+        let (watermark, is_ahead) =
+            (now.minus(self.closer.slack), |it: &Progress| it.watermark > now.plus(CLOCK_SLACK));
+        let known =
+            self.closer.progress.lock().filter(|it| it.windows == settings && !is_ahead(it));
+        if known.is_some_and(|it| it.closed_until >= settings.whole_until(watermark)) {
+            return Ok(());
+        }
+        self.change_progress(|it| {
+            if it.windows.size != settings.size {
+                *it = Progress::new(settings);
+            } else if is_ahead(it) {
+                tracing::warn!(closed_until = %it.closed_until, "a clock has gone back, so windows open again");
+                (it.watermark, it.closed_until) = (watermark, it.closed_until.min(settings.whole_until(watermark)));
+            }
+            it.windows = settings;
+        })
+        .await?;
+        self.close_up_to(watermark, watermark).await.map(drop)
+    }
+
+    /// Makes the closed windows that touch these times count all that has been received by now.
+    pub async fn recompute(&self, project: &str, times: Range<Timestamp>) -> Result<Recomputed> {
+        let cutoff = self.clock.now();
+        tokio::time::sleep(LEAST_SLACK).await;
+        let Progress { windows, closed_until, .. } =
+            self.close_up_to(cutoff.minus(self.closer.slack), cutoff).await?;
+        let end = windows.start_of(Timestamp(times.end.0 - 1)).plus(windows.size);
+        let counting =
+            Counting { node: self, windows, project: Some(project), cutoff: Some(cutoff) };
+        let (rows, events) =
+            counting.count(windows.start_of(times.start)..end.min(closed_until)).await?;
+        tracing::info!(project, rows, events, "recomputed windows");
+        Ok(Recomputed { rows, events, closed_until })
+    }
+
+    /// Counts the marked windows again, up to the cutoff that each has.
+    pub async fn correct_windows(&self) -> Result<()> {
+        let summaries = &self.parts.summaries;
+        let marks = summaries.marks().await?;
+        let windows = self.closer.settings;
+        for marks in marks.chunk_by(|a, b| (&a.project, a.start) == (&b.project, b.start)) {
+            let (project, start) = (&marks[0].project, windows.start_of(marks[0].start));
+            let cutoff = summaries
+                .cutoff(windows.size, project, start)
+                .await?
+                .unwrap_or(windows.cutoff_of(start));
+            if marks.iter().any(|mark| mark.received_at < cutoff) {
+                let counting =
+                    Counting { node: self, windows, project: Some(project), cutoff: Some(cutoff) };
+                counting.count(start..start.plus(windows.size)).await?;
+            }
+            summaries.unmark(marks).await?;
+        }
+        Ok(())
+    }
+
+    /// Closes the windows whose cutoff is no later than `latest_cutoff`.
+    async fn close_up_to(
+        &self,
+        latest_cutoff: Timestamp,
+        watermark: Timestamp,
+    ) -> Result<Progress> {
+        let tally = self.watch.settle(|id| *self.closer.waits_for.lock() = Some(id.clone())).await;
+        *self.closer.waits_for.lock() = None;
+        let tally = tally.map_err(|cause| anyhow!(cause))?;
+        let Progress { windows, closed_until, .. } =
+            self.change_progress(|it| it.watermark = it.watermark.max(watermark)).await?;
+        let whole_until = windows.whole_until(latest_cutoff);
+        if tally.stored > 0 {
+            Counting { node: self, windows, project: None, cutoff: None }
+                .count(closed_until..whole_until)
+                .await?;
+        }
+        self.change_progress(|it| {
+            if it.windows.size == windows.size {
+                it.closed_until = it.closed_until.max(whole_until);
+            }
+        })
+        .await
+    }
+
+    async fn change_progress(&self, change: impl FnOnce(&mut Progress)) -> Result<Progress> {
+        let _changing = self.closer.changing.lock().await;
+        let old = self.parts.summaries.progress().await?;
+        let mut new = old.unwrap_or(Progress::new(self.closer.settings));
+        change(&mut new);
+        if old != Some(new) {
+            self.parts.summaries.set_progress(new).await?;
+        }
+        *self.closer.progress.lock() = Some(new);
+        Ok(new)
+    }
+}
