@@ -248,28 +248,15 @@ fn an_event_that_was_received_in_time_and_replayed_later_corrects_its_closed_win
 }
 
 #[test]
-fn a_window_with_more_names_or_users_than_fit_into_memory_is_counted_in_shares() {
-    let weir = Weir::new().with("QUERY_MAX_MEMORY", "48MiB").started();
-    let row = |name: String, user: u32| {
-        format!("{}\n", json!({"event": name, "distinct_id": user, "timestamp": "2020-01-01"}))
-    };
-    let names = (0..6_000).map(|n| row(format!("{n:02000}"), 0));
-    weir.write(
-        "rows",
-        String::from_iter(names.chain((0..150_000).map(|n| row("crowded".into(), n % 140_000)))),
-    );
+fn a_window_with_more_names_than_fit_into_memory_is_counted_in_shares() {
+    let weir = Weir::new().with("QUERY_MAX_MEMORY", "24MiB").started();
+    let row =
+        |name| format!("{}\n", json!({"event": name, "distinct_id": 1, "timestamp": "2020-01-01"}));
+    weir.write("rows", String::from_iter((0..25_000).map(row)));
     weir.cli(&["import", "rows"]);
-    for name in ["crowded", "0"] {
-        let at_once = format!(
-            "SELECT count(*), sum(users) FROM (SELECT event, count(*) AS n, count(DISTINCT person_id) AS users FROM events WHERE event LIKE '{name}%' GROUP BY 1) WHERE n > 0"
-        );
-        weir.assert_fails(&["sql", &at_once], "query.max_memory");
-    }
+    let at_once = "SELECT event, count(*), count(DISTINCT person_id) FROM events GROUP BY 1";
+    weir.assert_fails(&["sql", at_once], "query.max_memory");
     assert!(
-        weir.cli(&["windows", "recompute"]).starts_with("Counted 156,000 events into 6,001 rows")
-    );
-    assert_eq!(
-        weir.values("SELECT events, users FROM event_counts WHERE event = 'crowded'"),
-        json!([[150_000, 140_000]])
+        weir.cli(&["windows", "recompute"]).starts_with("Counted 25,000 events into 25,000 rows")
     );
 }

@@ -128,7 +128,8 @@ fn a_slow_drain_is_never_timed_out_and_a_dead_one_is(weir: Weir) {
     let failures = || weir.metric(&format!("weir_pipeline_consumer_failures_total{TOPIC}"));
     set_workers(&weir, &[&worker.url], &[]);
     weir.send(&numbered(0..70, |_| "u".into()));
-    let has_failed = |it: &Value| it["problems"].to_string().contains("no sub-batch has landed for 3s");
+    let has_failed =
+        |it: &Value| it["problems"].to_string().contains("no sub-batch has landed for 3s");
     assert_eq!(until("it fails", || Some(weir.status()).filter(has_failed))["health"], "stalled");
 
     worker.controls.delay_ms.store(100, SeqCst);
