@@ -2,6 +2,7 @@
 
 mod admin;
 mod alerting;
+mod chores;
 mod doctor;
 mod identity;
 mod lanes;

@@ -21,6 +21,7 @@ use weir_transform::Calling;
 use weir_watch::{Alert, Audit, Checkers, Problem, Queues, Ratios, Watch};
 
 use super::alerting::Alerting;
+use super::chores::Chores;
 use super::doctor::Setup;
 use super::identity::Identity;
 use super::lanes::Lanes;
@@ -30,7 +31,6 @@ use super::postgres::Postgres;
 use super::projects::{ProjectBook, Readers};
 use super::reference;
 use super::reports::Reports;
-use super::upkeep::Chores;
 use super::windows::Closer;
 use crate::api::{CatalogNotes, NodeReport, ServerStatus};
 use crate::config::{Config, Role};

@@ -1,13 +1,11 @@
 //! Work that nobody asks for. Each kind has a task of its own, so none can delay another.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use parking_lot::Mutex;
 use tokio::task::block_in_place;
 use weir_pipeline::catalog;
 use weir_watch::{Alert, Problem};
@@ -16,37 +14,6 @@ use super::node::Node;
 use super::projects::REFRESH_INTERVAL;
 use crate::config::{Config, Role};
 use crate::data_dir::random_bytes;
-
-/// How long a chore may fail before that is a problem.
-const PATIENCE: Duration = Duration::from_secs(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-
-/// The work whose failure holds up no event. For each that fails, since when and why.
-#[derive(Default)]
-pub struct Chores(Mutex<BTreeMap<&'static str, Option<(Instant, String)>>>);
-
-impl Chores {
-    pub fn problems(&self) -> Vec<Problem> {
-        let chores = self.0.lock();
-        let failing = chores.iter().filter_map(|(name, failure)| {
-            let (_, cause) = failure.as_ref().filter(|(since, _)| since.elapsed() >= PATIENCE)?;
-            let message = format!("Weir fails at {name} ({cause}). No event is lost by that.");
-            Some(Alert::UpkeepFault.about(name, message))
-        });
-        failing.collect()
-    }
-
-    /// Returns the pause after a failure. It grows with the work, which may be a large query.
-    fn note(&self, name: &str, cause: Option<String>, took: Duration) -> Option<Duration> {
-        let mut chores = self.0.lock();
-        let failure = chores.get_mut(name)?;
-        let since = failure.as_ref().map_or_else(Instant::now, |(since, _)| *since);
-        *failure = cause.map(|cause| (since, cause));
-        failure.as_ref().map(|_| {
-            (3 * took).max((since.elapsed() / 4).clamp(Duration::from_secs(2), LONGEST_PAUSE))
-        })
-    }
-}
 
 pub fn start(node: &Arc<Node>, config: &Config) -> io::Result<()> {
     if let Some(store) = node.parts.parquet.clone() {
@@ -169,7 +136,7 @@ fn chore<F>(node: &Arc<Node>, name: &'static str, pause: Duration, work: fn(Arc<
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    node.chores.0.lock().insert(name, None);
+    node.chores.expect(name);
     repeat(node, name, pause, work);
 }
 
@@ -193,7 +160,8 @@ where
             let started = Instant::now();
             let result = work(node.clone()).await;
             let failure = result.as_ref().err().map(|error| format!("{error:#}"));
-            let pause = node.chores.note(what, failure.clone(), started.elapsed()).unwrap_or(pause);
+            let pause =
+                node.chores.note(what, failure.clone(), started..Instant::now()).unwrap_or(pause);
             node.checkers.note(what, failure, Instant::now());
             if let (false, Err(error)) =
                 (std::mem::replace(&mut is_failing, result.is_err()), result)
