@@ -124,6 +124,18 @@ fn a_sender_that_invents_names_hits_the_cap_and_its_events_are_stored_whole(weir
     });
 }
 
+#[test]
+fn a_catalog_that_cannot_be_written_holds_up_no_event_alerts_and_catches_up() {
+    let weir = Weir::in_cluster().started();
+    weir.accounts();
+    weir.services().clickhouse("ALTER TABLE db.definition_rows ADD CONSTRAINT closed CHECK 0");
+    weir.send(&[event("paid", "")]);
+    weir.wait_for_problem("Weir fails at updating the catalog");
+    assert_eq!(weir.accounts(), [1, 0, 0, 0]);
+    weir.services().clickhouse("ALTER TABLE db.definition_rows DROP CONSTRAINT closed");
+    weir.wait_for_rows("SELECT name FROM event_definitions", json!([["paid"]]));
+}
+
 const MINUTES: u64 = 8;
 const EVENTS_A_MINUTE: u64 = 6_000;
 

@@ -24,15 +24,22 @@ mod transforms;
 mod windows;
 
 /// Makes two tests of each function: one embedded, and one on Kafka, ClickHouse and
-/// PostgreSQL. The function is given a server to start.
+/// PostgreSQL. The function is given a server to start. Of those behind `slow:`, the second runs
+/// only with `scripts/test --all`.
 #[macro_export]
 macro_rules! in_every_mode {
-    ($($test:ident),* $(,)?) => {
+    ($($test:ident),* $(,)? $(; slow: $($slow:ident),* $(,)?)?) => {
         mod embedded {
             $(#[test] fn $test() { super::$test($crate::harness::Weir::new()) })*
+            $($(#[test] fn $slow() { super::$slow($crate::harness::Weir::new()) })*)?
         }
         mod cluster {
             $(#[test] fn $test() { super::$test($crate::harness::Weir::in_cluster()) })*
+            $($(
+                #[test]
+                #[ignore = "slow; scripts/test --all runs it"]
+                fn $slow() { super::$slow($crate::harness::Weir::in_cluster()) }
+            )*)?
         }
     };
 }

@@ -14,7 +14,8 @@ use crate::transforms::scripted::{Reply, Scripted};
 use crate::transforms::set_workers;
 
 crate::in_every_mode!(
-    filters_workers_retries_and_replays_see_the_version_of_the_events_receipt,
+    filters_workers_retries_and_replays_see_the_version_of_the_events_receipt;
+    slow:
     a_country_that_changes_at_noon_is_one_all_day_and_the_same_in_a_replay_a_week_later,
 );
 
