@@ -20,6 +20,7 @@ fn wait_until_each_writes(pipelines: &[Weir]) {
 }
 
 #[test]
+#[ignore = "slow; scripts/test --all runs it"]
 fn every_acknowledged_event_is_read_once_whatever_fails() {
     let services = Services::own("3");
     let node = |role| {
