@@ -33,14 +33,14 @@ use weir_core::{Clock, Depth};
 use weir_log::{Log, Records};
 
 use self::body::Budget;
-pub use self::dialects::import::{Columns, ImportReport, MAX_PIECE_BYTES, QuarantinedRow};
+pub use self::dialects::import::{Columns, DateOrder, SignIns, Source, TimeFault, Times};
 pub use self::limiter::{HotKey, RateLimit, hottest};
 pub use self::overflow::Overflow;
 use self::projects::Directory;
 pub use self::projects::{Key, Project, ProjectError, Projects, check_name};
 pub use self::refusal::{Reason, Refusal, Refusals, Refused};
 pub use self::replay::ReplayItem;
-pub use self::routes::{router, when_full};
+pub use self::routes::{ImportReport, ImportRow, MAX_PIECE_BYTES, Piece, router, when_full};
 use self::routing::Route;
 pub use self::routing::{Routing, Transform};
 

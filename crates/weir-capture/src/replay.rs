@@ -1,6 +1,5 @@
 //! Items from quarantine, through the same admission as at first.
 
-use std::cell::Cell;
 use std::net::Ipv6Addr;
 
 use serde::{Deserialize, Serialize};
@@ -14,7 +13,7 @@ use crate::dialects::posthog::PostHog;
 use crate::dialects::segment::Segment;
 use crate::item::Item;
 use crate::projects::Directory;
-use crate::routes::parse_row;
+use crate::routes::admit_row;
 use crate::{Admitted, Capture, Columns, Refusal, Settings};
 
 /// A row of the table `quarantine`, perhaps with its original corrected.
@@ -82,12 +81,11 @@ impl Capture {
                              `event`, `distinct_id` and `timestamp`"
                         .into(),
                 }),
-                "import" => parse_row(text).and_then(|row| {
+                "import" => {
                     let columns =
-                        &Columns { timestamp_from: Some("timestamp".into()), ..Columns::default() };
-                    let copy = Cell::new(seed.as_u64_pair().1);
-                    to.try_admit(&Import { columns, copy }, &row).map(drop)
-                }),
+                        Columns { timestamp_from: Some("timestamp".into()), ..Columns::default() };
+                    admit_row(to, &Import::new(&columns, seed), text)
+                }
                 _ => admit(to, &Kept, text),
             };
             faults.push(result.err().map(|fault| format!("{}: {}", fault.reason, fault.detail)));

@@ -4,6 +4,7 @@
 mod canary;
 mod clock;
 mod depth;
+pub mod erasure;
 mod ids;
 mod illegal;
 pub mod json;

@@ -1,7 +1,7 @@
 //! The versions of a project's reference data.
 //!
 //! Invariants:
-//! - What a number stands for never changes, unless a lookup is purged on purpose.
+//! - What a number stands for never changes, unless a lookup is purged or a person erased.
 //! - Of the versions that have begun, the highest is in force.
 //! - A version goes only when the log has nothing left from the time when it was last needed.
 
@@ -131,6 +131,12 @@ impl References {
     /// Takes a lookup out of the past as well.
     pub fn purge(&mut self, name: &str) {
         self.versions.iter_mut().for_each(|version| drop(version.lookups.remove(name)));
+    }
+
+    /// Puts another snapshot in the place of one, in the past as well.
+    pub fn replace(&mut self, old_id: &str, new: &Snapshot) {
+        let lookups = self.versions.iter_mut().flat_map(|it| it.lookups.values_mut());
+        lookups.filter(|it| it.snapshot.id == old_id).for_each(|it| it.snapshot = new.clone());
     }
 
     /// Drops the versions that no replay can need. `is_quarantined` tells whether any item is

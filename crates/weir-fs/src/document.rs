@@ -62,22 +62,26 @@ impl Document {
         // The last process may have died between its rename and its sync. Nothing may be
         // built on content that a power cut could still take back.
         self.fs.sync_dir(&self.dir)?;
-        let bytes = file.read_vec(0, file.size()? as usize)?;
-        let damaged = |error| invalid_data(&self.path, format_args!("damaged ({error})"));
-        let Version { format } = serde_json::from_slice(&bytes).map_err(damaged)?;
-        if format != self.format {
-            let (path, known) = (self.path.display(), self.format);
+        Self::parse(&self.path, &file.read_vec(0, file.size()? as usize)?, self.format).map(Some)
+    }
+
+    /// The content of a file that has been read, perhaps from where nothing can be written.
+    pub fn parse<T: DeserializeOwned>(path: &Path, bytes: &[u8], known: u32) -> io::Result<T> {
+        let damaged = |error| invalid_data(path, format_args!("damaged ({error})"));
+        let Version { format } = serde_json::from_slice(bytes).map_err(damaged)?;
+        if format != known {
             let message = format!(
-                "{path} has format {format}, and this Weir reads format {known}. \
-                 Run the release that wrote it, or a later one"
+                "{} has format {format}, and this Weir reads format {known}. \
+                 Run the release that wrote it, or a later one",
+                path.display()
             );
             return Err(io::Error::new(io::ErrorKind::Unsupported, message));
         }
-        let Envelope { crc32, content, .. } = serde_json::from_slice(&bytes).map_err(damaged)?;
+        let Envelope { crc32, content, .. } = serde_json::from_slice(bytes).map_err(damaged)?;
         if crc32fast::hash(content.get().as_bytes()) != crc32 {
-            return Err(invalid_data(&self.path, "damaged (its checksum does not match)"));
+            return Err(invalid_data(path, "damaged (its checksum does not match)"));
         }
-        serde_json::from_str(content.get()).map(Some).map_err(damaged)
+        serde_json::from_str(content.get()).map_err(damaged)
     }
 
     pub fn save(&self, content: &impl Serialize) -> Result<(), SaveError> {

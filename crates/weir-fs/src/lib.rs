@@ -1,6 +1,7 @@
 //! The file system as the log and the store see it: narrow enough that [`SimFs`] can lose
 //! unsynced writes, tear them and fill up. Internal to Weir, with no stable API.
 
+mod budget;
 mod document;
 mod os;
 mod sim;
@@ -9,6 +10,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use budget::BudgetFs;
 pub use document::{Document, SaveError};
 pub use os::OsFs;
 pub use sim::{Faults, SimFs};

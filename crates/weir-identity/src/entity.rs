@@ -26,7 +26,7 @@ pub struct Entity {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     pub link: Option<Link>,
-    /// Never taken back. Only an identified id is linked to, and only a job links one.
+    /// Only an erasure takes it back. Only an identified id is linked to, and only a job links one.
     pub is_identified: bool,
     /// The time of the earliest event that concerned it.
     pub created_at_micros: Option<i64>,
@@ -114,8 +114,12 @@ impl Head {
 }
 
 impl Entity {
-    /// Of two values of one key, the one with the higher version is the later.
+    /// Of two values of one key, the one with the higher version is the later. An entity with
+    /// nothing in it has no bytes, which makes the changelog and its followers drop the key.
     pub fn encode(&self, version: u64) -> Vec<u8> {
+        if *self == Self::default() {
+            return Vec::new();
+        }
         let mut value = Vec::with_capacity(256);
         value.push(FORMAT);
         value.extend(version.to_le_bytes());

@@ -89,6 +89,8 @@ impl Intent {
 
         let is_identify = merge_kind == Some(MergeKind::Identify);
         let source = if is_identify { anon_distinct_id } else { alias };
+        // An event from an export may come in another order than at first, and must be refused again.
+        let merge_kind = merge_kind.filter(|_| event.warnings.0 & Warnings::MERGE_REFUSED.0 == 0);
         let Some((kind, source)) = merge_kind.zip(source) else { return };
         let is_scalar = !matches!(source.kind(), Kind::Object | Kind::Array);
         match source.text() {

@@ -27,7 +27,7 @@ use weir_log::changelog::ChangeError;
 pub use self::entity::{Cause, Entity, Head, Link};
 pub use self::key::{EntityKey, Subject};
 pub use self::owner::{Lease, Owner, OwnerOptions};
-pub use self::persons::{Person, PersonId, Persons};
+pub use self::persons::{Authority, Person, PersonId, Persons, Restored};
 pub use self::properties::{Action, Properties, Write};
 pub use self::router::{Route, Router};
 use self::rules::{Call, Reply};

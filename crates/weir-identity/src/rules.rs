@@ -52,6 +52,13 @@ pub enum Op {
         job: u64,
         step: Step,
     },
+    /// Leaves nothing of an entity but the members that are not named.
+    Erase {
+        members: BTreeSet<String>,
+        at_micros: i64,
+    },
+    /// A root that stays stops listing members that are erased.
+    Disown(BTreeSet<String>),
 }
 
 /// Each includes those before it.
@@ -161,6 +168,17 @@ impl Op {
                 require(head.last_job == *seen_job && current_job.is_none(), Refusal::Conflict)?;
                 (head.last_job, *current_job) = (seen_job + 1, Some(job.clone()));
                 Ok(true)
+            }
+            Self::Erase { members: leaving, at_micros } => {
+                let mut rest = Entity { members: &*members - leaving, ..Entity::default() };
+                if !rest.members.is_empty() {
+                    rest.head.is_identified = true;
+                    rest.note_time(at_micros + 1);
+                }
+                Ok(std::mem::replace(entity, rest) != *entity)
+            }
+            Self::Disown(leaving) => {
+                Ok(members.extract_if(.., |it| leaving.contains(it)).count() > 0)
             }
             Self::Finish { job } => Ok(current_job.take_if(|_| head.last_job == *job).is_some()),
             Self::Step { job, .. } if head.last_job >= *job => Ok(false),

@@ -19,6 +19,7 @@ pub(crate) fn topic() -> Topic {
 pub struct Change {
     /// Never empty.
     pub key: Bytes,
+    /// Empty deletes the key.
     pub value: Bytes,
 }
 

@@ -85,6 +85,8 @@ pub struct Review {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Retention {
     pub time: Option<Duration>,
+    /// How much longer a record may stay, because its segment was still open.
+    pub segment_time: Duration,
     /// Of each partition.
     pub bytes: Option<u64>,
 }

@@ -48,6 +48,11 @@ impl Records {
         self.push_with(|out| out.extend_from_slice(key.unwrap_or_default()), write_value);
     }
 
+    /// How many bytes they would take in the embedded log, and as they are.
+    pub fn packed_size_and_bytes(&self) -> (usize, &[u8]) {
+        (lz4_flex::compress(&self.bytes).len(), &self.bytes)
+    }
+
     pub fn extend(&mut self, other: Self) {
         self.bytes.extend(other.bytes);
         self.count += other.count;

@@ -205,7 +205,11 @@ impl<'a> Consumption<'a> {
             return Ok(());
         }
         self.metrics.observe(utilisation);
-        let misplaced = batch.iter().filter(|held| !self.order.is_in_order(&held.record)).count();
+        // What is erased passes the events that are still with workers.
+        let misplaced = batch
+            .iter()
+            .filter(|held| !held.is_erased() && !self.order.is_in_order(&held.record))
+            .count();
         self.metrics.order_violations.inc_by(misplaced as u64);
         self.metrics.order_checks.inc_by(batch.len() as u64);
         let mut unsettled = self.stage.as_ref().map(Stage::unsettled).unwrap_or_default();

@@ -1,7 +1,8 @@
 //! A record on its way from a poll to the store, and what a verdict makes of it.
 
 use weir_consume::Charge;
-use weir_core::{Event, Identity, Record, Rejected};
+use weir_core::erasure::Erasures;
+use weir_core::{Event, Identity, Purpose, Record, Rejected, Topic};
 use weir_log::LogRecord;
 use weir_store::Passed;
 use weir_transform::{Changes, Rules, Verdict};
@@ -25,6 +26,22 @@ impl Held {
             Ok(Record::Event(event)) => Some(event),
             _ => None,
         }
+    }
+
+    /// Sets it aside if an erasure covers it, whatever its verdict was.
+    pub fn erase(&mut self, erasures: &Erasures, topic: &Topic) {
+        let is_historical = topic.purpose() == Purpose::Historical;
+        if !erasures.is_empty()
+            && Record::decode(&self.record.value)
+                .is_ok_and(|it| erasures.covers(&it, is_historical))
+        {
+            let (identity, reason) = (Identity(0), String::new());
+            self.aside = Some(Box::new(Aside { outcome: Passed::Erased, identity, reason }));
+        }
+    }
+
+    pub fn is_erased(&self) -> bool {
+        self.aside.as_ref().is_some_and(|it| it.outcome == Passed::Erased)
     }
 
     pub fn judge(&self, rules: &Rules) -> Verdict {

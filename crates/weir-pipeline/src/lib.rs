@@ -3,6 +3,7 @@
 //! Invariants:
 //! - An offset is committed only after the store has made its record durable.
 //! - An event reaches the store only after its person has changed as it asks.
+//! - What is read under an erasure that covers it reaches no worker, person or table.
 //! - Rules and workers see an event only after it has been enriched.
 //! - An event that is put off is durable in a retry topic before its offset counts as done.
 //! - A record that cannot be read is quarantined. A store or an owner of persons that fails
@@ -39,6 +40,7 @@ use prometheus_client::registry::Registry;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use weir_consume::BatchLimits;
+use weir_core::erasure::InForce;
 use weir_core::{Clock, Depth, Purpose, Topic};
 use weir_identity::Persons;
 use weir_log::Log;
@@ -88,6 +90,7 @@ pub enum Hitch {
 
 /// What is done to events before they are stored.
 pub struct Transforms {
+    pub erasures: InForce,
     pub library: Arc<Library>,
     /// For the projects without workers.
     pub rules: Rules,
@@ -108,6 +111,7 @@ pub struct Pipeline {
     pub observers: Option<Observers>,
     pub pools: Pools,
     pub rules: Rules,
+    erasures: InForce,
     stage_options: StageOptions,
     breakers: Breakers,
     log: Arc<dyn Log>,
@@ -124,7 +128,7 @@ impl Pipeline {
         log: Arc<dyn Log>,
         persons: Arc<Persons>,
         store: Arc<dyn Store>,
-        Transforms { library, rules, pools, stage_options }: Transforms,
+        Transforms { erasures, library, rules, pools, stage_options }: Transforms,
         observers: Option<Observers>,
         clock: Arc<dyn Clock>,
         registry: &mut Registry,
@@ -136,6 +140,7 @@ impl Pipeline {
             observers,
             pools,
             rules,
+            erasures,
             stage_options,
             breakers,
             log,

@@ -142,6 +142,7 @@ impl Metrics {
         for passes in batch.passes.chunk_by(|a, b| (a.outcome, a.reason) == (b.outcome, b.reason)) {
             let (family, labels) = match passes[0].outcome {
                 Passed::Filtered => (&self.filtered, self.reason(passes[0].reason)),
+                Passed::Erased => continue,
                 Passed::Retried => (&self.retried, vec![("topic", batch.topic.to_string())]),
             };
             family.get_or_create(&labels).inc_by(passes.len() as u64);

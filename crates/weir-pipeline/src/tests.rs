@@ -15,6 +15,9 @@ use weir_log::disk::{DiskLog, DiskOptions};
 use weir_store::parquet::ParquetStore;
 use weir_store::{Batch, Found, Receipt, Search, Sought, Standing, StoreError, Tally};
 
+use weir_core::erasure::Removed;
+use weir_store::Removal;
+
 use super::*;
 
 /// Commits a write and then reports a failure, or panics, so many times.
@@ -45,6 +48,14 @@ impl Store for Unreliable {
 
     async fn release(&self, items: &[weir_store::Quarantined]) -> Result<(), StoreError> {
         self.store.release(items).await
+    }
+
+    async fn remove(
+        &self,
+        removal: Removal<'_>,
+        committed: &Frontier,
+    ) -> Result<Removed, StoreError> {
+        self.store.remove(removal, committed).await
     }
 
     async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError> {
@@ -131,7 +142,13 @@ impl Rig {
         };
         let pools = Pools::new(weir_transform::Calling::new(clock.clone(), day, 1).unwrap());
         let library = Arc::new(Library::open(tempfile::tempdir().unwrap().path().into()).unwrap());
-        let transforms = Transforms { library, rules: Rules::default(), pools, stage_options };
+        let transforms = Transforms {
+            erasures: Default::default(),
+            library,
+            rules: Rules::default(),
+            pools,
+            stage_options,
+        };
         let pipeline = Arc::new(Pipeline::new(
             log.clone(),
             persons,

@@ -31,6 +31,8 @@ impl Writer<'_> {
         losses: &[Loss],
         unsettled: Offsets,
     ) -> Result<usize, Failure> {
+        let erasures = self.pipeline.erasures.load_full();
+        held.iter_mut().for_each(|held| held.erase(&erasures, self.topic));
         self.put_off(held).await?;
         let records = || held.iter().filter(|it| it.aside.is_none()).map(|it| &it.record);
         let canaries =

@@ -45,7 +45,8 @@ async fn answer(job: &Job, server: &Arc<Server>, out: &mut impl Write) -> Result
     let frame = plan(job, server).await?;
     let names = frame.schema().fields().iter().map(|field| field.name().clone()).collect();
     let mut batches = with_json_as_text(frame)?.execute_stream().await?;
-    out.write_all(&Note::Columns(names).line())?;
+    let types = batches.schema().fields().iter().map(|it| it.data_type().to_string()).collect();
+    out.write_all(&[Note::Columns(names).line(), Note::Types(types).line()].concat())?;
     let mut rows = 0;
     while let Some(batch) = batches.next().await.transpose()? {
         write_rows(&batch, out)?;

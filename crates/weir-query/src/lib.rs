@@ -33,6 +33,8 @@ struct Job {
 /// The tables that only the server can read, since only one process may have their files open.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 enum Served {
+    /// Pairs of an erased person id and the one that takes its place.
+    Successors,
     Persons(weir_identity::follower::Table),
     Summaries(weir_store::summaries::Table),
 }

@@ -25,7 +25,7 @@ type Links = HashMap<Uuid, Uuid>;
 #[derive(Debug)]
 pub(crate) struct Server {
     conversation: Mutex<(File, mpsc::Receiver<String>)>,
-    links: OnceLock<io::Result<Links>>,
+    links: OnceLock<io::Result<[Links; 2]>>,
 }
 
 impl Server {
@@ -40,17 +40,21 @@ impl Server {
         Ok(Arc::new(Self { conversation: Mutex::new((socket, pages)), links: OnceLock::new() }))
     }
 
-    /// From the person id that each linked id would have alone, to the one that it has.
-    pub fn links(self: &Arc<Self>) -> Result<&Links> {
-        let links = self.links.get_or_init(|| {
+    /// From the person id that each linked id would have alone, to that of its root. And from each
+    /// that was erased, to its successor.
+    pub fn links(self: &Arc<Self>) -> Result<&[Links; 2]> {
+        let read = |table| {
             let mut links = Links::new();
-            for rows in self.clone().pages(Served::Persons(Table::Links)) {
+            for rows in self.clone().pages(table) {
                 for link in serde_json::Deserializer::from_str(&rows?).into_iter::<(Uuid, Uuid)>() {
                     links.extend([link?]);
                 }
             }
-            Ok(links)
-        });
+            io::Result::Ok(links)
+        };
+        let links = self
+            .links
+            .get_or_init(|| Ok([read(Served::Persons(Table::Links))?, read(Served::Successors)?]));
         links.as_ref().map_err(|error| DataFusionError::Execution(error.to_string()))
     }
 

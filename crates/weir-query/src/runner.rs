@@ -12,7 +12,8 @@ use tokio::net::UnixStream;
 use tokio::process::Command;
 use tokio::task::block_in_place;
 use weir_core::Windows;
-use weir_identity::follower::{EmbeddedFollower, PageRequest};
+use weir_core::erasure::{Erasures, InForce};
+use weir_identity::follower::{EmbeddedFollower, Page, PageRequest};
 use weir_store::parquet::{ParquetStore, Table};
 use weir_store::sql::{Answer, Engine, Limits, Note, Query, out_of_memory};
 use weir_store::summaries::{EmbeddedSummaries, Progress, Snapshot};
@@ -25,6 +26,7 @@ pub struct Runner {
     pub store: Arc<ParquetStore>,
     pub persons: Arc<EmbeddedFollower>,
     pub summaries: Arc<EmbeddedSummaries>,
+    pub erasures: InForce,
     /// Until the summaries know them.
     pub windows: Windows,
     /// A program, and the argument that makes it call [`crate::work`].
@@ -108,15 +110,17 @@ impl Runner {
         project: Option<&str>,
     ) -> io::Result<()> {
         let ((requests, mut pages), snapshot) = (socket.split(), OnceLock::new());
-        let mut requests = BufReader::new(requests).lines();
+        let (mut requests, erasures) =
+            (BufReader::new(requests).lines(), self.erasures.load_full());
         while let Some(request) = requests.next_line().await? {
             let (table, after): (_, Option<String>) = serde_json::from_str(&request)?;
             let page = block_in_place(|| match table {
+                Served::Successors => Ok(successors(&erasures, after.as_deref())),
                 Served::Persons(table) => {
                     let snapshot = snapshot.get_or_init(|| self.persons.snapshot()).as_ref();
                     let page = snapshot
                         .map_err(Clone::clone)
-                        .and_then(|it| it.page(&PageRequest { table, after }, project));
+                        .and_then(|it| it.page(&PageRequest { table, after }, project, &erasures));
                     page.map_err(|error| error.to_string())
                 }
                 Served::Summaries(table) => summaries
@@ -127,5 +131,15 @@ impl Runner {
             pages.write_all(&line_of(&page)?).await?;
         }
         Ok(())
+    }
+}
+
+fn successors(erasures: &Erasures, after: Option<&str>) -> Page {
+    const PAGE_ROWS: usize = 10_000;
+    let pairs =
+        Vec::from_iter(erasures.successors(after.and_then(|it| it.parse().ok())).take(PAGE_ROWS));
+    Page {
+        rows: pairs.iter().map(|(old, new)| format!("[\"{old}\",\"{new}\"]\n")).collect(),
+        last: pairs.get(PAGE_ROWS - 1).map(|(old, _)| old.to_string()),
     }
 }

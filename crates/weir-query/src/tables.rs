@@ -24,6 +24,7 @@ use crate::pages::Server;
 
 /// The only files that the engine can reach.
 const PARTS: &str = "weir://parts";
+const ORIGIN: [&str; 3] = ["origin_topic", "origin_partition", "origin_offset"];
 
 pub(crate) fn register(context: &SessionContext, job: &Job, server: &Arc<Server>) -> Result<()> {
     let parts = Arc::new(LocalFileSystem::new_with_prefix(&job.dir)?);
@@ -35,6 +36,10 @@ pub(crate) fn register(context: &SessionContext, job: &Job, server: &Arc<Server>
         let mut rows = read(context, table, files)?;
         if let Some(project) = &job.query.project {
             rows = rows.filter(col("project").eq(lit(project)))?;
+        }
+        if table == Table::Events && job.query.needs_origins {
+            let columns = [columns.clone(), ORIGIN.map(col).into()].concat();
+            context.register_table("placed_events", rows.clone().select(columns)?.into_view())?;
         }
         context.register_table(table.name(), rows.select(columns)?.into_view())?;
     }
@@ -61,8 +66,11 @@ fn event_columns(server: Arc<Server>) -> Vec<Expr> {
     });
     let inputs = [("project", DataType::Utf8), ("distinct_id", DataType::Utf8)];
     let person_id = computed("person_id", &inputs, move |columns| {
-        let links = server.links()?;
-        let person = |alone| links.get(&alone).unwrap_or(&alone).to_string();
+        let [links, successors] = server.links()?;
+        let person = |alone| {
+            let root = links.get(&alone).unwrap_or(&alone);
+            successors.get(root).unwrap_or(root).to_string()
+        };
         let ids = columns[0].as_string::<i32>().iter().zip(columns[1].as_string::<i32>());
         Ok(ids.map(|(project, id)| Some(person(derived_person_id(project?, id?)))).collect())
     });
@@ -80,7 +88,7 @@ fn event_columns(server: Arc<Server>) -> Vec<Expr> {
 }
 
 fn quarantine_columns() -> Vec<Expr> {
-    let origin = ["origin_topic", "origin_partition", "origin_offset"].map(col);
+    let origin = ORIGIN.map(col);
     let original = computed("original", &[("original", DataType::Binary)], |columns| {
         let originals = columns[0].as_binary::<i32>().iter();
         Ok(originals.map(|bytes| bytes.map(String::from_utf8_lossy)).collect())

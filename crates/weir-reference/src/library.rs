@@ -93,6 +93,25 @@ impl Library {
         Ok(Snapshot { id, taken_at, rows, size, crc32 })
     }
 
+    /// Drafts a lookup's table without some keys, and counts its rows. `None` if it has none of them.
+    pub fn copy_without(
+        &self,
+        lookup: &Lookup,
+        draft: &Draft,
+        goes: impl Fn(&str) -> bool,
+    ) -> Result<Option<u64>, Error> {
+        match &*self.source(lookup)? {
+            Source::Table(table) => table.copy_without(draft.path(), goes),
+            Source::GeoIp(_) => Ok(None),
+        }
+    }
+
+    /// Deletes a snapshot that no version names any more.
+    pub fn discard(&self, id: &str) -> io::Result<()> {
+        self.open.lock().pop(id);
+        fs::remove_file(self.path_of(id))
+    }
+
     /// Closes the snapshots that no event has needed since the last call, and deletes those that
     /// no version names.
     pub fn sweep(&self) -> io::Result<()> {

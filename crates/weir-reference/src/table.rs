@@ -82,6 +82,37 @@ impl Table {
         Ok(Self { rows: database.begin_read()?.open_table(ROWS)?, _database: database })
     }
 
+    /// Writes a table of the rows whose keys stay, and counts them. `None` if that would be all.
+    pub fn copy_without(
+        &self,
+        path: &Path,
+        goes: impl Fn(&str) -> bool,
+    ) -> Result<Option<u64>, Error> {
+        let visit = |take: &mut dyn FnMut(&str, &str) -> Result<(), Error>| {
+            for row in redb::ReadableTable::iter(&self.rows).map_err(redb::Error::from)? {
+                let (key, value) = row.map_err(redb::Error::from)?;
+                take(
+                    &String::from_utf8_lossy(key.value()),
+                    &String::from_utf8_lossy(value.value()),
+                )?;
+            }
+            Ok::<_, Error>(())
+        };
+        // In CSV, a whole number may have been written as a float.
+        let (goes, mut has_any) =
+            (|key: &str| goes(key) || key.strip_suffix(".0").is_some_and(&goes), false);
+        visit(&mut |key, _| {
+            has_any |= goes(key);
+            Ok(())
+        })?;
+        if !has_any {
+            return Ok(None);
+        }
+        let mut rest = TableBuilder::create(path)?;
+        visit(&mut |key, row| if goes(key) { Ok(()) } else { rest.add(key, row) })?;
+        rest.finish().map(Some)
+    }
+
     pub fn row(&self, key: &str) -> Result<Option<Vec<u8>>, redb::Error> {
         Ok(redb::ReadableTable::get(&self.rows, key.as_bytes())?.map(|row| row.value().to_vec()))
     }

@@ -18,10 +18,12 @@ pub enum Outcome {
     Canary,
     /// It has left quarantine for the log.
     Replayed,
+    /// Or its row has expired.
+    Erased,
 }
 
 impl Outcome {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Stored,
         Self::Duplicate,
         Self::Quarantined,
@@ -29,6 +31,7 @@ impl Outcome {
         Self::Retried,
         Self::Canary,
         Self::Replayed,
+        Self::Erased,
     ];
 
     pub fn name(self) -> &'static str {
@@ -40,6 +43,7 @@ impl Outcome {
             Self::Retried => "retried",
             Self::Canary => "canary",
             Self::Replayed => "replayed",
+            Self::Erased => "erased",
         }
     }
 

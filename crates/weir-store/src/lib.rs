@@ -7,8 +7,10 @@ pub mod sql;
 pub mod summaries;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use weir_core::erasure::{Erasures, Order, Removed};
 use weir_core::{
     Canary, Event, Frontier, Identity, Loss, Offsets, PartitionId, Record, Timestamp, Topic,
 };
@@ -17,6 +19,8 @@ pub use self::evidence::{Found, Outcome, Receipt, Search, Sought, Standing, Summ
 
 /// In the answer to one search.
 const MAX_RECEIPTS: usize = 10_000;
+/// The reason on the receipt of a row that has expired.
+const EXPIRED: &str = "retention";
 
 #[async_trait]
 pub trait Store: Send + Sync {
@@ -26,6 +30,14 @@ pub trait Store: Send + Sync {
 
     /// Takes items out of quarantine that are in the log again. Each counts once.
     async fn release(&self, items: &[Quarantined]) -> Result<(), StoreError>;
+
+    /// Deletes rows from its files, and makes their receipts anonymous. The accounts stay whole,
+    /// also if it is interrupted. Rows from `committed` on may be left for the next time.
+    async fn remove(
+        &self,
+        removal: Removal<'_>,
+        committed: &Frontier,
+    ) -> Result<Removed, StoreError>;
 
     /// The store's side of the accounts. `committed` is how far the pipeline says that it is.
     async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError>;
@@ -39,7 +51,7 @@ pub trait Store: Send + Sync {
     /// What it has of each of these records.
     async fn look_up(&self, topic: &Topic, sought: &[Sought]) -> Result<Vec<Standing>, StoreError>;
 
-    /// Reads all that it must to tell how many distinct events can be read.
+    /// Reads all that it must to tell how many distinct events can be read, or have expired.
     async fn recount(&self) -> Result<u64, StoreError>;
 
     /// Replaces what the audit has found missing of a topic.
@@ -53,6 +65,21 @@ pub trait Store: Send + Sync {
 
     /// At most 10,000, of at least one identity.
     async fn receipts_of(&self, identities: &[Identity]) -> Result<Vec<Receipt>, StoreError>;
+}
+
+#[derive(Clone, Copy)]
+pub enum Removal<'a> {
+    /// These rows count as erased from then on. `all` includes `new`.
+    Erased { all: &'a Erasures, new: &'a [Arc<Order>] },
+    /// Of rows that were received before these times. It changes no total.
+    Expired { events: Option<Timestamp>, items: Option<Timestamp> },
+}
+
+impl Removal<'_> {
+    /// What the receipts of its rows say.
+    fn reason(self) -> &'static str {
+        if matches!(self, Self::Expired { .. }) { EXPIRED } else { "" }
+    }
 }
 
 /// What was read from one topic, in the order of each key.
@@ -102,6 +129,17 @@ pub enum Passed {
     Filtered,
     /// It is in a retry topic now.
     Retried,
+    Erased,
+}
+
+impl Passed {
+    fn outcome(self) -> Outcome {
+        match self {
+            Self::Filtered => Outcome::Filtered,
+            Self::Retried => Outcome::Retried,
+            Self::Erased => Outcome::Erased,
+        }
+    }
 }
 
 /// Names an item in quarantine. A log that is made anew repeats its offsets, but not its times.
@@ -127,6 +165,9 @@ pub struct Tally {
     pub duplicate: u64,
     pub quarantined: u64,
     pub filtered: u64,
+    pub erased: u64,
+    /// Those among `stored` and `quarantined` that retention has deleted.
+    pub expired: Removed,
     /// Both went into the log once more: for a retry, and out of quarantine.
     pub retried: u64,
     pub replayed: u64,
@@ -143,6 +184,13 @@ pub struct Tally {
     pub may_count_missing: bool,
     /// What is wrong with the store, in sentences for the engineer on call.
     pub problems: Vec<String>,
+}
+
+impl Tally {
+    /// Whether any record has rightly ended without a row.
+    pub fn has_rowless(&self) -> bool {
+        self.filtered + self.retried + self.replayed + self.erased + self.expired.total() > 0
+    }
 }
 
 /// A fault of the store, never of an event: the batch waits and is tried again.

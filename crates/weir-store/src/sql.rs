@@ -1,7 +1,7 @@
 //! Users' queries, whichever store answers them: their turn, their time limit and their form.
 //!
-//! An answer is lines of JSON: a [`Note::Columns`], an array for each row, and then either
-//! [`Note::Rows`] or [`Note::Error`]. An answer without one of those two was cut short.
+//! An answer is lines of JSON: a [`Note::Columns`], a [`Note::Types`], an array for each row, and
+//! then either [`Note::Rows`] or [`Note::Error`]. An answer without one of those two was cut short.
 
 use std::io;
 use std::sync::Arc;
@@ -18,11 +18,14 @@ use weir_core::Depth;
 const MAX_WAITING: usize = 64;
 pub const READ_ONLY: &str = "SQL is read-only here: use SELECT, SHOW, DESCRIBE or EXPLAIN";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Query {
     pub sql: String,
     /// Shows the tables with this project's rows alone.
     pub project: Option<String>,
+    /// Whether it reads `placed_events`, which is `events` with the origin of each row.
+    #[serde(default)]
+    pub needs_origins: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +41,8 @@ pub struct Limits {
 #[serde(rename_all = "snake_case")]
 pub enum Note {
     Columns(Vec<String>),
+    /// As Arrow writes them.
+    Types(Vec<String>),
     /// May come at any point.
     Warning(String),
     Rows(u64),

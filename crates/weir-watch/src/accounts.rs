@@ -57,6 +57,7 @@ pub(crate) fn settle(positions: &[Position], tally: &Tally) -> (Accounting, Vec<
     let mut sums = Accounting {
         accepted: (records(false) + copies) as i64 - tally.replayed as i64,
         filtered: tally.filtered as i64,
+        erased: tally.erased as i64,
         pending: counts.iter().map(|it| it.pending as i64).sum(),
         stored: tally.stored as i64,
         duplicate: tally.duplicate as i64,

@@ -22,9 +22,10 @@ use std::time::Instant;
 
 use prometheus_client::registry::Registry;
 use tokio::sync::Mutex;
+use weir_core::erasure::Removed;
 use weir_core::{Clock, Frontier};
-use weir_log::{Log, LogError};
-use weir_store::{Store, StoreError};
+use weir_log::{Log, LogError, Position};
+use weir_store::{Removal, Store, StoreError, Tally};
 
 pub use self::alarms::{Alarms, Notice, Told};
 pub use self::alert::{Alert, Problem};
@@ -34,7 +35,7 @@ use self::judge::Judge;
 pub use self::judge::Thresholds;
 use self::metrics::Metrics;
 use self::progress::due_canary;
-pub use self::queues::Queues;
+pub use self::queues::{DISK_ALERT_PERCENT, DISK_QUEUE, Queues};
 pub use self::ratios::Ratios;
 use self::sample::{Sample, by_topic, committed};
 pub use self::status::{
@@ -130,6 +131,18 @@ impl Watch {
         let times = reviews.filter_map(|(topic, it)| Some((topic, it.retention.time?)));
         self.judge.lock().await.0.retentions = times.collect();
         Ok(())
+    }
+
+    pub async fn remove(&self, removal: Removal<'_>) -> Result<Removed, StoreError> {
+        let positions =
+            self.log.positions().await.map_err(|it| StoreError::Remote(it.to_string()))?;
+        self.store.remove(removal, &committed(&positions)).await
+    }
+
+    /// The store's side of the accounts, and where the log stood just before.
+    pub async fn take_stock(&self) -> Result<(Vec<Position>, Tally), String> {
+        let sample = Sample::take(&*self.log, &*self.store).await?;
+        Ok((sample.positions, sample.tally?))
     }
 
     /// Seals what was committed at the previous call. By then every insert that could still

@@ -14,6 +14,11 @@ use crate::{Alert, Problem, roughly};
 /// The rate of growth is that over this long. The log grows and shrinks by whole segments.
 const WINDOW: Duration = Duration::from_secs(120);
 
+/// What the data directory holds. It fills for months, so half full is no news.
+pub const DISK_QUEUE: &str = "disk";
+pub const DISK_ALERT_PERCENT: u64 = 80;
+const DISK_WINDOW: Duration = Duration::from_secs(3_600);
+
 type Gauges = Family<[(&'static str, String); 1], Gauge>;
 
 pub struct Queues {
@@ -27,7 +32,7 @@ pub struct Queues {
 #[derive(Default)]
 struct History {
     samples: VecDeque<(Instant, u64)>,
-    over_half_since: Option<Instant>,
+    too_full_since: Option<Instant>,
     left: Option<Duration>,
     alert: Option<Problem>,
 }
@@ -48,7 +53,9 @@ impl Queues {
         let mut histories = self.histories.lock();
         for Depth { queue, held, capacity, advice } in depths {
             let history = histories.entry(queue.clone()).or_default();
-            while history.samples.pop_front_if(|(at, _)| now - *at > WINDOW).is_some() {}
+            let (window, percent) =
+                if queue == DISK_QUEUE { (DISK_WINDOW, DISK_ALERT_PERCENT) } else { (WINDOW, 50) };
+            while history.samples.pop_front_if(|(at, _)| now - *at > window).is_some() {}
             history.samples.push_back((now, held));
             // From the latest low, or a queue that was idle until just now would seem slow.
             let (low_at, low) =
@@ -59,8 +66,9 @@ impl Queues {
             let left = left.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
             history.left = left;
 
-            let since = (held > capacity / 2).then(|| history.over_half_since.unwrap_or(now));
-            history.over_half_since = since;
+            let since = (u128::from(held) * 100 > u128::from(capacity) * u128::from(percent))
+                .then(|| history.too_full_since.unwrap_or(now));
+            history.too_full_since = since;
             let advice = advice.filter(|_| since.is_some_and(|at| now - at >= self.alert_after));
             history.alert = advice.map(|advice| {
                 let percent = (100 * held / capacity.max(1)).min(100);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use weir_core::erasure::Removed;
 use weir_core::{Loss, Timestamp, Topic};
 
 use crate::Problem;
@@ -125,6 +126,8 @@ pub struct Status {
     pub health: Health,
     pub problems: Vec<Problem>,
     pub accounting: Accounting,
+    /// Those among `stored` and `quarantined` that retention has deleted since.
+    pub expired: Removed,
     pub topics: Vec<TopicStatus>,
     /// The latest ranges that the log accepted and could not give back.
     pub losses: Vec<Loss>,

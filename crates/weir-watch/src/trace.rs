@@ -52,6 +52,8 @@ pub enum Fate {
     Quarantined,
     Missing,
     Filtered,
+    /// Or past its retention.
+    Erased,
     /// The store does not answer, or its receipt may have expired.
     Unknown,
     Duplicate,
@@ -66,6 +68,7 @@ impl Fate {
             Outcome::Duplicate => Self::Duplicate,
             Outcome::Quarantined => Self::Quarantined,
             Outcome::Filtered => Self::Filtered,
+            Outcome::Erased => Self::Erased,
             Outcome::Retried => Self::Retried,
             Outcome::Replayed => Self::Replayed,
         }
@@ -196,7 +199,7 @@ impl Watch {
             (_, Some(tally)) if offset >= covered(tally, place) => Fate::Pending,
             (None, _) if has_row => Fate::Stored,
             (Some(_), Some(_)) => Fate::Missing,
-            (None, Some(it)) if it.filtered + it.retried + it.replayed == 0 => Fate::Missing,
+            (None, Some(it)) if !it.has_rowless() => Fate::Missing,
             _ => Fate::Unknown,
         })
     }

@@ -6,11 +6,13 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use weir_fs::{Fs, OsFs};
 
 pub const DEFAULT: &str = "./weir-data";
+/// A file that is there until a restore has finished.
+pub const RESTORING: &str = "restore-unfinished";
 const LOCK_FILE: &str = "server.lock";
 const TOKEN_FILE: &str = "admin-token";
 const LOCK_FORMAT: u32 = 1;
@@ -35,6 +37,11 @@ pub struct DataDir {
 impl DataDir {
     pub fn claim(path: &Path) -> Result<Self> {
         OsFs.create_dir_all(path).context("the data directory cannot be created")?;
+        ensure!(
+            !path.join(RESTORING).exists(),
+            "a restore into {} did not finish. Empty it, and restore again",
+            path.display()
+        );
         let lock_path = path.join(LOCK_FILE);
         let lock = private().open(&lock_path).with_context(|| lock_path.display().to_string())?;
         // A command holds the lock for an instant, to see whether anybody else does.
@@ -83,6 +90,11 @@ fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.read(true).write(true).create(true).mode(0o600);
     options
+}
+
+/// Of a command that has this flag.
+pub fn chosen(flag: Option<PathBuf>) -> PathBuf {
+    flag.or(std::env::var_os("WEIR_DATA").map(PathBuf::from)).unwrap_or(DEFAULT.into())
 }
 
 /// The server that is running on a directory.

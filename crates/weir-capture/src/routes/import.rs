@@ -1,71 +1,163 @@
 //! A piece of an imported file. It comes through the admin listener, so it needs no key.
 
-use std::cell::Cell;
+use std::io::Write;
+use std::net::Ipv4Addr;
 
 use axum::body::Body;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use crate::admission::{Admission, Fault};
-use crate::dialects::import::{AnyRow, Columns, Import, ImportReport, QuarantinedRow};
-use crate::item::{Item, MAX_ITEMS};
+use crate::admission::{Admission, Dialect, Fault};
+use crate::dialects::Sender;
+use crate::dialects::import::{Columns, Import, SegmentExport, SignIns, Source};
+use crate::dialects::segment::Segment;
+use crate::item::{Fields, Item, MAX_ITEMS};
 use crate::projects::Grant;
-use crate::{Admitted, Capture, MAX_PIECE_BYTES, Reason, Refusal, Settings};
+use crate::{Admitted, Capture, Reason, Refusal, Settings};
+
+/// The most that one request of an import may hold.
+pub const MAX_PIECE_BYTES: usize = 64 << 20;
+/// What the embedded store takes for an event beside its row: its key and its receipt.
+const INDEX_BYTES: u64 = 36;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Piece {
+    /// The same for all pieces of one import, whose events show it as `key_name`.
+    pub run: String,
+    pub file: String,
+    pub columns: Columns,
+    pub is_dry_run: bool,
+}
+
+/// One line of a piece's body.
+pub struct ImportRow<'a> {
+    /// For its event, unless it brings one.
+    pub uuid: Uuid,
+    pub line: u64,
+    /// An earlier import has rejected it, and one copy in quarantine is enough.
+    pub is_quarantined: bool,
+    /// Why the file's reader rejects it, or empty. It has no tab.
+    pub flaw: &'a str,
+    pub text: &'a [u8],
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ImportReport {
+    /// Each begins with the file and the line.
+    pub rejections: Vec<String>,
+    /// These two are estimates, and only of a dry run.
+    pub log_bytes: u64,
+    pub store_bytes: u64,
+}
+
+impl<'a> ImportRow<'a> {
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let Self { uuid, line, is_quarantined, flaw, text } = self;
+        write!(out, "{}\t{line}\t{}\t{flaw}\t", uuid.simple(), u8::from(*is_quarantined))
+            .expect("a Vec accepts every write");
+        out.extend_from_slice(text);
+        out.push(b'\n');
+    }
+
+    fn read(line: &'a [u8]) -> Option<Self> {
+        let mut fields = line.splitn(5, |byte| *byte == b'\t');
+        let mut next = || str::from_utf8(fields.next()?).ok();
+        Some(Self {
+            uuid: next()?.parse().ok()?,
+            line: next()?.parse().ok()?,
+            is_quarantined: next()? == "1",
+            flaw: next()?,
+            text: fields.next()?,
+        })
+    }
+}
 
 impl Capture {
-    /// Each line of the body is a number that tells identical rows apart, a space, and a row.
+    /// The caller must link the ids that have signed in.
     pub async fn import(
         &self,
         project: &str,
-        key_name: &str,
-        columns: &Columns,
+        piece: &Piece,
         body: Body,
-    ) -> Result<ImportReport, Refusal> {
-        let settings = Settings { max_body_bytes: MAX_PIECE_BYTES, ..self.settings.clone() };
+    ) -> Result<(ImportReport, SignIns), Refusal> {
+        // An event that Weir has stored is larger than what was sent.
+        let max_event_bytes =
+            self.settings.max_event_bytes << u8::from(piece.columns.source == Source::Weir);
+        let settings =
+            Settings { max_body_bytes: MAX_PIECE_BYTES, max_event_bytes, ..self.settings.clone() };
         let body = self.budget.read(body, &settings).await?;
-        let grant = self.directory.load().grant_to(project, key_name);
-        let (admitted, report) = self.admit_rows(&grant, columns, body.bytes())?;
+        let grant = self.directory.load().grant_to(project, &piece.run);
+        // Off the runtime, or live requests would wait behind a piece.
+        let (admitted, mut report, sign_ins) = tokio::task::block_in_place(|| {
+            self.admit_rows(&settings, &grant, piece, body.bytes())
+        })?;
         drop(body);
-        self.append(admitted).await.map(|()| report)
+        if !piece.is_dry_run {
+            return self.append(admitted).await.map(|()| (report, sign_ins));
+        }
+        let (packed_size, bytes) = admitted.records.packed_size_and_bytes();
+        let compressed = zstd::bulk::compress(bytes, 1)
+            .map_err(|it| Reason::Malformed.because(it.to_string()))?;
+        report.log_bytes = packed_size as u64;
+        report.store_bytes = compressed.len() as u64 + INDEX_BYTES * admitted.records.count();
+        Ok((report, SignIns::new()))
     }
 
     fn admit_rows(
         &self,
+        settings: &Settings,
         grant: &Grant,
-        columns: &Columns,
+        piece: &Piece,
         lines: &[u8],
-    ) -> Result<(Admitted, ImportReport), Refusal> {
+    ) -> Result<(Admitted, ImportReport, SignIns), Refusal> {
         let now = self.clock.now();
         let mut admission =
-            Admission::new(&self.settings, grant, "import", now, lines.len()).historical(true);
-        let (dialect, mut report) =
-            (Import { columns, copy: Cell::new(0) }, ImportReport::default());
-        for (index, line) in lines.trim_ascii_end().split(|byte| *byte == b'\n').enumerate() {
+            Admission::new(settings, grant, "import", now, lines.len()).historical(true);
+        let (import, mut report) =
+            (Import::new(&piece.columns, Uuid::nil()), ImportReport::default());
+        let sender = Sender { now, address: Ipv4Addr::UNSPECIFIED.into(), recorded_address: None };
+        let segment = SegmentExport { calls: Segment::plain(&sender), import: &import };
+        for (index, line) in
+            lines.split(|byte| *byte == b'\n').filter(|it| !it.is_empty()).enumerate()
+        {
             if index >= MAX_ITEMS {
                 return Err(Reason::TooLarge.because(format!("a piece has over {MAX_ITEMS} rows")));
             }
-            let (copy, row) = split_line(line)
-                .ok_or_else(|| Reason::Malformed.because("a line does not begin with a number"))?;
-            dialect.copy.set(copy);
-            let outcome = parse_row(row)
-                .inspect_err(|fault| admission.reject(row, fault))
-                .and_then(|item| admission.admit(&dialect, &item));
-            if let Err(Fault { detail, .. }) = outcome {
-                report.quarantined.push(QuarantinedRow { index, detail });
+            let row = ImportRow::read(line)
+                .ok_or_else(|| Reason::Malformed.because("a line is no row of an import"))?;
+            import.uuid.set(row.uuid);
+            let outcome = match piece.columns.source {
+                _ if !row.flaw.is_empty() => {
+                    Err(Fault { reason: "malformed_row", detail: row.flaw.into() })
+                }
+                Source::Segment => admit_row(&mut admission, &segment, row.text),
+                _ => admit_row(&mut admission, &import, row.text),
+            };
+            if let Err(mut fault) = outcome {
+                fault.detail = format!("{}:{}: {}", piece.file, row.line, fault.detail);
+                if !row.is_quarantined {
+                    admission.reject(row.text, &fault);
+                }
+                report.rejections.push(fault.detail);
             }
         }
-        Ok((admission.finish(), report))
+        Ok((admission.finish(), report, import.sign_ins.take()))
     }
 }
 
-/// Repair would store mangled text for good. A file can be converted and imported again.
-pub(crate) fn parse_row(row: &[u8]) -> Result<Item<'_, AnyRow>, Fault> {
+pub(crate) fn admit_row(
+    admission: &mut Admission,
+    dialect: &impl Dialect,
+    row: &[u8],
+) -> Result<(), Fault> {
+    admission.try_admit(dialect, &parse_row(row)?).map(drop)
+}
+
+/// Repair would store mangled text for good. A file can be imported again.
+fn parse_row<'a, F: Fields<'a>>(row: &'a [u8]) -> Result<Item<'a, F>, Fault> {
     if simdutf8::basic::from_utf8(row).is_err() {
-        let detail = "it is not UTF-8; convert the file and import it again".into();
+        let detail = "it is not UTF-8. Name the file's encoding with --encoding".into();
         return Err(Fault { reason: "invalid_utf8", detail });
     }
     Item::parse(row).map_err(Fault::invalid_json)
-}
-
-fn split_line(line: &[u8]) -> Option<(u64, &[u8])> {
-    let (number, rest) = line.split_at(line.iter().position(|byte| *byte == b' ')?);
-    Some((str::from_utf8(number).ok()?.parse().ok()?, &rest[1..]))
 }

@@ -16,7 +16,8 @@ use axum::routing::{MethodRouter, get, post};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use self::exchange::exchange;
-pub(crate) use self::import::parse_row;
+pub(crate) use self::import::admit_row;
+pub use self::import::{ImportReport, ImportRow, MAX_PIECE_BYTES, Piece};
 use crate::{Capture, Reason};
 
 type Route = MethodRouter<Arc<Capture>>;

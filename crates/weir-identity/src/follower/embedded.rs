@@ -1,8 +1,9 @@
 //! The follower in a redb file.
 
 use std::fs::{self, File, Permissions};
+use std::ops::Bound;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -12,7 +13,7 @@ use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 use tokio::task::block_in_place;
 use weir_core::Offsets;
 
-use super::{Follower, Sink, Snapshot, Values};
+use super::{Follower, KEYS_AT_ONCE, Sink, Snapshot, Values};
 use crate::{Entity, EntityKey, Error};
 
 const ENTITIES: TableDefinition<&[u8], &[u8]> = TableDefinition::new("entities");
@@ -25,15 +26,40 @@ pub struct EmbeddedFollower {
     changelog_id: String,
     /// Opened at first use and after an error, since redb stays failed after a full disk.
     database: Mutex<Option<Arc<Database>>>,
+    /// Held through each write, so that none goes to a file that is being replaced.
+    writing: Mutex<()>,
 }
 
 impl EmbeddedFollower {
     pub fn new(path: PathBuf, changelog_id: &str) -> Self {
-        Self { path, changelog_id: changelog_id.into(), database: Mutex::default() }
+        Self {
+            path,
+            changelog_id: changelog_id.into(),
+            database: Mutex::default(),
+            writing: Mutex::default(),
+        }
     }
 
     pub fn snapshot(&self) -> Result<Snapshot, Error> {
         self.with(|database| Ok(Snapshot::new(database.begin_read()?.open_table(ENTITIES)?)))
+    }
+
+    /// Writes all that it holds at one moment to a new file.
+    pub fn copy_to(&self, path: &Path) -> Result<(), Error> {
+        self.with(|database| copy(database, path))
+    }
+
+    /// Replaces the file by a copy, since its free pages still hold what was deleted.
+    pub fn rewrite(&self) -> Result<(), Error> {
+        self.with(|database| {
+            let (_writing, draft) = (self.writing.lock(), self.path.with_extension("new"));
+            copy(database, &draft)
+                .or_else(|error| fs::remove_file(&draft).map_err(Into::into).and(Err(error)))?;
+            let mut slot = self.database.lock();
+            fs::rename(&draft, &self.path)?;
+            *slot = None;
+            Ok(self.path.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())?)
+        })
     }
 
     /// Spares the next start a check of the file.
@@ -67,6 +93,23 @@ impl EmbeddedFollower {
     }
 }
 
+fn copy(from: &Database, path: &Path) -> Result<(), redb::Error> {
+    File::create(path)?.set_permissions(Permissions::from_mode(0o600))?;
+    let to = Database::builder().set_cache_size(CACHE_BYTES).create(path)?;
+    let (old, new) = (from.begin_read()?, to.begin_write()?);
+    let (mut entities, mut positions) = (new.open_table(ENTITIES)?, new.open_table(POSITIONS)?);
+    for row in old.open_table(ENTITIES)?.iter()? {
+        let (key, value) = row?;
+        entities.insert(key.value(), value.value())?;
+    }
+    for row in old.open_table(POSITIONS)?.iter()? {
+        let (key, value) = row?;
+        positions.insert(key.value(), value.value())?;
+    }
+    drop((entities, positions));
+    Ok(new.commit()?)
+}
+
 #[async_trait]
 impl Sink for EmbeddedFollower {
     fn name(&self) -> &'static str {
@@ -84,12 +127,17 @@ impl Sink for EmbeddedFollower {
     }
 
     async fn put(&self, values: &Values, positions: &Offsets) -> Result<(), Error> {
+        let _writing = block_in_place(|| self.writing.lock());
         self.with(|database| {
             let mut transaction = database.begin_write()?;
             // Otherwise a start after a crash would first walk the whole file.
             transaction.set_quick_repair(true);
             let mut entities = transaction.open_table(ENTITIES)?;
             for (key, value) in values {
+                if value.is_empty() {
+                    entities.remove(key.as_bytes())?;
+                    continue;
+                }
                 let replaced = entities.insert(key.as_bytes(), &value[..])?;
                 let later =
                     replaced.filter(|it| Entity::version(it.value()) > Entity::version(value));
@@ -120,6 +168,19 @@ impl Follower for EmbeddedFollower {
             let positions = transaction.open_table(POSITIONS)?;
             let position = positions.get((&*self.changelog_id, partition))?;
             Ok((values, position.map_or(0, |it| it.value())))
+        })
+    }
+
+    async fn keys_after(&self, key: &[u8]) -> Result<Vec<EntityKey>, Error> {
+        self.with(|database| {
+            let (entities, mut keys) = (database.begin_read()?.open_table(ENTITIES)?, Vec::new());
+            for row in entities
+                .range((Bound::Excluded(key), Bound::<&[u8]>::Unbounded))?
+                .take(KEYS_AT_ONCE)
+            {
+                keys.extend(EntityKey::from_bytes(row?.0.value()));
+            }
+            Ok(keys)
         })
     }
 }

@@ -87,7 +87,18 @@ impl Feeds {
 
     /// Returns once the last sink, which queries read, has all that is acknowledged by now.
     pub async fn catch_up(&self) -> Result<(), Error> {
-        let sink = &self.feeds.last().expect("there is a follower").sink;
+        self.wait_for(&*self.feeds.last().expect("there is a follower").sink).await
+    }
+
+    /// Likewise for all sinks.
+    pub async fn flush_all(&self) -> Result<(), Error> {
+        for feed in &self.feeds {
+            self.wait_for(&*feed.sink).await?;
+        }
+        Ok(())
+    }
+
+    async fn wait_for(&self, sink: &dyn Sink) -> Result<(), Error> {
         let (ends, started) = (self.changelog.ends().await?, Instant::now());
         loop {
             let positions = sink.positions().await?;

@@ -16,8 +16,10 @@ pub use self::feed::Feeds;
 pub use self::tables::{Page, PageRequest, Snapshot, Table};
 use crate::{EntityKey, Error};
 
-/// Encoded entities.
+/// Encoded entities. An empty one deletes its key.
 pub type Values = BTreeMap<EntityKey, Bytes>;
+
+pub const KEYS_AT_ONCE: usize = 10_000;
 
 #[async_trait]
 pub trait Sink: Send + Sync {
@@ -35,6 +37,9 @@ pub trait Sink: Send + Sync {
 pub trait Follower: Sink {
     /// A value for each key, empty if there is none, and the partition's position at that time.
     async fn get(&self, partition: u32, keys: &[&EntityKey]) -> Result<(Vec<Bytes>, u64), Error>;
+
+    /// Some of the keys that follow this one in the order of their bytes. None at the end.
+    async fn keys_after(&self, key: &[u8]) -> Result<Vec<EntityKey>, Error>;
 }
 
 /// The value is a copy, so that it does not keep its neighbours in memory.

@@ -6,6 +6,7 @@ use redb::{ReadOnlyTable, ReadableTable};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use weir_core::derived_person_id;
+use weir_core::erasure::Erasures;
 
 use crate::key::parts_of;
 use crate::persons::Fold;
@@ -73,7 +74,12 @@ impl Snapshot {
     }
 
     /// Blocks. With a project, has its rows alone.
-    pub fn page(&self, request: &PageRequest, project: Option<&str>) -> Result<Page, Error> {
+    pub fn page(
+        &self,
+        request: &PageRequest,
+        project: Option<&str>,
+        erasures: &Erasures,
+    ) -> Result<Page, Error> {
         let prefix = project.map_or(String::new(), |project| format!("{project}:"));
         let start = match &request.after {
             Some(key) => Bound::Excluded(key.as_bytes()),
@@ -86,7 +92,10 @@ impl Snapshot {
             if !key.starts_with(&prefix) {
                 break;
             }
-            if let Some(row) = self.row(request.table, key, value.value())? {
+            if let Some(mut row) = self.row(request.table, key, value.value())? {
+                if let Row::Person { person_id, .. } = &mut row {
+                    *person_id = erasures.person_id(*person_id);
+                }
                 page.rows.extend([&serde_json::to_string(&row).map_err(unreadable)?, "\n"]);
             }
             if page.rows.len() >= PAGE_BYTES || count >= PAGE_ENTITIES {

@@ -45,6 +45,10 @@ impl Sink for Unreliable {
 
 #[async_trait]
 impl Follower for Unreliable {
+    async fn keys_after(&self, _: &[u8]) -> Result<Vec<EntityKey>, Error> {
+        unreachable!("an owner lists no keys")
+    }
+
     async fn get(&self, _: u32, keys: &[&EntityKey]) -> Result<(Vec<Bytes>, u64), Error> {
         let (values, positions) = &*self.state.lock();
         let values = keys.iter().map(|key| values.get(*key).cloned().unwrap_or_default());
@@ -82,8 +86,10 @@ impl Rig {
     async fn start(disk: &SimFs, follower: &Arc<Unreliable>) -> Self {
         let (clock, registry) = (Arc::new(SystemClock), &mut Registry::default());
         let (disk, dir) = (Arc::new(disk.clone()), Path::new("/"));
-        let changelog =
-            Arc::new(DiskChangelog::open(disk, clock.clone(), dir, "".into(), registry).unwrap());
+        let changelog = Arc::new(
+            DiskChangelog::open(disk, clock.clone(), dir, "".into(), Duration::MAX, registry)
+                .unwrap(),
+        );
         let owner = Owner::new(changelog.clone(), follower.clone(), clock, TINY, registry);
         let sinks = vec![(follower.clone() as _, Duration::from_secs(3_600))];
         let feeds = Feeds::start(changelog.clone(), owner.clone(), sinks, registry);

@@ -1,7 +1,9 @@
 //! Persons, as events and people change them.
 
+mod erase;
 mod jobs;
 mod merges;
+mod restore;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -15,6 +17,7 @@ use prometheus_client::registry::Registry;
 use weir_core::{Event, Warnings};
 
 use self::merges::Merge;
+pub use self::restore::{Authority, Restored};
 pub(crate) use self::view::Fold;
 pub use self::view::{Person, PersonId};
 use crate::intent::Intent;

@@ -2,16 +2,18 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use weir_core::{CanaryMark, Offsets, Timestamp, Topic};
-use weir_fs::Document;
+use weir_fs::{Document, Fs};
 
 use super::Shared;
+
+const CHECKPOINT_FORMAT: u32 = 1;
 
 pub(super) struct Chain {
     pub shared: Arc<Shared>,
@@ -48,6 +50,12 @@ pub(super) struct Checkpoint {
     pub ends: Vec<u64>,
     #[serde(default)]
     pub canaries: BTreeMap<u32, CanaryMark>,
+}
+
+impl Checkpoint {
+    pub fn file(fs: Arc<dyn Fs>, topic_dir: &Path) -> Document {
+        Document::new(fs, topic_dir, "checkpoint.json", CHECKPOINT_FORMAT)
+    }
 }
 
 /// Whether `offsets` is ahead of `other` in any partition.

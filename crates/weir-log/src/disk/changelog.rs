@@ -41,9 +41,12 @@ impl DiskChangelog {
         clock: Arc<dyn Clock>,
         dir: &Path,
         id: String,
+        longest_retention: Duration,
         registry: &mut Registry,
     ) -> io::Result<Self> {
-        let log = DiskLog::open(fs, clock, dir, OPTIONS, (&[topic()], None), registry)?;
+        let options =
+            DiskOptions { retention: OPTIONS.retention.min(longest_retention), ..OPTIONS };
+        let log = DiskLog::open(fs, clock, dir, options, (&[topic()], None), registry)?;
         let appender = log.all().remove(0);
         Ok(Self { id, appender, claims: Arc::default() })
     }

@@ -16,6 +16,7 @@ mod chain;
 mod changelog;
 mod consumer;
 mod frame;
+mod freeze;
 mod group_commit;
 mod metrics;
 mod reader;
@@ -60,7 +61,12 @@ pub struct DiskOptions {
 }
 
 impl DiskOptions {
-    fn reserve_of(&self, disk_bytes: u64) -> u64 {
+    /// How long a consumed record stays at most.
+    pub fn longest_stay(&self) -> Duration {
+        self.retention + self.retention.min(writer::MAX_SEGMENT_AGE)
+    }
+
+    pub fn reserve_of(&self, disk_bytes: u64) -> u64 {
         self.reserve_bytes.min(disk_bytes / 10)
     }
 }
@@ -71,6 +77,8 @@ struct Shared {
     clock: Arc<dyn Clock>,
     options: DiskOptions,
     metrics: Metrics,
+    /// Shared by those who delete a segment, so that a backup can hold them up.
+    deleting: RwLock<()>,
 }
 
 pub struct DiskLog {
@@ -93,7 +101,13 @@ impl DiskLog {
         (topics, resume_from): (&[Topic], Option<Frontier>),
         registry: &mut Registry,
     ) -> io::Result<Self> {
-        let shared = Arc::new(Shared { fs, clock, options, metrics: Metrics::register(registry) });
+        let shared = Arc::new(Shared {
+            fs,
+            clock,
+            options,
+            metrics: Metrics::register(registry),
+            deleting: RwLock::default(),
+        });
         let (dir, opening) = (dir.into(), Mutex::default());
         let log = Self { shared, dir, resume_from, topics: RwLock::default(), opening };
         log.open_topics(topics).map(|()| log)
@@ -102,6 +116,11 @@ impl DiskLog {
     /// Finishes the appends that are waiting on the chosen topics, and refuses any more.
     pub fn close(&self, is_chosen: impl Fn(&Topic) -> bool) -> io::Result<()> {
         self.all().iter().filter(|it| is_chosen(&it.chain.topic)).try_for_each(|it| it.close())
+    }
+
+    /// The bytes of the segments that would go if their room were needed.
+    pub fn spare_bytes(&self) -> u64 {
+        (self.shared.metrics.size_bytes.get() as u64).saturating_sub(self.backlog().held)
     }
 
     fn open_topics(&self, topics: &[Topic]) -> io::Result<()> {
@@ -125,7 +144,7 @@ impl DiskLog {
     }
 
     /// The segments that must stay, against the most that the log could hold just now.
-    fn backlog(&self) -> Depth {
+    pub fn backlog(&self) -> Depth {
         let Shared { fs, options, metrics, .. } = &*self.shared;
         let held = self.all().iter().map(|it| it.chain.state.lock().unconsumed_bytes()).sum();
         // The writers report a disk that does not answer.

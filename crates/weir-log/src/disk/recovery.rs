@@ -8,13 +8,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use weir_core::{Offsets, Topic};
-use weir_fs::{Document, File, Fs};
+use weir_fs::{File, Fs};
 
 use super::Shared;
 use super::chain::{Chain, Checkpoint, Segment, State, exceeds, raise, segment_name};
 use super::frame::{Frames, header_len};
-
-const CHECKPOINT_FORMAT: u32 = 1;
 
 pub(super) fn recover(
     shared: Arc<Shared>,
@@ -25,7 +23,7 @@ pub(super) fn recover(
     let (fs, partitions) = (&*shared.fs, shared.options.partitions as usize);
     let dir = log_dir.join(topic.as_str());
     fs.create_dir_all(&dir)?;
-    let document = Document::new(shared.fs.clone(), &dir, "checkpoint.json", CHECKPOINT_FORMAT);
+    let document = Checkpoint::file(shared.fs.clone(), &dir);
     let checkpoint: Checkpoint = match document.load() {
         // Reading again from the start repeats work, and loses nothing.
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {

@@ -14,7 +14,7 @@ use crate::AppendError;
 
 const MAX_SEGMENT_BYTES: u64 = 64 << 20;
 /// Retention works by whole segments, so a quiet one must close too.
-const MAX_SEGMENT_AGE: Duration = Duration::from_secs(3_600);
+pub(super) const MAX_SEGMENT_AGE: Duration = Duration::from_secs(3_600);
 
 pub(super) struct Writer {
     pub chain: Arc<Chain>,
@@ -183,6 +183,7 @@ impl Writer {
     }
 
     fn delete(&self, segment: &Segment) -> io::Result<()> {
+        let _deleting = self.chain.shared.deleting.read();
         self.chain.shared.fs.remove(&self.chain.segment_path(segment.number))?;
         self.chain.shared.metrics.size_bytes.dec_by(segment.size as i64);
         Ok(())
@@ -197,7 +198,7 @@ impl Writer {
         Ok(if space.free_bytes < reserve {
             let reserve = ByteSize(reserve);
             Room::None(AppendError::Full(format!(
-                "the disk has less than {reserve} free, which is kept for the store"
+                "the disk has less than {reserve} free, or disk.max_size leaves no more. That is kept for the store"
             )))
         } else if size >= limit {
             let limit = ByteSize(limit);

@@ -139,7 +139,8 @@ impl KafkaChangeWriter {
         for (index, Change { key, value }) in changes.iter().enumerate() {
             let record =
                 BaseRecord::with_opaque_to(&self.topic, Box::new((index, reports.clone())));
-            let record = record.partition(self.partition).key(&key[..]).payload(&value[..]);
+            let mut record = record.partition(self.partition).key(&key[..]);
+            record.payload = Some(&value[..]).filter(|value| !value.is_empty());
             client.send(record).map_err(|(error, _)| error)?;
         }
         let (deadline, mut offsets) = (Instant::now() + self.timeout, vec![0; changes.len()]);

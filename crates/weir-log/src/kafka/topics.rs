@@ -14,6 +14,8 @@ use super::instruments::Quiet;
 use super::{KafkaOptions, REQUEST_TIMEOUT};
 use crate::{LogError, Retention, Review};
 
+/// A day. Kafka deletes whole segments, and by default a quiet one stays open for a week.
+const SEGMENT_MS: &str = "86400000";
 type Admin = AdminClient<Quiet>;
 
 pub(super) struct Cluster {
@@ -124,10 +126,14 @@ async fn create(
         NewTopic::new(name, options.partitions as i32, TopicReplication::Fixed(replication.into()))
             .set("min.insync.replicas", if replication > 1 { "2" } else { "1" })
             .set("unclean.leader.election.enable", "false")
+            .set("segment.ms", SEGMENT_MS)
             .set("max.message.bytes", &largest);
     let topic = match cleanup {
         Cleanup::Delete => topic.set("cleanup.policy", "delete").set("retention.ms", &retention),
-        Cleanup::Compact => topic.set("cleanup.policy", "compact"),
+        // Or a person that was erased could stay in it for ever.
+        Cleanup::Compact => {
+            topic.set("cleanup.policy", "compact").set("max.compaction.lag.ms", &retention)
+        }
     };
     match admin.create_topics([&topic], &admin_options()).await?.pop() {
         Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) | None => {}
@@ -206,6 +212,7 @@ fn review_of(config: &ConfigResource, replicas: usize) -> Review {
     Review {
         retention: Retention {
             time: limit("retention.ms").filter(|_| is_deleted).map(Duration::from_millis),
+            segment_time: limit("segment.ms").map(Duration::from_millis).unwrap_or_default(),
             bytes: limit("retention.bytes").filter(|_| is_deleted),
         },
         weaknesses: (replicas < 2).then(|| "one replica".into()).into_iter().chain(weak).collect(),

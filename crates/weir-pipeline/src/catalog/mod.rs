@@ -99,6 +99,22 @@ impl Catalog {
         Ok(())
     }
 
+    /// Returns once the store has all that has been sent by now.
+    pub async fn catch_up(&self) -> Result<(), weir_log::LogError> {
+        let ends = self.log.positions().await?;
+        while self
+            .log
+            .positions()
+            .await?
+            .iter()
+            .zip(&ends)
+            .any(|(now, then)| now.committed < then.end)
+        {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
+    }
+
     pub fn fault(&self) -> Option<String> {
         self.faults.lock().values().next().cloned()
     }

@@ -41,6 +41,7 @@ pub struct StageOptions {
 pub(crate) struct Stage<'a> {
     pipeline: &'a Pipeline,
     options: &'a StageOptions,
+    topic: &'a Topic,
     project: &'a str,
     /// How often each event here has failed before.
     failures: usize,
@@ -63,6 +64,7 @@ impl<'a> Stage<'a> {
     pub fn of(pipeline: &'a Pipeline, metrics: &Metrics, topic: &'a Topic) -> Option<Self> {
         let options = &pipeline.stage_options;
         Some(Self {
+            topic,
             project: topic.project()?,
             failures: topic.failures(),
             metrics: metrics.of_stage(topic),
@@ -179,8 +181,9 @@ impl<'a> Stage<'a> {
         self.waiting_room.held_bytes + self.dispatcher.held_bytes()
     }
 
-    fn dispatch(&mut self, held: Held) {
-        if held.event().is_none() {
+    fn dispatch(&mut self, mut held: Held) {
+        held.erase(&self.pipeline.erasures.load(), self.topic);
+        if held.is_erased() || held.event().is_none() {
             return self.landed.push_back(held);
         }
         let (partition, key, bytes) =

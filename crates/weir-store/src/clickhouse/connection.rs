@@ -20,6 +20,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Below the server's own, or a request could go to a connection that it has closed.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+/// For a statement that reads or rewrites a whole table.
+const LONG_TIMEOUT: Duration = Duration::from_secs(6 * 3_600);
 const MAX_MESSAGE_CHARS: usize = 1_000;
 
 /// Errors that speak of the server's state, however well a small probe does in between:
@@ -118,6 +120,39 @@ impl Connection {
         in_time(query.with_setting("wait_end_of_query", "1").execute()).await
     }
 
+    /// Waits for a mutation too, on all replicas.
+    pub async fn execute_patiently(&self, sql: &str) -> Result<(), Failure> {
+        let settings = [
+            ("async_insert", "0"),
+            ("wait_end_of_query", "1"),
+            ("mutations_sync", "2"),
+            ("allow_nondeterministic_mutations", "1"),
+        ];
+        let query = self.in_database().query_raw(sql);
+        let query =
+            settings.into_iter().fold(query, |it, (name, value)| it.with_setting(name, value));
+        within(LONG_TIMEOUT, query.execute()).await
+    }
+
+    /// Like [`Self::select`], for more rows than fit into memory.
+    pub async fn for_each_row<T: DeserializeOwned>(
+        &self,
+        sql: &str,
+        mut visit: impl FnMut(T),
+    ) -> Result<(), Failure> {
+        let query = self.in_database().query_raw(sql).with_setting("max_block_size", "1024");
+        let (mut chunks, mut text) = (query.fetch_bytes("JSONCompactEachRow")?, Vec::new());
+        while let Some(chunk) = within(LONG_TIMEOUT, chunks.next()).await? {
+            let whole = memchr::memrchr(b'\n', &chunk).map_or(0, |last| text.len() + last + 1);
+            text.extend(chunk);
+            for row in serde_json::Deserializer::from_slice(&text[..whole]).into_iter() {
+                visit(row.map_err(unknown_answer)?);
+            }
+            text.drain(..whole);
+        }
+        Ok(())
+    }
+
     /// Each row as a tuple.
     pub async fn select<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>, Failure> {
         // Only a query that cannot write is ended when its caller gives up.
@@ -127,7 +162,7 @@ impl Connection {
             in_time(async { query.fetch_bytes("JSONCompactEachRow")?.collect().await }).await?;
         let rows =
             serde_json::Deserializer::from_slice(&text).into_iter().collect::<Result<_, _>>();
-        rows.map_err(|error| Failure { message: format!("an unknown answer: {error}"), code: None })
+        rows.map_err(unknown_answer)
     }
 
     /// `target` is a table with its columns, and the chunks are its rows in RowBinary.
@@ -170,10 +205,21 @@ fn connector(
     Ok(HttpsConnector::from((http, tls.build()?.into())))
 }
 
+fn unknown_answer(error: serde_json::Error) -> Failure {
+    Failure { message: format!("an unknown answer: {error}"), code: None }
+}
+
 async fn in_time<T>(
     request: impl Future<Output = clickhouse::error::Result<T>>,
 ) -> Result<T, Failure> {
-    let result = tokio::time::timeout(REQUEST_TIMEOUT, request).await;
+    within(REQUEST_TIMEOUT, request).await
+}
+
+async fn within<T>(
+    time: Duration,
+    request: impl Future<Output = clickhouse::error::Result<T>>,
+) -> Result<T, Failure> {
+    let result = tokio::time::timeout(time, request).await;
     Ok(result.unwrap_or(Err(clickhouse::error::Error::TimedOut))?)
 }
 

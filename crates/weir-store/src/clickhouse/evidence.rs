@@ -81,7 +81,8 @@ impl ClickHouseStore {
     pub(super) async fn count_distinct(&self) -> Result<u64, Failure> {
         let log = literal(&self.log_id);
         let sql = format!("SELECT count() FROM event_rows FINAL WHERE origin_log = {log}");
-        Ok(self.connection.select::<(u64,)>(&sql).await?.first().map_or(0, |row| row.0))
+        let rows = self.connection.select::<(u64,)>(&sql).await?.first().map_or(0, |row| row.0);
+        Ok(rows + self.removed().await?[1].events)
     }
 
     pub(super) async fn echoes(&self) -> Result<BTreeMap<PartitionId, Canary>, Failure> {

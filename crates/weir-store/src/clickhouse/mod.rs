@@ -9,12 +9,14 @@
 //! - A row is quarantined only if it fails while a known-good one succeeds.
 //! - Only receipts whose counts are sealed expire.
 
+mod adoption;
 mod connection;
 mod engine;
 mod evidence;
 mod foreign;
 mod profiles;
 mod query;
+mod removal;
 mod repair;
 mod rows;
 mod schema;
@@ -30,6 +32,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
+use weir_core::erasure::Removed;
 use weir_core::{Frontier, Identity, Loss, Topic};
 use weir_log::Log;
 
@@ -42,7 +45,7 @@ pub use self::profiles::ProfileSink;
 pub use self::query::ClickHouseSql;
 pub use self::schema::ddl;
 use crate::{
-    Batch, Found, Quarantined, Receipt, Search, Sought, Standing, Store, StoreError, Tally,
+    Batch, Found, Quarantined, Receipt, Removal, Search, Sought, Standing, Store, StoreError, Tally,
 };
 
 /// How long a failure of a view keeps health down.
@@ -134,6 +137,18 @@ impl Store for ClickHouseStore {
     async fn release(&self, items: &[Quarantined]) -> Result<(), StoreError> {
         let insert = self.connection.insert(rows::RELEASED, rows::chunks(items, rows::released));
         self.with_tables(insert).await
+    }
+
+    async fn remove(
+        &self,
+        removal: Removal<'_>,
+        committed: &Frontier,
+    ) -> Result<Removed, StoreError> {
+        let frontier = match &self.relay {
+            Some(relay) => &relay.arrived(committed).await?,
+            None => committed,
+        };
+        self.with_tables(self.remove_rows(removal, frontier)).await
     }
 
     async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError> {

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use weir_core::Offsets;
+use weir_core::{Offsets, derived_person_id};
 use weir_identity::follower::{Sink, Values};
-use weir_identity::{Entity, Error};
+use weir_identity::{Entity, Error, Subject};
 
 use super::ClickHouseStore;
 use super::connection::{Failure, literal};
 use super::rows::{self, chunks};
+use super::write::MAX_LOOKED_UP;
 
 pub struct ProfileSink {
     pub store: Arc<ClickHouseStore>,
@@ -43,7 +44,20 @@ impl Sink for ProfileSink {
         let positions =
             Vec::from_iter(positions.iter().map(|(id, at)| (&*self.changelog_id, *id, *at)));
         let connection = &self.store.connection;
+        let erased = values.iter().filter(|(_, it)| it.is_empty()).filter_map(|(key, _)| match key
+            .parts(
+        )? {
+            (project, Subject::DistinctId(id)) => {
+                Some(format!("'{}'", derived_person_id(project, id)))
+            }
+            _ => None,
+        });
+        let erased = Vec::from_iter(erased);
         self.ask(async {
+            for ids in erased.chunks(MAX_LOOKED_UP) {
+                let change = format!("DELETE WHERE NOT is_group AND entity IN ({})", ids.join(","));
+                self.store.mutate("profile_rows", &change).await?;
+            }
             connection.insert(rows::PROFILES, chunks(&profiles, rows::profile)).await?;
             connection
                 .insert(rows::PROFILE_POSITIONS, chunks(&positions, rows::profile_position))

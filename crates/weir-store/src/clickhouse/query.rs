@@ -2,6 +2,7 @@
 
 use std::io;
 
+use arrow::datatypes::{DataType, TimeUnit};
 use async_trait::async_trait;
 use clickhouse::Client;
 
@@ -10,8 +11,9 @@ use super::connection::{Connection, Failure, literal};
 use crate::StoreError;
 use crate::sql::{Answer, Engine, Limits, Note, Query, READ_ONLY, out_of_memory};
 
-const VIEWS: [&str; 9] = [
+const VIEWS: [&str; 10] = [
     "events",
+    "placed_events",
     "persons",
     "groups",
     "quarantine",
@@ -93,30 +95,51 @@ impl Engine for ClickHouseSql {
         };
         self.check(&query.sql).await.map_err(explain)?;
         let request = self.client_for(&query, limits).query_raw(&query.sql);
-        let mut chunks =
-            request.fetch_bytes("JSONCompactEachRowWithNames").map_err(|it| explain(it.into()))?;
+        let mut chunks = request
+            .fetch_bytes("JSONCompactEachRowWithNamesAndTypes")
+            .map_err(|it| explain(it.into()))?;
 
-        // The first line has the names.
-        let (mut head, mut rows) = (Some(Vec::new()), 0);
+        // The first line has the names, and the second the types.
+        let (mut head, mut lines_of_head, mut rows) = (Vec::new(), 0, 0);
         while let Some(chunk) = chunks.next().await.map_err(|it| explain(it.into()))? {
             let mut rest = &chunk[..];
-            if let Some(line) = &mut head {
-                io::BufRead::read_until(&mut rest, b'\n', line)?;
-                if !line.ends_with(b"\n") {
-                    continue;
+            while lines_of_head < 2 && io::BufRead::read_until(&mut rest, b'\n', &mut head)? > 0 {
+                if head.ends_with(b"\n") {
+                    let words: Vec<String> = serde_json::from_slice(&std::mem::take(&mut head))
+                        .map_err(|_| other_format())?;
+                    let note = match lines_of_head {
+                        0 => Note::Columns(words),
+                        _ => {
+                            Note::Types(words.iter().map(|it| arrow_type(it).to_string()).collect())
+                        }
+                    };
+                    answer.write(&note.line()).await?;
+                    lines_of_head += 1;
                 }
-                let names = serde_json::from_slice(line).map_err(|_| other_format())?;
-                answer.write(&Note::Columns(names).line()).await?;
-                head = None;
             }
             rows += rest.iter().filter(|byte| **byte == b'\n').count() as u64;
             answer.write(rest).await?;
         }
-        if head.is_some() {
+        if lines_of_head < 2 {
             Err(other_format())
         } else {
             answer.write(&Note::Rows(rows).line()).await
         }
+    }
+}
+
+/// Text, for all that Arrow has nothing like.
+fn arrow_type(name: &str) -> DataType {
+    let (name, inner) =
+        name.strip_suffix(')').and_then(|it| it.split_once('(')).unwrap_or((name, ""));
+    match name {
+        "Nullable" | "LowCardinality" => arrow_type(inner),
+        "Array" => DataType::new_list(arrow_type(inner), true),
+        "Bool" => DataType::Boolean,
+        "Date" | "Date32" => DataType::Date32,
+        "DateTime" | "DateTime64" => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        "Decimal" => format!("Decimal128({inner})").parse().unwrap_or(DataType::Utf8),
+        _ => name.parse().ok().filter(DataType::is_numeric).unwrap_or(DataType::Utf8),
     }
 }
 

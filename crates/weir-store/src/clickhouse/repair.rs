@@ -11,7 +11,7 @@ use super::ClickHouseStore;
 use super::connection::{Failure, literal};
 use super::rows::{self, Origin, chunks};
 use super::tally::ranks_query;
-use crate::{Batch, Outcome, Passed, Sought, Tally};
+use crate::{Batch, Outcome, Sought, Tally};
 
 /// Each can be as long as a step of sealing.
 const HOLES_AT_ONCE: usize = 32;
@@ -47,10 +47,8 @@ impl ClickHouseStore {
             let is_event = matches!(it.record, Record::Event(_));
             (it.partition, it.offset, (!is_event).then_some(Outcome::Quarantined))
         });
-        let passes = batch.passes.iter().map(|it| match it.outcome {
-            Passed::Filtered => (it.partition, it.offset, Some(Outcome::Filtered)),
-            Passed::Retried => (it.partition, it.offset, Some(Outcome::Retried)),
-        });
+        let passes =
+            batch.passes.iter().map(|it| (it.partition, it.offset, Some(it.outcome.outcome())));
         let all = Vec::from_iter(entries.chain(passes));
         let seek =
             |&(partition, offset, _): &(u32, u64, _)| Sought { partition, offset, identity: None };
@@ -102,9 +100,13 @@ impl ClickHouseStore {
             literal(&self.log_id)
         );
         for (rank, count, were_stored) in self.connection.select::<(usize, u64, u64)>(&sql).await? {
-            let Tally { stored, duplicate, quarantined, filtered, retried, .. } = tally;
+            let Tally { stored, duplicate, quarantined, filtered, retried, erased, .. } = tally;
             *stored = stored.saturating_sub(were_stored);
-            if let Some(term) = [stored, duplicate, quarantined, filtered, retried].get_mut(rank) {
+            if rank == Outcome::Erased as usize {
+                *erased += count;
+            } else if let Some(term) =
+                [stored, duplicate, quarantined, filtered, retried].get_mut(rank)
+            {
                 **term += count;
             }
         }

@@ -2,11 +2,12 @@
 
 use bytes::{BufMut, Bytes};
 use uuid::Uuid;
-use weir_core::{Event, Loss, Rejected, derived_person_id, uuid_from_parts};
+use weir_core::erasure::successor;
+use weir_core::{Event, Loss, Rejected, Timestamp, derived_person_id, uuid_from_parts};
 use weir_identity::{Entity, EntityKey, Subject};
 
 use crate::summaries::{Count, Definition, Mark, Progress};
-use crate::{Outcome, Pass, Passed, Quarantined};
+use crate::{Outcome, Pass, Quarantined};
 
 /// Rows are compressed and sent this much at a time.
 const CHUNK_BYTES: usize = 1 << 20;
@@ -59,10 +60,7 @@ pub(super) const PASSES: &str = "receipts (identity, outcome, reason, origin_log
 
 pub(super) fn pass(out: &mut Vec<u8>, (origin, pass): &(Origin, &Pass)) {
     out.put_u128_le(pass.identity.0);
-    out.put_u8(match pass.outcome {
-        Passed::Filtered => Outcome::Filtered,
-        Passed::Retried => Outcome::Retried,
-    } as u8);
+    out.put_u8(pass.outcome.outcome() as u8);
     put_text(out, pass.reason);
     put_origin(out, origin);
 }
@@ -136,11 +134,19 @@ pub(super) fn loss(out: &mut Vec<u8>, (origin, loss): &(Origin, &Loss)) {
 }
 
 pub(super) const SEALS: &str = "seals (stored, duplicate, quarantined, filtered, retried, \
-    canaries, origin_log, origin_topic, origin_partition, next_offset)";
+    canaries, erased, origin_log, origin_topic, origin_partition, next_offset)";
 
-pub(super) fn seal(out: &mut Vec<u8>, (next, counts): &(Origin, [u64; 6])) {
+pub(super) fn seal(out: &mut Vec<u8>, (next, counts): &(Origin, [u64; 7])) {
     counts.iter().for_each(|count| out.put_u64_le(*count));
     put_origin(out, next);
+}
+
+pub(super) const ERASED: &str = "erased_ids (erased, erased_at, successor)";
+
+pub(super) fn erased(out: &mut Vec<u8>, (id, at): &(Uuid, Timestamp)) {
+    put_uuid(out, *id);
+    out.put_i64_le(at.0);
+    put_uuid(out, successor(*id, *at));
 }
 
 pub(super) const PROFILES: &str = "profile_rows (is_group, entity, project, group_type, id, \

@@ -1,5 +1,6 @@
 //! The catalog and the counts of windows in ClickHouse.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -81,6 +82,20 @@ impl Summaries for ClickHouseStore {
 
     async fn save_counts(&self, counts: &[Count]) -> Result<(), StoreError> {
         self.with_tables(self.connection.insert(rows::COUNTS, chunks(counts, rows::count))).await
+    }
+
+    async fn forget_counts(
+        &self,
+        project: &str,
+        event: Option<&str>,
+        starts: Range<Timestamp>,
+    ) -> Result<(), StoreError> {
+        let (project, first, end) = (literal(project), starts.start.0, starts.end.0);
+        let event = event.map_or("event".into(), literal);
+        let change = format!(
+            "DELETE WHERE project = {project} AND event = {event} AND start >= {first} AND start < {end}"
+        );
+        self.with_tables(self.mutate("count_rows", &change)).await
     }
 
     async fn mark(&self, marks: &[Mark]) -> Result<(), StoreError> {

@@ -19,11 +19,11 @@ const SEAL_STEP: u64 = 50_000;
 const MAX_RANGES: usize = 256;
 const MAX_LOSSES: usize = 256;
 
-/// Stored, duplicate, quarantined, filtered, retried and canaries, of all offsets below `next`.
+/// Stored, duplicate, quarantined, filtered, retried, canaries and erased, of all offsets below `next`.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Totals {
     next: u64,
-    counts: [u64; 6],
+    counts: [u64; 7],
     /// How far the seal reaches on which they build.
     sealed: u64,
     /// How many offsets they count behind that.
@@ -32,7 +32,7 @@ pub(super) struct Totals {
 
 pub(super) type AllTotals = BTreeMap<PartitionId, Totals>;
 
-type TotalsRow = (Topic, u32, u64, [u64; 6]);
+type TotalsRow = (Topic, u32, u64, [u64; 7]);
 
 impl ClickHouseStore {
     pub(super) async fn tally_below(&self, frontier: &Frontier) -> Result<Tally, StoreError> {
@@ -67,22 +67,26 @@ impl ClickHouseStore {
             tally.filtered += counts[3];
             tally.retried += counts[4];
             *tally.canaries.entry(id.clone()).or_default() += counts[5];
+            tally.erased += counts[6];
         }
         self.correct(&mut tally).await?;
         // Only the audit looks sealed rows up again, but a table cannot hold more than it has.
         let sql = format!(
             "SELECT (SELECT count() FROM event_rows), (SELECT count() FROM quarantine_rows), (
-                 SELECT count() FROM quarantine_rows FINAL WHERE origin_log = {}
-                 AND {IS_RELEASED}
+                 SELECT uniqExact(origin_topic, origin_partition, origin_offset, received_at)
+                 FROM quarantine_rows WHERE origin_log = {} AND {IS_RELEASED}
              )",
             literal(&self.log_id)
         );
-        for (events, quarantined, released) in
-            self.connection.select::<(u64, u64, u64)>(&sql).await?
-        {
-            tally.stored = tally.stored.min(events);
-            tally.replayed = tally.quarantined.min(released);
-            tally.quarantined = tally.quarantined.min(quarantined).saturating_sub(released);
+        let rows = self.connection.select::<(u64, u64, u64)>(&sql).await?;
+        // After the rows, since it is counted before they go.
+        let [erased, expired] = self.removed().await?;
+        (tally.erased, tally.expired) = (tally.erased + erased.total(), expired);
+        for (events, items, released) in rows {
+            let quarantined = tally.quarantined.saturating_sub(erased.items);
+            tally.stored = tally.stored.saturating_sub(erased.events).min(events + expired.events);
+            tally.replayed = quarantined.min(released);
+            tally.quarantined = quarantined.min(items + expired.items).saturating_sub(released);
         }
         Ok(tally)
     }
@@ -132,7 +136,7 @@ impl ClickHouseStore {
         let log = literal(&self.log_id);
         let sql = format!(
             "SELECT origin_topic, origin_partition, next_offset,
-                 [stored, duplicate, quarantined, filtered, retried, canaries]
+                 [stored, duplicate, quarantined, filtered, retried, canaries, erased]
              FROM seals FINAL WHERE origin_log = {log}"
         );
         let mut totals = BTreeMap::new();
@@ -170,7 +174,7 @@ impl ClickHouseStore {
     async fn count(
         &self,
         ranges: &[(PartitionId, Range<u64>)],
-    ) -> Result<BTreeMap<PartitionId, [u64; 6]>, Failure> {
+    ) -> Result<BTreeMap<PartitionId, [u64; 7]>, Failure> {
         let mut counts = BTreeMap::new();
         for ranges in ranges.chunks(MAX_RANGES) {
             let rows = self.connection.select(&tail_query(&self.within(ranges))).await?.into_iter();
@@ -216,7 +220,8 @@ impl ClickHouseStore {
 fn tail_query(in_tail: &str) -> String {
     format!(
         "SELECT origin_topic, origin_partition, [countIf(best = 0), countIf(best = 1),
-             countIf(best = 2), countIf(best = 3), countIf(best = 4), countIf(best = 5)]
+             countIf(best = 2), countIf(best = 3), countIf(best = 4), countIf(best = 5),
+             countIf(best = 7)]
          FROM ({}) GROUP BY origin_topic, origin_partition",
         ranks_query(in_tail)
     )

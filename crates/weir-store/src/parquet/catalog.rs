@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use serde::{Deserialize, Serialize};
+use weir_core::erasure::Removed;
 use weir_core::{Frontier, Loss, Timestamp, Topic};
 use weir_fs::{Document, Fs, SaveError, invalid_data};
 
@@ -15,6 +16,7 @@ use super::coverage::Coverage;
 use super::part::{Part, PartDir, Rowless};
 use super::table::Table;
 
+const MANIFEST: &str = "manifest.json";
 const MANIFEST_FORMAT: u32 = 1;
 /// In the name of a part that was set aside, before the time of that.
 pub(super) const ORPHAN: &str = ".orphan-";
@@ -38,6 +40,12 @@ pub(super) struct Manifest {
     /// How many rows of the damaged parts a repair has made up for.
     #[serde(default)]
     pub restored: u64,
+    /// Rows that still count as stored and as quarantined.
+    #[serde(default)]
+    pub expired: Removed,
+    /// A part is back that could not be searched while it was damaged.
+    #[serde(default)]
+    pub has_missed_erasures: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -116,7 +124,7 @@ impl Catalog {
     pub fn open(fs: Arc<dyn Fs>, store_dir: &Path, now: Timestamp) -> io::Result<(Self, PartDir)> {
         let path = store_dir.join("parts");
         fs.create_dir_all(&path)?;
-        let document = Document::new(fs.clone(), store_dir, "manifest.json", MANIFEST_FORMAT);
+        let document = Document::new(fs.clone(), store_dir, MANIFEST, MANIFEST_FORMAT);
         let files = fs.list(&path)?;
         let manifest = match document.load()? {
             Some(manifest) => manifest,
@@ -148,6 +156,11 @@ impl Catalog {
         }
         let (current, document) = (RwLock::new(Arc::new(manifest)), Mutex::new(document));
         Ok((Self { current, document, garbage: Mutex::default() }, dir))
+    }
+
+    /// Saves a manifest for another directory.
+    pub fn save_copy(fs: Arc<dyn Fs>, store_dir: &Path, manifest: &Manifest) -> io::Result<()> {
+        Ok(Document::new(fs, store_dir, MANIFEST, MANIFEST_FORMAT).save(manifest)?)
     }
 
     pub fn current(&self) -> Arc<Manifest> {

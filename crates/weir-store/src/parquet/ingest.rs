@@ -136,10 +136,10 @@ impl ParquetStore {
             self.write_rows(part, &receipts, |rows| rows::receipts(topic, rows))?;
             let count =
                 |outcome| receipts.iter().filter(|it| it.value.outcome() == outcome).count();
-            let [duplicate, filtered, retried] =
-                [Outcome::Duplicate, Outcome::Filtered, Outcome::Retried]
+            let [duplicate, filtered, retried, erased] =
+                [Outcome::Duplicate, Outcome::Filtered, Outcome::Retried, Outcome::Erased]
                     .map(|outcome| count(outcome) as u64);
-            part.rowless = Rowless { duplicate, filtered, retried };
+            part.rowless = Rowless { duplicate, filtered, retried, erased };
         }
         Ok(drafts)
     }

@@ -1,6 +1,7 @@
 //! Background work: finding damage, noticing restored parts and expiring receipts.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -113,6 +114,16 @@ impl ParquetStore {
         }
         upkeep.next_scrub_at = upkeep.next_scrub_at.max(now.plus(Duration::from_secs_f64(seconds)));
         Ok(())
+    }
+
+    /// Files that no erasure can search: damaged parts, and those that were set aside.
+    pub fn unsearchable_files(&self) -> io::Result<Vec<PathBuf>> {
+        let manifest = self.catalog.current();
+        let damaged = manifest.damaged.iter().filter(|it| it.part.table.has_rows());
+        let names = Vec::from_iter(damaged.map(|it| it.part.file_name()));
+        let files = self.dir.fs.list(&self.dir.path)?.into_iter();
+        let files = files.filter(|name| name.contains(ORPHAN) || names.contains(name));
+        Ok(files.map(|name| self.dir.path.join(name)).collect())
     }
 
     /// While anything is missing they are kept, since they may hold it.

@@ -12,6 +12,7 @@
 
 mod catalog;
 mod compaction;
+mod copy;
 mod coverage;
 mod dedup;
 mod ingest;
@@ -21,6 +22,7 @@ mod maintenance;
 mod metrics;
 mod part;
 mod release;
+mod removal;
 mod repair;
 mod rows;
 mod search;
@@ -38,18 +40,20 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::task::block_in_place;
+use weir_core::erasure::Removed;
 use weir_core::{Canary, Clock, Frontier, Identity, Loss, PartitionId, Topic};
 use weir_fs::Fs;
 
 use self::catalog::{Catalog, Drafts, Manifest};
+pub use self::copy::{Frozen, Placed};
 use self::lookup::Extents;
 use self::maintenance::Upkeep;
 use self::metrics::Metrics;
 use self::part::{PartDir, Rowless};
 pub use self::table::Table;
 use crate::{
-    Batch, Found, Quarantined, Receipt, Search, Sought, Standing, Store, StoreError, Tally,
-    furthest,
+    Batch, Found, Quarantined, Receipt, Removal, Search, Sought, Standing, Store, StoreError,
+    Tally, furthest,
 };
 
 pub struct ParquetStore {
@@ -122,6 +126,11 @@ impl ParquetStore {
         self.catalog.current().frontier()
     }
 
+    /// Whether all erasures must be applied again.
+    pub fn has_missed_erasures(&self) -> bool {
+        self.catalog.current().has_missed_erasures
+    }
+
     /// Ties the store to a log, with `None` for the one on disk. Another log's offsets would pass
     /// for ones that are stored already, and their events would be dropped.
     pub fn follow(&self, log: Option<&str>) -> io::Result<()> {
@@ -141,9 +150,9 @@ impl ParquetStore {
 
     fn tally_now(&self, committed: &Frontier) -> Tally {
         let manifest = self.catalog.current();
-        let rows = |table| manifest.parts_of(table).map(|part| part.rows).sum();
+        let rows = |table| manifest.parts_of(table).map(|part| part.rows).sum::<u64>();
         let receipts = manifest.parts.iter().chain(manifest.damaged.iter().map(|it| &it.part));
-        let Rowless { duplicate, filtered, retried } =
+        let Rowless { duplicate, filtered, retried, erased } =
             receipts.map(|part| part.rowless).fold(manifest.sealed, Rowless::plus);
         let damage = manifest.damaged.iter().map(|damaged| damaged.describe(&self.dir));
         let (covered, mut ahead) = (furthest(manifest.frontier(), committed), BTreeMap::new());
@@ -159,9 +168,11 @@ impl ParquetStore {
         Tally {
             covered,
             ahead,
-            stored: rows(Table::Events),
+            stored: manifest.expired.events + rows(Table::Events),
             duplicate,
-            quarantined: rows(Table::Quarantine),
+            quarantined: manifest.expired.items + rows(Table::Quarantine),
+            erased,
+            expired: manifest.expired,
             filtered,
             retried,
             replayed: manifest.replayed,
@@ -185,6 +196,10 @@ impl Store for ParquetStore {
 
     async fn release(&self, items: &[Quarantined]) -> Result<(), StoreError> {
         Ok(block_in_place(|| self.remove_from_quarantine(items))?)
+    }
+
+    async fn remove(&self, removal: Removal<'_>, _: &Frontier) -> Result<Removed, StoreError> {
+        Ok(block_in_place(|| self.remove_rows(removal))?)
     }
 
     async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError> {

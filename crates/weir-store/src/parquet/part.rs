@@ -53,6 +53,8 @@ pub(super) struct Rowless {
     pub duplicate: u64,
     pub filtered: u64,
     pub retried: u64,
+    #[serde(default)]
+    pub erased: u64,
 }
 
 impl Rowless {
@@ -61,6 +63,7 @@ impl Rowless {
             duplicate: self.duplicate + other.duplicate,
             filtered: self.filtered + other.filtered,
             retried: self.retried + other.retried,
+            erased: self.erased + other.erased,
         }
     }
 }

@@ -4,9 +4,6 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
-use arrow::array::BooleanArray;
-use arrow::compute::filter_record_batch;
-
 use super::ParquetStore;
 use super::catalog::{Drafts, Publisher};
 use super::dedup::identities_of;
@@ -43,11 +40,14 @@ impl ParquetStore {
             let passes = passes.iter().filter(|it| it.outcome == outcome);
             passes.filter(|it| had_row((it.partition, it.offset))).count() as u64
         };
-        let [filtered, retried] = [Passed::Filtered, Passed::Retried].map(count);
-        let mut restored = filtered + retried;
+        let [filtered, retried, erased] =
+            [Passed::Filtered, Passed::Retried, Passed::Erased].map(count);
+        let mut restored = filtered + retried + erased;
         for part in drafts.parts() {
             match part.table {
-                Table::Receipts => part.rowless = Rowless { duplicate: 0, filtered, retried },
+                Table::Receipts => {
+                    part.rowless = Rowless { duplicate: 0, filtered, retried, erased }
+                }
                 _ => restored += part.rows,
             }
         }
@@ -67,26 +67,13 @@ impl ParquetStore {
         };
         let copies = is_new.iter().filter(|is_new| !**is_new).count() as u64;
         if (1..part.rows).contains(&copies) {
-            let (rest, mut is_new) = (drafts.add(part.table, part.written_at), is_new.into_iter());
-            let mut identities = Vec::new();
-            self.dir.write(rest, |write| {
-                self.dir.read(part, None, |rows| {
-                    let kept = BooleanArray::from_iter(is_new.by_ref().take(rows.num_rows()));
-                    let rows = filter_record_batch(&rows, &kept).map_err(io::Error::other)?;
-                    if part.table == Table::Events {
-                        identities.extend(identities_of(&rows));
-                    }
-                    write(rows.into_parts().1)
-                })
-            })?;
-            if part.table == Table::Events {
-                self.write_keys(rest, identities)?;
-            }
+            self.write_rest(part, is_new, &mut drafts)?;
         }
         publisher.publish(drafts, |manifest| {
             manifest.damaged.retain(|damaged| damaged.part.id != part.id);
             manifest.sealed.duplicate += copies.saturating_sub(manifest.restored);
             manifest.restored = manifest.restored.saturating_sub(copies);
+            manifest.has_missed_erasures = true;
             manifest.parts.extend((copies == 0).then(|| part.clone()));
         })?;
         tracing::info!(part = part.file_name(), "a damaged part is whole again");

@@ -8,8 +8,9 @@ use arrow::array::{
 };
 use arrow::datatypes::{TimestampMicrosecondType, UInt32Type, UInt64Type};
 use uuid::Uuid;
-use weir_core::{Event, Identity, Rejected, Timestamp, Topic, Warnings};
+use weir_core::{Event, Identity, Record, Rejected, Timestamp, Topic, Warnings};
 
+use super::table::Table;
 use crate::{Outcome, Pass, Passed};
 
 pub(super) const ORIGIN: [&str; 3] = ["origin_topic", "origin_partition", "origin_offset"];
@@ -34,8 +35,7 @@ impl Receipt<'_> {
         match self {
             Self::Stored(_) => Outcome::Stored,
             Self::Duplicate(_) => Outcome::Duplicate,
-            Self::Passed(Pass { outcome: Passed::Filtered, .. }) => Outcome::Filtered,
-            Self::Passed(Pass { outcome: Passed::Retried, .. }) => Outcome::Retried,
+            Self::Passed(pass) => pass.outcome.outcome(),
             Self::Bare(outcome) => *outcome,
         }
     }
@@ -78,6 +78,7 @@ pub(super) fn receipts(topic: &Topic, rows: &[Row<Receipt>]) -> Vec<ArrayRef> {
     let columns = vec![
         bytes(rows, |receipt| match receipt {
             Receipt::Stored(id) | Receipt::Duplicate(id) => Some(id.0.to_be_bytes()),
+            Receipt::Passed(Pass { outcome: Passed::Erased, .. }) => None,
             Receipt::Passed(pass) => Some(pass.identity.0.to_be_bytes()),
             Receipt::Bare(_) => None,
         }),
@@ -96,6 +97,13 @@ pub(super) fn origins(rows: &RecordBatch) -> impl Iterator<Item = (&str, u32, u6
 
 pub(super) fn identity(bytes: &[u8]) -> Identity {
     Identity(bytes.try_into().map_or(0, u128::from_be_bytes))
+}
+
+pub(super) fn read_records(table: Table, rows: &RecordBatch) -> Vec<Record<'_>> {
+    match table {
+        Table::Events => read_events(rows).map(Record::Event).collect(),
+        _ => read_items(rows).map(Record::Rejected).collect(),
+    }
 }
 
 /// The properties are empty if that column was not read.

@@ -7,6 +7,7 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use weir_core::{Identity, PartitionId, Record, Topic};
 
 use super::ParquetStore;
+use super::part::Part;
 use super::rows::{self, origins};
 use super::table::Table;
 use crate::{Found, MAX_RECEIPTS, Outcome, Receipt, Search, Summary};
@@ -14,30 +15,36 @@ use crate::{Found, MAX_RECEIPTS, Outcome, Receipt, Search, Summary};
 impl ParquetStore {
     pub(super) fn search(&self, search: &Search) -> io::Result<Vec<Found>> {
         let (manifest, mut found) = (self.catalog.current(), Vec::new());
-        for table in [Table::Events, Table::Quarantine] {
-            let schema = table.schema();
-            let columns = schema.fields().iter().map(|field| field.name().as_str());
-            let columns = Vec::from_iter(columns.filter(|name| *name != "properties"));
-            let mut visit = |rows: RecordBatch| {
-                let records: Vec<_> = match table {
-                    Table::Events => rows::read_events(&rows).map(Record::Event).collect(),
-                    _ => rows::read_items(&rows).map(Record::Rejected).collect(),
-                };
-                for (record, (topic, partition, offset)) in records.iter().zip(origins(&rows)) {
-                    if search.matches(record) {
-                        let place = PartitionId { topic: Topic::new(topic), partition };
-                        found.push(Found { place, offset, summary: Summary::of(record) });
-                    }
+        for part in manifest.parts.iter().filter(|part| part.table.has_rows()) {
+            let read = self.read_records(part, |(topic, partition, offset), record| {
+                if search.matches(&record) {
+                    let place = PartitionId { topic: Topic::new(topic), partition };
+                    found.push(Found { place, offset, summary: Summary::of(&record) });
                 }
-                Found::trim(&mut found, search.limit);
-                Ok(())
-            };
-            for part in manifest.parts_of(table) {
-                let read = self.dir.read_groups(part, Some(&columns), 0..usize::MAX, &mut visit);
-                self.unless_damaged(part, read)?;
-            }
+                if found.len() > 2 * search.limit {
+                    Found::trim(&mut found, search.limit);
+                }
+            });
+            self.unless_damaged(part, read)?;
         }
+        Found::trim(&mut found, search.limit);
         Ok(found)
+    }
+
+    /// Each row of a part of events or of quarantine with its origin, and without its properties.
+    pub(super) fn read_records(
+        &self,
+        part: &Part,
+        mut visit: impl FnMut((&str, u32, u64), Record),
+    ) -> io::Result<()> {
+        let schema = part.table.schema();
+        let columns = schema.fields().iter().map(|field| field.name().as_str());
+        let columns = Vec::from_iter(columns.filter(|name| *name != "properties"));
+        self.dir.read_groups(part, Some(&columns), 0..usize::MAX, |rows| {
+            let records = rows::read_records(part.table, &rows);
+            origins(&rows).zip(records).for_each(|(origin, record)| visit(origin, record));
+            Ok(())
+        })
     }
 
     pub(super) fn search_receipts(&self, identities: &[Identity]) -> io::Result<Vec<Receipt>> {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::fs::{self, File, Permissions};
+use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -49,6 +50,46 @@ impl EmbeddedSummaries {
 
     pub fn snapshot(&self) -> Result<Snapshot, StoreError> {
         self.with(|database| Snapshot::of(&database.begin_read()?))
+    }
+
+    /// Gives another store all that this one has.
+    pub async fn copy_to(&self, other: &dyn Summaries) -> Result<(), StoreError> {
+        const AT_ONCE: usize = 50_000;
+        let (progress, definitions, counts, marks) = self.with(|database| {
+            let (old, mut marks) = (database.begin_read()?, Vec::new());
+            for row in old.open_table(MARKS)?.iter()? {
+                marks.push(row.map(|(key, value)| mark(key.value(), value.value()))?);
+            }
+            let progress = Snapshot::of(&old)?.progress;
+            Ok((progress, old.open_table(DEFINITIONS)?, old.open_table(COUNTS)?, marks))
+        })?;
+        let mut rows = self.with(|_| Ok(definitions.iter()?))?;
+        loop {
+            let some = rows
+                .by_ref()
+                .take(AT_ONCE)
+                .map(|row| row.map(|(key, it)| definition(key.value(), it.value())));
+            match self.with(|_| Ok(some.collect::<Result<Vec<_>, _>>()?))? {
+                none if none.is_empty() => break,
+                some => other.define(&some).await?,
+            }
+        }
+        let mut rows = self.with(|_| Ok(counts.iter()?))?;
+        loop {
+            let some = rows
+                .by_ref()
+                .take(AT_ONCE)
+                .map(|row| row.map(|(key, it)| count(key.value(), it.value())));
+            match self.with(|_| Ok(some.collect::<Result<Vec<_>, _>>()?))? {
+                none if none.is_empty() => break,
+                some => other.save_counts(&some).await?,
+            }
+        }
+        other.mark(&marks).await?;
+        match progress {
+            Some(progress) => other.set_progress(progress).await,
+            None => Ok(()),
+        }
     }
 
     fn with<T>(
@@ -188,6 +229,21 @@ impl Summaries for EmbeddedSummaries {
         })
     }
 
+    async fn forget_counts(
+        &self,
+        project: &str,
+        event: Option<&str>,
+        starts: Range<Timestamp>,
+    ) -> Result<(), StoreError> {
+        self.write(|transaction| {
+            Ok(transaction.open_table(COUNTS)?.retain(|(_, owner, start, name), _| {
+                owner != project
+                    || !starts.contains(&Timestamp(start))
+                    || event.is_some_and(|it| it != name)
+            })?)
+        })
+    }
+
     async fn mark(&self, marks: &[Mark]) -> Result<(), StoreError> {
         self.write(|transaction| {
             let mut table = transaction.open_table(MARKS)?;
@@ -201,15 +257,7 @@ impl Summaries for EmbeddedSummaries {
         self.with(|database| {
             let (table, mut marks) = (database.begin_read()?.open_table(MARKS)?, Vec::new());
             for row in table.iter()?.take(MAX_MARKS) {
-                let (key, value) = row?;
-                let ((project, start, made_at), received_at) =
-                    (key.value(), Timestamp(value.value()));
-                marks.push(Mark {
-                    project: project.into(),
-                    start: Timestamp(start),
-                    made_at: Timestamp(made_at),
-                    received_at,
-                });
+                marks.push(row.map(|(key, value)| mark(key.value(), value.value()))?);
             }
             Ok(marks)
         })
@@ -250,4 +298,15 @@ pub(super) fn definition(
         term: Term { project: project.into(), kind, name: name.into(), variant: variant.into() },
         seen: Seen { first: Timestamp(first), first_sdk: sdk.into(), last: Timestamp(last) },
     }
+}
+
+fn count((size, project, start, event): CountKey, (cutoff, events, users): CountValue) -> Count {
+    let (size, start, cutoff) =
+        (Duration::from_micros(size as u64), Timestamp(start), Timestamp(cutoff));
+    Count { size, project: project.into(), start, event: event.into(), cutoff, events, users }
+}
+
+fn mark((project, start, made_at): (&str, i64, i64), received_at: i64) -> Mark {
+    let [start, made_at, received_at] = [start, made_at, received_at].map(Timestamp);
+    Mark { project: project.into(), start, made_at, received_at }
 }

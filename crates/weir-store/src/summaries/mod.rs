@@ -4,6 +4,7 @@
 mod embedded;
 mod pages;
 
+use std::ops::Range;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -38,6 +39,14 @@ pub trait Summaries: Send + Sync {
 
     /// A count replaces one of an earlier cutoff, or of the same and no more events.
     async fn save_counts(&self, counts: &[Count]) -> Result<(), StoreError>;
+
+    /// Of the windows that start at these times, and of one name if it is given.
+    async fn forget_counts(
+        &self,
+        project: &str,
+        event: Option<&str>,
+        starts: Range<Timestamp>,
+    ) -> Result<(), StoreError>;
 
     async fn mark(&self, marks: &[Mark]) -> Result<(), StoreError>;
 

@@ -19,7 +19,7 @@ use self::gaps::Gaps;
 pub(crate) use self::gaps::{NO_ROW, size_of};
 use self::pass::Pass;
 use crate::accounts::settle;
-use crate::sample::{Sample, by_topic, covered};
+use crate::sample::{by_topic, covered};
 use crate::{Accounting, Watch};
 
 const SAMPLE_RECORDS: u64 = 1_000;
@@ -199,7 +199,7 @@ impl Audit {
             watch: &self.watch,
             // A tenth less, for those that expire while the audit runs.
             receipts_since: Timestamp(self.watch.clock.now().0 - retention / 10 * 9),
-            has_rowless: tally.filtered + tally.retried + tally.replayed > 0,
+            has_rowless: tally.has_rowless(),
             is_short: is_short(positions, tally),
             mender: None,
             budget: None,
@@ -209,8 +209,7 @@ impl Audit {
     }
 
     async fn take_stock(&self) -> Result<(Vec<Position>, Tally), AuditError> {
-        let sample = Sample::take(&*self.watch.log, &*self.watch.store).await;
-        sample.and_then(|it| Ok((it.positions, it.tally?))).map_err(AuditError::Accounts)
+        self.watch.take_stock().await.map_err(AuditError::Accounts)
     }
 
     async fn save(

@@ -109,6 +109,7 @@ impl Judge {
             health: Health::Unknown,
             problems: Vec::new(),
             accounting: Accounting::default(),
+            expired: Default::default(),
             topics: Vec::new(),
             losses: Vec::new(),
             missing: Vec::new(),
@@ -169,7 +170,16 @@ impl Judge {
         problems.extend(spike.map(|it| Alert::QuarantineSpike.because(it)));
         problems.extend(faults.into_iter().map(|it| Alert::StoreFault.because(it)));
         let (health, counted_at) = (Health::Unknown, Some(wall_time));
-        Status { health, problems, accounting, topics, losses, missing, counted_at }
+        Status {
+            health,
+            problems,
+            accounting,
+            expired: tally.expired,
+            topics,
+            losses,
+            missing,
+            counted_at,
+        }
     }
 }
 

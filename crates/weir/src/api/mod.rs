@@ -1,19 +1,23 @@
 //! What the commands and the admin API say to each other.
 
+mod erasure;
 mod reference;
 mod summaries;
+mod transfer;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use weir_capture::{Columns, HotKey, Refused, ReplayItem};
+use weir_capture::{HotKey, Refused, ReplayItem};
 use weir_core::PartitionId;
 use weir_pipeline::Delays;
 use weir_store::Summary;
 use weir_watch::{Health, Problem, Status};
 
+pub use self::erasure::*;
 pub use self::reference::*;
 pub use self::summaries::*;
+pub use self::transfer::*;
 use crate::config::Role;
 
 #[derive(Serialize, Deserialize)]
@@ -50,6 +54,9 @@ pub struct NodeReport {
     pub delays: Delays,
     #[serde(default)]
     pub windows_wait_for: Option<String>,
+    /// How many it knows of.
+    #[serde(default)]
+    pub erasures: usize,
     /// What only this process can see.
     pub problems: Vec<Problem>,
 }
@@ -125,16 +132,6 @@ pub struct ReplayPiece {
     pub project: String,
     pub items: Vec<ReplayItem>,
     pub is_dry_run: bool,
-}
-
-/// The query string of a piece of an import.
-#[derive(Serialize, Deserialize)]
-pub struct ImportPiece {
-    pub project: Option<String>,
-    /// The same for all pieces of one import, whose events show it as `key_name`.
-    pub run: String,
-    #[serde(flatten)]
-    pub columns: Columns,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use clap::Subcommand;
+use encoding_rs::Encoding;
 use weir_core::Timestamp;
 
-use super::{Format, time};
+use super::{Format, encoding, time};
 
 #[derive(Subcommand)]
 pub enum ReferenceAction {
@@ -17,7 +18,7 @@ pub enum ReferenceAction {
     Load {
         /// A new snapshot of the same name takes over
         name: String,
-        /// CSV with a header, or NDJSON, either plain or gzip; or Parquet
+        /// CSV with a header, NDJSON, a JSON array or Parquet, plain or compressed
         file: PathBuf,
         /// The column that rows are found by
         #[arg(long, value_name = "COLUMN")]
@@ -28,6 +29,9 @@ pub enum ReferenceAction {
         /// Before each column's name [default: as before, at first NAME_]
         #[arg(long)]
         prefix: Option<String>,
+        /// Of text that is not UTF-8, such as windows-1252
+        #[arg(long, value_parser = encoding)]
+        encoding: Option<&'static Encoding>,
     },
     /// Give events these properties of their person as person_NAME, as they were at the start of the day
     Persons {

@@ -1,14 +1,21 @@
 //! The command line.
 
 mod derived;
+mod erasing;
+mod transfer;
 mod watching;
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use encoding_rs::Encoding;
 use weir_core::Timestamp;
 
 pub use self::derived::{CatalogAction, ReferenceAction, WindowsAction};
+pub use self::erasing::{Consent, Deletion, ErasePersons, EventsAction};
+pub use self::transfer::{
+    Backup, BackupAction, ColumnFlags, Decimal, Export, ExportFormat, Import, ImportSource,
+};
 pub use self::watching::{Alerts, AlertsAction, Audit, Status, Tail, Trace};
 
 /// An analytics event pipeline that does not fail silently
@@ -43,11 +50,17 @@ pub enum Command {
     Alerts(Alerts),
     /// Look for faults in a Kafka pipeline that is not Weir, reading only
     Inspect(crate::commands::inspect::Inspect),
-    /// Load events from NDJSON files, plain or gzip
+    /// Load events from CSV, JSON or Parquet files, or from another product's export
     Import(Import),
+    /// Write events, persons or a query's rows as Parquet, NDJSON or CSV
+    Export(Export),
+    /// Back up a running server, check a backup, or restore one
+    Backup(Backup),
+    /// Delete junk events
+    Events(WithAction<EventsAction>),
     /// Look at items that were accepted but not stored, and send them again
     Quarantine(WithAction<QuarantineAction>),
-    /// Look at a person, or undo a wrong merge
+    /// Look at a person, undo a wrong merge, or erase a person
     Person(WithAction<PersonAction>),
     /// Enrich events from your own tables, from persons' properties or from a GeoIP file
     Reference(WithAction<ReferenceAction>),
@@ -61,7 +74,7 @@ pub enum Command {
     Transform(WithAction<TransformAction>),
     /// Take a sender or a whole project out of the main lane
     Overflow(WithAction<OverflowAction>),
-    /// Print the SQL that sets up ClickHouse
+    /// Move to ClickHouse or to a cluster, or print the SQL that sets up ClickHouse
     Store(Store),
     #[command(name = QUERY_WORKER, hide = true)]
     QueryWorker,
@@ -145,31 +158,6 @@ pub struct Sql {
     pub target: Target,
 }
 
-#[derive(Args)]
-#[command(after_help = "Other columns become properties. Importing a file again adds no event.")]
-pub struct Import {
-    /// Files with one JSON object per line, or - for standard input
-    #[arg(value_name = "FILE", required = true)]
-    pub files: Vec<PathBuf>,
-    /// One event name for all rows
-    #[arg(long, value_name = "NAME", conflicts_with = "event_from")]
-    pub event: Option<String>,
-    /// The column with the event's name [default: event]
-    #[arg(long, value_name = "COL")]
-    pub event_from: Option<String>,
-    /// The column with the user's id [default: distinct_id]
-    #[arg(long, value_name = "COL")]
-    pub distinct_id_from: Option<String>,
-    /// The column with the event's time [default: timestamp, or else the time of the import]
-    #[arg(long, value_name = "COL")]
-    pub timestamp_from: Option<String>,
-    /// The column with the event's id [default: an id made from the row's text]
-    #[arg(long, value_name = "COL")]
-    pub uuid_from: Option<String>,
-    #[command(flatten)]
-    pub target: Target,
-}
-
 #[derive(Subcommand)]
 pub enum QuarantineAction {
     /// Count the items by reason, or with --reason list the newest
@@ -198,6 +186,15 @@ pub enum QuarantineAction {
                             quarantine\" --format json > items.ndjson\n  $EDITOR items.ndjson\n  \
                             weir quarantine replay --file items.ndjson")]
     Replay(Replay),
+    /// Delete items for good. They count as erased
+    #[command(group(ArgGroup::new("which").required(true).multiple(true).args(["reason", "key_name", "since", "until", "all"])))]
+    Delete {
+        /// Only items with this reason
+        #[arg(long)]
+        reason: Option<String>,
+        #[command(flatten)]
+        deletion: Deletion,
+    },
 }
 
 #[derive(Args)]
@@ -211,6 +208,11 @@ pub struct QuarantineFilter {
     /// Only items received before this time
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub until: Option<Timestamp>,
+}
+
+fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label(label.as_bytes())
+        .ok_or("it takes names such as windows-1252, shift_jis and utf-16le")
 }
 
 fn time(text: &str) -> Result<Timestamp, &'static str> {
@@ -300,6 +302,10 @@ pub enum PersonAction {
     #[command(after_help = "Given a person's first id, it takes all the others away. Events \
                             from before the split never merge them again; later ones may.")]
     Split(PersonOf),
+    /// Remove persons for good, with all their ids, events and properties
+    Erase(ErasePersons),
+    /// Print all erasures and deletions, for `weir person erase --list`. They hold no ids
+    Erasures,
 }
 
 #[derive(Args)]
@@ -356,6 +362,12 @@ pub struct Store {
 
 #[derive(Subcommand)]
 pub enum StoreAction {
+    /// Move a stopped server's data to the ClickHouse, and the cluster, that the settings name
+    Move {
+        /// The server's directory [default: ./weir-data, or WEIR_DATA]
+        #[arg(long, value_name = "DIR")]
+        data: Option<String>,
+    },
     /// The tables and views, which the server otherwise creates by itself
     Ddl,
     /// What ClickHouse needs in addition for clickhouse.writer = "kafka_engine"

@@ -2,7 +2,6 @@
 
 use std::env;
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -47,8 +46,7 @@ impl Client {
             None => {
                 // The server is on this machine, and no proxy needs to see its token.
                 config = config.proxy(None);
-                let dir = server.data.clone().or(env::var_os("WEIR_DATA").map(PathBuf::from));
-                let contact = data_dir::find(&dir.unwrap_or(data_dir::DEFAULT.into()))?;
+                let contact = data_dir::find(&data_dir::chosen(server.data.clone()))?;
                 (contact.admin_url, contact.admin_token)
             }
         };
@@ -110,7 +108,22 @@ impl Client {
 
     /// Hands over each row as it arrives.
     pub fn query(&self, sql: String, project: Option<String>, rows: &mut dyn Rows) -> Result<()> {
-        let body = self.post("/api/sql", &Query { sql, project })?;
+        self.query_at("/api/sql", &Query { sql, project, ..Query::default() }, rows)
+    }
+
+    /// Likewise, with no limit on its time that an export would meet.
+    pub fn export(&self, query: &Query, rows: &mut dyn Rows) -> Result<()> {
+        self.query_at("/api/export/rows", query, rows)
+    }
+
+    /// For an answer of any size.
+    pub fn ask<T: DeserializeOwned>(&self, path: &str, request: &impl Serialize) -> Result<T> {
+        serde_json::from_reader(BufReader::new(self.post(path, request)?.into_reader()))
+            .context("the answer is not Weir's")
+    }
+
+    fn query_at(&self, path: &str, query: &Query, rows: &mut dyn Rows) -> Result<()> {
+        let body = self.post(path, query)?;
         for line in BufReader::new(body.into_reader()).lines() {
             let line = line.context("the answer was cut short")?;
             if line.starts_with('[') {
@@ -119,7 +132,8 @@ impl Client {
             }
             match serde_json::from_str(&line)? {
                 Note::Columns(names) => rows.columns(names)?,
-                Note::Warning(message) => eprintln!("warning: {}", super::printable(&message)),
+                Note::Types(types) => rows.types(types)?,
+                Note::Warning(message) => rows.warning(&message)?,
                 Note::Rows(_) => return rows.end(),
                 Note::Error(message) => bail!(message),
             }

@@ -2,8 +2,12 @@
 
 pub mod alerts;
 pub mod audit;
+pub mod backup;
 mod client;
 pub mod doctor;
+pub mod erase;
+pub mod export;
+mod files;
 pub mod import;
 pub mod inspect;
 pub mod overflow;
@@ -17,13 +21,13 @@ pub mod status;
 pub mod store;
 pub mod summaries;
 pub mod tail;
-mod text_file;
 pub mod trace;
 pub mod transform;
 
 use std::io::{self, Write};
 
 use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Standard output was closed, as `| head` does. That is no failure.
 #[derive(Debug, thiserror::Error)]
@@ -68,6 +72,18 @@ fn printable(text: &str) -> String {
 
 pub fn printable_lines(text: &str) -> String {
     Vec::from_iter(text.lines().map(printable)).join("\n")
+}
+
+fn bytes_bar(total: Option<u64>) -> ProgressBar {
+    let template = match total {
+        Some(_) => "{bar:30} {bytes} of {total_bytes}, {eta} left {msg}",
+        None => "{spinner} {bytes} {msg}",
+    };
+    let style = ProgressStyle::with_template(template).expect("the template is fixed");
+    total
+        .map_or_else(ProgressBar::no_length, ProgressBar::new)
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear)
 }
 
 fn counted(count: u64, noun: &str) -> String {

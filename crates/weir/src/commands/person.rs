@@ -6,23 +6,28 @@ use serde_json::value::RawValue;
 use weir_identity::Person;
 
 use super::client::Client;
-use super::{print, printable_lines};
+use super::{erase, print, printable_lines};
 use crate::api::{PersonRequest, Split};
 use crate::cli::{PersonAction, PersonOf, WithAction};
 
 pub fn run(WithAction { action, target }: WithAction<PersonAction>) -> Result<()> {
-    let (path, PersonOf { distinct_id, json }) = match &action {
+    let (client, is_split) =
+        (Client::find(&target.server)?, matches!(action, PersonAction::Split(_)));
+    let (path, PersonOf { distinct_id, json }) = match action {
         PersonAction::Show(of) => ("/api/persons/show", of),
         PersonAction::Split(of) => ("/api/persons/split", of),
+        PersonAction::Erase(arguments) => {
+            return erase::persons(&client, target.project, arguments);
+        }
+        PersonAction::Erasures => return erase::list(&client),
     };
-    let request = PersonRequest { project: target.project, distinct_id: distinct_id.clone() };
-    let answer = Client::find(&target.server)?.post(path, &request)?;
+    let answer = client.post(path, &PersonRequest { project: target.project, distinct_id })?;
     let answer = std::io::read_to_string(answer.into_reader())?;
-    let text = match action {
+    let text = match is_split {
         // Values are as they were sent, and JSON has a line break only as blank space.
-        _ if *json => return print(answer.replace(['\n', '\r'], " ") + "\n"),
-        PersonAction::Show(_) => describe(&serde_json::from_str(&answer)?)?,
-        PersonAction::Split(_) => describe_split(&serde_json::from_str(&answer)?)?,
+        _ if json => return print(answer.replace(['\n', '\r'], " ") + "\n"),
+        false => describe(&serde_json::from_str(&answer)?)?,
+        true => describe_split(&serde_json::from_str(&answer)?)?,
     };
     print(printable_lines(&text) + "\n")
 }

@@ -19,14 +19,32 @@ pub trait Rows {
     fn columns(&mut self, names: Vec<String>) -> Result<()>;
     fn row(&mut self, values: &[&RawValue]) -> Result<()>;
     fn end(&mut self) -> Result<()>;
+
+    fn types(&mut self, _: Vec<String>) -> Result<()> {
+        Ok(())
+    }
+
+    fn warning(&mut self, message: &str) -> Result<()> {
+        eprintln!("warning: {}", printable(message));
+        Ok(())
+    }
 }
 
+/// Takes the text some at a time.
+pub type Sink<'a> = Box<dyn FnMut(Vec<u8>) -> Result<()> + 'a>;
+
 pub fn printer(format: Format) -> Box<dyn Rows> {
+    writer(format, Box::new(print))
+}
+
+/// A table is always printed.
+pub fn writer<'a>(format: Format, sink: Sink<'a>) -> Box<dyn Rows + 'a> {
+    let out = || csv::Writer::from_writer(Vec::new());
     match format {
         Format::Table => Box::<TablePrinter>::default(),
-        Format::Json => Box::<JsonPrinter>::default(),
-        Format::Csv => Box::new(CsvPrinter::new(no_formula)),
-        Format::CsvRaw => Box::new(CsvPrinter::new(str::to_owned)),
+        Format::Json => Box::new(JsonPrinter { quoted_names: Vec::new(), out: Vec::new(), sink }),
+        Format::Csv => Box::new(CsvPrinter { out: out(), cell: no_formula, sink }),
+        Format::CsvRaw => Box::new(CsvPrinter { out: out(), cell: str::to_owned, sink }),
     }
 }
 
@@ -46,7 +64,7 @@ impl Rows for Vec<Vec<String>> {
     }
 }
 
-fn text_of(value: &RawValue) -> Result<Cow<'_, str>> {
+pub fn text_of(value: &RawValue) -> Result<Cow<'_, str>> {
     Ok(match value.get() {
         "null" => "".into(),
         quoted if quoted.starts_with('"') => serde_json::from_str::<String>(quoted)?.into(),
@@ -120,22 +138,16 @@ fn abridged(mut cell: String) -> String {
     cell
 }
 
-#[derive(Default)]
-struct JsonPrinter {
+struct JsonPrinter<'a> {
+    sink: Sink<'a>,
     quoted_names: Vec<String>,
     out: Vec<u8>,
 }
 
-impl Rows for JsonPrinter {
-    /// A join can give two columns one name, and a reader would keep only one of them.
+impl Rows for JsonPrinter<'_> {
     fn columns(&mut self, names: Vec<String>) -> Result<()> {
-        let mut taken = HashSet::new();
-        for mut name in names {
-            while !taken.insert(name.clone()) {
-                name.push('_');
-            }
-            self.quoted_names.push(serde_json::to_string(&name)?);
-        }
+        self.quoted_names =
+            unique(names).iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
         Ok(())
     }
 
@@ -147,22 +159,28 @@ impl Rows for JsonPrinter {
     }
 
     fn end(&mut self) -> Result<()> {
-        print(std::mem::take(&mut self.out))
+        (self.sink)(std::mem::take(&mut self.out))
     }
 }
 
-struct CsvPrinter {
+/// A join can give two columns one name, and a reader would keep only one of them.
+pub fn unique(mut names: Vec<String>) -> Vec<String> {
+    let mut taken = HashSet::new();
+    for name in &mut names {
+        while !taken.insert(name.clone()) {
+            name.push('_');
+        }
+    }
+    names
+}
+
+struct CsvPrinter<'a> {
     out: csv::Writer<Vec<u8>>,
     cell: fn(&str) -> String,
+    sink: Sink<'a>,
 }
 
-impl CsvPrinter {
-    fn new(cell: fn(&str) -> String) -> Self {
-        Self { out: csv::Writer::from_writer(Vec::new()), cell }
-    }
-}
-
-impl Rows for CsvPrinter {
+impl Rows for CsvPrinter<'_> {
     fn columns(&mut self, names: Vec<String>) -> Result<()> {
         Ok(self.out.write_record(names.iter().map(|name| (self.cell)(name)))?)
     }
@@ -174,13 +192,25 @@ impl Rows for CsvPrinter {
     }
 
     fn end(&mut self) -> Result<()> {
-        print(std::mem::replace(self, Self::new(self.cell)).out.into_inner()?)
+        (self.sink)(
+            std::mem::replace(&mut self.out, csv::Writer::from_writer(Vec::new())).into_inner()?,
+        )
     }
 }
 
 /// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
 fn no_formula(text: &str) -> String {
-    let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
-    let is_risky = text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number;
-    if is_risky { format!("'{text}") } else { text.into() }
+    if needs_apostrophe(text) { format!("'{text}") } else { text.into() }
+}
+
+/// Undoes [`no_formula`].
+pub fn without_apostrophe(cell: &str) -> &str {
+    cell.strip_prefix('\'').filter(|text| needs_apostrophe(text)).unwrap_or(cell)
+}
+
+/// Also if it has one already, so that the text can be told from the cell.
+fn needs_apostrophe(text: &str) -> bool {
+    let bare = text.trim_start_matches('\'');
+    bare.trim_start().starts_with(['=', '+', '-', '@'])
+        && !bare.parse::<f64>().is_ok_and(f64::is_finite)
 }

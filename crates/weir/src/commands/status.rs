@@ -31,7 +31,14 @@ fn describe(
         text.push_str("  `weir doctor` says what to do.\n");
     }
     write!(text, "\n{}", describe_accounts(&status.accounting))?;
-    if status.accounting.quarantined > 0 {
+    if status.expired.total() > 0 {
+        let (events, items) = (grouped(status.expired.events), grouped(status.expired.items));
+        writeln!(
+            text,
+            "\nRetention has since deleted {events} of the stored and {items} of the quarantined."
+        )?;
+    }
+    if status.accounting.quarantined > status.expired.items as i64 {
         text.push_str("\n`weir quarantine list` shows what was quarantined, and why.\n");
     }
     let is_notable =

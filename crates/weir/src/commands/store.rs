@@ -1,14 +1,27 @@
 use anyhow::{Context, Result};
 use weir_store::clickhouse::{EngineSource, ddl, engine_ddl, processed_topic};
 
-use super::print;
+use super::{counted, print};
 use crate::cli::{Serve, Store, StoreAction};
 use crate::config;
+use crate::server::move_store;
 
 pub fn run(Store { action, config }: Store) -> Result<()> {
-    let config = config::load(Serve { config, ..Serve::default() })?;
+    let data = if let StoreAction::Move { data } = &action { data.clone() } else { None };
+    let config = config::load(Serve { config, data, ..Serve::default() })?;
     let options = config.clickhouse_options();
     print(match action {
+        StoreAction::Move { .. } => {
+            let moved = move_store(&config)?;
+            format!(
+                "Moved {} of events and quarantine, and {} of persons and groups.\n\
+                 Start the server with these settings, on the same directory. Its accounts begin at 0.\n\
+                 Then delete {}, which no erasure reaches.\n",
+                counted(moved.rows, "row"),
+                counted(moved.entities, "id"),
+                moved.old_files
+            )
+        }
         StoreAction::Ddl => ddl(&options),
         StoreAction::EngineDdl => {
             let kafka = config.engine_options().context("kafka.brokers is not set")?;

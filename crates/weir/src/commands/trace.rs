@@ -69,6 +69,7 @@ fn meaning(fate: Fate) -> &'static str {
         Fate::Quarantined => "quarantined. `weir quarantine list` has it",
         Fate::Missing => "MISSING from the store. `weir audit --repair` writes it again",
         Fate::Filtered => "filtered",
+        Fate::Erased => "erased, deleted or past its retention",
         Fate::Unknown => "accepted, and its outcome is not known",
         Fate::Duplicate => "a duplicate of an event that is stored",
         Fate::Retried => "waiting in a retry topic",

@@ -128,6 +128,10 @@ impl Config {
     pub fn check_combination(&self) -> Result<()> {
         let is_cluster = self.is_cluster();
         ensure!(!self.role.is_empty(), "`role` is empty");
+        ensure!(
+            self.disk.max_size.is_none() || self.kafka.brokers.is_none(),
+            "disk.max_size works through the embedded log, and would limit nothing with kafka.brokers"
+        );
         if self.has(Role::Worker) {
             ensure!(
                 self.role.len() == 1,

@@ -49,6 +49,8 @@ pub struct Config {
     pub log: Log,
     pub batch: Batches,
     pub store: Store,
+    pub disk: Disk,
+    pub import: Import,
     pub rules: Rules,
     pub transform: Transform,
     pub worker: Worker,
@@ -130,7 +132,22 @@ pub struct Batch {
 
 #[derive(Deserialize)]
 pub struct Store {
+    #[serde(deserialize_with = "values::or_off")]
+    pub event_retention: Option<Time>,
+    #[serde(deserialize_with = "values::or_off")]
+    pub quarantine_retention: Option<Time>,
     pub receipt_retention: Time,
+}
+
+#[derive(Deserialize)]
+pub struct Disk {
+    #[serde(deserialize_with = "values::or_off")]
+    pub max_size: Option<Size<{ 16 << 20 }>>,
+}
+
+#[derive(Deserialize)]
+pub struct Import {
+    pub max_backlog: NonZeroU32,
 }
 
 #[derive(Deserialize)]

@@ -1,6 +1,6 @@
 //! Choosing and opening the changelog, its followers, and the way to each owner.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,14 +22,18 @@ use super::postgres_follower::PostgresFollower;
 use crate::config::{Config, Role};
 use crate::data_dir::random_bytes;
 
+pub const PERSONS_FILE: &str = "persons.redb";
 /// A commit to redb rewrites a page for nearly every person in it, so few and large is cheapest.
 const REDB_LINGER: Duration = Duration::from_secs(5);
 const REMOTE_LINGER: Duration = Duration::from_millis(500);
+
+type IfEmbedded = Option<Arc<EmbeddedFollower>>;
 
 pub struct Identity {
     pub persons: Arc<Persons>,
     pub owner: Arc<Owner>,
     pub feeds: Arc<Feeds>,
+    pub follower: Arc<dyn Follower>,
     pub redb: Option<Arc<EmbeddedFollower>>,
     pub membership: Option<Arc<Membership>>,
     /// What calls from other nodes must bear. They learn it from etcd.
@@ -48,25 +52,13 @@ impl Identity {
         registry: &mut Registry,
     ) -> Result<Self> {
         let registry = registry.sub_registry_with_prefix("identity");
-        // As with the log: what the changelog has let go of, another store would never get.
-        let dir =
-            dir.join(if config.uses_clickhouse() { "identity-for-clickhouse" } else { "identity" });
+        let dir = identity_dir(dir, config.uses_clickhouse());
         let (changelog, disk_changelog) =
             open_changelog(config, &dir, clock.clone(), registry).await?;
         let changelog_id = changelog.id().to_owned();
 
-        let postgres =
-            config.is_cluster().then(|| PostgresFollower::new(&config.postgres, &changelog_id));
-        let (follower, linger, redb): (Arc<dyn Follower>, _, _) =
-            match postgres.transpose()?.flatten() {
-                Some(postgres) => (Arc::new(postgres), REMOTE_LINGER, None),
-                None => {
-                    OsFs.create_dir_all(&dir)?;
-                    let redb =
-                        Arc::new(EmbeddedFollower::new(dir.join("persons.redb"), &changelog_id));
-                    (redb.clone(), REDB_LINGER, Some(redb))
-                }
-            };
+        let (follower, redb) = open_follower(config, &dir, &changelog_id)?;
+        let linger = if redb.is_some() { REDB_LINGER } else { REMOTE_LINGER };
         let mut sinks = vec![(follower.clone() as Arc<dyn Sink>, linger)];
         if let Some(store) = parts.clickhouse.clone() {
             sinks.push((
@@ -74,8 +66,13 @@ impl Identity {
                 REMOTE_LINGER,
             ));
         }
-        let owner =
-            Owner::new(changelog.clone(), follower, clock, config.identity.options(), registry);
+        let owner = Owner::new(
+            changelog.clone(),
+            follower.clone(),
+            clock,
+            config.identity.options(),
+            registry,
+        );
         let feeds = Feeds::start(changelog, owner.clone(), sinks, registry);
 
         let (etcd, rank, token) =
@@ -97,7 +94,7 @@ impl Identity {
         });
         let (membership, persons) =
             (membership.transpose()?, Arc::new(Persons::new(router, registry)));
-        Ok(Self { persons, owner, feeds, redb, membership, token, disk_changelog })
+        Ok(Self { persons, owner, feeds, follower, redb, membership, token, disk_changelog })
     }
 
     pub fn problems(&self) -> Vec<String> {
@@ -119,7 +116,27 @@ impl Identity {
     }
 }
 
-async fn open_changelog(
+/// As with the log: what the changelog has let go of, another store would never get.
+pub fn identity_dir(data: &Path, uses_clickhouse: bool) -> PathBuf {
+    data.join(if uses_clickhouse { "identity-for-clickhouse" } else { "identity" })
+}
+
+pub fn open_follower(
+    config: &Config,
+    dir: &Path,
+    changelog_id: &str,
+) -> Result<(Arc<dyn Follower>, IfEmbedded)> {
+    let postgres =
+        config.is_cluster().then(|| PostgresFollower::new(&config.postgres, changelog_id));
+    if let Some(postgres) = postgres.transpose()?.flatten() {
+        return Ok((Arc::new(postgres), None));
+    }
+    OsFs.create_dir_all(dir)?;
+    let redb = Arc::new(EmbeddedFollower::new(dir.join(PERSONS_FILE), changelog_id));
+    Ok((redb.clone(), Some(redb)))
+}
+
+pub async fn open_changelog(
     config: &Config,
     dir: &Path,
     clock: Arc<dyn Clock>,
@@ -130,11 +147,21 @@ async fn open_changelog(
             KafkaOptions { partitions: config.identity.partitions.get().into(), ..options };
         return Ok((Arc::new(KafkaChangelog::open(options).await?), None));
     }
-    let dir = dir.join("changelog");
-    OsFs.create_dir_all(&dir)?;
-    let log = DiskChangelog::open(Arc::new(OsFs), clock, &dir, id_of_log(&dir)?, registry);
-    let log = Arc::new(log.context("the changelog of persons cannot be opened")?);
+    let log = Arc::new(open_disk_changelog(config, dir, clock, registry)?);
     Ok((log.clone(), Some(log)))
+}
+
+pub fn open_disk_changelog(
+    config: &Config,
+    dir: &Path,
+    clock: Arc<dyn Clock>,
+    registry: &mut Registry,
+) -> Result<DiskChangelog> {
+    let (dir, retention) = (dir.join("changelog"), config.log.retention.0);
+    OsFs.create_dir_all(&dir)?;
+    let log =
+        DiskChangelog::open(Arc::new(OsFs), clock, &dir, id_of_log(&dir)?, retention, registry);
+    log.context("the changelog of persons cannot be opened")
 }
 
 fn open_etcd(config: &Config) -> Result<Option<Etcd>> {

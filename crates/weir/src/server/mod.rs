@@ -2,12 +2,16 @@
 
 mod admin;
 mod alerting;
+mod backup;
 mod chores;
 mod doctor;
+mod erasure;
 mod identity;
+mod imports;
 mod lanes;
 mod listener;
 mod logging;
+mod moving;
 mod node;
 mod notes;
 mod own_queries;
@@ -19,6 +23,7 @@ mod projects;
 mod queries;
 mod reference;
 mod reports;
+mod room;
 mod upkeep;
 mod welcome;
 mod windows;
@@ -34,7 +39,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
+pub use self::erasure::ErasureBook;
 use self::listener::{Listener, Serving};
+pub use self::moving::move_store;
 use self::node::Node;
 use crate::cli::Serve;
 use crate::config::{self, Config, Role};

@@ -16,21 +16,26 @@ use weir_core::{Clock, SystemClock};
 use weir_pipeline::catalog::Catalog;
 use weir_pipeline::{Lateness, Observers, Pipeline, Pools, Stragglers, Transforms};
 use weir_reference::Library;
-use weir_store::sql::Queries;
+use weir_store::sql::{Limits, Queries};
 use weir_transform::Calling;
 use weir_watch::{Alert, Audit, Checkers, Problem, Queues, Ratios, Watch};
 
 use super::alerting::Alerting;
+use super::backup;
 use super::chores::Chores;
 use super::doctor::Setup;
+use super::erasure::ErasureBook;
 use super::identity::Identity;
+use super::imports::Imports;
 use super::lanes::Lanes;
 use super::own_queries::OwnQueries;
 use super::parts::{Parts, check_same_topics, open_catalog_log};
 use super::postgres::Postgres;
 use super::projects::{ProjectBook, Readers};
+use super::queries::{CONCURRENT_EXPORTS, EXPORT_TIME, Sources};
 use super::reference;
 use super::reports::Reports;
+use super::room::Room;
 use super::windows::Closer;
 use crate::api::{CatalogNotes, NodeReport, ServerStatus};
 use crate::config::{Config, Role};
@@ -42,7 +47,13 @@ pub struct Node {
     pub parts: Parts,
     pub identity: Identity,
     pub queries: Arc<Queries>,
+    pub exports: Arc<Queries>,
     pub own_queries: OwnQueries,
+    pub erasures: ErasureBook,
+    pub imports: Imports,
+    pub room: Room,
+    /// Held through a backup.
+    pub backing_up: tokio::sync::Mutex<()>,
     pub closer: Closer,
     /// `None` until they have been read.
     pub catalog_notes: Mutex<Option<CatalogNotes>>,
@@ -65,7 +76,7 @@ pub struct Node {
     pub stopping: CancellationToken,
     /// What the latest check has found in the log and the store.
     judged: Mutex<Vec<Problem>>,
-    reports: Reports,
+    pub reports: Reports,
     name: String,
 }
 
@@ -77,6 +88,7 @@ impl Node {
         admin: SocketAddr,
     ) -> Result<(Self, Option<String>)> {
         let (clock, mut registry) = (Arc::new(SystemClock), Registry::with_prefix("weir"));
+        backup::clear_stage(dir)?;
         let parts = Parts::open(config, dir, clock.clone(), &mut registry).await?;
         let (log, store) = (parts.log.clone(), parts.store.clone());
         let name = format!("{}:{}", uname().nodename().to_string_lossy(), admin.port());
@@ -94,7 +106,9 @@ impl Node {
             true => Some(observers(config, dir, &parts, clock.clone(), &mut registry).await?),
             false => None,
         };
+        let erasures = ErasureBook::open(dir, Postgres::new(&config.postgres)?).await?;
         let transforms = Transforms {
+            erasures: erasures.in_force.clone(),
             library: library.into(),
             rules: config.rules.clone(),
             pools: Pools::new(calling),
@@ -132,6 +146,10 @@ impl Node {
         let first_key = projects.admit(config.key.as_deref(), clock.now()).await?;
         let watch =
             Arc::new(Watch::new(log, store, config.thresholds(), clock.clone(), &mut registry));
+        let sources =
+            Sources { config, parts: &parts, identity: &identity, erasures: &erasures.in_force };
+        let export_limits =
+            Limits { time: EXPORT_TIME, concurrent: CONCURRENT_EXPORTS, ..config.query.limits() };
         let node = Self {
             lanes: Lanes::new(config, &parts, pipeline.clone()),
             audit: Audit::new(watch.clone(), config.store.receipt_retention.0),
@@ -144,14 +162,13 @@ impl Node {
             judged: Mutex::default(),
             watch,
             queues: Queues::new(config.alerts.queue_after.0, &mut registry),
-            queries: Arc::new(super::queries::open(
-                config,
-                &parts,
-                &identity,
-                config.query.limits(),
-                false,
-            )?),
-            own_queries: OwnQueries::open(config, &parts, &identity)?,
+            queries: Arc::new(super::queries::open(sources, config.query.limits(), false)?),
+            exports: Arc::new(super::queries::open(sources, export_limits, true)?),
+            own_queries: OwnQueries::open(sources)?,
+            imports: Imports::open(config, dir)?,
+            room: Room::of(config),
+            backing_up: Default::default(),
+            erasures,
             closer: Closer::new(config.windows.settings(), config.capture.body_timeout.0),
             catalog_notes: Mutex::default(),
             reference: reference::Settings::of(config)?,
@@ -173,8 +190,14 @@ impl Node {
 
     pub fn observe_queues(&self) {
         let others = [self.capture.depth(), self.identity.owner.depth(), self.queries.depth()];
-        let depths =
-            self.parts.log.depths().into_iter().chain(self.pipeline.survey()).chain(others);
+        let depths = self
+            .parts
+            .log
+            .depths()
+            .into_iter()
+            .chain(self.pipeline.survey())
+            .chain(others)
+            .chain(self.disk_depth());
         self.queues.observe(depths, Instant::now());
         self.ratios.observe(self.pipeline.attempts(), Instant::now());
     }
@@ -260,6 +283,7 @@ impl Node {
                 .map(|it| it.lateness.delays(self.clock.now()))
                 .unwrap_or_default(),
             windows_wait_for: self.closer.waits_for.lock().as_ref().map(ToString::to_string),
+            erasures: self.erasures.count(),
             problems: self.own_problems(),
         }
     }

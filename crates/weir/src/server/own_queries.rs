@@ -10,9 +10,7 @@ use futures::{Stream, StreamExt};
 use serde::de::DeserializeOwned;
 use weir_store::sql::{Limits, Note, Queries, Query};
 
-use super::identity::Identity;
-use super::parts::Parts;
-use crate::config::Config;
+use super::queries::Sources;
 
 const TIME: Duration = Duration::from_secs(3_600);
 const CONCURRENT: usize = 2;
@@ -29,15 +27,23 @@ pub struct Rows {
 }
 
 impl OwnQueries {
-    pub fn open(config: &Config, parts: &Parts, identity: &Identity) -> Result<Self> {
+    pub fn open(sources @ Sources { config, .. }: Sources) -> Result<Self> {
         let limits = Limits { time: TIME, concurrent: CONCURRENT, ..config.query.limits() };
-        let queries = Arc::new(super::queries::open(config, parts, identity, limits, true)?);
+        let queries = Arc::new(super::queries::open(sources, limits, true)?);
         Ok(Self { queries, is_clickhouse: config.uses_clickhouse() })
     }
 
     pub fn run(&self, sql: String, project: Option<&str>) -> Rows {
-        let query = Query { sql, project: project.map(String::from) };
+        let query = Query { sql, project: project.map(String::from), ..Query::default() };
         Rows { lines: Box::pin(self.queries.clone().run(query)), is_whole: false }
+    }
+
+    /// A string, in the store's dialect.
+    pub fn literal(&self, text: &str) -> String {
+        match self.is_clickhouse {
+            true => weir_store::clickhouse::literal(text),
+            false => format!("'{}'", text.replace('\'', "''")),
+        }
     }
 
     /// A column of times as a number, in the store's dialect.
@@ -72,7 +78,7 @@ impl Rows {
                     continue;
                 }
                 match serde_json::from_slice(line)? {
-                    Note::Columns(_) => {}
+                    Note::Columns(_) | Note::Types(_) => {}
                     Note::Warning(warning) => {
                         tracing::warn!(warning, "a query of Weir's own has a warning")
                     }

@@ -1,13 +1,13 @@
 //! Choosing and opening the log and the store. Any log works with any store.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use prometheus_client::registry::Registry;
 use weir_core::{Clock, Frontier, Topic};
-use weir_fs::{Document, Fs, OsFs};
+use weir_fs::{BudgetFs, Document, Fs, OsFs};
 use weir_log::disk::{DiskLog, DiskOptions};
 use weir_log::kafka::{KafkaLog, KafkaOptions};
 use weir_log::{Log, Position};
@@ -17,6 +17,7 @@ use weir_store::clickhouse::{ClickHouseStore, processed_topic};
 use weir_store::parquet::ParquetStore;
 use weir_store::summaries::{EmbeddedSummaries, Summaries};
 
+use super::backup;
 use crate::config::{Config, Writer};
 use crate::data_dir::random_bytes;
 
@@ -24,6 +25,10 @@ const LOG_ID_FORMAT: u32 = 1;
 const CATALOG_LOG_BYTES: u64 = 256 << 20;
 
 pub struct Parts {
+    pub dir: PathBuf,
+    pub disk: Arc<BudgetFs>,
+    /// Empty for the embedded log of the embedded store.
+    pub log_id: String,
     pub log: Arc<dyn Log>,
     pub store: Arc<dyn Store>,
     pub summaries: Arc<dyn Summaries>,
@@ -43,14 +48,16 @@ impl Parts {
         clock: Arc<dyn Clock>,
         registry: &mut Registry,
     ) -> Result<Self> {
+        let disk = BudgetFs::new(dir, backup::STAGE, config.disk.max_size.map(|it| it.0));
+        let disk = Arc::new(disk.context("the data directory cannot be measured")?);
         let (path, retention) = (dir.join("store"), config.store.receipt_retention.0);
         let parquet = (!config.uses_clickhouse())
-            .then(|| ParquetStore::open(Arc::new(OsFs), clock.clone(), &path, retention, registry))
+            .then(|| ParquetStore::open(disk.clone(), clock.clone(), &path, retention, registry))
             .transpose()
             .context("the store cannot be opened")?
             .map(Arc::new);
         if parquet.is_none() && path.exists() {
-            tracing::warn!(store = %path.display(), "events of the embedded store stay there, unused");
+            tracing::warn!(store = %path.display(), "events of the embedded store stay there, unused; `weir store move` brings them over");
         }
 
         let (log, log_id, disk_log): (Arc<dyn Log>, _, _) = match config.kafka_options() {
@@ -63,7 +70,13 @@ impl Parts {
                 (Arc::new(log), id, None)
             }
             None => {
-                let (log, id) = open_disk_log(config, dir, parquet.as_deref(), clock, registry)?;
+                let (log, id) = open_disk_log(
+                    config,
+                    (dir, disk.clone()),
+                    parquet.as_deref(),
+                    clock,
+                    registry,
+                )?;
                 (log.clone(), id, Some(log))
             }
         };
@@ -74,12 +87,16 @@ impl Parts {
                 Some(store) => (store, embedded_summaries.clone(), None),
                 None => {
                     let (options, relay) = (config.clickhouse_options(), open_relay(config).await?);
-                    let store = Arc::new(ClickHouseStore::new(options, log_id, relay, registry)?);
+                    let store =
+                        Arc::new(ClickHouseStore::new(options, log_id.clone(), relay, registry)?);
                     (store.clone(), store.clone(), Some(store))
                 }
             };
-        let disk_bytes = OsFs.space(dir)?.total_bytes;
+        let disk_bytes = disk.space(dir)?.total_bytes;
         Ok(Self {
+            dir: dir.into(),
+            disk,
+            log_id,
             largest_batch_bytes: parquet.as_ref().map(|_| (disk_bytes / 64) as usize),
             log,
             store,
@@ -93,9 +110,9 @@ impl Parts {
 }
 
 /// Each kind of store has a log of its own, since a commit speaks of one store only.
-fn open_disk_log(
+pub fn open_disk_log(
     config: &Config,
-    dir: &Path,
+    (dir, fs): (&Path, Arc<dyn Fs>),
     parquet: Option<&ParquetStore>,
     clock: Arc<dyn Clock>,
     registry: &mut Registry,
@@ -103,7 +120,7 @@ fn open_disk_log(
     parquet.map_or(Ok(()), |store| store.follow(None)).context("the store cannot be opened")?;
     let path = dir.join(if parquet.is_some() { "log" } else { "log-for-clickhouse" });
     let topics = (&Topic::shared()[..], parquet.map(ParquetStore::covered));
-    let log = DiskLog::open(Arc::new(OsFs), clock, &path, config.log.options(), topics, registry);
+    let log = DiskLog::open(fs, clock, &path, config.log.options(), topics, registry);
     let log = Arc::new(log.context("the log cannot be opened")?);
     if parquet.is_some() {
         return Ok((log, String::new()));

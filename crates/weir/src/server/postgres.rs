@@ -54,6 +54,7 @@ const SCHEMA: &str = "
         saved_at timestamptz NOT NULL DEFAULT now(),
         PRIMARY KEY (id, piece)
     );
+    CREATE TABLE IF NOT EXISTS weir_erasures (number bigint PRIMARY KEY, content text NOT NULL);
     INSERT INTO weir_migrations VALUES (1) ON CONFLICT DO NOTHING;
     COMMIT";
 

@@ -5,7 +5,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use bytes::Bytes;
 use weir_core::Offsets;
-use weir_identity::follower::{Follower, Sink, Values};
+use weir_identity::follower::{Follower, KEYS_AT_ONCE, Sink, Values};
 use weir_identity::{Entity, EntityKey, Error};
 
 use super::postgres::Postgres;
@@ -19,6 +19,8 @@ const PUT_VALUES: &str = "
     INSERT INTO weir_entities AS old SELECT * FROM unnest($1::bytea[], $2::bigint[], $3::bytea[])
     ON CONFLICT (key) DO UPDATE SET version = excluded.version, value = excluded.value
     WHERE old.version < excluded.version";
+const DELETE: &str = "DELETE FROM weir_entities WHERE key = ANY($1)";
+const KEYS: &str = "SELECT key FROM weir_entities WHERE key > $1 ORDER BY key LIMIT $2";
 const PUT_POSITIONS: &str = "
     INSERT INTO weir_entity_positions SELECT $1, * FROM unnest($2::bigint[], $3::bigint[])
     ON CONFLICT (log, partition) DO UPDATE SET next_offset = excluded.next_offset";
@@ -66,7 +68,12 @@ impl Sink for PostgresFollower {
     }
 
     async fn put(&self, values: &Values, positions: &Offsets) -> Result<(), Error> {
-        for rows in Vec::from_iter(values).chunks(MAX_ROWS) {
+        let (erased, values): (Vec<_>, Vec<_>) = values.iter().partition(|(_, it)| it.is_empty());
+        for rows in erased.chunks(MAX_ROWS) {
+            let keys = Vec::from_iter(rows.iter().map(|(key, _)| key.as_bytes()));
+            self.writes.query(DELETE, &[&keys]).await.map_err(unavailable)?;
+        }
+        for rows in values.chunks(MAX_ROWS) {
             let keys = Vec::from_iter(rows.iter().map(|(key, _)| key.as_bytes()));
             let values = Vec::from_iter(rows.iter().map(|(_, value)| &value[..]));
             let versions = Vec::from_iter(values.iter().map(|it| Entity::version(it) as i64));
@@ -95,5 +102,12 @@ impl Follower for PostgresFollower {
         let values: Vec<&[u8]> = row.try_get(0).map_err(unavailable)?;
         let position: i64 = row.try_get(1).map_err(unavailable)?;
         Ok((values.into_iter().map(Bytes::copy_from_slice).collect(), position as u64))
+    }
+
+    async fn keys_after(&self, key: &[u8]) -> Result<Vec<EntityKey>, Error> {
+        let rows =
+            self.reads.query(KEYS, &[&key, &(KEYS_AT_ONCE as i64)]).await.map_err(unavailable)?;
+        let keys = rows.iter().map(|row| row.try_get(0).map(EntityKey::from_bytes).transpose());
+        keys.flatten().collect::<Result<_, _>>().map_err(unavailable)
     }
 }

@@ -44,8 +44,10 @@ impl ProjectBook {
         postgres: Option<Arc<Postgres>>,
         readers: Readers,
     ) -> Result<Self> {
-        let [own, copy] = ["projects.json", "projects-from-postgres.json"]
-            .map(|name| Document::new(Arc::new(OsFs), dir, name, FORMAT));
+        let (own, copy) = (
+            own_file(dir),
+            Document::new(Arc::new(OsFs), dir, "projects-from-postgres.json", FORMAT),
+        );
         let load = |file: &Document| file.load::<Projects>().context("the projects cannot be read");
         // An empty database starts from this node's own projects, so that SDKs keep their keys.
         let copied = if postgres.is_some() { load(&copy)? } else { None };
@@ -170,6 +172,10 @@ impl ProjectBook {
         *self.current.lock() = Arc::new(projects);
         Ok(())
     }
+}
+
+pub fn own_file(dir: &Path) -> Document {
+    Document::new(Arc::new(OsFs), dir, "projects.json", FORMAT)
 }
 
 pub fn pool_settings(transform: &Transform) -> PoolSettings {

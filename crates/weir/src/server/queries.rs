@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use weir_core::erasure::InForce;
 use weir_identity::follower::Feeds;
 use weir_query::Runner;
 use weir_store::clickhouse::ClickHouseSql;
@@ -17,14 +18,23 @@ use super::parts::Parts;
 use crate::cli::QUERY_WORKER;
 use crate::config::Config;
 
+/// An export may be of everything, and its reader may be slow.
+pub const EXPORT_TIME: Duration = Duration::from_secs(86_400);
+pub const CONCURRENT_EXPORTS: usize = 2;
 const CATCH_UP_TIME: Duration = Duration::from_secs(10);
 const OWN_CATCH_UP_TIME: Duration = Duration::from_secs(120);
 
+#[derive(Clone, Copy)]
+pub struct Sources<'a> {
+    pub config: &'a Config,
+    pub parts: &'a Parts,
+    pub identity: &'a Identity,
+    pub erasures: &'a InForce,
+}
+
 /// A query that `is_own` has its answer kept, so it fails rather than miss a person.
 pub fn open(
-    config: &Config,
-    parts: &Parts,
-    identity: &Identity,
+    Sources { config, parts, identity, erasures }: Sources,
     limits: Limits,
     is_own: bool,
 ) -> Result<Queries> {
@@ -33,7 +43,14 @@ pub fn open(
     let engine: Box<dyn Engine> = match embedded {
         Some(((store, persons), summaries)) => {
             let (windows, worker) = (config.windows.settings(), (own_program()?, QUERY_WORKER));
-            Box::new(Runner { store, persons, summaries, windows, worker })
+            Box::new(Runner {
+                store,
+                persons,
+                summaries,
+                erasures: erasures.clone(),
+                windows,
+                worker,
+            })
         }
         None => Box::new(ClickHouseSql::new(&config.clickhouse_options())?),
     };

@@ -104,8 +104,22 @@ fn start_chores(node: &Arc<Node>, config: &Config) {
     chore(node, "sweeping snapshots", 60 * second, |node| async move {
         Ok(block_in_place(|| node.pipeline.library.sweep())?)
     });
+    repeat(node, "refreshing erasures", REFRESH_INTERVAL, |node| async move {
+        node.erasures.refresh().await
+    });
     if !config.has(Role::Pipeline) {
         return;
+    }
+    chore(node, "measuring the data directory", second / 2, |node| async move {
+        node.measure_disk().await
+    });
+    chore(node, "erasing", second / 4, |node| async move {
+        if node.is_first_pipeline() { node.carry_out_erasures().await } else { Ok(()) }
+    });
+    if let Some(interval) = node.room.expiry_interval() {
+        chore(node, "expiring rows", interval, |node| async move {
+            if node.is_first_pipeline() { node.expire_rows().await } else { Ok(()) }
+        });
     }
     chore(node, "updating the catalog", catalog::KEEP_UP_INTERVAL, |node| async move {
         let Some(observers) = &node.pipeline.observers else { return Ok(()) };

@@ -201,15 +201,27 @@ fn a_second_server_and_a_newer_format_are_refused() {
     assert_eq!((weir.events().len(), weir.refused("missing_key")), (1, 1));
 }
 
-/// `fixtures/README.md` says what the directory holds.
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+
 #[test]
 fn a_directory_of_format_1_opens_whole() {
-    let mut weir = Weir::new().with("KEY", "");
-    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
+    let (weir, fixture) = (Weir::new(), format!("{FIXTURES}/format-1"));
     assert!(
         Command::new("cp").arg("-r").arg(fixture).arg(weir.data("")).status().unwrap().success()
     );
-    weir.launch();
+    assert_holds_the_fixture(weir);
+}
+
+#[test]
+fn a_backup_of_format_1_restores_whole() {
+    let weir = Weir::new();
+    weir.cli(&["backup", "restore", &format!("{FIXTURES}/backup-1")]);
+    assert_holds_the_fixture(weir);
+}
+
+/// `fixtures/README.md` says what that is.
+fn assert_holds_the_fixture(weir: Weir) {
+    let weir = weir.with("KEY", "").started();
     assert_eq!(weir.accounts(), [6, 1, 2, 0]);
     weir.send(&[event("stored", r#","uuid":"1","timestamp":"2026-01-01""#)]);
     assert_eq!(weir.accounts(), [6, 2, 2, 0]);
@@ -236,4 +248,9 @@ fn a_directory_of_format_1_opens_whole() {
     assert_eq!(status["forced_overflow"][0], "default:bot");
     assert_eq!(weir.refused("missing_key"), 1);
     assert!(weir.cli(&["audit"]).contains("None of them is missing"));
+    weir.write("gone", "event,distinct_id,timestamp\ngone,user-2,2020-01-01");
+    weir.cli(&["import", "gone"]);
+    assert_eq!(weir.erased(), 2);
+    weir.send(&[r#"{"event":"zed","distinct_id":"user-2"}"#]);
+    assert_eq!(weir.events()[6]["person_id"], "9bd4100d-9789-8024-aee5-62143cf41598");
 }

@@ -304,8 +304,27 @@ impl Weir {
         });
         let term = |name: &str| status["accounting"][name].as_i64().unwrap();
         let outcomes = ["stored", "duplicate", "quarantined", "unexplained"].map(term);
-        assert_eq!(term("accepted") - term("filtered"), outcomes.iter().sum::<i64>());
+        assert_eq!(
+            term("accepted") - term("filtered") - term("erased"),
+            outcomes.iter().sum::<i64>()
+        );
         outcomes
+    }
+
+    pub fn erased(&self) -> i64 {
+        self.accounts();
+        self.status()["accounting"]["erased"].as_i64().unwrap()
+    }
+
+    #[track_caller]
+    pub fn assert_clean_audit(&self) {
+        let report: Value = serde_json::from_str(&self.cli(&["audit", "--json"])).unwrap();
+        assert_eq!([&report["missing"], &report["unverifiable"]], [0, 0], "{report}");
+    }
+
+    /// Where commands run, for a command of another server.
+    pub fn path(&self, name: &str) -> String {
+        self.home.path().join(name).display().to_string()
     }
 
     /// All rows, once every accepted event is accounted for.

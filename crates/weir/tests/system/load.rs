@@ -18,7 +18,8 @@ struct Shared {
     key: String,
     urls: Mutex<Vec<String>>,
     next_batch: AtomicUsize,
-    acknowledged: AtomicUsize,
+    /// Of the batches that are acknowledged.
+    numbers: Mutex<Vec<usize>>,
     is_gentle: AtomicBool,
     is_over: AtomicBool,
 }
@@ -51,9 +52,19 @@ impl Load {
         *self.shared.urls.lock() = urls.iter().map(|url| format!("{url}/batch/")).collect();
     }
 
+    /// The names of all events whose batches have been acknowledged.
+    pub fn acknowledged(&self) -> Vec<usize> {
+        self.shared
+            .numbers
+            .lock()
+            .iter()
+            .flat_map(|it| (it * BATCH_EVENTS..).take(BATCH_EVENTS))
+            .collect()
+    }
+
     /// Until so many more are acknowledged.
     pub fn wait_for_batches(&self, more: usize) {
-        let count = || self.shared.acknowledged.load(Ordering::Relaxed);
+        let count = || self.shared.numbers.lock().len();
         let goal = count() + more;
         until("batches are acknowledged", || (count() >= goal).then_some(()));
     }
@@ -62,7 +73,7 @@ impl Load {
     pub fn finish_and_check(mut self, weir: &Weir) {
         self.shared.is_over.store(true, Ordering::Relaxed);
         self.senders.drain(..).for_each(|sender| sender.join().unwrap());
-        let sent = self.shared.acknowledged.load(Ordering::Relaxed) * BATCH_EVENTS;
+        let sent = self.shared.numbers.lock().len() * BATCH_EVENTS;
         let [stored, duplicate, quarantined, unexplained] = weir.accounts();
         assert_eq!([stored, quarantined, unexplained], [sent as i64, 0, 0]);
         let names = weir.cli(&["sql", "SELECT event FROM events", "--format", "csv"]);
@@ -95,7 +106,7 @@ fn send(shared: &Shared) {
             }
             thread::sleep(Duration::from_millis(5));
         }
-        shared.acknowledged.fetch_add(1, Ordering::Relaxed);
+        shared.numbers.lock().push(number);
         if shared.is_gentle.load(Ordering::Relaxed) {
             thread::sleep(Duration::from_millis(50));
         }

@@ -1,10 +1,13 @@
 //! The real binary on real services, driven as its users drive it.
 
+mod backup;
 mod catalog;
 mod cluster;
 mod commands;
 mod conformance;
 mod durability;
+mod erasure;
+mod export;
 mod hard_inputs;
 mod harness;
 mod health;
@@ -13,12 +16,14 @@ mod inspect;
 mod limits;
 mod load;
 mod monitoring;
+mod moving;
 mod overflow;
 mod persons;
 mod protocols;
 mod recorded;
 mod reference;
 mod replay;
+mod retention;
 mod services;
 mod transforms;
 mod windows;

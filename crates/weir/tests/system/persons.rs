@@ -32,7 +32,7 @@ fn at(minute: u32, name: &str, id: &str, properties: &str) -> String {
 }
 
 /// Merges of different ids have no order otherwise, since their partitions differ.
-fn send_in_turn(weir: &Weir, items: &[String]) {
+pub fn send_in_turn(weir: &Weir, items: &[String]) {
     for item in items {
         weir.send(&[item]);
         weir.accounts();

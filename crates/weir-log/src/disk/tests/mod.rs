@@ -37,6 +37,7 @@ impl Rig {
 
     fn open_from(&self, resume_from: Option<Offsets>) -> io::Result<Writer> {
         let shared = Arc::new(Shared {
+            deleting: Default::default(),
             fs: Arc::new(self.fs.clone()),
             clock: self.clock.clone(),
             options: self.options.clone(),

@@ -58,6 +58,16 @@ ENGINE = {replicated}ReplacingMergeTree
 ORDER BY (log, partition)
 SETTINGS {synced};
 
+-- For each distinct id that was erased: its person id until then, and the one from then on.
+CREATE TABLE IF NOT EXISTS {db}.erased_ids {on_cluster} (
+    erased UUID,
+    erased_at DateTime64(6, 'UTC'),
+    successor UUID
+)
+ENGINE = {replicated}ReplacingMergeTree(erased_at)
+ORDER BY erased
+SETTINGS {synced};
+
 -- Of each name's writes in order of time, the last $set wins, or else the first $set_once behind
 -- the last $unset.
 CREATE VIEW IF NOT EXISTS {db}.profiles {on_cluster} AS
@@ -76,10 +86,12 @@ FROM {db}.profile_rows FINAL
 GROUP BY is_group, project, person_id;
 
 CREATE VIEW IF NOT EXISTS {db}.persons {on_cluster} AS
-SELECT project, person_id, ids AS distinct_ids, properties, has_identified AS is_identified,
-    first_at AS created_at
-FROM {db}.profiles
-WHERE NOT is_group;
+SELECT project, ifNull(new_id, root) AS person_id, ids AS distinct_ids, properties,
+    has_identified AS is_identified, first_at AS created_at
+FROM (SELECT * EXCEPT person_id, person_id AS root FROM {db}.profiles WHERE NOT is_group) AS folded
+LEFT ANY JOIN (
+    SELECT erased, toNullable(successor) AS new_id FROM {db}.erased_ids FINAL
+) AS returned ON folded.root = returned.erased;
 
 CREATE VIEW IF NOT EXISTS {db}.groups {on_cluster} AS
 SELECT project, kind AS group_type, ids[1] AS group_key, properties, first_at AS created_at
@@ -87,16 +99,24 @@ FROM {db}.profiles
 WHERE is_group;
 
 -- The row with no project is the probe that tells a bad row from a failing server.
-CREATE VIEW IF NOT EXISTS {db}.events {on_cluster} AS
-SELECT project, uuid, event, distinct_id, ifNull(linked_to, derived_person_id) AS person_id,
-    timestamp, client_timestamp, received_at, properties, warnings, key_name, reference_data_version
+CREATE VIEW IF NOT EXISTS {db}.placed_events {on_cluster} AS
+SELECT project, uuid, event, distinct_id,
+    ifNull(new_id, ifNull(linked_to, derived_person_id)) AS person_id,
+    timestamp, client_timestamp, received_at, properties, warnings, key_name, reference_data_version,
+    origin_log, origin_topic, origin_partition, origin_offset
 FROM {db}.event_rows AS rows FINAL
 LEFT ANY JOIN (
     SELECT entity, toNullable(person_id) AS linked_to
     FROM {db}.profile_rows FINAL
     WHERE NOT is_group AND person_id != entity
 ) AS links ON rows.derived_person_id = links.entity
+LEFT ANY JOIN (
+    SELECT erased, toNullable(successor) AS new_id FROM {db}.erased_ids FINAL
+) AS returned ON ifNull(links.linked_to, rows.derived_person_id) = returned.erased
 WHERE project != '';
+
+CREATE VIEW IF NOT EXISTS {db}.events {on_cluster} AS
+SELECT * EXCEPT (origin_log, origin_topic, origin_partition, origin_offset) FROM {db}.placed_events;
 
 CREATE TABLE IF NOT EXISTS {db}.quarantine_rows {on_cluster} (
     project LowCardinality(String),
@@ -142,8 +162,8 @@ CREATE TABLE IF NOT EXISTS {db}.receipts {on_cluster} (
     origin_topic LowCardinality(String),
     origin_partition UInt32 CODEC(ZSTD(1)),
     origin_offset UInt64 CODEC(Delta, ZSTD(1)),
-    outcome Enum8('written' = 0, 'filtered' = 3, 'retried' = 4, 'canary' = 5) DEFAULT 'written'
-        CODEC(ZSTD(1)),
+    outcome Enum8('written' = 0, 'filtered' = 3, 'retried' = 4, 'canary' = 5, 'erased' = 7)
+        DEFAULT 'written' CODEC(ZSTD(1)),
     reason String CODEC(ZSTD(1)),
     written_on Date DEFAULT toDate(now(), 'UTC')
 )
@@ -164,10 +184,40 @@ CREATE TABLE IF NOT EXISTS {db}.seals {on_cluster} (
     quarantined UInt64,
     filtered UInt64,
     retried UInt64,
-    canaries UInt64
+    canaries UInt64,
+    erased UInt64
 )
 ENGINE = {replicated}ReplacingMergeTree(next_offset)
 ORDER BY (origin_log, origin_topic, origin_partition)
+SETTINGS {synced};
+
+-- The rows that a step of erasure or retention is removing. Its partition goes when they have.
+CREATE TABLE IF NOT EXISTS {db}.doomed_rows {on_cluster} (
+    step String,
+    is_expiry Bool,
+    kind Enum8('event', 'item', 'replayed_item'),
+    identity UInt128,
+    received_at DateTime64(6, 'UTC'),
+    origin_log LowCardinality(String),
+    origin_topic LowCardinality(String),
+    origin_partition UInt32,
+    origin_offset UInt64
+)
+ENGINE = {replicated}MergeTree
+PARTITION BY step
+ORDER BY identity
+SETTINGS {synced};
+
+-- How many sealed rows each such step has removed.
+CREATE TABLE IF NOT EXISTS {db}.removals {on_cluster} (
+    step String,
+    origin_log String,
+    is_expiry Bool,
+    events UInt64,
+    items UInt64
+)
+ENGINE = {replicated}ReplacingMergeTree
+ORDER BY (origin_log, step)
 SETTINGS {synced};
 
 -- The offsets that a seal has passed without counting them.
@@ -182,7 +232,7 @@ ENGINE = {replicated}ReplacingMergeTree(end_offset)
 ORDER BY (origin_log, origin_topic, origin_partition, origin_offset)
 SETTINGS {synced};
 
--- The origins that a repair has given an outcome (numbered as the columns of `seals`) which their
+-- The origins that a repair has given an outcome (numbered as in `receipts`) which their
 -- seal lacks.
 CREATE TABLE IF NOT EXISTS {db}.corrections {on_cluster} (
     outcome UInt8,
@@ -276,7 +326,7 @@ FROM (
     SELECT identity, project, uuid, event, distinct_id, timestamp, received_at, version,
         properties AS text, accurateCastOrNull(properties, 'JSON(max_dynamic_paths = 128)') AS typed
     FROM {db}.event_rows
-    WHERE project != ''
+    WHERE project != '' AND toDate(received_at) + INTERVAL 3 DAY >= toDate(now(), 'UTC')
 );
 
 CREATE VIEW IF NOT EXISTS {db}.recent_events {on_cluster} AS

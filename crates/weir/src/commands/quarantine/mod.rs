@@ -5,7 +5,8 @@ use anyhow::{Context, Result};
 
 use super::client::Client;
 use super::rows::printer;
-use super::{print, printable, printable_lines, sql_name};
+use super::{erase, print, printable, printable_lines, sql_name};
+use crate::api::Erase;
 use crate::cli::{QuarantineAction, QuarantineFilter, WithAction};
 
 const MAX_SHOWN_BYTES: usize = 64 << 10;
@@ -15,6 +16,9 @@ pub fn run(WithAction { action, target }: WithAction<QuarantineAction>) -> Resul
     let client = Client::find(&target.server)?;
     match action {
         QuarantineAction::Replay(arguments) => replay::run(&client, target.project, arguments),
+        QuarantineAction::Delete { reason, deletion } => {
+            erase::delete(&client, target.project, Erase::Quarantine, reason, deletion)
+        }
         QuarantineAction::List { filter, items, limit, format } => {
             let only = condition(&filter);
             let sql = match items || filter.reason.is_some() {

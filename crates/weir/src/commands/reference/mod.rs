@@ -1,5 +1,4 @@
 mod delimited;
-mod records;
 mod table;
 
 use std::fs::File;
@@ -22,11 +21,11 @@ pub fn run(WithAction { action, target }: WithAction<ReferenceAction>) -> Result
         result_in(client.upload("/api/reference/load", &request, file)?, drop)
     };
     let loaded = match action {
-        ReferenceAction::Load { name, file, key, by, prefix } => {
+        ReferenceAction::Load { name, file, key, by, prefix, encoding } => {
             let load = |rows| {
                 upload(LoadRequest { project, name, key: Some(key.clone()), by, prefix }, rows)
             };
-            table::read(&file, &key).and_then(load).with_context(|| file.display().to_string())?
+            load(table::read(&file, encoding, &key)?).with_context(|| file.display().to_string())?
         }
         ReferenceAction::Geoip { file, name } => {
             let load = |bytes| {

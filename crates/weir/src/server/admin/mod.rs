@@ -1,12 +1,14 @@
 //! The admin listener's routes. All but the probes need a token: the admin's, or for calls from
 //! other nodes this node's own.
 
+mod erasure;
 mod evidence;
 mod lines;
 mod reference;
 mod replay;
 mod summaries;
 mod tail;
+mod transfer;
 mod transform;
 
 use std::convert::Infallible;
@@ -14,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use axum::extract::{DefaultBodyLimit, Query, Request, State};
+use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
@@ -22,13 +24,17 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures::StreamExt;
 use subtle::ConstantTimeEq;
-use weir_capture::{ImportReport, Project, ProjectError, Projects, Reason, Refusal};
+use weir_capture::{Project, ProjectError, Projects, Reason, Refusal};
 use weir_core::Timestamp;
 use weir_identity::{Person, remote};
+use weir_store::sql::{Queries, Query};
 
 use super::node::Node;
 use super::projects::FIRST_NAME;
-use crate::api::{Failure, ImportPiece, MAX_REPLAY_BYTES, PersonRequest, ProjectChange, Split};
+use crate::api::{
+    Failure, MAX_ERASE_BYTES, MAX_REPLAY_BYTES, MAX_RESTORE_BYTES, MAX_STAMPS_BYTES, PersonRequest,
+    ProjectChange, Split,
+};
 use crate::config::Role;
 
 type Shared = State<Arc<Node>>;
@@ -81,7 +87,22 @@ pub fn router(node: Arc<Node>, token: String) -> Router {
         .route("/api/tail", post(tail::tail))
         .route("/api/sql", post(sql))
         .route("/api/projects", get(projects).post(change_projects))
-        .route("/api/import", post(import))
+        .route("/api/import", post(transfer::import))
+        .route("/api/import/state", post(transfer::import_state))
+        .route(
+            "/api/import/persons",
+            post(transfer::restore).layer(DefaultBodyLimit::max(MAX_RESTORE_BYTES)),
+        )
+        .route("/api/export/plan", post(transfer::plan_export))
+        .route("/api/export/rows", post(transfer::export))
+        .route(
+            "/api/backup",
+            post(transfer::back_up).layer(DefaultBodyLimit::max(MAX_STAMPS_BYTES)),
+        )
+        .route(
+            "/api/erasures",
+            get(erasure::list).post(erasure::erase).layer(DefaultBodyLimit::max(MAX_ERASE_BYTES)),
+        )
         .route("/api/transform", post(transform::workers))
         .route(
             "/api/quarantine/replay",
@@ -158,15 +179,16 @@ async fn test_alerts(node: Shared) -> Result<(), Error> {
     node.alerting.test().await.map_err(|error| Error(status, format!("{error:#}")))
 }
 
-async fn sql(
-    node: Shared,
-    Json(query): Json<weir_store::sql::Query>,
-) -> Result<impl IntoResponse, Error> {
+async fn sql(node: Shared, Json(query): Json<Query>) -> Result<Response, Error> {
+    answer_with(&node, &node.queries, query)
+}
+
+fn answer_with(node: &Node, queries: &Arc<Queries>, query: Query) -> Result<Response, Error> {
     if query.project.is_some() {
         node.projects.current().find(query.project.as_deref())?;
     }
-    let lines = node.queries.clone().run(query).map(Ok::<_, Infallible>);
-    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
+    let lines = queries.clone().run(query).map(Ok::<_, Infallible>);
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
 }
 
 async fn projects(node: Shared) -> Json<Vec<Project>> {
@@ -219,17 +241,6 @@ fn bare<'a>(project: &Project, sender: Option<&'a str>) -> Option<&'a str> {
     Some(sender.strip_prefix(&format!("{}:", project.name)).unwrap_or(sender))
 }
 
-async fn import(
-    node: Shared,
-    Query(piece): Query<ImportPiece>,
-    body: Body,
-) -> Result<Json<ImportReport>, Error> {
-    let projects = node.projects.current();
-    let project = &projects.find(piece.project.as_deref())?.name;
-    let report = node.capture.import(project, &piece.run, &piece.columns, body).await;
-    report.map(Json).map_err(Error::of_refusal)
-}
-
 async fn show_person(
     node: Shared,
     Json(request): Json<PersonRequest>,
@@ -237,8 +248,9 @@ async fn show_person(
     let (projects, id) = (node.projects.current(), &request.distinct_id);
     let project = &projects.find(request.project.as_deref())?.name;
     let person = node.identity.persons.project(project).show(id).await?;
-    person.map(Json).ok_or_else(|| {
-        let person_id = weir_core::derived_person_id(project, id);
+    let erasures = node.erasures.in_force.load();
+    person.map(|it| Json(Person { person_id: erasures.person_id(it.person_id), ..it })).ok_or_else(|| {
+        let person_id = erasures.person_id(weir_core::derived_person_id(project, id));
         let message = format!(
             "no event has identified {id:?}, linked it or set a property on it. If it has events, \
              their person_id is {person_id}"

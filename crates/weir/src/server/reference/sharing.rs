@@ -26,6 +26,13 @@ impl Node {
         Ok(())
     }
 
+    /// Other nodes sweep their copies within about an hour.
+    pub async fn discard_snapshot(&self, id: &str) -> Result<()> {
+        self.pipeline.library.discard(id)?;
+        let Some(postgres) = &self.reference.postgres else { return Ok(()) };
+        postgres.query("DELETE FROM weir_snapshots WHERE id = $1", &[&id]).await.map(drop)
+    }
+
     /// Gets the snapshots that this node lacks, the newest first.
     pub async fn fetch_snapshots(&self) -> Result<()> {
         let Some(postgres) = &self.reference.postgres else { return Ok(()) };

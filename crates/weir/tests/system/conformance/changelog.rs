@@ -16,8 +16,14 @@ async fn open(place: &Place) -> Box<dyn Changelog> {
         Place::Kafka(it) => Box::new(KafkaChangelog::open(it.kafka_options()).await.unwrap()),
         Place::Disk(dir) => {
             let (fs, clock) = (Arc::new(OsFs), Arc::new(SystemClock));
-            let log =
-                DiskChangelog::open(fs, clock, dir.path(), "id".into(), &mut Registry::default());
+            let log = DiskChangelog::open(
+                fs,
+                clock,
+                dir.path(),
+                "id".into(),
+                Duration::MAX,
+                &mut Registry::default(),
+            );
             Box::new(log.unwrap())
         }
     }

@@ -51,7 +51,17 @@ impl Place {
                 let persons = Arc::new(EmbeddedFollower::new(dir.path().join("persons.redb"), ""));
                 let summaries = Arc::new(EmbeddedSummaries::new(dir.path().join("summaries.redb")));
                 let windows = weir_core::Windows { size: day, lateness: day };
-                (store.clone(), Box::new(Runner { store, persons, summaries, windows, worker }))
+                (
+                    store.clone(),
+                    Box::new(Runner {
+                        erasures: Default::default(),
+                        store,
+                        persons,
+                        summaries,
+                        windows,
+                        worker,
+                    }),
+                )
             }
             Self::ClickHouse(services) => {
                 let options = services.clickhouse_options();
@@ -85,10 +95,11 @@ impl Rig {
 
     /// The names of the columns, and then the rows.
     async fn select(&self, sql: &str) -> Vec<Value> {
-        let answer = self.queries.clone().run(Query { sql: sql.into(), project: None });
+        let answer = self.queries.clone().run(Query { sql: sql.into(), ..Query::default() });
         let text = answer.collect::<Vec<_>>().await.concat();
         let mut lines: Vec<Value> =
             serde_json::Deserializer::from_slice(&text).into_iter().map(Result::unwrap).collect();
+        lines.retain(|line| line.get("types").is_none());
         assert_eq!(lines.pop(), Some(json!({"rows": lines.len().saturating_sub(1)})));
         lines
     }

@@ -79,7 +79,7 @@ fn a_table_that_is_unclear_is_refused_with_its_line_and_changes_nothing() {
         (b"id,a\n1,Zo\xeb", "line 2: it is not UTF-8"),
         (b"id,a\n", "it has no rows"),
         (b"", "it is empty"),
-        (b"[{\"id\":1}]", "it is a JSON array"),
+        (b"[{\"id\":1},\n{\"id\":2}", "line 2: the file is cut short"),
         (b"{\"id\":1}\n{\"id\":null}", "line 2: its `id` is null"),
         (b"{\"id\":1}\n{\"id\":2", "line 2: it is not one JSON object"),
         (b"PAR1 and no more", "Parquet"),

@@ -4,7 +4,7 @@
 use std::io::{self, BufRead, Bytes};
 use std::iter::Peekable;
 
-use super::table::MAX_LINE_BYTES;
+use super::MAX_ROW_BYTES;
 
 const STRAY_QUOTE: &str =
     "it opens a quote that does not close at the end of a cell. Inside quotes, write one as \"\"";
@@ -41,7 +41,7 @@ impl<R: BufRead> Records<R> {
         while let Some(byte) = self.next_byte()? {
             size += 1;
             match (place, byte) {
-                _ if size > MAX_LINE_BYTES => {
+                _ if size > MAX_ROW_BYTES => {
                     record.flaw = Some("it is far too long for a row");
                     break;
                 }
@@ -63,6 +63,11 @@ impl<R: BufRead> Records<R> {
         record.flaw = (place == Place::InQuotes).then_some(STRAY_QUOTE).or(record.flaw);
         record.cells.push(cell);
         Ok((size > 0).then_some(record))
+    }
+
+    /// Whether a record that was just read has taken more than its first line.
+    pub fn has_passed(&self, record: &Record) -> bool {
+        self.line > record.line + 1
     }
 
     /// Any end of a line is `\n`.

@@ -1,0 +1,49 @@
+//! Finding ids in text that need not be valid JSON.
+
+use std::borrow::Cow;
+
+use crate::json::Cursor;
+
+/// A shorter value, such as `7`, is an id only under a name that says so.
+const DISTINCTIVE_LEN: usize = 8;
+const ID_ENDINGS: [&str; 3] = ["id", "alias", "user"];
+
+/// Whether any string or bare value that may be an id is the one. In an import, any column may.
+pub(super) fn any_id(text: &[u8], is_import: bool, is_the_one: impl Fn(&str) -> bool) -> bool {
+    let (mut rest, mut name) = (text, None::<String>);
+    while let Some(token) = next_token(&mut rest) {
+        if rest.trim_ascii_start().starts_with(b":") && token.len() < 64 {
+            name = Some(token.to_ascii_lowercase());
+        } else if !is_import
+            && token.len() < DISTINCTIVE_LEN
+            && name.take().is_none_or(|name| !ID_ENDINGS.iter().any(|it| name.ends_with(it)))
+        {
+            continue;
+        }
+        if is_the_one(&token) {
+            return true;
+        }
+    }
+    false
+}
+
+fn next_token<'a>(rest: &mut &'a [u8]) -> Option<Cow<'a, str>> {
+    let is_gap = |byte: &u8| b"{}[],:;|\\".contains(byte) || byte.is_ascii_whitespace();
+    *rest = &rest[rest.iter().position(|byte| !is_gap(byte))?..];
+    let (start, string) = (*rest, Cursor::new(rest));
+    if start[0] == b'"'
+        && let Ok(value) = { string }.value()
+    {
+        *rest = &start[value.raw().len()..];
+        return Some(value.text());
+    }
+    let start = start.strip_prefix(b"\"").unwrap_or(start);
+    let len = start.iter().position(|byte| is_gap(byte) || *byte == b'"').unwrap_or(start.len());
+    *rest = &start[len..];
+    Some(String::from_utf8_lossy(&start[..len]))
+}
+
+pub(super) fn words(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|it: char| it.is_whitespace() || "\"'`()[]{}<>,;=".contains(it));
+    words.map(|word| word.trim_end_matches(['.', ':', '!', '?'])).filter(|word| !word.is_empty())
+}

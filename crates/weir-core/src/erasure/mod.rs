@@ -1,0 +1,215 @@
+//! Orders to erase persons or delete junk, and which records they cover.
+//!
+//! Invariants:
+//! - An order is never withdrawn, and holds no id of a person: only its hash.
+//! - An order covers what was received before it. One for persons also covers imports of what
+//!   happened before it. So it may be applied again at any time, and spares who has returned.
+
+mod mentions;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Bound;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{Event, Record, Rejected, Timestamp, derived_person_id, uuid_from_parts};
+
+/// How the `key_name` of an imported event begins.
+pub const IMPORT_PREFIX: &str = "import-";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    pub id: String,
+    pub project: String,
+    pub at: Timestamp,
+    pub scope: Scope,
+    pub stage: Stage,
+    /// By the passes that have carried it out. Orders that wait together share a pass.
+    pub removed: Removed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    /// The [`derived_person_id`] of each distinct id.
+    Persons(BTreeSet<Uuid>),
+    /// `span` is the first and the last `timestamp` among them, whose windows are counted again.
+    Events {
+        filter: Filter,
+        span: Option<[Timestamp; 2]>,
+    },
+    Quarantine(Filter),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Filter {
+    /// An event's name, or an item's reason.
+    pub name: Option<String>,
+    pub key_name: Option<String>,
+    /// Of an event's `timestamp`, or an item's `received_at`.
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Ordered,
+    /// What was stored is gone, but a batch from before the order may still be under way.
+    Purged,
+    Done,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Removed {
+    pub events: u64,
+    /// From quarantine.
+    pub items: u64,
+}
+
+/// All orders, arranged for looking records up.
+#[derive(Clone, Debug, Default)]
+pub struct Erasures {
+    /// When each id was last erased.
+    persons: BTreeMap<Uuid, Timestamp>,
+    projects: HashMap<String, OfProject>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct OfProject {
+    /// Of its latest order.
+    latest: Timestamp,
+    has_persons: bool,
+    events: Vec<(Timestamp, Filter)>,
+    items: Vec<(Timestamp, Filter)>,
+}
+
+/// The erasures that a process knows of.
+pub type InForce = Arc<ArcSwap<Erasures>>;
+
+/// The person id that takes the place of one that was erased at that time.
+pub fn successor(erased: Uuid, at: Timestamp) -> Uuid {
+    uuid_from_parts(&[b"returned", erased.as_bytes(), &at.0.to_le_bytes()])
+}
+
+impl Erasures {
+    pub fn add(&mut self, Order { project, at, scope, .. }: &Order) {
+        let project = self.projects.entry(project.clone()).or_default();
+        project.latest = project.latest.max(*at);
+        match scope {
+            Scope::Events { filter, .. } => project.events.push((*at, filter.clone())),
+            Scope::Quarantine(filter) => project.items.push((*at, filter.clone())),
+            Scope::Persons(ids) => {
+                project.has_persons = true;
+                for id in ids {
+                    let latest = self.persons.entry(*id).or_insert(*at);
+                    *latest = (*latest).max(*at);
+                }
+            }
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.projects.is_empty()
+    }
+
+    /// `is_historical` is said of the topic that has the record.
+    pub fn covers(&self, record: &Record, is_historical: bool) -> bool {
+        let project = self.projects.get(record.project());
+        project.is_some_and(|project| {
+            (is_historical || record.received_at() <= project.latest)
+                && match record {
+                    Record::Event(event) => self.covers_event(project, event, is_historical),
+                    Record::Rejected(item) => self.covers_item(project, item),
+                }
+        })
+    }
+
+    pub fn erased_at(&self, project: &str, distinct_id: &str) -> Option<Timestamp> {
+        self.persons.get(&derived_person_id(project, distinct_id)).copied()
+    }
+
+    /// Whether free text has an id that was erased in any project as one of its words.
+    pub fn is_named_in(&self, text: &str) -> bool {
+        let mut projects = self.projects.iter().filter(|(_, it)| it.has_persons);
+        projects.any(|(name, _)| mentions::words(text).any(|it| self.erased_at(name, it).is_some()))
+    }
+
+    /// The person id that users see, for the derived id of a person's root.
+    pub fn person_id(&self, derived: Uuid) -> Uuid {
+        self.persons.get(&derived).map_or(derived, |at| successor(derived, *at))
+    }
+
+    /// Each erased id behind `after` with its successor, in order.
+    pub fn successors(&self, after: Option<Uuid>) -> impl Iterator<Item = (Uuid, Uuid)> {
+        let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        self.persons.range(range).map(|(id, at)| (*id, successor(*id, *at)))
+    }
+
+    pub fn count_of_ids(&self) -> usize {
+        self.persons.len()
+    }
+
+    fn covers_event(&self, project: &OfProject, event: &Event, is_historical: bool) -> bool {
+        // A row without a time is dated by its import, and may be of any age.
+        let is_undated =
+            event.timestamp == event.received_at && event.key_name.starts_with(IMPORT_PREFIX);
+        let is_before =
+            |at| event.received_at <= at || is_historical && (event.timestamp <= at || is_undated);
+        project.has_persons
+            && self.erased_at(event.project, event.distinct_id).is_some_and(is_before)
+            || project.events.iter().any(|(at, filter)| {
+                event.received_at <= *at
+                    && filter.takes(event.name, event.key_name, event.timestamp)
+            })
+    }
+
+    fn covers_item(&self, project: &OfProject, item: &Rejected) -> bool {
+        let Rejected { received_at, reason, key_name, .. } = *item;
+        let is_import = item.source == "import";
+        let is_erased = |id: &str| {
+            self.erased_at(item.project, id).is_some_and(|at| received_at <= at || is_import)
+        };
+        let is_deleted = |(at, filter): &(Timestamp, Filter)| {
+            received_at <= *at && filter.takes(reason, key_name, received_at)
+        };
+        project.items.iter().any(is_deleted)
+            || project.has_persons && mentions::any_id(item.original, is_import, is_erased)
+    }
+}
+
+impl Filter {
+    fn takes(&self, name: &str, key_name: &str, time: Timestamp) -> bool {
+        self.name.as_ref().is_none_or(|it| it == name)
+            && self.key_name.as_ref().is_none_or(|it| it == key_name)
+            && self.since.is_none_or(|it| it <= time)
+            && self.until.is_none_or(|it| time < it)
+    }
+
+    /// For a `WHERE` on a table with these two columns, given how its store writes a string.
+    pub fn to_sql(&self, [name, time]: [&str; 2], literal: impl Fn(&str) -> String) -> String {
+        let parts = [
+            Some("true".into()),
+            self.name.as_ref().map(|it| format!("{name} = {}", literal(it))),
+            self.key_name.as_ref().map(|it| format!("key_name = {}", literal(it))),
+            self.since.map(|it| format!("{time} >= {}", it.to_sql())),
+            self.until.map(|it| format!("{time} < {}", it.to_sql())),
+        ];
+        Vec::from_iter(parts.into_iter().flatten()).join(" AND ")
+    }
+}
+
+impl Removed {
+    pub fn plus(self, other: Self) -> Self {
+        Self { events: self.events + other.events, items: self.items + other.items }
+    }
+
+    pub fn total(self) -> u64 {
+        self.events + self.items
+    }
+}

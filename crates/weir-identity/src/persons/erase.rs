@@ -1,0 +1,67 @@
+//! Finding all ids of persons, and erasing ids.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use weir_core::Timestamp;
+
+use super::Project;
+use crate::Error;
+use crate::rules::{Op, Part};
+
+/// Each may list thousands of members.
+const AT_ONCE: usize = 256;
+
+impl Project<'_> {
+    /// For the root of each of their persons, all its ids.
+    pub async fn persons_of(&self, ids: &[&str]) -> Result<BTreeMap<String, Vec<String>>, Error> {
+        self.finish_job().await?;
+        let mut persons = BTreeMap::new();
+        for ids in ids.chunks(AT_ONCE) {
+            let heads = self.read(ids, Part::Head).await?;
+            let roots = BTreeSet::from_iter(heads.iter().map(|(id, it)| it.head.root(id)));
+            let roots = self.read(&Vec::from_iter(roots), Part::MembersAndJob).await?;
+            let listed = roots.values().flat_map(|root| &root.members);
+            let members =
+                self.read(&Vec::from_iter(listed.map(String::as_str)), Part::Head).await?;
+            for (&root, entity) in &roots {
+                let is_linked = |id: &&String| members[id.as_str()].head.root(id) == root;
+                let linked = entity.members.iter().filter(is_linked).filter(|id| *id != root);
+                persons.insert(root.to_owned(), linked.cloned().chain([root.into()]).collect());
+            }
+        }
+        Ok(persons)
+    }
+
+    /// With `spares_new`, not an id that began after `at`. Ids that are not named keep their links.
+    pub async fn erase(
+        &self,
+        all: &BTreeSet<String>,
+        at: Timestamp,
+        spares_new: bool,
+    ) -> Result<(), Error> {
+        self.finish_job().await?;
+        for ids in Vec::from_iter(all.iter().map(String::as_str)).chunks(AT_ONCE) {
+            let mut entities = self.read(ids, Part::MembersAndJob).await?;
+            entities.retain(|_, it| !spares_new || it.head.created_at_micros <= Some(at.0));
+            let others = entities.values().flat_map(|it| it.members.difference(all));
+            let others = self.read(&Vec::from_iter(others.map(String::as_str)), Part::Head).await?;
+
+            let (mut disowned, mut erasures) = (BTreeMap::<_, BTreeSet<_>>::new(), Vec::new());
+            for (id, entity) in &entities {
+                if let Some(link) = &entity.head.link {
+                    disowned.entry(&link.root).or_default().insert(id.to_string());
+                }
+                let stays =
+                    |it: &str| others.get(it).is_some_and(|other| other.head.root(it) == *id);
+                let members = entity.members.iter().filter(|it| !stays(it)).cloned().collect();
+                erasures.push((self.key(id), Op::Erase { members, at_micros: at.0 }));
+            }
+            // First, since an id that is gone no longer says who lists it.
+            let disownings =
+                disowned.into_iter().map(|(root, ids)| (self.key(root), Op::Disown(ids)));
+            self.owners.call(disownings.collect()).await?;
+            self.owners.call(erasures).await?;
+        }
+        Ok(())
+    }
+}

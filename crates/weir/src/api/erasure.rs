@@ -1,0 +1,44 @@
+//! Of erasing persons and deleting junk.
+
+use serde::{Deserialize, Serialize};
+use weir_core::Timestamp;
+use weir_core::erasure::{Filter, Order, Removed};
+
+/// In one command.
+pub const MAX_ERASED_AT_ONCE: usize = 100_000;
+pub const MAX_ERASE_BYTES: usize = 128 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct EraseRequest {
+    pub project: Option<String>,
+    pub what: Erase,
+    pub is_dry_run: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Erase {
+    /// Each id stands for its whole person.
+    Persons(Vec<String>),
+    Events(Filter),
+    Quarantine(Filter),
+    /// From another server, or from this one before a restore.
+    List(Vec<Order>),
+}
+
+/// What the commands print with `--json`. Scripts depend on these names.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Erased {
+    pub persons: usize,
+    pub distinct_ids: usize,
+    /// Of a list: those that were new here.
+    pub orders: usize,
+    /// In a dry run of a deletion, what matches.
+    pub removed: Removed,
+    /// `false` if a backlog from before it is still being stored.
+    pub is_done: bool,
+    /// When the last copy has left the log, if it ever does.
+    pub log_until: Option<Timestamp>,
+    /// The files that may still have a copy.
+    pub unsearched: Vec<String>,
+}

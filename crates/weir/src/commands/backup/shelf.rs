@@ -1,0 +1,153 @@
+//! A directory of backups: each file once, under its hash, and a list of files for each backup.
+//!
+//! A list is saved only after its files, and a file is deleted only when no list names it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use weir_core::Timestamp;
+use weir_fs::{Document, Fs, OsFs};
+use xxhash_rust::xxh3::Xxh3;
+
+const FORMAT: u32 = 1;
+
+pub struct Shelf {
+    lists: PathBuf,
+    files: PathBuf,
+    _lock: File,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct List {
+    pub began_at: Timestamp,
+    /// By their paths in a data directory.
+    pub files: BTreeMap<String, Entry>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    #[serde(with = "hex")]
+    pub hash: [u8; 16],
+    pub size: u64,
+    pub stamp: String,
+}
+
+impl Shelf {
+    pub fn open_to_write(dir: &Path) -> Result<Self> {
+        let is_foreign =
+            dir.exists() && !dir.join("backups").is_dir() && dir.join("files").exists();
+        ensure!(
+            !is_foreign && !dir.join("server.lock").exists(),
+            "{} is in use for something else",
+            dir.display()
+        );
+        for name in ["backups", "files"] {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(dir.join(name))
+                .with_context(|| dir.display().to_string())?;
+        }
+        OsFs.sync_dir(dir)?;
+        Self::open(dir, File::try_lock)
+    }
+
+    pub fn open_to_read(dir: &Path) -> Result<Self> {
+        Self::open(dir, File::try_lock_shared)
+    }
+
+    fn open(dir: &Path, take: fn(&File) -> Result<(), fs::TryLockError>) -> Result<Self> {
+        let lock = File::open(dir.join("backups"))
+            .with_context(|| format!("{} has no backups", dir.display()))?;
+        take(&lock).with_context(|| format!("another command is using {}", dir.display()))?;
+        Ok(Self { lists: dir.join("backups"), files: dir.join("files"), _lock: lock })
+    }
+
+    /// The oldest first.
+    pub fn names(&self) -> Result<Vec<String>> {
+        Ok(OsFs
+            .list(&self.lists)?
+            .iter()
+            .filter_map(|it| it.strip_suffix(".json"))
+            .map(String::from)
+            .collect())
+    }
+
+    pub fn list(&self, name: &str) -> Result<List> {
+        let path = self.lists.join(format!("{name}.json"));
+        Ok(Document::parse(&path, &fs::read(&path)?, FORMAT)?)
+    }
+
+    /// Returns its name.
+    pub fn save(&self, list: &List) -> Result<String> {
+        let name = list.began_at.to_utc().format("%Y-%m-%dT%H-%M-%S-%3fZ").to_string();
+        OsFs.sync_dir(&self.files)?;
+        Document::new(Arc::new(OsFs), &self.lists, &format!("{name}.json"), FORMAT).save(list)?;
+        Ok(name)
+    }
+
+    pub fn has(&self, entry: &Entry) -> bool {
+        fs::metadata(self.path_of(entry)).is_ok_and(|it| it.len() == entry.size)
+    }
+
+    /// Also returns the CRC-32. It replaces any file of that hash, which mends a damaged one.
+    pub fn add(&self, bytes: impl Read, size: u64, stamp: String) -> Result<(Entry, u32)> {
+        let mut draft = tempfile::NamedTempFile::new_in(&self.files)?;
+        let (hash, crc32, copied) = copy(bytes.take(size), &mut draft)?;
+        ensure!(copied == size, "the server's answer was cut short");
+        draft.as_file().sync_all()?;
+        let entry = Entry { hash, size, stamp };
+        draft.persist(self.path_of(&entry))?;
+        Ok((entry, crc32))
+    }
+
+    /// Fails at the end if the bytes are not as they were saved.
+    pub fn read(&self, entry: &Entry, out: impl Write) -> Result<()> {
+        let path = self.path_of(entry);
+        let (hash, ..) = File::open(&path)
+            .and_then(|file| copy(file, out))
+            .with_context(|| path.display().to_string())?;
+        ensure!(hash == entry.hash, "{} does not match its checksum", path.display());
+        Ok(())
+    }
+
+    /// Deletes all but the newest backups, and what an interrupted one has left. Returns how many.
+    pub fn keep(&self, newest: usize) -> Result<usize> {
+        let (names, mut needed) = (self.names()?, BTreeSet::new());
+        let (old, kept) = names.split_at(names.len().saturating_sub(newest));
+        old.iter().try_for_each(|name| OsFs.remove(&self.lists.join(format!("{name}.json"))))?;
+        OsFs.sync_dir(&self.lists)?;
+        for name in kept {
+            needed.extend(self.list(name)?.files.values().map(|it| hex::encode(it.hash)));
+        }
+        let mut unneeded =
+            OsFs.list(&self.files)?.into_iter().filter(|name| !needed.contains(name));
+        unneeded.try_for_each(|name| OsFs.remove(&self.files.join(name)))?;
+        Ok(old.len())
+    }
+
+    pub fn path_of(&self, entry: &Entry) -> PathBuf {
+        self.files.join(hex::encode(entry.hash))
+    }
+}
+
+/// Returns the hash, the CRC-32 and the size.
+fn copy(from: impl Read, mut to: impl Write) -> io::Result<([u8; 16], u32, u64)> {
+    let (mut from, mut hash) = (BufReader::with_capacity(1 << 20, from), Xxh3::new());
+    let (mut crc32, mut size) = (crc32fast::Hasher::new(), 0);
+    while let piece @ [_, ..] = from.fill_buf()? {
+        let len = piece.len();
+        hash.update(piece);
+        crc32.update(piece);
+        to.write_all(piece)?;
+        size += len as u64;
+        from.consume(len);
+    }
+    Ok((hash.digest128().to_be_bytes(), crc32.finalize(), size))
+}

@@ -1,0 +1,88 @@
+//! Files of ids to erase. An id that is misread would stay, so any doubt is an error.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use encoding_rs::Encoding;
+use indicatif::ProgressBar;
+use weir_core::erasure::Order;
+use weir_core::json::{Cursor, Kind};
+
+use crate::api::MAX_ERASED_AT_ONCE;
+use crate::commands::files::{Content, Header, NOT_UTF8, Opening, Record, Records, plain_name};
+
+pub fn read(
+    path: &Path,
+    column: Option<&str>,
+    encoding: Option<&'static Encoding>,
+) -> Result<Vec<String>> {
+    let (name, mut ids) = (column.unwrap_or("distinct_id"), Vec::new());
+    let mut add = |line: u64, id: &[u8]| {
+        let id =
+            str::from_utf8(id).ok().with_context(|| format!("line {line}: {NOT_UTF8}"))?.trim();
+        ids.extend((!id.is_empty()).then(|| id.to_owned()));
+        ensure!(
+            ids.len() <= MAX_ERASED_AT_ONCE,
+            "one command takes at most {MAX_ERASED_AT_ONCE} ids"
+        );
+        Ok(())
+    };
+    Opening { encoding, progress: ProgressBar::hidden() }.open(path, &mut |_, content| match content {
+        Content::Json(mut rows) => {
+            while let Some((line, row)) = rows.read()? {
+                let mut id = None;
+                Cursor::new(&row).value().with_context(|| format!("line {line}"))?.for_each_member(|key, value| {
+                    let is_id = plain_name(&String::from_utf8_lossy(&key.name())) == plain_name(name);
+                    id = id.or(Some(value).filter(|it| is_id && matches!(it.kind(), Kind::String | Kind::Number)));
+                });
+                add(line, id.with_context(|| format!("line {line} has no `{name}` (--column)"))?.text().as_bytes())?;
+            }
+            Ok(())
+        }
+        Content::Delimited(text, head) => {
+            let Some(header) = Header::find(head, &[name])? else { return Ok(()) };
+            if header.key_at.is_none() && (column.is_some() || header.width() > 1 || header.names[0].starts_with('[')) {
+                bail!(
+                    "it has no column `{name}`, nor one bare id on each line. Name the column with --column; line {} has: {:.300}",
+                    header.line,
+                    header.names.join(", ")
+                );
+            }
+            let (at, after) = header.key_at.map_or((0, 0), |at| (at, header.line));
+            let mut records = Records::new(text, header.delimiter);
+            while let Some(Record { line, cells, flaw }) = records.read()? {
+                let is_wider = cells.iter().skip(header.names.len()).any(|it| !it.trim_ascii().is_empty());
+                match flaw.or(is_wider.then_some("it has more cells than the first. Put an id with commas in quotes")) {
+                    _ if line <= after => {}
+                    Some(flaw) => bail!("line {line}: {flaw}"),
+                    None => add(line, cells.get(at).map_or(&[], Vec::as_slice))?,
+                }
+            }
+            Ok(())
+        }
+    })?;
+    ensure!(!ids.is_empty(), "{} has no ids", path.display());
+    Ok(ids)
+}
+
+pub fn read_list(path: &Path) -> Result<Vec<Order>> {
+    const NO_LIST: &str =
+        "it is not what `weir person erasures` prints. For a file of ids, use --file";
+    let mut orders = Vec::new();
+    Opening { encoding: None, progress: ProgressBar::hidden() }.open(path, &mut |_, content| {
+        match content {
+            Content::Json(mut rows) => {
+                while let Some((line, row)) = rows.read()? {
+                    orders.push(
+                        serde_json::from_slice(&row)
+                            .with_context(|| format!("line {line}: {NO_LIST}"))?,
+                    );
+                }
+                Ok(())
+            }
+            Content::Delimited(_, head) if head.trim_ascii().is_empty() => Ok(()),
+            Content::Delimited(..) => bail!(NO_LIST),
+        }
+    })?;
+    Ok(orders)
+}

@@ -1,0 +1,131 @@
+//! `weir person erase`, `weir events delete` and `weir quarantine delete`.
+
+mod ids;
+
+use std::fmt::Write;
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish};
+use weir_core::erasure::{Filter, Order};
+
+use super::client::{Client, result_in};
+use super::{counted, print, printable_lines};
+use crate::api::{Erase, EraseRequest, Erased};
+use crate::cli::{Consent, Deletion, ErasePersons, EventsAction, WithAction};
+
+pub fn persons(client: &Client, project: Option<String>, arguments: ErasePersons) -> Result<()> {
+    let ErasePersons { distinct_ids, file, column, encoding, list, consent } = arguments;
+    ensure!(distinct_ids.iter().all(|id| !id.trim().is_empty()), "an id is blank");
+    let what = match (list, file) {
+        (Some(list), _) => Erase::List(ids::read_list(&list)?),
+        (_, Some(file)) => Erase::Persons(ids::read(&file, column.as_deref(), encoding)?),
+        _ => Erase::Persons(distinct_ids),
+    };
+    carry_out(client, project, what, consent)
+}
+
+pub fn events(WithAction { action, target }: WithAction<EventsAction>) -> Result<()> {
+    let EventsAction::Delete { event, deletion } = action;
+    delete(&Client::find(&target.server)?, target.project, Erase::Events, event, deletion)
+}
+
+pub fn delete(
+    client: &Client,
+    project: Option<String>,
+    of: fn(Filter) -> Erase,
+    name: Option<String>,
+    Deletion { key_name, since, until, consent, .. }: Deletion,
+) -> Result<()> {
+    carry_out(client, project, of(Filter { name, key_name, since, until }), consent)
+}
+
+pub fn list(client: &Client) -> Result<()> {
+    let orders = client.get::<Vec<Order>>("/api/erasures")?;
+    orders.iter().try_for_each(|order| print(serde_json::to_string(order)? + "\n"))
+}
+
+fn carry_out(
+    client: &Client,
+    project: Option<String>,
+    what: Erase,
+    consent: Consent,
+) -> Result<()> {
+    let mut request = EraseRequest { project, what, is_dry_run: true };
+    let send = |request: &EraseRequest, doing| {
+        let spinner =
+            ProgressBar::new_spinner().with_message(doing).with_finish(ProgressFinish::AndClear);
+        spinner.enable_steady_tick(Duration::from_millis(200));
+        result_in::<Erased>(client.post("/api/erasures", request)?, drop)
+    };
+    if !consent.yes {
+        let found = send(&request, "Looking")?;
+        let plan = format!("This would remove {} for good", subject(&request.what, &found));
+        ensure!(io::stdin().is_terminal(), "{plan}. Add --yes to do it");
+        eprint!("{plan}. Type yes to do it: ");
+        ensure!(
+            io::stdin().lines().next().transpose()?.is_some_and(|it| it.trim() == "yes"),
+            "nothing was removed"
+        );
+    }
+    request.is_dry_run = false;
+    let erased = send(&request, "Erasing. The server goes on with it if you stop this")?;
+    match consent.json {
+        true => print(serde_json::to_string(&erased)? + "\n"),
+        false => print(printable_lines(&describe(&request.what, &erased)?) + "\n"),
+    }
+}
+
+fn subject(what: &Erase, found: &Erased) -> String {
+    match what {
+        Erase::Persons(_) => {
+            format!(
+                "{} with {}",
+                counted(found.persons as u64, "person"),
+                counted(found.distinct_ids as u64, "distinct id")
+            )
+        }
+        Erase::Events(_) => counted(found.removed.events, "event"),
+        Erase::Quarantine(_) => counted(found.removed.items, "item"),
+        Erase::List(all) => format!(
+            "what {} of the list's {} cover",
+            found.orders,
+            counted(all.len() as u64, "erasure")
+        ),
+    }
+}
+
+fn describe(what: &Erase, erased: &Erased) -> Result<String> {
+    let (events, items) =
+        (counted(erased.removed.events, "event"), counted(erased.removed.items, "item"));
+    let mut text = match what {
+        Erase::List(_) if erased.orders == 0 => {
+            return Ok("The server has all of these erasures already.".into());
+        }
+        Erase::Events(_) | Erase::Quarantine(_) => format!("Deleted {}.\n", subject(what, erased)),
+        _ => format!("Erased {}: {events}, and {items} in quarantine.\n", subject(what, erased)),
+    };
+    if matches!(what, Erase::Persons(_)) && erased.removed.total() == 0 && erased.is_done {
+        text.push_str(
+            "No event had those ids. If you expected some, check their spelling and the project.\n",
+        );
+    }
+    if !erased.is_done {
+        text.push_str("Events from before are still pending. What this covers is erased as they are stored.\n");
+    }
+    match erased.log_until.map(|it| it.to_utc().format("%Y-%m-%d %H:%M:%S UTC")) {
+        Some(time) if erased.is_done => writeln!(text, "The last copy leaves the log by {time}.")?,
+        Some(time) => writeln!(
+            text,
+            "The last copy leaves the log by {time}, or once they are stored if that is later."
+        )?,
+        None => text.push_str(
+            "A topic has no retention.ms, so Kafka keeps its copies until you set one.\n",
+        ),
+    }
+    for path in &erased.unsearched {
+        writeln!(text, "{path} was not searched. Delete it when you no longer need it.")?;
+    }
+    Ok(text)
+}

@@ -1,0 +1,165 @@
+//! `weir export`. A file appears whole or not at all, and a cursor moves only after that.
+
+mod columns;
+
+use std::fs::{self, File};
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
+use flate2::write::GzEncoder;
+use serde_json::value::RawValue;
+use tempfile::NamedTempFile;
+use weir_store::sql::Query;
+
+use self::columns::ParquetRows;
+use super::client::Client;
+use super::rows::{Rows, Sink, writer};
+use super::{bytes_bar, counted, print, printable};
+use crate::api::{ExportPlan, ExportRequest, ExportTable};
+use crate::cli::{Export, ExportFormat, Format};
+
+struct Counting<'a> {
+    rows: Box<dyn Rows + 'a>,
+    count: u64,
+    is_feed: bool,
+}
+
+pub fn run(
+    Export { output, format, query, table, since, until, since_cursor, target }: Export,
+) -> Result<()> {
+    let client = Client::find(&target.server)?;
+    let is_dir = output != Path::new("-")
+        && (output.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/"));
+    ensure!(
+        !is_dir || query.is_none() && since_cursor.is_none(),
+        "--query and --since-cursor write one file, so name it"
+    );
+    let format = format
+        .map_or_else(|| if is_dir { Ok(ExportFormat::Parquet) } else { format_of(&output) }, Ok)?;
+    if let Some(sql) = query {
+        return write(
+            &client,
+            &Query { sql, project: target.project, ..Query::default() },
+            &output,
+            format,
+        );
+    }
+    let plan = |table| {
+        let cursor = since_cursor.as_deref().map(read_cursor).transpose()?.flatten();
+        let (project, is_feed) = (target.project.clone(), since_cursor.is_some());
+        client.ask::<ExportPlan>(
+            "/api/export/plan",
+            &ExportRequest { project, table, since, until, is_feed, cursor },
+        )
+    };
+    if is_dir {
+        fs::create_dir_all(&output).with_context(|| output.display().to_string())?;
+        for table in table.map_or(vec![ExportTable::Events, ExportTable::Persons], |it| vec![it]) {
+            let name = format!("{}.{}", name_of(table), name_of(format).trim_end_matches("-raw"));
+            write(&client, &plan(table)?.query, &output.join(name), format)?;
+        }
+        return Ok(());
+    }
+    let ExportPlan { query, next } = plan(table.unwrap_or(ExportTable::Events))?;
+    match write(&client, &query, &output, format) {
+        Err(error) if next.is_some() => bail!("{error:#}. The cursor stays where it was"),
+        result => result?,
+    }
+    since_cursor
+        .map_or(Ok(()), |path| replace(&path, |file| Ok(serde_json::to_writer(file, &next)?)))
+}
+
+fn name_of(value: impl ValueEnum) -> String {
+    value.to_possible_value().map(|it| it.get_name().to_owned()).unwrap_or_default()
+}
+
+fn format_of(path: &Path) -> Result<ExportFormat> {
+    let name = path.to_string_lossy().to_lowercase();
+    let ending = name.trim_end_matches(".gz").rsplit('.').next().unwrap_or_default();
+    let named =
+        if name == "-" { Ok(ExportFormat::Ndjson) } else { ExportFormat::from_str(ending, true) };
+    named
+        .ok()
+        .context("the file's name does not end in .parquet, .ndjson or .csv, so give --format")
+}
+
+fn read_cursor<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        bytes => serde_json::from_slice(&bytes?)
+            .with_context(|| format!("{} is no cursor of Weir's", path.display())),
+    }
+}
+
+fn write(client: &Client, query: &Query, path: &Path, format: ExportFormat) -> Result<()> {
+    let mut count = 0;
+    let mut fill = |sink: Sink| {
+        let rows = match format {
+            ExportFormat::Parquet => Box::new(ParquetRows::new(sink)),
+            ExportFormat::Ndjson => writer(Format::Json, sink),
+            ExportFormat::Csv => writer(Format::Csv, sink),
+            ExportFormat::CsvRaw => writer(Format::CsvRaw, sink),
+        };
+        let mut rows = Counting { rows, count: 0, is_feed: query.needs_origins };
+        client.export(query, &mut rows).map(|()| count = rows.count)
+    };
+    if path == "-" {
+        ensure!(
+            format != ExportFormat::Parquet || !io::stdout().is_terminal(),
+            "Parquet is not for a terminal; name a file"
+        );
+        return fill(Box::new(print));
+    }
+    replace(path, |file| {
+        let mut file = bytes_bar(None).wrap_write(file);
+        if path.extension().is_none_or(|it| it != "gz") {
+            return fill(Box::new(|bytes| Ok(file.write_all(&bytes)?)));
+        }
+        let mut packed = GzEncoder::new(file, flate2::Compression::default());
+        fill(Box::new(|bytes| Ok(packed.write_all(&bytes)?)))?;
+        Ok(packed.finish().map(drop)?)
+    })?;
+    eprintln!("Wrote {} to {}.", counted(count, "row"), printable(&path.display().to_string()));
+    Ok(())
+}
+
+fn replace(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
+    // A rename would put a file in the place of a pipe or a device.
+    if fs::metadata(path).is_ok_and(|it| !it.is_file()) {
+        return fill(&mut File::options().write(true).open(path)?);
+    }
+    let dir = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+    let mut draft = NamedTempFile::new_in(&dir)
+        .with_context(|| format!("{} cannot be written", path.display()))?;
+    fill(draft.as_file_mut())?;
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    Ok(File::open(dir)?.sync_all()?)
+}
+
+impl Rows for Counting<'_> {
+    fn columns(&mut self, names: Vec<String>) -> Result<()> {
+        self.rows.columns(names)
+    }
+
+    fn types(&mut self, types: Vec<String>) -> Result<()> {
+        self.rows.types(types)
+    }
+
+    fn row(&mut self, values: &[&RawValue]) -> Result<()> {
+        self.count += 1;
+        self.rows.row(values)
+    }
+
+    /// A feed would never come back for the rows that are left out.
+    fn warning(&mut self, message: &str) -> Result<()> {
+        ensure!(!self.is_feed, "{message}");
+        self.rows.warning(message)
+    }
+
+    fn end(&mut self) -> Result<()> {
+        self.rows.end()
+    }
+}

@@ -1,0 +1,80 @@
+//! The header of a CSV file is the line that names a known column. It also shows the delimiter.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail, ensure};
+
+use super::{Record, Records};
+
+const DELIMITERS: [u8; 4] = *b"|\t;,";
+/// The header is among so many records. Those above it are a title.
+const HEAD_RECORDS: usize = 20;
+pub const NOT_UTF8: &str = "it is not UTF-8. Save the file as CSV UTF-8, or name its encoding, as in --encoding windows-1252";
+
+pub struct Header {
+    pub delimiter: u8,
+    pub line: u64,
+    pub names: Vec<String>,
+    /// Of the known column.
+    pub key_at: Option<usize>,
+}
+
+/// What is the same in `Distinct ID`, `distinctId` and `distinct_id`.
+pub fn plain_name(name: &str) -> String {
+    name.trim().to_lowercase().replace([' ', '_', '-'], "")
+}
+
+impl Header {
+    /// `None` if there is no text. If no line names the key, it is the likeliest.
+    pub fn find(head: &[u8], keys: &[&str]) -> Result<Option<Self>> {
+        let mut candidates = Vec::new();
+        for delimiter in DELIMITERS {
+            let mut records = Records::new(head, delimiter);
+            for record in std::iter::from_fn(|| records.read().transpose()).take(HEAD_RECORDS) {
+                let Record { line, cells, .. } = record?;
+                let names = Vec::from_iter(
+                    cells.iter().map(|it| String::from_utf8_lossy(it).trim().to_owned()),
+                );
+                let key_at = keys.iter().find_map(|key| {
+                    let exact = names.iter().position(|it| it.eq_ignore_ascii_case(key.trim()));
+                    exact.or(names.iter().position(|it| plain_name(it) == plain_name(key)))
+                });
+                candidates.push(Self { delimiter, line, key_at, names });
+            }
+        }
+        candidates.retain(|it| it.width() > 0);
+        candidates
+            .sort_by_key(|it| (it.key_at.is_some(), it.width() > 1, Reverse(it.line), it.width()));
+        let Some(header) = candidates.pop() else { return Ok(None) };
+        if header.key_at.is_some() {
+            header.check(&candidates, keys[0])?;
+        }
+        Ok(Some(header))
+    }
+
+    pub fn width(&self) -> usize {
+        self.names.iter().filter(|name| !name.is_empty()).count()
+    }
+
+    fn check(&self, others: &[Self], key: &str) -> Result<()> {
+        let (line, mut seen) = (self.line, BTreeSet::new());
+        ensure!(!self.names.concat().contains('\u{fffd}'), "line {line}: {NOT_UTF8}");
+        let is_rival = |it: &&Self| {
+            it.delimiter == self.delimiter
+                && it.width() > 1
+                && it.key_at.is_some()
+                && it.key_at != self.key_at
+        };
+        if let Some(Self { line: other, .. }) = others.iter().rfind(is_rival) {
+            bail!(
+                "lines {line} and {other} both name `{key}`, so either may be the header. Remove any title, or rename the column"
+            );
+        }
+        let mut names =
+            self.names.iter().filter(|name| !name.is_empty()).map(|name| name.to_lowercase());
+        names
+            .find(|name| !seen.insert(name.clone()))
+            .map_or(Ok(()), |name| bail!("two columns are named `{name}`"))
+    }
+}

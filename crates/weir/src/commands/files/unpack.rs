@@ -1,0 +1,165 @@
+//! From a path to its text: through directories, archives, compression and encodings.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use indicatif::ProgressBar;
+use walkdir::WalkDir;
+use zip::ZipArchive;
+
+use super::{Content, JsonRows};
+
+const HEAD_BYTES: u64 = 256 << 10;
+/// Amplitude's exports have two.
+const MAX_LAYERS: usize = 4;
+const PARQUET: &[u8] = b"PAR1";
+const ZIP: &[u8] = b"PK\x03\x04";
+
+type Visit<'v> = dyn FnMut(&str, Content) -> Result<()> + 'v;
+
+pub struct Opening {
+    /// A byte-order mark overrides it.
+    pub encoding: Option<&'static Encoding>,
+    /// Advances by the bytes of the file as it is stored.
+    pub progress: ProgressBar,
+}
+
+/// With the files under each directory in its place, in the order of their names.
+pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            files.push(path.clone());
+            continue;
+        }
+        let (entries, before) =
+            (WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter(), files.len());
+        for entry in entries
+            .filter_entry(|it| it.depth() == 0 || has_rows(&it.file_name().to_string_lossy()))
+        {
+            files.extend(
+                Some(entry?).filter(|it| it.file_type().is_file()).map(|it| it.into_path()),
+            );
+        }
+        ensure!(files.len() > before, "{} has no files", path.display());
+    }
+    Ok(files)
+}
+
+/// Not what exporters and desktops put beside the data.
+fn has_rows(name: &str) -> bool {
+    !name.starts_with('.')
+        && !name.ends_with("manifest.json")
+        && !["_SUCCESS", "__MACOSX"].contains(&name)
+}
+
+impl Opening {
+    /// Gives `visit` the name and the content of the file, or of each file in it.
+    pub fn open(&self, path: &Path, visit: &mut Visit) -> Result<()> {
+        let name = path.display().to_string();
+        let mut open = || {
+            if path == "-" {
+                return self.stream(&name, &mut self.progress.wrap_read(io::stdin()), 0, visit);
+            }
+            let (mut file, mut magic) = (File::open(path)?, Vec::new());
+            if file.metadata()?.is_file() {
+                (&file).take(4).read_to_end(&mut magic).and_then(|_| file.rewind())?;
+            }
+            match &magic[..] {
+                PARQUET | ZIP => self.seekable(&name, file, &magic, 0, visit),
+                _ => self.stream(&name, &mut self.progress.wrap_read(file), 0, visit),
+            }
+        };
+        open().context(name.clone())
+    }
+
+    fn stream(
+        &self,
+        name: &str,
+        bytes: &mut dyn Read,
+        layers: usize,
+        visit: &mut Visit,
+    ) -> Result<()> {
+        ensure!(layers <= MAX_LAYERS, "it is packed over {MAX_LAYERS} times");
+        let mut magic = Vec::new();
+        bytes.take(6).read_to_end(&mut magic)?;
+        let mut bytes = BufReader::with_capacity(1 << 16, magic.chain(bytes));
+        let (mut inner, name): (Box<dyn Read>, _) = match &magic[..] {
+            [0x1f, 0x8b, ..] => (Box::new(flate2::bufread::MultiGzDecoder::new(bytes)), name),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => (Box::new(zstd::Decoder::with_buffer(bytes)?), name),
+            [b'B', b'Z', b'h', b'1'..=b'9', ..] => {
+                (Box::new(bzip2::bufread::MultiBzDecoder::new(bytes)), name)
+            }
+            b"\xfd7zXZ\0" => (Box::new(lzma_rust2::XzReader::new(bytes, true)), name),
+            [0xd0, 0xcf, 0x11, 0xe0, ..] => bail!("it is a workbook. Save the sheet as CSV"),
+            _ if magic.starts_with(PARQUET) || magic.starts_with(ZIP) => {
+                let mut file = tempfile::tempfile()?;
+                io::copy(&mut bytes, &mut file)
+                    .context("it cannot be copied to a temporary file")?;
+                return self.seekable(name, file, &magic[..4], layers + 1, visit);
+            }
+            // Brotli has no signature.
+            _ if let Some(name) = name.strip_suffix(".br") => {
+                (Box::new(brotli::Decompressor::new(bytes, 1 << 16)), name)
+            }
+            _ => return self.text(name, bytes, visit),
+        };
+        self.stream(name, &mut inner, layers + 1, visit)
+    }
+
+    fn seekable(
+        &self,
+        name: &str,
+        file: File,
+        magic: &[u8],
+        layers: usize,
+        visit: &mut Visit,
+    ) -> Result<()> {
+        // What was copied has been counted.
+        let progress = if layers == 0 { self.progress.clone() } else { ProgressBar::hidden() };
+        if magic == PARQUET {
+            return visit(name, Content::Json(JsonRows::of_parquet(file, progress)?));
+        }
+        let mut archive =
+            ZipArchive::new(progress.wrap_read(file)).context("it is no whole zip file")?;
+        ensure!(
+            archive.index_for_name("[Content_Types].xml").is_none(),
+            "it is a workbook. Save the sheet as CSV"
+        );
+        for index in 0..archive.len() {
+            let mut entry = archive.by_index(index)?;
+            let path = entry.name().to_owned();
+            if entry.is_file() && path.split('/').all(|it| it == "." || has_rows(it)) {
+                self.stream(&format!("{name}/{path}"), &mut entry, layers + 1, visit)
+                    .context(path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn text(&self, name: &str, bytes: impl Read, visit: &mut Visit) -> Result<()> {
+        let mut decoding = DecodeReaderBytesBuilder::new();
+        let mut text = decoding
+            .encoding(self.encoding)
+            .bom_override(true)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(bytes);
+        let mut head = Vec::new();
+        (&mut text).take(HEAD_BYTES).read_to_end(&mut head)?;
+        ensure!(
+            head.get(257..262) != Some(b"ustar"),
+            "it is a tar archive. Unpack it, and name the directory"
+        );
+        let text = BufReader::with_capacity(1 << 16, Box::new(head.chain(text)) as Box<dyn Read>);
+        visit(
+            name,
+            JsonRows::of_text(text, &head)
+                .map_or_else(|text| Content::Delimited(text, &head), Content::Json),
+        )
+    }
+}

@@ -1,0 +1,136 @@
+//! What the cells of a column are. CSV does not say, so only what loses nothing is a number.
+
+use anyhow::{Result, bail};
+
+use crate::cli::Decimal;
+use crate::commands::files::plain_name;
+
+/// Spreadsheets and JavaScript keep no more, so a longer run of digits is an id.
+const MAX_DIGITS: usize = 15;
+const ID_WORDS: [&str; 8] =
+    ["id", "uuid", "zip", "zipcode", "postcode", "postalcode", "phone", "version"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cells {
+    Text,
+    Booleans,
+    Numbers(Decimal),
+}
+
+impl Cells {
+    /// `sample` is cells that are not empty, with their lines.
+    pub fn of(
+        name: &str,
+        sample: &[(u64, String)],
+        delimiter: u8,
+        decimal: Option<Decimal>,
+    ) -> Result<Self> {
+        let fits = |cells: Self| sample.iter().all(|(_, cell)| cells.literal(cell).is_some());
+        let last_word = name.rsplit([' ', '_', '-', '.']).next().unwrap_or(name).to_lowercase();
+        if name.ends_with("Id")
+            || name.ends_with("ID")
+            || ID_WORDS.iter().any(|it| *it == last_word || *it == plain_name(name))
+        {
+            return Ok(Self::Text);
+        }
+        let [point, comma] = [Decimal::Point, Decimal::Comma].map(Self::Numbers);
+        let doubt = sample.iter().find(|(_, cell)| point.literal(cell) != comma.literal(cell));
+        Ok(match (decimal.map(Self::Numbers), doubt) {
+            _ if !sample.is_empty() && fits(Self::Booleans) => Self::Booleans,
+            (Some(given), _) => Some(given).filter(|it| fits(*it)).unwrap_or(Self::Text),
+            _ if !fits(point) && !fits(comma) => Self::Text,
+            (_, None) => {
+                if delimiter == b';' {
+                    comma
+                } else {
+                    point
+                }
+            }
+            _ if !fits(comma) => point,
+            // Those who write 1,5 separate their cells by something else. Here it may be a list.
+            _ if !fits(point) && delimiter != b',' => comma,
+            (_, Some((_, cell))) if fits(point) && delimiter != b';' && !cell.contains(',') => {
+                point
+            }
+            (_, Some((line, cell))) => bail!(
+                "line {line}: `{name}` is {cell:?}, which can be read in two ways. Say which with \
+                 --decimal point or comma, or keep it as it is with --text {name:?}"
+            ),
+        })
+    }
+
+    /// The cell as JSON, unless it stays text.
+    pub fn literal(self, cell: &str) -> Option<String> {
+        match self {
+            Self::Text => None,
+            Self::Booleans => ["true", "false"]
+                .into_iter()
+                .find(|it| it.eq_ignore_ascii_case(cell))
+                .map(String::from),
+            Self::Numbers(Decimal::Point) => number(cell, '.', ','),
+            Self::Numbers(Decimal::Comma) => number(cell, ',', '.'),
+        }
+    }
+}
+
+fn number(cell: &str, point: char, separator: char) -> Option<String> {
+    let are_digits = |text: &str| !text.is_empty() && text.bytes().all(|it| it.is_ascii_digit());
+    let (sign, rest) = cell.strip_prefix(['-', '\u{2212}']).map_or(("", cell), |rest| ("-", rest));
+    // `12e3` may be a hash. Programs write a sign or a point.
+    let exponent_at = rest
+        .find(['e', 'E'])
+        .filter(|at| rest[at + 1..].starts_with(['+', '-']) || rest.contains(point));
+    let (rest, exponent) = rest.split_at(exponent_at.unwrap_or(rest.len()));
+    let (whole, fraction) =
+        rest.split_once(point).map_or((rest, None), |(whole, it)| (whole, Some(it)));
+    let groups = Vec::from_iter(whole.split([separator, '\'', '\u{2019}', '\u{a0}', '\u{202f}']));
+    let is_grouped = groups[0].len() <= 3 && groups[1..].iter().all(|it| it.len() == 3);
+    let whole = groups.concat();
+    let is_number = (groups.len() == 1 || is_grouped && !groups[0].is_empty())
+        && are_digits(&whole)
+        && whole.len() <= MAX_DIGITS
+        && (whole == "0" || !whole.starts_with('0'))
+        && fraction.is_none_or(are_digits)
+        && (exponent.is_empty()
+            || are_digits(exponent[1..].strip_prefix(['+', '-']).unwrap_or(&exponent[1..])));
+    is_number.then(|| {
+        [sign, &whole, fraction.map_or("", |_| "."), fraction.unwrap_or_default(), exponent]
+            .concat()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(name: &str, cells: &[&str], delimiter: u8) -> Result<String> {
+        let sample = Vec::from_iter(cells.iter().map(|it| (2, it.to_string())));
+        let kind = Cells::of(name, &sample, delimiter, None)?;
+        Ok(Vec::from_iter(cells.iter().map(|it| kind.literal(it).unwrap_or(format!("{it:?}"))))
+            .join(" "))
+    }
+
+    #[test]
+    fn a_column_is_of_numbers_only_if_all_its_cells_are_and_one_reading_fits() {
+        for (name, cells, delimiter, expected) in [
+            ("paid", &["1.50", "-3", "1,234.5", "2E+3"][..], b',', "1.50 -3 1234.5 2E+3"),
+            ("total", &["1,5", "1.234,5", "7"], b';', "1.5 1234.5 7"),
+            ("total", &["1.234"], b',', "1.234"),
+            ("total", &["1.5", "1.234"], b';', "1.5 1.234"),
+            ("code", &["007", "12"], b',', r#""007" "12""#),
+            ("code", &["12e3", "+49"], b',', r#""12e3" "+49""#),
+            ("order", &["1234567890123456"], b',', r#""1234567890123456""#),
+            ("Order ID", &["12"], b',', r#""12""#),
+            ("is_new", &["TRUE", "false"], b',', "true false"),
+        ] {
+            assert_eq!(read(name, cells, delimiter).unwrap(), expected);
+        }
+        for (cell, delimiter) in [("1,234", b','), ("1,234", b';'), ("1.234", b';'), ("1,5", b',')]
+        {
+            assert!(
+                read("total", &[cell], delimiter).unwrap_err().to_string().contains("--decimal"),
+                "{cell}"
+            );
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! CSV as rows of JSON. Each column gets one type, from the first rows.
+
+use std::borrow::Cow;
+use std::collections::{BTreeSet, VecDeque};
+
+use anyhow::{Result, bail, ensure};
+use weir_capture::Times;
+use weir_core::json::write_string;
+
+use super::cells::Cells;
+use super::layout::Layout;
+use super::rows::{Row, sample};
+use crate::cli::{Import, ImportSource};
+use crate::commands::files::{Header, NOT_UTF8, Record, Records, Text, plain_name};
+use crate::commands::rows::without_apostrophe;
+
+/// One of them marks the header, unless a flag names the column of ids.
+const ID_NAMES: [&str; 5] = ["distinct_id", "distinct_ids", "user_id", "anonymous_id", "device_id"];
+
+pub struct Table<'a> {
+    first: VecDeque<Record>,
+    rest: Records<Text<'a>>,
+    header: Header,
+    columns: Vec<Column>,
+    /// The places of the columns, in the order of their names.
+    sorted: Vec<usize>,
+    is_weirs: bool,
+}
+
+struct Column {
+    name: String,
+    cells: Cells,
+    /// If it has the events' times.
+    times: Option<Times>,
+}
+
+impl<'a> Table<'a> {
+    /// `None` if it has no rows.
+    pub fn open(text: Text<'a>, head: &[u8], flags: &Import) -> Result<Option<(Self, Layout)>> {
+        let keys = flags.columns.distinct_id_from.as_deref().map_or(ID_NAMES.into(), |it| vec![it]);
+        let Some(header) = Header::find(head, &keys)? else { return Ok(None) };
+        let mut rest = Records::new(text, header.delimiter);
+        let first =
+            sample(|| next_record(&mut rest, &header), |it| it.cells.iter().map(Vec::len).sum())?;
+        let names = header.names.iter().enumerate().map(|(at, name)| match name {
+            _ if name.is_empty() => format!("column_{}", at + 1),
+            _ if flags.spelling.keep_case || is_mixed_case(name) => name.clone(),
+            _ => name.to_lowercase(),
+        });
+        let names = Vec::from_iter(names);
+        let named = names.iter().zip(&header.names).filter(|(_, sent)| !sent.is_empty());
+        let mut layout =
+            Layout::of(&BTreeSet::from_iter(named.map(|it| it.0.clone())), false, flags)?;
+        if let Some(record) =
+            first.iter().find(|it| it.cells.iter().any(|cell| str::from_utf8(cell).is_err()))
+        {
+            bail!("line {}: {NOT_UTF8}", record.line);
+        }
+
+        let cells_of = |at: usize| {
+            let whole = first.iter().filter(|it| flaw_of(it, &header).is_none());
+            let cells = whole.filter_map(|it| {
+                Some((it.line, String::from_utf8_lossy(it.cells.get(at)?).trim().to_owned()))
+            });
+            Vec::from_iter(cells.filter(|(_, cell)| !cell.is_empty()))
+        };
+        let time_at = names.iter().position(|name| Some(&**name) == layout.time_column());
+        time_at.map_or(Ok(()), |at| layout.settle_dates(&cells_of(at)))?;
+        let weir_capture::Columns { event_from, distinct_id_from, uuid_from, times, .. } =
+            &layout.columns;
+        let texts = [event_from, distinct_id_from, uuid_from]
+            .into_iter()
+            .flatten()
+            .chain(&flags.spelling.text);
+        let (texts, mut columns) =
+            (BTreeSet::from_iter(texts.map(|it| plain_name(it))), Vec::new());
+        for (at, name) in names.into_iter().enumerate() {
+            let cells = match layout.source != ImportSource::Rows
+                || time_at == Some(at)
+                || texts.contains(&plain_name(&name))
+            {
+                true => Cells::Text,
+                false => Cells::of(&name, &cells_of(at), header.delimiter, flags.spelling.decimal)?,
+            };
+            columns.push(Column {
+                name,
+                cells,
+                times: Some(*times).filter(|_| time_at == Some(at)),
+            });
+        }
+        let mut sorted = Vec::from_iter(0..columns.len());
+        sorted.sort_by_key(|at| plain_name(&columns[*at].name));
+        let is_weirs = matches!(layout.source, ImportSource::Weir | ImportSource::WeirPersons);
+        Ok((!first.is_empty())
+            .then_some((Self { first, rest, header, columns, sorted, is_weirs }, layout)))
+    }
+
+    pub fn read(&mut self) -> Result<Option<Row>> {
+        let record = self
+            .first
+            .pop_front()
+            .map_or_else(|| next_record(&mut self.rest, &self.header), |it| Ok(Some(it)))?;
+        let Some(record) = record else { return Ok(None) };
+        let cells = Vec::from_iter(record.cells.iter().map(|it| String::from_utf8_lossy(it)));
+        let is_text = cells.iter().all(|it| matches!(it, Cow::Borrowed(_)));
+        let flaw = flaw_of(&record, &self.header).or_else(|| (!is_text).then(|| NOT_UTF8.into()));
+        let mut row = Row { line: record.line, ..Row::default() };
+        if flaw.is_some() {
+            return Ok(Some(Row { text: serde_json::to_vec(&cells)?, flaw, ..row }));
+        }
+
+        let cells = Vec::from_iter(self.columns.iter().zip(&cells).map(|(column, cell)| {
+            let cell = if self.is_weirs { without_apostrophe(cell) } else { cell.trim() };
+            (cell, column.cells.literal(cell))
+        }));
+        for (column, (cell, literal)) in
+            self.columns.iter().zip(&cells).filter(|(_, it)| !it.0.is_empty())
+        {
+            row.text.push(if row.text.is_empty() { b'{' } else { b',' });
+            write_string(&mut row.text, &column.name);
+            row.text.push(b':');
+            match literal {
+                Some(literal) => row.text.extend(literal.as_bytes()),
+                None => write_string(&mut row.text, cell),
+            }
+        }
+        row.text.push(b'}');
+        for &at in
+            self.sorted.iter().filter(|at| cells.get(**at).is_some_and(|it| !it.0.is_empty()))
+        {
+            let (column, (cell, literal)) = (&self.columns[at], &cells[at]);
+            row.values.extend(column.name.bytes().map(|it| it.to_ascii_lowercase()).chain([0xff]));
+            match column.times.and_then(|times| times.read(cell).ok()) {
+                Some(time) => row.values.extend(time.0.to_le_bytes()),
+                None => row.values.extend(literal.as_deref().unwrap_or(cell).as_bytes()),
+            }
+            row.values.push(0xff);
+        }
+        Ok(Some(row))
+    }
+}
+
+/// Passes over the title, empty rows, and the headers of files that were joined.
+fn next_record(records: &mut Records<Text>, header: &Header) -> Result<Option<Record>> {
+    while let Some(record) = records.read()? {
+        if let Some(flaw) = record.flaw.filter(|_| record.line >= header.line) {
+            // The rows that it has swallowed could not be counted.
+            ensure!(
+                record.line > header.line && !records.has_passed(&record),
+                "line {}: {flaw}",
+                record.line
+            );
+        }
+        let cells = || {
+            record
+                .cells
+                .iter()
+                .map(|it| it.strip_prefix("\u{feff}".as_bytes()).unwrap_or(it).trim_ascii())
+        };
+        if record.line > header.line
+            && cells().any(|it| !it.is_empty())
+            && !cells().eq(header.names.iter().map(String::as_bytes))
+        {
+            return Ok(Some(record));
+        }
+    }
+    Ok(None)
+}
+
+fn flaw_of(Record { cells, flaw, .. }: &Record, Header { names, .. }: &Header) -> Option<String> {
+    let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+    let is_wrong =
+        cells.len() < named || cells[named..].iter().any(|it| !it.trim_ascii().is_empty());
+    flaw.map(String::from).or_else(|| {
+        is_wrong.then(|| format!("it has {} cells, and the header has {named}", cells.len()))
+    })
+}
+
+/// As `isRobot` is, and unlike `Plan`, `User ID` or `PLAN`, which a spreadsheet's user may have typed.
+fn is_mixed_case(name: &str) -> bool {
+    name.chars()
+        .zip(name.chars().skip(1))
+        .any(|(first, next)| first.is_lowercase() && next.is_uppercase())
+}

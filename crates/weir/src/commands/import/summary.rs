@@ -1,0 +1,159 @@
+//! How an import ends: with its persons, and with counts that add up.
+
+use anyhow::{Context, Result, bail, ensure};
+use bytesize::ByteSize;
+use weir_identity::Restored;
+use weir_watch::{Accounting, Status, grouped};
+
+use super::persons::Persons;
+use super::sender::Sender;
+use crate::api::{Bookmark, Restoration, RestoreRequest};
+use crate::commands::{counted, print, sql_name};
+
+const PERSONS_AT_ONCE: usize = 2_000;
+const BYTES_AT_ONCE: usize = 2 << 20;
+
+#[derive(Default)]
+pub struct PersonCounts {
+    rows: u64,
+    rejected: u64,
+    whole: u64,
+    in_part: u64,
+    erased: u64,
+}
+
+impl PersonCounts {
+    /// Every rejection is shown, since quarantine is for events.
+    pub fn note_row(&mut self, rejection: Option<String>, sender: &Sender) {
+        self.rows += 1;
+        if let Some(rejection) = rejection {
+            self.rejected += 1;
+            sender.show_rejection(0, &rejection);
+        }
+    }
+
+    pub fn restore(&mut self, persons: Persons, sender: &Sender) -> Result<()> {
+        let (mut waiting, mut bytes) = (Vec::new(), 0);
+        persons.for_each(|person| {
+            bytes += person.properties.len() + person.ids().map(str::len).sum::<usize>();
+            waiting.push(person);
+            if waiting.len() < PERSONS_AT_ONCE && bytes < BYTES_AT_ONCE {
+                return Ok(());
+            }
+            bytes = 0;
+            self.send(std::mem::take(&mut waiting), sender)
+        })?;
+        self.send(waiting, sender)
+    }
+
+    fn send(&mut self, persons: Vec<Restored>, sender: &Sender) -> Result<()> {
+        let request = RestoreRequest { project: sender.project.clone(), persons };
+        let outcomes: Vec<_> =
+            sender.patiently(|| sender.client.ask("/api/import/persons", &request))?;
+        for (person, outcome) in request.persons.iter().zip(outcomes) {
+            match outcome {
+                Restoration::Whole => self.whole += 1,
+                Restoration::Erased => self.erased += 1,
+                Restoration::InPart(warnings) => {
+                    self.in_part += 1;
+                    sender.tell(&format!(
+                        "restored in part: the person of {:.100?}: {warnings}",
+                        person.root
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&self) -> String {
+        let (accepted, rejected) = (grouped(self.rows - self.rejected), grouped(self.rejected));
+        format!(
+            "Read {} of persons: {accepted} accepted, {rejected} rejected.\n",
+            counted(self.rows, "row")
+        )
+    }
+}
+
+pub fn of_dry_run(sender: &Sender, persons: &PersonCounts, room_bytes: Option<u64>) -> Result<()> {
+    let (Bookmark { rows, rejected, .. }, report) = (&sender.sent, &sender.report);
+    print(format!(
+        "Dry run. Read {}: {} would be accepted, {} rejected.\n\
+         They would take about {} in the store, and {} in the log until its retention is over or the room is needed.\n",
+        counted(*rows, "row"),
+        grouped(rows - rejected),
+        grouped(*rejected),
+        ByteSize(report.store_bytes),
+        ByteSize(report.log_bytes),
+    ))?;
+    if persons.rows > 0 {
+        print(persons.read())?;
+    }
+    room_bytes.map_or(Ok(()), |room| {
+        print(format!("Imports may add {} to the data directory.\n", ByteSize(room)))
+    })
+}
+
+/// Counts the rows in the table, not the ones that were sent.
+pub fn of_run(
+    sender: &Sender,
+    persons: &PersonCounts,
+    before: Accounting,
+    after: &Status,
+) -> Result<()> {
+    let Bookmark { run, rows, rejected, .. } = &sender.sent;
+    if *rows > 0 || persons.rows == 0 {
+        let warned = "CASE WHEN empty(warnings) THEN NULL ELSE 1 END";
+        let sql = format!(
+            "SELECT count(*), count({warned}) FROM events WHERE key_name = {}",
+            sql_name(run)
+        );
+        let mut answer = Vec::<Vec<String>>::new();
+        sender
+            .client
+            .query(sql, None, &mut answer)
+            .context("the rows are imported, but not counted")?;
+        let [stored, warned] = &answer.concat()[..] else { bail!("the count has no row") };
+        let (stored, warned, accepted): (u64, u64, _) =
+            (stored.parse()?, warned.parse()?, rows - rejected);
+        let has_workers = after.topics.iter().any(|it| it.topic.project().is_some());
+        let is_transformed = has_workers || after.accounting.filtered > before.filtered;
+        print(format!(
+            "Read {}: {} accepted, {} rejected.\nOf the accepted: {} stored, {} there already{}{}.\n",
+            counted(*rows, "row"),
+            grouped(accepted),
+            grouped(*rejected),
+            grouped(stored),
+            grouped(accepted.saturating_sub(stored)),
+            if after.accounting.erased > before.erased { " or erased" } else { "" },
+            if is_transformed { " or held back by a transform" } else { "" },
+        ))?;
+        if stored > 0 {
+            print(format!(
+                "The new events have key_name = '{run}'. `weir windows recompute` adds them to event_counts.\n"
+            ))?;
+        }
+        if warned > 0 {
+            print(format!(
+                "The column `warnings` has something to say of {}.\n",
+                counted(warned, "event")
+            ))?;
+        }
+        if *rejected > 0 {
+            print(
+                "`weir quarantine list --items` has each rejected row, with its line and its cause.\n",
+            )?;
+        }
+    }
+    if persons.rows > 0 {
+        let [whole, in_part, erased] =
+            [persons.whole, persons.in_part, persons.erased].map(grouped);
+        print(format!(
+            "{}Of their persons: {whole} restored, {in_part} in part, {erased} left out as erased.\n",
+            persons.read()
+        ))?;
+    }
+    let read = rows + persons.rows;
+    ensure!(read == 0 || rejected + persons.rejected < read, "no row was usable");
+    Ok(())
+}

@@ -1,0 +1,179 @@
+//! Erasing persons and deleting junk. Any node takes an order, and one carries all of them out.
+
+mod book;
+mod purge;
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use tokio::time::{sleep, timeout};
+use weir_core::erasure::{Filter, Order, Removed, Scope, Stage};
+use weir_core::{Timestamp, derived_person_id};
+use weir_fs::{Fs, OsFs};
+
+pub use self::book::ErasureBook;
+use super::moving::MOVED_AWAY;
+use super::node::Node;
+use crate::api::{Erase, EraseRequest, Erased, MAX_ERASED_AT_ONCE};
+use crate::data_dir::random_bytes;
+
+/// How long an erasure waits for a backlog. It is a duty, so it does not wait for ever.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+impl Node {
+    /// Returns when what was stored is gone. The order stands even if the caller leaves before.
+    pub async fn erase(
+        &self,
+        EraseRequest { project, what, is_dry_run }: EraseRequest,
+    ) -> Result<Erased> {
+        let mut report = Erased::default();
+        let orders = match what {
+            Erase::List(orders) => self.new_orders(orders)?,
+            what => {
+                let project = self.projects.current().find(project.as_deref())?.name.clone();
+                // A pending event may link another id to the person.
+                if let Ok(settled) = timeout(PATIENCE, self.watch.settle(|_| {})).await {
+                    settled.map_err(|cause| anyhow!(cause))?;
+                }
+                let scope = self.scope_of(&project, what, &mut report).await?;
+                let (id, at) = (hex::encode(random_bytes::<16>()), self.clock.now());
+                vec![Order {
+                    id,
+                    project,
+                    at,
+                    scope,
+                    stage: Stage::Ordered,
+                    removed: Removed::default(),
+                }]
+            }
+        };
+        report.orders = orders.len();
+        if is_dry_run {
+            return Ok(report);
+        }
+        let ids = Vec::from_iter(orders.iter().map(|it| it.id.clone()));
+        if orders.iter().any(|it| matches!(it.scope, Scope::Events { .. })) {
+            // Or an import that is resumed would pass over rows that are gone.
+            self.imports.forget(None)?;
+        }
+        self.erasures.put(orders).await?;
+        tracing::info!(orders = ids.len(), ids = report.distinct_ids, "an erasure was ordered");
+        (report.is_done, report.removed) = (true, Removed::default());
+        for id in ids {
+            let order = loop {
+                match self.erasures.get(&id).filter(|it| it.stage > Stage::Ordered) {
+                    Some(order) => break order,
+                    None => sleep(Duration::from_millis(50)).await,
+                }
+            };
+            report.is_done &= order.stage == Stage::Done;
+            report.removed = order.removed;
+        }
+        Ok(Erased { log_until: self.log_until().await?, unsearched: self.unsearched()?, ..report })
+    }
+
+    fn new_orders(&self, mut orders: Vec<Order>) -> Result<Vec<Order>> {
+        orders.retain(|order| self.erasures.get(&order.id).is_none());
+        for order in &mut orders {
+            ensure!(
+                order.at <= self.clock.now().plus(Duration::from_secs(3_600)),
+                "an erasure is dated {}",
+                order.at
+            );
+            (order.stage, order.removed) = (Stage::Ordered, Removed::default());
+        }
+        Ok(orders)
+    }
+
+    async fn scope_of(&self, project: &str, what: Erase, report: &mut Erased) -> Result<Scope> {
+        Ok(match what {
+            Erase::Persons(ids) => {
+                ensure!(
+                    ids.len() <= MAX_ERASED_AT_ONCE,
+                    "one command takes at most {MAX_ERASED_AT_ONCE} ids"
+                );
+                let ids = Vec::from_iter(ids.iter().map(String::as_str));
+                let persons = self.identity.persons.project(project).persons_of(&ids).await?;
+                let all = persons.values().flatten().map(String::as_str).chain(ids);
+                let hashes = std::collections::BTreeSet::from_iter(
+                    all.map(|id| derived_person_id(project, id)),
+                );
+                (report.persons, report.distinct_ids) = (persons.len(), hashes.len());
+                Scope::Persons(hashes)
+            }
+            Erase::Events(filter) => {
+                let (count, span) =
+                    self.matching(project, "events", ["event", "timestamp"], &filter).await?;
+                report.removed.events = count;
+                Scope::Events { filter, span }
+            }
+            Erase::Quarantine(filter) => {
+                report.removed.items = self
+                    .matching(project, "quarantine", ["reason", "received_at"], &filter)
+                    .await?
+                    .0;
+                Scope::Quarantine(filter)
+            }
+            Erase::List(_) => unreachable!("a list has its scopes"),
+        })
+    }
+
+    /// How many rows match, and their first and last time.
+    async fn matching(
+        &self,
+        project: &str,
+        table: &str,
+        columns: [&str; 2],
+        filter: &Filter,
+    ) -> Result<(u64, Option<[Timestamp; 2]>)> {
+        let queries = &self.own_queries;
+        let (time, condition) =
+            (queries.micros(columns[1]), filter.to_sql(columns, |it| queries.literal(it)));
+        let sql =
+            format!("SELECT count(*), min({time}), max({time}) FROM {table} WHERE {condition}");
+        let rows =
+            queries.run(sql, Some(project)).next::<(u64, Option<i64>, Option<i64>)>().await?;
+        Ok(match rows.unwrap_or_default()[..] {
+            [(count @ 1.., Some(first), Some(last))] => (count, Some([first, last].map(Timestamp))),
+            _ => (0, None),
+        })
+    }
+
+    /// Of a record that is stored by now.
+    async fn log_until(&self) -> Result<Option<Timestamp>> {
+        let mut longest =
+            self.parts.disk_log.as_ref().map_or(Duration::ZERO, |_| self.room.log.longest_stay());
+        for (_, review) in self.parts.log.review().await? {
+            let Some(time) = review.retention.time else { return Ok(None) };
+            longest = longest.max(time + review.retention.segment_time);
+        }
+        Ok(Some(self.clock.now().plus(longest)))
+    }
+
+    /// What is damaged or unused, and stays for an engineer to look at.
+    fn unsearched(&self) -> Result<Vec<String>> {
+        let (dir, uses_clickhouse) = (&self.parts.dir, self.parts.parquet.is_none());
+        let mut paths =
+            self.parts.parquet.as_ref().map_or(Ok(Vec::new()), |it| it.unsearchable_files())?;
+        let (ours, other) = if uses_clickhouse {
+            ("log-for-clickhouse", "store")
+        } else {
+            ("log", "log-for-clickhouse")
+        };
+        paths.extend(
+            [MOVED_AWAY, other].map(|it| dir.join(it)).into_iter().filter(|it| it.exists()),
+        );
+        for topic in
+            self.projects.current().topics().iter().filter(|_| self.parts.disk_log.is_some())
+        {
+            let dir = dir.join(ours).join(topic.as_str());
+            paths.extend(
+                OsFs.list(&dir)?
+                    .iter()
+                    .filter(|it| it.ends_with(".damaged"))
+                    .map(|it| dir.join(it)),
+            );
+        }
+        Ok(paths.iter().map(|it| it.display().to_string()).collect())
+    }
+}

@@ -1,0 +1,112 @@
+//! `weir backup`.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use serde_json::json;
+
+use crate::export::contents;
+use crate::harness::*;
+use crate::load::Load;
+use crate::persons::{call, identify, send_in_turn};
+
+fn restored(from: &Weir, flags: &[&str]) -> Weir {
+    let weir = Weir::new().with("KEY", "");
+    weir.cli(&[&["backup", "restore", &from.path("shelf")], flags].concat());
+    weir.started()
+}
+
+#[test]
+fn a_backup_under_load_has_every_event_that_was_acknowledged_before_it_began() {
+    // Some are then only in the log, and segments come and go.
+    let weir = Weir::new()
+        .with("BATCH_EVENTS_MAX_WAIT", "1s")
+        .with("LOG_MAX_SIZE", "8MiB")
+        .with("LOG_RETENTION", "1s")
+        .started();
+    weir.write("crm", "id,tier\nu,gold");
+    weir.cli(&["reference", "load", "crm", "crm", "--key", "id", "--by", "distinct_id"]);
+    let load = Load::start(&weir);
+    for round in 0..2 {
+        load.wait_for_batches(150);
+        weir.send(&[identify("u", &format!("device-{round}"))]);
+        let acknowledged = load.acknowledged();
+        weir.cli(&["backup", "shelf"]);
+        let copy = restored(&weir, &[]);
+        assert_eq!(copy.accounts()[1..], [0; 3]);
+        copy.assert_clean_audit();
+        let names = copy.cli(&["sql", "SELECT event FROM events", "--format", "csv"]);
+        let names = BTreeSet::from_iter(names.lines().filter_map(|it| it.parse::<usize>().ok()));
+        assert!(acknowledged.iter().all(|it| names.contains(it)));
+        assert_eq!(
+            copy.values("SELECT array_length(distinct_ids) FROM persons"),
+            json!([[round + 2]])
+        );
+        copy.send(&[call("new", "u", json!({}))]);
+        copy.wait_for_rows(
+            "SELECT properties->>'crm_tier' FROM events WHERE event = 'new'",
+            json!([["gold"]]),
+        );
+    }
+    assert!(!weir.data("backup-stage").exists());
+}
+
+#[test]
+fn a_backup_copies_only_what_is_new_and_damage_is_found() {
+    let weir = Weir::new().without_canaries().started();
+    send_in_turn(&weir, &[identify("u", "a"), "7".into()]);
+    weir.cli(&["backup", "shelf"]);
+    let part = fs::read(&weir.files("store/parts", "events-", ".parquet")[0]).unwrap();
+    let files = || fs::read_dir(weir.path("shelf/files")).unwrap().map(|it| it.unwrap().path());
+    let copy = files().find(|it| fs::read(it).unwrap() == part).unwrap();
+    let written_at = || fs::metadata(&copy).unwrap().modified().unwrap();
+    let first = written_at();
+    send_in_turn(&weir, &[event("more", "")]);
+    assert!(weir.cli(&["backup", "shelf", "--keep", "1"]).contains("Deleted 1 older backup"));
+    assert_eq!(written_at(), first);
+    assert_eq!(weir.cli(&["backup", "verify", "shelf"]).matches(": whole").count(), 1);
+    let other = restored(&weir, &[]);
+    assert_eq!((contents(&other), other.accounts()), (contents(&weir), [2, 0, 1, 0]));
+    assert_eq!(
+        other.sql("SELECT * FROM event_definitions"),
+        weir.sql("SELECT * FROM event_definitions")
+    );
+    weir.assert_fails(&["backup", "restore", "shelf"], "is not empty");
+
+    fs::write(&copy, vec![0; part.len()]).unwrap();
+    let verdict = weir.run(&["backup", "verify", "shelf"]);
+    assert!(
+        verdict.status.code() == Some(3)
+            && String::from_utf8_lossy(&verdict.stdout).contains("store/parts/events-")
+    );
+    weir.assert_fails(
+        &["backup", "restore", "shelf", "--data", "half"],
+        "does not match its checksum",
+    );
+    weir.assert_fails(&["serve", "--data", "half"], "did not finish");
+    fs::remove_file(&copy).unwrap();
+    weir.cli(&["backup", "shelf"]);
+    weir.cli(&["backup", "verify", "shelf"]);
+}
+
+#[test]
+fn an_old_backup_loses_who_has_been_erased_since() {
+    let weir = Weir::start();
+    send_in_turn(&weir, &[identify("u1", "a1"), identify("u2", "a2"), identify("u3", "a3")]);
+    let old = weir.cli(&["backup", "shelf"]).split([' ', ':']).nth(1).unwrap().to_owned();
+    weir.cli(&["person", "erase", "a1", "--yes"]);
+    weir.cli(&["backup", "shelf"]);
+    weir.cli(&["person", "erase", "u2", "--yes"]);
+    weir.write("list", weir.cli(&["person", "erasures"]));
+
+    let copy = restored(&weir, &["--backup", &old]);
+    copy.wait_for_rows("SELECT distinct_id FROM events ORDER BY 1", json!([["u2"], ["u3"]]));
+    let apply = || copy.cli(&["person", "erase", "--yes", "--list", &weir.path("list")]);
+    assert!(apply().contains("1 of the list's 2 erasures") && apply().contains("already"));
+    assert_eq!((contents(&copy), copy.erased()), (contents(&weir), 2));
+    let returned = [&weir, &copy].map(|it| {
+        it.send(&[call("back", "u2", json!({}))]);
+        it.events()[1]["person_id"].clone()
+    });
+    assert_eq!(returned[0], returned[1]);
+}

@@ -1,0 +1,102 @@
+//! `weir export`.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+use crate::persons::{call, identify, send_in_turn};
+
+crate::in_every_mode!(
+    an_export_imported_into_an_empty_weir_gives_the_same_events_and_persons,
+    a_feed_has_each_event_once_however_late_it_is,
+);
+
+/// All that does not depend on how and when the events came, with times spelled alike.
+pub fn contents(weir: &Weir) -> Vec<Value> {
+    weir.accounts();
+    let queries = [
+        "SELECT uuid, event, distinct_id, person_id, timestamp, client_timestamp, properties, warnings FROM events ORDER BY event, distinct_id, timestamp",
+        "SELECT * FROM persons ORDER BY distinct_ids[1]",
+        "SELECT * FROM groups",
+    ];
+    let mut rows = Vec::from_iter(queries.into_iter().flat_map(|query| weir.sql(query)));
+    for (name, value) in rows.iter_mut().flat_map(|row| row.as_object_mut().unwrap()) {
+        if (name.ends_with("timestamp") || name.ends_with("_at")) && !value.is_null() {
+            *value = json!(time(value));
+        }
+    }
+    rows
+}
+
+fn an_export_imported_into_an_empty_weir_gives_the_same_events_and_persons(weir: Weir) {
+    let weir = weir.started();
+    let odd = r#"{"event":"'=1+1","distinct_id":" -007\n","timestamp":"2020-01-01T00:00:00.000001Z",
+                  "properties":{"n": 99999999999999999999999, "k":1,"k":2, "s":"\ud83e \u0000"}}"#;
+    let items = [
+        odd.into(),
+        call("seen", "a1", json!({"$set_once": {"from": "ad"}})),
+        identify("u1", "a1"),
+        identify("u2", "a1"),
+        identify("u1", "wrong"),
+        call("$create_alias", "a3", json!({"alias": "u2", "$set": {"plan": "=pro"}})),
+        call(
+            "$groupidentify",
+            "u2",
+            json!({"$group_type": "firm", "$group_key": "1", "$group_set": {"size": 3}}),
+        ),
+    ];
+    send_in_turn(&weir, &items);
+    weir.cli(&["person", "split", "wrong"]);
+    let expected = contents(&weir);
+    assert_eq!(expected.len(), 7 + 3 + 1);
+    for format in ["parquet", "ndjson", "csv"] {
+        let (dir, other) = (weir.path(format) + "/", Weir::start());
+        weir.cli(&["export", &dir, "--format", format]);
+        assert!(other.cli(&["import", &dir]).contains("7 stored"));
+        assert_eq!(contents(&other), expected, "{format}");
+        assert!(weir.cli(&["import", &dir]).contains("0 stored, 7 there already"));
+    }
+    assert_eq!(contents(&weir), expected);
+    assert!(fs::read_to_string(weir.path("csv/events.csv")).unwrap().contains(",''=1+1,"));
+}
+
+fn a_feed_has_each_event_once_however_late_it_is(weir: Weir) {
+    let weir = weir.started();
+    let feed = |items: &[(&str, &str)]| {
+        items.iter().for_each(|(name, day)| {
+            weir.send(&[event(name, &format!(r#","uuid":"1","timestamp":"{day}""#))])
+        });
+        weir.accounts();
+        let rows = weir.cli(&["export", "--since-cursor", "cursor"]);
+        let mut names = Vec::from_iter(
+            rows.lines()
+                .map(|it| text(&serde_json::from_str::<Value>(it).unwrap()["event"]).to_owned()),
+        );
+        names.sort();
+        names.join(" ")
+    };
+    assert_eq!(feed(&[("a", "2026-01-01"), ("b", "2026-02-01")]), "a b");
+    assert_eq!(feed(&[]), "");
+    weir.send(&[event("kept", "")]);
+    weir.assert_fails(&["export", "no/such.csv", "--since-cursor", "cursor"], "The cursor stays");
+    assert_eq!(feed(&[("late", "2020-01-01"), ("a", "2026-01-01")]), "kept late");
+
+    let range =
+        weir.cli(&["export", "--since", "2026-01-01", "--until", "2026-02-01", "--format", "csv"]);
+    assert!(range.lines().count() == 2 && range.contains(",a,user-1,"), "{range}");
+    weir.write(
+        "cursor",
+        fs::read_to_string(weir.path("cursor")).unwrap().replace("\"default\"", "\"other\""),
+    );
+    weir.assert_fails(&["export", "--since-cursor", "cursor"], "of another project or log");
+}
+
+#[test]
+fn a_query_that_fails_leaves_the_file_as_it_was() {
+    let weir = Weir::start();
+    weir.cli(&["export", "n.csv", "--query", "SELECT '@x' AS a, -1 AS b"]);
+    weir.assert_fails(&["export", "n.csv", "--query", "SELECT nothing"], "nothing");
+    assert_eq!(fs::read_to_string(weir.path("n.csv")).unwrap(), "a,b\n'@x,-1\n");
+    weir.assert_fails(&["export", "n.xlsx"], "give --format");
+}
