@@ -2,6 +2,7 @@
 //! gives their methods. The soak measures nothing: it passes or fails.
 
 mod floor;
+mod import;
 mod load;
 mod owners;
 mod pipeline;
@@ -16,6 +17,8 @@ use clap::Parser;
 enum Benchmark {
     /// A real server, from HTTP request to readable row
     Pipeline(pipeline::Arguments),
+    /// `weir import` of a file and of one ten times as long, beside live events
+    Import(import::Arguments),
     /// Owners of persons, on the Kafka in WEIR_KAFKA_BROKERS
     Owners,
     /// Healthy, bursty load and rebalances, which must raise no alert
@@ -28,6 +31,7 @@ enum Benchmark {
 fn main() -> Result<()> {
     match Benchmark::parse() {
         Benchmark::Pipeline(arguments) => pipeline::run(arguments),
+        Benchmark::Import(arguments) => import::run(&arguments),
         Benchmark::Owners => tokio::runtime::Runtime::new()?.block_on(owners::run()),
         Benchmark::Soak(arguments) => soak::run(&arguments),
     }

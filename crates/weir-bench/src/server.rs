@@ -116,10 +116,7 @@ impl Server {
     }
 
     pub fn peak_memory_bytes(&self) -> Result<u64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
-        let line =
-            status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
-        Ok(line.trim().trim_end_matches(" kB").parse::<u64>()? << 10)
+        peak_memory_bytes_of(self.process.id())
     }
 
     /// With the index of identities and the receipts.
@@ -129,10 +126,16 @@ impl Server {
     }
 
     pub fn command(&self, arguments: &[&str]) -> io::Result<Output> {
-        Command::new(&self.program).args(arguments).arg("--data").arg(self.dir.path()).output()
+        self.prepare(arguments).output()
     }
 
-    fn ask(&self, arguments: &[&str]) -> Result<Value> {
+    pub fn prepare(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(arguments).arg("--data").arg(self.dir.path());
+        command
+    }
+
+    pub fn ask(&self, arguments: &[&str]) -> Result<Value> {
         let output = self.command(arguments)?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(serde_json::from_slice(&output.stdout)?)
@@ -153,6 +156,12 @@ pub fn services_cpu_seconds(dir: &Path) -> Result<Vec<(&'static str, f64)>> {
         Ok((name, cpu_seconds_of(pid.trim().parse()?)?))
     };
     ["kafka-1", "clickhouse"].map(of).into_iter().collect()
+}
+
+pub fn peak_memory_bytes_of(pid: u32) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
+    Ok(line.trim().trim_end_matches(" kB").parse::<u64>()? << 10)
 }
 
 /// In user and kernel mode, over all threads and the children that have ended.
