@@ -6,21 +6,31 @@ use crate::json::Cursor;
 
 /// A shorter value, such as `7`, is an id only under a name that says so.
 const DISTINCTIVE_LEN: usize = 8;
-const ID_ENDINGS: [&str; 3] = ["id", "alias", "user"];
+/// In lower case, and with their letters alone.
+const ID_NAMES: [&str; 9] = [
+    "distinctid",
+    "anondistinctid",
+    "userid",
+    "anonymousid",
+    "previousid",
+    "deviceid",
+    "anonid",
+    "alias",
+    "user",
+];
 
 /// Whether any string or bare value that may be an id is the one. In an import, any column may.
 pub(super) fn any_id(text: &[u8], is_import: bool, is_the_one: impl Fn(&str) -> bool) -> bool {
-    let (mut rest, mut name) = (text, None::<String>);
+    let (mut rest, mut is_named_as_id) = (text, false);
     while let Some(token) = next_token(&mut rest) {
-        if rest.trim_ascii_start().starts_with(b":") && token.len() < 64 {
-            name = Some(token.to_ascii_lowercase());
-        } else if !is_import
-            && token.len() < DISTINCTIVE_LEN
-            && name.take().is_none_or(|name| !ID_ENDINGS.iter().any(|it| name.ends_with(it)))
-        {
-            continue;
-        }
-        if is_the_one(&token) {
+        let is_name = rest.trim_ascii_start().starts_with(b":");
+        let may_be_id = token.len() >= DISTINCTIVE_LEN || !is_name && (is_import || is_named_as_id);
+        let letters =
+            || token.bytes().filter(u8::is_ascii_alphabetic).map(|it| it.to_ascii_lowercase());
+        is_named_as_id = is_name && ID_NAMES.iter().any(|name| letters().eq(name.bytes()));
+        // A name is an id only if it looks like none that a program would choose.
+        let is_word = || token.bytes().all(|it| it.is_ascii_alphabetic() || b"_$".contains(&it));
+        if may_be_id && !(is_name && is_word()) && is_the_one(&token) {
             return true;
         }
     }

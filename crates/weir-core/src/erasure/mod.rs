@@ -28,6 +28,9 @@ pub struct Order {
     pub project: String,
     pub at: Timestamp,
     pub scope: Scope,
+    /// For each id that had events with a `timestamp` after `at`, the last of those times.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub dated_ahead: BTreeMap<Uuid, Timestamp>,
     pub stage: Stage,
     /// By the passes that have carried it out. Orders that wait together share a pass.
     pub removed: Removed,
@@ -77,6 +80,7 @@ pub struct Removed {
 pub struct Erasures {
     /// When each id was last erased.
     persons: BTreeMap<Uuid, Timestamp>,
+    dated_ahead: BTreeMap<Uuid, Timestamp>,
     projects: HashMap<String, OfProject>,
 }
 
@@ -98,7 +102,11 @@ pub fn successor(erased: Uuid, at: Timestamp) -> Uuid {
 }
 
 impl Erasures {
-    pub fn add(&mut self, Order { project, at, scope, .. }: &Order) {
+    pub fn add(&mut self, Order { project, at, scope, dated_ahead, .. }: &Order) {
+        for (id, time) in dated_ahead {
+            let last = self.dated_ahead.entry(*id).or_insert(*time);
+            *last = (*last).max(*time);
+        }
         let project = self.projects.entry(project.clone()).or_default();
         project.latest = project.latest.max(*at);
         match scope {
@@ -159,8 +167,14 @@ impl Erasures {
         // A row without a time is dated by its import, and may be of any age.
         let is_undated =
             event.timestamp == event.received_at && event.key_name.starts_with(IMPORT_PREFIX);
-        let is_before =
-            |at| event.received_at <= at || is_historical && (event.timestamp <= at || is_undated);
+        let was_dated_ahead = || {
+            let last = self.dated_ahead.get(&derived_person_id(event.project, event.distinct_id));
+            last.is_some_and(|last| event.timestamp <= *last)
+        };
+        let is_before = |at| {
+            event.received_at <= at
+                || is_historical && (event.timestamp <= at || is_undated || was_dated_ahead())
+        };
         project.has_persons
             && self.erased_at(event.project, event.distinct_id).is_some_and(is_before)
             || project.events.iter().any(|(at, filter)| {

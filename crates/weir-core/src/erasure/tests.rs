@@ -24,6 +24,7 @@ fn at_ten(scope: Scope) -> Erasures {
         project,
         at,
         scope,
+        dated_ahead: BTreeMap::new(),
         stage: Stage::Done,
         removed: Removed::default(),
     });
@@ -31,7 +32,9 @@ fn at_ten(scope: Scope) -> Erasures {
 }
 
 fn persons() -> Erasures {
-    at_ten(Scope::Persons(["7", "zoë@example.com"].map(|it| derived_person_id("shop", it)).into()))
+    at_ten(Scope::Persons(
+        ["7", "zoë@example.com", "properties"].map(|it| derived_person_id("shop", it)).into(),
+    ))
 }
 
 #[test]
@@ -77,6 +80,9 @@ fn an_item_is_the_persons_if_it_names_an_id_however_broken_it_is() {
         (r#"{"properties":{"$anon_distinct_id":"7"}}"#, true),
         (r#"{"distinct_id":"8","properties":{"items":7}}"#, false),
         (r#"{"distinct_id":"77"}"#, false),
+        (r#"{"distinct_id":"8","product_id":7}"#, false),
+        (r#"{"7":1,"properties":{}}"#, false),
+        (r#"{"seen":{"zoë@example.com":1}}"#, true),
         (r#"[{"note":"zo\u00eb@example.com"}]"#, true),
         (r#"{"a":"unclosed, "userId":"zoë@example.com"#, true),
         ("\"\"\"\\", false),

@@ -6,7 +6,8 @@ use weir_core::erasure::{Filter, Order, Removed};
 
 /// In one command.
 pub const MAX_ERASED_AT_ONCE: usize = 100_000;
-pub const MAX_ERASE_BYTES: usize = 128 << 20;
+/// Enough for a list of all the ids and orders that a server holds.
+pub const MAX_ERASE_BYTES: usize = 512 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct EraseRequest {

@@ -71,6 +71,8 @@ pub struct Recomputed {
     pub rows: u64,
     pub events: u64,
     pub closed_until: Timestamp,
+    /// Windows before this were left alone, since events of theirs may have expired.
+    pub kept_until: Option<Timestamp>,
 }
 
 #[derive(Serialize, Deserialize)]

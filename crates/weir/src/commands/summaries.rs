@@ -25,12 +25,18 @@ pub fn windows(WithAction { action, target }: WithAction<WindowsAction>) -> Resu
     let request = RecomputeRequest { project: target.project, since, until };
     let (answer, mut seconds) =
         (Client::find(&target.server)?.post("/api/windows/recompute", &request)?, 0);
-    let Recomputed { rows, events, closed_until } = result_in(answer, |_| {
+    let Recomputed { rows, events, closed_until, kept_until } = result_in(answer, |_| {
         seconds += 1;
         if seconds == SECONDS_BEFORE_HINT {
             eprintln!("Still at work. `weir status` shows whether it waits for pending events.");
         }
     })?;
+    if let Some(time) = kept_until {
+        eprintln!(
+            "Windows before {} keep their counts, since events have expired.",
+            to_the_minute(time)
+        );
+    }
     print(format!(
         "Counted {} into {} of event_counts. Windows from {} on are still open.\n",
         counted(events, "event"),

@@ -34,7 +34,7 @@ struct Staged {
     /// Of the files of which only a beginning belongs to it.
     sizes: BTreeMap<PathBuf, u64>,
     checksums: BTreeMap<PathBuf, u32>,
-    damaged_rows: u64,
+    warnings: Vec<String>,
 }
 
 pub fn clear_stage(data: &Path) -> io::Result<()> {
@@ -95,10 +95,17 @@ impl Node {
         let projects = self.projects.current();
         own_file(stage).save(&projects)?;
         let snapshots = projects.all().iter().flat_map(|it| it.references.snapshots());
-        let mut checksums = frozen.checksums;
+        let (mut checksums, mut warnings) = (frozen.checksums, Vec::new());
+        if let rows @ 1.. = frozen.damaged_rows {
+            warnings.push(format!("rows in damaged parts are left out: {rows}. See `weir status`"));
+        }
         for (path, crc32) in
             BTreeMap::from_iter(snapshots.map(|it| (Path::new("reference").join(&it.id), it.crc32)))
         {
+            if !dir.join(&path).try_exists()? {
+                warnings.push(format!("{} is damaged or missing, and is left out", path.display()));
+                continue;
+            }
             link(&path)?;
             checksums.insert(stage.join(path), crc32);
         }
@@ -106,16 +113,12 @@ impl Node {
         {
             link(Path::new(name))?;
         }
-        Ok(Staged { sizes, checksums, damaged_rows: frozen.damaged_rows })
+        Ok(Staged { sizes, checksums, warnings })
     }
 }
 
 async fn send(stage: &Path, staged: Staged, known: &Stamps, out: &Sender<Bytes>) -> Result<()> {
-    if staged.damaged_rows > 0 {
-        let warning = format!(
-            "rows in damaged parts are left out: {}. See `weir status`",
-            staged.damaged_rows
-        );
+    for warning in staged.warnings {
         say(out, &BackupLine::Warning(warning)).await?;
     }
     let mut changed = Vec::new();
@@ -139,12 +142,17 @@ async fn send(stage: &Path, staged: Staged, known: &Stamps, out: &Sender<Bytes>)
         for start in (0..size).step_by(CHUNK_BYTES as usize) {
             let mut chunk = vec![0; (size - start).min(CHUNK_BYTES) as usize];
             block_in_place(|| file.read_exact(&mut chunk))?;
-            out.send(chunk.into()).await?;
+            pass_on(out, chunk.into()).await?;
         }
     }
     Ok(())
 }
 
 pub async fn say(out: &Sender<Bytes>, line: &BackupLine) -> Result<()> {
-    Ok(out.send((serde_json::to_string(line)? + "\n").into()).await?)
+    pass_on(out, (serde_json::to_string(line)? + "\n").into()).await
+}
+
+/// The stage keeps files that have been deleted or erased since, so no client may hold it for ever.
+async fn pass_on(out: &Sender<Bytes>, bytes: Bytes) -> Result<()> {
+    Ok(timeout(PATIENCE, out.send(bytes)).await.context("the command has stopped reading")??)
 }

@@ -54,7 +54,7 @@ impl Identity {
         let registry = registry.sub_registry_with_prefix("identity");
         let dir = identity_dir(dir, config.uses_clickhouse());
         let (changelog, disk_changelog) =
-            open_changelog(config, &dir, clock.clone(), registry).await?;
+            open_changelog(config, (&dir, parts.disk.clone()), clock.clone(), registry).await?;
         let changelog_id = changelog.id().to_owned();
 
         let (follower, redb) = open_follower(config, &dir, &changelog_id)?;
@@ -138,7 +138,7 @@ pub fn open_follower(
 
 pub async fn open_changelog(
     config: &Config,
-    dir: &Path,
+    place: (&Path, Arc<dyn Fs>),
     clock: Arc<dyn Clock>,
     registry: &mut Registry,
 ) -> Result<(Arc<dyn Changelog>, Option<Arc<DiskChangelog>>)> {
@@ -147,20 +147,19 @@ pub async fn open_changelog(
             KafkaOptions { partitions: config.identity.partitions.get().into(), ..options };
         return Ok((Arc::new(KafkaChangelog::open(options).await?), None));
     }
-    let log = Arc::new(open_disk_changelog(config, dir, clock, registry)?);
+    let log = Arc::new(open_disk_changelog(config, place, clock, registry)?);
     Ok((log.clone(), Some(log)))
 }
 
 pub fn open_disk_changelog(
     config: &Config,
-    dir: &Path,
+    (dir, fs): (&Path, Arc<dyn Fs>),
     clock: Arc<dyn Clock>,
     registry: &mut Registry,
 ) -> Result<DiskChangelog> {
     let (dir, retention) = (dir.join("changelog"), config.log.retention.0);
     OsFs.create_dir_all(&dir)?;
-    let log =
-        DiskChangelog::open(Arc::new(OsFs), clock, &dir, id_of_log(&dir)?, retention, registry);
+    let log = DiskChangelog::open(fs, clock, &dir, id_of_log(&dir)?, retention, registry);
     log.context("the changelog of persons cannot be opened")
 }
 

@@ -157,7 +157,8 @@ async fn move_persons(
 ) -> Result<u64> {
     let old = drained_follower(config, from).await?;
     let (to, registry) = (identity_dir(dir, true), &mut Registry::default());
-    let (changelog, on_disk) = open_changelog(config, &to, Arc::new(SystemClock), registry).await?;
+    let (changelog, on_disk) =
+        open_changelog(config, (&to, Arc::new(OsFs)), Arc::new(SystemClock), registry).await?;
     let (follower, _) = open_follower(config, &to, changelog.id())?;
     let profiles = ProfileSink { store, changelog_id: changelog.id().into() };
     // On Kafka, the changelog is what a follower that is lost gets rebuilt from.
@@ -192,8 +193,12 @@ async fn move_persons(
 
 /// With all that its changelog has.
 async fn drained_follower(config: &Config, dir: &Path) -> Result<EmbeddedFollower> {
-    let changelog =
-        open_disk_changelog(config, dir, Arc::new(SystemClock), &mut Registry::default())?;
+    let changelog = open_disk_changelog(
+        config,
+        (dir, Arc::new(OsFs)),
+        Arc::new(SystemClock),
+        &mut Registry::default(),
+    )?;
     let follower = EmbeddedFollower::new(dir.join(PERSONS_FILE), changelog.id());
     let (mut position, end) =
         (*follower.positions().await?.get(&0).unwrap_or(&0), changelog.ends().await?[&0]);

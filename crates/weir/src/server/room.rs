@@ -64,7 +64,8 @@ impl Node {
         // The log's writers report a disk that does not answer.
         let (space, used) = (disk.space(&self.parts.dir).ok()?, disk.used_bytes());
         let advice = "Capture then answers 503. Raise disk.max_size or free the disk, or make room \
-                      with `weir events delete`, `weir quarantine delete` or store.event_retention";
+                      with `weir events delete`, `weir quarantine delete`, `weir person erase` \
+                      or store.event_retention";
         Some(Depth {
             queue: DISK_QUEUE.into(),
             held: used.saturating_sub(log.spare_bytes()),

@@ -113,7 +113,7 @@ fn start_chores(node: &Arc<Node>, config: &Config) {
     chore(node, "measuring the data directory", second / 2, |node| async move {
         node.measure_disk().await
     });
-    chore(node, "erasing", second / 4, |node| async move {
+    chore(node, super::erasure::CHORE, second / 4, |node| async move {
         if node.is_first_pipeline() { node.carry_out_erasures().await } else { Ok(()) }
     });
     if let Some(interval) = node.room.expiry_interval() {

@@ -110,3 +110,16 @@ fn an_old_backup_loses_who_has_been_erased_since() {
     });
     assert_eq!(returned[0], returned[1]);
 }
+
+#[test]
+fn a_damaged_list_costs_no_other_backup() {
+    let weir = Weir::start();
+    send_in_turn(&weir, &[event("first", "")]);
+    let [_, newest] = [(); 2]
+        .map(|()| weir.cli(&["backup", "shelf"]).split([' ', ':']).nth(1).unwrap().to_owned());
+    weir.write(&format!("shelf/backups/{newest}.json"), "{");
+    assert!(weir.cli(&["backup", "list", "shelf"]).ends_with("DAMAGED\n"));
+    assert_eq!(restored(&weir, &[]).events().len(), 1);
+    assert!(!weir.cli(&["backup", "shelf", "--keep", "2"]).contains("Deleted"));
+    assert_eq!(weir.cli(&["backup", "list", "shelf"]).lines().count(), 3);
+}

@@ -75,3 +75,22 @@ fn a_budget_alerts_then_refuses_loses_nothing_and_is_mended_by_deleting_junk() {
     });
     assert_eq!((weir.accounts(), weir.erased()), ([3, 0, 0, 0], accepted - 1));
 }
+
+#[test]
+fn the_counts_of_expired_events_outlast_a_deletion_and_a_recompute() {
+    let mut weir = Weir::start();
+    let at = |name| event(name, r#","timestamp":"2020-01-01T00:00:00Z""#);
+    weir.send(&[at("paid"), at("paid")]);
+    weir.cli(&["windows", "recompute"]);
+    weir.set("STORE_EVENT_RETENTION", "1s");
+    weir.restart();
+    weir.wait_for_rows("SELECT event FROM events", json!([]));
+    weir.set("STORE_EVENT_RETENTION", "1h");
+    weir.restart();
+    weir.send(&[at("paid"), at("junk")]);
+    weir.accounts();
+    let told = weir.run(&["windows", "recompute"]).stderr;
+    assert!(String::from_utf8_lossy(&told).contains("keep their counts"));
+    weir.cli(&["events", "delete", "--all", "--yes"]);
+    assert_eq!(weir.values("SELECT event, events FROM event_counts"), json!([["paid", 2]]));
+}

@@ -91,6 +91,7 @@ fn each_closed_count_plus_its_late_events_equals_the_events_through_retries_and_
                 weir.stop(Signal::KILL);
                 weir.launch();
             }
+            5 | 7 => wait_until_closed(&weir, SystemClock.now()),
             _ => wait_until_closed(&weir, SystemClock.now().minus(6 * SECOND)),
         }
         for (window, count) in counts(&weir, CLOSED) {
@@ -109,9 +110,8 @@ fn each_closed_count_plus_its_late_events_equals_the_events_through_retries_and_
         counts(&weir, CLOSED),
         counts(&weir, "SELECT window_start AS at, event, 1 AS n FROM late_events"),
     );
-    assert!(
-        seen_closed.len() > 3 && seen_closed.iter().all(|(window, count)| sums[window] == *count)
-    );
+    assert!(seen_closed.len() > 3, "{seen_closed:?}");
+    assert!(seen_closed.iter().all(|(window, count)| sums[window] == *count));
     let rows = weir.sql("SELECT timestamp, received_at FROM events");
     let is_late = |row: &&Value| {
         time(&row["received_at"]) >= time(&row["timestamp"]).floor(SIZE).plus(SIZE + SECOND)

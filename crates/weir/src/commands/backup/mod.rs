@@ -36,13 +36,7 @@ pub fn run(Backup { action, to, keep, server }: Backup) -> Result<()> {
 
 fn create(client: &Client, dir: &Path, keep: Option<NonZeroUsize>) -> Result<()> {
     let shelf = Shelf::open_to_write(dir)?;
-    let mut last = shelf
-        .names()?
-        .last()
-        .map(|name| shelf.list(name))
-        .transpose()?
-        .map(|it| it.files)
-        .unwrap_or_default();
+    let mut last = shelf.newest()?.map(|(_, list)| list.files).unwrap_or_default();
     last.retain(|_, entry| shelf.has(entry));
     let known =
         Stamps::from_iter(last.iter().map(|(path, entry)| (path.clone(), entry.stamp.clone())));
@@ -56,10 +50,18 @@ fn create(client: &Client, dir: &Path, keep: Option<NonZeroUsize>) -> Result<()>
                 let (entry, found) = shelf
                     .add(progress.wrap_read(&mut answer), size, stamp)
                     .context(path.clone())?;
-                ensure!(
-                    crc32.is_none_or(|it| it == found),
-                    "the server's {path} is damaged. Run `weir audit --repair`"
-                );
+                if crc32.is_some_and(|it| it != found) {
+                    // Nothing mends an old version of reference data, and no event is in it.
+                    ensure!(
+                        path.starts_with("reference/"),
+                        "the server's {path} is damaged. Run `weir audit --repair`"
+                    );
+                    eprintln!(
+                        "warning: {} is damaged or missing, and is left out",
+                        printable(&path)
+                    );
+                    continue;
+                }
                 (path, Some(entry))
             }
             BackupLine::Unchanged(path) => (path.clone(), last.remove(&path)),
@@ -99,7 +101,8 @@ fn describe(list: &List) -> String {
 
 fn list(shelf: &Shelf) -> Result<()> {
     shelf.names()?.iter().try_for_each(|name| {
-        print(format!("{}  {}\n", printable(name), describe(&shelf.list(name)?)))
+        let content = shelf.list(name).map_or("DAMAGED".into(), |it| describe(&it));
+        print(format!("{}  {content}\n", printable(name)))
     })
 }
 

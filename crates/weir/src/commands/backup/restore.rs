@@ -14,10 +14,12 @@ use crate::data_dir::{DataDir, RESTORING};
 use crate::server::ErasureBook;
 
 pub fn run(shelf: &Shelf, name: Option<String>, data: &Path) -> Result<()> {
-    let names = shelf.names()?;
-    let newest = names.last().context("there is no backup")?;
-    let name = name.as_ref().unwrap_or(newest);
-    ensure!(names.contains(name), "there is no backup {name:?}; `weir backup list` shows them");
+    let (newest_name, newest) = shelf.newest()?.context("there is no backup")?;
+    let name = name.as_ref().unwrap_or(&newest_name);
+    ensure!(
+        shelf.names()?.contains(name),
+        "there is no backup {name:?}; `weir backup list` shows them"
+    );
     let list = shelf.list(name)?;
     let is_used =
         data.exists() && fs::read_dir(data)?.flatten().any(|it| it.file_name() != "lost+found");
@@ -41,7 +43,7 @@ pub fn run(shelf: &Shelf, name: Option<String>, data: &Path) -> Result<()> {
             .with_context(|| format!("{path} cannot be restored"))?;
         out.finish().and_then(|_| OsFs.sync_dir(parent))?;
     }
-    let later = add_later_erasures(shelf, &list, &shelf.list(newest)?, &dir.path)?;
+    let later = add_later_erasures(shelf, &list, &newest, &dir.path)?;
     OsFs.remove(&dir.path.join(RESTORING))?;
     OsFs.sync_dir(&dir.path)?;
     progress.finish_and_clear();

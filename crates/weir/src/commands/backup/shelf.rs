@@ -15,6 +15,8 @@ use weir_core::Timestamp;
 use weir_fs::{Document, Fs, OsFs};
 use xxhash_rust::xxh3::Xxh3;
 
+use crate::commands::printable;
+
 const FORMAT: u32 = 1;
 
 pub struct Shelf {
@@ -84,6 +86,17 @@ impl Shelf {
         Ok(Document::parse(&path, &fs::read(&path)?, FORMAT)?)
     }
 
+    /// Of those whose list can be read.
+    pub fn newest(&self) -> Result<Option<(String, List)>> {
+        Ok(self.names()?.into_iter().rev().find_map(|name| match self.list(&name) {
+            Ok(list) => Some((name, list)),
+            Err(error) => {
+                eprintln!("warning: a backup is passed over: {}", printable(&format!("{error:#}")));
+                None
+            }
+        }))
+    }
+
     /// Returns its name.
     pub fn save(&self, list: &List) -> Result<String> {
         let name = list.began_at.to_utc().format("%Y-%m-%dT%H-%M-%S-%3fZ").to_string();
@@ -119,13 +132,27 @@ impl Shelf {
 
     /// Deletes all but the newest backups, and what an interrupted one has left. Returns how many.
     pub fn keep(&self, newest: usize) -> Result<usize> {
-        let (names, mut needed) = (self.names()?, BTreeSet::new());
-        let (old, kept) = names.split_at(names.len().saturating_sub(newest));
+        let (mut kept, mut old, mut needed) = (0, Vec::new(), BTreeSet::new());
+        for name in self.names()?.into_iter().rev() {
+            if kept == newest {
+                old.push(name);
+                continue;
+            }
+            match self.list(&name) {
+                Ok(list) => needed.extend(list.files.values().map(|it| hex::encode(it.hash))),
+                // It may be mended or only unreadable just now, and nothing else says what it needs.
+                Err(error) => {
+                    let error = printable(&format!("{error:#}")).to_string();
+                    eprintln!(
+                        "warning: no backup is deleted until this list is mended or deleted: {error}"
+                    );
+                    return Ok(0);
+                }
+            }
+            kept += 1;
+        }
         old.iter().try_for_each(|name| OsFs.remove(&self.lists.join(format!("{name}.json"))))?;
         OsFs.sync_dir(&self.lists)?;
-        for name in kept {
-            needed.extend(self.list(name)?.files.values().map(|it| hex::encode(it.hash)));
-        }
         let mut unneeded =
             OsFs.list(&self.files)?.into_iter().filter(|name| !needed.contains(name));
         unneeded.try_for_each(|name| OsFs.remove(&self.files.join(name)))?;

@@ -11,6 +11,21 @@ use weir_core::json::{Cursor, Kind};
 use crate::api::MAX_ERASED_AT_ONCE;
 use crate::commands::files::{Content, Header, NOT_UTF8, Opening, Record, Records, plain_name};
 
+const HEADERS: [&str; 12] = [
+    "id",
+    "ids",
+    "user",
+    "users",
+    "userid",
+    "userids",
+    "distinctids",
+    "anonymousid",
+    "customerid",
+    "email",
+    "emails",
+    "emailaddress",
+];
+
 pub fn read(
     path: &Path,
     column: Option<&str>,
@@ -48,6 +63,12 @@ pub fn read(
                     header.names.join(", ")
                 );
             }
+            let first = &header.names[0];
+            ensure!(
+                header.key_at.is_some() || !HEADERS.contains(&&*plain_name(first)),
+                "line {}: {first:?} may be a header or an id. If it is a header, add --column {first:?}",
+                header.line
+            );
             let (at, after) = header.key_at.map_or((0, 0), |at| (at, header.line));
             let mut records = Records::new(text, header.delimiter);
             while let Some(Record { line, cells, flaw }) = records.read()? {

@@ -44,6 +44,10 @@ impl<'a> JsonRows<'a> {
                 Form::Values(text, false)
             }
             (_, Some(b"{")) => Form::Values(text, false),
+            // Lines that end in a carriage return alone.
+            ([b'{', ..], Some(line)) if line.windows(3).any(|it| it == b"}\r{") => {
+                Form::Values(text, false)
+            }
             ([b'{', ..], _) => Form::Lines(text),
             _ if 2 * objects >= lines().count().max(1) => Form::Lines(text),
             _ => return Err(text),

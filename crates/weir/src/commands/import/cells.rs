@@ -25,12 +25,9 @@ impl Cells {
         delimiter: u8,
         decimal: Option<Decimal>,
     ) -> Result<Self> {
+        let sample = Vec::from_iter(sample.iter().filter(|(_, cell)| !is_no_value(cell)));
         let fits = |cells: Self| sample.iter().all(|(_, cell)| cells.literal(cell).is_some());
-        let last_word = name.rsplit([' ', '_', '-', '.']).next().unwrap_or(name).to_lowercase();
-        if name.ends_with("Id")
-            || name.ends_with("ID")
-            || ID_WORDS.iter().any(|it| *it == last_word || *it == plain_name(name))
-        {
+        if is_named_as_id(name) {
             return Ok(Self::Text);
         }
         let [point, comma] = [Decimal::Point, Decimal::Comma].map(Self::Numbers);
@@ -59,6 +56,14 @@ impl Cells {
         })
     }
 
+    /// The first cell that keeps a column from being of numbers, if nearly all others are.
+    pub fn odd_one_out(sample: &[(u64, String)]) -> Option<&(u64, String)> {
+        let is_number = |cell: &str| number(cell, '.', ',').or(number(cell, ',', '.')).is_some();
+        let mut odd = sample.iter().filter(|(_, cell)| !is_number(cell) && !is_no_value(cell));
+        let first = odd.next()?;
+        (10 * (odd.count() + 1) <= sample.len()).then_some(first)
+    }
+
     /// The cell as JSON, unless it stays text.
     pub fn literal(self, cell: &str) -> Option<String> {
         match self {
@@ -71,6 +76,19 @@ impl Cells {
             Self::Numbers(Decimal::Comma) => number(cell, ',', '.'),
         }
     }
+}
+
+pub fn is_named_as_id(name: &str) -> bool {
+    let last_word = name.rsplit([' ', '_', '-', '.']).next().unwrap_or(name).to_lowercase();
+    name.ends_with("Id")
+        || name.ends_with("ID")
+        || ID_WORDS.iter().any(|it| *it == last_word || *it == plain_name(name))
+}
+
+/// What programs write for a value that is missing. It stays text, whatever its column is.
+fn is_no_value(cell: &str) -> bool {
+    ["-", "n/a", "na", "nan", "null", "none", "\\n"].iter().any(|it| it.eq_ignore_ascii_case(cell))
+        || ["#N/A", "#ERR", "#ERROR!", "#VALUE!", "#DIV/0!", "#REF!", "#NUM!"].contains(&cell)
 }
 
 fn number(cell: &str, point: char, separator: char) -> Option<String> {
@@ -119,6 +137,7 @@ mod tests {
             ("total", &["1.5", "1.234"], b';', "1.5 1.234"),
             ("code", &["007", "12"], b',', r#""007" "12""#),
             ("code", &["12e3", "+49"], b',', r#""12e3" "+49""#),
+            ("total", &["2", "n/a", "#DIV/0!"], b',', r##"2 "n/a" "#DIV/0!""##),
             ("order", &["1234567890123456"], b',', r#""1234567890123456""#),
             ("Order ID", &["12"], b',', r#""12""#),
             ("is_new", &["TRUE", "false"], b',', "true false"),

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use weir_capture::Times;
 use weir_core::json::write_string;
 
-use super::cells::Cells;
+use super::cells::{Cells, is_named_as_id};
 use super::layout::Layout;
 use super::rows::{Row, sample};
 use crate::cli::{Import, ImportSource};
@@ -45,9 +45,12 @@ impl<'a> Table<'a> {
         let names = header.names.iter().enumerate().map(|(at, name)| match name {
             _ if name.is_empty() => format!("column_{}", at + 1),
             _ if flags.spelling.keep_case || is_mixed_case(name) => name.clone(),
-            _ => name.to_lowercase(),
+            _ => name.to_lowercase().replace(' ', "_"),
         });
-        let names = Vec::from_iter(names);
+        let (names, mut seen) = (Vec::from_iter(names), BTreeSet::new());
+        if let Some(name) = names.iter().find(|name| !seen.insert(*name)) {
+            bail!("two columns would be named `{name}`. Rename one, or use --keep-case");
+        }
         let named = names.iter().zip(&header.names).filter(|(_, sent)| !sent.is_empty());
         let mut layout =
             Layout::of(&BTreeSet::from_iter(named.map(|it| it.0.clone())), false, flags)?;
@@ -80,7 +83,14 @@ impl<'a> Table<'a> {
                 || texts.contains(&plain_name(&name))
             {
                 true => Cells::Text,
-                false => Cells::of(&name, &cells_of(at), header.delimiter, flags.spelling.decimal)?,
+                false => {
+                    let sample = cells_of(at);
+                    let odd = Cells::odd_one_out(&sample).filter(|_| !is_named_as_id(&name));
+                    layout.notices.extend(odd.map(|(line, cell)| {
+                        format!("The column `{name}` stays text, since line {line} has {cell:?}.")
+                    }));
+                    Cells::of(&name, &sample, header.delimiter, flags.spelling.decimal)?
+                }
             };
             columns.push(Column {
                 name,

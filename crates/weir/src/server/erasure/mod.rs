@@ -3,20 +3,24 @@
 mod book;
 mod purge;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use tokio::time::{sleep, timeout};
+use uuid::Uuid;
 use weir_core::erasure::{Filter, Order, Removed, Scope, Stage};
 use weir_core::{Timestamp, derived_person_id};
 use weir_fs::{Fs, OsFs};
 
 pub use self::book::ErasureBook;
+use super::backup::STAGE;
 use super::moving::MOVED_AWAY;
 use super::node::Node;
 use crate::api::{Erase, EraseRequest, Erased, MAX_ERASED_AT_ONCE};
 use crate::data_dir::random_bytes;
 
+pub const CHORE: &str = "erasing";
 /// How long an erasure waits for a backlog. It is a duty, so it does not wait for ever.
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -37,7 +41,13 @@ impl Node {
                 }
                 let scope = self.scope_of(&project, what, &mut report).await?;
                 let (id, at) = (hex::encode(random_bytes::<16>()), self.clock.now());
+                // A damaged store must not hold up an erasure.
+                let dated_ahead = self.dated_ahead(&project, &scope, at).await.unwrap_or_else(|error| {
+                    tracing::warn!(%error, "events that are dated ahead could not be looked for");
+                    BTreeMap::new()
+                });
                 vec![Order {
+                    dated_ahead,
                     id,
                     project,
                     at,
@@ -64,6 +74,9 @@ impl Node {
                 match self.erasures.get(&id).filter(|it| it.stage > Stage::Ordered) {
                     Some(order) => break order,
                     None => sleep(Duration::from_millis(50)).await,
+                }
+                if let Some(fault) = self.chores.problems().iter().find(|it| it.subject == CHORE) {
+                    bail!("{} The erasure stands, and is tried again", fault.message);
                 }
             };
             report.is_done &= order.stage == Stage::Done;
@@ -95,9 +108,7 @@ impl Node {
                 let ids = Vec::from_iter(ids.iter().map(String::as_str));
                 let persons = self.identity.persons.project(project).persons_of(&ids).await?;
                 let all = persons.values().flatten().map(String::as_str).chain(ids);
-                let hashes = std::collections::BTreeSet::from_iter(
-                    all.map(|id| derived_person_id(project, id)),
-                );
+                let hashes = BTreeSet::from_iter(all.map(|id| derived_person_id(project, id)));
                 (report.persons, report.distinct_ids) = (persons.len(), hashes.len());
                 Scope::Persons(hashes)
             }
@@ -116,6 +127,30 @@ impl Node {
             }
             Erase::List(_) => unreachable!("a list has its scopes"),
         })
+    }
+
+    /// A clock that was fast must not let an import pass for what somebody did after returning.
+    async fn dated_ahead(
+        &self,
+        project: &str,
+        scope: &Scope,
+        at: Timestamp,
+    ) -> Result<BTreeMap<Uuid, Timestamp>> {
+        let (Scope::Persons(ids), mut found) = (scope, BTreeMap::new()) else {
+            return Ok(BTreeMap::new());
+        };
+        let sql = format!(
+            "SELECT distinct_id, max({}) FROM events WHERE timestamp > {} GROUP BY 1",
+            self.own_queries.micros("timestamp"),
+            at.to_sql()
+        );
+        let mut answer = self.own_queries.run(sql, Some(project));
+        while let Some(rows) = answer.next::<(String, i64)>().await? {
+            let rows =
+                rows.iter().map(|(id, time)| (derived_person_id(project, id), Timestamp(*time)));
+            found.extend(rows.filter(|(id, _)| ids.contains(id)));
+        }
+        Ok(found)
     }
 
     /// How many rows match, and their first and last time.
@@ -161,18 +196,13 @@ impl Node {
             ("log", "log-for-clickhouse")
         };
         paths.extend(
-            [MOVED_AWAY, other].map(|it| dir.join(it)).into_iter().filter(|it| it.exists()),
+            [MOVED_AWAY, STAGE, other].map(|it| dir.join(it)).into_iter().filter(|it| it.exists()),
         );
-        for topic in
-            self.projects.current().topics().iter().filter(|_| self.parts.disk_log.is_some())
+        let topics = self.parts.disk_log.iter().flat_map(|_| self.projects.current().topics());
+        for dir in topics.map(|it| dir.join(ours).join(it.as_str())).chain([dir.join("reference")])
         {
-            let dir = dir.join(ours).join(topic.as_str());
-            paths.extend(
-                OsFs.list(&dir)?
-                    .iter()
-                    .filter(|it| it.ends_with(".damaged"))
-                    .map(|it| dir.join(it)),
-            );
+            let names = OsFs.list(&dir)?;
+            paths.extend(names.iter().filter(|it| it.ends_with(".damaged")).map(|it| dir.join(it)));
         }
         Ok(paths.iter().map(|it| it.display().to_string()).collect())
     }

@@ -78,14 +78,14 @@ impl Node {
                 (self.room.removing.lock().await, self.erasures.in_force.load_full());
             self.watch.remove(Removal::Erased { all: &all, new: orders }).await?
         };
+        if let Some(redb) = self.identity.redb.as_ref().filter(|_| !doomed.is_empty()) {
+            redb.rewrite()?;
+        }
         for (project, ids) in &doomed {
             self.erase_from_project(project, |id| {
                 ids.contains_key(&derived_person_id(project, id))
             })
             .await?;
-        }
-        if let Some(redb) = self.identity.redb.as_ref().filter(|_| !doomed.is_empty()) {
-            redb.rewrite()?;
         }
         for order in orders.iter().filter(|_| stage == Stage::Done) {
             self.count_again(order).await?;
@@ -153,9 +153,14 @@ impl Node {
         let by_id = lookups.filter(|Lookup { kind, by, .. }| *kind != Kind::GeoIp && by.is_none());
         for (id, lookup) in BTreeMap::from_iter(by_id.map(|it| (&it.snapshot.id, it))) {
             let (library, draft) = (&self.pipeline.library, self.new_draft());
-            let Some(rows) = block_in_place(|| library.copy_without(lookup, &draft, &is_erased))?
-            else {
-                continue;
+            let rows = match block_in_place(|| library.copy_without(lookup, &draft, &is_erased)) {
+                Ok(Some(rows)) => rows,
+                Ok(None) => continue,
+                // It is lost, or set aside as damaged, and there is no other copy to wait for.
+                Err(_) if !self.reference.is_shared() && !library.path_of(id).try_exists()? => {
+                    continue;
+                }
+                Err(error) => return Err(error.into()),
             };
             let new = self.keep_snapshot(draft, lookup.snapshot.taken_at, Some(rows)).await?;
             self.projects
@@ -169,7 +174,9 @@ impl Node {
     /// Junk leaves the counts of closed windows too.
     async fn count_again(&self, Order { project, scope, .. }: &Order) -> Result<()> {
         let Scope::Events { filter, span: Some([first, last]) } = scope else { return Ok(()) };
-        let times = self.closer.settings.start_of(*first)..Timestamp(last.0 + 1);
+        let start = self.closer.settings.start_of(*first);
+        let times =
+            self.whole_from().await?.map_or(start, |it| it.max(start))..Timestamp(last.0 + 1);
         self.parts.summaries.forget_counts(project, filter.name.as_deref(), times.clone()).await?;
         self.recompute(project, times).await.map(drop)
     }

@@ -97,3 +97,9 @@ impl Node {
         named.into_iter().cloned().collect()
     }
 }
+
+impl super::Settings {
+    pub fn is_shared(&self) -> bool {
+        self.postgres.is_some()
+    }
+}

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
-use weir_core::{PartitionId, Timestamp, Windows};
+use weir_core::{Frontier, PartitionId, Timestamp, Windows};
 use weir_pipeline::LEAST_SLACK;
 use weir_store::summaries::Progress;
 
@@ -75,10 +75,28 @@ impl Node {
         let end = windows.start_of(Timestamp(times.end.0 - 1)).plus(windows.size);
         let counting =
             Counting { node: self, windows, project: Some(project), cutoff: Some(cutoff) };
+        let start = windows.start_of(times.start);
+        let kept_until = self.whole_from().await?.filter(|it| *it > start);
         let (rows, events) =
-            counting.count(windows.start_of(times.start)..end.min(closed_until)).await?;
+            counting.count(kept_until.unwrap_or(start)..end.min(closed_until)).await?;
         tracing::info!(project, rows, events, "recomputed windows");
-        Ok(Recomputed { rows, events, closed_until })
+        Ok(Recomputed { rows, events, closed_until, kept_until })
+    }
+
+    /// If events have expired, the first window that has lost none. The counts of those before it
+    /// are all that is left of them, so they are never taken again.
+    pub async fn whole_from(&self) -> Result<Option<Timestamp>> {
+        if self.parts.store.tally(&Frontier::new()).await?.expired.events == 0 {
+            return Ok(None);
+        }
+        let sql =
+            format!("SELECT count(*), min({}) FROM events", self.own_queries.micros("received_at"));
+        let rows = self.own_queries.run(sql, None).next::<(u64, Option<i64>)>().await?;
+        let oldest = match rows.unwrap_or_default()[..] {
+            [(1.., Some(micros))] => Timestamp(micros),
+            _ => self.clock.now(),
+        };
+        Ok(Some(self.closer.settings.start_of(oldest).plus(self.closer.settings.size)))
     }
 
     /// Counts the marked windows again, up to the cutoff that each has.
@@ -86,13 +104,14 @@ impl Node {
         let summaries = &self.parts.summaries;
         let marks = summaries.marks().await?;
         let windows = self.closer.settings;
+        let whole_from = if marks.is_empty() { None } else { self.whole_from().await? };
         for marks in marks.chunk_by(|a, b| (&a.project, a.start) == (&b.project, b.start)) {
             let (project, start) = (&marks[0].project, windows.start_of(marks[0].start));
             let cutoff = summaries
                 .cutoff(windows.size, project, start)
                 .await?
                 .unwrap_or(windows.cutoff_of(start));
-            if marks.iter().any(|mark| mark.received_at < cutoff) {
+            if Some(start) >= whole_from && marks.iter().any(|mark| mark.received_at < cutoff) {
                 let counting =
                     Counting { node: self, windows, project: Some(project), cutoff: Some(cutoff) };
                 counting.count(start..start.plus(windows.size)).await?;

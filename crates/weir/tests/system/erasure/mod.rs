@@ -28,6 +28,9 @@ fn an_erased_person_is_in_no_file_and_no_replay_brings_them_back(weir: Weir) {
     let twice =
         call("seen", anonymous, json!({"page": "zq-secret"})).replacen('{', r#"{"uuid":"1","#, 1);
     let broken = |id| json!({"distinct_id": id, "properties": {"note": id}}).to_string();
+    let soon =
+        weir_core::Clock::now(&weir_core::SystemClock).plus(std::time::Duration::from_secs(3_600));
+    let twice = twice.replacen('{', &format!(r#"{{"timestamp":"{soon}","#), 1);
     let set = |id, city| call("$set", id, json!({"$set": {"city": city}}));
     send_in_turn(
         &weir,
@@ -184,6 +187,7 @@ fn a_file_of_ids_is_read_however_it_is_saved_or_not_at_all() {
         ("user,note\nb,x", "Name the column with --column"),
         ("7\nb,c", "line 2 has: b, c"),
         ("\n", "has no ids"),
+        ("E-Mail\nb", "may be a header or an id"),
     ] {
         weir.write("ids", content);
         weir.assert_fails(&["person", "erase", "--yes", "--file", "ids"], message);
@@ -242,4 +246,21 @@ fn a_capture_node_takes_the_order_and_every_pipeline_node_obeys_it() {
     capture.cli(&["import", "events.csv"]);
     assert_eq!((capture.accounts(), capture.erased()), ([1, 1, 0, 0], 48));
     assert_eq!(places_with(&capture, SECRET), [].into());
+}
+
+#[test]
+fn a_damaged_snapshot_holds_up_neither_an_erasure_nor_a_backup() {
+    let mut weir = Weir::start();
+    send_in_turn(&weir, &[call("seen", SECRET, json!({}))]);
+    weir.write("crm", format!("id,tier\n{SECRET},gold"));
+    weir.cli(&["reference", "load", "crm", "crm", "--key", "id", "--by", "distinct_id"]);
+    weir.stop_gently();
+    fs::write(&weir.files("reference", "", "")[0], "cut").unwrap();
+    weir.launch();
+    let back_up = || String::from_utf8(weir.run(&["backup", "shelf"]).stderr).unwrap();
+    assert!(back_up().ends_with("is left out\n"));
+    let said = weir.cli(&["person", "erase", SECRET, "--yes"]);
+    assert!(said.contains(": 1 event,") && said.contains(".damaged was not searched"), "{said}");
+    assert!(back_up().ends_with("is left out\n"));
+    assert_eq!(weir.cli(&["backup", "verify", "shelf"]).matches(": whole").count(), 2);
 }

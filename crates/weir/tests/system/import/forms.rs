@@ -83,6 +83,7 @@ fn json_and_parquet_give_those_events_too_also_from_standard_input() {
     let indented = values.each_ref().map(|it| format!("{it:#}")).join("\r\n");
     for form in [
         OBJECTS.join("\n"),
+        OBJECTS.join("\r"),
         format!("[{}]", OBJECTS.join(",")),
         format!("{:#}", json!(values)),
         indented,
@@ -122,4 +123,18 @@ fn a_row_of_the_wrong_width_is_rejected_alone() {
         "{told}"
     );
     assert_rows(&weir, 1);
+}
+
+#[test]
+fn a_column_that_one_cell_keeps_from_being_numbers_is_named() {
+    let weir = Weir::start();
+    let rows = "paid,u,2026-01-01,1,2\n".repeat(9);
+    let file =
+        format!("event,distinct_id,timestamp,Net Total,tax\n{rows}paid,u,2026-01-02,about 3,n/a");
+    let told = assert_summary(import(&weir, file, &[]), "10 accepted");
+    assert!(told.contains(r#"`net_total` stays text, since line 11 has "about 3""#), "{told}");
+    assert_eq!(
+        weir.values("SELECT DISTINCT properties FROM events ORDER BY 1"),
+        json!([[r#"{"net_total":"1","tax":2}"#], [r#"{"net_total":"about 3","tax":"n/a"}"#]])
+    );
 }
