@@ -8,7 +8,7 @@ use uuid::Uuid;
 use weir_core::json::{self, Kind, MAX_DEPTH};
 use weir_core::reference::Standing;
 use weir_core::{
-    Claim, Event, Identity, PartitionKey, Record, Rejected, Timestamp, Warnings, event_uuid,
+    Claim, Event, Identity, PartitionKey, Record, Rejected, Timestamp, Topic, Warnings, event_uuid,
     mint_uuid,
 };
 use weir_log::Records;
@@ -16,7 +16,7 @@ use weir_log::Records;
 use crate::item::{Field, Fields, Item, present, text_of};
 use crate::projects::Grant;
 use crate::properties::Properties;
-use crate::{Admitted, Settings};
+use crate::{Admitted, Outgoing, Settings};
 
 /// How one protocol writes an event.
 pub(crate) trait Dialect {
@@ -28,6 +28,10 @@ pub(crate) trait Dialect {
         item: &Item<'a, Self::Fields<'a>>,
         properties: &mut Properties,
     ) -> Result<Draft<'a>, Fault>;
+
+    /// Writes an accepted item so that an upstream makes the same of it, whenever it arrives and
+    /// from whichever address. Only a protocol that has upstreams is asked.
+    fn copy<'a>(&self, _item: &Item<'a, Self::Fields<'a>>, _event: &Event, _out: &mut Vec<u8>) {}
 }
 
 /// An event in no protocol's terms, with the values as they were sent.
@@ -66,6 +70,7 @@ pub(crate) struct Admission<'a> {
     is_historical: bool,
     records: Records,
     forced: Records,
+    copies: Option<(Topic, Records)>,
     properties: Properties,
     /// Counts up from a random start. Events with neither an id nor a time then still change a
     /// person in the order of their request.
@@ -93,6 +98,7 @@ impl<'r> Admission<'r> {
             is_historical,
             records,
             forced,
+            copies: None,
             properties,
             minted,
         }
@@ -101,6 +107,10 @@ impl<'r> Admission<'r> {
     /// Such events have a lane of their own already, and never overflow.
     pub fn historical(self, is_historical: bool) -> Self {
         Self { is_historical, ..self }
+    }
+
+    pub fn copied_to(self, outbox: Option<Topic>) -> Self {
+        Self { copies: outbox.map(|topic| (topic, Records::default())), ..self }
     }
 
     /// So that an item without an id gets the same one each time.
@@ -131,8 +141,8 @@ impl<'r> Admission<'r> {
     }
 
     pub fn finish(self) -> Admitted {
-        let Self { records, forced, source, is_historical, .. } = self;
-        Admitted { route: self.grant.route.clone(), records, forced, source, is_historical }
+        let Self { records, forced, copies, source, is_historical, .. } = self;
+        Admitted { route: self.grant.route.clone(), records, forced, copies, source, is_historical }
     }
 
     /// Adds a record only if the item is an event.
@@ -145,12 +155,12 @@ impl<'r> Admission<'r> {
         let flaws = item.flaws.repairable;
         if flaws.is_empty() {
             let draft = dialect.translate(item, &mut self.properties)?;
-            return self.accept(draft, flaws);
+            return self.accept(draft, flaws, |event, out| dialect.copy(item, event, out));
         }
         let repaired = json::repair(item.value);
         let item = Item::parse(&repaired).map_err(Fault::invalid_json)?;
         let draft = dialect.translate(&item, &mut self.properties)?;
-        self.accept(draft, flaws)
+        self.accept(draft, flaws, |event, out| dialect.copy(&item, event, out))
     }
 
     fn check_shape<F>(&self, item: &Item<F>) -> Result<(), Fault> {
@@ -168,9 +178,18 @@ impl<'r> Admission<'r> {
         Err(Fault { reason, detail })
     }
 
-    fn accept(&mut self, draft: Draft, flaws: Warnings) -> Result<Warnings, Fault> {
+    fn accept(
+        &mut self,
+        draft: Draft,
+        flaws: Warnings,
+        copy: impl FnOnce(&Event, &mut Vec<u8>),
+    ) -> Result<Warnings, Fault> {
         let Draft { name, distinct_id, claim, cookieless, .. } = &draft;
-        let Grant { project, key_name, route } = self.grant;
+        let Grant { project, key_name, route, is_public, .. } = self.grant;
+        if *is_public && name == "$merge_dangerously" {
+            let detail = format!("the key `{key_name}` is public, and may not force a merge");
+            return Err(Fault { reason: "forced_merge_denied", detail });
+        }
         let uuid = draft.uuid.unwrap_or_else(|| {
             self.minted += 1;
             let [_, _, _, _, _, _, random @ ..] = self.minted.to_be_bytes();
@@ -199,6 +218,13 @@ impl<'r> Admission<'r> {
             properties: properties.map_err(Fault::invalid_json)?,
         };
         let address = cookieless.as_ref().map(|visitor| visitor.address);
+        if let Some((_, copies)) = &mut self.copies {
+            let (received_at, is_historical) = (self.now, self.is_historical);
+            copies.push(PartitionKey::new(project, distinct_id, address), |out| {
+                Outgoing { received_at, is_historical, key_name, item: b"" }.encode(out);
+                copy(&event, out);
+            });
+        }
         if !self.is_historical && route.routing.forces(distinct_id, address) {
             // Order is given up only together with the step that could need it.
             event.warnings |= Warnings::PERSON_PROCESSING_DISABLED;

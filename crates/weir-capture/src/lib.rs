@@ -3,6 +3,7 @@
 //! Each protocol has a thin dialect, and all of them feed one admission step. A request is
 //! either refused whole and counted, or every item in it is appended, usable or not.
 
+mod access;
 mod admission;
 mod body;
 mod client;
@@ -13,13 +14,17 @@ mod form;
 mod item;
 mod limiter;
 mod lz_string;
+mod outbox;
 mod overflow;
 mod projects;
 mod properties;
+mod quota;
 mod refusal;
 mod replay;
 mod routes;
 mod routing;
+mod tallies;
+mod upstream;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,20 +34,27 @@ use ipnet::IpNet;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
-use weir_core::{Clock, Depth};
+use weir_core::{Clock, Depth, Topic};
 use weir_log::{Log, Records};
 
+pub use self::access::ReadToken;
 use self::body::Budget;
 pub use self::dialects::import::{Columns, DateOrder, SignIns, Source, TimeFault, Times};
 pub use self::limiter::{HotKey, RateLimit, hottest};
+pub use self::outbox::{Outboxes, Outgoing};
 pub use self::overflow::Overflow;
 use self::projects::Directory;
 pub use self::projects::{Key, Project, ProjectError, Projects, check_name};
-pub use self::refusal::{Reason, Refusal, Refusals, Refused};
+use self::quota::Quotas;
+pub use self::quota::{QuotaSettings, Rates};
+pub use self::refusal::{Reason, Refusal, Refusals};
 pub use self::replay::ReplayItem;
-pub use self::routes::{ImportReport, ImportRow, MAX_PIECE_BYTES, Piece, router, when_full};
+use self::routes::Proxy;
+pub use self::routes::{ImportReport, ImportRow, MAX_PIECE_BYTES, Piece, refusing, router};
 use self::routing::Route;
-pub use self::routing::{Routing, Transform};
+pub use self::routing::{Routing, Transform, via};
+pub use self::tallies::{Refused, Tallies};
+pub use self::upstream::{Protocol, Upstream, cause_of, upstream_client};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -57,11 +69,18 @@ pub struct Settings {
     pub record_ip: bool,
     /// For each key. What is over it goes to overflow.
     pub rate_limit: RateLimit,
+    pub quota: QuotaSettings,
+    pub has_tls: bool,
 }
 
 pub struct Capture {
     pub refusals: Refusals,
     pub overflow: Overflow,
+    /// Of what is no refusal. Their names have a slash.
+    pub tallies: Tallies,
+    pub outboxes: Outboxes,
+    quotas: Quotas,
+    proxy: Proxy,
     settings: Settings,
     log: Arc<dyn Log>,
     clock: Arc<dyn Clock>,
@@ -77,11 +96,15 @@ impl Capture {
         log: Arc<dyn Log>,
         clock: Arc<dyn Clock>,
         registry: &mut Registry,
-    ) -> Self {
+    ) -> reqwest::Result<Self> {
         let registry = registry.sub_registry_with_prefix("capture");
         let accepted = Family::default();
         registry.register("accepted_events", "Events acknowledged, by source", accepted.clone());
-        Self {
+        Ok(Self {
+            tallies: Tallies::new(clock.clone()),
+            outboxes: Outboxes::default(),
+            quotas: Quotas::new(settings.quota),
+            proxy: Proxy::register(settings.max_body_bytes, registry)?,
             refusals: Refusals::register(clock.clone(), registry),
             overflow: Overflow::register(settings.rate_limit, registry),
             budget: Budget::register(settings.max_body_bytes, registry),
@@ -90,7 +113,7 @@ impl Capture {
             log,
             clock,
             accepted,
-        }
+        })
     }
 
     /// Takes effect with the next request.
@@ -98,12 +121,17 @@ impl Capture {
         self.directory.store(Arc::new(Directory::of(projects)));
     }
 
+    pub fn rates_of(&self, key: &Key) -> Rates {
+        self.settings.quota.rates(key.is_public, key.quota)
+    }
+
     pub fn depth(&self) -> Depth {
         self.budget.depth()
     }
 
     async fn append(&self, admitted: Admitted) -> Result<(), Refusal> {
-        let Admitted { route, mut records, forced: mut overflow, source, is_historical } = admitted;
+        let Admitted { route, mut records, forced: mut overflow, copies, source, is_historical } =
+            admitted;
         let count = records.count() + overflow.count();
         let topic = if is_historical { &route.historical } else { &route.events };
         if !is_historical {
@@ -115,6 +143,9 @@ impl Capture {
         };
         tokio::try_join!(append(topic, records), append(&route.overflow, overflow))?;
         self.accepted.get_or_create(&[("source", source)]).inc_by(count);
+        if let Some((outbox, copies)) = copies.filter(|(_, copies)| copies.count() > 0) {
+            self.post_copies(&outbox, copies).await;
+        }
         Ok(())
     }
 }
@@ -124,6 +155,8 @@ struct Admitted {
     route: Arc<Route>,
     records: Records,
     forced: Records,
+    /// For an upstream, with the topic of its outbox.
+    copies: Option<(Topic, Records)>,
     source: &'static str,
     is_historical: bool,
 }

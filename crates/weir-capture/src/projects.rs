@@ -1,21 +1,25 @@
 //! Projects, and the keys that admit events to them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use weir_core::reference::{MAX_LOOKUPS, MAX_VERSIONS, References};
 use weir_core::{Timestamp, Topic};
 
+use crate::access::{BlockList, ReadToken};
 use crate::cookieless::Salts;
 use crate::routing::{Route, Routing};
-use crate::{Reason, Refusal};
+use crate::{Protocol, Rates, Reason, Refusal, Upstream};
 
 const MAX_NAME_LEN: usize = 64;
 const MAX_KEY_LEN: usize = 256;
 const MAX_PROJECTS: usize = 10_000;
 /// Each has eight topics, with a consumer for each.
 const MAX_PROJECTS_WITH_WORKERS: usize = 32;
+/// Each has a log and a forwarder.
+const MAX_UPSTREAMS: usize = 64;
 const MAX_KEYS_PER_PROJECT: usize = 1_000;
 
 /// Everything that capture must know, and that all capture nodes must agree on.
@@ -23,6 +27,8 @@ const MAX_KEYS_PER_PROJECT: usize = 1_000;
 pub struct Projects {
     projects: Vec<Project>,
     cookieless_salts: Salts,
+    #[serde(default)]
+    pub(crate) blocked: BTreeSet<IpNet>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +41,8 @@ pub struct Project {
     pub routing: Routing,
     #[serde(default)]
     pub references: References,
+    #[serde(default)]
+    pub read_tokens: Vec<ReadToken>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +52,11 @@ pub struct Key {
     pub value: String,
     pub created_at: Timestamp,
     pub revoked_at: Option<Timestamp>,
+    /// Anybody may know it, as from a web page.
+    #[serde(default)]
+    pub is_public: bool,
+    #[serde(default)]
+    pub quota: Rates,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -68,6 +81,14 @@ pub enum ProjectError {
     NoSuchKey(String),
     #[error("{0:?} is not forced to overflow; `weir overflow list` shows what is")]
     NotForced(String),
+    #[error("{0} is not on the block list as that; `weir block list` shows what is")]
+    NotBlocked(IpNet),
+    #[error("the project has a read token named `{0}` already; choose another name")]
+    TokenNameTaken(String),
+    #[error("project `{0}` has no such read token; `weir token list` shows them")]
+    NoSuchToken(String),
+    #[error("write an upstream as in https://eu.i.posthog.com, with no password and no query")]
+    BadUpstream,
     #[error("the limit of {0} {1} is reached")]
     Limit(usize, &'static str),
 }
@@ -105,13 +126,14 @@ impl Projects {
         if self.projects.len() >= MAX_PROJECTS {
             return Err(ProjectError::Limit(MAX_PROJECTS, "projects"));
         }
-        let (keys, routing, references) = Default::default();
+        let (keys, routing, references, read_tokens) = Default::default();
         self.projects.push(Project {
             name: name.into(),
             created_at: now,
             keys,
             routing,
             references,
+            read_tokens,
         });
         Ok(())
     }
@@ -142,6 +164,8 @@ impl Projects {
             value: value.into(),
             created_at: now,
             revoked_at: None,
+            is_public: false,
+            quota: Rates::default(),
         });
         Ok(())
     }
@@ -153,13 +177,32 @@ impl Projects {
         name_or_value: &str,
         now: Timestamp,
     ) -> Result<(), ProjectError> {
+        self.key_mut(project, name_or_value)?.revoked_at.get_or_insert(now);
+        Ok(())
+    }
+
+    pub fn key_mut(
+        &mut self,
+        project: Option<&str>,
+        name_or_value: &str,
+    ) -> Result<&mut Key, ProjectError> {
         let wanted = name_or_value.trim();
         let owner = self.find_key(wanted).map(|(owner, _)| &*owner.name);
         let index = self.index_of(project.or(owner))?;
         let Project { name, keys, .. } = &mut self.projects[index];
         let key = keys.iter_mut().rfind(|key| key.name == wanted || key.value == wanted);
-        key.ok_or_else(|| ProjectError::NoSuchKey(name.clone()))?.revoked_at.get_or_insert(now);
-        Ok(())
+        key.ok_or_else(|| ProjectError::NoSuchKey(name.clone()))
+    }
+
+    pub fn find_mut(&mut self, name: Option<&str>) -> Result<&mut Project, ProjectError> {
+        self.index_of(name).map(|index| &mut self.projects[index])
+    }
+
+    /// Also those that are switched off.
+    pub fn upstreams(&self) -> impl Iterator<Item = (&Project, Protocol, &Upstream)> {
+        self.projects.iter().flat_map(|project| {
+            project.routing.upstreams.iter().map(move |(protocol, it)| (project, *protocol, it))
+        })
     }
 
     pub fn reroute(
@@ -169,6 +212,9 @@ impl Projects {
     ) -> Result<(), ProjectError> {
         let index = self.index_of(project)?;
         change(&mut self.projects[index].routing)?;
+        if self.upstreams().count() > MAX_UPSTREAMS {
+            return Err(ProjectError::Limit(MAX_UPSTREAMS, "upstreams, past ones included"));
+        }
         match self.with_own_topics().count() {
             ..=MAX_PROJECTS_WITH_WORKERS => Ok(()),
             _ => Err(ProjectError::Limit(
@@ -250,6 +296,11 @@ fn check_key(value: &str) -> Result<(), ProjectError> {
 pub(crate) struct Directory {
     by_key: HashMap<String, (Grant, bool)>,
     routes: HashMap<String, Arc<Route>>,
+    /// The routes that have an upstream, in the order of their projects.
+    pub with_upstreams: Vec<Arc<Route>>,
+    pub blocked: BlockList,
+    /// The names of their projects, and their own.
+    pub public_keys: BTreeSet<(String, String)>,
     pub salts: Salts,
 }
 
@@ -257,6 +308,8 @@ pub(crate) struct Directory {
 pub(crate) struct Grant {
     pub project: String,
     pub key_name: String,
+    pub is_public: bool,
+    pub quota: Rates,
     pub route: Arc<Route>,
 }
 
@@ -266,14 +319,24 @@ impl Directory {
         // The last entry for a value stays, and that must be the one in use.
         keys.sort_by_key(|(_, key)| key.revoked_at.is_none());
         let route = |it: &Project| {
-            (it.name.clone(), Arc::new(Route::of(&it.name, &it.routing, &it.references)))
+            let route = Route::of(&it.name, it.created_at, &it.routing, &it.references);
+            (it.name.clone(), Arc::new(route))
         };
-        let (routes, salts) =
-            (projects.all().iter().map(route).collect(), projects.cookieless_salts.clone());
-        let mut directory = Self { by_key: HashMap::new(), routes, salts };
-        for (project, key) in keys {
-            let grant = directory.grant_to(&project.name, &key.name);
-            directory.by_key.insert(key.value.clone(), (grant, key.revoked_at.is_some()));
+        let routes = HashMap::<_, _>::from_iter(projects.all().iter().map(route));
+        let with_upstreams = projects.upstreams().map(|it| routes[&it.0.name].clone()).collect();
+        let (blocked, salts) = (BlockList::of(projects), projects.cookieless_salts.clone());
+        let public_keys = keys.iter().filter(|(_, key)| key.is_public);
+        let public_keys =
+            public_keys.map(|(project, key)| (project.name.clone(), key.name.clone())).collect();
+        let mut directory =
+            Self { by_key: HashMap::new(), routes, with_upstreams, blocked, public_keys, salts };
+        for (project, Key { name, value, revoked_at, is_public, quota, .. }) in keys {
+            let grant = Grant {
+                is_public: *is_public,
+                quota: *quota,
+                ..directory.grant_to(&project.name, name)
+            };
+            directory.by_key.insert(value.clone(), (grant, revoked_at.is_some()));
         }
         directory
     }
@@ -282,9 +345,10 @@ impl Directory {
     pub fn grant_to(&self, project: &str, key_name: &str) -> Grant {
         let route = self.routes.get(project).cloned();
         let route = route.unwrap_or_else(|| {
-            Route::of(project, &Routing::default(), &References::default()).into()
+            Route::of(project, Timestamp(0), &Routing::default(), &References::default()).into()
         });
-        Grant { project: project.into(), key_name: key_name.into(), route }
+        let (is_public, quota) = Default::default();
+        Grant { project: project.into(), key_name: key_name.into(), is_public, quota, route }
     }
 
     pub fn grant(&self, key: Option<&str>) -> Result<&Grant, Refusal> {

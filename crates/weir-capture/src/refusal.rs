@@ -6,15 +6,15 @@ use std::sync::Arc;
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
+use weir_core::Clock;
 use weir_core::json::SyntaxError;
-use weir_core::{Clock, Timestamp};
 use weir_log::AppendError;
+
+use crate::{Refused, Tallies};
 
 /// The newest SDKs retry three times, so this carries them over an outage of nine seconds.
 const RETRY_AFTER_SECONDS: u16 = 3;
@@ -29,6 +29,14 @@ pub enum Reason {
     TooLarge,
     SlowBody,
     UnservedRoute,
+    TlsFailed,
+    Blocked,
+    PublicKey,
+    KeyQuota,
+    AddressQuota,
+    UpstreamUnavailable,
+    LaneFull,
+    Stopping,
     LogFull,
     LogUnavailable,
     Overloaded,
@@ -37,10 +45,16 @@ pub enum Reason {
 
 impl Reason {
     /// Faults of Weir or its machine, as opposed to faults of the request.
-    pub const OURS: [Self; 4] =
-        [Self::LogFull, Self::LogUnavailable, Self::Overloaded, Self::TooManyConnections];
+    pub const OURS: [Self; 6] = [
+        Self::LaneFull,
+        Self::Stopping,
+        Self::LogFull,
+        Self::LogUnavailable,
+        Self::Overloaded,
+        Self::TooManyConnections,
+    ];
 
-    const THEIRS: [Self; 8] = [
+    const THEIRS: [Self; 14] = [
         Self::MissingKey,
         Self::UnknownKey,
         Self::RevokedKey,
@@ -49,6 +63,12 @@ impl Reason {
         Self::TooLarge,
         Self::SlowBody,
         Self::UnservedRoute,
+        Self::TlsFailed,
+        Self::Blocked,
+        Self::PublicKey,
+        Self::KeyQuota,
+        Self::AddressQuota,
+        Self::UpstreamUnavailable,
     ];
 
     pub fn name(self) -> &'static str {
@@ -66,6 +86,14 @@ impl Reason {
             Self::SlowBody => ("slow_body", StatusCode::REQUEST_TIMEOUT),
             // Not 404, which the newest PostHog SDKs retry.
             Self::UnservedRoute => ("unserved_route", StatusCode::BAD_REQUEST),
+            Self::TlsFailed => ("tls_failed", StatusCode::BAD_REQUEST),
+            Self::Blocked => ("blocked", StatusCode::FORBIDDEN),
+            Self::PublicKey => ("public_key", StatusCode::FORBIDDEN),
+            Self::KeyQuota => ("key_quota", StatusCode::TOO_MANY_REQUESTS),
+            Self::AddressQuota => ("address_quota", StatusCode::TOO_MANY_REQUESTS),
+            Self::UpstreamUnavailable => ("upstream_unavailable", StatusCode::BAD_GATEWAY),
+            Self::LaneFull => ("lane_full", StatusCode::SERVICE_UNAVAILABLE),
+            Self::Stopping => ("stopping", StatusCode::SERVICE_UNAVAILABLE),
             // Not 429, which the browser SDK takes as final.
             Self::LogFull => ("log_full", StatusCode::SERVICE_UNAVAILABLE),
             Self::LogUnavailable => ("log_unavailable", StatusCode::SERVICE_UNAVAILABLE),
@@ -95,6 +123,7 @@ impl From<AppendError> for Refusal {
     fn from(error: AppendError) -> Self {
         let reason = match error {
             AppendError::Full(_) => Reason::LogFull,
+            AppendError::LaneFull(..) => Reason::LaneFull,
             AppendError::Overloaded => Reason::Overloaded,
             AppendError::TooLarge(_) => Reason::TooLarge,
             AppendError::Failed(_) => Reason::LogUnavailable,
@@ -103,17 +132,8 @@ impl From<AppendError> for Refusal {
     }
 }
 
-/// The requests that were refused for one reason.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Refused {
-    pub requests: u64,
-    pub last_at: Timestamp,
-    pub last_detail: String,
-}
-
 pub struct Refusals {
-    clock: Arc<dyn Clock>,
-    by_reason: Mutex<BTreeMap<String, Refused>>,
+    by_reason: Tallies,
     counters: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
@@ -125,29 +145,28 @@ impl Refusals {
             counters.get_or_create(&[("reason", reason.name())]).inc_by(0);
         }
         registry.register("refused_requests", "Requests refused, by reason", counters.clone());
-        Self { clock, by_reason: Mutex::default(), counters }
+        Self { by_reason: Tallies::new(clock), counters }
     }
 
     /// Counts the refusal. This is the only way to make a response of one.
     pub fn answer(&self, Refusal { reason, detail }: Refusal) -> Response {
         let (name, status) = reason.name_and_status();
         self.counters.get_or_create(&[("reason", name)]).inc();
-        {
-            let mut by_reason = self.by_reason.lock();
-            let requests = by_reason.get(name).map_or(0, |so_far| so_far.requests) + 1;
-            let refused =
-                Refused { requests, last_at: self.clock.now(), last_detail: detail.clone() };
-            by_reason.insert(name.into(), refused);
-        }
+        self.by_reason.add(name.into(), 1, detail.clone());
 
         // The state of the machine is for its operator, not for whoever sends events.
         let is_ours = Reason::OURS.contains(&reason);
-        let message = if is_ours { "events cannot be accepted just now" } else { &detail };
+        let message = match reason {
+            _ if is_ours => "events cannot be accepted just now",
+            Reason::UpstreamUnavailable => "the upstream does not answer",
+            Reason::KeyQuota | Reason::AddressQuota => "the quota is used up just now",
+            _ => &detail,
+        };
         // PostHog's SDKs read the first two names, and Segment's the others.
         let body =
             json!({"error": name, "error_description": message, "code": name, "message": message});
         let mut response = (status, Json(body)).into_response();
-        if is_ours {
+        if is_ours || status == StatusCode::TOO_MANY_REQUESTS {
             let seconds = HeaderValue::from(RETRY_AFTER_SECONDS);
             response.headers_mut().insert(header::RETRY_AFTER, seconds);
         }
@@ -156,6 +175,6 @@ impl Refusals {
 
     /// Since this process began.
     pub fn by_reason(&self) -> BTreeMap<String, Refused> {
-        self.by_reason.lock().clone()
+        self.by_reason.all()
     }
 }

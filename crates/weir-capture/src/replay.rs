@@ -52,7 +52,10 @@ impl Capture {
     ) -> (Option<Admitted>, Vec<Option<String>>) {
         let (mut all, mut faults) = (None::<Admitted>, Vec::new());
         for item in items {
-            let (grant, now) = (directory.grant_to(project, &item.key_name), item.received_at);
+            let (mut grant, now) = (directory.grant_to(project, &item.key_name), item.received_at);
+            // Or replaying everything would carry out a stranger's forced merge.
+            grant.is_public = !item.is_corrected
+                && directory.public_keys.contains(&(project.into(), item.key_name.clone()));
             // Weir's own form of an event is larger than what was sent.
             let has_passed = ["transform", "store"].contains(&&*item.source);
             let max_event_bytes = self.settings.max_event_bytes << u8::from(has_passed);

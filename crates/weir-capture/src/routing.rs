@@ -1,13 +1,14 @@
 //! Which topic a project's events go to, and under which key.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use axum::http::{HeaderMap, header};
 use serde::{Deserialize, Serialize};
 use weir_core::reference::References;
-use weir_core::{Purpose, Topic};
+use weir_core::{Purpose, Timestamp, Topic};
 
-use crate::ProjectError;
+use crate::{ProjectError, Protocol, Upstream};
 
 const MAX_FORCED_SENDERS: usize = 1_000;
 const MAX_SENDER_BYTES: usize = 4_096;
@@ -22,6 +23,8 @@ pub struct Routing {
     pub forced_senders: BTreeSet<String>,
     /// Whether the event's name is part of the key.
     pub partitions_by_event: bool,
+    #[serde(default)]
+    pub upstreams: BTreeMap<Protocol, Upstream>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -76,10 +79,21 @@ pub(crate) struct Route {
     pub events: Topic,
     pub overflow: Topic,
     pub historical: Topic,
+    pub via: String,
+}
+
+/// The `Via` header of a project's calls to its upstreams, by which it knows any that come back.
+pub fn via(created_at: Timestamp) -> String {
+    format!("1.1 weir-{:x}", created_at.0)
 }
 
 impl Route {
-    pub fn of(project: &str, routing: &Routing, references: &References) -> Self {
+    pub fn of(
+        project: &str,
+        created_at: Timestamp,
+        routing: &Routing,
+        references: &References,
+    ) -> Self {
         let has_workers = routing.transform.as_ref().is_some_and(|it| !it.urls.is_empty());
         let [events, overflow, historical] =
             Purpose::DOORS.map(|purpose| Topic::of(purpose, has_workers.then_some(project)));
@@ -89,6 +103,14 @@ impl Route {
             events,
             overflow,
             historical,
+            via: via(created_at),
         }
+    }
+
+    /// None for a request that this project has sent there itself.
+    pub fn upstream(&self, protocol: Protocol, headers: &HeaderMap) -> Option<&Upstream> {
+        let upstream = self.routing.upstreams.get(&protocol).filter(|it| it.url.is_some())?;
+        let mut vias = headers.get_all(header::VIA).iter().flat_map(|it| it.to_str());
+        (!vias.any(|it| it.contains(&self.via))).then_some(upstream)
     }
 }

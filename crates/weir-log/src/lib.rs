@@ -156,6 +156,8 @@ pub struct Position {
 pub enum AppendError {
     #[error("{0}")]
     Full(String),
+    #[error("the lane `{0}` has used its {1}% of the log (log.share)")]
+    LaneFull(Topic, u8),
     #[error("events arrive faster than the log can sync them")]
     Overloaded,
     #[error("the log cannot be written: {0}")]

@@ -112,8 +112,13 @@ impl Rig {
     fn new() -> Self {
         let (clock, day) = (Arc::new(SystemClock), Duration::from_secs(86_400));
         let (mut registry, dir, store_disk) = (Registry::default(), Path::new("/d"), SimFs::new(0));
-        let options =
-            DiskOptions { partitions: 2, retention: day, max_bytes: u64::MAX, reserve_bytes: 0 };
+        let options = DiskOptions {
+            partitions: 2,
+            retention: day,
+            max_bytes: u64::MAX,
+            reserve_bytes: 0,
+            shares: weir_log::disk::Shares::WHOLE,
+        };
         let (log_disk, topics) = (Arc::new(SimFs::new(0)), (&[Topic::events()][..], None));
         let log = DiskLog::open(log_disk, clock.clone(), dir, options, topics, &mut registry);
         let disk = Arc::new(store_disk.clone());

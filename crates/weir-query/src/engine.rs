@@ -10,13 +10,16 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, Expr, SQLOptions, SessionConfig, SessionContext};
 use datafusion_functions_json::{JSON_UNION_DATA_TYPE, functions::json_union_to_text};
 use futures::StreamExt;
 use weir_store::sql::{Note, READ_ONLY, out_of_memory};
 
 use crate::pages::Server;
-use crate::{Job, persons, summaries, tables};
+use crate::{Job, persons, postgres, summaries, tables};
+
+pub(crate) const CATALOG: &str = "weir";
 
 /// Reads a job from standard input and writes the answer to standard output. `cap_memory` must
 /// make allocations fail once the process holds that many bytes.
@@ -42,7 +45,11 @@ pub fn work(cap_memory: impl FnOnce(usize) -> io::Result<()>) -> io::Result<()> 
 }
 
 async fn answer(job: &Job, server: &Arc<Server>, out: &mut impl Write) -> Result<u64> {
-    let frame = plan(job, server).await?;
+    let context = context(job, server).await?;
+    if let Some(call) = &job.postgres {
+        return postgres::answer(context, &job.query.sql, call, out).await;
+    }
+    let frame = read_only(&context, context.state().create_logical_plan(&job.query.sql).await?)?;
     let names = frame.schema().fields().iter().map(|field| field.name().clone()).collect();
     let mut batches = with_json_as_text(frame)?.execute_stream().await?;
     let types = batches.schema().fields().iter().map(|it| it.data_type().to_string()).collect();
@@ -56,7 +63,7 @@ async fn answer(job: &Job, server: &Arc<Server>, out: &mut impl Write) -> Result
     Ok(rows)
 }
 
-async fn plan(job: &Job, server: &Arc<Server>) -> Result<DataFrame> {
+async fn context(job: &Job, server: &Arc<Server>) -> Result<SessionContext> {
     // The rest is for what the engine does not count: pages being decoded and rows on their way.
     let runtime = RuntimeEnvBuilder::new()
         .with_memory_limit(job.memory_bytes, 0.7)
@@ -69,6 +76,7 @@ async fn plan(job: &Job, server: &Arc<Server>) -> Result<DataFrame> {
     let threads = std::thread::available_parallelism()?.get().min(job.memory_bytes >> 27).max(1);
     let config = SessionConfig::new()
         .with_information_schema(true)
+        .with_default_catalog_and_schema(CATALOG, "public")
         .with_target_partitions(threads)
         .set_str("datafusion.sql_parser.dialect", "PostgreSQL");
     let mut context = SessionContext::new_with_config_rt(config, runtime);
@@ -76,8 +84,10 @@ async fn plan(job: &Job, server: &Arc<Server>) -> Result<DataFrame> {
     tables::register(&context, job, server)?;
     persons::register(&context, server)?;
     summaries::register(&context, job.progress, server).await?;
+    Ok(context)
+}
 
-    let plan = context.state().create_logical_plan(&job.query.sql).await?;
+pub(crate) fn read_only(context: &SessionContext, plan: LogicalPlan) -> Result<DataFrame> {
     let read_only =
         SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     read_only.verify_plan(&plan).map_err(|_| DataFusionError::Plan(READ_ONLY.into()))?;
@@ -85,7 +95,7 @@ async fn plan(job: &Job, server: &Arc<Server>) -> Result<DataFrame> {
 }
 
 /// `properties -> 'key'` is of a union type that has no other way to be shown.
-fn with_json_as_text(frame: DataFrame) -> Result<DataFrame> {
+pub(crate) fn with_json_as_text(frame: DataFrame) -> Result<DataFrame> {
     let is_json = |field: &FieldRef| *field.data_type() == *JSON_UNION_DATA_TYPE;
     if !frame.schema().fields().iter().any(is_json) {
         return Ok(frame);

@@ -7,12 +7,14 @@
 mod engine;
 mod pages;
 mod persons;
+pub mod postgres;
 mod runner;
+mod screen;
 mod summaries;
 mod tables;
 
 use serde::{Deserialize, Serialize};
-use weir_store::sql::Query;
+use weir_store::sql::{PostgresCall, Query};
 use weir_store::summaries::Progress;
 
 pub use self::engine::work;
@@ -23,6 +25,8 @@ pub use self::runner::Runner;
 #[derive(Serialize, Deserialize)]
 struct Job {
     query: Query,
+    is_confined: bool,
+    postgres: Option<PostgresCall>,
     dir: std::path::PathBuf,
     events: Vec<String>,
     quarantine: Vec<String>,

@@ -45,6 +45,8 @@ impl Engine for Runner {
             answer.write(&Note::Warning(warning).line()).await?;
         }
         let job = Job {
+            is_confined: query.is_confined,
+            postgres: query.postgres.clone(),
             query,
             dir: snapshot.dir().into(),
             events: snapshot.files(Table::Events),

@@ -21,6 +21,7 @@ use weir_store::parquet::Table;
 
 use crate::Job;
 use crate::pages::Server;
+use crate::screen::Screen;
 
 /// The only files that the engine can reach.
 const PARTS: &str = "weir://parts";
@@ -41,7 +42,11 @@ pub(crate) fn register(context: &SessionContext, job: &Job, server: &Arc<Server>
             let columns = [columns.clone(), ORIGIN.map(col).into()].concat();
             context.register_table("placed_events", rows.clone().select(columns)?.into_view())?;
         }
-        context.register_table(table.name(), rows.select(columns)?.into_view())?;
+        let rows = rows.select(columns)?;
+        context.register_table(
+            table.name(),
+            if job.is_confined { Screen::before(rows) } else { rows.into_view() },
+        )?;
     }
     Ok(())
 }

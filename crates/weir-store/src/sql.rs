@@ -26,6 +26,22 @@ pub struct Query {
     /// Whether it reads `placed_events`, which is `events` with the origin of each row.
     #[serde(default)]
     pub needs_origins: bool,
+    /// Whether it must learn nothing of other projects, however it tries.
+    #[serde(skip)]
+    pub is_confined: bool,
+    #[serde(skip)]
+    pub postgres: Option<PostgresCall>,
+}
+
+/// What makes a query one of PostgreSQL's protocol, whose answer is in that protocol's terms.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PostgresCall {
+    /// Object ids, and 0 where the client has named none.
+    pub parameter_types: Vec<u32>,
+    /// With `None`, it is only described.
+    pub parameters: Option<Vec<Option<Vec<u8>>>>,
+    pub parameter_formats: Vec<i16>,
+    pub result_formats: Vec<i16>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -29,6 +29,8 @@ pub enum Alert {
     UpkeepFault,
     ReportsFault,
     AlertsUndelivered,
+    Forwarding,
+    UpstreamDown,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,7 +46,7 @@ pub struct Problem {
 }
 
 impl Alert {
-    pub const ALL: [Self; 22] = [
+    pub const ALL: [Self; 24] = [
         Self::Stalled,
         Self::Wedged,
         Self::ConsumerFailed,
@@ -67,6 +69,8 @@ impl Alert {
         Self::UpkeepFault,
         Self::ReportsFault,
         Self::AlertsUndelivered,
+        Self::Forwarding,
+        Self::UpstreamDown,
     ];
 
     pub fn because(self, message: String) -> Problem {
@@ -158,6 +162,13 @@ impl Alert {
             Self::ReportsFault => {
                 ("reports_fault", "Bring back PostgreSQL, or make room on the disk.")
             }
+            Self::Forwarding => {
+                ("forwarding", "Look at `weir upstream list`, and mend the upstream or its URL.")
+            }
+            Self::UpstreamDown => (
+                "upstream_down",
+                "Bring the upstream back, or mend its URL with `weir upstream set`.",
+            ),
             Self::AlertsUndelivered => {
                 ("alerts_undelivered", "Check alerts.webhook with `weir alerts test`.")
             }

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use weir_core::json::{Cursor, Key, Kind, Value};
-use weir_core::{Timestamp, Warnings, is_illegal_in_v1};
+use weir_core::{Event, Timestamp, Warnings, is_illegal_in_v1};
 
 use super::Sender;
 use crate::admission::{Cookieless, Dialect, Draft, Fault};
@@ -182,6 +182,31 @@ impl Dialect for PostHog<'_> {
             draft.warnings |= Warnings::PERSON_PROCESSING_DISABLED;
         }
         Ok(draft)
+    }
+
+    /// In the form of v0, which every PostHog takes.
+    fn copy<'a>(
+        &self,
+        Item { fields, .. }: &Item<'a, EventFields<'a>>,
+        event: &Event,
+        out: &mut Vec<u8>,
+    ) {
+        let sent_id = text_of(fields.distinct_id).or_else(|| text_of(fields.inner.distinct_id));
+        let (mut copy, mut properties) = (Properties::default(), Properties::default());
+        copy.start(None);
+        copy.add_text(b"event", event.name);
+        copy.add_text(b"distinct_id", sent_id.as_deref().unwrap_or(event.distinct_id));
+        copy.add_text(b"uuid", &event.uuid.to_string());
+        copy.add_text(b"timestamp", &event.timestamp.to_string());
+        // The upstream makes its own id of a cookieless visitor's address.
+        if sent_id.as_deref() == Some(PLACEHOLDER_ID) && !fields.inner.has_ip {
+            properties.start(Cursor::new(event.properties.as_bytes()).value().ok());
+            properties.add_text(b"$ip", &self.sender.address.to_string());
+            copy.add(b"properties", properties.finish());
+        } else {
+            copy.add(b"properties", event.properties.as_bytes());
+        }
+        out.extend_from_slice(copy.finish());
     }
 }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use weir_core::json::{Cursor, Flaws, Key, Kind, Value, write_string};
-use weir_core::{Timestamp, Warnings};
+use weir_core::{Event, Timestamp, Warnings};
 
 use super::Sender;
 use crate::admission::{Dialect, Draft, Fault};
@@ -30,6 +30,7 @@ pub(crate) struct Envelope<'a> {
     pub key: Field<'a>,
     pub sent_at: Field<'a>,
     pub context: Option<(Value<'a>, Flaws)>,
+    pub integrations: Option<(Value<'a>, Flaws)>,
 }
 
 impl<'a> Fields<'a> for Envelope<'a> {
@@ -38,6 +39,7 @@ impl<'a> Fields<'a> for Envelope<'a> {
             b"writeKey" => self.key = Some(cursor.value()?),
             b"sentAt" => self.sent_at = Some(cursor.value()?),
             b"context" => self.context = Some(cursor.item(Cursor::value)?),
+            b"integrations" => self.integrations = Some(cursor.item(Cursor::value)?),
             _ => drop(cursor.value()?),
         }
         Ok(())
@@ -96,13 +98,22 @@ pub(crate) struct Segment<'r> {
     /// The envelope's, already repaired, and what that took.
     pub context: Field<'r>,
     pub context_warnings: Warnings,
+    /// Likewise, for an upstream.
+    pub integrations: Field<'r>,
 }
 
 impl<'r> Segment<'r> {
     /// Of a request that says nothing more.
     pub fn plain(sender: &'r Sender) -> Self {
         let (sent_at, default_kind, context) = (None, None, None);
-        Self { sender, sent_at, default_kind, context, context_warnings: Warnings::NONE }
+        Self {
+            sender,
+            sent_at,
+            default_kind,
+            context,
+            context_warnings: Warnings::NONE,
+            integrations: None,
+        }
     }
 }
 
@@ -141,6 +152,55 @@ impl Dialect for Segment<'_> {
         draft.claim.sent_at = self.sent_at;
         Ok(draft)
     }
+
+    /// The call as it came, with what its request had added to it.
+    fn copy<'a>(
+        &self,
+        Item { value, fields, .. }: &Item<'a, CallFields<'a>>,
+        event: &Event,
+        out: &mut Vec<u8>,
+    ) {
+        const REPLACED: [&[u8]; 8] = [
+            b"type",
+            b"messageId",
+            b"timestamp",
+            b"originalTimestamp",
+            b"sentAt",
+            b"writeKey",
+            b"context",
+            b"integrations",
+        ];
+        let mut copy = Properties::default();
+        copy.start(None);
+        copy.add_members(*value, |key| !REPLACED.contains(&&*key.name()));
+        copy.add_text(
+            b"type",
+            text_of(fields.kind).as_deref().or(self.default_kind).unwrap_or_default(),
+        );
+        copy.add_text(
+            b"messageId",
+            &text_of(fields.message_id).unwrap_or(event.uuid.to_string().into()),
+        );
+        copy.add_text(b"timestamp", &event.timestamp.to_string());
+        let mut context = filled_up(fields.context, self.context);
+        if let Some(address) = &self.sender.recorded_address {
+            context.offer(b"ip", address.as_bytes());
+        }
+        copy.add(b"context", context.finish());
+        let [own] = members(Some(*value), ["integrations"]);
+        copy.add(b"integrations", filled_up(own, self.integrations).finish());
+        out.extend_from_slice(copy.finish());
+    }
+}
+
+/// A call's object, with the members of its envelope's that it lacks.
+fn filled_up(own: Field, shared: Field) -> Properties {
+    let mut all = Properties::default();
+    all.start_for_offers(own.filter(|it| it.kind() == Kind::Object));
+    shared
+        .into_iter()
+        .for_each(|it| it.for_each_member(|key, value| all.offer(key.as_written(), value.raw())));
+    all
 }
 
 /// Offers what is particular to the type of call, and returns the event's name.

@@ -1,10 +1,13 @@
 //! The course of every request that brings events: read, decode, admit, append, answer.
 
 use std::borrow::Cow;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::cell::Cell;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::extract::{ConnectInfo, Request, State};
+use axum::http::StatusCode;
 use axum::http::header::{self, AsHeaderName};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
@@ -13,7 +16,8 @@ use crate::admission::Admission;
 use crate::dialects::Sender;
 use crate::encoding::{self, Hints};
 use crate::projects::{Directory, Grant};
-use crate::{Admitted, Capture, Reason, Refusal, Settings, client};
+use crate::quota::{Accounts, Quotas};
+use crate::{Admitted, Capture, Protocol, Reason, Refusal, Settings, client};
 
 /// A request whose body has become JSON text.
 pub(super) struct Arrival<'r> {
@@ -22,6 +26,9 @@ pub(super) struct Arrival<'r> {
     pub directory: &'r Directory,
     pub settings: &'r Settings,
     head: &'r Parts,
+    quotas: &'r Quotas,
+    /// Of the key that it is admitted with.
+    accounts: Cell<Accounts>,
 }
 
 /// The records, and what to answer once they are durable.
@@ -32,11 +39,17 @@ pub(super) async fn exchange(
     request: Request,
     decode: impl FnOnce(&Arrival) -> Decoded,
 ) -> Response {
+    let is_of_a_browser = request.headers().contains_key(header::ORIGIN);
     let answer = async {
         let (admitted, response) = receive(&capture, request, decode).await?;
         capture.append(admitted).await.map(|()| response)
     };
-    answer.await.unwrap_or_else(|refusal| capture.refusals.answer(refusal))
+    let mut response = answer.await.unwrap_or_else(|refusal| capture.refusals.answer(refusal));
+    // PostHog's browser SDK takes 429 as final.
+    if is_of_a_browser && response.status() == StatusCode::TOO_MANY_REQUESTS {
+        *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    }
+    response
 }
 
 /// Nothing is awaited once the body is in, so there is at most one inflated body per thread.
@@ -48,22 +61,45 @@ async fn receive(
     let (settings, (head, body)) = (&capture.settings, request.into_parts());
     // Before the upload, which may be slow and would pass for a wrong client clock.
     let now = capture.clock.now();
+    let address = sender_of(capture, &head)?;
     let body = capture.budget.read(body, settings).await?;
-    let content_encoding = header_of(&head, header::CONTENT_ENCODING).unwrap_or_default();
-    let hints = Hints { content_encoding, query: query_of(&head) };
-    let text = encoding::decode(body.bytes(), &hints, settings.max_inflated_bytes)?;
+    let text = decoded(&head, body.bytes(), settings)?;
 
-    let peer = head.extensions.get::<ConnectInfo<SocketAddr>>();
-    let peer = peer.map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip());
-    let address = client::address(peer, &head.headers, &settings.trusted_proxies);
     let recorded_address = settings.record_ip.then(|| format!("\"{address}\""));
-    decode(&Arrival {
+    let arrival = Arrival {
         text: encoding::without_mark(&text),
         sender: Sender { now, address, recorded_address },
         directory: &capture.directory.load(),
         settings,
         head: &head,
+        quotas: &capture.quotas,
+        accounts: Cell::default(),
+    };
+    decode(&arrival).inspect(|(Admitted { records, forced, .. }, _)| {
+        let bytes = records.size_bytes() + forced.size_bytes();
+        capture.quotas.charge(arrival.accounts.get(), bytes, Instant::now());
     })
+}
+
+/// The client's address, unless it is blocked.
+pub(super) fn sender_of(capture: &Capture, head: &Parts) -> Result<IpAddr, Refusal> {
+    let peer = head.extensions.get::<ConnectInfo<SocketAddr>>();
+    let peer = peer.map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip());
+    let address = client::address(peer, &head.headers, &capture.settings.trusted_proxies);
+    match capture.directory.load().blocked.has(address) {
+        true => Err(Reason::Blocked.because(format!("{address} is on the block list"))),
+        false => Ok(address),
+    }
+}
+
+pub(super) fn decoded<'a>(
+    head: &Parts,
+    body: &'a [u8],
+    settings: &Settings,
+) -> Result<Cow<'a, [u8]>, Refusal> {
+    let content_encoding = header_of(head, header::CONTENT_ENCODING).unwrap_or_default();
+    let hints = Hints { content_encoding, query: query_of(head) };
+    encoding::decode(body, &hints, settings.max_inflated_bytes)
 }
 
 impl Arrival<'_> {
@@ -81,8 +117,24 @@ impl Arrival<'_> {
         sent_scheme.eq_ignore_ascii_case(scheme).then(|| credentials.trim())
     }
 
-    pub fn admission<'g>(&self, grant: &'g Grant, source: &'static str) -> Admission<'g> {
-        Admission::new(self.settings, grant, source, self.sender.now, self.text.len())
+    pub fn admission<'g>(
+        &self,
+        grant: &'g Grant,
+        protocol: Protocol,
+        source: &'static str,
+        is_historical: bool,
+    ) -> Result<Admission<'g>, Refusal> {
+        let Grant { project, key_name, route, .. } = grant;
+        if is_historical && grant.is_public {
+            let detail =
+                format!("the key `{key_name}` is public, and may not use historical_migration");
+            return Err(Reason::PublicKey.because(detail));
+        }
+        self.accounts.set(self.quotas.check(grant, self.sender.address, Instant::now())?);
+        let upstream = route.upstream(protocol, &self.head.headers).filter(|it| it.forwards);
+        Ok(Admission::new(self.settings, grant, source, self.sender.now, self.text.len())
+            .historical(is_historical)
+            .copied_to(upstream.map(|_| protocol.outbox_of(project))))
     }
 }
 
@@ -109,10 +161,10 @@ pub(super) fn success(members: &str, quarantined: usize) -> Response {
     })
 }
 
-fn header_of(head: &Parts, name: impl AsHeaderName) -> Option<&str> {
+pub(super) fn header_of(head: &Parts, name: impl AsHeaderName) -> Option<&str> {
     head.headers.get(name)?.to_str().ok()
 }
 
-fn query_of(head: &Parts) -> &[u8] {
+pub(super) fn query_of(head: &Parts) -> &[u8] {
     head.uri.query().unwrap_or_default().as_bytes()
 }

@@ -3,6 +3,7 @@
 mod exchange;
 mod import;
 mod posthog;
+mod proxy;
 mod segment;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Request, State};
+use axum::http::request::Parts;
 use axum::http::{Method, header};
 use axum::response::Response;
 use axum::routing::{MethodRouter, get, post};
@@ -18,7 +20,8 @@ use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 use self::exchange::exchange;
 pub(crate) use self::import::admit_row;
 pub use self::import::{ImportReport, ImportRow, MAX_PIECE_BYTES, Piece};
-use crate::{Capture, Reason};
+pub(crate) use self::proxy::Proxy;
+use crate::{Capture, Reason, Refusal};
 
 type Route = MethodRouter<Arc<Capture>>;
 
@@ -27,10 +30,12 @@ const SEGMENT_CALLS: [&str; 6] = ["identify", "track", "page", "screen", "group"
 /// Each request must carry its peer as `ConnectInfo<SocketAddr>`.
 pub fn router(capture: Arc<Capture>) -> Router {
     let mut router = Router::new()
-        .route("/", get("This is Weir. Point a PostHog or Segment SDK at this address.\n"))
-        .route("/array/{key}/config.js", get(posthog::config_script));
+        .route("/", get("This is Weir. Point a PostHog or Segment SDK at this address.\n"));
     for (path, route) in routes() {
-        router = router.route(&path, route.clone()).route(&format!("{path}/"), route);
+        if !path.contains("{*") {
+            router = router.route(&format!("{path}/"), route.clone());
+        }
+        router = router.route(&path, route);
     }
     router
         .fallback(unserved)
@@ -39,10 +44,9 @@ pub fn router(capture: Arc<Capture>) -> Router {
         .with_state(capture)
 }
 
-/// For connections past the listener's limit.
-pub fn when_full(capture: Arc<Capture>) -> Router {
-    let detail = "too many connections are open (capture.max_connections)";
-    let refuse = async move || capture.refusals.answer(Reason::TooManyConnections.because(detail));
+/// For connections past the listener's limit, or that come while the server stops.
+pub fn refusing(capture: Arc<Capture>, reason: Reason, detail: &'static str) -> Router {
+    let refuse = async move || capture.refusals.answer(reason.because(detail));
     Router::new().fallback(refuse).layer(cors())
 }
 
@@ -77,18 +81,25 @@ fn routes() -> Vec<(String, Route)> {
     add(&["/e", "/i/v0/e", "/batch", "/capture", "/track"], v0(None));
     add(&["/engage"], v0(Some("$identify")));
     add(&["/i/v1/analytics/events"], v1);
-    add(&["/flags", "/decide"], post(posthog::flags).get(posthog::flags));
-    add(&["/array/{key}/config"], get(posthog::config));
     add(&["/v1/batch", "/v1/b", "/v1/import"], segment(None));
     for kind in SEGMENT_CALLS {
         add(&[&format!("/v1/{kind}"), &format!("/v1/{}", &kind[..1])], segment(Some(kind)));
     }
-    add(&["/v1/projects/{key}/settings"], get(segment::settings));
+    for (protocol, service, paths) in proxy::SERVICES {
+        let handler =
+            move |State(capture), request| proxy::answer(capture, protocol, service, request);
+        let takes_bodies = matches!(service, proxy::Service::Flags | proxy::Service::Other);
+        add(paths, if takes_bodies { get(handler).post(handler) } else { get(handler) });
+    }
     routes
 }
 
 async fn unserved(State(capture): State<Arc<Capture>>, request: Request) -> Response {
-    let path = String::from_iter(request.uri().path().chars().take(60));
-    let detail = format!("Weir takes analytics events, and has no {:.10} {path}", request.method());
-    capture.refusals.answer(Reason::UnservedRoute.because(detail))
+    capture.refusals.answer(unserved_route(&request.into_parts().0))
+}
+
+fn unserved_route(head: &Parts) -> Refusal {
+    let path = String::from_iter(head.uri.path().chars().take(60));
+    Reason::UnservedRoute
+        .because(format!("Weir takes analytics events, and has no {:.10} {path}", head.method))
 }

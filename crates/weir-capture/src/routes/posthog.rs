@@ -1,9 +1,7 @@
 //! PostHog's two capture protocols, and the answers that keep its SDKs quiet.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
-use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use uuid::Uuid;
@@ -14,7 +12,7 @@ use crate::admission::Fault;
 use crate::dialects::posthog::{Envelope, EventFields, PostHog};
 use crate::item::{Item, read_batch, text_of};
 use crate::projects::Grant;
-use crate::{Capture, Refusal, form};
+use crate::{Protocol, Refusal, form};
 
 /// The start of 2021. An earlier value of `_` is a cache buster and no time.
 const EARLIEST_QUERY_TIME: Timestamp = Timestamp(1_609_459_200_000_000);
@@ -35,7 +33,8 @@ pub(super) fn v0(arrival: &Arrival, default_name: Option<&'static str>) -> Decod
         });
 
     let dialect = PostHog { sent_at, default_name, ..dialect(arrival, grant) };
-    let mut admission = arrival.admission(grant, "posthog_v0").historical(envelope.is_historical());
+    let mut admission =
+        arrival.admission(grant, Protocol::PostHog, "posthog_v0", envelope.is_historical())?;
     let quarantined = items.iter().filter(|item| admission.admit(&dialect, item).is_err()).count();
     let response = match form::field(arrival.query(), "beacon").as_deref() {
         Some(b"1") => StatusCode::NO_CONTENT.into_response(),
@@ -59,7 +58,8 @@ pub(super) fn v1(arrival: &Arrival) -> Decoded {
         ..dialect(arrival, grant)
     };
 
-    let mut admission = arrival.admission(grant, "posthog_v1").historical(envelope.is_historical());
+    let mut admission =
+        arrival.admission(grant, Protocol::PostHog, "posthog_v1", envelope.is_historical())?;
     let mut results = String::from(r#"{"results":{"#);
     for item in &items {
         let outcome = admission.admit(&dialect, item);
@@ -107,26 +107,29 @@ fn find_grant<'r>(
 }
 
 /// Leaves out `surveys`, because even `false` makes the browser fetch a script for them.
-pub(super) async fn config() -> Response {
+pub(super) fn config() -> Response {
     json_text(
         r#"{"hasFeatureFlags":false,"supportedCompression":["gzip-js"],"autocapture_opt_out":false}"#,
     )
 }
 
 /// A script that sets nothing makes the browser ask for the configuration as JSON.
-pub(super) async fn config_script() -> Response {
+pub(super) fn config_script() -> Response {
     ([(header::CONTENT_TYPE, "text/javascript")], "").into_response()
 }
 
 /// Weir has no flags. This one answer says so in the terms of every version of the route.
-pub(super) async fn flags(State(capture): State<Arc<Capture>>, request: Request) -> Response {
-    // An unread body would cost the client its connection.
-    match capture.budget.read(request.into_body(), &capture.settings).await {
-        Err(refusal) => capture.refusals.answer(refusal),
-        Ok(_) => json_text(concat!(
-            r#"{"flags":{},"featureFlags":{},"featureFlagPayloads":{},"#,
-            r#""errorsWhileComputingFlags":false,"hasFeatureFlags":false,"#,
-            r#""supportedCompression":["gzip-js"],"autocapture_opt_out":false}"#,
-        )),
-    }
+pub(super) fn flags() -> Response {
+    json_text(concat!(
+        r#"{"flags":{},"featureFlags":{},"featureFlagPayloads":{},"#,
+        r#""errorsWhileComputingFlags":false,"hasFeatureFlags":false,"#,
+        r#""supportedCompression":["gzip-js"],"autocapture_opt_out":false}"#,
+    ))
+}
+
+/// Of any request whose body is shaped like one or more events, as those for flags and replay are.
+pub(super) fn key_in(text: &[u8]) -> Option<String> {
+    let mut envelope = Envelope::default();
+    let items = read_batch::<EventFields>(text, &mut envelope).ok()?;
+    text_of(envelope.key).or_else(|| items[0].fields.key()).map(String::from)
 }

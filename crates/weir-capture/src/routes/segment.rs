@@ -1,22 +1,19 @@
 //! Segment's HTTP API, and the settings that its browser and mobile SDKs ask for first.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
-use axum::Json;
-use axum::extract::{Path, State};
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
-use serde_json::json;
+use serde_json::{Map, Value as Json, json};
 use weir_core::json::{Cursor, Flaws, Kind, MAX_DEPTH, Value, repair};
 use weir_core::{Timestamp, Warnings};
 
 use super::exchange::{Arrival, Decoded, agreed_key, success};
 use crate::dialects::segment::{CallFields, Envelope, Segment};
 use crate::item::{read_batch, text_of};
-use crate::{Capture, Reason, Refusal};
+use crate::{Protocol, Reason, Refusal};
 
 pub(super) fn calls(arrival: &Arrival, default_kind: Option<&'static str>) -> Decoded {
     let mut envelope = Envelope::default();
@@ -28,34 +25,40 @@ pub(super) fn calls(arrival: &Arrival, default_kind: Option<&'static str>) -> De
 
     // The context of a single call is its own, and faults in it are the call's.
     let is_batch = items[0].value.raw() != arrival.text.trim_ascii();
-    let shared = envelope.context.filter(|(value, _)| is_batch && value.kind() == Kind::Object);
-    let repaired = shared.map(|shared| shared_context(arrival, shared, items.len())).transpose()?;
+    let [shared, integrations] = [envelope.context, envelope.integrations]
+        .map(|it| it.filter(|(value, _)| is_batch && value.kind() == Kind::Object));
+    let repaired =
+        shared.map(|it| shared_object(arrival, "context", it, items.len())).transpose()?;
+    let integrations = integrations
+        .map(|it| shared_object(arrival, "integrations", it, items.len()))
+        .transpose()?;
     let dialect = Segment {
         sender: &arrival.sender,
         sent_at: text_of(envelope.sent_at).and_then(|text| Timestamp::parse(&text)),
         default_kind,
         context: repaired.as_deref().map(|text| Cursor::new(text).value()).transpose()?,
+        integrations: integrations.as_deref().map(|text| Cursor::new(text).value()).transpose()?,
         context_warnings: shared.map_or(Warnings::NONE, |(_, flaws)| flaws.repairable),
     };
-    let mut admission = arrival.admission(grant, "segment");
+    let mut admission = arrival.admission(grant, Protocol::Segment, "segment", false)?;
     let quarantined = items.iter().filter(|item| admission.admit(&dialect, item).is_err()).count();
     Ok((admission.finish(), success(r#""success":true"#, quarantined)))
 }
 
-/// The envelope's context, fit to be copied into each of `calls` events.
-fn shared_context(
+/// A member of the envelope, fit to be copied into each of `calls` events.
+fn shared_object(
     arrival: &Arrival,
+    name: &str,
     (context, flaws): (Value, Flaws),
     calls: usize,
 ) -> Result<Vec<u8>, Refusal> {
     let (size, settings) = (context.raw().len(), arrival.settings);
     if flaws.is_too_deep {
-        let detail = format!("the batch's `context` is nested over {MAX_DEPTH} levels deep");
+        let detail = format!("the batch's `{name}` is nested over {MAX_DEPTH} levels deep");
         return Err(Reason::TooLarge.because(detail));
     }
     if size > settings.max_event_bytes || size * calls > settings.max_inflated_bytes {
-        let detail =
-            format!("the batch's `context` of {size} bytes is too large for {calls} calls");
+        let detail = format!("the batch's `{name}` of {size} bytes is too large for {calls} calls");
         return Err(Reason::TooLarge.because(detail));
     }
     Ok(repair(context))
@@ -66,28 +69,34 @@ fn basic_user(arrival: &Arrival) -> Option<String> {
     String::from_utf8_lossy(&pair).split(':').next().map(String::from)
 }
 
-/// The browser SDK sends its calls wherever this says, so it names the host that was asked.
-pub(super) async fn settings(
-    State(capture): State<Arc<Capture>>,
-    Path(key): Path<String>,
-    headers: HeaderMap,
+/// The browser SDK sends its calls wherever this says, so it names the host that was asked. An
+/// upstream's settings keep all else, such as the destinations that run in the browser.
+pub(super) fn settings(
+    key: &str,
+    headers: &HeaderMap,
+    has_tls: bool,
+    theirs: Option<Map<String, Json>>,
 ) -> Response {
-    if let Err(refusal) = capture.directory.load().grant(Some(&key)) {
-        return capture.refusals.answer(refusal);
-    }
     let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let protocol = if text("x-forwarded-proto").starts_with("https") { "https" } else { "http" };
-    let api_host = format!("{}/v1", text("host"));
-    let settings = json!({
-        "integrations": {
-            "Segment.io": {"apiKey": key, "apiHost": api_host, "protocol": protocol},
-        },
-        "plan": {"track": {}, "identify": {}, "group": {}},
-        "metrics": {"sampleRate": 0},
-        "edgeFunction": {},
-        "middlewareSettings": {},
-        "remotePlugins": [],
+    let is_secure = has_tls || text("x-forwarded-proto").starts_with("https");
+    let mut settings = theirs.map(Json::Object).unwrap_or_else(|| {
+        json!({
+            "plan": {"track": {}, "identify": {}, "group": {}},
+            "metrics": {"sampleRate": 0},
+            "edgeFunction": {},
+            "middlewareSettings": {},
+            "remotePlugins": [],
+        })
     });
+    let ours = ["integrations", "Segment.io"].into_iter().fold(&mut settings, |outer, name| {
+        if !outer[name].is_object() {
+            outer[name] = json!({});
+        }
+        &mut outer[name]
+    });
+    ours["apiKey"] = key.into();
+    ours["apiHost"] = format!("{}/v1", text("host")).into();
+    ours["protocol"] = if is_secure { "https" } else { "http" }.into();
     // It repeats headers of the request, so no cache may give it to anybody else.
-    ([(header::CACHE_CONTROL, "private, max-age=300")], Json(settings)).into_response()
+    ([(header::CACHE_CONTROL, "private, max-age=300")], axum::Json(settings)).into_response()
 }

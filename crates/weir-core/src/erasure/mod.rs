@@ -138,6 +138,13 @@ impl Erasures {
         })
     }
 
+    /// Whether an item in any protocol names somebody who has been erased since it was received.
+    pub fn covers_text(&self, project: &str, received_at: Timestamp, text: &[u8]) -> bool {
+        let is_erased = |id: &str| self.erased_at(project, id).is_some_and(|at| received_at <= at);
+        self.projects.get(project).is_some_and(|it| it.has_persons && received_at <= it.latest)
+            && mentions::any_id(text, false, is_erased)
+    }
+
     pub fn erased_at(&self, project: &str, distinct_id: &str) -> Option<Timestamp> {
         self.persons.get(&derived_person_id(project, distinct_id)).copied()
     }

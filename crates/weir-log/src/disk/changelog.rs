@@ -26,6 +26,7 @@ const OPTIONS: DiskOptions = DiskOptions {
     max_bytes: 2 << 30,
     // It is part of what drains the events' log, so it may use that one's reserve.
     reserve_bytes: 0,
+    shares: super::Shares::WHOLE,
 };
 
 pub struct DiskChangelog {

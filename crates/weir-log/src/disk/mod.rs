@@ -36,9 +36,10 @@ use async_trait::async_trait;
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
 use tokio::task::block_in_place;
-use weir_core::{Clock, Depth, Frontier, PartitionId, Ranges, Timestamp, Topic};
+use weir_core::{Clock, Depth, Frontier, PartitionId, Purpose, Ranges, Timestamp, Topic};
 use weir_fs::Fs;
 
+use self::chain::Chain;
 pub use self::changelog::DiskChangelog;
 use self::consumer::DiskConsumer;
 use self::group_commit::{GroupCommit, QUEUE_LIMIT_BYTES};
@@ -58,6 +59,32 @@ pub struct DiskOptions {
     /// Appends stop while this much of the disk, or a tenth if that is less, is still free,
     /// so that the store has room to drain the log.
     pub reserve_bytes: u64,
+    pub shares: Shares,
+}
+
+/// The most of the log's room that one topic's unconsumed segments may take, in percent.
+#[derive(Clone, Copy, Debug)]
+pub struct Shares {
+    pub events: u8,
+    pub overflow: u8,
+    pub historical: u8,
+    /// Also holds for each topic of a project with workers.
+    pub workers: u8,
+}
+
+impl Shares {
+    pub const WHOLE: Self = Self { events: 100, overflow: 100, historical: 100, workers: 100 };
+
+    /// `None` if it may take all. Retries must always move, since that drains the other topics.
+    fn of(self, topic: &Topic) -> Option<u8> {
+        let share = match topic.purpose() {
+            Purpose::Events => self.events,
+            Purpose::Overflow => self.overflow,
+            Purpose::Historical => self.historical,
+            Purpose::Retry(_) => return None,
+        };
+        Some(topic.project().map_or(share, |_| share.min(self.workers))).filter(|it| *it < 100)
+    }
 }
 
 impl DiskOptions {
@@ -143,23 +170,34 @@ impl DiskLog {
         self.topics.read().values().cloned().collect()
     }
 
-    /// The segments that must stay, against the most that the log could hold just now.
-    pub fn backlog(&self) -> Depth {
+    /// The most that the log could hold just now.
+    fn capacity_bytes(&self) -> u64 {
         let Shared { fs, options, metrics, .. } = &*self.shared;
-        let held = self.all().iter().map(|it| it.chain.state.lock().unconsumed_bytes()).sum();
         // The writers report a disk that does not answer.
         let room = fs.space(&self.dir).map_or(u64::MAX, |space| {
             let usable = space.free_bytes.saturating_add(metrics.size_bytes.get() as u64);
             usable.saturating_sub(options.reserve_of(space.total_bytes))
         });
+        room.min(options.max_bytes)
+    }
+
+    /// Of a topic that has a share.
+    fn lane_depth(&self, chain: &Chain) -> Option<(u8, Depth)> {
+        let share = self.shared.options.shares.of(&chain.topic)?;
+        let held = chain.state.lock().unconsumed_bytes();
+        let capacity = self.capacity_bytes() / 100 * u64::from(share);
+        let advice = Some(
+            "Capture then answers 503 for this lane. Mend what holds it up, or raise its log.share",
+        );
+        Some((share, Depth { queue: format!("log/{}", chain.topic), held, capacity, advice }))
+    }
+
+    /// The segments that must stay, against the most that the log could hold just now.
+    pub fn backlog(&self) -> Depth {
+        let held = self.all().iter().map(|it| it.chain.state.lock().unconsumed_bytes()).sum();
         let advice = "Capture then answers 503. Mend what holds events up, or free disk space and \
                       raise log.max_size";
-        Depth {
-            queue: "log".into(),
-            held,
-            capacity: room.min(options.max_bytes),
-            advice: Some(advice),
-        }
+        Depth { queue: "log".into(), held, capacity: self.capacity_bytes(), advice: Some(advice) }
     }
 }
 
@@ -171,7 +209,13 @@ impl Log for DiskLog {
 
     async fn append(&self, topic: &Topic, records: Records) -> Result<(), AppendError> {
         let topic = self.topic(topic).map_err(|error| AppendError::Failed(error.to_string()))?;
-        topic.append(records).await
+        match self.lane_depth(&topic.chain) {
+            // With no room at all, the writer says why.
+            Some((share, Depth { held, capacity: capacity @ 1.., .. })) if held >= capacity => {
+                Err(AppendError::LaneFull(topic.chain.topic.clone(), share))
+            }
+            _ => topic.append(records).await,
+        }
     }
 
     fn append_fault(&self) -> Option<AppendError> {
@@ -185,7 +229,8 @@ impl Log for DiskLog {
             capacity: QUEUE_LIMIT_BYTES as u64,
             advice: Some("Capture then answers 503. The disk syncs too slowly for this traffic"),
         };
-        vec![self.backlog(), appends]
+        let lanes = self.all().into_iter().filter_map(|it| Some(self.lane_depth(&it.chain)?.1));
+        [self.backlog(), appends].into_iter().chain(lanes).collect()
     }
 
     async fn subscribe(&self, topic: &Topic) -> Result<Box<dyn Consumer>, LogError> {

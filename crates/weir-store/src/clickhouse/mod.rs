@@ -43,7 +43,7 @@ pub use self::engine::{EngineSource, engine_ddl, processed_topic};
 pub use self::foreign::ForeignServer;
 pub use self::profiles::ProfileSink;
 pub use self::query::ClickHouseSql;
-pub use self::schema::ddl;
+pub use self::schema::{ddl, reader_ddl};
 use crate::{
     Batch, Found, Quarantined, Receipt, Removal, Search, Sought, Standing, Store, StoreError, Tally,
 };

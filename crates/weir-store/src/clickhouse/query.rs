@@ -11,7 +11,7 @@ use super::connection::{Connection, Failure, literal};
 use crate::StoreError;
 use crate::sql::{Answer, Engine, Limits, Note, Query, READ_ONLY, out_of_memory};
 
-const VIEWS: [&str; 10] = [
+pub(super) const VIEWS: [&str; 10] = [
     "events",
     "placed_events",
     "persons",

@@ -28,6 +28,27 @@ pub fn ddl(options: &ClickHouseOptions) -> String {
     script_from(0, options)
 }
 
+/// A database of views with one project's rows, and a user who can read nothing else. The views
+/// run with their maker's rights, so that user needs none on Weir's tables.
+pub fn reader_ddl(options: &ClickHouseOptions, project: &str, password: &str) -> String {
+    let name = format!("`{}_read_{project}`", options.database);
+    let mut script = format!("CREATE DATABASE IF NOT EXISTS {name} {{on_cluster}};\n");
+    for view in super::query::VIEWS.iter().filter(|it| **it != "placed_events") {
+        script += &format!(
+            "CREATE OR REPLACE VIEW {name}.{view} {{on_cluster}} DEFINER = CURRENT_USER SQL SECURITY DEFINER\n  \
+             AS SELECT * FROM {{db}}.{view} WHERE project = {};\n",
+            literal(project)
+        );
+    }
+    script += &format!(
+        "CREATE USER IF NOT EXISTS {name} {{on_cluster}} IDENTIFIED WITH sha256_password BY {}\n  \
+         DEFAULT DATABASE {name} SETTINGS readonly = 2 CONST, additional_table_filters = '{{}}' CONST;\n\
+         GRANT {{on_cluster}} SELECT ON {name}.* TO {name};\n",
+        literal(password)
+    );
+    fill(&script, options)
+}
+
 pub(super) async fn migrate(
     connection: &Connection,
     options: &ClickHouseOptions,

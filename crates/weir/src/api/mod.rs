@@ -4,11 +4,13 @@ mod erasure;
 mod reference;
 mod summaries;
 mod transfer;
+mod upstream;
 
 use std::collections::BTreeMap;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
-use weir_capture::{HotKey, Refused, ReplayItem};
+use weir_capture::{HotKey, Protocol, Rates, Refused, ReplayItem, Upstream};
 use weir_core::PartitionId;
 use weir_pipeline::Delays;
 use weir_store::Summary;
@@ -18,6 +20,7 @@ pub use self::erasure::*;
 pub use self::reference::*;
 pub use self::summaries::*;
 pub use self::transfer::*;
+pub use self::upstream::*;
 use crate::config::Role;
 
 #[derive(Serialize, Deserialize)]
@@ -34,6 +37,9 @@ pub struct ServerStatus {
     pub hot_keys: Vec<HotKey>,
     /// The names of whole projects, and the keys of single senders.
     pub forced_overflow: Vec<String>,
+    pub upstreams: Vec<UpstreamStatus>,
+    /// Of SDKs that ask for flags in vain. They leave health as it is.
+    pub warnings: Vec<String>,
     pub version: String,
 }
 
@@ -72,6 +78,36 @@ pub enum ProjectChange {
         project: Option<String>,
         name: String,
         key: String,
+        #[serde(default)]
+        is_public: bool,
+    },
+    /// What is `None` stays as it is.
+    SetKey {
+        project: Option<String>,
+        key: String,
+        is_public: Option<bool>,
+        quota: Rates,
+        resets_quota: bool,
+    },
+    AddToken {
+        project: Option<String>,
+        name: String,
+        token: String,
+    },
+    RevokeToken {
+        project: Option<String>,
+        name: String,
+    },
+    Block {
+        networks: Vec<IpNet>,
+    },
+    Unblock {
+        networks: Vec<IpNet>,
+    },
+    SetUpstream {
+        project: Option<String>,
+        protocol: Protocol,
+        upstream: Upstream,
     },
     RevokeKey {
         project: Option<String>,
@@ -90,6 +126,14 @@ pub enum ProjectChange {
         project: Option<String>,
         sender: Option<String>,
     },
+}
+
+/// A key with the quotas that hold for it.
+#[derive(Serialize, Deserialize)]
+pub struct ListedKey {
+    pub project: String,
+    pub key: weir_capture::Key,
+    pub rates: Rates,
 }
 
 #[derive(Serialize, Deserialize)]

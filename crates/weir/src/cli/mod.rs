@@ -1,5 +1,6 @@
 //! The command line.
 
+mod access;
 mod derived;
 mod erasing;
 mod transfer;
@@ -11,6 +12,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use encoding_rs::Encoding;
 use weir_core::Timestamp;
 
+pub use self::access::{BlockAction, PartitionBy, ProjectAction, TokenAction, UpstreamAction};
 pub use self::derived::{CatalogAction, ReferenceAction, WindowsAction};
 pub use self::erasing::{Consent, Deletion, ErasePersons, EventsAction};
 pub use self::transfer::{
@@ -70,6 +72,12 @@ pub enum Command {
     Catalog(WithAction<CatalogAction>),
     /// Manage projects and their keys
     Project(WithAction<ProjectAction>),
+    /// Manage read tokens, for BI tools and notebooks
+    Token(WithAction<TokenAction>),
+    /// Refuse addresses and networks
+    Block(WithAction<BlockAction>),
+    /// Run beside PostHog or Segment: keep flags working, and forward events
+    Upstream(WithAction<UpstreamAction>),
     /// Send a project's events through your own HTTP workers
     Transform(WithAction<TransformAction>),
     /// Take a sender or a whole project out of the main lane
@@ -92,6 +100,9 @@ pub struct Serve {
     /// Where the admin API and metrics are [default: 127.0.0.1:8001]
     #[arg(long, value_name = "ADDR")]
     pub admin: Option<String>,
+    /// Where psql and BI tools read, with a read token or the admin token as password
+    #[arg(long, value_name = "ADDR")]
+    pub postgres_listen: Option<String>,
     /// A project key that deployed SDKs use already [default: a random one]
     #[arg(long)]
     pub key: Option<String>,
@@ -286,14 +297,6 @@ pub struct Sender {
     all: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum PartitionBy {
-    /// All events of a user stay in order
-    User,
-    /// Only those with one name do, and a busy user spreads
-    UserAndEvent,
-}
-
 #[derive(Subcommand)]
 pub enum PersonAction {
     /// Show a person's ids, the event behind each link, and the properties
@@ -317,40 +320,6 @@ pub struct PersonOf {
     pub json: bool,
 }
 
-#[derive(Subcommand)]
-pub enum ProjectAction {
-    /// List all projects and their keys
-    List {
-        #[arg(long, value_enum, default_value = "table")]
-        format: Format,
-    },
-    /// Create a project, and print its first key
-    Create {
-        name: String,
-        /// The key's value [default: a random one]
-        #[arg(long)]
-        key: Option<String>,
-    },
-    /// Add a key to a project, and print it
-    AddKey {
-        /// What events will show in `key_name`, such as web or backend
-        name: String,
-        /// The key's value [default: a random one]
-        #[arg(long)]
-        key: Option<String>,
-    },
-    /// Refuse a key from now on
-    RevokeKey {
-        /// The key's name or value
-        key: String,
-    },
-    /// Choose what decides an event's partition
-    PartitionBy {
-        #[arg(value_enum)]
-        key: PartitionBy,
-    },
-}
-
 #[derive(Args)]
 pub struct Store {
     #[command(subcommand)]
@@ -372,4 +341,6 @@ pub enum StoreAction {
     Ddl,
     /// What ClickHouse needs in addition for clickhouse.writer = "kafka_engine"
     EngineDdl,
+    /// A ClickHouse user who can only read one project's views
+    ReaderDdl { project: String },
 }

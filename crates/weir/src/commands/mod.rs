@@ -1,5 +1,6 @@
 //! The commands beside `serve`.
 
+pub mod access;
 pub mod alerts;
 pub mod audit;
 pub mod backup;
@@ -23,6 +24,7 @@ pub mod summaries;
 pub mod tail;
 pub mod trace;
 pub mod transform;
+pub mod upstream;
 
 use std::io::{self, Write};
 

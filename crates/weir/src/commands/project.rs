@@ -1,12 +1,12 @@
 use anyhow::Result;
+use bytesize::ByteSize;
 use serde_json::json;
-use serde_json::value::RawValue;
-use weir_capture::Project;
+use weir_capture::Rates;
 
 use super::client::Client;
 use super::print;
-use super::rows::printer;
-use crate::api::ProjectChange;
+use super::rows::print_values;
+use crate::api::{ListedKey, ProjectChange};
 use crate::cli::{Format, PartitionBy, ProjectAction, WithAction};
 use crate::data_dir::random_bytes;
 
@@ -17,8 +17,18 @@ pub fn run(WithAction { action, target }: WithAction<ProjectAction>) -> Result<(
         ProjectAction::Create { name, key } => {
             ProjectChange::Create { project: name, key: key.unwrap_or_else(random_key) }
         }
-        ProjectAction::AddKey { name, key } => {
-            ProjectChange::AddKey { project, name, key: key.unwrap_or_else(random_key) }
+        ProjectAction::AddKey { name, key, public } => ProjectChange::AddKey {
+            project,
+            name,
+            key: key.unwrap_or_else(random_key),
+            is_public: public,
+        },
+        ProjectAction::SetKey { key, public, private, quota, address_quota, default_quotas } => {
+            let (is_public, quota) = (
+                (public || private).then_some(public),
+                Rates { key: quota, address: address_quota },
+            );
+            ProjectChange::SetKey { project, key, is_public, quota, resets_quota: default_quotas }
         }
         ProjectAction::RevokeKey { key } => ProjectChange::RevokeKey { project, key },
         ProjectAction::PartitionBy { key } => {
@@ -31,6 +41,9 @@ pub fn run(WithAction { action, target }: WithAction<ProjectAction>) -> Result<(
             print(format!("{}\n", key.trim()))
         }
         ProjectChange::RevokeKey { .. } => print("Revoked. Requests with that key now get 401.\n"),
+        ProjectChange::SetKey { .. } => {
+            print("Changed. `weir project list` shows the quotas that now hold.\n")
+        }
         _ => print("Changed. Each user's events are briefly out of order.\n"),
     }
 }
@@ -41,15 +54,31 @@ pub fn random_key() -> String {
 }
 
 fn list(client: &Client, format: Format) -> Result<()> {
-    let mut rows = printer(format);
-    rows.columns(
-        ["project", "key_name", "key", "created_at", "revoked_at"].map(String::from).into(),
-    )?;
-    for project in client.get::<Vec<Project>>("/api/projects")? {
-        for key in project.keys {
-            let row = json!([project.name, key.name, key.value, key.created_at, key.revoked_at]);
-            rows.row(&serde_json::from_str::<Vec<&RawValue>>(&row.to_string())?)?;
-        }
-    }
-    rows.end()
+    let rows = client.get::<Vec<ListedKey>>("/api/keys")?.into_iter().map(
+        |ListedKey { project, key, rates }| {
+            let [quota, address_quota] =
+                [rates.key, rates.address].map(|it| it.map(|it| format!("{}/s", ByteSize(it))));
+            json!([
+                project,
+                key.name,
+                key.value,
+                key.created_at,
+                key.revoked_at,
+                key.is_public,
+                quota,
+                address_quota
+            ])
+        },
+    );
+    let columns = [
+        "project",
+        "key_name",
+        "key",
+        "created_at",
+        "revoked_at",
+        "is_public",
+        "quota",
+        "address_quota",
+    ];
+    print_values(format, &columns, rows)
 }

@@ -33,6 +33,20 @@ pub trait Rows {
 /// Takes the text some at a time.
 pub type Sink<'a> = Box<dyn FnMut(Vec<u8>) -> Result<()> + 'a>;
 
+/// Each row is an array.
+pub fn print_values(
+    format: Format,
+    columns: &[&str],
+    values: impl Iterator<Item = serde_json::Value>,
+) -> Result<()> {
+    let mut rows = printer(format);
+    rows.columns(columns.iter().map(|it| it.to_string()).collect())?;
+    for row in values {
+        rows.row(&serde_json::from_str::<Vec<&RawValue>>(&row.to_string())?)?;
+    }
+    rows.end()
+}
+
 pub fn printer(format: Format) -> Box<dyn Rows> {
     writer(format, Box::new(print))
 }

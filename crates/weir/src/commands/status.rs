@@ -8,7 +8,7 @@ use super::client::Client;
 use super::overflow::describe_forced;
 use super::summaries::{describe_catalog, describe_windows};
 use super::{counted, print, printable};
-use crate::api::ServerStatus;
+use crate::api::{FLAGS_ADVICE, ServerStatus};
 use crate::cli::Status;
 
 pub fn run(Status { json, server }: Status) -> Result<()> {
@@ -21,7 +21,18 @@ pub fn run(Status { json, server }: Status) -> Result<()> {
 }
 
 fn describe(
-    ServerStatus { status, refused, nodes, hot_keys, forced_overflow, catalog, windows, .. }: &ServerStatus,
+    ServerStatus {
+        status,
+        refused,
+        nodes,
+        hot_keys,
+        forced_overflow,
+        catalog,
+        windows,
+        upstreams,
+        warnings,
+        ..
+    }: &ServerStatus,
 ) -> Result<String> {
     let mut text = format!("Health: {}\n", status.health.name());
     for problem in &status.problems {
@@ -29,6 +40,9 @@ fn describe(
     }
     if !status.problems.is_empty() {
         text.push_str("  `weir doctor` says what to do.\n");
+    }
+    for warning in warnings {
+        writeln!(text, "\nWarning: {} {FLAGS_ADVICE}", printable(warning))?;
     }
     write!(text, "\n{}", describe_accounts(&status.accounting))?;
     if status.expired.total() > 0 {
@@ -68,6 +82,10 @@ fn describe(
     }
     if !forced_overflow.is_empty() {
         write!(text, "\n{}", describe_forced(forced_overflow))?;
+    }
+    let upstreams = Vec::from_iter(upstreams.iter().filter(|it| it.url.is_some()).cloned());
+    if !upstreams.is_empty() {
+        write!(text, "\n{}", super::upstream::describe(&upstreams))?;
     }
     text.extend([describe_windows(windows)?, describe_catalog(catalog)]);
     if nodes.len() > 1 {

@@ -1,5 +1,5 @@
 use anyhow::{Context, Result};
-use weir_store::clickhouse::{EngineSource, ddl, engine_ddl, processed_topic};
+use weir_store::clickhouse::{EngineSource, ddl, engine_ddl, processed_topic, reader_ddl};
 
 use super::{counted, print};
 use crate::cli::{Serve, Store, StoreAction};
@@ -23,6 +23,10 @@ pub fn run(Store { action, config }: Store) -> Result<()> {
             )
         }
         StoreAction::Ddl => ddl(&options),
+        StoreAction::ReaderDdl { project } => {
+            weir_capture::check_name(&project)?;
+            reader_ddl(&options, &project, &hex::encode(crate::data_dir::random_bytes::<24>()))
+        }
         StoreAction::EngineDdl => {
             let kafka = config.engine_options().context("kafka.brokers is not set")?;
             let topic = kafka.name_of(&processed_topic());

@@ -33,13 +33,21 @@ pub(super) fn layer(
     for (name, text) in variables.filter(|(name, _)| is_setting(name)) {
         settings.set_variable(&name, &text).context(name)?;
     }
-    let Serve { data, listen, admin, key, role, .. } = flags;
+    let Serve { data, listen, admin, postgres_listen, key, role, .. } = flags;
     if !role.is_empty() {
         settings.set("role", role.into()).context("--role")?;
     }
-    for (name, text) in [("data", data), ("listen", listen), ("admin", admin), ("key", key)] {
+    for (name, text) in [
+        ("data", data),
+        ("listen", listen),
+        ("admin", admin),
+        ("postgres_listen", postgres_listen),
+        ("key", key),
+    ] {
         if let Some(text) = text {
-            settings.set(name, text.into()).with_context(|| format!("--{name}"))?;
+            settings
+                .set(name, text.into())
+                .with_context(|| format!("--{}", name.replace('_', "-")))?;
         }
     }
     let mut config = settings.to_config()?;

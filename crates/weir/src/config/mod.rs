@@ -2,6 +2,7 @@
 
 mod cluster;
 mod derived;
+mod exposure;
 mod layers;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ use weir_transform::Rules;
 use self::cluster::{ClickHouse, Etcd, Kafka};
 pub use self::cluster::{Postgres, Role, Writer};
 use self::derived::{Catalog, Reference, Windows};
+use self::exposure::{Forward, Quota, Shares, Tls};
 pub use self::layers::load;
 use self::transform::{Transform, Worker};
 use self::values::{Size, Time};
@@ -38,6 +40,8 @@ pub struct Config {
     pub listen: SocketAddr,
     #[serde(deserialize_with = "values::address")]
     pub admin: SocketAddr,
+    #[serde(deserialize_with = "values::optional_address")]
+    pub postgres_listen: Option<SocketAddr>,
     #[serde(deserialize_with = "values::secret")]
     pub key: Option<String>,
     #[serde(deserialize_with = "values::secret")]
@@ -45,6 +49,9 @@ pub struct Config {
     pub role: Vec<Role>,
     pub shutdown_timeout: Time,
     pub capture: Capture,
+    pub tls: Tls,
+    pub quota: Quota,
+    pub forward: Forward,
     pub overflow: Overflow,
     pub log: Log,
     pub batch: Batches,
@@ -113,6 +120,7 @@ pub struct Log {
     max_size: Size<{ 64 << 10 }>,
     pub retention: Time,
     reserve: Size<0>,
+    share: Shares,
 }
 
 #[derive(Deserialize)]
@@ -195,23 +203,23 @@ impl Config {
             quarantine_spike: self.alerts.quarantine_spike.get().into(),
         }
     }
-}
 
-impl Capture {
-    pub fn settings(&self, overflow: &Overflow) -> weir_capture::Settings {
-        let (rate, burst) = (overflow.rate, overflow.burst.get());
+    pub fn capture_settings(&self) -> weir_capture::Settings {
+        let Self { capture, overflow, .. } = self;
         weir_capture::Settings {
             rate_limit: weir_capture::RateLimit {
-                rate,
-                burst,
+                rate: overflow.rate,
+                burst: overflow.burst.get(),
                 max_keys: overflow.max_keys.get() as usize,
             },
-            max_body_bytes: self.max_body.0 as usize,
-            max_inflated_bytes: self.max_inflated.0 as usize,
-            max_event_bytes: self.max_event.0 as usize,
-            body_timeout: self.body_timeout.0,
-            trusted_proxies: self.trusted_proxies.clone(),
-            record_ip: self.record_ip,
+            quota: self.quota.settings(),
+            has_tls: self.tls.certificate.is_some(),
+            max_body_bytes: capture.max_body.0 as usize,
+            max_inflated_bytes: capture.max_inflated.0 as usize,
+            max_event_bytes: capture.max_event.0 as usize,
+            body_timeout: capture.body_timeout.0,
+            trusted_proxies: capture.trusted_proxies.clone(),
+            record_ip: capture.record_ip,
         }
     }
 }
@@ -223,6 +231,7 @@ impl Log {
             retention: self.retention.0,
             max_bytes: self.max_size.0,
             reserve_bytes: self.reserve.0,
+            shares: self.share.options(),
         }
     }
 }

@@ -62,8 +62,24 @@ pub fn exactly<'de, D: Deserializer<'de>, const N: usize>(from: D) -> Result<[Ti
 }
 
 pub fn address<'de, D: Deserializer<'de>>(from: D) -> Result<SocketAddr, D::Error> {
-    let wrong = |cause| Error::custom(format!("{cause}; write it as in \"127.0.0.1:8000\""));
-    let found = String::deserialize(from)?.to_socket_addrs().map_err(|e| wrong(e.to_string()))?;
+    resolve(String::deserialize(from)?)
+}
+
+pub fn optional_address<'de, D: Deserializer<'de>>(
+    from: D,
+) -> Result<Option<SocketAddr>, D::Error> {
+    optional(from)?.map(resolve).transpose()
+}
+
+/// A smaller one could be filled by a single segment.
+pub fn share<'de, D: Deserializer<'de>>(from: D) -> Result<u8, D::Error> {
+    let share = u8::deserialize(from).ok().filter(|it| (10..=100).contains(it));
+    share.ok_or_else(|| Error::custom("it must be a number from 10 to 100"))
+}
+
+fn resolve<E: Error>(text: String) -> Result<SocketAddr, E> {
+    let wrong = |cause| E::custom(format!("{cause}; write it as in \"127.0.0.1:8000\""));
+    let found = text.to_socket_addrs().map_err(|e| wrong(e.to_string()))?;
     found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| wrong("the name has no address".into()))
 }
 

@@ -33,7 +33,7 @@ impl Setup {
             [("events", &it.events), ("overflow", &it.overflow), ("historical", &it.historical)];
         Self {
             has_canaries: config.health.canary_interval.is_some(),
-            has_rate_limit: config.capture.settings(&config.overflow).rate_limit.rate > 0,
+            has_rate_limit: config.capture_settings().rate_limit.rate > 0,
             unbounded: lanes
                 .iter()
                 .filter(|it| it.1.limits().bytes.is_none())
@@ -63,6 +63,9 @@ impl Node {
         let lost = match problem.alert {
             Alert::Refusing => {
                 "No accepted event. SDKs drop refused ones after a few retries.".into()
+            }
+            Alert::Forwarding => {
+                "Not in Weir. `weir upstream list` says what the upstream lacks.".into()
             }
             _ if unexplained > 0 => {
                 format!("Yes: {} accepted events are unexplained.", grouped(unexplained))
@@ -134,6 +137,9 @@ impl Node {
                 it.last_detail
             );
             let action = match is_ours {
+                true if reason == Reason::Stopping.name() => {
+                    "SDKs wait and try again. With a socket from systemd, a restart refuses none."
+                }
                 true => "If it comes again, add room or capture nodes.",
                 false => {
                     "If they are from your own apps, mend the sender or its key. `weir tail` shows them."
@@ -147,6 +153,12 @@ impl Node {
                 ..risk("refusals", what, action)
             }));
         }
+        risks.extend(
+            server
+                .warnings
+                .iter()
+                .map(|it| risk("flags_are_off", it.clone(), crate::api::FLAGS_ADVICE)),
+        );
         risks.extend(server.catalog.type_changes.iter().take(MAX_TYPE_CHANGES).map(|change| {
             risk("type_change", change.describe(), "If it is a mistake, mend that sender. Queries that expect one type miss the other.")
         }));

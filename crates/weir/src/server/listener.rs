@@ -5,36 +5,40 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use axum::Router;
 use axum::extract::{ConnectInfo, Request};
 use futures::FutureExt;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{self, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::io::{self, AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 use tower_http::catch_panic::CatchPanicLayer;
 use weir_capture::{Capture, Reason};
 
-const BACKLOG: u32 = 4_096;
+use super::sockets::Socket;
+
 /// The most that a connection buffers, and so the limit on a request's headers.
 const BUFFER_BYTES: usize = 128 << 10;
 /// Connections past the limit that are being told so. Any more wait in the backlog.
 const MAX_REFUSING: usize = 256;
 const REFUSAL_TIME: Duration = Duration::from_secs(1);
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const LINGER_TIME: Duration = Duration::from_secs(5);
 
-/// Has its port, and answers nothing yet.
 pub struct Listener {
-    pub address: SocketAddr,
-    socket: TcpListener,
-    max_connections: u32,
+    pub socket: Socket,
+    pub max_connections: u32,
+    pub tls: Option<TlsAcceptor>,
+    /// Answers the connections that come after it has closed, for as long as the process lives.
+    /// SDKs give up on a closed port within a second, and wait longer when they are asked to.
+    pub when_closed: Option<Router>,
 }
 
 #[derive(Clone)]
@@ -43,21 +47,14 @@ pub struct Serving {
     /// Counts a request that is refused before any route sees it.
     capture: Option<Arc<Capture>>,
     idle_timeout: Duration,
+    tls: Option<TlsAcceptor>,
     closing: CancellationToken,
     connections: TaskTracker,
 }
 
 impl Listener {
-    pub fn bind(address: SocketAddr, max_connections: u32) -> Result<Self> {
-        let listen = || {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(true)?;
-            socket.set_nodelay(true)?;
-            socket.bind(address)?;
-            socket.listen(BACKLOG)
-        };
-        let socket = listen().with_context(|| format!("cannot listen on {address}"))?;
-        Ok(Self { address: socket.local_addr()?, socket, max_connections })
+    pub fn plain(socket: Socket, max_connections: u32) -> Self {
+        Self { socket, max_connections, tls: None, when_closed: None }
     }
 
     /// `when_full` answers the connections past the limit.
@@ -70,30 +67,39 @@ impl Listener {
     ) -> Serving {
         let (closing, connections) = (CancellationToken::new(), TaskTracker::new());
         let routes = routes.layer(CatchPanicLayer::new());
-        let serving = Serving { routes, capture, idle_timeout, closing, connections };
-        let refusing = Serving { routes: when_full, ..serving.clone() };
-        let accept = self.accept(serving.clone(), refusing);
-        serving.connections.spawn(serving.closing.clone().run_until_cancelled_owned(accept));
+        let serving =
+            Serving { routes, capture, idle_timeout, tls: self.tls.clone(), closing, connections };
+        let (open, refusing) = (serving.clone(), Serving { routes: when_full, ..serving.clone() });
+        let accepting = serving.connections.token();
+        tokio::spawn(async move {
+            open.closing
+                .run_until_cancelled(self.accept(self.max_connections, &open, &refusing))
+                .await;
+            drop(accepting);
+            // In a socket of systemd's, they wait for the next process.
+            if let Some(routes) = self.when_closed.clone().filter(|_| !self.socket.is_inherited) {
+                let closed = Serving {
+                    routes,
+                    closing: Default::default(),
+                    connections: Default::default(),
+                    ..open
+                };
+                self.accept(0, &closed, &closed).await;
+            }
+        });
         serving
     }
 
-    async fn accept(self, serving: Serving, refusing: Serving) {
-        let places = Arc::new(Semaphore::new(self.max_connections as usize));
+    async fn accept(&self, max_connections: u32, serving: &Serving, refusing: &Serving) {
+        let places = Arc::new(Semaphore::new(max_connections as usize));
         let refusals = Arc::new(Semaphore::new(MAX_REFUSING));
         while let Ok(refusal) = refusals.clone().acquire_owned().await {
-            let (stream, peer) = match self.socket.accept().await {
-                Ok(accepted) => accepted,
-                Err(error) => {
-                    tracing::warn!(%error, "a connection could not be accepted");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                    continue;
-                }
-            };
+            let (stream, peer) = self.socket.accept().await;
             if let Ok(place) = places.clone().try_acquire_owned() {
-                let conversation = serving.clone().converse(stream, peer, true);
+                let conversation = serving.clone().greet(stream, peer, true);
                 tokio::spawn(conversation.map(|()| drop(place)));
             } else {
-                let conversation = refusing.clone().converse(stream, peer, false);
+                let conversation = refusing.clone().greet(stream, peer, false);
                 tokio::spawn(timeout(REFUSAL_TIME, conversation).map(|_| drop(refusal)));
             }
         }
@@ -108,7 +114,31 @@ impl Serving {
         self.connections.wait().await;
     }
 
-    async fn converse(self, mut stream: TcpStream, peer: SocketAddr, keep_alive: bool) {
+    async fn greet(self, stream: TcpStream, peer: SocketAddr, keep_alive: bool) {
+        let Some(tls) = &self.tls else { return self.converse(stream, peer, keep_alive).await };
+        match timeout(HANDSHAKE_TIME, tls.accept(stream))
+            .await
+            .unwrap_or_else(|late| Err(late.into()))
+        {
+            Ok(stream) => self.converse(stream, peer, keep_alive).await,
+            Err(error) => {
+                if let Some(capture) =
+                    self.capture.as_ref().filter(|_| error.kind() == io::ErrorKind::InvalidData)
+                {
+                    capture.refusals.answer(
+                        Reason::TlsFailed.because(format!("the handshake failed: {error}")),
+                    );
+                }
+            }
+        }
+    }
+
+    async fn converse(
+        self,
+        mut stream: impl AsyncRead + AsyncWrite + Unpin,
+        peer: SocketAddr,
+        keep_alive: bool,
+    ) {
         let service = service_fn(|mut request: Request<_>| {
             request.extensions_mut().insert(ConnectInfo(peer));
             self.routes.clone().oneshot(request)
@@ -146,7 +176,7 @@ impl Serving {
 
 /// Closing on unread bytes resets the connection. A client that is still sending a body that
 /// is too large would then see a network error and try again, instead of reading its 413.
-async fn linger(mut stream: TcpStream) -> io::Result<u64> {
+async fn linger(mut stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<u64> {
     stream.shutdown().await?;
     io::copy(&mut stream, &mut io::sink()).await
 }

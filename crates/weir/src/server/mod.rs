@@ -6,6 +6,7 @@ mod backup;
 mod chores;
 mod doctor;
 mod erasure;
+mod forwarding;
 mod identity;
 mod imports;
 mod lanes;
@@ -21,9 +22,12 @@ mod postgres_follower;
 mod problems;
 mod projects;
 mod queries;
+mod readers;
 mod reference;
 mod reports;
 mod room;
+mod sockets;
+mod tls;
 mod upkeep;
 mod welcome;
 mod windows;
@@ -32,55 +36,67 @@ mod worker;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
+use weir_capture::Reason;
 
 pub use self::erasure::ErasureBook;
 use self::listener::{Listener, Serving};
 pub use self::moving::move_store;
 use self::node::Node;
+use self::sockets::Sockets;
+use self::tls::Certificate;
 use crate::cli::Serve;
 use crate::config::{self, Config, Role};
 use crate::data_dir::DataDir;
 
 const MAX_ADMIN_CONNECTIONS: u32 = 256;
-/// Files of the log, the store and queries, and connections that are being refused.
-const OTHER_OPEN_FILES: u64 = 768;
+/// Files of the log, the store and queries, connections that are being refused, and those of
+/// readers and to upstreams.
+const OTHER_OPEN_FILES: u64 = 1_536;
 
 pub fn serve(flags: Serve) -> Result<()> {
+    let sockets = Sockets::inherit()?;
     let config = config::load(flags)?;
     config.check_combination()?;
     logging::start(&config.logging);
     // Before librdkafka does, whose way has OpenSSL freed at exit under threads that still use it.
     openssl::init();
     let runtime = tokio::runtime::Runtime::new()?;
-    let result = runtime.block_on(run(config));
+    let result = runtime.block_on(run(config, sockets));
     // Past the deadline nothing is waited for: a thread may hang on a dead disk.
     runtime.shutdown_background();
     result
 }
 
-async fn run(config: Config) -> Result<()> {
+async fn run(config: Config, mut sockets: Sockets) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut told_to_stop = async || {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     };
     if config.has(Role::Worker) {
-        return worker::run(config, told_to_stop()).await;
+        return worker::run(config, sockets, told_to_stop()).await;
     }
     // With a handler, a limit on file sizes fails a write instead of ending the process.
     let _file_too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
 
     let dir = DataDir::claim(&config.data)?;
-    // Before the first project is made, so that a busy port cannot swallow the welcome.
-    let bind = || Listener::bind(config.listen, connection_limit(&config)?).context("--listen");
-    let capture = config.has(Role::Capture).then(bind).transpose()?;
-    let admin = Listener::bind(config.admin, MAX_ADMIN_CONNECTIONS).context("--admin")?;
+    // First, so that connections wait through the start, and a busy port cannot swallow the welcome.
+    let capture = config.has(Role::Capture).then(|| sockets.need("capture", config.listen));
+    let capture = capture.transpose().context("--listen")?;
+    let admin = sockets.need("admin", config.admin).context("--admin")?;
+    let postgres = sockets.take("postgres", config.postgres_listen).context("--postgres-listen")?;
+    ensure!(
+        postgres.is_none() || !config.uses_clickhouse(),
+        "--postgres-listen is for the embedded store. Connect BI tools to ClickHouse, as the user that `weir store reader-ddl` makes"
+    );
+    let (certificate, max_connections) = (Certificate::open(&config)?, connection_limit(&config)?);
+    let tls = |protocol| certificate.as_ref().map(|it| it.acceptor(protocol)).transpose();
     let admin_token = config.admin_token.clone().map_or_else(|| dir.admin_token(), Ok)?;
     let (node, first_key) = tokio::select! {
         opened = Node::open(&config, &dir.path, admin.address) => opened?,
@@ -89,20 +105,37 @@ async fn run(config: Config) -> Result<()> {
     let node = Arc::new(node);
 
     node.lanes.start(node.projects.current().topics())?;
-    upkeep::start(&node, &config)?;
+    upkeep::start(&node, &config, certificate.clone())?;
+    let scheme = if certificate.is_some() { "https" } else { "http" };
     let (capture_url, admin_url) =
-        (capture.as_ref().map(|it| url_of(it.address)), url_of(admin.address));
-    let idle_timeout = config.capture.idle_timeout.0;
-    let capture = capture.map(|listener| {
+        (capture.as_ref().map(|it| url_of(scheme, it.address)), url_of("http", admin.address));
+    let (idle_timeout, https) = (config.capture.idle_timeout.0, tls("http/1.1")?);
+    let capture = capture.map(|socket| {
         let routes = weir_capture::router(node.capture.clone()).merge(admin::probes(node.clone()));
-        let when_full = weir_capture::when_full(node.capture.clone());
+        let refusing =
+            |reason, detail| weir_capture::refusing(node.capture.clone(), reason, detail);
+        let when_full = refusing(
+            Reason::TooManyConnections,
+            "too many connections are open (capture.max_connections)",
+        );
+        let when_closed = Some(refusing(Reason::Stopping, "the server was stopping"));
+        let listener = Listener { socket, max_connections, tls: https, when_closed };
         listener.serve(routes, when_full, Some(node.capture.clone()), idle_timeout)
     });
-    let routes = admin::router(node.clone(), admin_token.clone());
-    let admin = admin.serve(routes, admin::when_full(), None, idle_timeout);
+    let gate = Arc::new(readers::Gate { node: node.clone(), admin_token: admin_token.clone() });
+    let admin = Listener::plain(admin, MAX_ADMIN_CONNECTIONS).serve(
+        admin::router(gate.clone()),
+        admin::when_full(),
+        None,
+        idle_timeout,
+    );
+    let postgres_url = postgres.as_ref().map(|it| url_of("postgresql", it.address));
+    if let Some(socket) = postgres {
+        tokio::spawn(gate.serve_postgres(socket, tls("postgresql")?));
+    }
     dir.announce(admin_url.clone(), admin_token)?;
     let (version, data) = (env!("CARGO_PKG_VERSION"), dir.path.display());
-    tracing::info!(version, capture = capture_url, admin = admin_url, %data, "Weir is running");
+    tracing::info!(version, capture = capture_url, admin = admin_url, postgres = postgres_url, %data, "Weir is running");
     match (first_key, &capture_url) {
         (Some(key), Some(url)) => welcome::print(url, &key, &config.data),
         (Some(_), None) => tracing::info!("created a project; `weir project list` shows its key"),
@@ -125,7 +158,12 @@ async fn run(config: Config) -> Result<()> {
             let node = node.clone();
             move || drain(&node)
         });
-        let drained = tokio::join!(node.sign_off(), drained).1?;
+        let sign_off = async {
+            node.forwarding.wait_for_requests(deadline / 5).await;
+            node.sign_off().await;
+        };
+        let drained = tokio::join!(sign_off, drained).1?;
+        node.sign_off().await;
         node.identity.stop().await;
         if timeout(deadline / 10, admin.close()).await.is_err() {
             tracing::warn!("some admin requests did not finish");
@@ -170,9 +208,9 @@ fn connection_limit(config: &Config) -> Result<u32> {
     Ok(limit as u32)
 }
 
-fn url_of(mut address: SocketAddr) -> String {
+fn url_of(scheme: &str, mut address: SocketAddr) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(IpAddr::V4(Ipv4Addr::LOCALHOST));
     }
-    format!("http://{address}")
+    format!("{scheme}://{address}")
 }

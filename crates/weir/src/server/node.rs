@@ -25,6 +25,7 @@ use super::backup;
 use super::chores::Chores;
 use super::doctor::Setup;
 use super::erasure::ErasureBook;
+use super::forwarding::Forwarding;
 use super::identity::Identity;
 use super::imports::Imports;
 use super::lanes::Lanes;
@@ -62,6 +63,7 @@ pub struct Node {
     pub capture: Arc<Capture>,
     pub pipeline: Arc<Pipeline>,
     pub lanes: Lanes,
+    pub forwarding: Arc<Forwarding>,
     pub projects: ProjectBook,
     pub watch: Arc<Watch>,
     pub audit: Audit,
@@ -97,7 +99,7 @@ impl Node {
             Identity::open(config, dir, &parts, &address, clock.clone(), &mut registry).await?;
 
         let (settings, stage_options) =
-            (config.capture.settings(&config.overflow), config.transform.stage_options());
+            (config.capture_settings(), config.transform.stage_options());
         let calling =
             Calling::new(clock.clone(), config.transform.timeout.0, settings.max_event_bytes)?;
         let library =
@@ -130,15 +132,26 @@ impl Node {
             log.clone(),
             clock.clone(),
             &mut registry,
-        ));
+        )?);
+        let forwarding = Arc::new(Forwarding::new(
+            config,
+            &parts,
+            capture.clone(),
+            clock.clone(),
+            &mut registry,
+        )?);
 
         let postgres = Postgres::new(&config.postgres)?.map(Arc::new);
         if postgres.is_none() && parts.disk_log.is_none() {
             tracing::warn!("without postgres.url, no other node knows this one's keys or refusals");
         }
         let reports = Reports::open(dir, postgres.clone())?;
-        let readers =
-            Readers { log: log.clone(), pipeline: pipeline.clone(), capture: capture.clone() };
+        let readers = Readers {
+            log: log.clone(),
+            pipeline: pipeline.clone(),
+            capture: capture.clone(),
+            forwarding: forwarding.clone(),
+        };
         let projects = ProjectBook::open(dir, postgres, readers).await?;
         if parts.disk_log.is_none() {
             check_same_topics(&*log, &*store).await?;
@@ -169,6 +182,7 @@ impl Node {
             room: Room::of(config),
             backing_up: Default::default(),
             erasures,
+            forwarding,
             closer: Closer::new(config.windows.settings(), config.capture.body_timeout.0),
             catalog_notes: Mutex::default(),
             reference: reference::Settings::of(config)?,
@@ -197,6 +211,7 @@ impl Node {
             .into_iter()
             .chain(self.pipeline.survey())
             .chain(others)
+            .chain(self.outbox_depths())
             .chain(self.disk_depth());
         self.queues.observe(depths, Instant::now());
         self.ratios.observe(self.pipeline.attempts(), Instant::now());
@@ -221,6 +236,8 @@ impl Node {
             nodes,
             hot_keys,
             forced_overflow,
+            upstreams: self.upstreams(),
+            warnings: self.flag_warnings(),
             version: VERSION.into(),
         }
     }
@@ -241,12 +258,32 @@ impl Node {
 
     /// Of all nodes and runs.
     pub fn refused(&self) -> BTreeMap<String, Refused> {
-        self.reports.merged(self.capture.refusals.by_reason()).0
+        self.reports
+            .merged(self.capture.refusals.by_reason())
+            .0
+            .into_iter()
+            .filter(|(name, _)| !name.contains('/'))
+            .collect()
+    }
+
+    /// Likewise, and of what is no refusal.
+    pub fn tallies(&self) -> BTreeMap<String, Refused> {
+        self.reports
+            .merged(self.capture.tallies.all())
+            .0
+            .into_iter()
+            .filter(|(name, _)| name.contains('/'))
+            .collect()
+    }
+
+    fn own_counts(&self) -> BTreeMap<String, Refused> {
+        self.capture.refusals.by_reason().into_iter().chain(self.capture.tallies.all()).collect()
     }
 
     /// The refusals, the nodes with this one first, and their problems.
     fn reported(&self) -> (BTreeMap<String, Refused>, Vec<NodeReport>, Vec<Problem>) {
-        let (refused, others, trouble) = self.reports.merged(self.capture.refusals.by_reason());
+        let (refused, (_, others, trouble)) =
+            (self.refused(), self.reports.merged(BTreeMap::new()));
         let theirs = others.iter().flat_map(|node| {
             node.problems.iter().map(|problem| Problem {
                 subject: format!("{} on {}", problem.subject, node.name).trim_start().into(),
@@ -261,11 +298,11 @@ impl Node {
 
     /// Saves what this process has counted, and learns what the others have.
     pub async fn report(&self) {
-        self.reports.exchange(&self.own_report(), self.capture.refusals.by_reason(), false).await;
+        self.reports.exchange(&self.own_report(), self.own_counts(), false).await;
     }
 
     pub async fn sign_off(&self) {
-        self.reports.exchange(&self.own_report(), self.capture.refusals.by_reason(), true).await;
+        self.reports.exchange(&self.own_report(), self.own_counts(), true).await;
     }
 
     fn own_report(&self) -> NodeReport {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use prometheus_client::registry::Registry;
 use weir_core::{Clock, Frontier, Topic};
 use weir_fs::{BudgetFs, Document, Fs, OsFs};
-use weir_log::disk::{DiskLog, DiskOptions};
+use weir_log::disk::{DiskLog, DiskOptions, Shares};
 use weir_log::kafka::{KafkaLog, KafkaOptions};
 use weir_log::{Log, Position};
 use weir_pipeline::catalog;
@@ -151,7 +151,13 @@ pub async fn open_catalog_log(
         return Ok(Arc::new(KafkaLog::open(options, topics.into(), registry).await?));
     }
     let (max_bytes, retention) = (CATALOG_LOG_BYTES, Duration::from_secs(600));
-    let options = DiskOptions { partitions: 1, max_bytes, retention, ..config.log.options() };
+    let options = DiskOptions {
+        partitions: 1,
+        max_bytes,
+        retention,
+        shares: Shares::WHOLE,
+        ..config.log.options()
+    };
     let log = DiskLog::open(Arc::new(OsFs), clock, dir, options, (&topics, None), registry);
     Ok(Arc::new(log.context("the log of the catalog cannot be opened")?))
 }

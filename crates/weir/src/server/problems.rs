@@ -31,6 +31,7 @@ impl Node {
             .chain(all_of(Alert::LogFault, self.parts.log.problems()))
             .chain(all_of(Alert::IdentityFault, self.identity.problems()))
             .chain(pools.map(|(project, message)| Alert::WorkersDown.about(project, message)))
+            .chain(self.upstream_problems())
             .chain(self.chores.problems())
             .chain(self.queues.problems())
             .chain(self.ratios.problems())
@@ -61,11 +62,13 @@ impl Node {
             )
         });
         let refused = self.capture.refusals.by_reason();
-        let shortages = [Reason::Overloaded, Reason::TooManyConnections].into_iter();
+        let shortages =
+            [Reason::Overloaded, Reason::TooManyConnections, Reason::LaneFull, Reason::KeyQuota]
+                .into_iter();
         let shortages = shortages.filter_map(|reason| refused.get(reason.name()));
         let recent = shortages.filter(|it| self.clock.now().since(it.last_at) < RECENT).map(|it| {
             format!(
-                "Capture has answered 503 within the last minute, because {}. SDKs drop events \
+                "Capture has refused events within the last minute, because {}. SDKs drop events \
                  after a few retries.",
                 it.last_detail
             )

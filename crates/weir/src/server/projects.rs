@@ -13,6 +13,7 @@ use weir_fs::{Document, OsFs};
 use weir_log::Log;
 use weir_pipeline::{Pipeline, PoolSettings};
 
+use super::forwarding::Forwarding;
 use super::postgres::Postgres;
 use crate::commands::project::random_key;
 use crate::data_dir::random_bytes;
@@ -27,6 +28,7 @@ pub struct Readers {
     pub log: Arc<dyn Log>,
     pub pipeline: Arc<Pipeline>,
     pub capture: Arc<Capture>,
+    pub forwarding: Arc<Forwarding>,
 }
 
 pub struct ProjectBook {
@@ -160,7 +162,7 @@ impl ProjectBook {
 
     /// Capture comes last, so that no event goes to a topic or to workers that are not there yet.
     async fn publish(&self, projects: Projects) -> Result<()> {
-        let Readers { log, pipeline, capture } = &self.readers;
+        let Readers { log, pipeline, capture, forwarding } = &self.readers;
         log.add_topics(&projects.topics()).await?;
         for Project { name, routing, .. } in projects.all() {
             if let Some(transform) = &routing.transform {
@@ -168,8 +170,15 @@ impl ProjectBook {
             }
         }
         pipeline.library.set_versions(projects.all().iter().map(|it| (&*it.name, &it.references)));
+        if let Err(error) = forwarding.open_outboxes(&projects).await {
+            tracing::warn!(
+                error = format!("{error:#}"),
+                "events are not forwarded until their outbox opens"
+            );
+        }
+        let projects = Arc::new(projects);
+        *self.current.lock() = projects.clone();
         capture.set_projects(&projects);
-        *self.current.lock() = Arc::new(projects);
         Ok(())
     }
 }

@@ -12,10 +12,15 @@ use weir_watch::{Alert, Problem};
 
 use super::node::Node;
 use super::projects::REFRESH_INTERVAL;
+use super::tls::Certificate;
 use crate::config::{Config, Role};
 use crate::data_dir::random_bytes;
 
-pub fn start(node: &Arc<Node>, config: &Config) -> io::Result<()> {
+pub fn start(
+    node: &Arc<Node>,
+    config: &Config,
+    certificate: Option<Arc<Certificate>>,
+) -> io::Result<()> {
     if let Some(store) = node.parts.parquet.clone() {
         thread::Builder::new().name("store-upkeep".into()).spawn(move || {
             loop {
@@ -26,6 +31,21 @@ pub fn start(node: &Arc<Node>, config: &Config) -> io::Result<()> {
     }
     start_checkers(node, config);
     start_chores(node, config);
+    if let Some(certificate) = certificate {
+        chore(node, "renewing the TLS certificate", Duration::from_secs(2), move |_| {
+            std::future::ready(block_in_place(|| certificate.renew()))
+        });
+    }
+    chore(node, "opening outboxes", Duration::from_millis(200), |node| async move {
+        let opened = node.forwarding.open_outboxes(&node.projects.current()).await;
+        if node.roles.contains(&Role::Pipeline) && !node.stopping.is_cancelled() {
+            node.start_forwarders();
+        }
+        opened
+    });
+    chore(node, "counting forwarded events", Duration::from_secs(1), |node| async move {
+        node.survey_upstreams().await.map(drop)
+    });
     repeat(node, "reporting", Duration::from_secs(2), |node| async move {
         node.report().await;
         Ok(())
@@ -146,8 +166,12 @@ fn start_chores(node: &Arc<Node>, config: &Config) {
 }
 
 /// Like [`repeat`], and it is a lesser problem if it keeps failing.
-fn chore<F>(node: &Arc<Node>, name: &'static str, pause: Duration, work: fn(Arc<Node>) -> F)
-where
+fn chore<F>(
+    node: &Arc<Node>,
+    name: &'static str,
+    pause: Duration,
+    work: impl Fn(Arc<Node>) -> F + Send + 'static,
+) where
     F: Future<Output = Result<()>> + Send + 'static,
 {
     node.chores.expect(name);
@@ -155,8 +179,12 @@ where
 }
 
 /// Like [`repeat`], and it is a problem if it stops or keeps failing.
-fn check<F>(node: &Arc<Node>, name: &'static str, pause: Duration, work: fn(Arc<Node>) -> F)
-where
+fn check<F>(
+    node: &Arc<Node>,
+    name: &'static str,
+    pause: Duration,
+    work: impl Fn(Arc<Node>) -> F + Send + 'static,
+) where
     F: Future<Output = Result<()>> + Send + 'static,
 {
     node.checkers.expect(name, pause, Instant::now());
@@ -164,8 +192,12 @@ where
 }
 
 /// Logs the first of a run of failures.
-fn repeat<F>(node: &Arc<Node>, what: &'static str, pause: Duration, work: fn(Arc<Node>) -> F)
-where
+fn repeat<F>(
+    node: &Arc<Node>,
+    what: &'static str,
+    pause: Duration,
+    work: impl Fn(Arc<Node>) -> F + Send + 'static,
+) where
     F: Future<Output = Result<()>> + Send + 'static,
 {
     let (node, mut is_failing) = (node.clone(), false);

@@ -5,7 +5,7 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
@@ -18,6 +18,7 @@ use weir_core::{Clock, SystemClock};
 use weir_transform::{HEADERS, Rules, Secret, protocol};
 
 use super::listener::Listener;
+use super::sockets::Sockets;
 use crate::config::Config;
 
 const MAX_CONNECTIONS: u32 = 512;
@@ -34,7 +35,11 @@ struct Worker {
 
 type Refusal = (StatusCode, String);
 
-pub async fn run(config: Config, told_to_stop: impl Future<Output = ()>) -> Result<()> {
+pub async fn run(
+    config: Config,
+    mut sockets: Sockets,
+    told_to_stop: impl Future<Output = ()>,
+) -> Result<()> {
     let secret = config.worker.secret.as_deref().unwrap_or_default();
     let worker = Worker {
         secret: Secret::parse(secret).context("worker.secret (WEIR_WORKER_SECRET)")?,
@@ -46,12 +51,20 @@ pub async fn run(config: Config, told_to_stop: impl Future<Output = ()>) -> Resu
     if worker.rules.are_empty() {
         tracing::warn!("[rules] has none, so this worker keeps every event as it is");
     }
-    let listener = Listener::bind(config.listen, MAX_CONNECTIONS).context("--listen")?;
+    ensure!(
+        config.tls.certificate.is_none(),
+        "a worker has no TLS of its own. Put a reverse proxy before it"
+    );
+    let listener = Listener::plain(
+        sockets.need("capture", config.listen).context("--listen")?,
+        MAX_CONNECTIONS,
+    );
     let routes = Router::new().route("/", post(transform)).with_state(Arc::new(worker));
     let routes = routes.route("/livez", get("ok\n")).route("/readyz", get("ok\n"));
     let when_full =
         Router::new().fallback((StatusCode::SERVICE_UNAVAILABLE, "too many connections\n"));
-    let (version, url) = (env!("CARGO_PKG_VERSION"), super::url_of(listener.address));
+    let (version, url) =
+        (env!("CARGO_PKG_VERSION"), super::url_of("http", listener.socket.address));
     let serving = listener.serve(routes, when_full, None, config.capture.idle_timeout.0);
     tracing::info!(version, worker = url, "Weir is running");
     told_to_stop.await;

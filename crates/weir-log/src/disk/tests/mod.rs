@@ -30,8 +30,13 @@ struct Rig {
 
 impl Rig {
     fn new(seed: u64, max_bytes: u64) -> Self {
-        let options =
-            DiskOptions { partitions: PARTITIONS, retention: DAY, max_bytes, reserve_bytes: 0 };
+        let options = DiskOptions {
+            partitions: PARTITIONS,
+            retention: DAY,
+            max_bytes,
+            reserve_bytes: 0,
+            shares: super::Shares::WHOLE,
+        };
         Self { fs: SimFs::new(seed), clock: Arc::new(ManualClock::new(Timestamp(0))), options }
     }
 

@@ -1,9 +1,10 @@
-//! The admin listener's routes. All but the probes need a token: the admin's, or for calls from
-//! other nodes this node's own.
+//! The admin listener's routes. All but the probes need a token: the admin's, for SQL also a read
+//! token, and for calls from other nodes this node's own.
 
 mod erasure;
 mod evidence;
 mod lines;
+mod projects;
 mod reference;
 mod replay;
 mod summaries;
@@ -16,24 +17,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::{StatusCode, header};
+use axum::extract::{DefaultBodyLimit, FromRequest, Request, State};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures::StreamExt;
 use subtle::ConstantTimeEq;
-use weir_capture::{Project, ProjectError, Projects, Reason, Refusal};
-use weir_core::Timestamp;
+use weir_capture::{ProjectError, Reason, Refusal};
 use weir_identity::{Person, remote};
+use weir_query::postgres::Access;
 use weir_store::sql::{Queries, Query};
 
 use super::node::Node;
-use super::projects::FIRST_NAME;
+use super::readers::Gate;
 use crate::api::{
     Failure, MAX_ERASE_BYTES, MAX_REPLAY_BYTES, MAX_RESTORE_BYTES, MAX_STAMPS_BYTES, PersonRequest,
-    ProjectChange, Split,
+    Split,
 };
 use crate::config::Role;
 
@@ -70,7 +71,9 @@ impl<E: Into<anyhow::Error>> From<E> for Error {
     }
 }
 
-pub fn router(node: Arc<Node>, token: String) -> Router {
+pub fn router(gate: Arc<Gate>) -> Router {
+    let (node, token) = (gate.node.clone(), gate.admin_token.clone());
+    let for_readers = Router::new().route("/api/sql", post(sql)).with_state(gate);
     let between_nodes = Router::new()
         .route(remote::PATH, post(call_owner))
         .route_layer(DefaultBodyLimit::max(remote::MAX_BODY_BYTES))
@@ -85,8 +88,10 @@ pub fn router(node: Arc<Node>, token: String) -> Router {
         .route("/api/audit", post(evidence::audit))
         .route("/api/trace", post(evidence::trace))
         .route("/api/tail", post(tail::tail))
-        .route("/api/sql", post(sql))
-        .route("/api/projects", get(projects).post(change_projects))
+        .route("/api/projects", get(projects::list).post(projects::change))
+        .route("/api/keys", get(projects::keys))
+        .route("/api/blocked", get(projects::blocked))
+        .route("/api/upstreams", get(projects::upstreams))
         .route("/api/import", post(transfer::import))
         .route("/api/import/state", post(transfer::import_state))
         .route(
@@ -118,6 +123,7 @@ pub fn router(node: Arc<Node>, token: String) -> Router {
         .layer(middleware::from_fn_with_state(Arc::from(token), authorise))
         .with_state(node.clone())
         .merge(between_nodes)
+        .merge(for_readers)
         .merge(probes(node))
 }
 
@@ -145,13 +151,21 @@ pub fn when_full() -> Router {
 }
 
 async fn authorise(State(token): State<Arc<str>>, request: Request, next: Next) -> Response {
-    let sent = request.headers().get(header::AUTHORIZATION);
-    let sent = sent.and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-    if sent.is_some_and(|sent| sent.ct_eq(token.as_bytes()).into()) {
-        return next.run(request).await;
+    match bearer(request.headers())
+        .is_some_and(|sent| sent.as_bytes().ct_eq(token.as_bytes()).into())
+    {
+        true => next.run(request).await,
+        false => unauthorised(),
     }
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    headers.get(header::AUTHORIZATION)?.to_str().ok()?.strip_prefix("Bearer ")
+}
+
+fn unauthorised() -> Response {
     let message = "the admin token is missing or wrong. It is the server's WEIR_ADMIN_TOKEN, or \
-                   else in the file `admin-token` of its data directory";
+                   else in the file `admin-token` of its data directory. A read token works only for SQL";
     let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
     (challenge, Error(StatusCode::UNAUTHORIZED, message.into())).into_response()
 }
@@ -179,8 +193,29 @@ async fn test_alerts(node: Shared) -> Result<(), Error> {
     node.alerting.test().await.map_err(|error| Error(status, format!("{error:#}")))
 }
 
-async fn sql(node: Shared, Json(query): Json<Query>) -> Result<Response, Error> {
-    answer_with(&node, &node.queries, query)
+async fn sql(State(gate): State<Arc<Gate>>, request: Request) -> Response {
+    let Some(access) = bearer(request.headers()).and_then(|token| gate.access_of(token)) else {
+        return unauthorised();
+    };
+    let query = match Json::<Query>::from_request(request, &()).await {
+        Ok(Json(query)) => query,
+        Err(rejection) => return rejection.into_response(),
+    };
+    let forbidden = |message: &str| Error(StatusCode::FORBIDDEN, message.into()).into_response();
+    let query = match access {
+        Access::All => query,
+        // There, the filter on a project is a convenience that a query can get around.
+        Access::Project(_) if gate.node.parts.clickhouse.is_some() => {
+            return forbidden(
+                "read tokens are for the embedded store. `weir store reader-ddl` makes a user of ClickHouse's",
+            );
+        }
+        Access::Project(own) if query.project.as_ref().is_some_and(|it| *it != own) => {
+            return forbidden("the token is for another project");
+        }
+        access => access.query(query.sql),
+    };
+    answer_with(&gate.node, &gate.node.queries, query).into_response()
 }
 
 fn answer_with(node: &Node, queries: &Arc<Queries>, query: Query) -> Result<Response, Error> {
@@ -189,56 +224,6 @@ fn answer_with(node: &Node, queries: &Arc<Queries>, query: Query) -> Result<Resp
     }
     let lines = queries.clone().run(query).map(Ok::<_, Infallible>);
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
-}
-
-async fn projects(node: Shared) -> Json<Vec<Project>> {
-    Json(node.projects.current().all().to_vec())
-}
-
-async fn change_projects(node: Shared, Json(change): Json<ProjectChange>) -> Result<(), Error> {
-    let now = node.clock.now();
-    node.projects.change(|projects| Ok(apply(projects, change.clone(), now)?)).await?;
-    node.projects.wait_for_other_nodes().await;
-    Ok(())
-}
-
-fn apply(
-    projects: &mut Projects,
-    change: ProjectChange,
-    now: Timestamp,
-) -> Result<(), ProjectError> {
-    match change {
-        ProjectChange::Create { project, key } => {
-            projects.create(&project, now)?;
-            projects.add_key(Some(&project), FIRST_NAME, &key, now)
-        }
-        ProjectChange::AddKey { project, name, key } => {
-            projects.add_key(project.as_deref(), &name, &key, now)
-        }
-        ProjectChange::RevokeKey { project, key } => {
-            projects.revoke_key(project.as_deref(), &key, now)
-        }
-        ProjectChange::Partition { project, by_event } => {
-            projects.reroute(project.as_deref(), |it| {
-                it.partitions_by_event = by_event;
-                Ok(())
-            })
-        }
-        ProjectChange::ForceOverflow { project, sender } => {
-            let sender = bare(projects.find(project.as_deref())?, sender.as_deref());
-            projects.reroute(project.as_deref(), |it| it.force(sender))
-        }
-        ProjectChange::LiftOverflow { project, sender } => {
-            let sender = bare(projects.find(project.as_deref())?, sender.as_deref());
-            projects.reroute(project.as_deref(), |it| it.lift(sender))
-        }
-    }
-}
-
-/// Users paste the key that status shows.
-fn bare<'a>(project: &Project, sender: Option<&'a str>) -> Option<&'a str> {
-    let sender = sender?;
-    Some(sender.strip_prefix(&format!("{}:", project.name)).unwrap_or(sender))
 }
 
 async fn show_person(

@@ -117,7 +117,12 @@ pub async fn plan_export(
         }
     };
     Ok(Json(ExportPlan {
-        query: sql::Query { sql, project: Some(project), needs_origins: is_feed },
+        query: sql::Query {
+            sql,
+            project: Some(project),
+            needs_origins: is_feed,
+            ..Default::default()
+        },
         next,
     }))
 }

@@ -23,6 +23,7 @@ impl Place {
             Self::Disk(dir) => {
                 let retention = Duration::from_secs(86_400);
                 let options = DiskOptions {
+                    shares: weir_log::disk::Shares::WHOLE,
                     partitions: PARTITIONS,
                     retention,
                     max_bytes: 1 << 30,

@@ -1,0 +1,299 @@
+//! The routes of SDKs that bring no analytics events. A project's upstream answers them, or else
+//! Weir says what keeps the SDK quiet.
+//!
+//! Only the paths listed here are passed on, so an upstream's login and API stay unreachable.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderName, header};
+use axum::response::Response;
+use futures::StreamExt;
+use http_body_util::{BodyExt, Limited};
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::registry::Registry;
+use reqwest::Url;
+use tokio::sync::Semaphore;
+
+use super::exchange::{decoded, header_of, query_of, sender_of};
+use super::{posthog, segment, unserved_route};
+use crate::body::Budget;
+use crate::projects::{Directory, Grant};
+use crate::routing::Route;
+use crate::{Capture, Protocol, Reason, Refusal, cause_of, form, upstream_client};
+
+const MAX_CALLS: usize = 512;
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// A page sends no events until it has its settings.
+const SETTINGS_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_SETTINGS_BYTES: usize = 4 << 20;
+
+/// Not cookies, which are those of Weir's own site.
+const REQUEST_HEADERS: [HeaderName; 9] = [
+    header::ACCEPT,
+    header::ACCEPT_ENCODING,
+    header::AUTHORIZATION,
+    header::CONTENT_ENCODING,
+    header::CONTENT_TYPE,
+    header::IF_NONE_MATCH,
+    header::ORIGIN,
+    header::REFERER,
+    header::USER_AGENT,
+];
+const RESPONSE_HEADERS: [HeaderName; 7] = [
+    header::CACHE_CONTROL,
+    header::CONTENT_ENCODING,
+    header::CONTENT_TYPE,
+    header::ETAG,
+    header::LOCATION,
+    header::RETRY_AFTER,
+    header::VARY,
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Service {
+    Flags,
+    Config,
+    ConfigScript,
+    Settings,
+    /// The same for all projects, and asked for with no key.
+    Files,
+    Other,
+}
+
+pub(super) const SERVICES: [(Protocol, Service, &[&str]); 7] = [
+    (Protocol::PostHog, Service::Flags, &["/flags", "/decide"]),
+    (Protocol::PostHog, Service::Config, &["/array/{key}/config"]),
+    (Protocol::PostHog, Service::ConfigScript, &["/array/{key}/config.js"]),
+    (Protocol::PostHog, Service::Files, &["/static/{*file}", "/array/{key}/array.js"]),
+    (
+        Protocol::PostHog,
+        Service::Other,
+        &[
+            "/s",
+            "/flags/definitions",
+            "/api/feature_flag/local_evaluation",
+            "/api/early_access_features",
+            "/api/product_tours",
+            "/api/surveys",
+            "/api/web_experiments",
+            "/i/v0/ai/batch",
+            "/i/v1/ai/events",
+            "/i/v1/logs",
+            "/i/v1/metrics",
+            "/i/v1/traces",
+        ],
+    ),
+    (Protocol::Segment, Service::Settings, &["/v1/projects/{key}/settings"]),
+    (
+        Protocol::Segment,
+        Service::Files,
+        &["/analytics.js/{*file}", "/analytics-next/{*file}", "/next-integrations/{*file}"],
+    ),
+];
+
+pub(crate) struct Proxy {
+    client: reqwest::Client,
+    calls: Arc<Semaphore>,
+    /// Its own, so that an upstream that hangs takes no room from events.
+    budget: Budget,
+    answered: Counter,
+    /// For each upstream whose last call has failed, when and why.
+    failures: Mutex<BTreeMap<String, (Instant, String)>>,
+}
+
+impl Proxy {
+    pub fn register(max_body_bytes: usize, registry: &mut Registry) -> reqwest::Result<Self> {
+        let (registry, answered) = (registry.sub_registry_with_prefix("proxy"), Counter::default());
+        registry.register("requests", "Requests that an upstream has answered", answered.clone());
+        let (calls, budget) =
+            (Semaphore::new(MAX_CALLS).into(), Budget::register(max_body_bytes, registry));
+        Ok(Self { client: upstream_client()?, calls, budget, answered, failures: Mutex::default() })
+    }
+}
+
+impl Capture {
+    /// The URL of each upstream whose last call has failed within that time, and the cause.
+    pub fn failing_upstreams(&self, within: Duration) -> Vec<(String, String)> {
+        let mut failures = self.proxy.failures.lock();
+        failures.retain(|_, (at, _)| at.elapsed() < within);
+        failures.iter().map(|(url, (_, cause))| (url.clone(), cause.clone())).collect()
+    }
+}
+
+pub(super) async fn answer(
+    capture: Arc<Capture>,
+    protocol: Protocol,
+    service: Service,
+    request: Request,
+) -> Response {
+    let answered = try_answer(&capture, protocol, service, request).await;
+    answered.unwrap_or_else(|refusal| capture.refusals.answer(refusal))
+}
+
+async fn try_answer(
+    capture: &Capture,
+    protocol: Protocol,
+    service: Service,
+    request: Request,
+) -> Result<Response, Refusal> {
+    let ((head, body), directory) = (request.into_parts(), capture.directory.load_full());
+    let address = sender_of(capture, &head)?;
+    let held = capture.proxy.budget.read(body, &capture.settings).await?;
+    let found = find_key(capture, &directory, &head, held.bytes());
+    let has_upstream = |route: &&Arc<Route>| route.upstream(protocol, &head.headers).is_some();
+    let route = match (&found, service) {
+        (Some((_, grant)), _) => Some(&grant.route).filter(has_upstream),
+        (None, Service::Files) => directory.with_upstreams.iter().find(has_upstream),
+        (None, _) => None,
+    };
+    let call = |route| Call { capture, route, protocol, service, head: &head, address };
+
+    if service == Service::Settings {
+        let key = head.uri.path().split('/').nth(3).unwrap_or_default();
+        let key = found
+            .as_ref()
+            .map_or_else(|| directory.grant(Some(key)).map(|_| key), |it| Ok(&it.0))?;
+        let theirs = match route {
+            // Without them the page loses its other destinations, and not its events.
+            Some(route) => {
+                call(route).settings().await.map_err(|it| capture.refusals.answer(it)).ok()
+            }
+            None => None,
+        };
+        return Ok(segment::settings(key, &head.headers, capture.settings.has_tls, theirs));
+    }
+    match (route, service) {
+        (Some(route), _) => call(route).relay(held.bytes().to_vec()).await,
+        (None, Service::Config) => Ok(posthog::config()),
+        (None, Service::ConfigScript) => Ok(posthog::config_script()),
+        (None, Service::Flags) => {
+            if let Some((_, Grant { project, key_name, .. })) = found {
+                capture.tallies.add(format!("flags/{project}"), 1, key_name.clone());
+            }
+            Ok(posthog::flags())
+        }
+        (None, _) => Err(unserved_route(&head)),
+    }
+}
+
+/// The first key of a project's that the request has, in the order of what it costs to look.
+fn find_key<'d>(
+    capture: &Capture,
+    directory: &'d Directory,
+    head: &Parts,
+    body: &[u8],
+) -> Option<(String, &'d Grant)> {
+    let path = head.uri.path();
+    let in_path =
+        ["/array/", "/v1/projects/", "/analytics.js/v1/"].into_iter().filter_map(|start| {
+            let segment = path.strip_prefix(start)?.split('/').next()?;
+            Some(percent_encoding::percent_decode_str(segment).decode_utf8().ok()?.into_owned())
+        });
+    let in_query = ["token", "api_key"]
+        .into_iter()
+        .filter_map(|name| String::from_utf8(form::field(query_of(head), name)?).ok());
+    let bearer = header_of(head, header::AUTHORIZATION).and_then(|it| it.strip_prefix("Bearer "));
+    let in_body = || posthog::key_in(&decoded(head, body, &capture.settings).ok()?);
+    let mut keys = (in_path.chain(in_query).chain(bearer.map(String::from)))
+        .chain(std::iter::once_with(in_body).flatten());
+    keys.find_map(|key| directory.grant(Some(&key)).ok().map(|grant| (key, grant)))
+}
+
+struct Call<'a> {
+    capture: &'a Capture,
+    route: &'a Arc<Route>,
+    protocol: Protocol,
+    service: Service,
+    head: &'a Parts,
+    address: IpAddr,
+}
+
+impl Call<'_> {
+    async fn relay(&self, body: Vec<u8>) -> Result<Response, Refusal> {
+        let headers = only(&REQUEST_HEADERS, &self.head.headers);
+        self.send(headers, body, TIMEOUT).await
+    }
+
+    async fn settings(&self) -> Result<serde_json::Map<String, serde_json::Value>, Refusal> {
+        let response = self.send(HeaderMap::new(), Vec::new(), SETTINGS_TIMEOUT).await?;
+        let status = response.status();
+        let body = Limited::new(response.into_body(), MAX_SETTINGS_BYTES).collect().await;
+        let body = body.map_err(|error| self.unavailable(error))?.to_bytes();
+        let settings = serde_json::from_slice(&body).ok().filter(|_| status.is_success());
+        settings.ok_or_else(|| self.unavailable(format!("it answers {status}, and no settings")))
+    }
+
+    async fn send(
+        &self,
+        headers: HeaderMap,
+        body: Vec<u8>,
+        timeout: Duration,
+    ) -> Result<Response, Refusal> {
+        let proxy = &self.capture.proxy;
+        let place = proxy.calls.clone().try_acquire_owned();
+        let place =
+            place.map_err(|_| self.unavailable(format!("{MAX_CALLS} calls are waiting")))?;
+        let request =
+            (proxy.client.request(self.head.method.clone(), self.url()?).headers(headers))
+                .header("x-forwarded-for", self.address.to_string())
+                .header(header::VIA, &self.route.via);
+        let request = if body.is_empty() { request } else { request.body(body) };
+        let theirs =
+            request.timeout(timeout).send().await.map_err(|it| self.unavailable(cause_of(it)))?;
+        proxy.answered.inc();
+        match theirs.status() {
+            status if status.is_server_error() => self.note_failure(format!("it answers {status}")),
+            _ => _ = proxy.failures.lock().remove(self.name()),
+        }
+
+        let (status, headers) = (theirs.status(), only(&RESPONSE_HEADERS, theirs.headers()));
+        // The call keeps its place until its last byte.
+        let chunks = theirs.bytes_stream().inspect(move |_| _ = &place);
+        let mut response = Response::new(Body::from_stream(chunks));
+        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        Ok(response)
+    }
+
+    fn url(&self) -> Result<Url, Refusal> {
+        let upstream = &self.route.routing.upstreams[&self.protocol];
+        let is_asset = !matches!(self.service, Service::Flags | Service::Other);
+        let base = upstream.assets_url.as_ref().filter(|_| is_asset).or(upstream.url.as_ref());
+        // Servers differ in what they make of dots and escapes, and may leave the listed paths.
+        let (path, is_plain) = (self.head.uri.path(), |it: u8| {
+            it.is_ascii_alphanumeric() || b"/-_.~@+=".contains(&it)
+        });
+        let url = base.filter(|_| path.bytes().all(is_plain) && !path.contains(".."));
+        let mut url = url
+            .and_then(|base| Url::parse(&format!("{base}{path}")).ok())
+            .ok_or_else(|| unserved_route(self.head))?;
+        url.set_query(self.head.uri.query());
+        Ok(url)
+    }
+
+    fn name(&self) -> &str {
+        self.route.routing.upstreams[&self.protocol].url.as_deref().unwrap_or_default()
+    }
+
+    fn note_failure(&self, cause: String) {
+        self.capture.proxy.failures.lock().insert(self.name().into(), (Instant::now(), cause));
+    }
+
+    fn unavailable(&self, cause: impl std::fmt::Display) -> Refusal {
+        self.note_failure(cause.to_string());
+        Reason::UpstreamUnavailable.because(format!("the upstream {} fails: {cause}", self.name()))
+    }
+}
+
+fn only(names: &[HeaderName], headers: &HeaderMap) -> HeaderMap {
+    let kept = headers
+        .iter()
+        .filter(|(name, _)| names.contains(name) || name.as_str().starts_with("posthog-"));
+    kept.map(|(name, value)| (name.clone(), value.clone())).collect()
+}

@@ -1,0 +1,105 @@
+//! From a new connection to a session.
+
+use futures::{SinkExt, StreamExt};
+use pgwire::api::auth::{
+    DefaultServerParameterProvider, finish_authentication, protocol_negotiation,
+    save_startup_parameters_to_metadata,
+};
+use pgwire::api::{ClientInfo, PgWireConnectionState};
+use pgwire::error::{ErrorInfo, PgWireError, PgWireResult};
+use pgwire::messages::startup::{Authentication, SecretKey};
+use pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
+use pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec, negotiate_tls};
+use tokio::io::{AsyncReadExt, Join, ReadHalf, Take, WriteHalf};
+use tokio::net::TcpStream;
+use tokio_util::codec::{Framed, FramedParts};
+
+use super::session::Session;
+use super::{MAX_SESSIONS, SERVER_VERSION, Sessions, fatal};
+
+const MAX_LOGIN_BYTES: u64 = 16 << 10;
+
+/// The library would wait for a message of a gigabyte, so each read has an allowance.
+pub(super) type Socket =
+    Framed<Join<Take<ReadHalf<MaybeTls>>, WriteHalf<MaybeTls>>, PgWireMessageServerCodec<()>>;
+
+impl Sessions {
+    pub(super) async fn log_in(&self, stream: TcpStream) -> PgWireResult<Option<Session<'_>>> {
+        let Some(socket) = negotiate_tls(stream, self.tls.clone()).await? else { return Ok(None) };
+        let old = socket.into_parts();
+        let (reader, writer) = tokio::io::split(old.io);
+        let mut parts = FramedParts::new::<Reply>(
+            tokio::io::join(reader.take(MAX_LOGIN_BYTES), writer),
+            old.codec,
+        );
+        parts.read_buf = old.read_buf;
+        let mut socket = Framed::from_parts(parts);
+
+        let admitted = self.ask_for_token(&mut socket).await.and_then(|token| {
+            let place = || {
+                self.places
+                    .try_acquire()
+                    .map_err(|_| fatal("53300", format!("{MAX_SESSIONS} sessions are open")))
+            };
+            token.map(|token| Ok((token, place()?))).transpose()
+        });
+        let (token, place) = match admitted {
+            Ok(Some(admitted)) => admitted,
+            Ok(None) => return Ok(None),
+            Err(error) => return part_with(&mut socket, error).await.map(|()| None),
+        };
+        let random = || {
+            getrandom::u32().map(|it| it as i32).map_err(|it| std::io::Error::other(it.to_string()))
+        };
+        let cancel_key = (random()? & i32::MAX, random()?);
+        socket.set_pid_and_secret_key(cancel_key.0, SecretKey::I32(cancel_key.1));
+        let mut settings = DefaultServerParameterProvider::default();
+        (settings.server_version, settings.time_zone) = (SERVER_VERSION.into(), "UTC".into());
+        (settings.is_superuser, settings.default_transaction_read_only) = (false, true);
+        finish_authentication(&mut socket, &settings).await?;
+        Ok(Some(Session::new(self, socket, token, cancel_key, place)))
+    }
+
+    /// `None` if the client has left, or has only come to cancel a query.
+    async fn ask_for_token(&self, socket: &mut Socket) -> PgWireResult<Option<String>> {
+        let startup = match socket.next().await.transpose()? {
+            Some(Request::Startup(startup)) => startup,
+            Some(Request::CancelRequest(request)) => {
+                let key = request.secret_key.as_i32().map(|secret| (request.pid, secret));
+                if let Some(cancel) = key.and_then(|key| self.cancels.lock().get(&key).cloned()) {
+                    cancel.notify_waiters();
+                }
+                return Ok(None);
+            }
+            _ => return Ok(None),
+        };
+        protocol_negotiation(socket, &startup).await?;
+        if self.tls.is_some()
+            && !socket.is_secure()
+            && !socket.socket_addr().ip().to_canonical().is_loopback()
+        {
+            return Err(fatal("28000", "this server needs TLS. Connect with sslmode=verify-full"));
+        }
+        save_startup_parameters_to_metadata(socket, &startup);
+        socket.set_state(PgWireConnectionState::AuthenticationInProgress);
+        socket.send(Reply::Authentication(Authentication::CleartextPassword)).await?;
+        let Some(Request::PasswordMessageFamily(message)) = socket.next().await.transpose()? else {
+            return Ok(None);
+        };
+        let token = message.into_password()?.password.trim().to_owned();
+        match (self.access_of)(&token) {
+            Some(_) => Ok(Some(token)),
+            None => Err(fatal(
+                "28P01",
+                "password authentication failed: it must be a token from `weir token create`, or the admin token",
+            )),
+        }
+    }
+}
+
+pub(super) async fn part_with(socket: &mut Socket, error: PgWireError) -> PgWireResult<()> {
+    let mut error = ErrorInfo::from(error);
+    error.severity = "FATAL".into();
+    socket.send(Reply::ErrorResponse(error.into())).await?;
+    Ok(socket.close().await?)
+}

@@ -1,0 +1,89 @@
+//! The values of `$1`, `$2` and so on.
+
+use std::sync::Arc;
+
+use arrow_pg::datatypes::df::deserialize_parameters;
+use arrow_pg::datatypes::into_pg_type;
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::{ParamValues, exec_datafusion_err, plan_err};
+use datafusion::error::Result;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::scalar::ScalarValue;
+use pgwire::api::Type;
+use pgwire::api::portal::Portal;
+use pgwire::api::stmt::StoredStatement;
+use pgwire::messages::extendedquery::Bind;
+use weir_store::sql::PostgresCall;
+
+use super::worker::{failure, format_of};
+
+/// Their types, and their values: all null if the query is only described.
+pub(super) fn read(
+    plan: &LogicalPlan,
+    call: &PostgresCall,
+) -> Result<(Vec<u32>, Vec<ScalarValue>)> {
+    let inferred = plan.get_parameter_types()?;
+    let numbers = inferred.keys().filter_map(|name| name.strip_prefix('$')?.parse::<u16>().ok());
+    let count = call.parameter_types.len().max(numbers.max().unwrap_or(0).into());
+    if let Some(given) = call.parameters.as_ref().filter(|it| it.len() != count) {
+        return plan_err!(
+            "the statement has {count} parameters, and the client has given {}",
+            given.len()
+        );
+    }
+    let format = format_of(&call.parameter_formats, count)?;
+    let read_one = |at: usize| {
+        let declared = call
+            .parameter_types
+            .get(at)
+            .and_then(|it| Type::from_oid(*it))
+            .filter(|it| *it != Type::UNKNOWN);
+        let inferred =
+            inferred.get(&format!("${}", at + 1)).cloned().flatten().filter(|it| !it.is_null());
+        let kind = declared.or_else(|| into_pg_type(inferred.as_ref()?).ok()).unwrap_or(Type::TEXT);
+        let value =
+            match (call.parameters.as_ref().and_then(|it| it[at].as_deref()), arrow_type(&kind)) {
+                (None, target) => {
+                    ScalarValue::try_from(target.or(inferred).unwrap_or(DataType::Utf8))?
+                }
+                (Some(bytes), Some(target)) if format.is_text(at) => {
+                    let text = str::from_utf8(bytes)
+                        .map_err(|_| exec_datafusion_err!("${} is not UTF-8", at + 1))?;
+                    ScalarValue::from(text).cast_to(&target)?
+                }
+                (Some(bytes), _) => decode(bytes, &kind, format.format_for(at).value())?,
+            };
+        Ok((kind.oid(), value))
+    };
+    (0..count).map(read_one).collect()
+}
+
+/// Of the types whose text Arrow reads in more spellings than the library does.
+fn arrow_type(kind: &Type) -> Option<DataType> {
+    Some(match *kind {
+        Type::TEXT | Type::VARCHAR | Type::NAME | Type::UUID | Type::JSON | Type::JSONB => {
+            DataType::Utf8
+        }
+        Type::BOOL => DataType::Boolean,
+        Type::INT2 => DataType::Int16,
+        Type::INT4 => DataType::Int32,
+        Type::INT8 | Type::OID => DataType::Int64,
+        Type::FLOAT4 => DataType::Float32,
+        Type::FLOAT8 => DataType::Float64,
+        Type::DATE => DataType::Date32,
+        Type::TIMESTAMP => DataType::Timestamp(TimeUnit::Microsecond, None),
+        Type::TIMESTAMPTZ => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        _ => return None,
+    })
+}
+
+fn decode(bytes: &[u8], kind: &Type, format: i16) -> Result<ScalarValue> {
+    let bind = Bind::new(None, None, vec![format], vec![Some(bytes.to_vec().into())], Vec::new());
+    let statement = StoredStatement::new(String::new(), (), vec![Some(kind.clone())]);
+    let values =
+        Portal::try_new(&bind, Arc::new(statement)).and_then(|it| deserialize_parameters(&it, &[]));
+    match values.map_err(failure)? {
+        ParamValues::List(mut values) if values.len() == 1 => Ok(values.remove(0).value),
+        _ => plan_err!("a parameter of type {kind} cannot be read"),
+    }
+}

@@ -1,0 +1,52 @@
+//! Of the systems that Weir runs beside.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use weir_capture::Protocol;
+
+/// What to do about a warning that SDKs ask for flags.
+pub const FLAGS_ADVICE: &str =
+    "If you use flags, name their server with `weir upstream set posthog URL`.";
+
+/// Scripts depend on these names.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct UpstreamStatus {
+    pub project: String,
+    pub protocol: Protocol,
+    /// `None` once it is removed.
+    pub url: Option<String>,
+    pub assets_url: Option<String>,
+    pub forwards: bool,
+    pub events: Forwarded,
+    /// By term.
+    pub last_causes: BTreeMap<String, String>,
+}
+
+/// `queued` is the sum of all others but `skipped`.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Forwarded {
+    pub queued: u64,
+    pub delivered: u64,
+    pub pending: u64,
+    pub rejected: u64,
+    pub erased: u64,
+    pub dropped: u64,
+    pub lost: u64,
+    pub skipped: u64,
+}
+
+impl Forwarded {
+    pub fn terms(self) -> [(&'static str, u64); 8] {
+        [
+            ("queued", self.queued),
+            ("delivered", self.delivered),
+            ("pending", self.pending),
+            ("rejected", self.rejected),
+            ("erased", self.erased),
+            ("dropped", self.dropped),
+            ("lost", self.lost),
+            ("skipped", self.skipped),
+        ]
+    }
+}

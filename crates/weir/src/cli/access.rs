@@ -1,0 +1,162 @@
+//! The arguments of the commands for projects, for who may send and read, and for upstreams.
+
+use std::net::IpAddr;
+
+use bytesize::ByteSize;
+use clap::{ArgGroup, Subcommand, ValueEnum};
+use ipnet::IpNet;
+use weir_capture::Protocol;
+
+use super::Format;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum PartitionBy {
+    /// All events of a user stay in order
+    User,
+    /// Only those with one name do, and a busy user spreads
+    UserAndEvent,
+}
+
+#[derive(Subcommand)]
+pub enum ProjectAction {
+    /// List all projects and their keys
+    List {
+        #[arg(long, value_enum, default_value = "table")]
+        format: Format,
+    },
+    /// Create a project, and print its first key
+    Create {
+        name: String,
+        /// The key's value [default: a random one]
+        #[arg(long)]
+        key: Option<String>,
+    },
+    /// Add a key to a project, and print it
+    AddKey {
+        /// What events will show in `key_name`, such as web or backend
+        name: String,
+        /// The key's value [default: a random one]
+        #[arg(long)]
+        key: Option<String>,
+        /// Anybody may know it, as from a web page or an app
+        #[arg(long)]
+        public: bool,
+    },
+    /// Mark a key as public, or give it quotas of its own
+    #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
+    SetKey {
+        /// The key's name or value
+        key: String,
+        /// It gets the quotas of public keys, and may neither migrate history nor force merges
+        #[arg(long, group = "change")]
+        public: bool,
+        /// Undo that
+        #[arg(long, group = "change", conflicts_with = "public")]
+        private: bool,
+        /// For all its senders together, in each second, or off
+        #[arg(long, group = "change", value_name = "SIZE", value_parser = rate)]
+        quota: Option<u64>,
+        /// For each client address
+        #[arg(long, group = "change", value_name = "SIZE", value_parser = rate)]
+        address_quota: Option<u64>,
+        /// Go back to the quotas of the settings
+        #[arg(long, group = "change")]
+        default_quotas: bool,
+    },
+    /// Refuse a key from now on
+    RevokeKey {
+        /// The key's name or value
+        key: String,
+    },
+    /// Choose what decides an event's partition
+    PartitionBy {
+        #[arg(value_enum)]
+        key: PartitionBy,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum TokenAction {
+    /// Make a token that can run SQL on this project alone, and print it. It is not shown again
+    Create {
+        /// Such as metabase
+        name: String,
+    },
+    /// List the tokens of all projects
+    List {
+        #[arg(long, value_enum, default_value = "table")]
+        format: Format,
+    },
+    /// Refuse a token from now on, also in connections that are open
+    Revoke { name: String },
+}
+
+#[derive(Subcommand)]
+pub enum BlockAction {
+    /// Refuse all requests from these addresses or networks, in all projects
+    Add {
+        #[arg(value_name = "ADDRESS", required = true, value_parser = network)]
+        networks: Vec<IpNet>,
+    },
+    /// Undo that
+    Remove {
+        #[arg(value_name = "ADDRESS", required = true, value_parser = network)]
+        networks: Vec<IpNet>,
+    },
+    /// Print what is blocked
+    List,
+}
+
+#[derive(Subcommand)]
+pub enum UpstreamAction {
+    /// Pass flags, settings, scripts and replay on to the old system, and send it each event too
+    Set {
+        /// posthog or segment
+        #[arg(value_parser = protocol)]
+        protocol: Protocol,
+        /// Where the SDKs have sent events so far, such as https://eu.i.posthog.com
+        #[arg(id = "upstream_url", value_name = "URL")]
+        url: String,
+        /// Where they have got scripts and settings, such as https://cdn.segment.com [default: URL]
+        #[arg(long, value_name = "URL")]
+        assets: Option<String>,
+        /// Send it no new events. Those that wait are still delivered
+        #[arg(long)]
+        no_forward: bool,
+    },
+    /// Stop calling it
+    Remove {
+        /// posthog or segment
+        #[arg(value_parser = protocol)]
+        protocol: Protocol,
+        /// Even if events still wait for it
+        #[arg(long)]
+        drop_backlog: bool,
+    },
+    /// Show the upstreams of all projects, and account for their events
+    List {
+        /// Print one JSON object for each
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+fn protocol(name: &str) -> Result<Protocol, &'static str> {
+    serde_json::from_value(name.to_lowercase().into()).map_err(|_| "it is posthog or segment")
+}
+
+fn network(text: &str) -> Result<IpNet, &'static str> {
+    let text = text.trim();
+    (text.parse().or_else(|_| text.parse::<IpAddr>().map(|it| it.to_canonical().into())))
+        .map_err(|_| "write it as 203.0.113.7, 203.0.113.0/24 or 2001:db8::/32")
+}
+
+/// 0 is no limit.
+fn rate(text: &str) -> Result<u64, &'static str> {
+    let size = text.trim_end_matches("/s");
+    match size.parse::<ByteSize>() {
+        _ if text == "off" => Ok(0),
+        Ok(ByteSize(bytes @ 1..)) if size.ends_with(char::is_alphabetic) => Ok(bytes),
+        _ => Err("write it as 500KiB, which is for each second, or as off"),
+    }
+}

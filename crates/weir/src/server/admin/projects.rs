@@ -1,0 +1,107 @@
+//! The routes for projects, keys, tokens, the block list and upstreams.
+
+use axum::Json;
+use ipnet::IpNet;
+use weir_capture::{Project, ProjectError, Projects, Rates, Upstream};
+use weir_core::Timestamp;
+
+use super::{Error, Shared};
+use crate::api::{ListedKey, ProjectChange, UpstreamStatus};
+use crate::server::projects::FIRST_NAME;
+
+pub async fn keys(node: Shared) -> Json<Vec<ListedKey>> {
+    let mut all = Vec::new();
+    for Project { name, keys, .. } in node.projects.current().all() {
+        all.extend(keys.iter().map(|key| ListedKey {
+            project: name.clone(),
+            key: key.clone(),
+            rates: node.capture.rates_of(key),
+        }));
+    }
+    Json(all)
+}
+
+pub async fn blocked(node: Shared) -> Json<Vec<IpNet>> {
+    Json(node.projects.current().blocked().iter().copied().collect())
+}
+
+pub async fn upstreams(node: Shared) -> Result<Json<Vec<UpstreamStatus>>, Error> {
+    Ok(Json(node.survey_upstreams().await?))
+}
+
+pub async fn list(node: Shared) -> Json<Vec<Project>> {
+    Json(node.projects.current().all().to_vec())
+}
+
+pub async fn change(node: Shared, Json(change): Json<ProjectChange>) -> Result<(), Error> {
+    let now = node.clock.now();
+    node.projects.change(|projects| Ok(apply(projects, change.clone(), now)?)).await?;
+    node.projects.wait_for_other_nodes().await;
+    Ok(())
+}
+
+fn apply(
+    projects: &mut Projects,
+    change: ProjectChange,
+    now: Timestamp,
+) -> Result<(), ProjectError> {
+    match change {
+        ProjectChange::Create { project, key } => {
+            projects.create(&project, now)?;
+            projects.add_key(Some(&project), FIRST_NAME, &key, now)
+        }
+        ProjectChange::AddKey { project, name, key, is_public } => {
+            projects.add_key(project.as_deref(), &name, &key, now)?;
+            projects.key_mut(project.as_deref(), &key).map(|it| it.is_public = is_public)
+        }
+        ProjectChange::SetKey { project, key, is_public, quota, resets_quota } => {
+            let key = projects.key_mut(project.as_deref(), &key)?;
+            let old = if resets_quota { Rates::default() } else { key.quota };
+            key.quota =
+                Rates { key: quota.key.or(old.key), address: quota.address.or(old.address) };
+            key.is_public = is_public.unwrap_or(key.is_public);
+            Ok(())
+        }
+        ProjectChange::AddToken { project, name, token } => {
+            projects.find_mut(project.as_deref())?.add_token(&name, &token, now)
+        }
+        ProjectChange::RevokeToken { project, name } => {
+            projects.find_mut(project.as_deref())?.revoke_token(&name)
+        }
+        ProjectChange::Block { networks } => projects.block(&networks),
+        ProjectChange::Unblock { networks } => projects.unblock(&networks),
+        ProjectChange::SetUpstream { project, protocol, upstream } => {
+            projects.reroute(project.as_deref(), |it| {
+                let slot = it.upstreams.entry(protocol).or_default();
+                *slot = Upstream {
+                    has_forwarded: slot.has_forwarded || upstream.forwards,
+                    ..upstream.checked()?
+                };
+                Ok(())
+            })
+        }
+        ProjectChange::RevokeKey { project, key } => {
+            projects.revoke_key(project.as_deref(), &key, now)
+        }
+        ProjectChange::Partition { project, by_event } => {
+            projects.reroute(project.as_deref(), |it| {
+                it.partitions_by_event = by_event;
+                Ok(())
+            })
+        }
+        ProjectChange::ForceOverflow { project, sender } => {
+            let sender = bare(projects.find(project.as_deref())?, sender.as_deref());
+            projects.reroute(project.as_deref(), |it| it.force(sender))
+        }
+        ProjectChange::LiftOverflow { project, sender } => {
+            let sender = bare(projects.find(project.as_deref())?, sender.as_deref());
+            projects.reroute(project.as_deref(), |it| it.lift(sender))
+        }
+    }
+}
+
+/// Users paste the key that status shows.
+fn bare<'a>(project: &Project, sender: Option<&'a str>) -> Option<&'a str> {
+    let sender = sender?;
+    Some(sender.strip_prefix(&format!("{}:", project.name)).unwrap_or(sender))
+}
