@@ -130,7 +130,7 @@ groups:
       # Also the bursts that are over before `refusing` fires.
       - alert: WeirUnavailable
         expr: |
-          sum by (job, reason) (increase(weir_capture_refused_requests_total{reason=~"log_full|log_unavailable|overloaded|too_many_connections"}[5m])) > 0
+          sum by (job, reason) (increase(weir_capture_refused_requests_total{reason=~"lane_full|log_full|log_unavailable|overloaded|too_many_connections"}[5m])) > 0
         labels: { severity: warning }
         annotations:
           summary: Capture has answered 503 ({{ $labels.reason }}).
@@ -139,7 +139,7 @@ groups:
       # A public address gets stray requests, so they must keep coming.
       - alert: WeirBadRequests
         expr: |
-          sum by (job, reason) (increase(weir_capture_refused_requests_total{reason!~"log_full|log_unavailable|overloaded|too_many_connections"}[5m])) > 0
+          sum by (job, reason) (increase(weir_capture_refused_requests_total{reason!~"blocked|stopping|upstream_unavailable|lane_full|log_full|log_unavailable|overloaded|too_many_connections"}[5m])) > 0
         for: 15m
         labels: { severity: warning }
         annotations:

@@ -110,6 +110,7 @@ class Tap(socketserver.ThreadingTCPServer):
 class Weir:
     directory: Path
     tap: Tap
+    postgres_port: int
     # What the last sender printed.
     report: object = None
 
@@ -192,22 +193,31 @@ def started(command, log, stdin=subprocess.DEVNULL):
                 process.kill()
 
 
+def announcement(server, log):
+    """The line of the log that has a server's addresses, once it runs."""
+
+    def find():
+        assert server.poll() is None, log.read_text()
+        lines = map(json.loads, log.read_text().split("\n")[:-1])
+        return next((line for line in lines if line["message"] == "Weir is running"), None)
+
+    return wait_for(find, log.read_text)
+
+
+def serve_command(directory, listen="127.0.0.1:0"):
+    addresses = ["--listen", listen, "--admin", "127.0.0.1:0", "--postgres-listen", "127.0.0.1:0"]
+    return [BINARY, "serve", "--data", directory / "data", "--key", KEY, *addresses]
+
+
 @contextmanager
 def serve(directory):
     log = directory / "weir.log"
-    addresses = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]
-    command = [BINARY, "serve", "--data", directory / "data", "--key", KEY, *addresses]
-    with started(command, log) as server:
-
-        def capture_url():
-            assert server.poll() is None, log.read_text()
-            lines = map(json.loads, log.read_text().split("\n")[:-1])
-            return next((x["capture"] for x in lines if x["message"] == "Weir is running"), None)
-
-        with Tap(wait_for(capture_url, log.read_text)) as tap:
+    with started(serve_command(directory), log) as server:
+        addresses = announcement(server, log)
+        with Tap(addresses["capture"]) as tap:
             threading.Thread(target=tap.serve_forever, args=[0.01], daemon=True).start()
             try:
-                yield Weir(directory, tap)
+                yield Weir(directory, tap, urlsplit(addresses["postgres"]).port)
             finally:
                 tap.shutdown()
 

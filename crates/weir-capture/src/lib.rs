@@ -39,7 +39,9 @@ use weir_log::{Log, Records};
 
 pub use self::access::ReadToken;
 use self::body::Budget;
-pub use self::dialects::import::{Columns, DateOrder, SignIns, Source, TimeFault, Times};
+pub use self::dialects::import::{
+    Columns, DateOrder, SignIns, Source, TimeFault, Times, is_no_value,
+};
 pub use self::limiter::{HotKey, RateLimit, hottest};
 pub use self::outbox::{Outboxes, Outgoing};
 pub use self::overflow::Overflow;

@@ -17,9 +17,7 @@ use futures::StreamExt;
 use weir_store::sql::{Note, READ_ONLY, out_of_memory};
 
 use crate::pages::Server;
-use crate::{Job, persons, postgres, summaries, tables};
-
-pub(crate) const CATALOG: &str = "weir";
+use crate::{Job, names, persons, postgres, summaries, tables};
 
 /// Reads a job from standard input and writes the answer to standard output. `cap_memory` must
 /// make allocations fail once the process holds that many bytes.
@@ -76,10 +74,11 @@ async fn context(job: &Job, server: &Arc<Server>) -> Result<SessionContext> {
     let threads = std::thread::available_parallelism()?.get().min(job.memory_bytes >> 27).max(1);
     let config = SessionConfig::new()
         .with_information_schema(true)
-        .with_default_catalog_and_schema(CATALOG, "public")
+        .with_default_catalog_and_schema(names::CATALOG, names::SCHEMA)
         .with_target_partitions(threads)
         .set_str("datafusion.sql_parser.dialect", "PostgreSQL");
     let mut context = SessionContext::new_with_config_rt(config, runtime);
+    context.register_catalog(names::CATALOG, names::empty_catalog());
     datafusion_functions_json::register_all(&mut context)?;
     tables::register(&context, job, server)?;
     persons::register(&context, server)?;

@@ -5,6 +5,7 @@
 //! and killed, so no query can take capture down.
 
 mod engine;
+mod names;
 mod pages;
 mod persons;
 pub mod postgres;

@@ -1,3 +1,5 @@
+const { once } = require("node:events");
+
 const [sdk, scenario, key, host, json] = process.argv.slice(2);
 const { PostHog } = require(sdk);
 const order = require("./order.json");
@@ -31,6 +33,18 @@ const scenarios = {
   past() {
     const timestamp = new Date("2021-03-04T05:06:07Z");
     client.capture({ distinctId, event: "order placed", timestamp });
+  },
+  // Until standard input ends.
+  async steady() {
+    let number = 0;
+    const timer = setInterval(() => {
+      for (let left = 10; left > 0; left--) {
+        client.capture({ distinctId: `user-${number++ % 50}`, event: "counted" });
+      }
+    }, 20);
+    await once(process.stdin.resume(), "end");
+    clearInterval(timer);
+    console.log(number);
   },
   many() {
     for (let number = 0; number < 250; number++) {

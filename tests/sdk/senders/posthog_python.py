@@ -1,5 +1,6 @@
 import json
 import logging
+import select
 import sys
 from datetime import datetime, timezone
 from pathlib import Path
@@ -36,6 +37,16 @@ def past(client):
 def many(client):
     for number in range(250):
         client.capture("counted", distinct_id="user-1", properties={"number": number})
+
+
+def steady(client):
+    """Until standard input ends."""
+    number = 0
+    while not select.select([sys.stdin], [], [], 0.02)[0]:
+        for _ in range(10):
+            client.capture("counted", distinct_id=f"user-{number % 50}")
+            number += 1
+    print(number)
 
 
 scenario, key, host, options = sys.argv[1:]

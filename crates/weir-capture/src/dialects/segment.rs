@@ -115,12 +115,8 @@ impl<'r> Segment<'r> {
             integrations: None,
         }
     }
-}
 
-impl Dialect for Segment<'_> {
-    type Fields<'a> = CallFields<'a>;
-
-    fn translate<'a>(
+    pub fn translate_without_time<'a>(
         &self,
         Item { fields, .. }: &Item<'a, CallFields<'a>>,
         properties: &mut Properties,
@@ -148,6 +144,20 @@ impl Dialect for Segment<'_> {
         let warnings = self.context_warnings;
         let mut draft = Draft { name, distinct_id, warnings, ..Draft::default() };
         draft.set_id(fields.message_id, properties);
+        Ok(draft)
+    }
+}
+
+impl Dialect for Segment<'_> {
+    type Fields<'a> = CallFields<'a>;
+
+    fn translate<'a>(
+        &self,
+        item: &Item<'a, CallFields<'a>>,
+        properties: &mut Properties,
+    ) -> Result<Draft<'a>, Fault> {
+        let mut draft = self.translate_without_time(item, properties)?;
+        let fields = &item.fields;
         draft.set_timestamp(fields.timestamp.or(fields.original_timestamp), properties);
         draft.claim.sent_at = self.sent_at;
         Ok(draft)

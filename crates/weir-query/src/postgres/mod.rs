@@ -3,6 +3,7 @@
 //! The server keeps only the sessions. Each query is parsed, run and encoded by a worker, within
 //! the same limits as any other, and its rows pass through as they come.
 
+mod catalog;
 mod login;
 mod parameters;
 mod running;

@@ -1,13 +1,15 @@
 //! The values of `$1`, `$2` and so on.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_pg::datatypes::df::deserialize_parameters;
 use arrow_pg::datatypes::into_pg_type;
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{ParamValues, exec_datafusion_err, plan_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use datafusion::scalar::ScalarValue;
 use pgwire::api::Type;
 use pgwire::api::portal::Portal;
@@ -22,7 +24,7 @@ pub(super) fn read(
     plan: &LogicalPlan,
     call: &PostgresCall,
 ) -> Result<(Vec<u32>, Vec<ScalarValue>)> {
-    let inferred = plan.get_parameter_types()?;
+    let inferred = infer(plan)?;
     let numbers = inferred.keys().filter_map(|name| name.strip_prefix('$')?.parse::<u16>().ok());
     let count = call.parameter_types.len().max(numbers.max().unwrap_or(0).into());
     if let Some(given) = call.parameters.as_ref().filter(|it| it.len() != count) {
@@ -56,6 +58,37 @@ pub(super) fn read(
         Ok((kind.oid(), value))
     };
     (0..count).map(read_one).collect()
+}
+
+/// The engine infers none from a `LIMIT`, a cast or an `ANY`.
+fn infer(plan: &LogicalPlan) -> Result<HashMap<String, Option<DataType>>> {
+    let mut types = plan.get_parameter_types()?;
+    plan.apply_with_subqueries(|node| {
+        node.apply_expressions(|whole| {
+            whole.apply(|part| {
+                let (inner, kind) = match part {
+                    Expr::Cast(cast) => (&*cast.expr, Some(cast.field.data_type().clone())),
+                    Expr::ScalarFunction(it) if it.name() == "array_has" && it.args.len() == 2 => {
+                        let element = node
+                            .inputs()
+                            .first()
+                            .and_then(|input| it.args[1].get_type(input.schema()).ok());
+                        (
+                            &it.args[0],
+                            Some(DataType::new_list(element.unwrap_or(DataType::Utf8), true)),
+                        )
+                    }
+                    _ => (part, matches!(node, LogicalPlan::Limit(_)).then_some(DataType::Int64)),
+                };
+                if let Expr::Placeholder(it) = inner {
+                    let known = types.entry(it.id.clone()).or_default();
+                    *known = known.take().or(kind);
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })
+    })?;
+    Ok(types)
 }
 
 /// Of the types whose text Arrow reads in more spellings than the library does.

@@ -7,13 +7,9 @@ use std::sync::Arc;
 use arrow_pg::datatypes::{arrow_schema_to_pg_fields, encode_recordbatch};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{exec_datafusion_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
-use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::prelude::SessionContext;
-use datafusion_pg_catalog::pg_catalog::context::EmptyContextProvider;
-use datafusion_pg_catalog::setup_pg_catalog;
 use datafusion_pg_catalog::sql::PostgresCompatibilityParser;
 use futures::StreamExt;
 use pgwire::api::portal::Format;
@@ -23,10 +19,9 @@ use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
 use weir_store::sql::{PostgresCall, READ_ONLY};
 
-use super::{Description, SERVER_VERSION, parameters};
-use crate::engine::{CATALOG, read_only, with_json_as_text};
+use super::{Description, catalog, parameters};
+use crate::engine::{read_only, with_json_as_text};
 use crate::line_of;
-use crate::screen::Screen;
 
 pub(crate) async fn answer(
     context: SessionContext,
@@ -80,30 +75,15 @@ async fn parse(context: &SessionContext, sql: &str) -> Result<Statement> {
         found.is_break()
     };
     let plain = Parser::parse_sql(&PostgreSqlDialect {}, sql).ok().filter(is_on_data);
-    if plain.is_none() {
-        // Tools list only tables by default, and no views.
-        for name in &tables {
-            let table = Screen::before(context.table(name).await?);
-            context.deregister_table(name)?;
-            context.register_table(name, table)?;
-        }
-    }
-    let sql_in_lower_case = sql.to_lowercase();
+    // It takes longer to set up than a small query takes to run.
+    let lower = sql.to_lowercase();
     if plain.is_none()
-        || ["pg_", "current_", "session_user"].iter().any(|it| sql_in_lower_case.contains(it))
+        || ["pg_", "current_schema", "current_database", "session_user"]
+            .iter()
+            .any(|it| lower.contains(it))
     {
-        setup_pg_catalog(context, CATALOG, EmptyContextProvider).map_err(|it| *it)?;
+        catalog::register(context, &tables).await?;
     }
-    let version = format!("PostgreSQL {SERVER_VERSION} (Weir {})", env!("CARGO_PKG_VERSION"));
-    let version = move |_: &[ColumnarValue]| Ok(ColumnarValue::Scalar(version.clone().into()));
-    context.register_udf(create_udf(
-        "version",
-        Vec::new(),
-        DataType::Utf8,
-        Volatility::Stable,
-        Arc::new(version),
-    ));
-
     let mut statements = plain.map_or_else(|| PostgresCompatibilityParser::new().parse(sql), Ok)?;
     match (statements.pop(), statements.is_empty()) {
         (Some(it), true) if is_reading(&it) => Ok(it),

@@ -130,7 +130,7 @@ pub struct Export {
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub until: Option<Timestamp>,
     /// Only the events that were stored since the export that wrote this file, late ones too
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["since", "until"])]
     pub since_cursor: Option<PathBuf>,
     #[command(flatten)]
     pub target: Target,

@@ -8,6 +8,7 @@ mod conformance;
 mod durability;
 mod erasure;
 mod export;
+mod exposure;
 mod hard_inputs;
 mod harness;
 mod health;
@@ -20,12 +21,14 @@ mod moving;
 mod overflow;
 mod persons;
 mod protocols;
+mod readers;
 mod recorded;
 mod reference;
 mod replay;
 mod retention;
 mod services;
 mod transforms;
+mod upstream;
 mod windows;
 
 /// Makes two tests of each function: one embedded, and one on Kafka, ClickHouse and

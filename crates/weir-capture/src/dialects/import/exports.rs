@@ -108,7 +108,9 @@ impl Import<'_> {
         let [time, insert_id, city, region, country] =
             members(sent, ["time", "$insert_id", "$city", "$region", "mp_country_code"]);
         draft.claim.timestamp = Some(self.time(time, "properties.time")?);
-        draft.uuid = text_of(insert_id).and_then(|id| event_uuid(&id));
+        // Mixpanel's own copies are of one time too.
+        let second = draft.claim.timestamp.unwrap_or_default().0.div_euclid(1_000_000);
+        draft.uuid = text_of(insert_id).and_then(|id| event_uuid(&format!("{id} {second}")));
 
         properties.start_for_offers(sent);
         offer(properties, "$geoip_city_name", city);
@@ -191,12 +193,10 @@ impl Dialect for SegmentExport<'_> {
         item: &Item<'a, CallFields<'a>>,
         properties: &mut Properties,
     ) -> Result<Draft<'a>, Fault> {
-        let mut draft = self.calls.translate(item, properties)?;
-        if draft.claim.timestamp.is_none() {
-            let [timestamp, received_at] = item.value.members(["timestamp", "receivedAt"]);
-            draft.claim.timestamp =
-                Some(self.import.time(present(timestamp).or(received_at), "timestamp")?);
-        }
+        let mut draft = self.calls.translate_without_time(item, properties)?;
+        let times = item.value.members(["timestamp", "originalTimestamp", "receivedAt"]);
+        draft.claim.timestamp =
+            Some(self.import.time(times.into_iter().find_map(present), "timestamp")?);
         draft.claim.is_exact = true;
         draft.uuid.get_or_insert(self.import.uuid.get());
         Ok(draft)

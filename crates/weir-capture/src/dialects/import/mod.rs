@@ -84,23 +84,30 @@ impl<'r> Import<'r> {
         let names = used.map(Option::unwrap_or_default);
         let [name, distinct_id, timestamp, uuid] = members(Some(row), names);
         let name = event.clone().map(Cow::from).or_else(|| text_of(name));
-        let mut draft = draft((name, names[0]), (text_of(distinct_id), names[1]))?;
+        let mut draft = draft((name, names[0]), (id_of(distinct_id), names[1]))?;
         if timestamp_from.is_some() {
             draft.claim.timestamp = Some(self.time(timestamp, names[2])?);
         }
 
-        properties.start(None);
+        // A column goes before a member of `properties` that has its name.
+        let mut inner = None;
+        properties.start_for_offers(None);
         row.for_each_member(|key, value| match &*key.name() {
             name if used.iter().flatten().any(|used| used.as_bytes() == name) => {}
             b"properties"
                 if let Ok(Some(object)) =
                     unwrapped(Some(value), Kind::Object, &mut draft.warnings) =>
             {
-                properties.add_members(value_of(&object), |_| true)
+                inner = Some(object)
             }
-            _ => properties.add(key.as_written(), value.raw()),
+            _ => properties.offer(key.as_written(), value.raw()),
         });
-        draft.set_id(uuid.filter(|_| uuid_from.is_some()), properties);
+        if let Some(object) = inner {
+            value_of(&object)
+                .for_each_member(|key, value| properties.offer(key.as_written(), value.raw()));
+        }
+        let is_id = |it: &json::Value| uuid_from.is_some() && !is_no_value(it.text().trim());
+        draft.set_id(uuid.filter(is_id), properties);
         Ok(draft)
     }
 
@@ -132,6 +139,21 @@ impl Dialect for Import<'_> {
         draft.uuid.get_or_insert(self.uuid.get());
         Ok(draft)
     }
+}
+
+/// What programs write for a value that is missing.
+pub fn is_no_value(cell: &str) -> bool {
+    ["-", "n/a", "na", "nan", "null", "none", "\\n"].iter().any(|it| it.eq_ignore_ascii_case(cell))
+        || ["#N/A", "#ERR", "#ERROR!", "#VALUE!", "#DIV/0!", "#REF!", "#NUM!"].contains(&cell)
+}
+
+/// A data frame makes floats of whole numbers once one of them is missing.
+fn id_of(field: Field<'_>) -> Option<Cow<'_, str>> {
+    let (text, is_number) = (text_of(field)?, field?.kind() == Kind::Number);
+    let float = text.parse::<f64>().ok().filter(|_| is_number && text.contains(['.', 'e', 'E']));
+    let whole =
+        float.filter(|it| it.fract() == 0.0 && it.abs() <= (1u64 << f64::MANTISSA_DIGITS) as f64);
+    Some(whole.map_or(text, |it| (it as i64).to_string().into()))
 }
 
 /// Each value comes with the name of its column.

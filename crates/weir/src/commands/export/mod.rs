@@ -114,7 +114,7 @@ fn write(client: &Client, query: &Query, path: &Path, format: ExportFormat) -> R
     }
     replace(path, |file| {
         let mut file = bytes_bar(None).wrap_write(file);
-        if path.extension().is_none_or(|it| it != "gz") {
+        if path.extension().is_none_or(|it| !it.eq_ignore_ascii_case("gz")) {
             return fill(Box::new(|bytes| Ok(file.write_all(&bytes)?)));
         }
         let mut packed = GzEncoder::new(file, flate2::Compression::default());

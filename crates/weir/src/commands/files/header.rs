@@ -57,14 +57,18 @@ impl Header {
         self.names.iter().filter(|name| !name.is_empty()).count()
     }
 
+    fn key(&self) -> Option<String> {
+        Some(plain_name(&self.names[self.key_at?]))
+    }
+
     fn check(&self, others: &[Self], key: &str) -> Result<()> {
         let (line, mut seen) = (self.line, BTreeSet::new());
         ensure!(!self.names.concat().contains('\u{fffd}'), "line {line}: {NOT_UTF8}");
         let is_rival = |it: &&Self| {
             it.delimiter == self.delimiter
                 && it.width() > 1
-                && it.key_at.is_some()
                 && it.key_at != self.key_at
+                && it.key() == self.key()
         };
         if let Some(Self { line: other, .. }) = others.iter().rfind(is_rival) {
             bail!(

@@ -2,17 +2,16 @@
 
 use std::fs::File;
 use std::io::{BufRead, Read};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::DataType;
-use arrow::json::LineDelimitedWriter;
 use indicatif::ProgressBar;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 
+use super::arrow_json::lines_of;
 use super::{MAX_ROW_BYTES, Text};
+
+/// Few, since each may be large.
+const BATCH_ROWS: usize = 64;
 
 pub struct JsonRows<'a> {
     form: Form<'a>,
@@ -60,7 +59,7 @@ impl<'a> JsonRows<'a> {
             (file.metadata()?.len(), ParquetRecordBatchReaderBuilder::try_new(file)?);
         let row_bytes = size as f64 / reader.metadata().file_metadata().num_rows().max(1) as f64;
         let form = Form::Parquet {
-            batches: reader.build()?,
+            batches: reader.with_batch_size(BATCH_ROWS).build()?,
             lines: Default::default(),
             progress,
             row_bytes,
@@ -120,8 +119,11 @@ fn next_value(
             _ if value.len() >= MAX_ROW_BYTES => {
                 bail!("a row from line {start} on is over {} MiB long", MAX_ROW_BYTES >> 20)
             }
-            b'\n' => *breaks += 1,
-            _ if !is_quoted && byte.is_ascii_whitespace() => {}
+            _ if !is_quoted && byte.is_ascii_whitespace() => {
+                *breaks += u64::from(byte == b'\n');
+                // Or `1 2` would become `12`.
+                value.extend(value.last().is_some_and(u8::is_ascii_alphanumeric).then_some(b' '));
+            }
             b'[' if !is_quoted && depth == 0 && !*is_in_array => *is_in_array = true,
             b',' | b']' if !is_quoted && depth == 0 => {
                 *is_in_array &= byte == b',';
@@ -168,24 +170,4 @@ impl JsonRows<'_> {
         let mut strings = Strings::default();
         out.extend(row.iter().filter(|byte| strings.has(**byte) || !byte.is_ascii_whitespace()));
     }
-}
-
-fn lines_of(batch: &RecordBatch) -> Result<Vec<u8>> {
-    // Some writers do not mark their strings, and Arrow would write them in hex.
-    let readable = |column: &ArrayRef| match column.data_type() {
-        DataType::Binary | DataType::LargeBinary | DataType::BinaryView => {
-            let strictly = CastOptions { safe: false, ..CastOptions::default() };
-            cast_with_options(column, &DataType::Utf8, &strictly).unwrap_or(Arc::clone(column))
-        }
-        _ => Arc::clone(column),
-    };
-    let columns = batch
-        .schema_ref()
-        .fields()
-        .iter()
-        .map(|it| it.name())
-        .zip(batch.columns().iter().map(readable));
-    let mut lines = LineDelimitedWriter::new(Vec::new());
-    lines.write(&RecordBatch::try_from_iter(columns)?)?;
-    Ok(lines.into_inner())
 }

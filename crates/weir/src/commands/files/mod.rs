@@ -1,5 +1,6 @@
 //! Files of rows, in whatever form people have them. Import, reference data and erasure read these.
 
+mod arrow_json;
 mod header;
 mod json;
 mod records;

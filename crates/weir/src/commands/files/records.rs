@@ -13,6 +13,8 @@ pub struct Records<R: BufRead> {
     bytes: Peekable<Bytes<R>>,
     delimiter: u8,
     line: u64,
+    /// Whether a carriage return inside quotes stays one.
+    pub keeps_returns: bool,
 }
 
 pub struct Record {
@@ -32,13 +34,13 @@ enum Place {
 
 impl<R: BufRead> Records<R> {
     pub fn new(text: R, delimiter: u8) -> Self {
-        Self { bytes: text.bytes().peekable(), delimiter, line: 1 }
+        Self { bytes: text.bytes().peekable(), delimiter, line: 1, keeps_returns: false }
     }
 
     pub fn read(&mut self) -> io::Result<Option<Record>> {
         let mut record = Record { line: self.line, cells: Vec::new(), flaw: None };
         let (mut cell, mut place, mut size) = (Vec::new(), Place::Outside, 0);
-        while let Some(byte) = self.next_byte()? {
+        while let Some(byte) = self.next_byte(place == Place::InQuotes && self.keeps_returns)? {
             size += 1;
             match (place, byte) {
                 _ if size > MAX_ROW_BYTES => {
@@ -71,9 +73,9 @@ impl<R: BufRead> Records<R> {
     }
 
     /// Any end of a line is `\n`.
-    fn next_byte(&mut self) -> io::Result<Option<u8>> {
+    fn next_byte(&mut self, is_verbatim: bool) -> io::Result<Option<u8>> {
         let byte = match self.bytes.next().transpose()? {
-            Some(b'\r') => {
+            Some(b'\r') if !is_verbatim => {
                 self.skip(b'\n');
                 Some(b'\n')
             }

@@ -103,8 +103,9 @@ impl Opening {
                 return self.seekable(name, file, &magic[..4], layers + 1, visit);
             }
             // Brotli has no signature.
-            _ if let Some(name) = name.strip_suffix(".br") => {
-                (Box::new(brotli::Decompressor::new(bytes, 1 << 16)), name)
+            _ if let Some(name) = name.strip_suffix(".br").or(name.strip_suffix(".BR")) => {
+                let mut inner = brotli::Decompressor::new(bytes, 1 << 16);
+                return self.stream(name, &mut inner, layers + 1, visit).context("as Brotli");
             }
             _ => return self.text(name, bytes, visit),
         };

@@ -1,6 +1,7 @@
 //! What the cells of a column are. CSV does not say, so only what loses nothing is a number.
 
 use anyhow::{Result, bail};
+use weir_capture::is_no_value;
 
 use crate::cli::Decimal;
 use crate::commands::files::plain_name;
@@ -15,6 +16,8 @@ pub enum Cells {
     Text,
     Booleans,
     Numbers(Decimal),
+    /// Numbers, in a file with this delimiter, whose first rows show no decimal sign.
+    Undecided(u8),
 }
 
 impl Cells {
@@ -36,23 +39,14 @@ impl Cells {
             _ if !sample.is_empty() && fits(Self::Booleans) => Self::Booleans,
             (Some(given), _) => Some(given).filter(|it| fits(*it)).unwrap_or(Self::Text),
             _ if !fits(point) && !fits(comma) => Self::Text,
-            (_, None) => {
-                if delimiter == b';' {
-                    comma
-                } else {
-                    point
-                }
-            }
+            (_, None) => Self::Undecided(delimiter),
             _ if !fits(comma) => point,
             // Those who write 1,5 separate their cells by something else. Here it may be a list.
             _ if !fits(point) && delimiter != b',' => comma,
             (_, Some((_, cell))) if fits(point) && delimiter != b';' && !cell.contains(',') => {
                 point
             }
-            (_, Some((line, cell))) => bail!(
-                "line {line}: `{name}` is {cell:?}, which can be read in two ways. Say which with \
-                 --decimal point or comma, or keep it as it is with --text {name:?}"
-            ),
+            (_, Some((line, cell))) => bail!("line {line}: {}", two_readings(name, cell)),
         })
     }
 
@@ -64,6 +58,14 @@ impl Cells {
         (10 * (odd.count() + 1) <= sample.len()).then_some(first)
     }
 
+    /// Why a cell behind the first rows cannot be read, if it cannot.
+    pub fn doubt(self, name: &str, cell: &str) -> Option<String> {
+        let is_doubtful =
+            matches!(self, Self::Undecided(delimiter) if delimiter == b';' || cell.contains(','));
+        (is_doubtful && number(cell, '.', ',')? != number(cell, ',', '.')?)
+            .then(|| two_readings(name, cell))
+    }
+
     /// The cell as JSON, unless it stays text.
     pub fn literal(self, cell: &str) -> Option<String> {
         match self {
@@ -72,10 +74,33 @@ impl Cells {
                 .into_iter()
                 .find(|it| it.eq_ignore_ascii_case(cell))
                 .map(String::from),
+            Self::Undecided(delimiter) => number(cell, '.', ',')
+                .or_else(|| number(cell, ',', '.').filter(|_| delimiter != b',')),
             Self::Numbers(Decimal::Point) => number(cell, '.', ','),
             Self::Numbers(Decimal::Comma) => number(cell, ',', '.'),
         }
     }
+}
+
+fn two_readings(name: &str, cell: &str) -> String {
+    format!(
+        "`{name}` is {cell:?}, which can be read in two ways. Say which with --decimal point or comma, or keep it as it is with --text {name:?}"
+    )
+}
+
+/// One spelling for each value, whatever the other cells of its column are.
+pub fn canonical(cell: &str) -> Option<String> {
+    let number = match (number(cell, '.', ','), number(cell, ',', '.')) {
+        (Some(one), Some(other)) if one != other => return None,
+        (None, None) => return Cells::Booleans.literal(cell),
+        (one, other) => one.or(other)?,
+    };
+    let has_fraction = number.contains('.') && !number.contains(['e', 'E']);
+    Some(if has_fraction {
+        number.trim_end_matches('0').trim_end_matches('.').into()
+    } else {
+        number
+    })
 }
 
 pub fn is_named_as_id(name: &str) -> bool {
@@ -83,12 +108,6 @@ pub fn is_named_as_id(name: &str) -> bool {
     name.ends_with("Id")
         || name.ends_with("ID")
         || ID_WORDS.iter().any(|it| *it == last_word || *it == plain_name(name))
-}
-
-/// What programs write for a value that is missing. It stays text, whatever its column is.
-fn is_no_value(cell: &str) -> bool {
-    ["-", "n/a", "na", "nan", "null", "none", "\\n"].iter().any(|it| it.eq_ignore_ascii_case(cell))
-        || ["#N/A", "#ERR", "#ERROR!", "#VALUE!", "#DIV/0!", "#REF!", "#NUM!"].contains(&cell)
 }
 
 fn number(cell: &str, point: char, separator: char) -> Option<String> {

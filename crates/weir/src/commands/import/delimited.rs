@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use weir_capture::Times;
 use weir_core::json::write_string;
 
-use super::cells::{Cells, is_named_as_id};
+use super::cells::{Cells, canonical, is_named_as_id};
 use super::layout::Layout;
 use super::rows::{Row, sample};
 use crate::cli::{Import, ImportSource};
@@ -25,11 +25,16 @@ pub struct Table<'a> {
     /// The places of the columns, in the order of their names.
     sorted: Vec<usize>,
     is_weirs: bool,
+    has_warned: bool,
 }
 
 struct Column {
     name: String,
+    /// As it counts for a row's id.
+    plain_name: String,
     cells: Cells,
+    /// By its name or by a flag, and so whatever the rows are.
+    is_always_text: bool,
     /// If it has the events' times.
     times: Option<Times>,
 }
@@ -40,8 +45,13 @@ impl<'a> Table<'a> {
         let keys = flags.columns.distinct_id_from.as_deref().map_or(ID_NAMES.into(), |it| vec![it]);
         let Some(header) = Header::find(head, &keys)? else { return Ok(None) };
         let mut rest = Records::new(text, header.delimiter);
-        let first =
-            sample(|| next_record(&mut rest, &header), |it| it.cells.iter().map(Vec::len).sum())?;
+        // In Weir's own files they are part of a value, and elsewhere of how the file was saved.
+        rest.keeps_returns =
+            header.names.iter().any(|it| it == "reference_data_version" || it == "distinct_ids");
+        let first = sample(
+            || next_record(&mut rest, &header),
+            |it| it.cells.iter().map(|it| it.len() + size_of_val(it)).sum(),
+        )?;
         let names = header.names.iter().enumerate().map(|(at, name)| match name {
             _ if name.is_empty() => format!("column_{}", at + 1),
             _ if flags.spelling.keep_case || is_mixed_case(name) => name.clone(),
@@ -78,14 +88,15 @@ impl<'a> Table<'a> {
         let (texts, mut columns) =
             (BTreeSet::from_iter(texts.map(|it| plain_name(it))), Vec::new());
         for (at, name) in names.into_iter().enumerate() {
-            let cells = match layout.source != ImportSource::Rows
+            let is_always_text = layout.source != ImportSource::Rows
                 || time_at == Some(at)
                 || texts.contains(&plain_name(&name))
-            {
+                || is_named_as_id(&name);
+            let cells = match is_always_text {
                 true => Cells::Text,
                 false => {
                     let sample = cells_of(at);
-                    let odd = Cells::odd_one_out(&sample).filter(|_| !is_named_as_id(&name));
+                    let odd = Cells::odd_one_out(&sample);
                     layout.notices.extend(odd.map(|(line, cell)| {
                         format!("The column `{name}` stays text, since line {line} has {cell:?}.")
                     }));
@@ -93,6 +104,8 @@ impl<'a> Table<'a> {
                 }
             };
             columns.push(Column {
+                plain_name: plain_name(&name),
+                is_always_text,
                 name,
                 cells,
                 times: Some(*times).filter(|_| time_at == Some(at)),
@@ -101,8 +114,10 @@ impl<'a> Table<'a> {
         let mut sorted = Vec::from_iter(0..columns.len());
         sorted.sort_by_key(|at| plain_name(&columns[*at].name));
         let is_weirs = matches!(layout.source, ImportSource::Weir | ImportSource::WeirPersons);
-        Ok((!first.is_empty())
-            .then_some((Self { first, rest, header, columns, sorted, is_weirs }, layout)))
+        Ok((!first.is_empty()).then_some((
+            Self { first, rest, header, columns, sorted, is_weirs, has_warned: false },
+            layout,
+        )))
     }
 
     pub fn read(&mut self) -> Result<Option<Row>> {
@@ -114,6 +129,16 @@ impl<'a> Table<'a> {
         let cells = Vec::from_iter(record.cells.iter().map(|it| String::from_utf8_lossy(it)));
         let is_text = cells.iter().all(|it| matches!(it, Cow::Borrowed(_)));
         let flaw = flaw_of(&record, &self.header).or_else(|| (!is_text).then(|| NOT_UTF8.into()));
+        let doubt =
+            |(column, cell): (&Column, &Cow<str>)| column.cells.doubt(&column.name, cell.trim());
+        let flaw = flaw.or_else(|| self.columns.iter().zip(&cells).find_map(doubt));
+        if !self.has_warned && looks_like_rows(&record, &self.header) {
+            self.has_warned = true;
+            eprintln!(
+                "warning: line {}: a cell in quotes has lines that look like rows. If they are, a quote is stray",
+                record.line
+            );
+        }
         let mut row = Row { line: record.line, ..Row::default() };
         if flaw.is_some() {
             return Ok(Some(Row { text: serde_json::to_vec(&cells)?, flaw, ..row }));
@@ -138,11 +163,12 @@ impl<'a> Table<'a> {
         for &at in
             self.sorted.iter().filter(|at| cells.get(**at).is_some_and(|it| !it.0.is_empty()))
         {
-            let (column, (cell, literal)) = (&self.columns[at], &cells[at]);
-            row.values.extend(column.name.bytes().map(|it| it.to_ascii_lowercase()).chain([0xff]));
+            let (column, cell) = (&self.columns[at], cells[at].0);
+            let value = (!column.is_always_text).then(|| canonical(cell)).flatten();
+            row.values.extend(column.plain_name.bytes().chain([0xff]));
             match column.times.and_then(|times| times.read(cell).ok()) {
                 Some(time) => row.values.extend(time.0.to_le_bytes()),
-                None => row.values.extend(literal.as_deref().unwrap_or(cell).as_bytes()),
+                None => row.values.extend(value.as_deref().unwrap_or(cell).as_bytes()),
             }
             row.values.push(0xff);
         }
@@ -175,6 +201,15 @@ fn next_record(records: &mut Records<Text>, header: &Header) -> Result<Option<Re
         }
     }
     Ok(None)
+}
+
+/// Whether a cell, read without its quotes, would give whole rows.
+fn looks_like_rows(record: &Record, Header { names, delimiter, .. }: &Header) -> bool {
+    record.cells.iter().enumerate().filter(|(_, cell)| cell.contains(&b'\n')).any(|(at, cell)| {
+        let count = |line: &[u8]| line.iter().filter(|it| *it == delimiter).count() + 1;
+        let widths = Vec::from_iter(cell.split(|it| *it == b'\n').map(count));
+        matches!(&widths[..], [first, inner @ .., last] if at + first == names.len() && *last == at + 1 && inner.iter().all(|it| *it == names.len()))
+    })
 }
 
 fn flaw_of(Record { cells, flaw, .. }: &Record, Header { names, .. }: &Header) -> Option<String> {

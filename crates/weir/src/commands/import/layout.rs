@@ -61,7 +61,9 @@ impl Layout {
         Ok(Self {
             source,
             columns: Columns { source: events, times, ..Columns::default() },
-            notices: Vec::new(),
+            notices: Vec::from_iter((source == ImportSource::Amplitude && flags.from.is_none()).then(|| {
+                "These are the columns of Amplitude's export. If they are your own, use --event-from and its like.".into()
+            })),
         })
     }
 

@@ -4,7 +4,8 @@ use std::io::{Cursor, Write};
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryArray, BooleanArray, Float64Array, RecordBatch, TimestampSecondArray,
+    ArrayRef, BinaryArray, BooleanArray, FixedSizeBinaryArray, Float64Array, RecordBatch,
+    TimestampSecondArray,
 };
 use parquet::arrow::ArrowWriter;
 use zip::ZipWriter;
@@ -137,4 +138,52 @@ fn a_column_that_one_cell_keeps_from_being_numbers_is_named() {
         weir.values("SELECT DISTINCT properties FROM events ORDER BY 1"),
         json!([[r#"{"net_total":"1","tax":2}"#], [r#"{"net_total":"about 3","tax":"n/a"}"#]])
     );
+}
+
+#[test]
+fn a_rows_id_depends_neither_on_other_rows_nor_on_the_spelling_of_its_numbers() {
+    let weir = Weir::start();
+    assert_summary(
+        import(&weir, "event;distinctId;timestamp;total;new\nde;1;2026-03-01;1,50;TRUE", &[]),
+        "1 stored",
+    );
+    let longer = "event,Distinct ID,timestamp,total,new\nde,1,2026-03-01,1.5,true\nde,2,2026-03-01,open,user_id";
+    assert_summary(import(&weir, longer, &[]), "1 stored, 1 there already");
+}
+
+#[test]
+fn doubts_behind_the_first_rows_are_never_silent() {
+    let weir = Weir::start();
+    let rows = "de;1;2026-03-01;7\n".repeat(10_000);
+    let file = format!(
+        "event;distinct_id;timestamp;total\n{rows}de;2;2026-03-01;1.234\nde;3;2026-03-01;\"a\nde;4;2026-03-01;b\""
+    );
+    let told = assert_summary(import(&weir, file, &["--dry-run"]), "1 rejected");
+    assert!(told.contains("--decimal") && told.contains("line 10003: a cell in quotes"), "{told}");
+    assert_summary(
+        import(&weir, r#"[{"event":"a","distinct_id":1 2}, {"event":"a","distinct_id":1}]"#, &[]),
+        "1 rejected",
+    );
+    let file = "event,distinct_id,timestamp,order\npaid,u,2026-03-01 01:00,N/A\npaid,u,2026-03-01 02:00,N/A";
+    assert_summary(import(&weir, file, &["--uuid-from", "order"]), "2 stored");
+}
+
+#[test]
+fn parquets_floats_uuids_bytes_and_impossible_times_keep_their_values() {
+    let weir = Weir::start();
+    let uuids = FixedSizeBinaryArray::try_from_iter([[0xab; 16]; 2].into_iter()).unwrap();
+    let file = parquet(vec![
+        ("distinct_id", Arc::new(Float64Array::from(vec![123.0, 1_234_567_890_123_456.0]))),
+        ("cart", Arc::new(uuids)),
+        ("note", Arc::new(BinaryArray::from_iter_values([&b"hi"[..], b"\xff"]))),
+        ("due", Arc::new(TimestampSecondArray::from(vec![0, i64::MAX]))),
+    ]);
+    assert_summary(import(&weir, file, &["--event", "paid"]), "2 stored");
+    let (rows, cart) = (weir.events(), "abababab-abab-abab-abab-abababababab");
+    assert_eq!(column(&rows, "distinct_id"), ["123", "1234567890123456"]);
+    assert_eq!(
+        properties(&rows[0]),
+        json!({"cart": cart, "note": "hi", "due": "1970-01-01T00:00:00"})
+    );
+    assert_eq!(properties(&rows[1]), json!({"cart": cart, "note": "ff", "due": i64::MAX}));
 }

@@ -1,0 +1,261 @@
+//! Running beside PostHog or Segment.
+
+mod stand_in;
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::SeqCst;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use self::stand_in::StandIn;
+use crate::harness::*;
+use crate::persons::call;
+
+crate::in_every_mode!(
+    an_upstream_gets_every_event_through_its_outage_and_a_crash_and_holds_nothing_up
+);
+
+fn beside(weir: &Weir, protocol: &str) -> StandIn {
+    let upstream = StandIn::start();
+    weir.cli(&["upstream", "set", protocol, &upstream.url, "--project", "default"]);
+    upstream
+}
+
+/// The terms that are not 0.
+fn forwarded(weir: &Weir) -> Value {
+    let mut terms = weir.admin("/api/upstreams").json()[0]["events"].take();
+    terms.as_object_mut().unwrap().retain(|_, count| *count != 0);
+    terms
+}
+
+fn settled(weir: &Weir) -> Value {
+    until("nothing waits for the upstream", || {
+        Some(forwarded(weir)).filter(|it| it["pending"].is_null())
+    })
+}
+
+fn an_upstream_gets_every_event_through_its_outage_and_a_crash_and_holds_nothing_up(weir: Weir) {
+    let mut weir = weir.started();
+    weir.send(&[event("before", "")]);
+    let upstream = beside(&weir, "posthog");
+    let send = |weir: &Weir, numbers: std::ops::Range<u32>| {
+        weir.send(&Vec::from_iter(
+            numbers.map(|n| call("seen", &format!("u{}", n % 9), json!({"n": n}))),
+        ))
+    };
+    send(&weir, 0..100);
+    assert_eq!(settled(&weir), json!({"queued": 100, "delivered": 100}));
+    upstream.status.store(503, SeqCst);
+    send(&weir, 100..2_600);
+    weir.write("rows", "event,distinct_id\nimported,u");
+    weir.cli(&["import", "rows"]);
+    assert_eq!(weir.accounts(), [2_602, 0, 0, 0]);
+    weir.wait_for_problem("fails: it answers 503");
+    weir.stop(Signal::KILL);
+    weir.launch();
+    assert_eq!(forwarded(&weir), json!({"queued": 2_600, "delivered": 100, "pending": 2_500}));
+    weir.assert_fails(&["upstream", "remove", "posthog"], "has not got 2,500 events yet");
+    upstream.status.store(0, SeqCst);
+    assert_eq!(settled(&weir), json!({"queued": 2_600, "delivered": 2_600}));
+
+    let theirs = upstream.events("/batch/");
+    let ours = weir.sql("SELECT uuid, timestamp FROM events WHERE event = 'seen'");
+    let keys = |rows: &[Value]| {
+        BTreeSet::from_iter(
+            rows.iter().map(|it| (text(&it["uuid"]).to_owned(), time(&it["timestamp"]))),
+        )
+    };
+    assert_eq!((keys(&theirs), theirs.len()), (keys(&ours), 2_600));
+    assert!(
+        theirs
+            .iter()
+            .filter(|it| it["distinct_id"] == "u1")
+            .is_sorted_by_key(|it| it["properties"]["n"].as_u64())
+    );
+    until("it is well again", || (weir.status()["health"] == "ok").then_some(()));
+    assert!(weir.cli(&["status"]).contains("= delivered"));
+}
+
+#[test]
+fn copies_keep_their_protocol_and_what_their_request_said_of_them() {
+    let weir = Weir::start();
+    let (posthog, segment) = (beside(&weir, "posthog"), beside(&weir, "segment"));
+    let at = "2026-01-02T03:04:05Z";
+    let v1 = json!({"event": "v1", "uuid": uuid::Uuid::max(), "distinct_id": "u", "timestamp": at, "session_id": "s", "properties": {"n": 1}});
+    let cookieless = json!({"event": "seen", "distinct_id": "$posthog_cookieless"});
+    let body = json!({"historical_migration": true, "batch": [v1, cookieless, {"event": "no id"}]});
+    weir.request(
+        "POST",
+        "/i/v1/analytics/events",
+        &[("authorization", &format!("Bearer {KEY}"))],
+        body.to_string(),
+    );
+    let page = json!({"type": "page", "name": "Home", "anonymousId": "a", "messageId": "m", "timestamp": at, "context": {"locale": "de"}, "channel": "server"});
+    let body = json!({"writeKey": KEY, "context": {"locale": "en", "app": {}}, "integrations": {"All": false}, "batch": [page]});
+    weir.post("/v1/batch", body.to_string());
+
+    let [batch] = until("PostHog has them", || <[_; 1]>::try_from(posthog.batches("/batch/")).ok());
+    assert_eq!(
+        (&batch["api_key"], &batch["historical_migration"], &batch["sent_at"]),
+        (&json!(KEY), &json!(true), &Value::Null)
+    );
+    let [first, second] = <[_; 2]>::try_from(posthog.events("/batch/")).unwrap();
+    assert_eq!(first["properties"], json!({"n": 1, "$session_id": "s", "$ip": "127.0.0.1"}));
+    assert_eq!(
+        (text(&second["distinct_id"]), text(&second["properties"]["$ip"])),
+        ("$posthog_cookieless", "127.0.0.1")
+    );
+    let [mut copy] =
+        until("Segment has it", || <[_; 1]>::try_from(segment.events("/v1/batch")).ok());
+    assert_eq!([time(&first["timestamp"]), time(&copy["timestamp"])], [time(&json!(at)); 2]);
+    let mut expected = page;
+    (expected["context"], expected["integrations"]) =
+        (json!({"locale": "de", "app": {}, "ip": "127.0.0.1"}), json!({"All": false}));
+    copy["timestamp"] = at.into();
+    assert_eq!(copy, expected);
+    assert_eq!(segment.taken.lock()[0].1["authorization"], "Basic dGVzdF9rZXk6");
+}
+
+#[test]
+fn a_refusal_counts_against_an_event_only_if_the_upstream_takes_others() {
+    let weir = Weir::start();
+    let upstream = beside(&weir, "posthog");
+    upstream.status.store(400, SeqCst);
+    weir.send(&[
+        event("first", ""),
+        event("poison", ""),
+        call("seen", "zq-secret-id", json!({})),
+        event("last", ""),
+    ]);
+    weir.wait_for_problem("it answers 400");
+    weir.cli(&["person", "erase", "zq-secret-id", "--yes"]);
+    upstream.status.store(0, SeqCst);
+    assert_eq!(settled(&weir), json!({"queued": 4, "delivered": 2, "rejected": 1, "erased": 1}));
+    assert_eq!(column(&upstream.events("/batch/"), "event"), ["first", "last"]);
+    weir.wait_for_problem("1 rejected since the start");
+}
+
+#[test]
+fn a_backlog_is_bounded_and_alerted_and_capture_goes_on_past_it() {
+    let weir =
+        Weir::new().with("FORWARD_MAX_BACKLOG", "64KiB").with("ALERTS_QUEUE_AFTER", "1s").started();
+    let (upstream, mut random) = (beside(&weir, "posthog"), fastrand::Rng::with_seed(1));
+    upstream.status.store(500, SeqCst);
+    for _ in 0..20 {
+        weir.send(&[call(
+            "seen",
+            "u",
+            json!({"noise": String::from_iter((0..10_000).map(|_| random.alphanumeric()))}),
+        )]);
+    }
+    assert_eq!(
+        (weir.accounts(), forwarded(&weir)),
+        ([20, 0, 0, 0], json!({"queued": 7, "pending": 7, "skipped": 13}))
+    );
+    weir.wait_for_problem("The queue `forward-posthog.default` is at 100%");
+    weir.wait_for_problem("13 skipped since the start, the last because the backlog is full");
+    assert_eq!(weir.request("GET", "/readyz", &[], "").status, 200);
+    weir.cli(&["upstream", "remove", "posthog", "--drop-backlog"]);
+    assert_eq!(settled(&weir), json!({"queued": 7, "dropped": 7, "skipped": 13}));
+}
+
+#[test]
+fn the_sdks_routes_go_to_their_projects_upstream_and_nothing_else_does() {
+    let weir = Weir::start();
+    weir.cli(&["project", "create", "blog", "--key", "blog_key"]);
+    let flags = |key: &str| {
+        let body = gzip(json!({"token": key, "distinct_id": "u"}).to_string().as_bytes());
+        weir.request(
+            "POST",
+            "/flags/?v=2",
+            &[("cookie", "c=d"), ("x-forwarded-for", "192.0.2.1")],
+            body,
+        )
+    };
+    assert_eq!(flags(KEY).json()["flags"], json!({}));
+    assert!(weir.cli(&["status"]).contains("Warning: SDKs of `default` ask for feature flags"));
+
+    let (upstream, assets) = (StandIn::start(), StandIn::start());
+    let base = format!("{}/ph/", upstream.url);
+    weir.cli(&[
+        "upstream",
+        "set",
+        "posthog",
+        &base,
+        "--assets",
+        &assets.url,
+        "--project",
+        "default",
+    ]);
+    assert_eq!(weir.status()["warnings"], json!([]));
+    let answer = flags(KEY);
+    assert!(answer.json()["from"] == "/ph/flags/" && !answer.headers.contains_key("set-cookie"));
+    let (target, headers, _) = upstream.taken.lock()[0].clone();
+    assert!(
+        target == "/ph/flags/?v=2"
+            && headers["x-forwarded-for"] == "127.0.0.1"
+            && !headers.contains_key("cookie")
+    );
+    assert_eq!(
+        [flags("blog_key"), flags("unknown")].map(|it| it.json()["flags"].clone()),
+        [json!({}), json!({})]
+    );
+    let get = |path: &str| weir.request("GET", path, &[], "");
+    assert_eq!(
+        weir.post("/s/", json!([{"properties": {"token": KEY}}]).to_string()).json()["from"],
+        "/ph/s/"
+    );
+    assert_eq!(get(&format!("/api/surveys/?token={KEY}")).json()["from"], "/ph/api/surveys/");
+    for path in ["/static/array.js", &format!("/array/{KEY}/config.js")] {
+        assert_eq!(get(path).json()["from"], path);
+    }
+    for path in [
+        "/login",
+        "/api/projects/",
+        "/static/../login",
+        "/static/%2e%2e/login",
+        "/api/surveys/?token=blog_key",
+    ] {
+        assert_eq!(get(path).status, 400, "{path}");
+    }
+    assert_eq!([upstream.taken.lock().len(), assets.taken.lock().len()], [3, 2]);
+    assets.status.store(302, SeqCst);
+    let agent =
+        ureq::Agent::from(ureq::Agent::config_builder().proxy(None).max_redirects(0).build());
+    assert_eq!(agent.get(format!("{}/static/array.js", weir.url)).call().unwrap().status(), 302);
+
+    // An empty answer would replace the flags that a browser has.
+    drop(upstream);
+    assert_eq!(flags(KEY).status, 502);
+    weir.wait_for_problem("SDKs get no flags or settings from it");
+    weir.assert_fails(
+        &["upstream", "set", "segment", "https://a:b@example.com", "--project", "blog"],
+        "no password",
+    );
+}
+
+#[test]
+fn segments_settings_keep_their_destinations_and_send_calls_to_weir_whatever_fails() {
+    let weir = Weir::start();
+    let upstream = beside(&weir, "segment");
+    let settings = || {
+        weir.request("GET", &format!("/v1/projects/{KEY}/settings"), &[], "").json()["integrations"]
+            .take()
+    };
+    let mut ours = json!({"apiKey": KEY, "apiHost": format!("{}/v1", &weir.url["http://".len()..]), "protocol": "http"});
+    upstream.status.store(500, SeqCst);
+    assert_eq!(settings(), json!({"Segment.io": ours}));
+    upstream.status.store(0, SeqCst);
+    ours["retryQueue"] = true.into();
+    assert_eq!(settings(), json!({"Segment.io": ours, "Other": {}}));
+}
+
+#[test]
+fn an_upstream_that_is_weir_itself_makes_no_loop() {
+    let weir = Weir::start();
+    weir.cli(&["upstream", "set", "posthog", &weir.url]);
+    weir.send(&[event("seen", "")]);
+    assert_eq!(settled(&weir), json!({"queued": 1, "delivered": 1}));
+    assert_eq!(weir.post("/flags/", json!({"token": KEY}).to_string()).json()["flags"], json!({}));
+}
