@@ -72,8 +72,9 @@ def test_pandas_reads_through_psycopg_with_and_without_sqlalchemy(weir, token):
     engine = sqlalchemy.create_engine(f"postgresql+psycopg://{address}")
     assert sorted(sqlalchemy.inspect(engine).get_table_names()) == TABLES
     query = (
-        "SELECT distinct_id, min(timestamp) AS at, sum((properties->>'total')::double) AS total FROM events"
-        " WHERE event = %(event)s AND timestamp >= %(at)s AND distinct_id = ANY(%(users)s) GROUP BY 1 ORDER BY 1 LIMIT %(limit)s"
+        "SELECT distinct_id, min(timestamp) AS at, sum((properties->>'total')::double) AS total"
+        " FROM events WHERE event = %(event)s AND timestamp >= %(at)s"
+        " AND distinct_id = ANY(%(users)s) GROUP BY 1 ORDER BY 1 LIMIT %(limit)s"
     )
     values = {"event": "paid", "at": AT, "users": ["ann", "zoë", "stranger"], "limit": 9}
     with psycopg.connect(f"postgresql://{address}") as connection:

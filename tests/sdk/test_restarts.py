@@ -44,7 +44,7 @@ def test_five_restarts_under_load_lose_no_event(tmp_path, listener):
     weir, url = Weir(tmp_path, None, None), f"http://127.0.0.1:{listener.getsockname()[1]}"
 
     def wait_for_traffic():
-        query = "SELECT count(*) AS n FROM events GROUP BY properties->>'$lib' ORDER BY properties->>'$lib'"
+        query = "SELECT properties->>'$lib', count(*) FROM events GROUP BY 1 ORDER BY 1"
         before = weir.run("sql", "--format", "csv", query)[1:]
 
         def has_more():
