@@ -10,6 +10,15 @@ class Reader {
         var catalog = connection.getMetaData();
         print(catalog.getTables(null, "public", "%", new String[] {"TABLE", "VIEW"}), "TABLE_NAME");
         print(catalog.getColumns(null, "public", "groups", "%"), "COLUMN_NAME");
+        if (catalog.getPrimaryKeys(null, "public", "events").next()
+            || catalog.getImportedKeys(null, "public", "events").next()
+            || catalog.getIndexInfo(null, "public", "events", false, true).next()
+            || !catalog.getTypeInfo().next()) {
+            throw new AssertionError("there are types, and no keys");
+        }
+        var span = connection.createStatement().executeQuery("SELECT max(timestamp) - min(timestamp) FROM events");
+        span.next();
+        span.getObject(1);
 
         connection.setAutoCommit(false);
         connection.setReadOnly(true);

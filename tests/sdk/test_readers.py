@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import uuid
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -71,6 +72,7 @@ def test_pandas_reads_through_psycopg_with_and_without_sqlalchemy(weir, token):
     address = f"reader:{token}@127.0.0.1:{weir.postgres_port}/weir"
     engine = sqlalchemy.create_engine(f"postgresql+psycopg://{address}")
     assert sorted(sqlalchemy.inspect(engine).get_table_names()) == TABLES
+    assert list(pandas.read_sql_table("groups", engine)) == GROUP_COLUMNS
     query = (
         "SELECT distinct_id, min(timestamp) AS at, sum((properties->>'total')::double) AS total"
         " FROM events WHERE event = %(event)s AND timestamp >= %(at)s"
@@ -81,6 +83,13 @@ def test_pandas_reads_through_psycopg_with_and_without_sqlalchemy(weir, token):
         for source in [connection, engine]:
             frame = pandas.read_sql(query, source, params=values)
             assert frame.values.tolist() == [["ann", AT, 2.5], ["zoë", AT, 2.5]]
+        [person] = connection.execute("SELECT min(person_id) FROM events").fetchone()
+        typed = (
+            "SELECT properties->>%s, row_number() OVER (), concat(event, chr(0)) FROM events"
+            " WHERE person_id = %s AND timestamp::date = ANY(%s)"
+        )
+        row = connection.execute(typed, ["total", uuid.UUID(person), [AT.date()]]).fetchone()
+        assert repr(row) == repr(("2.5", 1, "paid\ufffd"))
         listed = "SELECT table_name FROM information_schema.tables WHERE table_schema = 'public'"
         assert sorted(pandas.read_sql(listed, connection)["table_name"]) == TABLES
         with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):

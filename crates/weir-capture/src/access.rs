@@ -11,6 +11,7 @@ use weir_core::Timestamp;
 use crate::{Project, ProjectError, Projects, check_name};
 
 const MAX_BLOCKED: usize = 10_000;
+const MIN_TOKEN_LEN: usize = 32;
 const MAX_TOKENS_PER_PROJECT: usize = 1_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +56,9 @@ impl Project {
         now: Timestamp,
     ) -> Result<(), ProjectError> {
         check_name(name)?;
+        if token.len() < MIN_TOKEN_LEN {
+            return Err(ProjectError::ShortToken(MIN_TOKEN_LEN));
+        }
         if self.read_tokens.iter().any(|it| it.name == name) {
             return Err(ProjectError::TokenNameTaken(name.into()));
         }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A key is remembered by name from this many events between two sweeps.
@@ -26,7 +27,7 @@ pub struct RateLimit {
 }
 
 /// Over the last minute or two.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HotKey {
     pub key: String,
     pub events: u64,

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_core::reference::{MAX_LOOKUPS, MAX_VERSIONS, References};
 use weir_core::{Timestamp, Topic};
@@ -45,7 +46,7 @@ pub struct Project {
     pub read_tokens: Vec<ReadToken>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Key {
     /// What events record, so that the value stays out of the tables.
     pub name: String,
@@ -85,6 +86,8 @@ pub enum ProjectError {
     NotBlocked(IpNet),
     #[error("the project has a read token named `{0}` already; choose another name")]
     TokenNameTaken(String),
+    #[error("a read token has at least {0} characters, chosen at random")]
+    ShortToken(usize),
     #[error("project `{0}` has no such read token; `weir token list` shows them")]
     NoSuchToken(String),
     #[error("write an upstream as in https://eu.i.posthog.com, with no password and no query")]

@@ -12,6 +12,7 @@ use foldhash::HashMap;
 use foldhash::quality::RandomState;
 use ipnet::IpNet;
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::projects::Grant;
@@ -23,7 +24,7 @@ const SWEEP_PAUSE: Duration = Duration::from_secs(1);
 const IPV6_PREFIX: u8 = 64;
 
 /// In bytes a second, and 0 for no limit. `None` in a key leaves it to the settings.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rates {
     pub key: Option<u64>,
     pub address: Option<u64>,

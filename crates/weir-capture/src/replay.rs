@@ -2,6 +2,7 @@
 
 use std::net::Ipv6Addr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_core::{Timestamp, uuid_from_parts};
 
@@ -17,13 +18,15 @@ use crate::routes::admit_row;
 use crate::{Admitted, Capture, Columns, Refusal, Settings};
 
 /// A row of the table `quarantine`, perhaps with its original corrected.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ReplayItem {
     pub id: String,
     pub received_at: Timestamp,
     pub key_name: String,
     pub source: String,
+    /// In hex.
     #[serde(with = "hex")]
+    #[schemars(with = "String")]
     pub original: Vec<u8>,
     pub is_corrected: bool,
 }

@@ -3,14 +3,17 @@
 use std::fmt;
 
 use reqwest::Url;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_core::Topic;
+use weir_core::{Timestamp, Topic};
 
 use crate::ProjectError;
 
 const MAX_URL_LEN: usize = 1_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
     PostHog,
@@ -18,15 +21,18 @@ pub enum Protocol {
 }
 
 /// Never removed from its project, since its outbox may hold events.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Upstream {
     /// With no final slash. `None` switches it off.
     pub url: Option<String>,
     /// Where scripts and settings are, if that is another host.
     pub assets_url: Option<String>,
     pub forwards: bool,
-    /// Whether it has an outbox.
+    /// Whether it has an outbox. Weir sets this, and the next.
+    #[serde(default)]
     pub has_forwarded: bool,
+    /// When it was last removed. What was received by then is not sent.
+    pub removed_at: Option<Timestamp>,
 }
 
 impl Protocol {

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Topic;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct PartitionId {
     pub topic: Topic,
     pub partition: u32,
@@ -30,7 +33,7 @@ pub type Ranges = BTreeMap<u32, Range<u64>>;
 pub type Frontier = BTreeMap<Topic, Offsets>;
 
 /// Records that were accepted, and that the log or the store cannot give back.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Loss {
     #[serde(flatten)]
     pub place: PartitionId,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_core::{Event, Timestamp, Windows};
 
@@ -20,7 +21,7 @@ pub struct Lateness {
     late: Counter,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Delays {
     /// Events by the logarithm of their delay in milliseconds.
     buckets: Vec<u64>,

@@ -1,6 +1,7 @@
 //! What the audit and a trace ask a store, and what it answers.
 
 use memchr::memmem;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use weir_core::{Identity, PartitionId, Ranges, Record, Timestamp, event_uuid};
@@ -126,7 +127,7 @@ impl Search {
 }
 
 /// A record without its properties.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     pub project: String,
     pub key_name: String,

@@ -10,6 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
 use futures::Stream;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc};
 use weir_core::Depth;
@@ -18,13 +19,14 @@ use weir_core::Depth;
 const MAX_WAITING: usize = 64;
 pub const READ_ONLY: &str = "SQL is read-only here: use SELECT, SHOW, DESCRIBE or EXPLAIN";
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Query {
     pub sql: String,
     /// Shows the tables with this project's rows alone.
     pub project: Option<String>,
     /// Whether it reads `placed_events`, which is `events` with the origin of each row.
     #[serde(default)]
+    #[schemars(skip)]
     pub needs_origins: bool,
     /// Whether it must learn nothing of other projects, however it tries.
     #[serde(skip)]
@@ -53,7 +55,7 @@ pub struct Limits {
 }
 
 /// A line of an answer that is not a row.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Note {
     Columns(Vec<String>),
@@ -114,6 +116,11 @@ impl Queries {
             advice: Some("Further queries are then refused. Raise query.max_concurrent"),
             capacity,
         }
+    }
+
+    /// How many more could run at once. Below zero, so many wait.
+    pub fn free_turns(&self) -> i64 {
+        self.admitted.available_permits() as i64 - MAX_WAITING as i64
     }
 
     /// Dropping the stream ends the query.

@@ -1,10 +1,13 @@
 //! The kinds of trouble. Scripts, Prometheus rules and the runbook depend on their names.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Health;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Alert {
     Stalled,
@@ -33,7 +36,7 @@ pub enum Alert {
     UpstreamDown,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     pub alert: Alert,
     /// Tells problems of one kind apart, such as by their topic. It may be empty.

@@ -35,7 +35,7 @@ use self::judge::Judge;
 pub use self::judge::Thresholds;
 use self::metrics::Metrics;
 use self::progress::due_canary;
-pub use self::queues::{DISK_ALERT_PERCENT, DISK_QUEUE, Queues};
+pub use self::queues::{DISK_ALERT_PERCENT, DISK_QUEUE, QueueStatus, Queues};
 pub use self::ratios::Ratios;
 use self::sample::{Sample, by_topic, committed};
 pub use self::status::{

@@ -7,6 +7,8 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use weir_core::Depth;
 
 use crate::{Alert, Problem, roughly};
@@ -21,6 +23,15 @@ const DISK_WINDOW: Duration = Duration::from_secs(3_600);
 
 type Gauges = Family<[(&'static str, String); 1], Gauge>;
 
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct QueueStatus {
+    pub queue: String,
+    /// Both in bytes, or for `queries` in queries.
+    pub held: u64,
+    pub capacity: u64,
+    pub is_alerting: bool,
+}
+
 pub struct Queues {
     alert_after: Duration,
     histories: Mutex<BTreeMap<String, History>>,
@@ -34,6 +45,7 @@ struct History {
     samples: VecDeque<(Instant, u64)>,
     too_full_since: Option<Instant>,
     left: Option<Duration>,
+    latest: QueueStatus,
     alert: Option<Problem>,
 }
 
@@ -79,11 +91,21 @@ impl Queues {
                 let seconds_left = left.map(|left| left.as_secs());
                 Problem { seconds_left, ..Alert::QueueFilling.about(&queue, message) }
             });
+            history.latest = QueueStatus {
+                queue: queue.clone(),
+                held,
+                capacity,
+                is_alerting: history.alert.is_some(),
+            };
             let labels = [("queue", queue)];
             self.held.get_or_create(&labels).set(held as i64);
             self.capacity.get_or_create(&labels).set(capacity as i64);
             self.seconds_left.get_or_create(&labels).set(left.map_or(-1, |it| it.as_secs() as i64));
         }
+    }
+
+    pub fn all(&self) -> Vec<QueueStatus> {
+        self.histories.lock().values().map(|it| it.latest.clone()).collect()
     }
 
     /// Until it is full, if it grows.

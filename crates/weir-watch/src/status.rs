@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_core::erasure::Removed;
 use weir_core::{Loss, Timestamp, Topic};
@@ -9,7 +10,9 @@ use weir_core::{Loss, Timestamp, Topic};
 use crate::Problem;
 
 /// From best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Health {
     Ok,
@@ -32,7 +35,9 @@ impl Health {
 }
 
 /// Of one partition, over the last `health.window`. From best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Ok,
@@ -58,7 +63,7 @@ impl Verdict {
 }
 
 /// `accepted` comes from the log and the outcomes from the store, so the two can disagree.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Accounting {
     pub accepted: i64,
     pub stored: i64,
@@ -86,7 +91,7 @@ impl Accounting {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TopicStatus {
     pub topic: Topic,
     /// Retries and replays too.
@@ -101,7 +106,7 @@ pub struct TopicStatus {
     pub partitions: Vec<PartitionStatus>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PartitionStatus {
     pub partition: u32,
     pub verdict: Verdict,
@@ -113,7 +118,7 @@ pub struct PartitionStatus {
     pub freshness_seconds: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Skew {
     /// The busiest.
     pub partition: u32,
@@ -121,7 +126,7 @@ pub struct Skew {
     pub ratio: f64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub health: Health,
     pub problems: Vec<Problem>,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_core::{Identity, PartitionId, Ranges, Record};
 use weir_log::{LogError, Position};
@@ -16,7 +17,7 @@ const NEAR_RECORDS: u64 = 100_000;
 const STORE_PATIENCE: Duration = Duration::from_secs(60);
 
 /// What `weir trace` reports. Scripts depend on these names.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Trace {
     /// The newest first.
     pub events: Vec<Traced>,
@@ -24,7 +25,7 @@ pub struct Trace {
     pub notes: Vec<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Traced {
     #[serde(flatten)]
     pub summary: Summary,
@@ -34,7 +35,7 @@ pub struct Traced {
     pub steps: Vec<Step>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
     #[serde(flatten)]
     pub place: PartitionId,
@@ -44,7 +45,9 @@ pub struct Step {
 }
 
 /// Of an event's steps, the first in this list speaks for all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Fate {
     Stored,

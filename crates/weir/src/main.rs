@@ -24,6 +24,7 @@ static ALLOCATOR: Cap<MiMalloc> = Cap::new(MiMalloc, usize::MAX);
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Serve(arguments) => server::serve(arguments),
+        Command::Demo(arguments) => commands::demo::run(arguments),
         Command::Sql(arguments) => commands::sql::run(arguments),
         Command::Status(arguments) => commands::status::run(arguments),
         Command::Doctor(arguments) => commands::doctor::run(arguments),

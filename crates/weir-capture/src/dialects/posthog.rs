@@ -118,6 +118,13 @@ impl<'a> Fields<'a> for Inner<'a> {
 }
 
 impl<'a> EventFields<'a> {
+    fn is_cookieless(&self, distinct_id: &str) -> bool {
+        let [option] = members(self.options, ["cookieless_mode"]);
+        self.inner.is_cookieless
+            || distinct_id == PLACEHOLDER_ID
+            || option.is_some_and(Value::is_true)
+    }
+
     pub fn key(&self) -> Option<Cow<'a, str>> {
         text_of(self.key).or_else(|| text_of(self.inner.key))
     }
@@ -163,13 +170,11 @@ impl Dialect for PostHog<'_> {
         }
         draft.set_id(fields.uuid, properties);
         draft.set_timestamp(fields.timestamp, properties);
-        let is_on = |option: Field| option.is_some_and(Value::is_true);
-        draft.claim.is_exact = is_on(options.disable_skew_correction);
+        draft.claim.is_exact = options.disable_skew_correction.is_some_and(Value::is_true);
         draft.claim.sent_at = self.sent_at.filter(|_| !fields.inner.ignores_sent_at);
         draft.claim.offset_ms = text_of(fields.offset).and_then(|offset| offset.parse().ok());
 
-        let is_cookieless = fields.inner.is_cookieless || is_on(options.cookieless_mode);
-        if is_cookieless || draft.distinct_id == PLACEHOLDER_ID {
+        if fields.is_cookieless(&draft.distinct_id) {
             draft.cookieless = Some(self.cookieless(&draft, fields.properties)?);
         } else if !fields.inner.has_ip {
             self.sender.add_ip(properties);
@@ -199,7 +204,7 @@ impl Dialect for PostHog<'_> {
         copy.add_text(b"uuid", &event.uuid.to_string());
         copy.add_text(b"timestamp", &event.timestamp.to_string());
         // The upstream makes its own id of a cookieless visitor's address.
-        if sent_id.as_deref() == Some(PLACEHOLDER_ID) && !fields.inner.has_ip {
+        if fields.is_cookieless(sent_id.as_deref().unwrap_or_default()) && !fields.inner.has_ip {
             properties.start(Cursor::new(event.properties.as_bytes()).value().ok());
             properties.add_text(b"$ip", &self.sender.address.to_string());
             copy.add(b"properties", properties.finish());

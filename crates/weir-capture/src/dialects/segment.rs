@@ -193,7 +193,8 @@ impl Dialect for Segment<'_> {
         );
         copy.add_text(b"timestamp", &event.timestamp.to_string());
         let mut context = filled_up(fields.context, self.context);
-        if let Some(address) = &self.sender.recorded_address {
+        let is_of_a_device = [fields.context, self.context].into_iter().any(is_of_a_device);
+        if let Some(address) = self.sender.recorded_address.as_ref().filter(|_| is_of_a_device) {
             context.offer(b"ip", address.as_bytes());
         }
         copy.add(b"context", context.finish());
@@ -201,6 +202,15 @@ impl Dialect for Segment<'_> {
         copy.add(b"integrations", filled_up(own, self.integrations).finish());
         out.extend_from_slice(copy.finish());
     }
+}
+
+/// Segment notes the address only of such calls. That of any other is a server's.
+fn is_of_a_device(context: Field) -> bool {
+    const LIBRARIES: [&str; 7] =
+        ["analytics.js", "android", "flutter", "ios", "kotlin", "react-native", "swift"];
+    let [library, direct] = members(context, ["library", "direct"]);
+    let name = text_of(members(library, ["name"])[0]).unwrap_or_default();
+    direct.is_some_and(Value::is_true) || LIBRARIES.iter().any(|it| name.contains(it))
 }
 
 /// A call's object, with the members of its envelope's that it lacks.

@@ -75,8 +75,10 @@ async fn receive(
         quotas: &capture.quotas,
         accounts: Cell::default(),
     };
-    decode(&arrival).inspect(|(Admitted { records, forced, .. }, _)| {
-        let bytes = records.size_bytes() + forced.size_bytes();
+    decode(&arrival).inspect(|(Admitted { records, forced, copies, .. }, _)| {
+        // A copy keeps members that an event does not.
+        let copied = copies.as_ref().map_or(0, |(_, it)| it.size_bytes());
+        let bytes = copied.max(records.size_bytes() + forced.size_bytes());
         capture.quotas.charge(arrival.accounts.get(), bytes, Instant::now());
     })
 }

@@ -4,6 +4,7 @@
 //! Only the paths listed here are passed on, so an upstream's login and API stay unreachable.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,7 +20,7 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 use reqwest::Url;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::exchange::{decoded, header_of, query_of, sender_of};
 use super::{posthog, segment, unserved_route};
@@ -29,6 +30,8 @@ use crate::routing::Route;
 use crate::{Capture, Protocol, Reason, Refusal, cause_of, form, upstream_client};
 
 const MAX_CALLS: usize = 512;
+/// So that one that hangs leaves places to the others.
+const MAX_CALLS_TO_ONE: usize = 256;
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// A page sends no events until it has its settings.
 const SETTINGS_TIMEOUT: Duration = Duration::from_secs(3);
@@ -101,6 +104,8 @@ pub(super) const SERVICES: [(Protocol, Service, &[&str]); 7] = [
 pub(crate) struct Proxy {
     client: reqwest::Client,
     calls: Arc<Semaphore>,
+    /// By URL, of those that have any.
+    calls_to: Mutex<BTreeMap<String, Arc<Semaphore>>>,
     /// Its own, so that an upstream that hangs takes no room from events.
     budget: Budget,
     answered: Counter,
@@ -114,7 +119,14 @@ impl Proxy {
         registry.register("requests", "Requests that an upstream has answered", answered.clone());
         let (calls, budget) =
             (Semaphore::new(MAX_CALLS).into(), Budget::register(max_body_bytes, registry));
-        Ok(Self { client: upstream_client()?, calls, budget, answered, failures: Mutex::default() })
+        Ok(Self {
+            client: upstream_client()?,
+            calls,
+            budget,
+            answered,
+            failures: Mutex::default(),
+            calls_to: Mutex::default(),
+        })
     }
 }
 
@@ -237,9 +249,7 @@ impl Call<'_> {
         timeout: Duration,
     ) -> Result<Response, Refusal> {
         let proxy = &self.capture.proxy;
-        let place = proxy.calls.clone().try_acquire_owned();
-        let place =
-            place.map_err(|_| self.unavailable(format!("{MAX_CALLS} calls are waiting")))?;
+        let (places, deadline) = (self.take_places()?, Instant::now() + timeout);
         let request =
             (proxy.client.request(self.head.method.clone(), self.url()?).headers(headers))
                 .header("x-forwarded-for", self.address.to_string())
@@ -254,11 +264,42 @@ impl Call<'_> {
         }
 
         let (status, headers) = (theirs.status(), only(&RESPONSE_HEADERS, theirs.headers()));
-        // The call keeps its place until its last byte.
-        let chunks = theirs.bytes_stream().inspect(move |_| _ = &place);
-        let mut response = Response::new(Body::from_stream(chunks));
+        // In a task, so that a client that stops reading keeps no place past the deadline.
+        let (sender, mut chunks) = tokio::sync::mpsc::channel(2);
+        tokio::spawn(tokio::time::timeout_at(deadline.into(), async move {
+            let (_places, mut theirs) = (places, theirs);
+            loop {
+                let chunk = theirs.chunk().await;
+                let is_last = !matches!(chunk, Ok(Some(_)));
+                if sender.send(chunk).await.is_err() || is_last {
+                    return;
+                }
+            }
+        }));
+        // An answer that is cut short must not look whole.
+        let chunks = futures::stream::poll_fn(move |context| {
+            chunks.poll_recv(context).map(|chunk| match chunk {
+                Some(chunk) => chunk.map_err(io::Error::other).transpose(),
+                None => Some(Err(io::ErrorKind::TimedOut.into())),
+            })
+        });
+        let mut response = Response::new(Body::from_stream(chunks.fuse()));
         (*response.status_mut(), *response.headers_mut()) = (status, headers);
         Ok(response)
+    }
+
+    fn take_places(&self) -> Result<[OwnedSemaphorePermit; 2], Refusal> {
+        let (proxy, name) = (&self.capture.proxy, self.name());
+        let mut calls_to = proxy.calls_to.lock();
+        calls_to.retain(|_, it| it.available_permits() < MAX_CALLS_TO_ONE);
+        let own =
+            calls_to.entry(name.into()).or_insert_with(|| Semaphore::new(MAX_CALLS_TO_ONE).into());
+        match [&*own, &proxy.calls].map(|it| it.clone().try_acquire_owned()) {
+            [Ok(own), Ok(shared)] => Ok([own, shared]),
+            [Err(_), _] => Err(self.unavailable(format!("{MAX_CALLS_TO_ONE} calls are waiting"))),
+            _ => Err(Reason::UpstreamUnavailable
+                .because(format!("{MAX_CALLS} calls wait for upstreams"))),
+        }
     }
 
     fn url(&self) -> Result<Url, Refusal> {

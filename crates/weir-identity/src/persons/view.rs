@@ -1,5 +1,6 @@
 //! A person as users see one: the fold of a root and its members.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use uuid::Uuid;
@@ -14,7 +15,7 @@ const MAX_FOLDED_BYTES: usize = 16 << 20;
 /// Members that are held at once, each with its properties.
 const READ_AT_ONCE: usize = 64;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Person {
     pub person_id: Uuid,
     pub is_identified: bool,
@@ -24,13 +25,13 @@ pub struct Person {
     pub properties: Box<RawValue>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PersonId {
     pub distinct_id: String,
     pub linked_by: Option<LinkedBy>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LinkedBy {
     pub event: String,
     pub uuid: Uuid,

@@ -6,6 +6,7 @@
 mod catalog;
 mod login;
 mod parameters;
+mod rewrite;
 mod running;
 mod session;
 mod statement;
@@ -19,6 +20,7 @@ use parking_lot::Mutex;
 use pgwire::error::{ErrorInfo, PgWireError, PgWireResult};
 use pgwire::tokio::TlsAcceptor;
 use serde::{Deserialize, Serialize};
+use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::sync::{Notify, Semaphore};
 use weir_store::sql::{Queries, Query};
@@ -30,6 +32,7 @@ const LOGIN_TIME: Duration = Duration::from_secs(10);
 const SERVER_VERSION: &str = "16.0";
 
 /// What a token may read.
+#[derive(Clone)]
 pub enum Access {
     All,
     Project(String),
@@ -74,11 +77,19 @@ impl Sessions {
     }
 
     pub async fn converse(&self, stream: TcpStream) -> PgWireResult<()> {
+        let stream = stream.into_std()?;
+        let (watched, stream) =
+            (TcpStream::from_std(stream.try_clone()?)?, TcpStream::from_std(stream)?);
         let login = tokio::time::timeout(LOGIN_TIME, self.log_in(stream)).await;
-        match login.map_err(std::io::Error::from)?? {
-            Some(session) => session.run().await,
-            None => Ok(()),
-        }
+        let Some(session) = login.map_err(std::io::Error::from)?? else { return Ok(()) };
+        // Or the query of a client that has died would run until its time is up.
+        let hang_up = async {
+            while !watched.ready(Interest::READABLE).await?.is_read_closed() {
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+            Ok(())
+        };
+        tokio::select! { ended = session.run() => ended, ended = hang_up => ended }
     }
 }
 

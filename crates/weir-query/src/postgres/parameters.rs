@@ -13,8 +13,11 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use datafusion::scalar::ScalarValue;
 use pgwire::api::Type;
 use pgwire::api::portal::Portal;
+use pgwire::api::results::FieldFormat;
 use pgwire::api::stmt::StoredStatement;
 use pgwire::messages::extendedquery::Bind;
+use postgres_types::Kind;
+use uuid::Uuid;
 use weir_store::sql::PostgresCall;
 
 use super::worker::{failure, format_of};
@@ -43,21 +46,47 @@ pub(super) fn read(
         let inferred =
             inferred.get(&format!("${}", at + 1)).cloned().flatten().filter(|it| !it.is_null());
         let kind = declared.or_else(|| into_pg_type(inferred.as_ref()?).ok()).unwrap_or(Type::TEXT);
-        let value =
-            match (call.parameters.as_ref().and_then(|it| it[at].as_deref()), arrow_type(&kind)) {
-                (None, target) => {
-                    ScalarValue::try_from(target.or(inferred).unwrap_or(DataType::Utf8))?
-                }
-                (Some(bytes), Some(target)) if format.is_text(at) => {
-                    let text = str::from_utf8(bytes)
-                        .map_err(|_| exec_datafusion_err!("${} is not UTF-8", at + 1))?;
-                    ScalarValue::from(text).cast_to(&target)?
-                }
-                (Some(bytes), _) => decode(bytes, &kind, format.format_for(at).value())?,
-            };
+        let value = match call.parameters.as_ref().and_then(|it| it[at].as_deref()) {
+            None => {
+                ScalarValue::try_from(arrow_type(&kind).or(inferred).unwrap_or(DataType::Utf8))?
+            }
+            Some(bytes) => value_of(bytes, &kind, format.format_for(at))
+                .map_err(|it| it.context(format!("${}", at + 1)))?,
+        };
         Ok((kind.oid(), value))
     };
     (0..count).map(read_one).collect()
+}
+
+/// Whether the client has said so of the parameter of that name.
+pub(super) fn is_number(call: &PostgresCall, name: &str) -> bool {
+    let at = name.strip_prefix('$').and_then(|it| it.parse::<usize>().ok()?.checked_sub(1));
+    let kind = at.and_then(|at| arrow_type(&Type::from_oid(*call.parameter_types.get(at)?)?));
+    kind.is_some_and(|it| it.is_integer())
+}
+
+fn value_of(bytes: &[u8], kind: &Type, format: FieldFormat) -> Result<ScalarValue> {
+    let is_text = format == FieldFormat::Text;
+    match (kind.kind(), arrow_type(kind)) {
+        // Ids are text with hyphens here.
+        _ if *kind == Type::UUID => {
+            let uuid = if is_text { Uuid::try_parse_ascii(bytes) } else { Uuid::from_slice(bytes) };
+            Ok(uuid.map_err(|it| exec_datafusion_err!("{it}"))?.to_string().into())
+        }
+        (Kind::Array(element), _) if is_text && let Some(element) = arrow_type(element) => {
+            decode(bytes, &Type::TEXT_ARRAY, format.value())?
+                .cast_to(&DataType::new_list(element, true))
+        }
+        (_, Some(target)) if is_text => {
+            let text = str::from_utf8(bytes).map_err(|it| exec_datafusion_err!("{it}"))?;
+            // JDBC writes a date as `2026-03-01 +01`.
+            let date = text
+                .split_once(' ')
+                .filter(|it| target.is_temporal() && it.1.starts_with(['+', '-']));
+            ScalarValue::from(date.map_or(text, |it| it.0)).cast_to(&target)
+        }
+        _ => decode(bytes, kind, format.value()),
+    }
 }
 
 /// The engine infers none from a `LIMIT`, a cast or an `ANY`.

@@ -6,13 +6,16 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use futures::{Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt};
 use pgwire::error::PgWireResult;
 use pgwire::messages::data::DataRow;
 use tokio::sync::Notify;
 use weir_store::sql::{Note, Queries, Query, READ_ONLY};
 
 use super::{Description, error};
+
+/// More than a query that has ended can have left unread.
+const MAX_KEPT_CHUNKS: usize = 16;
 
 /// Dropping it ends the query.
 pub(super) struct Running {
@@ -41,6 +44,23 @@ impl Running {
             is_whole: false,
         };
         running.next_line(cancel).await.map(|_| running)
+    }
+
+    /// Ends it for the sake of others, if it still takes a turn. Reading on is then an error.
+    pub fn give_way(&mut self) {
+        let mut rest = Vec::new();
+        loop {
+            match self.lines.next().now_or_never() {
+                Some(Some(lines)) if rest.len() < MAX_KEPT_CHUNKS => rest.push(lines),
+                Some(None) => break,
+                _ => {
+                    let cause = "its rows were not fetched while other queries waited (query.max_concurrent)";
+                    rest.push(Note::Error(cause.into()).line().into());
+                    break;
+                }
+            }
+        }
+        self.lines = Box::pin(futures::stream::iter(rest));
     }
 
     pub async fn next_row(&mut self, cancel: &Notify) -> PgWireResult<Option<DataRow>> {

@@ -31,6 +31,7 @@ const MAX_MESSAGE_BYTES: u64 = 1 << 20;
 const MAX_STATEMENTS: usize = 1_000;
 const MAX_STATEMENT_BYTES: usize = 8 << 20;
 const MAX_PORTALS: usize = 8;
+const FETCH_PATIENCE: Duration = Duration::from_secs(3);
 /// For the next message, and for a client to take an answer.
 const IDLE_TIME: Duration = Duration::from_secs(3_600);
 
@@ -111,13 +112,27 @@ impl<'a> Session<'a> {
     async fn next_request(&mut self) -> PgWireResult<Option<Request>> {
         let allowance = MAX_MESSAGE_BYTES.saturating_sub(self.socket.read_buffer().len() as u64);
         self.socket.get_mut().reader_mut().set_limit(allowance);
-        match timeout(IDLE_TIME, self.socket.next()).await {
+        let request = async {
+            loop {
+                match timeout(FETCH_PATIENCE, self.socket.next()).await {
+                    Ok(request) => break request,
+                    Err(_) if self.sessions.queries.free_turns() < 0 => self.give_way(),
+                    Err(_) => {}
+                }
+            }
+        };
+        match timeout(IDLE_TIME, request).await {
             Err(_) => Err(fatal("57P05", "the session was idle for an hour")),
             Ok(Some(Err(_))) if self.socket.get_ref().reader().limit() == 0 => {
                 Err(fatal("54000", "a statement, or its parameters, may have up to 1 MiB"))
             }
             Ok(request) => request.transpose(),
         }
+    }
+
+    /// Drivers leave a half-read result open, where it would keep its turn until its time is up.
+    fn give_way(&mut self) {
+        self.portals.values_mut().flat_map(|it| &mut it.running).for_each(Running::give_way);
     }
 
     async fn handle(&mut self, request: Request) -> PgWireResult<()> {
@@ -245,6 +260,9 @@ impl<'a> Session<'a> {
         if let (Some(Statement::Query(sql)), None) = (&portal.statement, &portal.running) {
             let access = (self.sessions.access_of)(&self.token)
                 .ok_or_else(|| fatal("28000", "the token was revoked"))?;
+            if self.sessions.queries.free_turns() <= 0 {
+                self.give_way();
+            }
             let query = Query { postgres: Some(portal.call.clone()), ..access.query(sql.clone()) };
             portal.running =
                 Some(Running::start(self.sessions.queries.clone(), query, &self.cancel).await?);
@@ -273,7 +291,7 @@ impl<'a> Session<'a> {
             }
             (Some(Statement::Ignored(tag, asks_for_zone)), _) => {
                 if *asks_for_zone {
-                    self.warn("times stay in UTC. Use AT TIME ZONE in the query".into()).await?;
+                    self.warn("times stay in UTC. Use to_local_time(timestamp AT TIME ZONE 'Europe/Berlin')".into()).await?;
                 }
                 tag
             }

@@ -8,13 +8,15 @@ use sqlparser::tokenizer::{Location, Token, Tokenizer};
 use super::SERVER_VERSION;
 
 /// What `SHOW` says. All are fixed.
-const SETTINGS: [(&str, &str); 16] = [
+pub(super) const SETTINGS: [(&str, &str); 18] = [
     ("client_encoding", "UTF8"),
     ("datestyle", "ISO, MDY"),
     ("default_transaction_isolation", "read committed"),
     ("default_transaction_read_only", "on"),
     ("integer_datetimes", "on"),
+    ("jit", "off"),
     ("max_identifier_length", "63"),
+    ("max_index_keys", "32"),
     ("search_path", "public"),
     ("server_encoding", "UTF8"),
     ("server_version", SERVER_VERSION),
@@ -92,6 +94,7 @@ fn classify(words: &[String], text: String) -> Option<Statement> {
         ["close", ..] => Statement::Ignored("CLOSE CURSOR", false),
         ["unlisten", ..] => Statement::Ignored("UNLISTEN", false),
         ["discard" | "deallocate", .., "all"] => Statement::Deallocate(None),
+        ["discard", ..] => Statement::Ignored("DISCARD", false),
         ["deallocate", .., name] => Statement::Deallocate(Some(name.into())),
         ["show", ref name @ ..] => {
             Statement::Query(match SETTINGS.iter().find(|it| it.0 == name.join("_")) {

@@ -1,25 +1,24 @@
 //! The worker's side: PostgreSQL's catalog, and rows in its encoding.
 
 use std::io::Write;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow_pg::datatypes::{arrow_schema_to_pg_fields, encode_recordbatch};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{exec_datafusion_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
-use datafusion::prelude::SessionContext;
-use datafusion_pg_catalog::sql::PostgresCompatibilityParser;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::{DataFrame, Expr, SessionContext, cast, lit, replace};
 use futures::StreamExt;
 use pgwire::api::portal::Format;
 use pgwire::error::PgWireError;
-use sqlparser::ast::{Statement, visit_relations};
-use sqlparser::dialect::PostgreSqlDialect;
-use sqlparser::parser::Parser;
+use sqlparser::ast::Statement;
 use weir_store::sql::{PostgresCall, READ_ONLY};
 
-use super::{Description, catalog, parameters};
+use super::{Description, catalog, parameters, rewrite};
 use crate::engine::{read_only, with_json_as_text};
 use crate::line_of;
 
@@ -29,16 +28,18 @@ pub(crate) async fn answer(
     call: &PostgresCall,
     out: &mut impl Write,
 ) -> Result<u64> {
-    let statement = parse(&context, sql).await?;
-    let plan = context
-        .state()
-        .statement_to_plan(datafusion::sql::parser::Statement::Statement(statement.into()))
-        .await?;
-    let (types, values) = parameters::read(&plan, call)?;
-    let frame =
-        with_json_as_text(read_only(&context, plan.replace_params_with_values(&values.into())?)?)?;
-    let names = Vec::from_iter(frame.schema().fields().iter().map(|it| it.name().clone()));
-    let mut batches = frame.execute_stream().await?;
+    let (mut started, is_on_data) = (None, is_on_data(&context, sql)?);
+    for statements in prepare(&context, sql, is_on_data).await? {
+        match start(&context, statements, call, is_on_data).await {
+            Ok(it) => {
+                started = Some(Ok(it));
+                break;
+            }
+            Err(error) => _ = started.get_or_insert(Err(error)),
+        }
+    }
+    let (types, names, mut batches) =
+        started.unwrap_or_else(|| plan_err!("there is no statement"))?;
 
     let format = format_of(&call.result_formats, names.len())?;
     let fields =
@@ -60,34 +61,81 @@ pub(crate) async fn answer(
     Ok(rows)
 }
 
-/// The library rewrites what tools ask of the catalog, and turns what it cannot run into nulls.
-/// That must never happen to a query of the user's data.
-async fn parse(context: &SessionContext, sql: &str) -> Result<Statement> {
-    let tables = context.state().schema_for_ref("events")?.table_names();
-    let is_on_data = |statements: &Vec<Statement>| {
-        let found = visit_relations(statements, |relation| {
-            let name = relation.0.last().and_then(|it| it.as_ident());
-            match name.is_some_and(|name| tables.contains(&name.value.to_lowercase())) {
-                true => ControlFlow::Break(()),
-                false => ControlFlow::Continue(()),
-            }
-        });
-        found.is_break()
-    };
-    let plain = Parser::parse_sql(&PostgreSqlDialect {}, sql).ok().filter(is_on_data);
-    // It takes longer to set up than a small query takes to run.
-    let lower = sql.to_lowercase();
-    if plain.is_none()
-        || ["pg_", "current_schema", "current_database", "session_user"]
-            .iter()
-            .any(|it| lower.contains(it))
-    {
-        catalog::register(context, &tables).await?;
+fn tables(context: &SessionContext) -> Result<Vec<String>> {
+    Ok(context.state().schema_for_ref("events")?.table_names())
+}
+
+fn is_on_data(context: &SessionContext, sql: &str) -> Result<bool> {
+    let tables = tables(context)?;
+    Ok(rewrite::parse(sql).is_ok_and(|it| rewrite::reads_any(&it, &tables)))
+}
+
+/// The forms in which to try it.
+async fn prepare(
+    context: &SessionContext,
+    sql: &str,
+    is_on_data: bool,
+) -> Result<Vec<Vec<Statement>>> {
+    // The catalog takes longer to set up than a small query takes to run.
+    let (lower, signs) =
+        (sql.to_lowercase(), ["pg_", "current_schema", "current_database", "session_user"]);
+    if !is_on_data || signs.iter().any(|it| lower.contains(it)) {
+        catalog::register(context, &tables(context)?).await?;
     }
-    let mut statements = plain.map_or_else(|| PostgresCompatibilityParser::new().parse(sql), Ok)?;
-    match (statements.pop(), statements.is_empty()) {
-        (Some(it), true) if is_reading(&it) => Ok(it),
-        _ => plan_err!("{READ_ONLY}"),
+    match rewrite::parse(sql) {
+        Ok(plain) if is_on_data => Ok(vec![plain]),
+        _ if lower.contains("pg_") => rewrite::of_catalog(sql),
+        // Such as `SELECT current_user`.
+        plain => {
+            Ok(plain.into_iter().chain(rewrite::of_catalog(sql)?.into_iter().take(1)).collect())
+        }
+    }
+}
+
+/// Gives the types of the parameters, the names of the columns, and the rows.
+async fn start(
+    context: &SessionContext,
+    statements: Vec<Statement>,
+    call: &PostgresCall,
+    is_on_data: bool,
+) -> Result<(Vec<u32>, Vec<String>, SendableRecordBatchStream)> {
+    let Ok([mut statement]) = <[_; 1]>::try_from(statements) else {
+        return plan_err!("{READ_ONLY}");
+    };
+    if !is_reading(&statement) {
+        return plan_err!("{READ_ONLY}");
+    }
+    rewrite::type_json_keys(&mut statement, |name| parameters::is_number(call, name));
+    let plan = context
+        .state()
+        .statement_to_plan(datafusion::sql::parser::Statement::Statement(statement.into()))
+        .await?;
+    let (types, values) = parameters::read(&plan, call)?;
+    let frame = read_only(context, plan.replace_params_with_values(&values.into())?)?;
+    let names = Vec::from_iter(frame.schema().fields().iter().map(|it| it.name().clone()));
+    Ok((types, names, fit(with_json_as_text(frame)?, is_on_data)?.execute_stream().await?))
+}
+
+/// With the types that clients expect, and without NUL, at which they would cut a text.
+fn fit(frame: DataFrame, is_on_data: bool) -> Result<DataFrame> {
+    let columns = frame.schema().iter().enumerate().map(|(at, (table, field))| {
+        let column = Expr::from((table, field));
+        let fitted = match field.data_type() {
+            DataType::Null => cast(column, DataType::Utf8),
+            DataType::Int8 | DataType::UInt8 if is_on_data => cast(column, DataType::Int16),
+            DataType::UInt64 => cast(column, DataType::Int64),
+            kind if kind.is_string() && is_on_data => replace(column, lit("\0"), lit("\u{fffd}")),
+            _ => return column,
+        };
+        fitted.alias(format!("fitted {at}"))
+    });
+    let columns = Vec::from_iter(columns);
+    // Not every plan, such as that of an `EXPLAIN`, can have another above it.
+    match frame.logical_plan() {
+        LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) | LogicalPlan::DescribeTable(_) => {
+            Ok(frame)
+        }
+        _ => frame.select(columns),
     }
 }
 

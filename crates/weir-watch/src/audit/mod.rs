@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use weir_core::{Loss, Ranges, Timestamp, Topic};
@@ -51,7 +52,7 @@ pub enum AuditError {
 }
 
 /// What `weir audit` reports. Scripts depend on these names.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct AuditReport {
     /// Records of the log that were looked up in the store.
     pub checked: u64,

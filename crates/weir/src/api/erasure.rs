@@ -1,5 +1,6 @@
 //! Of erasing persons and deleting junk.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_core::Timestamp;
 use weir_core::erasure::{Filter, Order, Removed};
@@ -9,14 +10,14 @@ pub const MAX_ERASED_AT_ONCE: usize = 100_000;
 /// Enough for a list of all the ids and orders that a server holds.
 pub const MAX_ERASE_BYTES: usize = 512 << 20;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct EraseRequest {
     pub project: Option<String>,
     pub what: Erase,
     pub is_dry_run: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Erase {
     /// Each id stands for its whole person.
@@ -28,7 +29,7 @@ pub enum Erase {
 }
 
 /// What the commands print with `--json`. Scripts depend on these names.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Erased {
     pub persons: usize,
     pub distinct_ids: usize,

@@ -9,12 +9,13 @@ mod upstream;
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_capture::{HotKey, Protocol, Rates, Refused, ReplayItem, Upstream};
-use weir_core::PartitionId;
+use weir_core::{PartitionId, Timestamp};
 use weir_pipeline::Delays;
 use weir_store::Summary;
-use weir_watch::{Health, Problem, Status};
+use weir_watch::{Health, Problem, QueueStatus, Status};
 
 pub use self::erasure::*;
 pub use self::reference::*;
@@ -23,7 +24,7 @@ pub use self::transfer::*;
 pub use self::upstream::*;
 use crate::config::Role;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ServerStatus {
     #[serde(flatten)]
     pub status: Status,
@@ -38,16 +39,49 @@ pub struct ServerStatus {
     /// The names of whole projects, and the keys of single senders.
     pub forced_overflow: Vec<String>,
     pub upstreams: Vec<UpstreamStatus>,
+    /// Of this node.
+    pub queues: Vec<QueueStatus>,
+    pub store: StoreKind,
     /// Of SDKs that ask for flags in vain. They leave health as it is.
     pub warnings: Vec<String>,
     pub version: String,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+/// It decides the dialect of SQL.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum StoreKind {
+    Embedded,
+    ClickHouse,
+}
+
+/// Rates are in events a second, since the moment before, and null if they could not be counted.
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct Moment {
+    /// Since 1970.
+    pub at_seconds: i64,
+    pub accepted_rate: Option<f64>,
+    pub processed_rate: Option<f64>,
+    pub stored_rate: Option<f64>,
+    /// Of the stalest partition.
+    pub freshness_seconds: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ListedToken {
+    pub project: String,
+    pub name: String,
+    pub created_at: Timestamp,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct NodeReport {
     /// Its host and admin port.
     pub name: String,
     pub roles: Vec<Role>,
+    /// As it listens, and not as a proxy before it does.
+    #[serde(default)]
+    pub capture_url: Option<String>,
     pub version: String,
     /// The partitions of the persons that it owns.
     #[serde(default)]
@@ -67,7 +101,7 @@ pub struct NodeReport {
     pub problems: Vec<Problem>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "change", rename_all = "snake_case")]
 pub enum ProjectChange {
     Create {
@@ -99,9 +133,11 @@ pub enum ProjectChange {
         name: String,
     },
     Block {
+        #[schemars(with = "Vec<String>")]
         networks: Vec<IpNet>,
     },
     Unblock {
+        #[schemars(with = "Vec<String>")]
         networks: Vec<IpNet>,
     },
     SetUpstream {
@@ -129,20 +165,20 @@ pub enum ProjectChange {
 }
 
 /// A key with the quotas that hold for it.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ListedKey {
     pub project: String,
     pub key: weir_capture::Key,
     pub rates: Rates,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct WorkersRequest {
     pub project: Option<String>,
     pub change: Option<WorkersChange>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct WorkersChange {
     pub urls: Vec<String>,
     /// `None` keeps this, and the next, as they are.
@@ -150,7 +186,7 @@ pub struct WorkersChange {
     pub quarantines_when_down: Option<bool>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Workers {
     pub workers: Vec<WorkerState>,
     pub secret: Option<String>,
@@ -161,7 +197,7 @@ pub struct Workers {
     pub has_rules: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct WorkerState {
     pub url: String,
     /// Of a probe just now.
@@ -171,28 +207,29 @@ pub struct WorkerState {
 /// For the body of one [`ReplayPiece`].
 pub const MAX_REPLAY_BYTES: usize = 64 << 20;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ReplayPiece {
     pub project: String,
     pub items: Vec<ReplayItem>,
     pub is_dry_run: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct PersonRequest {
     pub project: Option<String>,
     pub distinct_id: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Split {
     /// The ids of each person that has come of it.
     pub new_persons: Vec<Vec<String>>,
 }
 
 /// One line of the answer to a request that may take long.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "LineOf{T}")]
 pub enum Line<T> {
     /// About once a second.
     Progress(u64),
@@ -200,7 +237,7 @@ pub enum Line<T> {
     Error(String),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct AuditRequest {
     #[serde(default)]
     pub repair: bool,
@@ -208,7 +245,7 @@ pub struct AuditRequest {
 
 pub const MAX_TRACED: u16 = 200;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct TraceRequest {
     pub project: Option<String>,
     pub id: String,
@@ -217,14 +254,14 @@ pub struct TraceRequest {
     pub deep: bool,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct TailRequest {
     pub project: Option<String>,
     pub event: Option<String>,
     pub distinct_id: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Tailed {
     /// From here on nothing is missed.
@@ -246,7 +283,7 @@ pub enum Tailed {
     },
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Diagnosis {
     pub health: Health,
     pub findings: Vec<Finding>,
@@ -255,7 +292,7 @@ pub struct Diagnosis {
     pub checklist: Vec<Check>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub kind: String,
     pub what: String,
@@ -265,14 +302,14 @@ pub struct Finding {
     pub action: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Check {
     pub name: String,
     pub is_met: bool,
     pub detail: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub message: String,
 }

@@ -1,18 +1,19 @@
 //! Of the catalog and of windows.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_core::Timestamp;
 use weir_pipeline::catalog::{MAX_NAME_BYTES, OVER_CAP};
 
 /// Of the last week.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct CatalogNotes {
     /// The latest first.
     pub type_changes: Vec<TypeChange>,
     pub unlisted: Vec<Unlisted>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TypeChange {
     pub project: String,
     pub property: String,
@@ -20,7 +21,7 @@ pub struct TypeChange {
     pub types: Vec<TypeSeen>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TypeSeen {
     #[serde(rename = "type")]
     pub name: String,
@@ -28,7 +29,7 @@ pub struct TypeSeen {
     pub first_sdk: String,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Unlisted {
     pub project: String,
     pub kind: String,
@@ -37,7 +38,7 @@ pub struct Unlisted {
     pub last_seen: Timestamp,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct WindowNotes {
     pub size_seconds: u64,
     pub bound_seconds: u64,
@@ -48,7 +49,7 @@ pub struct WindowNotes {
 }
 
 /// From their time to their receipt, of the live events of the last hour or two.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct LatenessNotes {
     pub events: u64,
     pub p50_seconds: f64,
@@ -59,14 +60,14 @@ pub struct LatenessNotes {
     pub late: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct RecomputeRequest {
     pub project: Option<String>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Recomputed {
     pub rows: u64,
     pub events: u64,
@@ -75,7 +76,7 @@ pub struct Recomputed {
     pub kept_until: Option<Timestamp>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ForgetRequest {
     pub project: Option<String>,
     pub prefix: String,

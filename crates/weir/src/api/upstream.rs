@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_capture::Protocol;
 
@@ -10,7 +11,7 @@ pub const FLAGS_ADVICE: &str =
     "If you use flags, name their server with `weir upstream set posthog URL`.";
 
 /// Scripts depend on these names.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct UpstreamStatus {
     pub project: String,
     pub protocol: Protocol,
@@ -24,7 +25,7 @@ pub struct UpstreamStatus {
 }
 
 /// `queued` is the sum of all others but `skipped`.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct Forwarded {
     pub queued: u64,
     pub delivered: u64,

@@ -35,6 +35,8 @@ pub const QUERY_WORKER: &str = "query-worker";
 pub enum Command {
     /// Run the server
     Serve(Serve),
+    /// Run a scratch server with made-up traffic, and print the address of its console
+    Demo(Demo),
     /// Query `events` and the other tables, which `SHOW TABLES` lists
     Sql(Sql),
     /// Show whether events are moving, and account for all of them
@@ -97,7 +99,7 @@ pub struct Serve {
     /// Where SDKs send events [default: 127.0.0.1:8000]
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,
-    /// Where the admin API and metrics are [default: 127.0.0.1:8001]
+    /// Where the console, the admin API and metrics are [default: 127.0.0.1:8001]
     #[arg(long, value_name = "ADDR")]
     pub admin: Option<String>,
     /// Where psql and BI tools read, with a read token or the admin token as password
@@ -112,6 +114,16 @@ pub struct Serve {
     /// A TOML file of settings
     #[arg(long, value_name = "FILE", env = "WEIR_CONFIG")]
     pub config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Demo {
+    /// Where SDKs send events; port 0 is any free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    pub listen: String,
+    /// Where the console is
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    pub admin: String,
 }
 
 /// How a command finds the server.

@@ -3,12 +3,11 @@
 use anyhow::Result;
 use ipnet::IpNet;
 use serde_json::json;
-use weir_capture::Project;
 
 use super::client::Client;
 use super::print;
 use super::rows::print_values;
-use crate::api::ProjectChange;
+use crate::api::{ListedToken, ProjectChange};
 use crate::cli::{BlockAction, TokenAction, WithAction};
 use crate::data_dir::random_bytes;
 
@@ -28,10 +27,8 @@ pub fn tokens(WithAction { action, target }: WithAction<TokenAction>) -> Result<
             print("Revoked. No further query runs with that token.\n")
         }
         TokenAction::List { format } => {
-            let projects = client.get::<Vec<Project>>("/api/projects")?;
-            let rows = projects.iter().flat_map(|project| {
-                project.read_tokens.iter().map(|it| json!([project.name, it.name, it.created_at]))
-            });
+            let tokens = client.get::<Vec<ListedToken>>("/api/tokens")?;
+            let rows = tokens.iter().map(|it| json!([it.project, it.name, it.created_at]));
             print_values(format, &["project", "name", "created_at"], rows)
         }
     }

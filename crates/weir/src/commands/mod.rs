@@ -5,6 +5,7 @@ pub mod alerts;
 pub mod audit;
 pub mod backup;
 mod client;
+pub mod demo;
 pub mod doctor;
 pub mod erase;
 pub mod export;

@@ -5,6 +5,7 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_log::kafka::KafkaOptions;
 use weir_store::clickhouse::ClickHouseOptions;
@@ -12,7 +13,7 @@ use weir_store::clickhouse::ClickHouseOptions;
 use super::Config;
 use super::values::{self, Size, Time};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     Capture,

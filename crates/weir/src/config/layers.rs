@@ -21,10 +21,7 @@ pub fn load(flags: Serve) -> Result<Config> {
     layer(flags, std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))))
 }
 
-pub(super) fn layer(
-    flags: Serve,
-    variables: impl Iterator<Item = (String, String)>,
-) -> Result<Config> {
+pub fn layer(flags: Serve, variables: impl Iterator<Item = (String, String)>) -> Result<Config> {
     let mut settings =
         Settings { values: leaves(DEFAULTS.parse()?), kafka_client: BTreeMap::new() };
     if let Some(path) = &flags.config {

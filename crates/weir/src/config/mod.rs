@@ -24,7 +24,7 @@ use self::cluster::{ClickHouse, Etcd, Kafka};
 pub use self::cluster::{Postgres, Role, Writer};
 use self::derived::{Catalog, Reference, Windows};
 use self::exposure::{Forward, Quota, Shares, Tls};
-pub use self::layers::load;
+pub use self::layers::{layer, load};
 use self::transform::{Transform, Worker};
 use self::values::{Size, Time};
 

@@ -7,6 +7,7 @@ mod chores;
 mod doctor;
 mod erasure;
 mod forwarding;
+mod history;
 mod identity;
 mod imports;
 mod lanes;
@@ -48,8 +49,9 @@ pub use self::erasure::ErasureBook;
 use self::listener::{Listener, Serving};
 pub use self::moving::move_store;
 use self::node::Node;
-use self::sockets::Sockets;
+pub use self::sockets::Sockets;
 use self::tls::Certificate;
+pub use self::welcome::Welcome;
 use crate::cli::Serve;
 use crate::config::{self, Config, Role};
 use crate::data_dir::DataDir;
@@ -61,19 +63,23 @@ const OTHER_OPEN_FILES: u64 = 1_536;
 
 pub fn serve(flags: Serve) -> Result<()> {
     let sockets = Sockets::inherit()?;
-    let config = config::load(flags)?;
+    serve_with(config::load(flags)?, sockets, welcome::print)
+}
+
+/// `greet` is called if this start has made the first project.
+pub fn serve_with(config: Config, sockets: Sockets, greet: impl FnOnce(&Welcome)) -> Result<()> {
     config.check_combination()?;
     logging::start(&config.logging);
     // Before librdkafka does, whose way has OpenSSL freed at exit under threads that still use it.
     openssl::init();
     let runtime = tokio::runtime::Runtime::new()?;
-    let result = runtime.block_on(run(config, sockets));
+    let result = runtime.block_on(run(config, sockets, greet));
     // Past the deadline nothing is waited for: a thread may hang on a dead disk.
     runtime.shutdown_background();
     result
 }
 
-async fn run(config: Config, mut sockets: Sockets) -> Result<()> {
+async fn run(config: Config, mut sockets: Sockets, greet: impl FnOnce(&Welcome)) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut told_to_stop = async || {
@@ -97,18 +103,18 @@ async fn run(config: Config, mut sockets: Sockets) -> Result<()> {
     );
     let (certificate, max_connections) = (Certificate::open(&config)?, connection_limit(&config)?);
     let tls = |protocol| certificate.as_ref().map(|it| it.acceptor(protocol)).transpose();
+    let scheme = if certificate.is_some() { "https" } else { "http" };
+    let (capture_url, admin_url) =
+        (capture.as_ref().map(|it| url_of(scheme, it.address)), url_of("http", admin.address));
     let admin_token = config.admin_token.clone().map_or_else(|| dir.admin_token(), Ok)?;
     let (node, first_key) = tokio::select! {
-        opened = Node::open(&config, &dir.path, admin.address) => opened?,
+        opened = Node::open(&config, &dir.path, admin.address, capture_url.clone()) => opened?,
         () = told_to_stop() => return Ok(()),
     };
     let node = Arc::new(node);
 
     node.lanes.start(node.projects.current().topics())?;
     upkeep::start(&node, &config, certificate.clone())?;
-    let scheme = if certificate.is_some() { "https" } else { "http" };
-    let (capture_url, admin_url) =
-        (capture.as_ref().map(|it| url_of(scheme, it.address)), url_of("http", admin.address));
     let (idle_timeout, https) = (config.capture.idle_timeout.0, tls("http/1.1")?);
     let capture = capture.map(|socket| {
         let routes = weir_capture::router(node.capture.clone()).merge(admin::probes(node.clone()));
@@ -137,7 +143,9 @@ async fn run(config: Config, mut sockets: Sockets) -> Result<()> {
     let (version, data) = (env!("CARGO_PKG_VERSION"), dir.path.display());
     tracing::info!(version, capture = capture_url, admin = admin_url, postgres = postgres_url, %data, "Weir is running");
     match (first_key, &capture_url) {
-        (Some(key), Some(url)) => welcome::print(url, &key, &config.data),
+        (Some(key), Some(url)) => {
+            greet(&Welcome { url, key: &key, admin_url: &admin_url, data: &config.data })
+        }
         (Some(_), None) => tracing::info!("created a project; `weir project list` shows its key"),
         (None, _) => {}
     }

@@ -26,6 +26,7 @@ use super::chores::Chores;
 use super::doctor::Setup;
 use super::erasure::ErasureBook;
 use super::forwarding::Forwarding;
+use super::history::History;
 use super::identity::Identity;
 use super::imports::Imports;
 use super::lanes::Lanes;
@@ -38,7 +39,7 @@ use super::reference;
 use super::reports::Reports;
 use super::room::Room;
 use super::windows::Closer;
-use crate::api::{CatalogNotes, NodeReport, ServerStatus};
+use crate::api::{CatalogNotes, NodeReport, ServerStatus, StoreKind};
 use crate::config::{Config, Role};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -60,6 +61,7 @@ pub struct Node {
     pub catalog_notes: Mutex<Option<CatalogNotes>>,
     pub reference: reference::Settings,
     pub chores: Chores,
+    pub history: History,
     pub capture: Arc<Capture>,
     pub pipeline: Arc<Pipeline>,
     pub lanes: Lanes,
@@ -80,6 +82,7 @@ pub struct Node {
     judged: Mutex<Vec<Problem>>,
     pub reports: Reports,
     name: String,
+    capture_url: Option<String>,
 }
 
 impl Node {
@@ -88,6 +91,7 @@ impl Node {
         config: &Config,
         dir: &Path,
         admin: SocketAddr,
+        capture_url: Option<String>,
     ) -> Result<(Self, Option<String>)> {
         let (clock, mut registry) = (Arc::new(SystemClock), Registry::with_prefix("weir"));
         backup::clear_stage(dir)?;
@@ -187,6 +191,8 @@ impl Node {
             catalog_notes: Mutex::default(),
             reference: reference::Settings::of(config)?,
             chores: Chores::default(),
+            history: History::default(),
+            capture_url,
             roles: config.role.clone(),
             identity,
             name,
@@ -237,6 +243,12 @@ impl Node {
             hot_keys,
             forced_overflow,
             upstreams: self.upstreams(),
+            queues: self.queues.all(),
+            store: if self.parts.clickhouse.is_some() {
+                StoreKind::ClickHouse
+            } else {
+                StoreKind::Embedded
+            },
             warnings: self.flag_warnings(),
             version: VERSION.into(),
         }
@@ -309,6 +321,7 @@ impl Node {
         NodeReport {
             name: self.name.clone(),
             roles: self.roles.clone(),
+            capture_url: self.capture_url.clone(),
             version: VERSION.into(),
             identity_partitions: self.identity.owner.held_partitions(),
             hot_keys: self.capture.overflow.hottest(),

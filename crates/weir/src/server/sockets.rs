@@ -10,6 +10,7 @@ use tokio::net::{TcpListener, TcpSocket};
 const BACKLOG: u32 = 4_096;
 const NAMES: [&str; 3] = ["capture", "admin", "postgres"];
 
+#[derive(Default)]
 pub struct Sockets(BTreeMap<&'static str, std::net::TcpListener>);
 
 /// Connections wait in it until they are accepted.

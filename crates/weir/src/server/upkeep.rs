@@ -73,7 +73,8 @@ fn start_checkers(node: &Arc<Node>, config: &Config) {
     // On ClickHouse each check is a query over the unsealed tail.
     let (second, is_remote) = (Duration::from_secs(1), config.uses_clickhouse());
     check(node, "health", if is_remote { 3 * second } else { second }, |node| async move {
-        node.status().await;
+        let status = node.status().await.status;
+        node.history.note(node.clock.now(), &status);
         Ok(())
     });
     check(node, "queues", second, |node| async move {

@@ -5,13 +5,20 @@ use std::path::Path;
 
 use crate::data_dir;
 
-pub fn print(url: &str, key: &str, data: &Path) {
-    if let Err(error) = io::stdout().write_all(text(url, key, data).as_bytes()) {
+pub struct Welcome<'a> {
+    pub url: &'a str,
+    pub key: &'a str,
+    pub admin_url: &'a str,
+    pub data: &'a Path,
+}
+
+pub fn print(welcome: &Welcome) {
+    if let Err(error) = io::stdout().write_all(text(welcome).as_bytes()) {
         tracing::warn!(%error, "the new project's key was not printed; see `weir project list`");
     }
 }
 
-fn text(url: &str, key: &str, data: &Path) -> String {
+fn text(&Welcome { url, key, admin_url, data }: &Welcome) -> String {
     let quoted = serde_json::json!(key);
     let event = format!(r#"{{"api_key":{quoted},"event":"hello","distinct_id":"me"}}"#);
     let event = for_shell(&event);
@@ -38,7 +45,7 @@ Or point an SDK here:
   @segment/analytics-next  AnalyticsBrowser.load({{ writeKey: {quoted}, cdnURL: "{url}" }})
   Segment (Python)         analytics.Client({quoted}, host="{url}")
 
-`weir project list` shows the key again.
+`weir project list` shows the key again. The console is at {admin_url}.
 
 "#
     )

@@ -296,3 +296,37 @@ fn on_clickhouse_the_reader_is_a_user_who_sees_one_projects_views() {
     drop(weir);
     services.clickhouse(clear);
 }
+
+#[test]
+fn neither_a_result_that_is_left_open_nor_a_client_that_has_died_keeps_others_waiting() {
+    let weir = listening().with("QUERY_MAX_CONCURRENT", "1").with("QUERY_TIMEOUT", "1h").started();
+    wait_for(async {
+        let (mut idle, other) =
+            (connect(&weir, TOKEN).await.unwrap(), connect(&weir, TOKEN).await.unwrap());
+        let transaction = idle.transaction().await.unwrap();
+        let portal =
+            transaction.bind("SELECT * FROM generate_series(1, 1000000000000)", &[]).await.unwrap();
+        transaction.query_portal(&portal, 1).await.unwrap();
+        other.batch_execute("SELECT 1").await.unwrap();
+        let error = transaction.query_portal(&portal, 0).await.unwrap_err();
+        assert!(error.as_db_error().unwrap().message().contains("other queries waited"));
+    });
+    let mut psql = std::process::Command::new("psql");
+    psql.args([
+        "-Xh",
+        "127.0.0.1",
+        "-p",
+        &port_of(&weir),
+        "-c",
+        "SELECT sum(value % 7) FROM generate_series(1, 1000000000000)",
+    ]);
+    let psql = Helper(psql.env("PGPASSWORD", TOKEN).spawn().unwrap());
+    let running = |count| {
+        until("so many run", || {
+            (weir.try_metric("weir_queue_depth{queue=\"queries\"}") == Some(count)).then_some(())
+        })
+    };
+    running(1.0);
+    drop(psql);
+    running(0.0);
+}

@@ -1,41 +1,40 @@
-//! The admin listener's routes. All but the probes need a token: the admin's, for SQL also a read
+//! The admin listener's routes. All but the probes, the console's files and the description need a token: the admin's, for SQL also a read
 //! token, and for calls from other nodes this node's own.
 
+mod console;
 mod erasure;
 mod evidence;
 mod lines;
+mod openapi;
+mod persons;
 mod projects;
 mod reference;
 mod replay;
+mod routes;
+mod sql;
 mod summaries;
 mod tail;
 mod transfer;
 mod transform;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, Bytes};
-use axum::extract::{DefaultBodyLimit, FromRequest, Request, State};
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use futures::StreamExt;
 use subtle::ConstantTimeEq;
 use weir_capture::{ProjectError, Reason, Refusal};
-use weir_identity::{Person, remote};
+use weir_identity::remote;
 use weir_query::postgres::Access;
-use weir_store::sql::{Queries, Query};
 
 use super::node::Node;
 use super::readers::Gate;
-use crate::api::{
-    Failure, MAX_ERASE_BYTES, MAX_REPLAY_BYTES, MAX_RESTORE_BYTES, MAX_STAMPS_BYTES, PersonRequest,
-    Split,
-};
+use crate::api::Failure;
 use crate::config::Role;
 
 type Shared = State<Arc<Node>>;
@@ -72,58 +71,16 @@ impl<E: Into<anyhow::Error>> From<E> for Error {
 }
 
 pub fn router(gate: Arc<Gate>) -> Router {
-    let (node, token) = (gate.node.clone(), gate.admin_token.clone());
-    let for_readers = Router::new().route("/api/sql", post(sql)).with_state(gate);
+    let (node, (api, description)) = (gate.node.clone(), routes::all());
     let between_nodes = Router::new()
         .route(remote::PATH, post(call_owner))
         .route_layer(DefaultBodyLimit::max(remote::MAX_BODY_BYTES))
-        .route_layer(middleware::from_fn_with_state(Arc::from(&*node.identity.token), authorise))
-        .with_state(node.clone());
-    Router::new()
-        .route("/metrics", get(metrics))
-        .route("/api/status", get(async |node: Shared| Json(node.status().await)))
-        .route("/api/doctor", get(async |node: Shared| Json(node.diagnose().await)))
-        .route("/api/alerts", get(async |node: Shared| Json(node.alerting.firing())))
-        .route("/api/alerts/test", post(test_alerts))
-        .route("/api/audit", post(evidence::audit))
-        .route("/api/trace", post(evidence::trace))
-        .route("/api/tail", post(tail::tail))
-        .route("/api/projects", get(projects::list).post(projects::change))
-        .route("/api/keys", get(projects::keys))
-        .route("/api/blocked", get(projects::blocked))
-        .route("/api/upstreams", get(projects::upstreams))
-        .route("/api/import", post(transfer::import))
-        .route("/api/import/state", post(transfer::import_state))
-        .route(
-            "/api/import/persons",
-            post(transfer::restore).layer(DefaultBodyLimit::max(MAX_RESTORE_BYTES)),
-        )
-        .route("/api/export/plan", post(transfer::plan_export))
-        .route("/api/export/rows", post(transfer::export))
-        .route(
-            "/api/backup",
-            post(transfer::back_up).layer(DefaultBodyLimit::max(MAX_STAMPS_BYTES)),
-        )
-        .route(
-            "/api/erasures",
-            get(erasure::list).post(erasure::erase).layer(DefaultBodyLimit::max(MAX_ERASE_BYTES)),
-        )
-        .route("/api/transform", post(transform::workers))
-        .route(
-            "/api/quarantine/replay",
-            post(replay::replay).layer(DefaultBodyLimit::max(MAX_REPLAY_BYTES)),
-        )
-        .route("/api/reference/load", post(reference::load))
-        .route("/api/reference/persons", post(reference::persons))
-        .route("/api/reference/remove", post(reference::remove))
-        .route("/api/windows/recompute", post(summaries::recompute))
-        .route("/api/catalog/forget", post(summaries::forget))
-        .route("/api/persons/show", post(show_person))
-        .route("/api/persons/split", post(split_person))
-        .layer(middleware::from_fn_with_state(Arc::from(token), authorise))
+        .route_layer(middleware::from_fn_with_state(node.clone(), admit_nodes));
+    let api = api.layer(middleware::map_response(as_failure));
+    (api.layer(middleware::from_fn_with_state(gate, admit)).merge(between_nodes))
         .with_state(node.clone())
-        .merge(between_nodes)
-        .merge(for_readers)
+        .route("/openapi.json", get(Json(Arc::new(description))))
+        .merge(console::router())
         .merge(probes(node))
 }
 
@@ -150,9 +107,30 @@ pub fn when_full() -> Router {
     Router::new().fallback(async || Error(StatusCode::SERVICE_UNAVAILABLE, message.into()))
 }
 
-async fn authorise(State(token): State<Arc<str>>, request: Request, next: Next) -> Response {
+/// The framework's own refusals are plain text.
+async fn as_failure(response: Response) -> Result<Response, Error> {
+    let (status, media_type) = (response.status(), response.headers().get(header::CONTENT_TYPE));
+    if !status.is_client_error() || media_type.is_none_or(|it| it == "application/json") {
+        return Ok(response);
+    }
+    let text = axum::body::to_bytes(response.into_body(), usize::MAX).await?;
+    Err(Error(status, String::from_utf8_lossy(&text).into()))
+}
+
+async fn admit(State(gate): State<Arc<Gate>>, mut request: Request, next: Next) -> Response {
+    let access = bearer(request.headers()).and_then(|token| gate.access_of(token));
+    match access.filter(|it| matches!(it, Access::All) || request.uri().path() == sql::PATH) {
+        Some(access) => {
+            request.extensions_mut().insert(access);
+            next.run(request).await
+        }
+        None => unauthorised(),
+    }
+}
+
+async fn admit_nodes(node: Shared, request: Request, next: Next) -> Response {
     match bearer(request.headers())
-        .is_some_and(|sent| sent.as_bytes().ct_eq(token.as_bytes()).into())
+        .is_some_and(|it| it.as_bytes().ct_eq(node.identity.token.as_bytes()).into())
     {
         true => next.run(request).await,
         false => unauthorised(),
@@ -191,71 +169,6 @@ async fn test_alerts(node: Shared) -> Result<(), Error> {
     let status =
         if node.alerting.has_webhook() { StatusCode::BAD_GATEWAY } else { StatusCode::BAD_REQUEST };
     node.alerting.test().await.map_err(|error| Error(status, format!("{error:#}")))
-}
-
-async fn sql(State(gate): State<Arc<Gate>>, request: Request) -> Response {
-    let Some(access) = bearer(request.headers()).and_then(|token| gate.access_of(token)) else {
-        return unauthorised();
-    };
-    let query = match Json::<Query>::from_request(request, &()).await {
-        Ok(Json(query)) => query,
-        Err(rejection) => return rejection.into_response(),
-    };
-    let forbidden = |message: &str| Error(StatusCode::FORBIDDEN, message.into()).into_response();
-    let query = match access {
-        Access::All => query,
-        // There, the filter on a project is a convenience that a query can get around.
-        Access::Project(_) if gate.node.parts.clickhouse.is_some() => {
-            return forbidden(
-                "read tokens are for the embedded store. `weir store reader-ddl` makes a user of ClickHouse's",
-            );
-        }
-        Access::Project(own) if query.project.as_ref().is_some_and(|it| *it != own) => {
-            return forbidden("the token is for another project");
-        }
-        access => access.query(query.sql),
-    };
-    answer_with(&gate.node, &gate.node.queries, query).into_response()
-}
-
-fn answer_with(node: &Node, queries: &Arc<Queries>, query: Query) -> Result<Response, Error> {
-    if query.project.is_some() {
-        node.projects.current().find(query.project.as_deref())?;
-    }
-    let lines = queries.clone().run(query).map(Ok::<_, Infallible>);
-    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
-}
-
-async fn show_person(
-    node: Shared,
-    Json(request): Json<PersonRequest>,
-) -> Result<Json<Person>, Error> {
-    let (projects, id) = (node.projects.current(), &request.distinct_id);
-    let project = &projects.find(request.project.as_deref())?.name;
-    let person = node.identity.persons.project(project).show(id).await?;
-    let erasures = node.erasures.in_force.load();
-    person.map(|it| Json(Person { person_id: erasures.person_id(it.person_id), ..it })).ok_or_else(|| {
-        let person_id = erasures.person_id(weir_core::derived_person_id(project, id));
-        let message = format!(
-            "no event has identified {id:?}, linked it or set a property on it. If it has events, \
-             their person_id is {person_id}"
-        );
-        Error(StatusCode::NOT_FOUND, message)
-    })
-}
-
-async fn split_person(
-    node: Shared,
-    Json(request): Json<PersonRequest>,
-) -> Result<Json<Split>, Error> {
-    let (projects, id) = (node.projects.current(), &request.distinct_id);
-    let project = &projects.find(request.project.as_deref())?.name;
-    let new_persons = node.identity.persons.project(project).split(id, node.clock.now()).await?;
-    if new_persons.is_empty() {
-        return Err(Error(StatusCode::NOT_FOUND, format!("{id:?} is linked to no other id")));
-    }
-    tracing::info!(project, new_persons = new_persons.len(), "split a person");
-    Ok(Json(Split { new_persons }))
 }
 
 async fn call_owner(node: Shared, request: Bytes) -> Result<Vec<u8>, Error> {

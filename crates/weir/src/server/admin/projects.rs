@@ -6,7 +6,7 @@ use weir_capture::{Project, ProjectError, Projects, Rates, Upstream};
 use weir_core::Timestamp;
 
 use super::{Error, Shared};
-use crate::api::{ListedKey, ProjectChange, UpstreamStatus};
+use crate::api::{ListedKey, ListedToken, ProjectChange, UpstreamStatus};
 use crate::server::projects::FIRST_NAME;
 
 pub async fn keys(node: Shared) -> Json<Vec<ListedKey>> {
@@ -16,6 +16,18 @@ pub async fn keys(node: Shared) -> Json<Vec<ListedKey>> {
             project: name.clone(),
             key: key.clone(),
             rates: node.capture.rates_of(key),
+        }));
+    }
+    Json(all)
+}
+
+pub async fn tokens(node: Shared) -> Json<Vec<ListedToken>> {
+    let mut all = Vec::new();
+    for Project { name, read_tokens, .. } in node.projects.current().all() {
+        all.extend(read_tokens.iter().map(|it| ListedToken {
+            project: name.clone(),
+            name: it.name.clone(),
+            created_at: it.created_at,
         }));
     }
     Json(all)
@@ -75,6 +87,7 @@ fn apply(
                 let slot = it.upstreams.entry(protocol).or_default();
                 *slot = Upstream {
                     has_forwarded: slot.has_forwarded || upstream.forwards,
+                    removed_at: if upstream.url.is_none() { Some(now) } else { slot.removed_at },
                     ..upstream.checked()?
                 };
                 Ok(())

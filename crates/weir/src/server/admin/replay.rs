@@ -3,6 +3,7 @@
 
 use anyhow::{Context, Result};
 use axum::Json;
+use axum::http::StatusCode;
 use weir_capture::ReplayItem;
 use weir_core::{PartitionId, Topic};
 use weir_store::Quarantined;
@@ -17,7 +18,7 @@ pub async fn replay(
 ) -> Result<Json<Vec<Option<String>>>, Error> {
     let ReplayPiece { project, items, is_dry_run } = piece;
     let project = node.projects.current().find(Some(&project))?.name.clone();
-    let names = items.iter().map(name_of).collect::<Result<Vec<_>>>()?;
+    let names = items.iter().map(name_of).collect::<Result<Vec<_>, _>>()?;
     let faults =
         node.capture.replay(&project, &items, is_dry_run).await.map_err(Error::of_refusal)?;
     let replayed =
@@ -32,11 +33,12 @@ pub async fn replay(
     Ok(Json(faults))
 }
 
-fn name_of(ReplayItem { id, received_at, .. }: &ReplayItem) -> Result<Quarantined> {
+fn name_of(ReplayItem { id, received_at, .. }: &ReplayItem) -> Result<Quarantined, Error> {
     let parse = || {
         let [topic, partition, offset] = Vec::from_iter(id.split('/')).try_into().ok()?;
         let place = PartitionId { topic: Topic::new(topic), partition: partition.parse().ok()? };
         Some(Quarantined { place, offset: offset.parse().ok()?, received_at: *received_at })
     };
-    parse().with_context(|| format!("{id:?} is no id of an item in quarantine"))
+    let message = || format!("{id:?} is no id of an item in quarantine");
+    parse().ok_or_else(|| Error(StatusCode::BAD_REQUEST, message()))
 }

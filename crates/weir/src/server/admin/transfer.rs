@@ -15,7 +15,8 @@ use weir_core::erasure::Filter;
 use weir_store::sql;
 use weir_watch::DISK_ALERT_PERCENT;
 
-use super::{Error, Shared, answer_with};
+use super::sql::answer_with;
+use super::{Error, Shared};
 use crate::api::*;
 use crate::server::backup::say;
 use crate::server::node::Node;

@@ -1,7 +1,7 @@
 //! One round of requests to an upstream.
 //!
-//! A refusal counts against an event only if the upstream takes another after it. Otherwise it
-//! is the upstream that fails, and the event waits.
+//! A refusal counts against an event only if the upstream then takes another, and refuses this one
+//! again. Otherwise it is the upstream that fails, and the event waits.
 
 use std::time::Duration;
 
@@ -12,6 +12,8 @@ use weir_capture::{Outgoing, Project, Protocol, cause_of, via};
 use super::Forwarding;
 
 const MAX_EVENTS: usize = 1_000;
+/// Twice what it takes to halve a batch down to one event.
+const MAX_REFUSALS_IN_A_ROW: usize = 20;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 
 pub struct Delivery<'a> {
@@ -19,6 +21,8 @@ pub struct Delivery<'a> {
     pub project: &'a Project,
     pub protocol: Protocol,
     pub url: &'a str,
+    /// Events that are sent out of turn, and so twice, to learn whether the upstream takes any.
+    pub probes: &'a [Outgoing<'a>],
 }
 
 #[derive(Clone)]
@@ -34,22 +38,27 @@ pub struct Fault {
     status: Option<StatusCode>,
 }
 
+impl Fault {
+    pub fn is_refusal(&self) -> bool {
+        self.status.is_some_and(|it| [400, 401, 403, 413, 422].contains(&it.as_u16()))
+    }
+}
+
 impl Delivery<'_> {
-    /// Also returns why any are still waiting.
-    pub async fn send(&self, events: &[Outgoing<'_>]) -> (Vec<Outcome>, Option<Fault>) {
-        let (mut outcomes, mut waiting) =
-            (vec![Outcome::Waiting; events.len()], self.batches(events));
-        let mut refused = Vec::<(Vec<usize>, Fault)>::new();
+    /// Fails with why any are still waiting.
+    pub async fn send(
+        &self,
+        events: &[Outgoing<'_>],
+        outcomes: &mut [Outcome],
+    ) -> Result<(), Fault> {
+        let post =
+            async |batch: &[usize]| self.post(batch.iter().map(|at| &events[*at]).collect()).await;
+        let (mut waiting, mut refused, mut in_a_row) = (self.batches(events), Vec::new(), 0);
         waiting.reverse();
         while let Some(mut batch) = waiting.pop() {
-            let Err(fault) = self.post(Vec::from_iter(batch.iter().map(|at| &events[*at]))).await
-            else {
+            let Err(fault) = post(&batch).await else {
                 batch.into_iter().for_each(|at| outcomes[at] = Outcome::Delivered);
-                for (batch, fault) in refused.drain(..) {
-                    batch
-                        .into_iter()
-                        .for_each(|at| outcomes[at] = Outcome::Rejected(fault.cause.clone()));
-                }
+                in_a_row = 0;
                 continue;
             };
             match fault.status.map(|it| it.as_u16()) {
@@ -57,11 +66,35 @@ impl Delivery<'_> {
                     let second = batch.split_off(batch.len() / 2);
                     waiting.extend([second, batch]);
                 }
-                Some(400 | 401 | 403 | 413 | 422) => refused.push((batch, fault)),
-                _ => return (outcomes, Some(fault)),
+                _ if fault.is_refusal() => refused.push(batch),
+                _ => return Err(fault),
+            }
+            in_a_row += 1;
+            // Once a probe has passed, the rest of a run of bad events needs no other.
+            if (waiting.is_empty() || in_a_row == MAX_REFUSALS_IN_A_ROW)
+                && !self.takes_a_probe().await
+            {
+                return Err(fault);
             }
         }
-        (outcomes, refused.pop().map(|(_, fault)| fault))
+        for batch in refused {
+            let outcome = match post(&batch).await {
+                Ok(()) => Outcome::Delivered,
+                Err(fault) if fault.is_refusal() => Outcome::Rejected(fault.cause),
+                Err(fault) => return Err(fault),
+            };
+            batch.into_iter().for_each(|at| outcomes[at] = outcome.clone());
+        }
+        Ok(())
+    }
+
+    async fn takes_a_probe(&self) -> bool {
+        for probe in self.probes {
+            if self.post(vec![probe]).await.is_ok() {
+                return true;
+            }
+        }
+        false
     }
 
     /// The places of each request's events. Those of one key stay in order, and the key of the

@@ -3,13 +3,15 @@
 //! Invariant: an offset is committed only when the upstream has taken its event, or when the event
 //! is counted under another outcome and that count is saved.
 
+use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use bytes::Bytes;
 use futures::FutureExt;
-use weir_capture::{Outgoing, Protocol};
+use weir_capture::{Outgoing, Protocol, Upstream};
 use weir_consume::Ledgers;
 use weir_core::{Timestamp, Topic};
 use weir_log::{Log, LogRecord, Polled};
@@ -22,6 +24,18 @@ const MAX_HELD: usize = 5_000;
 const MAX_HELD_BYTES: usize = 16 << 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// A probe is a duplicate for the upstream, so new events get some seconds to serve as one.
+const PROBE_FROM_PAUSE: Duration = Duration::from_secs(4);
+
+/// What has been read and not yet committed.
+#[derive(Default)]
+struct Batch {
+    held: Vec<LogRecord>,
+    /// Of all outcomes but delivery, by partition, with the last cause.
+    counts: BTreeMap<(u32, &'static str), (u64, String)>,
+    last_delivered: Option<Bytes>,
+    was_refused: bool,
+}
 
 pub struct Forwarder {
     pub node: Arc<Node>,
@@ -63,11 +77,14 @@ impl Forwarder {
     async fn consume(&self) -> Result<()> {
         let (mut consumer, mut ledgers) =
             (self.log.subscribe(&self.topic).await?, Ledgers::default());
-        let (mut held, mut pause) = (Vec::<LogRecord>::new(), None);
-        let (mut due, mut has_counted) = (Instant::now(), false);
+        let (mut batch, mut pause, mut due) = (Batch::default(), None, Instant::now());
+        let mut upstream = self.upstream();
         while !self.node.stopping.is_cancelled() {
+            if let Some(changed) = Some(self.upstream()).filter(|it| *it != upstream) {
+                (upstream, pause, due) = (changed, None, Instant::now());
+            }
             let wait = due.saturating_duration_since(Instant::now()).min(GATHER);
-            let polled = if is_full(&held) {
+            let polled = if batch.is_full() {
                 tokio::time::sleep(wait).await;
                 consumer.stand_by().await?
             } else {
@@ -79,7 +96,8 @@ impl Forwarder {
                     partitions.into_iter().for_each(|it| ledgers.assign(it))
                 }
                 Polled::Revoked(partitions) => {
-                    held.retain(|record| !partitions.contains(&record.partition));
+                    batch.held.retain(|record| !partitions.contains(&record.partition));
+                    batch.counts.retain(|(partition, _), _| !partitions.contains(partition));
                     partitions.into_iter().for_each(|it| ledgers.revoke(it));
                 }
                 Polled::Skipped(offsets) => {
@@ -87,28 +105,31 @@ impl Forwarder {
                 }
                 Polled::Lost(losses) => {
                     for loss in losses {
-                        has_counted |=
-                            self.count("lost", loss.offsets.end - loss.offsets.start, &loss.cause);
+                        batch.count(
+                            loss.place.partition,
+                            "lost",
+                            loss.offsets.end - loss.offsets.start,
+                            &loss.cause,
+                        );
                         ledgers.skip_to(loss.place.partition, loss.offsets.end);
                     }
                 }
                 Polled::Records(poll) => {
                     for (record, charge) in ledgers.charge(poll)? {
-                        held.push(record);
+                        batch.held.push(record);
                         // No commit is taken while anything is held.
                         ledgers.settle(charge);
                     }
                 }
             }
-            if Instant::now() >= due || pause.is_none() && is_full(&held) {
-                let asked_pause = self.send(&mut held, &mut has_counted).await;
+            if Instant::now() >= due || pause.is_none() && batch.is_full() {
+                let may_probe = batch.was_refused && pause >= Some(PROBE_FROM_PAUSE);
+                let asked_pause = self.send(&mut batch, &upstream, may_probe).await?;
                 let longer = pause.map_or(FIRST_PAUSE, |it| LONGEST_PAUSE.min(2 * it));
                 pause = asked_pause.map(|asked| asked.max(longer));
                 due = Instant::now() + pause.unwrap_or(GATHER);
-                if held.is_empty() {
-                    if std::mem::take(&mut has_counted) {
-                        self.node.report().await;
-                    }
+                if batch.held.is_empty() {
+                    self.save_counts(&mut batch).await;
                     match ledgers.take_commit()? {
                         offsets if offsets.is_empty() => {}
                         offsets => consumer.commit(&offsets).await?,
@@ -122,57 +143,107 @@ impl Forwarder {
     }
 
     /// Keeps what must be tried again, and then returns the pause that the upstream has asked for.
-    async fn send(&self, held: &mut Vec<LogRecord>, has_counted: &mut bool) -> Option<Duration> {
-        let (projects, erasures) =
-            (self.node.projects.current(), self.node.erasures.in_force.load_full());
-        let project = projects.find(Some(&self.project)).ok();
-        let url = project.and_then(|it| it.routing.upstreams.get(&self.protocol)?.url.as_deref());
-        held.retain(|record| {
-            let (outcome, cause) = match Outgoing::decode(&record.value) {
-                None => ("lost", "the outbox has a record that is not Weir's"),
-                Some(_) if url.is_none() => ("dropped", "the upstream was removed"),
-                Some(it) if erasures.covers_text(&self.project, it.received_at, it.item) => {
-                    ("erased", "the person was erased")
-                }
-                Some(_) => return true,
-            };
-            *has_counted |= self.count(outcome, 1, cause);
-            false
-        });
-        let events = Vec::from_iter(held.iter().flat_map(|record| Outgoing::decode(&record.value)));
-        self.note(|it| it.oldest = events.iter().map(|it| it.received_at).min());
-        let (outcomes, fault) = match project.zip(url) {
-            Some((project, url)) => {
-                Delivery {
-                    forwarding: &self.node.forwarding,
-                    project,
-                    protocol: self.protocol,
-                    url,
-                }
-                .send(&events)
-                .await
+    async fn send(
+        &self,
+        batch: &mut Batch,
+        upstream: &Upstream,
+        may_probe: bool,
+    ) -> Result<Option<Duration>> {
+        for record in std::mem::take(&mut batch.held) {
+            match self.read(&record.value, upstream) {
+                Ok(_) => batch.held.push(record),
+                Err((outcome, cause)) => batch.count(record.partition, outcome, 1, cause),
             }
-            None => Default::default(),
+        }
+        let probes = if may_probe {
+            [batch.last_delivered.clone(), self.newest().await?]
+        } else {
+            [None, None]
         };
-        let mut outcomes = outcomes.into_iter();
-        held.retain(|_| match outcomes.next() {
-            Some(Outcome::Delivered) => false,
-            Some(Outcome::Rejected(cause)) => {
-                *has_counted |= self.count("rejected", 1, &cause);
-                false
+        let probes = Vec::from_iter(probes.iter().flatten().flat_map(|it| self.read(it, upstream)));
+        let events = Vec::from_iter(batch.held.iter().flat_map(|it| Outgoing::decode(&it.value)));
+        self.note(|it| it.oldest = events.iter().map(|it| it.received_at).min());
+
+        let (projects, mut outcomes) =
+            (self.node.projects.current(), vec![Outcome::Waiting; events.len()]);
+        let (project, url) =
+            (projects.find(Some(&self.project))?, upstream.url.as_deref().unwrap_or_default());
+        let delivery = Delivery {
+            forwarding: &self.node.forwarding,
+            project,
+            protocol: self.protocol,
+            url,
+            probes: &probes,
+        };
+        let fault = delivery.send(&events, &mut outcomes).await.err();
+        for (record, outcome) in std::mem::take(&mut batch.held).into_iter().zip(outcomes) {
+            match outcome {
+                Outcome::Delivered => batch.last_delivered = Some(record.value),
+                Outcome::Rejected(cause) => batch.count(record.partition, "rejected", 1, &cause),
+                Outcome::Waiting => batch.held.push(record),
             }
-            Some(Outcome::Waiting) | None => true,
-        });
+        }
+        batch.was_refused = fault.as_ref().is_some_and(|it| it.is_refusal());
         self.note(|it| {
             it.fault = fault.as_ref().map(|it| it.cause.clone());
-            it.oldest = it.oldest.filter(|_| !held.is_empty());
+            it.oldest = it.oldest.filter(|_| !batch.held.is_empty());
         });
-        fault.map(|it| it.retry_after)
+        Ok(fault.map(|it| it.retry_after))
     }
 
-    fn count(&self, outcome: &str, events: u64, cause: &str) -> bool {
-        self.node.capture.tallies.add(format!("{}/{outcome}", self.topic), events, cause.into());
-        events > 0
+    /// Fails with the outcome of an event that is not to be sent, and its cause.
+    fn read<'a>(
+        &self,
+        value: &'a [u8],
+        upstream: &Upstream,
+    ) -> Result<Outgoing<'a>, (&'static str, &'static str)> {
+        let event = Outgoing::decode(value)
+            .ok_or(("lost", "the outbox has a record that is not Weir's"))?;
+        if upstream.url.is_none() || Some(event.received_at) <= upstream.removed_at {
+            return Err(("dropped", "the upstream was removed"));
+        }
+        match self.node.erasures.in_force.load().covers_text(
+            &self.project,
+            event.received_at,
+            event.item,
+        ) {
+            true => Err(("erased", "the person was erased")),
+            false => Ok(event),
+        }
+    }
+
+    /// The last record of a partition that has some waiting. It may be far behind those that are held.
+    async fn newest(&self) -> Result<Option<Bytes>> {
+        let waiting = Vec::from_iter(
+            self.log.positions().await?.into_iter().filter(|it| it.end > it.committed),
+        );
+        let Some(last) = fastrand::choice(waiting) else { return Ok(None) };
+        let mut scan = self
+            .log
+            .scan(&self.topic, &[(last.id.partition, last.end - 1..last.end)].into())
+            .await?;
+        while let Some(mut records) = scan.next().await? {
+            if let Some(record) = records.pop() {
+                return Ok(Some(record.value));
+            }
+        }
+        Ok(None)
+    }
+
+    fn upstream(&self) -> Upstream {
+        let projects = self.node.projects.current();
+        let project = projects.find(Some(&self.project)).ok();
+        project.and_then(|it| it.routing.upstreams.get(&self.protocol)).cloned().unwrap_or_default()
+    }
+
+    async fn save_counts(&self, batch: &mut Batch) {
+        if batch.counts.is_empty() {
+            return;
+        }
+        for ((_, outcome), (events, cause)) in std::mem::take(&mut batch.counts) {
+            self.node.capture.tallies.add(format!("{}/{outcome}", self.topic), events, cause);
+        }
+        self.node.report().await;
     }
 
     fn note(&self, change: impl FnOnce(&mut Progress)) {
@@ -180,6 +251,14 @@ impl Forwarder {
     }
 }
 
-fn is_full(held: &[LogRecord]) -> bool {
-    held.len() >= MAX_HELD || held.iter().map(|it| it.value.len()).sum::<usize>() >= MAX_HELD_BYTES
+impl Batch {
+    fn is_full(&self) -> bool {
+        self.held.len() >= MAX_HELD
+            || self.held.iter().map(|it| it.value.len()).sum::<usize>() >= MAX_HELD_BYTES
+    }
+
+    fn count(&mut self, partition: u32, outcome: &'static str, events: u64, cause: &str) {
+        let (count, last_cause) = self.counts.entry((partition, outcome)).or_default();
+        (*count, *last_cause) = (*count + events, cause.into());
+    }
 }

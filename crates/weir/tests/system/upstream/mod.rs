@@ -91,7 +91,7 @@ fn copies_keep_their_protocol_and_what_their_request_said_of_them() {
         &[("authorization", &format!("Bearer {KEY}"))],
         body.to_string(),
     );
-    let page = json!({"type": "page", "name": "Home", "anonymousId": "a", "messageId": "m", "timestamp": at, "context": {"locale": "de"}, "channel": "server"});
+    let page = json!({"type": "page", "name": "Home", "anonymousId": "a", "messageId": "m", "timestamp": at, "context": {"locale": "de", "direct": true}, "channel": "server"});
     let body = json!({"writeKey": KEY, "context": {"locale": "en", "app": {}}, "integrations": {"All": false}, "batch": [page]});
     weir.post("/v1/batch", body.to_string());
 
@@ -110,8 +110,10 @@ fn copies_keep_their_protocol_and_what_their_request_said_of_them() {
         until("Segment has it", || <[_; 1]>::try_from(segment.events("/v1/batch")).ok());
     assert_eq!([time(&first["timestamp"]), time(&copy["timestamp"])], [time(&json!(at)); 2]);
     let mut expected = page;
-    (expected["context"], expected["integrations"]) =
-        (json!({"locale": "de", "app": {}, "ip": "127.0.0.1"}), json!({"All": false}));
+    (expected["context"], expected["integrations"]) = (
+        json!({"locale": "de", "direct": true, "app": {}, "ip": "127.0.0.1"}),
+        json!({"All": false}),
+    );
     copy["timestamp"] = at.into();
     assert_eq!(copy, expected);
     assert_eq!(segment.taken.lock()[0].1["authorization"], "Basic dGVzdF9rZXk6");
@@ -258,4 +260,44 @@ fn an_upstream_that_is_weir_itself_makes_no_loop() {
     weir.send(&[event("seen", "")]);
     assert_eq!(settled(&weir), json!({"queued": 1, "delivered": 1}));
     assert_eq!(weir.post("/flags/", json!({"token": KEY}).to_string()).json()["flags"], json!({}));
+}
+
+#[test]
+fn neither_a_key_that_it_refuses_nor_a_last_bad_event_holds_the_forwarder_up() {
+    let weir = Weir::start();
+    let upstream = beside(&weir, "posthog");
+    weir.cli(&["project", "add-key", "backend", "--key", "unknown_key"]);
+    let many =
+        Vec::from_iter((0..6_000).map(|n| call("seen", &n.to_string(), json!({})))).join(",");
+    weir.post("/batch/", format!(r#"{{"api_key":"unknown_key","batch":[{many}]}}"#));
+    weir.send(&[event("good", "")]);
+    assert_eq!(settled(&weir), json!({"queued": 6_001, "delivered": 1, "rejected": 6_000}));
+    weir.send(&[event("poison", "")]);
+    assert_eq!(settled(&weir), json!({"queued": 6_002, "delivered": 1, "rejected": 6_001}));
+    assert_eq!(BTreeSet::from_iter(column(&upstream.events("/batch/"), "uuid")).len(), 1);
+}
+
+#[test]
+fn a_spell_of_refusals_costs_no_event_and_a_dropped_backlog_goes_to_no_new_upstream() {
+    let weir = Weir::start();
+    let upstream = beside(&weir, "posthog");
+    let events = Vec::from_iter((0..500).map(|n| call("seen", &n.to_string(), json!({}))));
+    upstream.refusals_left.store(15, SeqCst);
+    weir.send(&events);
+    assert_eq!(settled(&weir), json!({"queued": 500, "delivered": 500}));
+    upstream.status.store(503, SeqCst);
+    weir.send(&events);
+    weir.cli(&["upstream", "remove", "posthog", "--drop-backlog"]);
+    let other = beside(&weir, "posthog");
+    assert_eq!((&settled(&weir)["dropped"], other.events("/batch/").len()), (&json!(500), 0));
+}
+
+#[test]
+fn what_only_a_copy_keeps_counts_against_the_quota() {
+    let weir = Weir::new().with("QUOTA_KEY", "1KB").started();
+    let upstream = beside(&weir, "segment");
+    let call = json!({"writeKey": KEY, "userId": "u", "event": "seen", "pad": "a".repeat(500_000)});
+    assert_eq!([(); 2].map(|()| weir.post("/v1/track", call.to_string()).status), [200, 429]);
+    // Nor is a server's address the user's.
+    assert_eq!(until("it is sent", || upstream.events("/v1/batch").pop())["context"], json!({}));
 }

@@ -13,8 +13,10 @@ use tokio::runtime::{Builder, Runtime};
 
 pub struct StandIn {
     pub url: String,
-    /// Of all answers, or 0 to work. It refuses a batch with an event `poison` in any case.
+    /// Of all answers, or 0 to work. It refuses a batch with the word `poison` in any case.
     pub status: Arc<AtomicU16>,
+    /// It answers so many more requests with 400.
+    pub refusals_left: Arc<AtomicU16>,
     /// The target, headers and body of each request that it has taken.
     pub taken: Arc<Mutex<Vec<(String, HeaderMap, Bytes)>>>,
     _runtime: Runtime,
@@ -23,12 +25,17 @@ pub struct StandIn {
 impl StandIn {
     pub fn start() -> Self {
         let (status, taken) = <(Arc<AtomicU16>, Arc<Mutex<Vec<_>>>)>::default();
-        let shared = (status.clone(), taken.clone());
+        let refusals_left = Arc::<AtomicU16>::default();
+        let shared = (status.clone(), taken.clone(), refusals_left.clone());
         let answer = async move |uri: Uri, headers: HeaderMap, body: Bytes| -> Response {
             if let Ok(status) = StatusCode::from_u16(shared.0.load(SeqCst)) {
                 return (status, [("location", "/elsewhere")]).into_response();
             }
-            if String::from_utf8_lossy(&body).contains("poison") {
+            if String::from_utf8_lossy(&body).contains("unknown_key") {
+                return StatusCode::UNAUTHORIZED.into_response();
+            }
+            let is_in_spell = shared.2.fetch_update(SeqCst, SeqCst, |it| it.checked_sub(1)).is_ok();
+            if is_in_spell || String::from_utf8_lossy(&body).contains("poison") {
                 return StatusCode::BAD_REQUEST.into_response();
             }
             shared.1.lock().push((uri.to_string(), headers, body));
@@ -45,7 +52,7 @@ impl StandIn {
         let routes =
             Router::new().fallback(answer).layer(axum::extract::DefaultBodyLimit::disable());
         runtime.spawn(async { axum::serve(listener, routes).await });
-        Self { url, status, taken, _runtime: runtime }
+        Self { url, status, refusals_left, taken, _runtime: runtime }
     }
 
     pub fn batches(&self, path: &str) -> Vec<Value> {

@@ -1,0 +1,48 @@
+//! SQL over HTTP.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use futures::StreamExt;
+use weir_query::postgres::Access;
+use weir_store::sql::{Queries, Query};
+
+use super::{Error, Shared};
+use crate::server::node::Node;
+
+/// The one route that a read token opens.
+pub const PATH: &str = "/api/sql";
+
+pub async fn run(
+    node: Shared,
+    Extension(access): Extension<Access>,
+    Json(query): Json<Query>,
+) -> Result<Response, Error> {
+    let forbidden = |message: &str| Err(Error(StatusCode::FORBIDDEN, message.into()));
+    let query = match access {
+        Access::All => query,
+        // There, the filter on a project is a convenience that a query can get around.
+        Access::Project(_) if node.parts.clickhouse.is_some() => {
+            return forbidden(
+                "read tokens are for the embedded store. `weir store reader-ddl` makes a user of ClickHouse's",
+            );
+        }
+        Access::Project(own) if query.project.as_ref().is_some_and(|it| *it != own) => {
+            return forbidden("the token is for another project");
+        }
+        access => access.query(query.sql),
+    };
+    answer_with(&node, &node.queries, query)
+}
+
+pub fn answer_with(node: &Node, queries: &Arc<Queries>, query: Query) -> Result<Response, Error> {
+    if query.project.is_some() {
+        node.projects.current().find(query.project.as_deref())?;
+    }
+    let lines = queries.clone().run(query).map(Ok::<_, Infallible>);
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
+}

@@ -1,0 +1,147 @@
+// What an engineer does with the console, in both modes.
+const assert = require("node:assert/strict");
+const { execSync } = require("node:child_process");
+const fs = require("node:fs");
+const { test } = require("node:test");
+const { MODES, TOKEN, goTo, open, press, serve, shows, signedIn } = require("./harness.cjs");
+
+const MARKUP = `<img src=x onerror="window.ran=1"><script>window.ran=1</script>'\\`;
+
+async function run(page, query) {
+  await page.getByLabel("Query").fill(query);
+  await page.keyboard.press("Control+Enter");
+}
+
+for (const [mode, settings] of Object.entries(MODES)) {
+  test(`${mode}: from signing in to the first event, a trace, a replay and a query`, async (t) => {
+    const weir = await serve(t, settings());
+    const page = await open(t, weir.admin);
+    await page.getByLabel("Admin token").fill("wrong");
+    await page.keyboard.press("Enter");
+    await shows(page, "That is not the admin token.");
+    await page.getByLabel("Admin token").fill(TOKEN);
+    await page.keyboard.press("Enter");
+    await shows(page, "waits for its first event");
+    execSync(await page.locator("[data-sdk=curl]").innerText(), {
+      env: { PATH: process.env.PATH },
+      stdio: "pipe",
+    });
+    await shows(page, "Events are moving, and every one is accounted for.");
+    await page.locator("[data-term=stored] b", { hasText: "1" }).waitFor();
+
+    await goTo(page, "Live events");
+    await page.getByLabel("Event name").fill("paid");
+    await page.keyboard.press("Enter");
+    await shows(page, "Following");
+    await weir.send(
+      { event: "other", distinct_id: "u" },
+      { event: "paid", distinct_id: "u", properties: { total: 7 } },
+    );
+    await press(page, "paid");
+    const dialog = page.getByRole("dialog");
+    await shows(dialog, "It can be queried.");
+    await shows(dialog, '"total": 7');
+    await page.keyboard.press("Escape");
+    assert.equal(await page.locator("main tbody tr").count(), 1);
+
+    await weir.send({ event: "fixed" });
+    await goTo(page, "Overview");
+    await page.locator("[data-term=quarantined] b", { hasText: "1" }).waitFor();
+    await goTo(page, "Quarantine");
+    await press(page, "Replay 1 item");
+    await shows(page, "Replayed 0 items. Still in quarantine: 1, for missing_distinct_id");
+    await page.getByRole("button", { name: /^events\// }).click();
+    assert.equal(await dialog.getByLabel("Original").inputValue(), '{"event":"fixed"}');
+    await dialog.getByLabel("Original").fill('{"event":"fixed","distinct_id":"=zoë"}');
+    await press(dialog, "Replay");
+    await shows(dialog, "Replayed 1 item.");
+    await press(dialog, "Close");
+    await shows(page, "Nothing is in quarantine.");
+
+    await goTo(page, "Overview");
+    await page.locator("[data-term=stored] b", { hasText: "4" }).waitFor();
+    await goTo(page, "SQL");
+    await run(
+      page,
+      "SELECT distinct_id, 9007199254740993 AS big FROM events WHERE event = 'fixed'",
+    );
+    await page.getByRole("cell", { name: "9007199254740993" }).waitFor();
+    const [download] = await Promise.all([
+      page.waitForEvent("download"),
+      press(page, "Download CSV"),
+    ]);
+    assert.equal(
+      fs.readFileSync(await download.path(), "utf8"),
+      "distinct_id,big\n'=zoë,9007199254740993\n",
+    );
+    await run(page, "SELECT nonsense FROM events");
+    await page.getByRole("alert").getByText("nonsense").waitFor();
+  });
+
+  test(`${mode}: the examples count right, and markup stays text on every page`, async (t) => {
+    const weir = await serve(t, settings());
+    const at = (days, event, distinct_id) => ({
+      event,
+      distinct_id,
+      timestamp: new Date(Date.now() - days * 86_400_000),
+    });
+    await weir.send(at(9, "$pageview", "a"), at(9, "$pageview", "b"), at(8, "added to cart", "a"));
+    const properties = {
+      $anon_distinct_id: `${MARKUP}2`,
+      $set: { [MARKUP]: MARKUP },
+      [MARKUP]: 1,
+      $lib: MARKUP,
+    };
+    const named = { event: MARKUP, distinct_id: MARKUP, properties: { [MARKUP]: MARKUP } };
+    await weir.send(
+      { event: "$identify", distinct_id: MARKUP, properties },
+      named,
+      MARKUP,
+      ...Array.from({ length: 150 }, () => named),
+    );
+    await fetch(`${weir.capture}/batch/`, {
+      method: "POST",
+      body: JSON.stringify({ api_key: MARKUP, batch: [named] }),
+    });
+    const page = await signedIn(t, weir);
+    await page.locator("[data-term=stored] b", { hasText: "155" }).waitFor();
+    const isInert = async (text = "<img src=x") => {
+      await shows(page, text);
+      assert.doesNotMatch(await page.locator("main").innerText(), /\[object |undefined/);
+      assert.deepEqual(
+        [
+          await page.locator("img[src=x], body script").count(),
+          await page.evaluate(() => window.ran),
+        ],
+        [0, undefined],
+      );
+    };
+    await isInert("<img src");
+    await shows(page, "and came as");
+    for (const name of ["Hot keys", "Quarantine", "Catalog", "Live events"]) {
+      await goTo(page, name);
+      await isInert();
+    }
+    await press(page, MARKUP);
+    await page.getByRole("dialog").getByRole("link", { name: MARKUP }).click();
+    await isInert("linked it to <img");
+    await page.getByRole("button", { name: MARKUP }).first().waitFor();
+    await page.getByLabel("Distinct id").fill(`${MARKUP}3`);
+    await page.keyboard.press("Enter");
+    await isInert("No event has this id.");
+
+    await goTo(page, "SQL");
+    const cells = async (example, rows) => {
+      await press(page, example);
+      await shows(page, `${rows} rows in`);
+      return page.locator("main .scroll td:last-child").allInnerTexts();
+    };
+    assert.deepEqual(await cells("Funnel", 3), ["2", "1", "0"]);
+    assert.deepEqual((await cells("Retention", 2)).map(Number), [100, 50]);
+    assert.deepEqual(await cells("Daily users", 3), ["2", "1", "1"]);
+    await press(page, "Chart");
+    await page.locator("canvas").waitFor();
+    await run(page, 'SELECT max(timestamp) AS at, count(*) AS "<img src=x>" FROM events');
+    await isInert();
+  });
+}
