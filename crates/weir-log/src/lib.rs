@@ -52,6 +52,11 @@ pub trait Log: Send + Sync {
     /// follows its partition for ever, and no other may reach past its end.
     async fn scan(&self, topic: &Topic, ranges: &Ranges) -> Result<Box<dyn Scan>, LogError>;
 
+    /// Whether the log has lost its end, so that a committed offset may now hold another record.
+    async fn is_rewound(&self, _id: &PartitionId, _offset: u64) -> Result<bool, LogError> {
+        Ok(false)
+    }
+
     /// How each topic is set up, if that is not Weir's alone to decide.
     async fn review(&self) -> Result<Vec<(Topic, Review)>, LogError> {
         Ok(Vec::new())

@@ -42,6 +42,11 @@ pub(super) enum Delivery {
     Rewound,
 }
 
+/// A record begins with its time of receipt and its identity.
+pub(super) fn fingerprint(offset: u64, value: &[u8]) -> Fingerprint {
+    (offset, murmur2(&value[..value.len().min(48)]))
+}
+
 /// Offsets are Kafka's in here, and shifted in what goes in and out.
 #[derive(Debug)]
 pub(super) struct Assignment {
@@ -96,8 +101,7 @@ impl Assignment {
     }
 
     pub fn deliver(&mut self, offset: u64, value: &[u8]) -> Delivery {
-        // A record begins with its time of receipt and its identity.
-        let fingerprint = (offset, murmur2(&value[..value.len().min(48)]));
+        let fingerprint = fingerprint(offset, value);
         match self.witness.take() {
             Some(witness) if witness == fingerprint => return Delivery::Witness,
             Some(_) => return Delivery::Rewound,

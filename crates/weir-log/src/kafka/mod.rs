@@ -194,6 +194,24 @@ impl Log for KafkaLog {
         })
     }
 
+    async fn is_rewound(&self, id: &PartitionId, offset: u64) -> Result<bool, LogError> {
+        let name = self.name_of(&id.topic)?;
+        block_in_place(|| {
+            let commit = offsets::commits(&*self.observer, &name, &[id.partition])?[&id.partition];
+            let Some(last) = commit.last.filter(|_| offset >= commit.shift) else {
+                return Ok(offset < commit.shift);
+            };
+            let mut fetcher = Fetcher::open(&self.options, name)?;
+            fetcher.seek([(id.partition, last.0..last.0 + 1)].into())?;
+            while let Some(records) = fetcher.fetch()? {
+                if let Some((it, _)) = records.first() {
+                    return Ok(assignment::fingerprint(it.offset, &it.value) != last);
+                }
+            }
+            Ok(true)
+        })
+    }
+
     async fn review(&self) -> Result<Vec<(Topic, Review)>, LogError> {
         let (topics, names): (Vec<_>, Vec<_>) = self.names().into_iter().unzip();
         Ok(topics.into_iter().zip(topics::review(&self.options, &names).await?).collect())

@@ -220,6 +220,13 @@ impl Audit {
         gaps: &Gaps,
         checked: &Ranges,
     ) -> Result<(), AuditError> {
+        for (&partition, range) in &gaps.span {
+            // Then they are not missing but new, and the pipeline is about to read them.
+            let id = weir_core::PartitionId { topic: topic.clone(), partition };
+            if self.watch.log.is_rewound(&id, range.start).await? {
+                return Ok(());
+            }
+        }
         let known = known(tally, topic);
         let mut missing = gaps.update(&known, checked);
         missing.truncate(MAX_SAVED_RANGES);

@@ -148,6 +148,8 @@ fn lose_the_end_of_a_partition(weir: Weir, new: u64) {
     produce(&services.kafka(&[]), &topic, (0..4).chain(100..100 + new).map(record));
     until("the group is empty", || commit_of(&services).0.commit(&commit, CommitMode::Sync).ok());
 
+    // The audit gets to the new records before the pipeline has joined its group.
+    weir = weir.with("HEALTH_AUDIT_INTERVAL", "50ms");
     weir.launch();
     weir.wait_for_problem("how many events is unknown");
     assert_eq!(weir.accounts(), [10 + new as i64, 4, 0, 1]);

@@ -327,7 +327,7 @@ fn a_log_that_is_full_still_takes_retries_and_drains() {
         )]
     };
     let accepted = (0..).find(|_| weir.post("/batch/", batch(&noise())).status == 503).unwrap();
-    weir.wait_for_problem("The queue `log` is at 100%");
+    weir.wait_for_problem("The queue `log/events.default` is at 100%");
     worker.controls.is_down.store(false, SeqCst);
     assert_eq!(weir.accounts(), [accepted, 0, 1, 0]);
 }
