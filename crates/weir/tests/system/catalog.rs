@@ -19,7 +19,8 @@ use crate::persons::call;
 use crate::services::{Services, wait_for};
 
 crate::in_every_mode!(
-    names_are_listed_with_their_types_and_a_change_of_type_is_reported_with_its_sdk,
+    names_are_listed_with_their_types_and_a_change_of_type_is_reported_with_its_sdk;
+    slow:
     a_sender_that_invents_names_hits_the_cap_and_its_events_are_stored_whole,
 );
 

@@ -291,19 +291,20 @@ fn no_mutation_of_a_request_is_lost_or_breaks_the_server(weir: Weir) {
 }
 
 crate::in_every_mode!(
+    what_no_store_can_hold_is_repaired_with_a_warning,
+    every_time_is_stored_with_its_claim_and_breaks_no_query,
+    no_mutation_of_a_request_is_lost_or_breaks_the_server;
+    slow:
     an_unknown_key_gets_401_on_every_route_and_is_counted,
     a_key_as_pasted_is_accepted,
     nul_is_stored_wherever_it_is,
-    what_no_store_can_hold_is_repaired_with_a_warning,
     numbers_keep_their_digits,
     clashing_keys_and_odd_spacing_stay_as_they_came,
     wrong_types_are_quarantined_with_a_reason_that_names_the_field,
     distinct_ids_are_never_rounded_or_cut,
     an_event_id_is_the_same_in_any_spelling,
     the_first_copy_wins_although_the_clock_correction_differs,
-    every_time_is_stored_with_its_claim_and_breaks_no_query,
     events_of_150_months_make_few_files,
     compression_goes_by_the_bytes,
     an_event_too_large_or_too_deep_is_quarantined_whole,
-    no_mutation_of_a_request_is_lost_or_breaks_the_server,
 );

@@ -5,7 +5,8 @@ use serde_json::json;
 use crate::harness::*;
 
 crate::in_every_mode!(
-    a_replay_stores_what_is_an_event_now_once_and_leaves_the_rest,
+    a_replay_stores_what_is_an_event_now_once_and_leaves_the_rest;
+    slow:
     a_spike_of_quarantined_items_alerts,
 );
 

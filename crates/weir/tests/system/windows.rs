@@ -14,7 +14,8 @@ use crate::transforms::scripted::{Reply, Scripted};
 use crate::transforms::set_workers;
 
 crate::in_every_mode!(
-    each_closed_count_plus_its_late_events_equals_the_events_through_retries_and_restarts,
+    each_closed_count_plus_its_late_events_equals_the_events_through_retries_and_restarts;
+    slow:
     a_backlog_holds_a_window_open_and_makes_nothing_late_and_a_future_clock_hastens_nothing,
     an_import_is_late_until_it_is_recomputed_and_then_counts_as_its_file_does,
     an_event_that_was_received_in_time_and_replayed_later_corrects_its_closed_window,

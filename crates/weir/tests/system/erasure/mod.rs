@@ -14,7 +14,8 @@ use crate::persons::{call, identify, send_in_turn};
 use crate::transforms::scripted::Scripted;
 
 crate::in_every_mode!(
-    an_erased_person_is_in_no_file_and_no_replay_brings_them_back,
+    an_erased_person_is_in_no_file_and_no_replay_brings_them_back;
+    slow:
     junk_leaves_the_tables_and_the_counts_and_may_be_imported_again,
 );
 

@@ -17,7 +17,8 @@ use crate::transforms::scripted::{Reply, Scripted};
 use crate::transforms::set_workers;
 
 crate::in_every_mode!(
-    an_idle_pipeline_is_ok_and_its_canaries_are_in_no_table_and_no_account,
+    an_idle_pipeline_is_ok_and_its_canaries_are_in_no_table_and_no_account;
+    slow:
     workers_that_fail_60_percent_of_calls_raise_an_alert_and_restart_nothing,
 );
 

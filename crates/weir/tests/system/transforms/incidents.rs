@@ -9,9 +9,9 @@ use super::scripted::{Controls, Reply, Scripted};
 use super::*;
 
 crate::in_every_mode!(
-    a_bare_500_for_one_event_stops_nobody_and_a_replay_brings_it_back,
-    the_first_verdict_stands_and_counts_at_once_though_its_offset_is_not_committed;
+    a_bare_500_for_one_event_stops_nobody_and_a_replay_brings_it_back;
     slow:
+    the_first_verdict_stands_and_counts_at_once_though_its_offset_is_not_committed,
     a_long_wait_delays_no_short_one_and_both_survive_a_restart,
     a_hot_key_drains_in_order_through_a_change_of_workers,
     with_all_workers_down_events_wait_and_other_projects_go_on,
