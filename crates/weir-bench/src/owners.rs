@@ -162,7 +162,7 @@ impl Bench {
         let follower = Arc::new(EmbeddedFollower::new(dir.path().join("persons.redb"), ""));
         let options = OwnerOptions { cache_bytes, max_unflushed_bytes: 32 << 20, recovery_readers };
         let owner = Owner::new(changelog, follower, Arc::new(SystemClock), options, &mut registry);
-        owner.set_lease(Lease::Until(Instant::now() + Duration::from_secs(3_600)));
+        owner.set_lease(Lease::Until(tokio::time::Instant::now() + Duration::from_secs(3_600)));
         owner.hold([0].into()).await;
         let started = Instant::now();
         while !owner.is_warm() {

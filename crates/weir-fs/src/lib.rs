@@ -5,6 +5,7 @@ mod budget;
 mod document;
 mod os;
 mod sim;
+mod threads;
 
 use std::io;
 use std::path::Path;
@@ -14,6 +15,7 @@ pub use budget::BudgetFs;
 pub use document::{Document, SaveError};
 pub use os::OsFs;
 pub use sim::{Faults, SimFs};
+pub use threads::{blocking, is_single_threaded};
 
 /// A new or removed name survives a power cut only after `sync_dir`, and written bytes only
 /// after [`File::sync`].

@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
+use bytes::Bytes;
 use reqwest::Client;
 
 use crate::rules::{Call, Reply};
@@ -16,27 +18,48 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 type Answer = Result<Vec<Reply>, Error>;
 
+/// The way to other nodes.
+#[async_trait]
+pub trait Network: Send + Sync {
+    /// Returns what [`answer`] gives there.
+    async fn post(&self, url: &str, token: &str, body: Vec<u8>) -> Result<Bytes, Error>;
+}
+
+#[async_trait]
+impl Network for Client {
+    async fn post(&self, url: &str, token: &str, body: Vec<u8>) -> Result<Bytes, Error> {
+        let request = Client::post(self, format!("{url}{PATH}")).bearer_auth(token).body(body);
+        let answer = async { request.send().await?.error_for_status()?.bytes().await };
+        answer.await.map_err(|error| failed(&error))
+    }
+}
+
+fn failed(error: &dyn std::error::Error) -> Error {
+    Error::unavailable("the owner's node", error)
+}
+
 /// Another node.
 #[derive(Clone)]
 pub struct Peer {
-    pub client: Client,
+    pub network: Arc<dyn Network>,
     pub url: String,
     pub token: String,
 }
 
 impl Peer {
     /// It follows no redirect and uses no proxy, so a token goes only where it belongs.
-    pub fn client() -> reqwest::ClientBuilder {
+    pub(crate) fn client() -> reqwest::ClientBuilder {
         let builder = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         builder.connect_timeout(Duration::from_secs(2)).pool_max_idle_per_host(16).timeout(TIMEOUT)
     }
 
+    pub fn network() -> Result<Arc<dyn Network>, Error> {
+        Ok(Arc::new(Self::client().build().map_err(|it| Error::unavailable("HTTP", &it))?))
+    }
+
     pub async fn call(&self, partition: u32, calls: &[Call]) -> Answer {
-        let failed = |error: &dyn std::error::Error| Error::unavailable("the owner's node", error);
         let body = postcard::to_stdvec(&(partition, calls)).map_err(|error| failed(&error))?;
-        let request = self.client.post(format!("{}{PATH}", self.url)).bearer_auth(&self.token);
-        let answer = async { request.body(body).send().await?.error_for_status()?.bytes().await };
-        let answer = answer.await.map_err(|error| failed(&error))?;
+        let answer = self.network.post(&self.url, &self.token, body).await?;
         postcard::from_bytes::<Answer>(&answer).map_err(|error| failed(&error))?
     }
 }

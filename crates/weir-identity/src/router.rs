@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::try_join_all;
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use crate::remote::Peer;
@@ -33,20 +34,23 @@ pub enum Route {
 pub struct Router {
     owner: Arc<Owner>,
     /// By partition.
-    routes: watch::Sender<Vec<Route>>,
+    routes: Mutex<Vec<Route>>,
+    /// A `watch` channel would wake calls in a random order, which no seed repeats.
+    rerouted: Notify,
     retries: Counter,
 }
 
 impl Router {
     pub fn new(owner: Arc<Owner>, route: Route, registry: &mut Registry) -> Self {
-        let routes = watch::Sender::new(vec![route; owner.partitions() as usize]);
+        let routes = Mutex::new(vec![route; owner.partitions() as usize]);
         let retries = Counter::default();
         registry.register("retries", "Requests that were stashed or tried again", retries.clone());
-        Self { owner, routes, retries }
+        Self { owner, routes, rerouted: Notify::new(), retries }
     }
 
     pub(crate) fn set_routes(&self, routes: Vec<Route>) {
-        self.routes.send_if_modified(|current| std::mem::replace(current, routes) != *current);
+        *self.routes.lock() = routes;
+        self.rerouted.notify_waiters();
     }
 
     async fn send_in_order(&self, partition: u32, calls: Vec<Call>) -> Result<Vec<Reply>, Error> {
@@ -65,20 +69,24 @@ impl Router {
     }
 
     async fn send(&self, partition: u32, calls: Arc<Vec<Call>>) -> Result<Vec<Reply>, Error> {
-        let (mut routes, started) = (self.routes.subscribe(), Instant::now());
+        let (current, started) =
+            (|| self.routes.lock()[partition as usize].clone(), Instant::now());
         loop {
-            let route = routes.borrow()[partition as usize].clone();
+            let route = current();
             // An owner that is frozen never answers, but it does get replaced.
             let replaced = async {
-                let is_other = |routes: &Vec<Route>| {
-                    let now = &routes[partition as usize];
-                    *now != route && *now != Route::Stashed
-                };
-                routes.wait_for(is_other).await.map(drop).expect("the router has the sender");
+                loop {
+                    let (rerouted, now) = (self.rerouted.notified(), current());
+                    if now != route && now != Route::Stashed {
+                        break;
+                    }
+                    rerouted.await;
+                }
             };
             let result = match &route {
                 Route::Local => self.owner.call(partition, calls.clone()).await,
                 Route::Remote(peer) => tokio::select! {
+                    biased;
                     result = peer.call(partition, &calls) => result,
                     () = replaced => Err(Error::NotOwner(partition)),
                 },

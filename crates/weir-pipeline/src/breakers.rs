@@ -1,9 +1,10 @@
 //! A breaker for each dependency that all lanes share. Each worker has its own.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
+use tokio::time::Instant;
 use weir_consume::Breaker;
 
 use crate::attempts::Attempts;
@@ -43,7 +44,7 @@ impl Shared {
         let mut breaker = self.breaker.lock();
         self.is_open.set(1);
         self.attempts.note(false);
-        breaker.fail(Instant::now())
+        breaker.fail(Instant::now().into()).into()
     }
 
     pub fn succeed(&self) {

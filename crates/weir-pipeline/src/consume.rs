@@ -1,8 +1,9 @@
 //! The life of one consumer: poll, charge, enrich, transform, gather, write, settle, commit.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tokio::time::Instant;
 use weir_consume::{Batcher, LedgerError, Ledgers, NoProgress};
 use weir_core::{Loss, Record};
 use weir_log::{Consumer, LogError, Polled};
@@ -93,7 +94,7 @@ impl<'a> Consumption<'a> {
 
     async fn poll(&mut self) -> Result<Polled, Failure> {
         self.metrics.heartbeat.beat("polling");
-        let left = self.batcher.deadline().map(|at| at.saturating_duration_since(Instant::now()));
+        let left = self.batcher.deadline().map(|at| Instant::from_std(at) - Instant::now());
         let wait = left.map_or(LONGEST_POLL, |left| left.min(LONGEST_POLL));
         let Some(stage) = self.stage.as_mut().filter(|it| it.is_calling() || !it.has_room()) else {
             return Ok(self.consumer.poll(wait).await?);
@@ -141,7 +142,7 @@ impl<'a> Consumption<'a> {
                 let (now, rules) =
                     (Instant::now(), Some(&self.pipeline.rules).filter(|it| !it.are_empty()));
                 for (record, charge) in self.ledgers.charge(poll)? {
-                    let mut held = Held { record, charge, aside: None };
+                    let mut held = Held::new(record, charge);
                     if self.stage.is_some() {
                         self.unstaged.push_back(held);
                         continue;
@@ -162,7 +163,7 @@ impl<'a> Consumption<'a> {
             self.fill_stage().await?;
             self.stage.as_mut().map_or(Ok(()), Stage::turn)?;
         }
-        if self.batcher.is_due(Instant::now()) {
+        if self.batcher.is_due(Instant::now().into()) {
             self.flush(&[]).await?;
         }
         Ok(())
@@ -195,7 +196,10 @@ impl<'a> Consumption<'a> {
 
     async fn gather(&mut self, held: Held, now: Instant) -> Result<(), Failure> {
         let bytes = held.record.value.len();
-        assert!(self.batcher.push(held, bytes, now).is_ok(), "a full batch is flushed at once");
+        assert!(
+            self.batcher.push(held, bytes, now.into()).is_ok(),
+            "a full batch is flushed at once"
+        );
         if self.batcher.is_full() { self.flush(&[]).await } else { Ok(()) }
     }
 
@@ -205,10 +209,9 @@ impl<'a> Consumption<'a> {
             return Ok(());
         }
         self.metrics.observe(utilisation);
-        // What is erased passes the events that are still with workers.
         let misplaced = batch
             .iter()
-            .filter(|held| !held.is_erased() && !self.order.is_in_order(&held.record))
+            .filter(|held| !held.skips_workers && !self.order.is_in_order(&held.record))
             .count();
         self.metrics.order_violations.inc_by(misplaced as u64);
         self.metrics.order_checks.inc_by(batch.len() as u64);

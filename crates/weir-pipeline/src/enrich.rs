@@ -1,7 +1,8 @@
 //! The step before transforms: each event gets what its version of the reference data has for it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tokio::time::Instant;
 use weir_core::Record;
 
 use crate::Hitch;

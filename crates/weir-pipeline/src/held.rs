@@ -12,6 +12,8 @@ pub(crate) struct Held {
     pub charge: Charge,
     /// Set if it is to leave no row.
     pub aside: Option<Box<Aside>>,
+    /// It is no event, or is erased, and so may pass those of its key that are with workers.
+    pub skips_workers: bool,
 }
 
 pub(crate) struct Aside {
@@ -21,6 +23,10 @@ pub(crate) struct Aside {
 }
 
 impl Held {
+    pub fn new(record: LogRecord, charge: Charge) -> Self {
+        Self { record, charge, aside: None, skips_workers: false }
+    }
+
     pub fn event(&self) -> Option<Event<'_>> {
         match Record::decode(&self.record.value) {
             Ok(Record::Event(event)) => Some(event),

@@ -30,11 +30,12 @@ mod write;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::runtime::Handle;
@@ -156,15 +157,17 @@ impl Pipeline {
     /// Runs a lane on a thread of its own, since it is mostly decompression and encoding.
     pub fn start(self: &Arc<Self>, lane: Lane) -> io::Result<JoinHandle<()>> {
         let (pipeline, runtime) = (self.clone(), Handle::current());
-        thread::Builder::new().name(format!("lane-{}", lane.topic)).spawn(move || {
-            loop {
-                let consume = || runtime.block_on(Consumption::run(&pipeline, &lane));
-                let Some(cause) = failure_of(consume) else { return };
-                pipeline.metrics.of(&lane.topic).consumer_failures.inc();
-                pipeline.set_hitch(&lane.topic, Some(Hitch::ConsumerFailed(cause)));
-                thread::sleep(RETRY_INTERVAL);
-            }
-        })
+        let thread = thread::Builder::new().name(format!("lane-{}", lane.topic));
+        thread.spawn(move || runtime.block_on(pipeline.run(&lane)))
+    }
+
+    /// Returns when the lane is drained.
+    pub async fn run(&self, lane: &Lane) {
+        while let Some(cause) = failure_of(Consumption::run(self, lane)).await {
+            self.metrics.of(&lane.topic).consumer_failures.inc();
+            self.set_hitch(&lane.topic, Some(Hitch::ConsumerFailed(cause)));
+            tokio::time::sleep(RETRY_INTERVAL).await;
+        }
     }
 
     /// Runs the catalog's second pass, until the lanes are drained.
@@ -235,8 +238,8 @@ impl Pipeline {
     }
 }
 
-fn failure_of(consume: impl FnOnce() -> Result<(), Failure>) -> Option<String> {
-    match catch_unwind(AssertUnwindSafe(consume)) {
+async fn failure_of(consume: impl Future<Output = Result<(), Failure>>) -> Option<String> {
+    match AssertUnwindSafe(consume).catch_unwind().await {
         Ok(result) => result.err().map(|error| error.to_string()),
         Err(_) => Some("it panicked, and the server's log has the details".into()),
     }

@@ -41,8 +41,7 @@ impl Pipeline {
             .into_iter()
             .for_each(|it| ledgers.assign(it));
         let charged = ledgers.charge(Poll::new(records))?.into_iter();
-        let mut batch =
-            Vec::from_iter(charged.map(|(record, charge)| Held { record, charge, aside: None }));
+        let mut batch = Vec::from_iter(charged.map(|(record, charge)| Held::new(record, charge)));
         let writer = Writer { pipeline: self, topic, lane: None, metrics: &metrics.of(topic) };
         for held in &mut batch {
             writer.enrich(held).await?;

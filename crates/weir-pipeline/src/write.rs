@@ -1,8 +1,7 @@
 //! Making a batch durable: retries first, then persons, then the store. Each is tried until it
 //! works, behind its breaker.
 
-use std::time::Instant;
-
+use tokio::time::Instant;
 use weir_core::{Canary, Loss, Offsets, Purpose, Record, Rejected, Retry, Topic};
 use weir_log::{AppendError, Records};
 use weir_store::{Batch, Entry, Pass, Passed};
@@ -192,7 +191,7 @@ impl Writer<'_> {
             _ => &breakers.store,
         };
         self.pipeline.set_hitch(self.topic, Some(hitch));
-        tokio::time::sleep_until(breaker.fail().into()).await;
+        tokio::time::sleep_until(breaker.fail()).await;
         Ok(())
     }
 }

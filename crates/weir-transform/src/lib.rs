@@ -2,6 +2,7 @@
 //! everyday rules. Internal to Weir, with no stable API.
 
 mod fault;
+pub mod network;
 pub mod protocol;
 mod rules;
 mod signature;

@@ -4,14 +4,17 @@
 //! is down, and the same probe tells when it is back.
 
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use reqwest::{Client, redirect};
+use reqwest::header::HeaderValue;
+use reqwest::{Method, Request};
+use tokio::time::Instant;
 use url::Url;
 use weir_consume::Breaker;
 use weir_core::{Clock, Event, Identity, Timestamp, Warnings, uuid_from_parts};
 
+use crate::network::{Connection, Http, Network};
 use crate::{Fault, FaultKind, HEADERS, Invalid, Secret, Verdict, protocol};
 
 const MAX_URL_BYTES: usize = 2_000;
@@ -26,11 +29,9 @@ const ANSWER_SLACK_BYTES: usize = 20 << 20;
 
 /// What all calls share.
 pub struct Calling {
-    client: Client,
-    /// Keeps no connection, since a worker may be closing the one on which a call has failed.
-    probe_client: Client,
-    clock: Arc<dyn Clock>,
-    max_event_bytes: usize,
+    pub network: Box<dyn Network>,
+    pub clock: Arc<dyn Clock>,
+    pub max_event_bytes: usize,
 }
 
 pub struct Worker {
@@ -52,21 +53,20 @@ struct State {
     answered_at: Option<Instant>,
 }
 
+impl State {
+    /// Returns when to probe.
+    fn fail(&mut self) -> Instant {
+        self.breaker.fail(Instant::now().into()).into()
+    }
+}
+
 impl Calling {
-    /// Events go to the URL that the user gave: through no proxy, and after no redirect.
     pub fn new(
         clock: Arc<dyn Clock>,
         timeout: Duration,
         max_event_bytes: usize,
     ) -> reqwest::Result<Self> {
-        let builder = || {
-            let builder = Client::builder().no_proxy().redirect(redirect::Policy::none());
-            builder.timeout(timeout).connect_timeout(timeout / 2)
-        };
-        // Below the 5 s after which many servers close an idle connection.
-        let client = builder().pool_idle_timeout(Duration::from_secs(1)).build()?;
-        let probe_client = builder().pool_max_idle_per_host(0).build()?;
-        Ok(Self { client, probe_client, clock, max_event_bytes })
+        Ok(Self { network: Box::new(Http::new(timeout)?), clock, max_event_bytes })
     }
 }
 
@@ -118,7 +118,7 @@ impl Worker {
 
     /// One verdict for each event.
     pub async fn transform(self: &Arc<Self>, events: &[Event<'_>]) -> Result<Vec<Verdict>, Fault> {
-        let fault = match self.call(&self.calling.client, events).await {
+        let fault = match self.call(Connection::Pooled, events).await {
             Ok(verdicts) => return Ok(verdicts),
             Err(fault @ Fault { kind: FaultKind::Busy(_), .. }) if self.has_answered_lately() => {
                 return Err(fault);
@@ -132,7 +132,7 @@ impl Worker {
         let mut state = self.state.lock();
         if !state.breaker.is_open() {
             tracing::error!(worker = self.name, cause = fault.cause, "a worker is down");
-            tokio::spawn(Self::watch(Arc::downgrade(self), state.breaker.fail(Instant::now())));
+            tokio::spawn(Self::watch(Arc::downgrade(self), state.fail()));
         }
         state.cause.clone_from(&fault.cause);
         Err(fault)
@@ -156,8 +156,8 @@ impl Worker {
     }
 
     async fn send_probe(&self) -> Result<(), Fault> {
-        let Calling { probe_client, clock, .. } = &*self.calling;
-        match self.call(probe_client, &[probe_event(clock.now())]).await?.remove(0) {
+        let probe = probe_event(self.calling.clock.now());
+        match self.call(Connection::Fresh, &[probe]).await?.remove(0) {
             Verdict::Retry(reason) => Err(Fault {
                 kind: FaultKind::Down,
                 cause: format!("it puts off the probe: {reason}"),
@@ -170,7 +170,7 @@ impl Worker {
     /// Ends when the worker is back, or no project has it any more.
     async fn watch(worker: Weak<Self>, mut probe_at: Instant) {
         loop {
-            tokio::time::sleep_until(probe_at.into()).await;
+            tokio::time::sleep_until(probe_at).await;
             let Some(worker) = worker.upgrade() else { return };
             let result = worker.send_probe().await;
             let mut state = worker.state.lock();
@@ -179,22 +179,28 @@ impl Worker {
                 state.recovered_at = Some(Instant::now());
                 return tracing::info!(worker = worker.name, "a worker is back");
             };
-            (state.cause, probe_at) = (fault.cause, state.breaker.fail(Instant::now()));
+            (state.cause, probe_at) = (fault.cause, state.fail());
         }
     }
 
-    async fn call(&self, client: &Client, events: &[Event<'_>]) -> Result<Vec<Verdict>, Fault> {
-        let Calling { clock, max_event_bytes, .. } = &*self.calling;
+    async fn call(
+        &self,
+        connection: Connection,
+        events: &[Event<'_>],
+    ) -> Result<Vec<Verdict>, Fault> {
+        let Calling { network, clock, max_event_bytes } = &*self.calling;
         let body = protocol::request(&self.project, events);
         let limit = 2 * body.len() + ANSWER_SLACK_BYTES;
         let signed =
             self.secret.sign(format!("msg_{:032x}", fastrand::u128(..)), clock.now(), &body);
-        let request = client.post(self.url.clone()).header("content-type", "application/json");
-        let request = HEADERS
-            .into_iter()
-            .zip(signed)
-            .fold(request, |it, (name, value)| it.header(name, value));
-        let (mut response, mut answer) = (request.body(body).send().await?, Vec::new());
+        let mut request = Request::new(Method::POST, self.url.clone());
+        let headers = HEADERS.into_iter().zip(signed);
+        for (name, value) in headers.chain([("content-type", "application/json".into())]) {
+            let value = HeaderValue::try_from(value).expect("it is ASCII");
+            request.headers_mut().insert(name, value);
+        }
+        *request.body_mut() = Some(body.into());
+        let (mut response, mut answer) = (network.send(request, connection).await?, Vec::new());
         if !response.status().is_success() {
             // The status stands even if the words are cut off.
             let words = response.chunk().await.unwrap_or_default().unwrap_or_default();

@@ -44,6 +44,12 @@ fn count(position: &Position, tally: &Tally) -> Count {
     }
 }
 
+impl Accounting {
+    pub fn of(positions: &[Position], tally: &Tally) -> Self {
+        settle(positions, tally).0
+    }
+}
+
 /// One count for each position.
 pub(crate) fn settle(positions: &[Position], tally: &Tally) -> (Accounting, Vec<Count>) {
     let mut counts = Vec::from_iter(positions.iter().map(|it| count(it, tally)));

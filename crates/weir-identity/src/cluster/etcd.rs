@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
@@ -12,6 +13,7 @@ use reqwest::{Certificate, Client};
 use serde_json::{Value, json};
 use url::Url;
 
+use super::{Coordinator, Entry};
 use crate::Error;
 use crate::remote::Peer;
 
@@ -25,12 +27,6 @@ pub struct Etcd {
     current: AtomicUsize,
     credentials: Option<Value>,
     token: Mutex<Option<String>>,
-}
-
-pub(super) struct Entry {
-    pub key: String,
-    pub value: Vec<u8>,
-    pub revision: i64,
 }
 
 fn failed(error: impl std::error::Error) -> Error {
@@ -81,61 +77,6 @@ impl Etcd {
             .ok_or_else(wrong)
     }
 
-    /// The lease's id, and its time to live, which may be longer than asked.
-    pub(super) async fn grant(&self, time: Duration) -> Result<(i64, Duration), Error> {
-        let answer = self.ask("lease/grant", json!({ "TTL": time.as_secs().max(1) })).await?;
-        Ok((number(&answer["ID"]), Duration::from_secs(number(&answer["TTL"]) as u64)))
-    }
-
-    /// The new time to live, or `None` if the lease has run out.
-    pub(super) async fn renew(&self, lease: i64) -> Result<Option<Duration>, Error> {
-        let answer = self.ask("lease/keepalive", json!({ "ID": lease.to_string() })).await?;
-        let result =
-            answer.get("result").ok_or_else(|| Error::Unavailable(format!("etcd: {answer}")))?;
-        Ok(Some(number(&result["TTL"]))
-            .filter(|it| *it > 0)
-            .map(|it| Duration::from_secs(it as u64)))
-    }
-
-    pub(super) async fn revoke(&self, lease: i64) -> Result<(), Error> {
-        self.ask("kv/lease/revoke", json!({ "ID": lease.to_string() })).await.map(drop)
-    }
-
-    /// Everything under a prefix that ends in a slash, at one moment.
-    pub(super) async fn list(&self, prefix: &str) -> Result<Vec<Entry>, Error> {
-        let end = format!("{}0", prefix.trim_end_matches('/'));
-        let request = json!({ "key": encoded(prefix), "range_end": encoded(end) });
-        let answer = self.ask("kv/range", request).await?;
-        let entries = answer["kvs"].as_array().into_iter().flatten().map(|entry| {
-            let decoded = |name| BASE64_STANDARD.decode(entry[name].as_str().unwrap_or_default());
-            let key = String::from_utf8_lossy(&decoded("key").map_err(failed)?).into();
-            let revision = number(&entry["mod_revision"]);
-            Ok(Entry { key, value: decoded("value").map_err(failed)?, revision })
-        });
-        entries.collect()
-    }
-
-    pub(super) async fn put(&self, key: &str, value: &Value, lease: i64) -> Result<(), Error> {
-        let value = encoded(value.to_string());
-        let request = json!({ "key": encoded(key), "value": value, "lease": lease.to_string() });
-        self.ask("kv/put", request).await.map(drop)
-    }
-
-    /// Does nothing if the key has changed since `revision`, which is 0 for none.
-    pub(super) async fn replace(
-        &self,
-        key: &str,
-        value: &Value,
-        revision: i64,
-    ) -> Result<(), Error> {
-        let (key, revision) = (encoded(key), revision.to_string());
-        let request = json!({
-            "compare": [{ "key": key, "target": "MOD", "result": "EQUAL", "mod_revision": revision }],
-            "success": [{ "request_put": { "key": key, "value": encoded(value.to_string()) } }],
-        });
-        self.ask("kv/txn", request).await.map(drop)
-    }
-
     async fn ask(&self, method: &str, request: Value) -> Result<Value, Error> {
         let current = self.current.load(Ordering::Relaxed);
         let endpoint = &self.endpoints[current % self.endpoints.len()];
@@ -172,5 +113,54 @@ impl Etcd {
         }
         let (status, text) = (response.status(), response.text().await.map_err(failed)?);
         Err(Error::Unavailable(format!("etcd, which answers {status}: {:.200}", text.trim())))
+    }
+}
+
+#[async_trait]
+impl Coordinator for Etcd {
+    async fn grant(&self, time: Duration) -> Result<(i64, Duration), Error> {
+        let answer = self.ask("lease/grant", json!({ "TTL": time.as_secs().max(1) })).await?;
+        Ok((number(&answer["ID"]), Duration::from_secs(number(&answer["TTL"]) as u64)))
+    }
+
+    async fn renew(&self, lease: i64) -> Result<Option<Duration>, Error> {
+        let answer = self.ask("lease/keepalive", json!({ "ID": lease.to_string() })).await?;
+        let result =
+            answer.get("result").ok_or_else(|| Error::Unavailable(format!("etcd: {answer}")))?;
+        Ok(Some(number(&result["TTL"]))
+            .filter(|it| *it > 0)
+            .map(|it| Duration::from_secs(it as u64)))
+    }
+
+    async fn revoke(&self, lease: i64) -> Result<(), Error> {
+        self.ask("kv/lease/revoke", json!({ "ID": lease.to_string() })).await.map(drop)
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<Entry>, Error> {
+        let end = format!("{}0", prefix.trim_end_matches('/'));
+        let request = json!({ "key": encoded(prefix), "range_end": encoded(end) });
+        let answer = self.ask("kv/range", request).await?;
+        let entries = answer["kvs"].as_array().into_iter().flatten().map(|entry| {
+            let decoded = |name| BASE64_STANDARD.decode(entry[name].as_str().unwrap_or_default());
+            let key = String::from_utf8_lossy(&decoded("key").map_err(failed)?).into();
+            let revision = number(&entry["mod_revision"]);
+            Ok(Entry { key, value: decoded("value").map_err(failed)?, revision })
+        });
+        entries.collect()
+    }
+
+    async fn put(&self, key: &str, value: &Value, lease: i64) -> Result<(), Error> {
+        let value = encoded(value.to_string());
+        let request = json!({ "key": encoded(key), "value": value, "lease": lease.to_string() });
+        self.ask("kv/put", request).await.map(drop)
+    }
+
+    async fn replace(&self, key: &str, value: &Value, revision: i64) -> Result<(), Error> {
+        let (key, revision) = (encoded(key), revision.to_string());
+        let request = json!({
+            "compare": [{ "key": key, "target": "MOD", "result": "EQUAL", "mod_revision": revision }],
+            "success": [{ "request_put": { "key": key, "value": encoded(value.to_string()) } }],
+        });
+        self.ask("kv/txn", request).await.map(drop)
     }
 }

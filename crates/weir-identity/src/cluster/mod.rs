@@ -3,21 +3,23 @@
 //! While etcd is away, owners keep their partitions and ask the changelog before every reply.
 //! Nothing moves until it is back.
 
+mod coordinator;
 mod etcd;
 mod plan;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+pub use self::coordinator::{Coordinator, Entry};
 pub use self::etcd::Etcd;
 pub use self::plan::{Member, MemberId, Members, Plan, Rank};
-use crate::remote::Peer;
+use crate::remote::{Network, Peer};
 use crate::{Error, Lease, Owner, Route, Router};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -35,12 +37,12 @@ pub struct MemberOptions {
 }
 
 pub struct Membership {
-    etcd: Etcd,
+    etcd: Box<dyn Coordinator>,
     prefix: String,
     options: MemberOptions,
     owner: Arc<Owner>,
     router: Arc<Router>,
-    peers: reqwest::Client,
+    peers: Arc<dyn Network>,
     view: Mutex<Option<View>>,
     failure: Mutex<Option<Error>>,
     leaving: CancellationToken,
@@ -59,26 +61,27 @@ pub struct View {
 
 impl Membership {
     pub fn join(
-        etcd: Etcd,
+        etcd: impl Coordinator + 'static,
+        peers: Arc<dyn Network>,
         options: MemberOptions,
         owner: Arc<Owner>,
         router: Arc<Router>,
-    ) -> Result<Arc<Self>, Error> {
+    ) -> Arc<Self> {
         owner.set_lease(Lease::Until(Instant::now()));
         let membership = Arc::new(Self {
             prefix: format!("/weir/{}/{}/", options.changelog_id, owner.partitions()),
-            peers: Peer::client().build().map_err(|it| Error::unavailable("HTTP", &it))?,
+            peers,
             view: Mutex::default(),
             failure: Mutex::default(),
             leaving: CancellationToken::new(),
             left: CancellationToken::new(),
-            etcd,
+            etcd: Box::new(etcd),
             options,
             owner,
             router,
         });
         tokio::spawn(membership.clone().run());
-        Ok(membership)
+        membership
     }
 
     pub fn view(&self) -> Option<View> {
@@ -165,7 +168,7 @@ impl Membership {
             Some(owner) if *owner == id => Route::Local,
             owner => owner.and_then(|owner| members.get(owner)).map_or(Route::Nobody, |it| {
                 let (url, token) = (it.url.clone(), it.token.clone());
-                Route::Remote(Peer { client: self.peers.clone(), url, token })
+                Route::Remote(Peer { network: self.peers.clone(), url, token })
             }),
         };
         self.router.set_routes(partitions.clone().map(route).collect());

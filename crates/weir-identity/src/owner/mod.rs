@@ -20,12 +20,12 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
 use weir_core::{Clock, Depth, Offsets};
 use weir_log::changelog::{Change, Changelog};
 

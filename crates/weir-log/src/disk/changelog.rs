@@ -8,9 +8,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use prometheus_client::registry::Registry;
 use tokio::sync::Mutex;
-use tokio::task::block_in_place;
 use weir_core::{Clock, Offsets};
-use weir_fs::Fs;
+use weir_fs::{Fs, blocking};
 
 use super::group_commit::GroupCommit;
 use super::reader::{Reader, Step};
@@ -91,7 +90,7 @@ impl Changelog for DiskChangelog {
     fn release(&self, below: &Offsets) -> Result<(), LogError> {
         let below = below.get(&0).map_or(0, |offset| end(&self.appender).min(*offset));
         if below > self.appender.chain.state.lock().committed[0] {
-            block_in_place(|| self.appender.chain.commit(&Offsets::from([(0, below)])))?;
+            blocking(|| self.appender.chain.commit(&Offsets::from([(0, below)])))?;
         }
         Ok(())
     }
@@ -138,7 +137,7 @@ impl ChangeReader for DiskChangeReader {
     async fn read(&mut self) -> Result<Changes, LogError> {
         let (chain, mut changes) = (self.reader.chain.clone(), Changes::default());
         let appended = chain.appended.notified();
-        match block_in_place(|| self.reader.step())? {
+        match blocking(|| self.reader.step())? {
             Step::Records(records) => {
                 changes.reached.extend(records.last().map(|last| (0, last.offset + 1)));
                 changes.records = records;

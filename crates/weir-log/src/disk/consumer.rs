@@ -2,10 +2,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::task::block_in_place;
 use tokio::time::{Instant, timeout_at};
 use weir_consume::Poll;
 use weir_core::Offsets;
+use weir_fs::blocking;
 
 use super::chain::Chain;
 use super::reader::{Reader, Step};
@@ -33,7 +33,7 @@ impl Consumer for DiskConsumer {
         let deadline = Instant::now() + wait;
         loop {
             let appended = chain.appended.notified();
-            match block_in_place(|| self.reader.step())? {
+            match blocking(|| self.reader.step())? {
                 Step::Records(records) => return Ok(Polled::Records(Poll::new(records))),
                 Step::Lost(losses) => return Ok(Polled::Lost(losses)),
                 Step::CaughtUp if timeout_at(deadline, appended).await.is_err() => {
@@ -45,6 +45,6 @@ impl Consumer for DiskConsumer {
     }
 
     async fn commit(&mut self, offsets: &Offsets) -> Result<(), LogError> {
-        Ok(block_in_place(|| self.reader.chain.commit(offsets))?)
+        Ok(blocking(|| self.reader.chain.commit(offsets))?)
     }
 }

@@ -5,10 +5,11 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, sleep, timeout};
 use weir_core::{Canary, CanaryMark, Offsets, PartitionId, Purpose, Timestamp, partition_of};
 
 use super::chain::Chain;
@@ -28,9 +29,24 @@ const IDLE_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct GroupCommit {
     pub chain: Arc<Chain>,
-    queue: Arc<(Mutex<Queue>, Condvar)>,
+    inbox: Arc<Inbox>,
+    /// `None` once it is closed, and in a simulation.
     thread: Mutex<Option<JoinHandle<()>>>,
     next_keyless: AtomicU32,
+}
+
+#[derive(Default)]
+struct Inbox {
+    queue: Mutex<Queue>,
+    wake_thread: Condvar,
+    wake_task: Notify,
+}
+
+impl Inbox {
+    fn wake(&self) {
+        self.wake_thread.notify_one();
+        self.wake_task.notify_one();
+    }
 }
 
 #[derive(Default)]
@@ -53,13 +69,19 @@ fn closed() -> AppendError {
 
 impl GroupCommit {
     pub fn start(writer: Writer) -> io::Result<Self> {
-        let (chain, queue) = (writer.chain.clone(), Arc::<(Mutex<Queue>, Condvar)>::default());
-        let thread = thread::Builder::new().name(format!("log-{}", chain.topic)).spawn({
-            let queue = queue.clone();
-            move || write_until_closed(writer, &queue.0, &queue.1)
-        })?;
-        let (thread, next_keyless) = (Mutex::new(Some(thread)), AtomicU32::new(0));
-        Ok(Self { chain, queue, thread, next_keyless })
+        let (chain, inbox) = (writer.chain.clone(), Arc::<Inbox>::default());
+        let scribe = Scribe { writer, inbox: inbox.clone(), noted_at: Instant::now() };
+        let thread = if weir_fs::is_single_threaded() {
+            tokio::spawn(scribe.run_as_task());
+            None
+        } else {
+            Some(
+                thread::Builder::new()
+                    .name(format!("log-{}", chain.topic))
+                    .spawn(|| scribe.run())?,
+            )
+        };
+        Ok(Self { chain, inbox, thread: Mutex::new(thread), next_keyless: AtomicU32::new(0) })
     }
 
     pub async fn append(&self, records: Records) -> Result<(), AppendError> {
@@ -92,7 +114,7 @@ impl GroupCommit {
     async fn enqueue(&self, chunk: Chunk, raw_bytes: usize) -> Result<(), AppendError> {
         let (reply, answer) = oneshot::channel();
         {
-            let mut queue = self.queue.0.lock();
+            let mut queue = self.inbox.queue.lock();
             if queue.is_closed {
                 return Err(closed());
             }
@@ -104,17 +126,18 @@ impl GroupCommit {
             self.chain.shared.metrics.queued_bytes.inc_by(chunk.bytes.len() as i64);
             queue.waiting.push_back(Waiting { chunk, raw_bytes, reply });
         }
-        self.queue.1.notify_one();
+        self.inbox.wake();
         answer.await.unwrap_or_else(|_| Err(closed()))
     }
 
     pub fn queued_bytes(&self) -> usize {
-        self.queue.0.lock().held_bytes
+        self.inbox.queue.lock().held_bytes
     }
 
     pub fn fault(&self) -> Option<AppendError> {
-        let is_running = self.thread.lock().as_ref().is_some_and(|thread| !thread.is_finished());
-        if is_running { self.queue.0.lock().fault.clone() } else { Some(closed()) }
+        let has_died = self.thread.lock().as_ref().is_some_and(JoinHandle::is_finished);
+        let queue = self.inbox.queue.lock();
+        if has_died || queue.is_closed { Some(closed()) } else { queue.fault.clone() }
     }
 
     pub fn close(&self) -> io::Result<()> {
@@ -127,8 +150,8 @@ impl GroupCommit {
     }
 
     fn stop_accepting(&self) {
-        self.queue.0.lock().is_closed = true;
-        self.queue.1.notify_one();
+        self.inbox.queue.lock().is_closed = true;
+        self.inbox.wake();
     }
 }
 
@@ -138,24 +161,40 @@ impl Drop for GroupCommit {
     }
 }
 
-fn write_until_closed(mut writer: Writer, queue: &Mutex<Queue>, wake: &Condvar) {
-    let (mut fault, mut noted_at) = (writer.idle(), Instant::now());
-    loop {
-        let mut queue = queue.lock();
-        if fault != queue.fault {
-            match &fault {
-                Some(error) => {
-                    tracing::error!(topic = %writer.chain.topic, %error, "refusing events")
-                }
-                None => tracing::info!(topic = %writer.chain.topic, "accepting events again"),
+/// Takes what waits in the inbox to the writer.
+struct Scribe {
+    writer: Writer,
+    inbox: Arc<Inbox>,
+    noted_at: Instant,
+}
+
+impl Scribe {
+    fn run(mut self) {
+        while let Some(pause) = self.turn() {
+            thread::sleep(pause);
+            let mut queue = self.inbox.queue.lock();
+            if queue.waiting.is_empty() && !queue.is_closed {
+                self.inbox.wake_thread.wait_for(&mut queue, IDLE_INTERVAL);
             }
-            queue.fault = fault;
         }
-        if queue.waiting.is_empty() {
-            if queue.is_closed {
-                return;
+    }
+
+    async fn run_as_task(mut self) {
+        while let Some(pause) = self.turn() {
+            sleep(pause).await;
+            if self.inbox.queue.lock().waiting.is_empty() {
+                // Woken or not, the next turn is due.
+                drop(timeout(IDLE_INTERVAL, self.inbox.wake_task.notified()).await);
             }
-            wake.wait_for(&mut queue, IDLE_INTERVAL);
+        }
+    }
+
+    /// Writes a frame, or else does the housekeeping. Returns the pause before the next turn, and
+    /// `None` at the end.
+    fn turn(&mut self) -> Option<Duration> {
+        let (writer, mut queue) = (&mut self.writer, self.inbox.queue.lock());
+        if queue.waiting.is_empty() && queue.is_closed {
+            return None;
         }
         let (mut chunks, mut replies, mut frame_bytes) = (Vec::new(), Vec::new(), 0);
         while let Some(next) = queue.waiting.pop_front_if(|_| frame_bytes < FRAME_LIMIT_BYTES) {
@@ -168,21 +207,27 @@ fn write_until_closed(mut writer: Writer, queue: &Mutex<Queue>, wake: &Condvar) 
         drop(queue);
 
         let started = Instant::now();
-        fault = if chunks.is_empty() { writer.idle() } else { writer.append(&chunks).err() };
+        let fault = if chunks.is_empty() { writer.idle() } else { writer.append(&chunks).err() };
+        let before = std::mem::replace(&mut self.inbox.queue.lock().fault, fault.clone());
         for reply in replies {
             // A sender that has hung up was promised nothing.
             drop(reply.send(fault.clone().map_or(Ok(()), Err)));
         }
-        if fault.is_none() && noted_at.elapsed() >= NOTE_INTERVAL {
-            noted_at = Instant::now();
+        let topic = writer.chain.topic.clone();
+        match &fault {
+            _ if fault == before => {}
+            Some(error) => tracing::error!(%topic, %error, "refusing events"),
+            None => tracing::info!(%topic, "accepting events again"),
+        }
+        if fault.is_none() && self.noted_at.elapsed() >= NOTE_INTERVAL {
+            self.noted_at = Instant::now();
             if let Err(error) = writer.note_progress() {
-                tracing::warn!(topic = %writer.chain.topic, %error, "the log's checkpoint is not saved");
+                tracing::warn!(%topic, %error, "the log's checkpoint is not saved");
             }
         }
         // Senders in overflow are a crowd by themselves.
-        let crowd = if writer.chain.topic.purpose() == Purpose::Overflow { 1 } else { CROWD };
-        if chunks.len() >= crowd && frame_bytes < FRAME_LIMIT_BYTES {
-            thread::sleep(PACE.saturating_sub(started.elapsed()));
-        }
+        let crowd = if topic.purpose() == Purpose::Overflow { 1 } else { CROWD };
+        let is_paced = chunks.len() >= crowd && frame_bytes < FRAME_LIMIT_BYTES;
+        Some(if is_paced { PACE.saturating_sub(started.elapsed()) } else { Duration::ZERO })
     }
 }

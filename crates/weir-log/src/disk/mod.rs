@@ -35,9 +35,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
-use tokio::task::block_in_place;
 use weir_core::{Clock, Depth, Frontier, PartitionId, Purpose, Ranges, Timestamp, Topic};
-use weir_fs::Fs;
+use weir_fs::{Fs, blocking};
 
 use self::chain::Chain;
 pub use self::changelog::DiskChangelog;
@@ -204,7 +203,7 @@ impl DiskLog {
 #[async_trait]
 impl Log for DiskLog {
     async fn add_topics(&self, topics: &[Topic]) -> Result<(), LogError> {
-        Ok(block_in_place(|| self.open_topics(topics))?)
+        Ok(blocking(|| self.open_topics(topics))?)
     }
 
     async fn append(&self, topic: &Topic, records: Records) -> Result<(), AppendError> {

@@ -2,8 +2,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::task::block_in_place;
 use weir_core::Ranges;
+use weir_fs::blocking;
 
 use super::chain::Chain;
 use super::reader::{Reader, Step};
@@ -32,7 +32,7 @@ impl Scan for DiskScan {
         }
         let chain = self.reader.chain.clone();
         let (appended, mut records) = (chain.appended.notified(), Vec::new());
-        match block_in_place(|| self.reader.step())? {
+        match blocking(|| self.reader.step())? {
             Step::Records(read) => records = read,
             Step::Lost(_) => {}
             Step::CaughtUp => tokio::select! {

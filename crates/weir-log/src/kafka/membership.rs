@@ -51,9 +51,9 @@ impl Membership {
     fn assign(&self, client: &BaseConsumer<Self>, partitions: &[u32]) -> KafkaResult<Change> {
         let mut assigned = Vec::new();
         if !partitions.is_empty() {
-            let commits = offsets::commits(client, &self.name, partitions)?;
-            let oldest = offsets::starts(client, &self.name, partitions)?;
-            let ends = offsets::ends(client, &self.name, partitions)?;
+            let commits = insist(|| offsets::commits(client, &self.name, partitions))?;
+            let oldest = insist(|| offsets::starts(client, &self.name, partitions))?;
+            let ends = insist(|| offsets::ends(client, &self.name, partitions))?;
             let bounds = oldest.into_values().zip(ends.into_values());
             for ((partition, commit), (oldest, end)) in commits.into_iter().zip(bounds) {
                 assigned.push((partition, Assignment::new(commit, oldest), commit.offset > end));
@@ -69,6 +69,14 @@ impl Membership {
         self.owned.lock().retain(|partition| !partitions.contains(partition));
         self.instruments.forget(&self.topic, partitions);
     }
+}
+
+/// A failed assignment costs the whole group two more rebalances, so a slow broker is asked again.
+fn insist<T>(ask: impl Fn() -> KafkaResult<T>) -> KafkaResult<T> {
+    ask().or_else(|error| {
+        tracing::debug!(%error, "asking again where a partition stands");
+        ask()
+    })
 }
 
 impl ConsumerContext for Membership {

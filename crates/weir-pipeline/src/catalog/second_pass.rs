@@ -25,8 +25,9 @@ impl Catalog {
     /// Blocks until told to stop. What it has not committed by then is read again.
     pub fn run_second_pass(&self, runtime: &Handle, stopping: &CancellationToken) {
         loop {
-            let consume = || runtime.block_on(stopping.run_until_cancelled(self.consume()));
-            let Some(cause) = crate::failure_of(|| consume().unwrap_or(Ok(()))) else { return };
+            let consume =
+                async { stopping.run_until_cancelled(self.consume()).await.unwrap_or(Ok(())) };
+            let Some(cause) = runtime.block_on(crate::failure_of(consume)) else { return };
             self.note(Step::Reading, Err(cause));
             std::thread::sleep(PAUSE);
         }

@@ -1,8 +1,9 @@
 //! One sub-batch at one worker, and what follows from a failure.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tokio::time::Instant;
 use weir_consume::SubBatch;
 use weir_transform::{Fault, FaultKind, Verdict, Worker};
 

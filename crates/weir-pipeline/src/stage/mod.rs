@@ -6,10 +6,11 @@ mod waiting_room;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 use weir_consume::{DispatchLimits, Dispatcher, Scaler, SubBatch};
 use weir_core::{Offsets, RETRIES, Retry, Topic};
 use weir_transform::Verdict;
@@ -113,7 +114,7 @@ impl<'a> Stage<'a> {
         while let Some(ended) = self.calls.try_join_next() {
             self.end(ended?);
         }
-        let (now, wall_time) = (Instant::now(), self.pipeline.clock.now());
+        let (now, wall_time) = (Instant::now().into_std(), self.pipeline.clock.now());
         while let Some(held) = self.waiting_room.pop_due(wall_time) {
             self.dispatch(held);
         }
@@ -153,6 +154,7 @@ impl<'a> Stage<'a> {
     pub async fn wait(&mut self) -> Result<(), Failure> {
         let longest = if self.is_calling() { TURN } else { 10 * TURN };
         tokio::select! {
+            biased;
             Some(ended) = self.calls.join_next() => self.end(ended?),
             () = tokio::time::sleep(longest) => {}
         }
@@ -184,11 +186,11 @@ impl<'a> Stage<'a> {
     fn dispatch(&mut self, mut held: Held) {
         held.erase(&self.pipeline.erasures.load(), self.topic);
         if held.is_erased() || held.event().is_none() {
-            return self.landed.push_back(held);
+            return self.landed.push_back(Held { skips_workers: true, ..held });
         }
         let (partition, key, bytes) =
             (held.record.partition, held.record.key.clone(), charge_of(&held));
-        self.dispatcher.push(held, partition, key.as_deref(), bytes, Instant::now());
+        self.dispatcher.push(held, partition, key.as_deref(), bytes, Instant::now().into());
     }
 
     fn end(&mut self, (batch, ending): (SubBatch<Held>, Ending)) {

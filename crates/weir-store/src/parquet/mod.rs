@@ -39,10 +39,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
-use tokio::task::block_in_place;
 use weir_core::erasure::Removed;
 use weir_core::{Canary, Clock, Frontier, Identity, Loss, PartitionId, Topic};
-use weir_fs::Fs;
+use weir_fs::{Fs, blocking};
 
 use self::catalog::{Catalog, Drafts, Manifest};
 pub use self::copy::{Frozen, Placed};
@@ -189,17 +188,15 @@ impl ParquetStore {
 #[async_trait]
 impl Store for ParquetStore {
     async fn write(&self, batch: &Batch<'_>) -> Result<(), StoreError> {
-        Ok(block_in_place(
-            || if batch.is_repair { self.restore(batch) } else { self.ingest(batch) },
-        )?)
+        Ok(blocking(|| if batch.is_repair { self.restore(batch) } else { self.ingest(batch) })?)
     }
 
     async fn release(&self, items: &[Quarantined]) -> Result<(), StoreError> {
-        Ok(block_in_place(|| self.remove_from_quarantine(items))?)
+        Ok(blocking(|| self.remove_from_quarantine(items))?)
     }
 
     async fn remove(&self, removal: Removal<'_>, _: &Frontier) -> Result<Removed, StoreError> {
-        Ok(block_in_place(|| self.remove_rows(removal))?)
+        Ok(blocking(|| self.remove_rows(removal))?)
     }
 
     async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError> {
@@ -207,12 +204,12 @@ impl Store for ParquetStore {
     }
 
     async fn look_up(&self, topic: &Topic, sought: &[Sought]) -> Result<Vec<Standing>, StoreError> {
-        Ok(block_in_place(|| self.standings(topic, sought))?)
+        Ok(blocking(|| self.standings(topic, sought))?)
     }
 
     async fn recount(&self) -> Result<u64, StoreError> {
         for part in &self.catalog.current().parts {
-            block_in_place(|| self.full_check(part))?;
+            blocking(|| self.full_check(part))?;
             tokio::task::yield_now().await;
         }
         Ok(self.tally_now(&Frontier::new()).stored)
@@ -223,18 +220,18 @@ impl Store for ParquetStore {
             manifest.missing.retain(|loss| loss.place.topic != *topic);
             manifest.missing.extend_from_slice(missing);
         };
-        Ok(block_in_place(|| self.catalog.publisher().publish(Drafts::new(&self.dir), replace))?)
+        Ok(blocking(|| self.catalog.publisher().publish(Drafts::new(&self.dir), replace))?)
     }
 
     async fn end_repair(&self) -> Result<(), StoreError> {
-        Ok(block_in_place(|| self.forget_what_is_restored())?)
+        Ok(blocking(|| self.forget_what_is_restored())?)
     }
 
     async fn find(&self, search: &Search) -> Result<Vec<Found>, StoreError> {
-        Ok(block_in_place(|| self.search(search))?)
+        Ok(blocking(|| self.search(search))?)
     }
 
     async fn receipts_of(&self, identities: &[Identity]) -> Result<Vec<Receipt>, StoreError> {
-        Ok(block_in_place(|| self.search_receipts(identities))?)
+        Ok(blocking(|| self.search_receipts(identities))?)
     }
 }

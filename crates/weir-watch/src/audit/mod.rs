@@ -167,7 +167,7 @@ impl Audit {
             report.beyond_repair.clear();
         }
         let (positions, tally) = self.take_stock().await?;
-        report.accounting = settle(&positions, &tally).0;
+        report.accounting = Accounting::of(&positions, &tally);
         if tally.may_count_missing {
             // Rows that arrive in between can only hide a shortfall, and never make one up.
             let stored = report.accounting.stored.max(0) as u64;
@@ -239,7 +239,7 @@ impl Audit {
 
 /// Whether the accounts miss more than the log has lost.
 fn is_short(positions: &[Position], tally: &Tally) -> bool {
-    settle(positions, tally).0.unexplained > size_of(&tally.losses) as i64
+    Accounting::of(positions, tally).unexplained > size_of(&tally.losses) as i64
 }
 
 fn known(tally: &Tally, topic: &Topic) -> Vec<Loss> {

@@ -11,6 +11,7 @@ use weir_core::Clock;
 use weir_fs::{Fs, OsFs};
 use weir_identity::cluster::{Etcd, MemberOptions, Membership, Rank};
 use weir_identity::follower::{EmbeddedFollower, Feeds, Follower, Sink};
+use weir_identity::remote::Peer;
 use weir_identity::{Owner, Persons, Route, Router};
 use weir_log::changelog::Changelog;
 use weir_log::disk::DiskChangelog;
@@ -90,7 +91,8 @@ impl Identity {
                 if address.contains("://") { address.into() } else { format!("http://{address}") };
             let (token, lease) = (token.clone(), config.etcd.lease.0);
             let options = MemberOptions { changelog_id, url, token, rank, lease };
-            Membership::join(etcd, options, owner.clone(), router.clone())
+            Peer::network()
+                .map(|it| Membership::join(etcd, it, options, owner.clone(), router.clone()))
         });
         let (membership, persons) =
             (membership.transpose()?, Arc::new(Persons::new(router, registry)));

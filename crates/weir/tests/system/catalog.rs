@@ -14,6 +14,7 @@ use weir_pipeline::catalog::{Catalog, CatalogOptions, topic};
 use weir_store::clickhouse::ClickHouseStore;
 use weir_store::summaries::Summaries;
 
+use crate::conformance::log::positions;
 use crate::harness::*;
 use crate::persons::call;
 use crate::services::{Services, wait_for};
@@ -191,8 +192,7 @@ async fn records_per_event(services: &Services, instances: usize) -> [f64; 2] {
                 .map(|(index, it)| it.observe(events.iter().skip(index).step_by(instances))),
         )
         .await;
-        let is_drained =
-            async || log.positions().await.unwrap().iter().all(|it| it.committed == it.end);
+        let is_drained = async || positions(&log).await.iter().all(|it| it.committed == it.end);
         let drained = tokio::time::timeout(Duration::from_secs(120), async {
             while !is_drained().await {
                 tokio::time::sleep(Duration::from_millis(100)).await;

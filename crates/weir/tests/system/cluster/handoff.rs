@@ -61,7 +61,7 @@ async fn join(services: &Services) -> (Arc<Router>, Arc<Membership>) {
         lease,
     };
     let etcd = Etcd::new(std::slice::from_ref(&services.etcd_url), None).unwrap();
-    (router.clone(), Membership::join(etcd, options, owner, router).unwrap())
+    (router.clone(), Membership::join(etcd, Peer::network().unwrap(), options, owner, router))
 }
 
 /// Returns how many properties each of its ids has.
@@ -175,12 +175,12 @@ fn no_write_is_lost_and_no_read_is_stale_while_nodes_join_leave_die_and_freeze()
     is_open.send(false).unwrap();
     settled(&[&newcomer]);
     kill_process(zombie.pid(), Signal::CONT).unwrap();
-    let client = Peer::client().build().unwrap();
+    let network = Peer::network().unwrap();
     for id in (0..IDS_OF_A_WRITER).map(|id| format!("w0-{id}")) {
         let partition = key(&id).partition(PARTITIONS);
         let (url, token) =
             (owners[partition as usize].url.clone(), owners[partition as usize].token.clone());
-        let peer = Peer { client: client.clone(), url, token };
+        let peer = Peer { network: network.clone(), url, token };
         for call in [add(&id, "zombie"), (key(&id), Op::Read(Part::Head))] {
             assert!(
                 peer.url != zombie.admin_url

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::process::Command;
+use std::time::Duration;
 
 use prometheus_client::registry::Registry;
 use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
@@ -183,6 +184,8 @@ fn a_consumer_that_was_overtaken_never_moves_the_commit_back() {
         assert_eq!(totals(&log, topic.clone()).await, (50, 50));
 
         drop(quick);
+        // The refused commit is tried again by the next poll, now that the group is empty.
+        tokio::time::sleep(Duration::from_secs(1)).await;
         append(&log, [("user", vec![])]).await;
         assert_eq!(read(&mut *slow, 1).await[0].offset, 50);
         slow.commit(&to(10)).await.unwrap();

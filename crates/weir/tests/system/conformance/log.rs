@@ -8,7 +8,7 @@ use weir_core::{Offsets, PartitionKey, SystemClock, Topic, partition_of};
 use weir_fs::OsFs;
 use weir_log::disk::{DiskLog, DiskOptions};
 use weir_log::kafka::KafkaLog;
-use weir_log::{Consumer, Log, LogRecord, Polled, Records};
+use weir_log::{Consumer, Log, LogRecord, Polled, Position, Records};
 
 use super::Place;
 use crate::services::{PARTITIONS, Services, wait_for};
@@ -48,26 +48,39 @@ pub async fn append<'a>(log: &dyn Log, items: impl IntoIterator<Item = (&'a str,
 
 /// The next records of a consumer that has just subscribed or been assigned anew.
 pub async fn read(consumer: &mut dyn Consumer, count: usize) -> Vec<LogRecord> {
-    let (mut ledgers, mut records, started) = (Ledgers::default(), Vec::new(), Instant::now());
+    let (mut ledgers, mut records, started) = (None::<Ledgers>, Vec::new(), Instant::now());
     while records.len() < count {
         assert!(started.elapsed().as_secs() < 120, "only {} of {count} came", records.len());
-        match consumer.poll(Duration::from_millis(50)).await.unwrap() {
-            Polled::Assigned(partitions) => {
-                partitions.into_iter().for_each(|it| ledgers.assign(it))
+        match (consumer.poll(Duration::from_millis(50)).await.unwrap(), &mut ledgers) {
+            (Polled::Assigned(partitions), ledgers) => {
+                partitions.into_iter().for_each(|it| ledgers.get_or_insert_default().assign(it))
             }
-            Polled::Records(poll) => {
+            // What comes before that was fetched under an earlier assignment.
+            (Polled::Records(poll), Some(ledgers)) => {
                 records.extend(ledgers.charge(poll).unwrap().into_iter().map(|it| it.0))
             }
-            Polled::Lost(losses) => panic!("{losses:?}"),
+            (Polled::Lost(losses), _) => panic!("{losses:?}"),
             _ => {}
         }
     }
     records
 }
 
+/// A busy broker may miss the deadline of one question.
+pub async fn positions(log: &dyn Log) -> Vec<Position> {
+    let started = Instant::now();
+    loop {
+        match log.positions().await {
+            Ok(positions) => return positions,
+            Err(error) => assert!(started.elapsed().as_secs() < 120, "{error}"),
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
 /// Committed and end, over all partitions.
 pub async fn totals(log: &dyn Log, topic: Topic) -> (u64, u64) {
-    let positions = log.positions().await.unwrap().into_iter().filter(|it| it.id.topic == topic);
+    let positions = positions(log).await.into_iter().filter(|it| it.id.topic == topic);
     positions.fold((0, 0), |(committed, end), it| (committed + it.committed, end + it.end))
 }
 

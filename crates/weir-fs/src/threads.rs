@@ -1,0 +1,14 @@
+//! Waiting for a disk beside an async runtime.
+
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+/// Whether this runs on a runtime of one thread, as a simulation does. Nothing may then go to
+/// another thread, or the same seed would not give the same run.
+pub fn is_single_threaded() -> bool {
+    Handle::try_current().is_ok_and(|it| it.runtime_flavor() == RuntimeFlavor::CurrentThread)
+}
+
+/// Lets the runtime's other tasks move to another thread meanwhile, if there is one.
+pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    if is_single_threaded() { work() } else { tokio::task::block_in_place(work) }
+}

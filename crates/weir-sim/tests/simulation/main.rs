@@ -1,0 +1,28 @@
+//! Weir's own code on one thread, under simulated time, disk and network, with faults drawn from
+//! a seed. The same seed gives the same run. `docs/evidence.md` says what is real here.
+
+mod handoff;
+mod pipeline;
+mod seeds;
+mod world;
+
+#[test]
+fn the_pipeline_stores_every_acknowledged_event_once() {
+    seeds::run_all(pipeline::run, pipeline::FAULTS);
+}
+
+#[test]
+fn handoffs_lose_no_write_and_give_no_stale_read() {
+    seeds::run_all(handoff::run, handoff::FAULTS);
+}
+
+#[test]
+fn the_same_seed_gives_the_same_run_and_another_gives_another() {
+    for run in [pipeline::run, handoff::run] {
+        let digests =
+            || Vec::from_iter((0..8).map(|seed| seeds::run_one(run, seed).unwrap().digest));
+        let first = digests();
+        assert_eq!(first, digests());
+        assert!(first.windows(2).all(|pair| pair[0] != pair[1]));
+    }
+}
