@@ -94,6 +94,12 @@ impl Records {
         }
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &[u8]> {
+        let first = Span::read(&self.bytes, 0);
+        let spans = std::iter::successors(first, |it| Span::read(&self.bytes, it.value.end));
+        spans.map(|it| &self.bytes[it.value])
+    }
+
     pub fn count(&self) -> u64 {
         self.count
     }

@@ -39,6 +39,7 @@ impl Writer<'_> {
         if waits_since.is_some() {
             self.pipeline.breakers.reference.succeed();
         }
+        self.metrics.enriched_events.inc();
         changed.into_iter().for_each(|record| held.record.value = record.into());
         Ok(())
     }

@@ -1,10 +1,13 @@
 //! How long after their time events are received.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -19,6 +22,7 @@ pub struct Lateness {
     /// By the start of their period: this one and the one before.
     delays: Mutex<BTreeMap<Timestamp, Delays>>,
     late: Counter,
+    percentiles: Family<[(&'static str, &'static str); 1], Gauge<f64, AtomicU64>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -37,7 +41,9 @@ impl Lateness {
             "Live events received past their window's cutoff",
             late.clone(),
         );
-        Self { windows, delays: Mutex::default(), late }
+        let (percentiles, help) = (Family::default(), "From their time to receipt, this hour");
+        registry.register("lateness_seconds", help, percentiles.clone());
+        Self { windows, delays: Mutex::default(), late, percentiles }
     }
 
     pub(crate) fn observe<'a>(&self, events: impl Iterator<Item = &'a Event<'a>>, now: Timestamp) {
@@ -56,6 +62,10 @@ impl Lateness {
             delays.late += u64::from(received_at >= self.windows.cutoff_of(timestamp));
         }
         self.late.inc_by(delays.late - late_before);
+        for (name, share) in [("50", 0.5), ("99", 0.99), ("99.9", 0.999)] {
+            let seconds = delays.percentile(share).as_secs_f64();
+            self.percentiles.get_or_create(&[("percentile", name)]).set(seconds);
+        }
     }
 
     /// Of live events, over the last hour or two.

@@ -191,7 +191,7 @@ impl Pipeline {
         self.metrics.disordered()
     }
 
-    /// The queue before the workers of each lane. Also brings the metrics of pools up to date.
+    /// The queues before the workers and the catalog. Also brings the metrics of pools up to date.
     pub fn survey(&self) -> Vec<Depth> {
         let StageOptions { concurrency, queue_bytes, .. } = &self.stage_options;
         self.metrics.survey(&self.pools.all(), *concurrency.start());
@@ -203,7 +203,7 @@ impl Pipeline {
             capacity: *queue_bytes as u64,
             held,
         });
-        depths.collect()
+        depths.chain(self.observers.iter().flat_map(|it| it.catalog.depths())).collect()
     }
 
     /// For each lane, the time since its last sign of life, and what it was about to do.

@@ -28,6 +28,7 @@ pub(crate) struct Metrics {
     pub attempts: AllAttempts,
     silence: Family<Labels, Gauge>,
     written_records: Family<Labels, Counter>,
+    enriched_events: Family<Labels, Counter>,
     write_failures: Family<Labels, Counter>,
     consumer_failures: Family<Labels, Counter>,
     order_checks: Family<Labels, Counter>,
@@ -62,6 +63,7 @@ pub(crate) struct StageMetrics {
 pub(crate) struct LaneMetrics {
     pub heartbeat: Arc<Heartbeat>,
     pub written_records: Counter,
+    pub enriched_events: Counter,
     pub write_failures: Counter,
     pub consumer_failures: Counter,
     pub order_checks: Counter,
@@ -78,6 +80,7 @@ impl Metrics {
             attempts: AllAttempts::register(registry),
             silence: Family::default(),
             written_records: Family::default(),
+            enriched_events: Family::default(),
             write_failures: Family::default(),
             consumer_failures: Family::default(),
             order_checks: Family::default(),
@@ -114,6 +117,8 @@ impl Metrics {
             "Since a lane's last sign of life",
             it.silence.clone(),
         );
+        let help = "Events that have had their version of the reference data";
+        registry.register("enriched_events", help, it.enriched_events.clone());
         registry.register("write_failures", "Failed writes", it.write_failures.clone());
         registry.register("consumer_failures", "Restarts", it.consumer_failures.clone());
         registry.register("order_checks", "Records checked; must grow", it.order_checks.clone());
@@ -216,6 +221,7 @@ impl Metrics {
         let heartbeat = self.lanes.lock().entry(topic.clone()).or_default().clone();
         let topic = vec![("topic", topic.to_string())];
         LaneMetrics {
+            enriched_events: self.enriched_events.get_or_create_owned(&topic),
             written_records: self.written_records.get_or_create_owned(&topic),
             write_failures: self.write_failures.get_or_create_owned(&topic),
             consumer_failures: self.consumer_failures.get_or_create_owned(&topic),

@@ -28,6 +28,7 @@ fn main() -> ExitCode {
         Command::Sql(arguments) => commands::sql::run(arguments),
         Command::Status(arguments) => commands::status::run(arguments),
         Command::Doctor(arguments) => commands::doctor::run(arguments),
+        Command::Drill => commands::drill::run(),
         Command::Audit(arguments) => commands::audit::run(arguments),
         Command::Trace(arguments) => commands::trace::run(arguments),
         Command::Tail(arguments) => commands::tail::run(arguments),

@@ -17,6 +17,7 @@ pub(super) struct Metrics {
     pub written_changes: Counter,
     pub shed_changes: Counter,
     pub fenced_writes: Counter,
+    pub misrouted_calls: Counter,
     loads: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
@@ -52,6 +53,10 @@ impl Metrics {
             written_changes: counter("written_changes", "Changes in the changelog"),
             shed_changes: counter("shed_changes", "Changes refused for a full index"),
             fenced_writes: counter("fenced_writes", "Writes refused for a later owner"),
+            misrouted_calls: counter(
+                "misrouted_calls",
+                "Calls for the wrong partition; must stay 0",
+            ),
             lock_wait_seconds,
             produce_seconds,
             locks,

@@ -163,6 +163,7 @@ impl Owner {
     ) -> Result<Vec<Reply>, Error> {
         let mut partitions = calls.iter().map(|(key, _)| key.partition(self.partitions()));
         if let Some(actual) = partitions.find(|actual| *actual != partition) {
+            self.metrics.misrouted_calls.inc();
             return Err(Error::WrongPartition { claimed: partition, actual });
         }
         let (owner, tenure) = (self.clone(), self.tenure(partition)?);

@@ -70,7 +70,10 @@ impl Seat {
 
     pub async fn give_up(self) {
         if let Ok(tenure) = self.tenure() {
-            drop(tenure.serving.write().await);
+            // Ended under the lock, or a call that has just found the tenure could still write.
+            let _drained = tenure.serving.write().await;
+            self.given_up.cancel();
+            tenure.end(Error::NotOwner(tenure.partition));
         }
         self.given_up.cancel();
         if let Err(error) = self.keeper.await {

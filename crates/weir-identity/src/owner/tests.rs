@@ -227,4 +227,31 @@ async fn a_call_for_another_partition_is_rejected() {
     let rig = Rig::start(&SimFs::new(0), &Arc::default()).await;
     let result = rig.owner.call(3, vec![(key(0), Op::Read(Part::Head))].into()).await;
     assert_eq!(result.unwrap_err(), Error::WrongPartition { claimed: 3, actual: 0 });
+    assert_eq!(rig.owner.metrics.misrouted_calls.get(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn updates_of_one_entity_at_once_all_survive() {
+    let rig = Rig::start(&SimFs::new(0), &Arc::default()).await;
+    let add = |number: i64| {
+        let (mut patch, event) = (Properties::default(), Uuid::nil());
+        let write = Write { at_micros: 0, event, action: Action::Set, value: "1".into() };
+        patch.add(&number.to_string(), write);
+        rig.owner.call(0, vec![(key(0), Op::Update { at_micros: 0, patch })].into())
+    };
+    futures::future::try_join_all((0..20).map(add)).await.unwrap();
+    let read = rig.owner.call(0, vec![(key(0), Op::Read(Part::Properties))].into()).await;
+    assert_eq!(read.unwrap()[0].entity.properties.writes().count(), 20);
+    assert_eq!(rig.owner.metrics.locks.get(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_owner_replays_from_before_the_followers_position() {
+    let rig = Rig::start(&SimFs::new(0), &Arc::default()).await;
+    rig.set(0, 1).await.unwrap();
+    rig.feeds.catch_up().await.unwrap();
+    rig.owner.hold([].into()).await;
+    rig.owner.hold([0].into()).await;
+    assert_eq!(until(async || rig.get(0).await).await, 1);
+    assert_eq!(rig.owner.metrics.loads_from("cache").get(), 1);
 }

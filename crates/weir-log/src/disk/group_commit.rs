@@ -181,7 +181,9 @@ impl Scribe {
 
     async fn run_as_task(mut self) {
         while let Some(pause) = self.turn() {
-            sleep(pause).await;
+            if !pause.is_zero() {
+                sleep(pause).await;
+            }
             if self.inbox.queue.lock().waiting.is_empty() {
                 // Woken or not, the next turn is due.
                 drop(timeout(IDLE_INTERVAL, self.inbox.wake_task.notified()).await);

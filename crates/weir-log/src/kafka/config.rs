@@ -140,6 +140,10 @@ impl KafkaOptions {
         context: C,
     ) -> Result<T, LogError> {
         self.client.iter().try_for_each(|(name, value)| check(name, value))?;
+        Ok(self.config(role).create_with_context(context)?)
+    }
+
+    fn config(&self, role: Role) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set_log_level(RDKafkaLogLevel::Warning);
         config.set("bootstrap.servers", &self.brokers).set("client.id", "weir");
@@ -186,7 +190,7 @@ impl KafkaOptions {
             // Events behind an open transaction are accepted, and must show as pending.
             config.set("isolation.level", "read_uncommitted").set("enable.auto.commit", "false");
         }
-        Ok(config.create_with_context(context)?)
+        config
     }
 }
 
@@ -197,5 +201,30 @@ fn check(name: &str, value: &str) -> Result<(), LogError> {
             Err(LogError::Kafka(format!("kafka.client `{name}={value}` is refused: {why}")))
         }
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn capture_waits_for_all_replicas_and_retries_twice_without_idempotence() {
+        let time = Duration::from_secs(5);
+        let options = KafkaOptions {
+            brokers: String::new(),
+            prefix: String::new(),
+            group: String::new(),
+            partitions: 1,
+            replication: None,
+            retention: time,
+            max_message_bytes: 1 << 20,
+            append_timeout: time,
+            start_timeout: time,
+            client: BTreeMap::new(),
+        };
+        let native = options.config(Role::Producer).create_native_config().unwrap();
+        let names = ["request.required.acks", "message.send.max.retries", "enable.idempotence"];
+        assert_eq!(names.map(|it| native.get(it).unwrap()), ["-1", "2", "false"]);
     }
 }

@@ -17,7 +17,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
-use weir_core::{Event, Topic};
+use weir_core::{Depth, Event, Topic};
 use weir_log::{Log, Records};
 use weir_store::StoreError;
 use weir_store::summaries::{Definition, Summaries, Term};
@@ -113,6 +113,13 @@ impl Catalog {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         Ok(())
+    }
+
+    /// They raise no alert, since a full one holds up no event and shows as a [`Self::fault`].
+    pub fn depths(&self) -> impl Iterator<Item = Depth> {
+        let renamed =
+            |it: Depth| Depth { queue: format!("catalog/{}", it.queue), advice: None, ..it };
+        self.log.depths().into_iter().map(renamed)
     }
 
     pub fn fault(&self) -> Option<String> {

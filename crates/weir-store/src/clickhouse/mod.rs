@@ -16,6 +16,7 @@ mod evidence;
 mod foreign;
 mod profiles;
 mod query;
+mod recent;
 mod removal;
 mod repair;
 mod rows;
@@ -77,6 +78,7 @@ pub struct ClickHouseStore {
     counted: Mutex<tally::AllTotals>,
     probes: Counter,
     rejected_rows: Counter,
+    recent: recent::Recent,
 }
 
 impl ClickHouseStore {
@@ -98,6 +100,7 @@ impl ClickHouseStore {
             connection: Connection::new(&options.url, &options)?,
             relay: relay.map(Relay::new),
             is_migrated: false.into(),
+            recent: recent::Recent::register(registry),
             view_failure: Mutex::default(),
             view_failures,
             counted: Mutex::default(),

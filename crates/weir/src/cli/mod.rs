@@ -9,15 +9,13 @@ mod watching;
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
-use encoding_rs::Encoding;
 use weir_core::Timestamp;
+use weir_files::encoding;
 
 pub use self::access::{BlockAction, PartitionBy, ProjectAction, TokenAction, UpstreamAction};
 pub use self::derived::{CatalogAction, ReferenceAction, WindowsAction};
 pub use self::erasing::{Consent, Deletion, ErasePersons, EventsAction};
-pub use self::transfer::{
-    Backup, BackupAction, ColumnFlags, Decimal, Export, ExportFormat, Import, ImportSource,
-};
+pub use self::transfer::{Backup, BackupAction, Export, ExportFormat, Import};
 pub use self::watching::{Alerts, AlertsAction, Audit, Status, Tail, Trace};
 
 /// An analytics event pipeline that does not fail silently
@@ -44,6 +42,8 @@ pub enum Command {
     /// Say what is wrong, whether anything is lost, and what to do
     #[command(after_help = "It exits with 3 if there are findings. Risks alone leave it at 0.")]
     Doctor(Status),
+    /// Watch a scratch server survive or report five faults, in about a minute
+    Drill,
     /// Look up every record of the log in the store, and name what is missing
     Audit(Audit),
     /// Show where an event is, and how it got there
@@ -231,11 +231,6 @@ pub struct QuarantineFilter {
     /// Only items received before this time
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub until: Option<Timestamp>,
-}
-
-fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
-    Encoding::for_label(label.as_bytes())
-        .ok_or("it takes names such as windows-1252, shift_jis and utf-16le")
 }
 
 fn time(text: &str) -> Result<Timestamp, &'static str> {

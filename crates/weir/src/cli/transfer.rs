@@ -3,13 +3,11 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use chrono_tz::Tz;
 use clap::{Args, Subcommand, ValueEnum};
-use encoding_rs::Encoding;
-use weir_capture::DateOrder;
 use weir_core::Timestamp;
+use weir_files::import::Reading;
 
-use super::{Server, Target, encoding, time};
+use super::{Server, Target, time};
 use crate::api::ExportTable;
 
 #[derive(Args)]
@@ -21,11 +19,6 @@ pub struct Import {
     /// CSV, TSV, NDJSON, JSON arrays or Parquet, plain or compressed; directories of them; or - for standard input
     #[arg(value_name = "FILE", required = true)]
     pub files: Vec<PathBuf>,
-    /// Whose export it is [default: told from the columns]
-    #[arg(long, value_enum, value_name = "SOURCE", conflicts_with = "columns")]
-    pub from: Option<ImportSource>,
-    #[command(flatten)]
-    pub columns: ColumnFlags,
     /// Only count the rows, name those that would be rejected, and estimate the space
     #[arg(long)]
     pub dry_run: bool,
@@ -33,75 +26,9 @@ pub struct Import {
     #[arg(long)]
     pub restart: bool,
     #[command(flatten)]
-    pub spelling: Spelling,
+    pub reading: Reading,
     #[command(flatten, next_help_heading = None)]
     pub target: Target,
-}
-
-#[derive(Args, Debug, Default, PartialEq)]
-#[group(id = "columns")]
-pub struct ColumnFlags {
-    /// One event name for all rows
-    #[arg(long, value_name = "NAME", conflicts_with = "event_from")]
-    pub event: Option<String>,
-    /// The column with the event's name [default: event]
-    #[arg(long, value_name = "COL")]
-    pub event_from: Option<String>,
-    /// The column with the user's id [default: distinct_id]
-    #[arg(long, value_name = "COL")]
-    pub distinct_id_from: Option<String>,
-    /// The column with the event's time [default: timestamp, or else the time of the import]
-    #[arg(long, value_name = "COL")]
-    pub timestamp_from: Option<String>,
-    /// The column with the event's id [default: an id made from the row's values]
-    #[arg(long, value_name = "COL")]
-    pub uuid_from: Option<String>,
-}
-
-#[derive(Args, Debug)]
-pub struct Spelling {
-    /// Of dates such as 01/02/2026: dmy, mdy or ymd [default: what the first rows allow]
-    #[arg(long, value_name = "ORDER", value_parser = date_order)]
-    pub date_order: Option<DateOrder>,
-    /// Of times that name none, such as Europe/Berlin [default: UTC]
-    #[arg(long, value_name = "ZONE")]
-    pub timezone: Option<Tz>,
-    /// Of numbers in CSV such as 1,234 [default: what the first rows allow]
-    #[arg(long, value_enum, value_name = "SIGN")]
-    pub decimal: Option<Decimal>,
-    /// Columns of CSV that stay text, whatever they look like
-    #[arg(long, value_name = "COL,...", value_delimiter = ',')]
-    pub text: Vec<String>,
-    /// Keep names such as Plan or PLAN in a CSV header, which otherwise become plan
-    #[arg(long)]
-    pub keep_case: bool,
-    /// Of text that is not UTF-8, such as windows-1252
-    #[arg(long, value_parser = encoding)]
-    pub encoding: Option<&'static Encoding>,
-}
-
-fn date_order(text: &str) -> Result<DateOrder, &'static str> {
-    let found = DateOrder::ALL.into_iter().find(|it| format!("{it:?}").eq_ignore_ascii_case(text));
-    found.ok_or("it takes dmy, mdy or ymd")
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub enum Decimal {
-    Point,
-    Comma,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub enum ImportSource {
-    /// No export, but rows with columns of your own
-    Rows,
-    Weir,
-    WeirPersons,
-    Posthog,
-    PosthogPersons,
-    Segment,
-    Mixpanel,
-    Amplitude,
 }
 
 #[derive(Args)]

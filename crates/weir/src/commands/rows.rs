@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
 use serde_json::value::RawValue;
+use weir_files::no_formula;
 
 use super::{counted, print, printable, printable_lines};
 use crate::cli::Format;
@@ -210,21 +211,4 @@ impl Rows for CsvPrinter<'_> {
             std::mem::replace(&mut self.out, csv::Writer::from_writer(Vec::new())).into_inner()?,
         )
     }
-}
-
-/// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
-fn no_formula(text: &str) -> String {
-    if needs_apostrophe(text) { format!("'{text}") } else { text.into() }
-}
-
-/// Undoes [`no_formula`].
-pub fn without_apostrophe(cell: &str) -> &str {
-    cell.strip_prefix('\'').filter(|text| needs_apostrophe(text)).unwrap_or(cell)
-}
-
-/// Also if it has one already, so that the text can be told from the cell.
-fn needs_apostrophe(text: &str) -> bool {
-    let bare = text.trim_start_matches('\'');
-    bare.trim_start().starts_with(['=', '+', '-', '@'])
-        && !bare.parse::<f64>().is_ok_and(f64::is_finite)
 }

@@ -93,6 +93,7 @@ pub struct Overflow {
     rate: u32,
     burst: NonZeroU32,
     max_keys: NonZeroU32,
+    pub sweep_after: Time,
 }
 
 #[derive(Deserialize)]

@@ -308,9 +308,10 @@ impl Node {
         (refused, [vec![own], others].concat(), known)
     }
 
-    /// Saves what this process has counted, and learns what the others have.
-    pub async fn report(&self) {
-        self.reports.exchange(&self.own_report(), self.own_counts(), false).await;
+    /// Saves what this process has counted, and learns what the others have. Returns whether that
+    /// has worked. Status reports it if not.
+    pub async fn report(&self) -> bool {
+        self.reports.exchange(&self.own_report(), self.own_counts(), false).await
     }
 
     pub async fn sign_off(&self) {

@@ -64,7 +64,7 @@ impl Reports {
         self.view.lock().others.clone()
     }
 
-    pub async fn exchange(&self, report: &NodeReport, own: Counts, is_leaving: bool) {
+    pub async fn exchange(&self, report: &NodeReport, own: Counts, is_leaving: bool) -> bool {
         let (home, mut view) = (self.home.lock().await, self.view.lock().clone());
         let failure = match &*home {
             Home::File(file) => view.save(file, own).err().map(|error| {
@@ -79,10 +79,12 @@ impl Reports {
                 })
             }
         };
-        if failure.is_some() {
+        let has_worked = failure.is_none();
+        if !has_worked {
             view.others.clear();
         }
         *self.view.lock() = View { failure, ..view };
+        has_worked
     }
 }
 

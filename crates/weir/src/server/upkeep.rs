@@ -53,9 +53,10 @@ pub fn start(
     repeat(node, "refreshing projects", REFRESH_INTERVAL, |node| async move {
         node.projects.refresh().await
     });
-    repeat(node, "sweeping the limiter", Duration::ZERO, |node| async move {
+    let sweep_after = config.overflow.sweep_after.0;
+    repeat(node, "sweeping the limiter", Duration::ZERO, move |node| async move {
         // Random, so that the nodes of a fleet do not all take its lock in the same second.
-        tokio::time::sleep(Duration::from_millis(fastrand::u64(60_000..70_000))).await;
+        tokio::time::sleep(sweep_after + sweep_after.mul_f64(fastrand::f64() / 6.0)).await;
         node.capture.overflow.sweep();
         Ok(())
     });
@@ -147,6 +148,12 @@ fn start_chores(node: &Arc<Node>, config: &Config) {
         observers.catalog.keep_up().await?;
         observers.catalog.fault().map_or(Ok(()), |cause| Err(anyhow!(cause)))
     });
+    if let Some(store) = node.parts.clickhouse.clone() {
+        repeat(node, "sampling recent_events", 60 * second, move |_| {
+            let store = store.clone();
+            async move { Ok(store.sample_recent_events().await?) }
+        });
+    }
     chore(node, "closing windows", second / 2, |node| async move {
         if node.is_first_pipeline() { node.close_windows().await } else { Ok(()) }
     });

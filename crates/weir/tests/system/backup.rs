@@ -1,13 +1,12 @@
 //! `weir backup`.
 
-use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::json;
 
+use crate::checker::{rows, start_load, wait_for_requests};
 use crate::export::contents;
 use crate::harness::*;
-use crate::load::Load;
 use crate::persons::{call, identify, send_in_turn};
 
 fn restored(from: &Weir, flags: &[&str]) -> Weir {
@@ -21,25 +20,23 @@ fn a_backup_under_load_has_every_event_that_was_acknowledged_before_it_began() {
     // Some are then only in the log, and segments come and go.
     let weir = Weir::new()
         .with("BATCH_EVENTS_MAX_WAIT", "1s")
-        .with("LOG_MAX_SIZE", "8MiB")
+        .with("LOG_MAX_SIZE", "1MiB")
         .with("LOG_RETENTION", "1s")
         .started();
     weir.write("crm", "id,tier\nu,gold");
     weir.cli(&["reference", "load", "crm", "crm", "--key", "id", "--by", "distinct_id"]);
-    let load = Load::start(&weir);
+    let load = start_load(&weir);
     for round in 0..2 {
-        load.wait_for_batches(150);
+        wait_for_requests(&load, 120);
         weir.send(&[identify("u", &format!("device-{round}"))]);
-        let acknowledged = load.acknowledged();
+        let before = load.history();
         weir.cli(&["backup", "shelf"]);
         let copy = restored(&weir, &[]);
-        assert_eq!(copy.accounts()[1..], [0; 3]);
+        assert_eq!(copy.accounts()[3], 0);
         copy.assert_clean_audit();
-        let names = copy.cli(&["sql", "SELECT event FROM events", "--format", "csv"]);
-        let names = BTreeSet::from_iter(names.lines().filter_map(|it| it.parse::<usize>().ok()));
-        assert!(acknowledged.iter().all(|it| names.contains(it)));
+        before.check_has_all(&rows(&copy)).unwrap();
         assert_eq!(
-            copy.values("SELECT array_length(distinct_ids) FROM persons"),
+            copy.values("SELECT max(array_length(distinct_ids)) FROM persons"),
             json!([[round + 2]])
         );
         copy.send(&[call("new", "u", json!({}))]);

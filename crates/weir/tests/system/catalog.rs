@@ -8,7 +8,6 @@ use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use weir_core::{Event, Timestamp};
-use weir_log::Log;
 use weir_log::kafka::{KafkaLog, KafkaOptions};
 use weir_pipeline::catalog::{Catalog, CatalogOptions, topic};
 use weir_store::clickhouse::ClickHouseStore;
@@ -192,7 +191,7 @@ async fn records_per_event(services: &Services, instances: usize) -> [f64; 2] {
                 .map(|(index, it)| it.observe(events.iter().skip(index).step_by(instances))),
         )
         .await;
-        let is_drained = async || positions(&log).await.iter().all(|it| it.committed == it.end);
+        let is_drained = async || positions(&*log).await.iter().all(|it| it.committed == it.end);
         let drained = tokio::time::timeout(Duration::from_secs(120), async {
             while !is_drained().await {
                 tokio::time::sleep(Duration::from_millis(100)).await;

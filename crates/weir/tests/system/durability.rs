@@ -9,7 +9,6 @@ use rustix::process::{Resource, Rlimit, Signal, prlimit};
 use serde_json::json;
 
 use crate::harness::*;
-use crate::load::Load;
 
 /// A server whose events stay in the log until it is stopped gently.
 fn slow_to_store() -> Weir {
@@ -22,7 +21,7 @@ fn relaunch(weir: &mut Weir) {
 }
 
 /// Makes every write to a file fail, or work again.
-fn set_disk_full(weir: &Weir, is_full: bool) {
+pub fn set_disk_full(weir: &Weir, is_full: bool) {
     let limit = Rlimit { current: is_full.then_some(0), maximum: None };
     prlimit(Some(weir.pid()), Resource::Fsize, limit).unwrap();
 }
@@ -31,20 +30,6 @@ fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
     let mut bytes = fs::read(path).unwrap();
     change(&mut bytes);
     fs::write(path, bytes).unwrap();
-}
-
-#[test]
-fn twenty_kills_under_load_lose_and_repeat_nothing() {
-    let (mut weir, mut rng) = (Weir::start(), fastrand::Rng::with_seed(9));
-    let load = Load::start(&weir);
-    for _ in 0..20 {
-        load.wait_for_batches(rng.usize(5..120));
-        weir.stop(Signal::KILL);
-        weir.launch();
-        load.redirect(&[&weir.url]);
-    }
-    load.finish_and_check(&weir);
-    assert_eq!(weir.metric(r#"weir_accounting_events{term="unexplained"}"#), 0.0);
 }
 
 #[test]

@@ -2,20 +2,22 @@
 
 mod backup;
 mod catalog;
+mod checker;
 mod cluster;
 mod commands;
 mod conformance;
+mod drill;
 mod durability;
 mod erasure;
 mod export;
 mod exposure;
+mod failure_modes;
 mod hard_inputs;
 mod harness;
 mod health;
 mod import;
 mod inspect;
 mod limits;
-mod load;
 mod monitoring;
 mod moving;
 mod overflow;

@@ -89,3 +89,15 @@ fn a_project_may_spread_each_user_by_the_name_of_the_event_and_the_limiter_follo
         json!([{"key": "default:user-1:e7", "events": 3, "overflowed": 1}])
     );
 }
+
+#[test]
+fn the_limiter_forgets_keys_that_have_gone_quiet() {
+    let weir =
+        Weir::new().with("OVERFLOW_RATE", "1").with("OVERFLOW_SWEEP_AFTER", "100ms").started();
+    let keys = || weir.metric("weir_capture_limiter_keys");
+    until("it has the key", || {
+        weir.send(&[event("e", "")]);
+        (keys() == 1.0).then_some(())
+    });
+    until("it has none", || (keys() == 0.0).then_some(()));
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use weir_consume::{Ledgers, Poll};
-use weir_core::{Depth, Offsets, Ranges, Timestamp, Topic};
+use weir_core::{Depth, Loss, Offsets, Ranges, Timestamp, Topic};
 use weir_log::{
     AppendError, Consumer, DueCanary, Log, LogError, LogRecord, Polled, Position, Records, Scan,
 };
@@ -150,9 +150,12 @@ impl GroupConsumer {
             match self.reader.poll(wait).await? {
                 Polled::Idle => return Ok(()),
                 Polled::Records(poll) => break poll,
-                // Only what others have committed may have gone.
+                // What others have committed may have gone, and what was delivered before.
                 Polled::Lost(losses) => {
-                    let ours = losses.iter().find(|it| self.is_current(it.place.partition));
+                    let ours = losses.iter().find(|Loss { place, offsets, .. }| {
+                        self.is_current(place.partition)
+                            && offsets.end > self.owned[&place.partition].next_offset
+                    });
                     assert_eq!(ours, None, "the log has lost records");
                 }
                 _ => {}

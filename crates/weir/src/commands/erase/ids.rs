@@ -7,9 +7,9 @@ use encoding_rs::Encoding;
 use indicatif::ProgressBar;
 use weir_core::erasure::Order;
 use weir_core::json::{Cursor, Kind};
+use weir_files::{Content, Header, NOT_UTF8, Opening, Record, Records, plain_name};
 
 use crate::api::MAX_ERASED_AT_ONCE;
-use crate::commands::files::{Content, Header, NOT_UTF8, Opening, Record, Records, plain_name};
 
 const HEADERS: [&str; 12] = [
     "id",

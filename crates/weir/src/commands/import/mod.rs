@@ -1,11 +1,7 @@
 //! `weir import`.
 
-mod cells;
 mod copies;
-mod delimited;
-mod layout;
 mod persons;
-mod rows;
 mod sender;
 mod summary;
 
@@ -16,17 +12,17 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use weir_core::erasure::IMPORT_PREFIX;
 use weir_core::uuid_from_parts;
+use weir_files::import::{ImportSource, Rows};
+use weir_files::{Content, Opening, expand};
 
 use self::copies::Copies;
 use self::persons::Persons;
-use self::rows::Rows;
 use self::sender::{Quarantined, Sender};
 use self::summary::PersonCounts;
 use super::client::Client;
-use super::files::{Content, Opening, expand};
 use super::{bytes_bar, counted};
 use crate::api::{Bookmark, BookmarkRequest, ImportState};
-use crate::cli::{Import, ImportSource};
+use crate::cli::Import;
 use crate::data_dir::random_bytes;
 
 struct Run<'a> {
@@ -42,7 +38,7 @@ struct Run<'a> {
 
 pub fn run(flags: Import) -> Result<()> {
     ensure!(
-        flags.columns.event.as_ref().is_none_or(|name| !name.trim().is_empty()),
+        flags.reading.columns.event.as_ref().is_none_or(|name| !name.trim().is_empty()),
         "--event is blank"
     );
     let (files, client) = (expand(&flags.files)?, Client::find(&flags.target.server)?);
@@ -75,7 +71,7 @@ pub fn run(flags: Import) -> Result<()> {
     };
     let (report, body, rows_in_body, is_dry_run) =
         (Default::default(), Vec::new(), 0, flags.dry_run);
-    let opening = Opening { encoding: flags.spelling.encoding, progress: progress.clone() };
+    let opening = Opening { encoding: flags.reading.spelling.encoding, progress: progress.clone() };
     let sender = Sender {
         client: &client,
         project,
@@ -117,7 +113,7 @@ pub fn run(flags: Import) -> Result<()> {
 /// What tells this import from all others, and the size of its files. `None` if any is a pipe.
 fn fingerprint(flags: &Import, files: &[PathBuf]) -> Result<Option<(String, u64)>> {
     let (mut facts, mut total_bytes) =
-        (format!("{:?}", (&flags.target.project, flags.from, &flags.columns, &flags.spelling)), 0);
+        (format!("{:?}", (&flags.target.project, &flags.reading)), 0);
     for path in files {
         let metadata = (path.as_os_str() != "-").then(|| fs::metadata(path)).transpose();
         let Some(metadata) =
@@ -133,14 +129,14 @@ fn fingerprint(flags: &Import, files: &[PathBuf]) -> Result<Option<(String, u64)
 
 impl Run<'_> {
     fn take_file(&mut self, name: &str, content: Content) -> Result<()> {
-        let Some((mut rows, layout)) = Rows::open(content, self.flags)? else {
+        let Some((mut rows, layout)) = Rows::open(content, &self.flags.reading)? else {
             self.sender.tell(&format!("{name}: the file has no rows"));
             return Ok(());
         };
         let source = clap::ValueEnum::to_possible_value(&layout.source)
             .filter(|_| layout.source != ImportSource::Rows);
         let source = source
-            .filter(|_| self.flags.from.is_none())
+            .filter(|_| self.flags.reading.from.is_none())
             .map(|it| format!("The columns are those of --from {}.", it.get_name()));
         for notice in
             source.iter().chain(&layout.notices).filter(|it| self.told.insert(it.to_string()))

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
+use weir_files::{Header, NOT_UTF8, Record, Records, Text};
 
 use super::table::Output;
-use crate::commands::files::{Header, NOT_UTF8, Record, Records, Text};
 
 pub fn read(text: Text, head: &[u8], key: &str, output: &mut Output) -> Result<()> {
     let header = Header::find(head, &[key])?.context("it is empty")?;

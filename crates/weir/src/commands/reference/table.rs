@@ -8,9 +8,9 @@ use anyhow::{Context, Result, ensure};
 use encoding_rs::Encoding;
 use indicatif::ProgressBar;
 use weir_core::json::{Cursor, Kind};
+use weir_files::{Content, NOT_UTF8, Opening};
 
 use super::delimited;
-use crate::commands::files::{Content, NOT_UTF8, Opening};
 
 pub struct Output {
     file: BufWriter<File>,

@@ -35,6 +35,7 @@ struct Batch {
     counts: BTreeMap<(u32, &'static str), (u64, String)>,
     last_delivered: Option<Bytes>,
     was_refused: bool,
+    has_unsaved_counts: bool,
 }
 
 pub struct Forwarder {
@@ -128,8 +129,7 @@ impl Forwarder {
                 let longer = pause.map_or(FIRST_PAUSE, |it| LONGEST_PAUSE.min(2 * it));
                 pause = asked_pause.map(|asked| asked.max(longer));
                 due = Instant::now() + pause.unwrap_or(GATHER);
-                if batch.held.is_empty() {
-                    self.save_counts(&mut batch).await;
+                if batch.held.is_empty() && self.save_counts(&mut batch).await {
                     match ledgers.take_commit()? {
                         offsets if offsets.is_empty() => {}
                         offsets => consumer.commit(&offsets).await?,
@@ -236,14 +236,14 @@ impl Forwarder {
         project.and_then(|it| it.routing.upstreams.get(&self.protocol)).cloned().unwrap_or_default()
     }
 
-    async fn save_counts(&self, batch: &mut Batch) {
-        if batch.counts.is_empty() {
-            return;
-        }
+    /// Whether all are saved. A commit before that would make copies pass for delivered.
+    async fn save_counts(&self, batch: &mut Batch) -> bool {
         for ((_, outcome), (events, cause)) in std::mem::take(&mut batch.counts) {
             self.node.capture.tallies.add(format!("{}/{outcome}", self.topic), events, cause);
+            batch.has_unsaved_counts = true;
         }
-        self.node.report().await;
+        batch.has_unsaved_counts = batch.has_unsaved_counts && !self.node.report().await;
+        !batch.has_unsaved_counts
     }
 
     fn note(&self, change: impl FnOnce(&mut Progress)) {

@@ -86,7 +86,7 @@ fn a_long_backlog_is_sealed_in_steps() {
 
 #[test]
 fn the_recent_table_keeps_what_the_json_type_rejects_and_caps_its_paths() {
-    let weir = Weir::in_cluster().with("CAPTURE_RECORD_IP", "false").started();
+    let mut weir = Weir::in_cluster().with("CAPTURE_RECORD_IP", "false").started();
     let many =
         format!("{{{}}}", Vec::from_iter((0..500).map(|n| format!(r#""k{n}":{n}"#))).join(","));
     let objects = [r#"{"n":1}"#, r#"{"n":1e400}"#, r#"{"k":1,"k":2}"#, &many];
@@ -98,6 +98,17 @@ fn the_recent_table_keeps_what_the_json_type_rejects_and_caps_its_paths() {
     let seen = Vec::from_iter(rows[..3].iter().map(|row| row["properties"].clone()));
     assert_eq!(seen, [json!({"n": 1}), kept(objects[1]), kept(objects[2])]);
     assert!(rows[3]["paths"].as_u64().unwrap() <= 128 && rows[3]["properties"]["k499"] == 499);
+    let table = weir.services().clickhouse("SHOW CREATE TABLE db.recent_event_rows FORMAT TSVRaw");
+    let expiry =
+        ["PARTITION BY toDate(received_at)", "+ toIntervalDay(3)", "ttl_only_drop_parts = 1"];
+    assert!(expiry.iter().all(|it| table.contains(it)), "{table}");
+
+    // It samples at its start, and then once a minute.
+    weir.restart();
+    until("it has sampled", || {
+        (weir.metric("weir_clickhouse_unparseable_rows") == 2.0).then_some(())
+    });
+    assert!((100.0..=128.0).contains(&weir.metric("weir_clickhouse_json_paths")));
 }
 
 #[test]

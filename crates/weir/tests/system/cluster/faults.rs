@@ -4,8 +4,8 @@
 use rdkafka::admin::{AdminOptions, NewPartitions};
 use rustix::process::Signal;
 
+use crate::checker::{finish_and_check, start_load, wait_for_requests};
 use crate::harness::*;
-use crate::load::Load;
 use crate::services::{Services, wait_for};
 
 const BROKERS: [&str; 3] = ["kafka-1", "kafka-2", "kafka-3"];
@@ -29,7 +29,7 @@ fn every_acknowledged_event_is_read_once_whatever_fails() {
     };
     let mut captures = [node("capture"), node("capture")];
     let mut pipelines = vec![node("pipeline"), node("pipeline"), node("pipeline")];
-    let load = Load::start(&captures[0]).gently();
+    let load = start_load(&captures[0]);
     load.redirect(&[&captures[0].url, &captures[1].url]);
     wait_until_each_writes(&pipelines);
 
@@ -40,14 +40,14 @@ fn every_acknowledged_event_is_read_once_whatever_fails() {
 
     println!("a broker is killed");
     services.order("kill", &["kafka-2"]);
-    load.wait_for_batches(100);
+    wait_for_requests(&load, 100);
     wait_until_each_writes(&pipelines);
 
     println!("ClickHouse and PostgreSQL are killed, and a capture process restarts meanwhile");
     services.order("kill", &["clickhouse", "postgres"]);
     captures[1].restart();
     load.redirect(&[&captures[1].url]);
-    load.wait_for_batches(50);
+    wait_for_requests(&load, 50);
     captures[0].wait_for_problem("The store cannot be read");
     services.order("revive", &["clickhouse", "postgres", "kafka-2"]);
     load.redirect(&[&captures[0].url, &captures[1].url]);
@@ -75,9 +75,9 @@ fn every_acknowledged_event_is_read_once_whatever_fails() {
     );
     pipelines.remove(0).stop_gently();
     services.order("revive", &BROKERS);
-    load.wait_for_batches(100);
+    wait_for_requests(&load, 100);
 
-    load.finish_and_check(&captures[0]);
+    finish_and_check(load, &captures[0]);
     assert_eq!(pipelines[0].accounts(), captures[1].accounts());
     for pipeline in &pipelines {
         assert!(pipeline.metric("weir_kafka_commit_checks_total") > 0.0);

@@ -70,6 +70,8 @@ fn weirs_engine_tables_quarantine_three_and_store_the_fourth() {
     let weir = Weir::in_cluster()
         .with("CLICKHOUSE_WRITER", "kafka_engine")
         .with("CAPTURE_RECORD_IP", "false")
+        .with("HEALTH_STALL_AFTER", "3s")
+        .with("HEALTH_CANARY_INTERVAL", "1s")
         .started();
     let (services, topic) = (weir.services(), weir.services().topic("processed"));
     let (first, big) =
@@ -78,6 +80,7 @@ fn weirs_engine_tables_quarantine_three_and_store_the_fourth() {
     let written = r#"weir_pipeline_written_records_total{topic="events"}"#;
     until("the pipeline is done", || (weir.metric(written) == 4.0).then_some(()));
     assert_eq!(weir.status()["accounting"]["pending"], 4, "nothing reads the topic yet");
+    until("that is a stall", || (weir.status()["health"] == "stalled").then_some(()));
 
     let malformed = r#"{"format":1,"event":"e","timestamp":"soon"}"#;
     produce(

@@ -16,7 +16,7 @@ use weir_core::Record;
 
 use crate::conformance::store;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// An event as capture would append it.
 fn record(number: u64) -> Vec<u8> {

@@ -153,6 +153,19 @@ fn commits_that_kafka_acknowledges_and_does_not_keep_read_stalled_with_the_embed
 }
 
 #[test]
+#[ignore = "slow; scripts/test --all runs it"]
+fn commits_that_never_land_fail_their_consumer() {
+    let mut weir = watchful(Weir::in_cluster());
+    let is_lying = before_kafka(&mut weir);
+    weir.launch();
+    wait_until_well(&weir);
+    is_lying.store(true, SeqCst);
+    let failures = r#"weir_pipeline_consumer_failures_total{topic="events"}"#;
+    until("it fails", || (weir.metric(failures) > 0.0).then_some(()));
+    assert!(weir.output("stderr").contains("commits have not landed for 30s"));
+}
+
+#[test]
 fn commits_that_kafka_acknowledges_and_does_not_keep_read_stalled_with_clickhouse() {
     lose_commits(Weir::in_cluster(), "have not reached the store");
 }

@@ -5,10 +5,10 @@ use std::collections::{BTreeSet, VecDeque};
 use anyhow::{Result, ensure};
 use weir_core::json::{Cursor, Kind, Value};
 
+use super::Reading;
 use super::delimited::Table;
 use super::layout::Layout;
-use crate::cli::Import;
-use crate::commands::files::{Content, JsonRows};
+use crate::{Content, JsonRows};
 
 /// The first rows, from which a file's layout is told.
 const SAMPLE_ROWS: usize = 10_000;
@@ -47,7 +47,7 @@ pub fn sample<T>(
 
 impl<'a> Rows<'a> {
     /// `None` if it has no rows.
-    pub fn open(content: Content<'a>, flags: &Import) -> Result<Option<(Self, Layout)>> {
+    pub fn open(content: Content<'a>, flags: &Reading) -> Result<Option<(Self, Layout)>> {
         let mut rest = match content {
             Content::Json(rows) => rows,
             Content::Delimited(text, head) => {

@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 use weir_capture::is_no_value;
 
-use crate::cli::Decimal;
-use crate::commands::files::plain_name;
+use super::Decimal;
+use crate::plain_name;
 
 /// Spreadsheets and JavaScript keep no more, so a longer run of digits is an id.
 const MAX_DIGITS: usize = 15;

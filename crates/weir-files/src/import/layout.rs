@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail, ensure};
 use weir_capture::{Columns, DateOrder, Source, TimeFault, Times};
 
-use crate::cli::{ColumnFlags, Import, ImportSource};
-use crate::commands::files::plain_name;
+use super::{ColumnFlags, ImportSource, Reading};
+use crate::plain_name;
 
 /// With any other column, a file is no export of PostHog's, and that column becomes a property.
 const POSTHOG_COLUMNS: [&str; 17] = [
@@ -39,7 +39,7 @@ pub struct Layout {
 
 impl Layout {
     /// `has_inner_time` is whether `properties` has a member `time`.
-    pub fn of(names: &BTreeSet<String>, has_inner_time: bool, flags: &Import) -> Result<Self> {
+    pub fn of(names: &BTreeSet<String>, has_inner_time: bool, flags: &Reading) -> Result<Self> {
         let is_plain = flags.columns != ColumnFlags::default();
         let source = flags.from.unwrap_or_else(|| {
             if is_plain { ImportSource::Rows } else { source_of(names, has_inner_time) }

@@ -28,6 +28,12 @@ pub struct Opening {
     pub progress: ProgressBar,
 }
 
+/// For the flag `--encoding`.
+pub fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label(label.as_bytes())
+        .ok_or("it takes names such as windows-1252, shift_jis and utf-16le")
+}
+
 /// With the files under each directory in its place, in the order of their names.
 pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
@@ -142,7 +148,8 @@ impl Opening {
         Ok(())
     }
 
-    fn text(&self, name: &str, bytes: impl Read, visit: &mut Visit) -> Result<()> {
+    /// Of bytes that are not packed.
+    pub fn text(&self, name: &str, bytes: impl Read, visit: &mut Visit) -> Result<()> {
         let mut decoding = DecodeReaderBytesBuilder::new();
         let mut text = decoding
             .encoding(self.encoding)

@@ -10,9 +10,9 @@ use weir_core::json::write_string;
 use super::cells::{Cells, canonical, is_named_as_id};
 use super::layout::Layout;
 use super::rows::{Row, sample};
-use crate::cli::{Import, ImportSource};
-use crate::commands::files::{Header, NOT_UTF8, Record, Records, Text, plain_name};
-use crate::commands::rows::without_apostrophe;
+use super::{ImportSource, Reading};
+use crate::formulas::without_apostrophe;
+use crate::{Header, NOT_UTF8, Record, Records, Text, plain_name};
 
 /// One of them marks the header, unless a flag names the column of ids.
 const ID_NAMES: [&str; 5] = ["distinct_id", "distinct_ids", "user_id", "anonymous_id", "device_id"];
@@ -41,7 +41,7 @@ struct Column {
 
 impl<'a> Table<'a> {
     /// `None` if it has no rows.
-    pub fn open(text: Text<'a>, head: &[u8], flags: &Import) -> Result<Option<(Self, Layout)>> {
+    pub fn open(text: Text<'a>, head: &[u8], flags: &Reading) -> Result<Option<(Self, Layout)>> {
         let keys = flags.columns.distinct_id_from.as_deref().map_or(ID_NAMES.into(), |it| vec![it]);
         let Some(header) = Header::find(head, &keys)? else { return Ok(None) };
         let mut rest = Records::new(text, header.delimiter);

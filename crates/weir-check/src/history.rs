@@ -1,0 +1,122 @@
+//! What was sent, and what each sender was told.
+
+use std::ops::{Add, Range};
+
+use serde::Deserialize;
+use uuid::Uuid;
+
+/// In each request. A sender has a user for each place, so a user's events follow each other.
+pub(crate) const ITEMS: usize = 10;
+/// The last item of one in so many requests is no event.
+const POISONED_EVERY: usize = 8;
+
+#[derive(Clone, Default)]
+pub struct History {
+    /// An item's number, divided by `ITEMS`, is the index of its request.
+    pub(crate) requests: Vec<Request>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Request {
+    pub sender: usize,
+    pub attempts: Attempts,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Attempts {
+    pub acknowledged: u64,
+    /// Nothing of it may be stored: it found no server, or got a 4xx.
+    pub failed: u64,
+    /// After these two it may be stored or not. The first got a 503, and the second no answer.
+    pub put_off: u64,
+    pub unknown: u64,
+}
+
+/// Of the table `events`.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct Row {
+    pub uuid: String,
+    pub distinct_id: String,
+    pub properties: String,
+}
+
+impl Row {
+    /// Its rows are those of the checker. A condition may follow, behind `AND`.
+    pub const QUERY: &str =
+        "SELECT uuid, distinct_id, properties FROM events WHERE event = 'checked'";
+}
+
+impl Attempts {
+    /// How often it may have reached the log.
+    pub(crate) fn possible(self) -> u64 {
+        self.acknowledged + self.put_off + self.unknown
+    }
+}
+
+impl Add for Attempts {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            acknowledged: self.acknowledged + other.acknowledged,
+            failed: self.failed + other.failed,
+            put_off: self.put_off + other.put_off,
+            unknown: self.unknown + other.unknown,
+        }
+    }
+}
+
+pub(crate) fn numbers_of(request: usize) -> Range<usize> {
+    request * ITEMS..(request + 1) * ITEMS
+}
+
+pub(crate) fn is_poison(number: usize) -> bool {
+    (number + 1).is_multiple_of(ITEMS * POISONED_EVERY)
+}
+
+pub(crate) fn number_in(text: &str) -> Option<usize> {
+    text.split_once(r#""n":"#)?.1.split_once(',')?.0.parse().ok()
+}
+
+impl History {
+    pub fn attempts(&self) -> Attempts {
+        self.requests.iter().fold(Attempts::default(), |sum, it| sum + it.attempts)
+    }
+
+    /// The numbers of all items that were acknowledged.
+    pub(crate) fn promised(&self) -> impl Iterator<Item = usize> {
+        let requests = self.requests.iter().enumerate();
+        requests.filter(|(_, it)| it.attempts.acknowledged > 0).flat_map(|(at, _)| numbers_of(at))
+    }
+
+    pub fn acknowledged_events(&self) -> usize {
+        self.promised().filter(|it| !is_poison(*it)).count()
+    }
+
+    /// The user of one of the latest events.
+    pub fn any_user(&self) -> Option<String> {
+        let number = fastrand::choice(numbers_of(self.requests.len().checked_sub(1)?))?;
+        Some(self.row_of(number).distinct_id)
+    }
+
+    /// Its properties have what a careless pipeline would round, reorder or escape anew.
+    pub(crate) fn row_of(&self, number: usize) -> Row {
+        let (sender, place) = (self.requests[number / ITEMS].sender, number % ITEMS);
+        let set = if place == 0 { format!(r#","$set":{{"last":{number}}}"#) } else { "".into() };
+        Row {
+            uuid: Uuid::from_u64_pair(1, number as u64).to_string(),
+            distinct_id: format!("sender-{sender}-user-{place}"),
+            properties: format!(
+                r#"{{"n":{number},"id":9007199254740993,"a":1.50,"text":"é\u00e9\"","$ip":"192.0.2.1"{set}}}"#
+            ),
+        }
+    }
+
+    pub(crate) fn item_of(&self, number: usize) -> String {
+        let Row { uuid, distinct_id, properties } = self.row_of(number);
+        let name = if is_poison(number) { "{}" } else { r#""checked""# };
+        format!(
+            r#"{{"event":{name},"uuid":"{uuid}","distinct_id":"{distinct_id}","properties":{properties}}}"#
+        )
+    }
+}

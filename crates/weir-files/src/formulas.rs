@@ -1,0 +1,18 @@
+//! Keeping text from running in a spreadsheet.
+
+/// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
+pub fn no_formula(text: &str) -> String {
+    if needs_apostrophe(text) { format!("'{text}") } else { text.into() }
+}
+
+/// Undoes [`no_formula`].
+pub(crate) fn without_apostrophe(cell: &str) -> &str {
+    cell.strip_prefix('\'').filter(|text| needs_apostrophe(text)).unwrap_or(cell)
+}
+
+/// Also if it has one already, so that the text can be told from the cell.
+fn needs_apostrophe(text: &str) -> bool {
+    let bare = text.trim_start_matches('\'');
+    bare.trim_start().starts_with(['=', '+', '-', '@'])
+        && !bare.parse::<f64>().is_ok_and(f64::is_finite)
+}

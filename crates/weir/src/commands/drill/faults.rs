@@ -1,0 +1,133 @@
+//! Each fault, and what must be seen of it.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use weir_check::Load;
+use weir_watch::{Health, grouped};
+
+use super::scratch::{DISK_BYTES, Scratch, until};
+
+const HOT_EVENTS: u64 = 20_000;
+/// `health.stall_after`, and half as much again.
+const STALL_SECONDS: f64 = 30.0;
+
+/// Returns the seconds until so many more were acknowledged.
+fn wait_for_requests(load: &Load, more: u64) -> Result<f64> {
+    let goal = load.attempts().acknowledged + more;
+    let has_enough = || Ok((load.attempts().acknowledged >= goal).then_some(()));
+    Ok(until("requests are acknowledged", has_enough)?.1)
+}
+
+fn events(count: usize, user: impl Fn(usize) -> String) -> Vec<Value> {
+    (0..count).map(|n| json!({"event": "drilled", "distinct_id": user(n)})).collect()
+}
+
+fn count(scratch: &Scratch, condition: &str) -> Result<u64> {
+    let rows =
+        scratch.sql::<Value>(&format!("SELECT count(*) AS n FROM events WHERE {condition}"))?;
+    Ok(rows.first().and_then(|row| row["n"].as_u64()).unwrap_or(0))
+}
+
+pub fn kill(scratch: &mut Scratch) -> Result<String> {
+    let (load, mut slowest) = (Load::start(&scratch.key, &scratch.url), 0.0_f64);
+    for _ in 0..3 {
+        wait_for_requests(&load, fastrand::u64(50..100))?;
+        let before = load.attempts().failed;
+        scratch.kill()?;
+        until("senders find no server", || Ok((load.attempts().failed > before).then_some(())))?;
+        slowest = slowest.max(scratch.launch()?);
+        load.redirect(&[&scratch.url]);
+    }
+    wait_for_requests(&load, 50)?;
+    let history = load.finish();
+    let cut_off = history.attempts().failed + history.attempts().unknown;
+    let checked = scratch.check(&history)?;
+    Ok(format!(
+        "{} requests got no answer. A start took {slowest:.1} s at most\n{checked}",
+        grouped(cut_off)
+    ))
+}
+
+pub fn full_disk(scratch: &mut Scratch) -> Result<String> {
+    let (load, ballast) = (Load::start(&scratch.key, &scratch.url), scratch.data().join("ballast"));
+    wait_for_requests(&load, 50)?;
+    io::copy(&mut io::repeat(1).take(DISK_BYTES as u64), &mut File::create(&ballast)?)?;
+    until("senders get 503", || Ok((load.attempts().put_off > 0).then_some(())))?;
+    let (_, reported) = until("status says that events are refused", || {
+        let problems = scratch.status()?.status.problems;
+        Ok(problems.into_iter().find(|it| it.message.contains("Capture answers 503")))
+    })?;
+    fs::remove_file(ballast)?;
+    let mended = wait_for_requests(&load, 10)?;
+    let history = load.finish();
+    Ok(format!(
+        "{} requests got 503, and status said so {reported:.1} s after the first\n\
+         Events were accepted {mended:.1} s after there was room again, with no restart\n{}",
+        history.attempts().put_off,
+        scratch.check(&history)?
+    ))
+}
+
+pub fn poison(scratch: &mut Scratch) -> Result<String> {
+    let mut items = events(100, |n| format!("user-{n}"));
+    items[50]["event"] = json!({"is": ["no", "name"]});
+    scratch.send(&items)?;
+    let accounts = scratch.settled_status()?.status.accounting;
+    let (stored, kept) = (count(scratch, "true")?, scratch.quarantine()?);
+    ensure!(stored == 99, "{stored} of the 99 good events are stored");
+    ensure!(kept == [items[50].to_string()], "quarantine has {kept:?}");
+    ensure!([accounts.accepted, accounts.unexplained] == [100, 0], "the accounts are {accounts:?}");
+    Ok(format!(
+        "The request got 200. Stored: {stored}. In quarantine, byte for byte: {}",
+        kept.len()
+    ))
+}
+
+pub fn hot_key(scratch: &mut Scratch) -> Result<String> {
+    let burst = events(1_000, |_| "hot".into());
+    (0..HOT_EVENTS / 1_000).try_for_each(|_| scratch.send(&burst))?;
+    scratch.send(&events(1, |_| "quiet".into()))?;
+    let is_read = || Ok((count(scratch, "distinct_id = 'quiet'")? == 1).then_some(()));
+    let (_, waited) = until("another user's event is read", is_read)?;
+    until("status names the key", || {
+        Ok(scratch.status()?.hot_keys.into_iter().find(|it| it.key.ends_with(":hot")))
+    })?;
+    let topics = scratch.settled_status()?.status.topics;
+    let overflow = topics.iter().filter(|it| it.topic.as_str() == "overflow");
+    let (diverted, stored) =
+        (overflow.map(|it| it.accepted).sum::<u64>(), count(scratch, "distinct_id = 'hot'")?);
+    ensure!(diverted > 0, "none of its events went to overflow");
+    ensure!(stored == HOT_EVENTS, "{stored} of its {HOT_EVENTS} events are stored");
+    Ok(format!(
+        "{} went to the overflow lane, and status names the key. Stored: {}\n\
+         Another user's event, sent behind them, was read in {waited:.1} s",
+        grouped(diverted),
+        grouped(stored)
+    ))
+}
+
+pub fn stalled_store(scratch: &mut Scratch) -> Result<String> {
+    let load = Load::start(&scratch.key, &scratch.url);
+    wait_for_requests(&load, 50)?;
+    // The store writes each manifest under this name first.
+    let draft = scratch.data().join("store/manifest.new");
+    until("the store is blocked", || Ok(fs::create_dir(&draft).ok()))?;
+    let (status, reported) = until("health reads `stalled`", || {
+        Ok(Some(scratch.status()?.status).filter(|it| it.health == Health::Stalled))
+    })?;
+    ensure!(reported <= STALL_SECONDS, "health read `stalled` only after {reported:.0} s");
+    wait_for_requests(&load, 50)?;
+    let history = load.finish();
+    ensure!(history.attempts().put_off == 0, "capture has refused events meanwhile");
+    fs::remove_dir(draft)?;
+    let checked = scratch.check(&history)?;
+    let is_well = || Ok((scratch.status()?.status.health != Health::Stalled).then_some(()));
+    until("health no longer reads `stalled`", is_well)?;
+    Ok(format!(
+        "Health read `stalled` after {reported:.1} s, with {} events waiting. Capture kept accepting\n{checked}",
+        grouped(status.accounting.pending)
+    ))
+}
