@@ -10,4 +10,6 @@ static TARGET: LazyLock<weir_fuzz::Target> = LazyLock::new(|| {
     found.expect("WEIR_FUZZ names a directory in crates/weir-fuzz/inputs").1
 });
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = TARGET(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    TARGET(input);
+});
