@@ -93,12 +93,6 @@ impl History {
         self.promised().filter(|it| !is_poison(*it)).count()
     }
 
-    /// The user of one of the latest events.
-    pub fn any_user(&self) -> Option<String> {
-        let number = fastrand::choice(numbers_of(self.requests.len().checked_sub(1)?))?;
-        Some(self.row_of(number).distinct_id)
-    }
-
     /// Its properties have what a careless pipeline would round, reorder or escape anew.
     pub(crate) fn row_of(&self, number: usize) -> Row {
         let (sender, place) = (self.requests[number / ITEMS].sender, number % ITEMS);

@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub use budget::BudgetFs;
 pub use document::{Document, SaveError};
 pub use os::OsFs;
-pub use sim::{Faults, SimFs};
+pub use sim::{Faults, Harm, SimFs};
 pub use threads::{blocking, is_single_threaded};
 
 /// A new or removed name survives a power cut only after `sync_dir`, and written bytes only

@@ -23,6 +23,15 @@ pub struct Faults {
     pub changes_until_crash: Option<u32>,
 }
 
+/// How often faults have really done something.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Harm {
+    pub failed_syncs: u64,
+    pub writes_without_room: u64,
+    /// Files that a power cut has changed.
+    pub lost_or_torn_files: u64,
+}
+
 /// The same seed and the same calls give the same faults.
 #[derive(Clone)]
 pub struct SimFs(Arc<Mutex<Disk>>);
@@ -35,6 +44,7 @@ struct Disk {
     rng: Rng,
     faults: Faults,
     injected: u64,
+    harm: Harm,
     inodes: Vec<Inode>,
     names: BTreeMap<PathBuf, InodeId>,
     durable_names: BTreeMap<PathBuf, InodeId>,
@@ -118,6 +128,7 @@ impl SimFs {
             rng: Rng::with_seed(seed),
             faults: Faults::default(),
             injected: 0,
+            harm: Harm::default(),
             inodes: Vec::new(),
             names: BTreeMap::new(),
             durable_names: BTreeMap::new(),
@@ -132,6 +143,10 @@ impl SimFs {
     /// How many calls were made to fail. A test with none has tested nothing.
     pub fn injected_faults(&self) -> u64 {
         self.0.lock().injected
+    }
+
+    pub fn harm(&self) -> Harm {
+        self.0.lock().harm
     }
 
     pub fn used_bytes(&self) -> u64 {
@@ -150,6 +165,7 @@ impl SimFs {
         for inode in disk.names.values() {
             let inode = &mut disk.inodes[*inode];
             inode.write_back_torn(&mut disk.rng);
+            disk.harm.lost_or_torn_files += u64::from(inode.cached != inode.durable);
             inode.cached = inode.durable.clone();
         }
         disk.faults = Faults::default();
@@ -241,6 +257,7 @@ impl File for SimFile {
         inode.dirty_sectors.extend(start / SECTOR..end.div_ceil(SECTOR));
         if end < start + bytes.len() {
             disk.injected += 1;
+            disk.harm.writes_without_room += 1;
             return Err(io::ErrorKind::StorageFull.into());
         }
         Ok(())
@@ -257,6 +274,7 @@ impl File for SimFile {
         let disk = &mut *self.disk();
         let result = disk.may_fail();
         let has_crashed = disk.has_crashed();
+        disk.harm.failed_syncs += u64::from(result.is_err() && !has_crashed);
         let inode = &mut disk.inodes[self.inode];
         match result {
             Ok(()) => inode.write_back(inode.cached.len(), || true),

@@ -187,3 +187,81 @@ fn a_partition_that_keeps_missing_its_target_splits_and_rejoins_when_it_cools() 
     world.run(4_000, STEP, &mut traffic);
     assert_eq!(world.dispatcher.split_partitions().count(), 0);
 }
+
+fn next_size(world: &mut World) -> usize {
+    let batch = world.dispatcher.next(1, world.now).unwrap();
+    world.dispatcher.land(batch).len()
+}
+
+#[test]
+fn sub_batches_halve_after_one_that_was_too_much_and_grow_back() {
+    let mut world = World::new(&["a"]);
+    (0..1_000).for_each(|_| world.push(0));
+    assert_eq!(world.dispatcher.held_bytes(), 100_000);
+    let batch = world.dispatcher.next(1, world.now).unwrap();
+    world.dispatcher.shrink(&batch);
+    world.dispatcher.give_back(batch, 5);
+    let part = world.dispatcher.next(1, world.now).unwrap();
+    world.dispatcher.shrink(&part);
+    assert_eq!((world.dispatcher.land(part).len(), next_size(&mut world)), (10, 25));
+
+    let size_after = |_| {
+        world.dispatcher.tick(world.now).unwrap();
+        world.now += Duration::from_secs(1);
+        next_size(&mut world)
+    };
+    assert_eq!(Vec::from_iter((0..12).map(size_after)), [vec![25; 11], vec![50]].concat());
+}
+
+#[test]
+fn one_item_that_is_too_much_says_nothing_about_sizes() {
+    let mut world = World::new(&["a"]);
+    world.push(0);
+    let alone = world.dispatcher.next(1, world.now).unwrap();
+    world.dispatcher.shrink(&alone);
+    world.dispatcher.land(alone);
+    (0..50).for_each(|_| world.push(0));
+    assert_eq!(next_size(&mut world), 50);
+}
+
+#[test]
+fn a_sub_batch_ends_with_the_item_that_reaches_its_bytes() {
+    let mut dispatcher = Dispatcher::new(DispatchLimits { bytes: 300, ..LIMITS });
+    let now = Instant::now();
+    dispatcher.set_workers(&["a"]);
+    (0..9).for_each(|item| dispatcher.push(item, 0, None, 100, now));
+    // Without keys, no item waits for another.
+    let sizes = [0, 2].map(|seconds| {
+        dispatcher.next(2, now + Duration::from_secs(seconds)).unwrap().items().len()
+    });
+    assert_eq!(sizes, [3, 3]);
+}
+
+#[test]
+fn the_search_for_a_bad_item_counts_as_progress() {
+    for keys in [1, 50] {
+        let mut world = World::new(&["a"]);
+        (0..50).for_each(|item| world.push(item % keys * 2));
+        for _ in 0..12_000 {
+            world.step(|_| Duration::from_secs(50), |_| Some(2)).unwrap();
+        }
+    }
+}
+
+#[test]
+fn waiting_keys_spread_over_a_new_worker_and_over_new_lanes() {
+    let mut world = World::new(&["a"]);
+    (0..400).for_each(|key| world.push(key * 2));
+    world.dispatcher.set_workers(&["a", "b"]);
+    world.run(1, Duration::from_secs(99), |_, _| {});
+    assert_eq!(world.under_way.len(), 2);
+
+    let mut world = World { concurrency: 0, ..World::new(&["a"]) };
+    (0..400).for_each(|key| world.push(key * 2));
+    while world.dispatcher.split_partitions().count() == 0 {
+        world.run(1, STEP, |_, _| {});
+    }
+    world.concurrency = 4;
+    world.run(1, Duration::from_secs(99), |_, _| {});
+    assert_eq!(world.under_way.len(), 2);
+}

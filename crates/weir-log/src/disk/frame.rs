@@ -14,6 +14,10 @@ const VERSION: u16 = 1;
 const FIXED_LEN: usize = 24;
 const PER_PARTITION_LEN: usize = 12;
 const CHUNK_HEADER_LEN: usize = 8;
+/// No log gets this far, and counting on from here cannot overflow.
+const MAX_OFFSET: u64 = 1 << 56;
+/// LZ4 can do no better.
+const MAX_RATIO: usize = 255;
 
 pub(super) const fn header_len(partitions: usize) -> usize {
     FIXED_LEN + partitions * PER_PARTITION_LEN + 4
@@ -175,8 +179,16 @@ impl Frames<'_> {
             let first = fields.get_u64_le();
             (first, first.saturating_add(fields.get_u32_le().into()))
         });
-        let (firsts, ends) = offsets.unzip();
-        Ok(Some(Header { position, written_at, firsts, ends, payload_len, payload_crc }))
+        let (firsts, ends): (_, Vec<_>) = offsets.unzip();
+        let is_possible = ends.iter().all(|end| *end <= MAX_OFFSET);
+        Ok(is_possible.then_some(Header {
+            position,
+            written_at,
+            firsts,
+            ends,
+            payload_len,
+            payload_crc,
+        }))
     }
 
     /// `None` if the payload is cut short or damaged.
@@ -202,7 +214,8 @@ impl Header {
         while !payload.is_empty() {
             let (block_len, raw_len) = (payload.try_get_u32_le(), payload.try_get_u32_le());
             let block = payload.split_off(..block_len.ok()? as usize)?;
-            let raw = Bytes::from(lz4_flex::decompress(block, raw_len.ok()? as usize).ok()?);
+            let raw_len = (raw_len.ok()? as usize).min(block.len() * MAX_RATIO);
+            let raw = Bytes::from(lz4_flex::decompress(block, raw_len).ok()?);
             let mut at = 0;
             while let Some(Span { partition, key, value }) = Span::read(&raw, at) {
                 at = value.end;

@@ -75,6 +75,7 @@ impl Membership {
 fn insist<T>(ask: impl Fn() -> KafkaResult<T>) -> KafkaResult<T> {
     ask().or_else(|error| {
         tracing::debug!(%error, "asking again where a partition stands");
+        std::thread::sleep(std::time::Duration::from_millis(250));
         ask()
     })
 }

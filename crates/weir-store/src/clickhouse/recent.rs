@@ -6,14 +6,15 @@ use prometheus_client::registry::Registry;
 use super::ClickHouseStore;
 use crate::StoreError;
 
-/// The table may be huge, so only some rows of the last day or two are read.
+/// The table may be huge, so only some rows are read.
 const SAMPLE: &str = "
     SELECT toInt32(countIf(has(JSONAllPaths(properties), '$unparseable_properties'))),
         toInt32(max(length(JSONDynamicPaths(properties))))
     FROM (
         SELECT properties FROM recent_event_rows
-        WHERE toDate(received_at) >= toDate(now(), 'UTC') - 1 LIMIT 1000
-    )";
+        WHERE received_at >= now() - INTERVAL 10 MINUTE LIMIT 1000
+    )
+    SETTINGS max_rows_to_read = 10000000, read_overflow_mode = 'break'";
 
 #[derive(Default)]
 pub(super) struct Recent {
@@ -24,7 +25,7 @@ pub(super) struct Recent {
 impl Recent {
     pub fn register(registry: &mut Registry) -> Self {
         let it = Self::default();
-        let help = "Of 1,000 recent events, those whose properties the JSON type has rejected";
+        let help = "Of up to 1,000 events of the last 10 min, those whose properties the JSON type has rejected";
         registry.register("unparseable_rows", help, it.unparseable.clone());
         let help = "The most JSON paths with columns of their own in any of those; the cap is 128";
         registry.register("json_paths", help, it.paths.clone());

@@ -88,6 +88,8 @@ pub enum Command {
     Store(Store),
     #[command(name = QUERY_WORKER, hide = true)]
     QueryWorker,
+    #[command(hide = true)]
+    DrillServer(Serve),
 }
 
 #[derive(Args, Default)]

@@ -7,8 +7,16 @@ use walkdir::WalkDir;
 use crate::harness::*;
 
 const TABLE: &str = include_str!("../../../../docs/failure-modes.md");
-/// These begin with the first worker, or the first item of their kind.
-const LATER: [&str; 3] = ["weir_transform_", "weir_pipeline_retried_", "weir_partition_skew"];
+/// These begin with the first worker, or after a minute of traffic.
+const LATER: [&str; 7] = [
+    "weir_transform_calls_total",
+    "weir_transform_concurrency",
+    "weir_transform_split_partitions",
+    "weir_transform_wanted_replicas",
+    "weir_transform_workers",
+    "weir_pipeline_retried_total",
+    "weir_partition_skew",
+];
 
 fn names_in(column: usize) -> impl Iterator<Item = &'static str> {
     let cells = TABLE.lines().filter_map(move |line| line.split('|').nth(column));
@@ -39,9 +47,7 @@ fn each_metric_is_served_in_one_mode_or_the_other() {
     let servers = [Weir::new(), Weir::in_cluster()].map(Weir::started);
     let lacking = || {
         let text = String::from_iter(servers.iter().map(|it| it.admin("/metrics").text));
-        let is_served = |name: &&str| {
-            text.contains(&format!("\n{name}")) || LATER.iter().any(|it| name.starts_with(it))
-        };
+        let is_served = |name: &&str| text.contains(&format!("\n{name}")) || LATER.contains(name);
         Vec::from_iter(names_in(4).filter(|name| !is_served(name)))
     };
     servers.iter().for_each(|it| it.send(&[event("e", r#","$set":{"a":1}"#), "7".into()]));

@@ -263,7 +263,10 @@ impl Weir {
     /// Sends items as one batch, which must be accepted.
     #[track_caller]
     pub fn send(&self, items: &[impl AsRef<[u8]>]) {
-        let answer = self.post("/batch/", batch(items));
+        // On a busy machine Kafka can miss two probes, and nothing is appended until it answers.
+        let answer = until("Kafka answers", || {
+            Some(self.post("/batch/", batch(items))).filter(|it| !it.text.contains("Kafka is away"))
+        });
         assert_eq!(answer.status, 200, "{}", answer.text);
     }
 

@@ -28,8 +28,9 @@ pub const FAULTS: &[&str] = &[
     "kill",
     "power cut",
     "failed start",
-    "failed disk call",
-    "full disk",
+    "failed fsync",
+    "write without room",
+    "lost or torn write",
     "refused append",
     "rebalance",
     "zombie consumer",
@@ -62,7 +63,10 @@ pub fn run(world: &Arc<World>) {
     world.live(scene.clone().calm_life());
     scene.end_life(true);
     world.live(async { scene.check_all(&Process::open(&scene).unwrap()).await });
-    world.count("failed disk call", scene.disk.injected_faults());
+    let harm = scene.disk.harm();
+    world.count("failed fsync", harm.failed_syncs);
+    world.count("write without room", harm.writes_without_room);
+    world.count("lost or torn write", harm.lost_or_torn_files);
 }
 
 impl Scene {

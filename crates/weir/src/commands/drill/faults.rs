@@ -1,10 +1,11 @@
 //! Each fault, and what must be seen of it.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs;
+use std::io::Write;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 use weir_check::Load;
 use weir_watch::{Health, grouped};
 
@@ -52,15 +53,18 @@ pub fn kill(scratch: &mut Scratch) -> Result<String> {
 }
 
 pub fn full_disk(scratch: &mut Scratch) -> Result<String> {
-    let (load, ballast) = (Load::start(&scratch.key, &scratch.url), scratch.data().join("ballast"));
+    let load = Load::start(&scratch.key, &scratch.url);
     wait_for_requests(&load, 50)?;
-    io::copy(&mut io::repeat(1).take(DISK_BYTES as u64), &mut File::create(&ballast)?)?;
+    // Random, since a file system may compress.
+    let (mut ballast, mut noise) = (NamedTempFile::new_in(scratch.data())?, vec![0; 1 << 20]);
+    fastrand::fill(&mut noise);
+    (0..DISK_BYTES >> 20).try_for_each(|_| ballast.write_all(&noise))?;
     until("senders get 503", || Ok((load.attempts().put_off > 0).then_some(())))?;
     let (_, reported) = until("status says that events are refused", || {
         let problems = scratch.status()?.status.problems;
         Ok(problems.into_iter().find(|it| it.message.contains("Capture answers 503")))
     })?;
-    fs::remove_file(ballast)?;
+    ballast.close()?;
     let mended = wait_for_requests(&load, 10)?;
     let history = load.finish();
     Ok(format!(

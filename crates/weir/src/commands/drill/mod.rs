@@ -1,14 +1,19 @@
 //! `weir drill`: five faults against a scratch server, and whether each is survived or reported.
 
 mod faults;
+mod interruption;
 mod scratch;
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow, ensure};
+use weir_fs::{Fs, OsFs};
 
 use self::scratch::Scratch;
 use super::{conclude, print, printable};
+use crate::cli::Serve;
+
+const NEEDED_BYTES: u64 = 2 * scratch::DISK_BYTES as u64;
 
 /// Returns its numbers, or else what was missed.
 type Fault = fn(&mut Scratch) -> Result<String>;
@@ -22,30 +27,41 @@ const FAULTS: [(&str, &str, Fault); 5] = [
 ];
 
 pub fn run() -> Result<()> {
-    print(
-        "Each fault gets a scratch server of its own, with the default settings. No other Weir is \
-         touched.\n",
-    )?;
+    let dir = std::env::temp_dir();
+    ensure!(
+        OsFs.space(&dir).with_context(|| dir.display().to_string())?.free_bytes >= NEEDED_BYTES,
+        "{} has under {} MiB free. Set TMPDIR to a directory that has",
+        dir.display(),
+        NEEDED_BYTES >> 20
+    );
+    interruption::listen()?;
+    // A drill that nobody has watched to its end has not passed.
+    let say = |text: String| print(text).map_err(|error| anyhow!("{error}"));
+    say("Each fault gets a scratch server of its own. No other Weir is touched.\n".into())?;
     let (started, mut misses) = (Instant::now(), 0);
     for (name, what, fault) in FAULTS {
-        print(format!("\n{name}: {what}\n"))?;
+        say(format!("\n{name}: {what}\n"))?;
         let mut scratch = Scratch::start()?;
-        match fault(&mut scratch) {
-            Ok(numbers) => {
-                print(String::from_iter(numbers.lines().map(|it| format!("  ok    {it}\n"))))?
-            }
+        let result = fault(&mut scratch);
+        interruption::check()?;
+        say(match result {
+            Ok(numbers) => numbers.lines().map(|it| format!("  ok    {it}\n")).collect(),
             Err(miss) => {
                 misses += 1;
                 let (miss, dir) = (printable(&format!("{miss:#}")), scratch.keep());
-                print(format!(
-                    "  MISS  {miss}\n        Its data and log are in {}\n",
-                    dir.display()
-                ))?;
+                format!("  MISS  {miss}\n        Its data and log are in {}\n", dir.display())
             }
-        }
+        })?;
     }
     let (count, seconds) = (FAULTS.len(), started.elapsed().as_secs());
     let summary =
         format!("\n{} of {count} survived or reported, in {seconds} s.\n", count - misses);
     conclude(summary, misses == 0)
+}
+
+/// The scratch server, which must not outlive a drill that is killed.
+pub fn serve(flags: Serve) -> Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    crate::server::serve(flags)
 }

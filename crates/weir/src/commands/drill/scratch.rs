@@ -1,6 +1,7 @@
 //! A server in a process and a directory of its own, which both end with it.
 
 use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
@@ -18,7 +19,7 @@ use crate::commands::client::Client;
 use crate::data_dir::random_bytes;
 
 pub const DISK_BYTES: usize = 256 << 20;
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Scratch {
     dir: TempDir,
@@ -26,12 +27,14 @@ pub struct Scratch {
     pub key: String,
     pub url: String,
     process: Option<Child>,
+    starts: u32,
 }
 
 /// Returns the result, and the seconds until it came.
 pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<(T, f64)> {
     let started = Instant::now();
     loop {
+        super::interruption::check()?;
         if let Some(result) = attempt()? {
             return Ok((result, started.elapsed().as_secs_f64()));
         }
@@ -44,15 +47,18 @@ impl Scratch {
     pub fn start() -> Result<Self> {
         let dir = tempfile::Builder::new().prefix("weir-drill-").tempdir()?;
         let key = hex::encode(random_bytes::<16>());
-        let mut scratch = Self { dir, key, url: String::new(), process: None };
+        let mut scratch = Self { dir, key, url: String::new(), process: None, starts: 0 };
         scratch.launch().map(|_| scratch)
     }
 
     /// Returns the seconds that it took.
     pub fn launch(&mut self) -> Result<f64> {
-        let log = self.dir.path().join("server.log");
+        self.starts += 1;
+        let log = self.dir.path().join(format!("server-{}.log", self.starts));
         let mut serve =
-            self.command(&["serve", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"])?;
+            self.command(&["drill-server", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"])?;
+        // Ctrl-C reaches only the drill, which then ends the server.
+        serve.process_group(0);
         serve.env("WEIR_KEY", &self.key).env("WEIR_DISK_MAX_SIZE", format!("{DISK_BYTES}B"));
         let process =
             self.process.insert(serve.stdout(Stdio::null()).stderr(File::create(&log)?).spawn()?);

@@ -54,7 +54,7 @@ fn check(services: &Arc<Services>, faults: &[Fault]) {
     let node = |role| {
         let weir = Weir::on(services).with_etcd().with("ROLE", role);
         let weir = weir.with("KAFKA_CLIENT_SESSION_TIMEOUT_MS", "6000");
-        weir.with("KAFKA_APPEND_TIMEOUT", "5s").with("BATCH_EVENTS_MAX_WAIT", "500ms").started()
+        weir.with("BATCH_EVENTS_MAX_WAIT", "500ms").started()
     };
     let (capture, pipelines) = (node("capture"), [node("pipeline"), node("pipeline")]);
     let mut cluster = Cluster { load: start_load(&capture), capture, pipelines };
@@ -80,6 +80,11 @@ fn partitions_of(node: &Weir) -> usize {
     node.admin("/metrics").text.matches(r#"weir_kafka_lag{topic="events","#).count()
 }
 
+fn wait_until_it_has_taken_over(node: &Weir) {
+    until("it has every partition", || (partitions_of(node) == PARTITIONS as usize).then_some(()));
+    wait_until_it_grows(WRITTEN, std::slice::from_ref(node));
+}
+
 impl Cluster {
     /// So each has partitions to lose.
     fn wait_until_each_writes(&self) {
@@ -102,17 +107,16 @@ impl Cluster {
                 load.redirect(&[&capture.url]);
             }
             FreezeCapture => freeze_until_senders_time_out(capture, load),
-            KillPipeline => {
-                kill(&mut pipelines[0]);
+            KillPipeline | StopPipeline => {
+                match fault {
+                    KillPipeline => kill(&mut pipelines[0]),
+                    _ => pipelines[0].stop_gently(),
+                }
+                wait_until_it_has_taken_over(&pipelines[1]);
                 pipelines[0].launch();
             }
-            StopPipeline => pipelines[0].restart(),
             FreezePipeline => {
-                while_frozen(&pipelines[0], || {
-                    let has_all = || partitions_of(&pipelines[1]) == PARTITIONS as usize;
-                    until("the other has every partition", || has_all().then_some(()));
-                    wait_until_it_grows(WRITTEN, &pipelines[1..]);
-                });
+                while_frozen(&pipelines[0], || wait_until_it_has_taken_over(&pipelines[1]));
                 let is_shared_out =
                     || pipelines.iter().map(partitions_of).sum::<usize>() == PARTITIONS as usize;
                 until("each shows only its own partitions", || is_shared_out().then_some(()));

@@ -8,7 +8,8 @@ use crate::durability::set_disk_full;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
     Kill,
-    KillWhileStarting,
+    /// The second time within 150 ms of its start.
+    KillTwice,
     Stop,
     Freeze,
     FullDisk,
@@ -23,7 +24,7 @@ const FAULTS: [Fault; 10] = [
     Kill,
     Kill,
     Kill,
-    KillWhileStarting,
+    KillTwice,
     Stop,
     Freeze,
     FullDisk,
@@ -52,12 +53,13 @@ fn inflict(fault: Fault, weir: &mut Weir, load: &Load) {
     match fault {
         Kill => kill(weir),
         Stop => weir.stop_gently(),
-        KillWhileStarting => {
+        KillTwice => {
             kill(weir);
             let mut serve = weir.serve();
-            let starting =
+            let mut starting =
                 Helper(serve.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
             std::thread::sleep(Duration::from_millis(fastrand::u64(..150)));
+            assert!(starting.0.try_wait().unwrap().is_none(), "it has ended by itself");
             drop(starting);
         }
         Freeze => return freeze_until_senders_time_out(weir, load),

@@ -29,16 +29,18 @@ pub fn rows(weir: &Weir) -> Vec<Row> {
     serde_json::from_value(weir.sql(Row::QUERY).into()).unwrap()
 }
 
-/// The queries may fail while a fault lasts, and must not lie.
+/// A query may fail while a fault lasts, and must not lie. Returns whether it had any rows.
 fn check_a_read(weir: &Weir, load: &Load) -> bool {
-    let Some(user) = load.history().any_user() else { return false };
-    let query = format!("{} AND distinct_id = '{user}'", Row::QUERY);
+    let place = fastrand::u8(..10);
+    let query = format!("{} AND distinct_id LIKE '%-{place}'", Row::QUERY);
     let output = weir.run(&["sql", &query, "--format", "json"]);
-    let rows = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
-    if output.status.success() {
-        load.history().check_read(&Vec::from_iter(rows.map(Result::unwrap))).unwrap();
+    if !output.status.success() {
+        return false;
     }
-    output.status.success()
+    let rows = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
+    let rows = Vec::from_iter(rows.map(Result::unwrap));
+    load.history().check_read(&rows).unwrap();
+    !rows.is_empty()
 }
 
 /// Also checks that a fresh event still flows.

@@ -39,11 +39,18 @@ impl Place {
 
 /// An empty user is no key.
 pub async fn append<'a>(log: &dyn Log, items: impl IntoIterator<Item = (&'a str, Vec<u8>)>) {
-    let mut records = Records::default();
-    for (user, value) in items {
-        records.push(PartitionKey::new("shop", user, None), |out| out.extend(value));
+    let (items, started) = (Vec::from_iter(items), Instant::now());
+    loop {
+        let mut records = Records::default();
+        for (user, value) in &items {
+            records.push(PartitionKey::new("shop", user, None), |out| out.extend(value));
+        }
+        let Err(error) = log.append(&Topic::events(), records).await else { return };
+        // That refusal comes before anything is sent.
+        let may_pass = error.to_string().contains("Kafka is away");
+        assert!(may_pass && started.elapsed().as_secs() < 120, "{error}");
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    log.append(&Topic::events(), records).await.unwrap();
 }
 
 /// The next records of a consumer that has just subscribed or been assigned anew.
@@ -52,7 +59,7 @@ pub async fn read(consumer: &mut dyn Consumer, count: usize) -> Vec<LogRecord> {
     while records.len() < count {
         assert!(started.elapsed().as_secs() < 120, "only {} of {count} came", records.len());
         match (consumer.poll(Duration::from_millis(50)).await.unwrap(), &mut ledgers) {
-            (Polled::Assigned(partitions), ledgers) => {
+            (Polled::Assigned(partitions), ledgers) if !partitions.is_empty() => {
                 partitions.into_iter().for_each(|it| ledgers.get_or_insert_default().assign(it))
             }
             // What comes before that was fetched under an earlier assignment.
