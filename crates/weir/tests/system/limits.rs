@@ -39,6 +39,8 @@ fn a_body_past_its_limit_gets_413_however_it_is_sent() {
     assert_eq!(weir.post("/v1/batch", copied).status, 413);
     let long_url = format!("GET /e?data={} HTTP/1.1\r\n\r\n", "x".repeat(70_000));
     assert!(all_of(connect(&weir, &long_url)).starts_with("HTTP/1.1 414"));
+    // The last is counted only when its connection has ended.
+    until("it is counted", || (weir.refused("too_large") >= 7).then_some(()));
     assert_eq!((weir.refused("too_large"), weir.accounts()), (7, [0; 4]));
 }
 

@@ -8,6 +8,7 @@ use crate::harness::*;
 use crate::persons::{call, identify, send_in_turn};
 
 #[test]
+#[ignore = "slow; scripts/test --all runs it"]
 fn both_moves_keep_keys_events_person_ids_and_erasures() {
     let mut weir = Weir::in_cluster();
     let all = weir.settings.clone();

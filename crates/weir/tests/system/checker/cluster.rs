@@ -34,6 +34,7 @@ const OF_ALL: [Fault; 9] = [
 const WRITTEN: &str = r#"weir_pipeline_written_records_total{topic="events"}"#;
 
 #[test]
+#[ignore = "slow; scripts/test --all runs it"]
 fn every_acknowledged_event_is_read_once_while_nodes_die_and_freeze() {
     check(&Services::shared(), &OF_NODES);
 }

@@ -177,6 +177,7 @@ fn sql_is_read_only_and_bounded() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test --all runs it"]
 fn tables_of_a_later_release_are_left_alone() {
     let mut weir = started();
     weir.services().clickhouse("INSERT INTO db.migrations (version) SELECT 99");

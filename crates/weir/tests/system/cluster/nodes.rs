@@ -44,6 +44,7 @@ fn a_single_server_keeps_its_keys_when_its_settings_move_it_to_the_cluster() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test --all runs it"]
 fn every_service_can_ask_for_tls_and_a_password() {
     let services = Services::own("1");
     let secure = services.secure();

@@ -197,6 +197,7 @@ fn a_file_of_ids_is_read_however_it_is_saved_or_not_at_all() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test --all runs it"]
 fn an_erasure_waits_for_no_worker_and_a_crash_does_not_undo_it() {
     let worker = Scripted::keeping(Default::default());
     let mut weir = Weir::start();
@@ -232,6 +233,7 @@ fn a_damaged_part_that_is_put_back_is_erased_too() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test --all runs it"]
 fn a_capture_node_takes_the_order_and_every_pipeline_node_obeys_it() {
     let capture = Weir::in_cluster().with_etcd().with("ROLE", "capture").started();
     let _pipelines = [(); 2]

@@ -79,6 +79,7 @@ fn an_alert_outlasts_a_failing_webhook_fires_once_and_resolves_and_the_url_stays
 }
 
 #[test]
+#[ignore = "slow; scripts/test --all runs it"]
 fn one_node_speaks_for_a_cluster_and_tells_when_its_only_pipeline_is_gone() {
     let (webhook, services) = (Webhook::start(), Services::shared());
     let node = |role| {

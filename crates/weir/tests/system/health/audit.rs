@@ -123,6 +123,7 @@ fn the_continuous_audit_finds_sealed_rows_missing_although_copies_make_up_the_co
 }
 
 #[test]
+#[ignore = "slow; scripts/test --all runs it"]
 fn rows_that_were_gone_when_their_offsets_were_sealed_count_again_after_a_repair() {
     let weir = watchful(Weir::in_cluster()).with("HEALTH_AUDIT_INTERVAL", "1h").started();
     wait_until_well(&weir);

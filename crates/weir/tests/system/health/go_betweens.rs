@@ -110,12 +110,16 @@ pub fn before_kafka(weir: &mut Weir) -> Arc<AtomicBool> {
             });
             let (is_lying, group, mut earlier) = (flag.clone(), group.clone(), None::<Vec<u8>>);
             relay(&client, &broker, move |request| {
-                if request.starts_with(&OFFSET_COMMIT) && find(request, group.as_bytes()).is_some()
+                if request.starts_with(&OFFSET_COMMIT)
+                    && let Some(at) = find(request, group.as_bytes())
                 {
+                    // A topic begins as the group does, and its length is in the byte before.
+                    let prefix = group.trim_end_matches("pipeline").as_bytes();
+                    let topics = at + find(&request[at + 1..], prefix).unwrap();
                     match earlier.as_ref().filter(|_| is_lying.load(SeqCst)) {
-                        // The first eight bytes end with the number that the answer must have.
-                        Some(earlier) => *request = [&request[..8], &earlier[8..]].concat(),
-                        None => earlier = Some(request.clone()),
+                        // With its own head, since a rebalance outdates that of an earlier one.
+                        Some(earlier) => drop(request.splice(topics.., earlier.clone())),
+                        None => earlier = Some(request[topics..].to_vec()),
                     }
                 }
             });

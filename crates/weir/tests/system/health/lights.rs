@@ -113,6 +113,7 @@ fn a_writer_wedged_on_its_disk_reads_stalled_with_no_traffic_and_default_setting
 }
 
 #[test]
+#[ignore = "slow; scripts/test --all runs it"]
 fn a_writer_wedged_on_clickhouse_reads_stalled_and_fails_liveness_where_nothing_is_captured() {
     let (capture, pipeline, clickhouse) = split_cluster("1000");
     clickhouse.on_requests_with("INSERT", Misdeed::Hang);
@@ -148,6 +149,7 @@ fn lose_commits(weir: Weir, words: &str) {
 }
 
 #[test]
+#[ignore = "slow; scripts/test --all runs it"]
 fn commits_that_kafka_acknowledges_and_does_not_keep_read_stalled_with_the_embedded_store() {
     lose_commits(Weir::in_cluster().with("CLICKHOUSE_URL", ""), "have not landed");
 }
@@ -171,6 +173,7 @@ fn commits_that_kafka_acknowledges_and_does_not_keep_read_stalled_with_clickhous
 }
 
 #[test]
+#[ignore = "slow; scripts/test --all runs it"]
 fn a_store_that_fails_60_percent_of_its_writes_raises_an_alert_and_restarts_nothing() {
     let (capture, pipeline, clickhouse) = split_cluster("10");
     clickhouse.on_requests_with("receipts+%28", Misdeed::FailPercent(60));
@@ -199,6 +202,7 @@ fn workers_that_fail_60_percent_of_calls_raise_an_alert_and_restart_nothing(weir
 }
 
 #[test]
+#[ignore = "slow; scripts/test --all runs it"]
 fn slow_batches_that_work_raise_no_alert_and_restart_nothing() {
     let (capture, pipeline, clickhouse) = split_cluster("1000");
     clickhouse.on_requests_with("receipts+%28", Misdeed::Delay(Duration::from_secs(3)));
