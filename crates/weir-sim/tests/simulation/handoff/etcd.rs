@@ -79,7 +79,7 @@ impl Coordinator for Wire {
     }
 
     async fn revoke(&self, lease: i64) -> Result<(), Error> {
-        self.ask_etcd(move |state, _| drop(state.leases.remove(&lease))).await
+        self.ask_etcd(move |state, _| _ = state.leases.remove(&lease)).await
     }
 
     async fn list(&self, _: &str) -> Result<Vec<Entry>, Error> {
