@@ -43,14 +43,16 @@ need_rust() {
     export RUSTUP_TOOLCHAIN=$version PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
 }
 
-# Starts empty services in `services_dir`, exports their addresses, and stops them on exit.
+# start_services [SERVICE...]: starts empty ones in `services_dir`, exports their addresses, and
+# stops them on exit.
+# shellcheck disable=SC2120
 start_services() {
     local exports
     services_dir=$(mktemp -d -p "${TMPDIR:-/var/tmp}")
     # PostgreSQL runs as another user if this is root.
     chmod 755 "$services_dir"
     trap '"$root/scripts/services" stop --dir "$services_dir"; rm -rf "$services_dir"' EXIT
-    exports=$("$root/scripts/services" start --dir "$services_dir")
+    exports=$("$root/scripts/services" start --dir "$services_dir" "$@")
     eval "$exports"
 }
 

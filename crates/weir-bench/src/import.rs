@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
-use crate::server::{Server, peak_memory_bytes_of};
+use crate::load;
+use crate::process::Process;
+use crate::server::Server;
 use crate::workload::KEY;
 
 const YEAR_SECONDS: u64 = 365 * 86_400;
@@ -98,7 +100,7 @@ fn measure(program: &Path, file: &Path, rows: u64) -> Result<Run> {
             let mut peak = 0;
             while import.try_wait()?.is_none() {
                 // It has no memory once it has ended.
-                peak = peak_memory_bytes_of(import.id()).unwrap_or(peak);
+                peak = Process(import.id()).peak_memory_bytes().unwrap_or(peak);
                 sleep(Duration::from_millis(20));
             }
             ensure!(import.wait()?.success(), "the import has failed");
@@ -113,14 +115,14 @@ fn measure(program: &Path, file: &Path, rows: u64) -> Result<Run> {
     })?;
     freshness.sort();
     check_rows(&server, rows)?;
-    Ok(Run { time, peak_bytes: [command_bytes, server.peak_memory_bytes()?], freshness })
+    Ok(Run { time, peak_bytes: [command_bytes, server.process().peak_memory_bytes()?], freshness })
 }
 
 fn time_a_live_event(server: &Server, earlier: usize) -> Result<Duration> {
-    let (agent, sent) =
-        (ureq::Agent::from(ureq::Agent::config_builder().proxy(None).build()), Instant::now());
+    let (agent, sent) = (load::agent(), Instant::now());
     let event = serde_json::json!({"api_key": KEY, "event": "live", "distinct_id": "u"});
-    agent.post(format!("{}/capture/", server.url)).send_json(event)?;
+    let status = agent.post(format!("{}/capture/", server.url)).send_json(event)?.status();
+    ensure!(status.is_success(), "a live event has got {status}");
     let sql = "SELECT count(*) AS n FROM events WHERE key_name = 'default'";
     while server.ask(&["sql", sql, "--format", "json"])?["n"] == earlier {
         sleep(Duration::from_millis(200));

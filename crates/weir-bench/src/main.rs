@@ -1,11 +1,16 @@
 //! Weir's benchmarks. Each compares with a baseline from the same run, and `docs/benchmark.md`
 //! gives their methods. The soak measures nothing: it passes or fails.
 
+mod clickhouse;
 mod floor;
 mod import;
+mod latency;
 mod load;
 mod owners;
 mod pipeline;
+mod process;
+mod queries;
+mod scale;
 mod server;
 mod soak;
 mod workload;
@@ -17,6 +22,12 @@ use clap::Parser;
 enum Benchmark {
     /// A real server, from HTTP request to readable row
     Pipeline(pipeline::Arguments),
+    /// The time to acknowledge and to read at a steady rate, and memory at rest
+    Latency(latency::Arguments),
+    /// Speed, memory and a restart, with a long history and with a tenth of it
+    Scale(scale::Arguments),
+    /// Common queries, beside ClickHouse
+    Queries(queries::Arguments),
     /// `weir import` of a file and of one ten times as long, beside live events
     Import(import::Arguments),
     /// Owners of persons, on the Kafka in WEIR_KAFKA_BROKERS
@@ -31,6 +42,9 @@ enum Benchmark {
 fn main() -> Result<()> {
     match Benchmark::parse() {
         Benchmark::Pipeline(arguments) => pipeline::run(arguments),
+        Benchmark::Latency(arguments) => latency::run(&arguments),
+        Benchmark::Scale(arguments) => scale::run(&arguments),
+        Benchmark::Queries(arguments) => queries::run(&arguments),
         Benchmark::Import(arguments) => import::run(&arguments),
         Benchmark::Owners => tokio::runtime::Runtime::new()?.block_on(owners::run()),
         Benchmark::Soak(arguments) => soak::run(&arguments),

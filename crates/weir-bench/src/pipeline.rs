@@ -4,10 +4,12 @@ use std::num::NonZeroU8;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use crate::server::{Server, services_cpu_seconds};
-use crate::workload::{self, Kind, Request};
+use crate::clickhouse::{ClickHouse, Costs};
+use crate::process::Process;
+use crate::server::Server;
+use crate::workload::{self, BATCH_EVENTS, Kind, Request, Workload};
 use crate::{floor, load};
 
 #[derive(clap::Args)]
@@ -18,8 +20,13 @@ pub struct Arguments {
     workload: Kind,
     #[arg(long, default_value = "2000000")]
     events: usize,
-    #[arg(long, default_value = "64")]
+    #[arg(long, default_value_t = load::CONNECTIONS)]
     connections: usize,
+    /// Send each event in a request of its own. The floor stays that of batches
+    #[arg(long)]
+    singly: bool,
+    #[command(flatten)]
+    clickhouse: Option<ClickHouse>,
     /// The directory of a running `scripts/services`, to measure those too. The server takes
     /// their addresses from WEIR_* variables
     #[arg(long, value_name = "DIR")]
@@ -37,24 +44,27 @@ struct Run {
     rate: f64,
     service_rates: Vec<(&'static str, f64)>,
     peak_bytes: u64,
-    /// Sorted.
-    latencies: Vec<Duration>,
+    /// The median and the 99th percentile.
+    latencies: [Duration; 2],
     acknowledged_after: Duration,
     readable_after: Duration,
     stored_bytes: Option<u64>,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let batches = arguments.events.div_ceil(workload::BATCH_EVENTS).max(1);
-    let requests = workload::generate(arguments.workload, batches)?;
-    let events = (batches * workload::BATCH_EVENTS) as f64;
-    let measure = |program: &Path| measure(program, &requests, &arguments);
+    let (batches, workload) =
+        (arguments.events.div_ceil(BATCH_EVENTS).max(1), Workload::live(arguments.workload));
+    let (requests, count) = (workload.requests(0..batches)?, batches * BATCH_EVENTS);
+    let singles = Workload { batch_events: 1, ..workload };
+    let singles = arguments.singly.then(|| singles.requests(0..count)).transpose()?;
+    let sent = singles.as_ref().unwrap_or(&requests);
+    let measure = |program: &Path| measure(program, sent, count, &arguments);
     let (floor_before, mut runs, mut baselines) = (floor::measure(&requests)?, vec![], vec![]);
     for _ in 0..arguments.rounds.get() {
         baselines.extend(arguments.baseline.as_deref().map(measure).transpose()?);
         runs.push(measure(&arguments.weir)?);
     }
-    let floor_after = floor::measure(&requests)?;
+    let (floor_after, events) = (floor::measure(&requests)?, count as f64);
 
     println!("workload        {events} events of {:.0} B", floor_before.text_bytes as f64 / events);
     let floor = 2.0 * events / (floor_before.cpu_seconds + floor_after.cpu_seconds);
@@ -63,14 +73,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
         "floor           {floor:.0} events per CPU-second ({before:.0} before, {after:.0} after)"
     );
     let run = median("weir", runs);
-    println!("weir / floor    {:.2}", run.rate / floor);
+    println!("weir / floor    {:.3}", run.rate / floor);
     if !baselines.is_empty() {
         println!("weir / baseline {:.2}", run.rate / median("baseline", baselines).rate);
     }
     for (name, rate) in run.service_rates {
         println!("{name:<15} {rate:.0} events per CPU-second, {:.2} of the floor", rate / floor);
     }
-    let [median, p99] = [50, 99].map(|percent| run.latencies[batches * percent / 100]);
+    let [median, p99] = run.latencies;
     let last_row = run.readable_after - run.acknowledged_after;
     println!("peak memory     {} MiB", run.peak_bytes >> 20);
     println!("throughput      {:.0} events/s", events / run.readable_after.as_secs_f64());
@@ -79,6 +89,18 @@ pub fn run(arguments: Arguments) -> Result<()> {
     if let Some(bytes) = run.stored_bytes {
         let [ours, floors] = [bytes, floor_before.compressed_bytes].map(|it| it as f64 / events);
         println!("store           {ours:.0} B per event (floor {floors:.0})");
+    }
+    if let Some((clickhouse, bytes)) = arguments.clickhouse.as_ref().zip(run.stored_bytes) {
+        let Costs { in_requests, in_bulk, bytes_per_event } =
+            clickhouse.measure(&workload, batches)?;
+        for (how, rate) in [("in requests", in_requests), ("in bulk", in_bulk)] {
+            let times = run.rate / rate;
+            println!(
+                "ClickHouse      {rate:.0} events per CPU-second {how}; weir is {times:.2} times that"
+            );
+        }
+        let times = bytes as f64 / events / bytes_per_event;
+        println!("ClickHouse      {bytes_per_event:.0} B per event; weir is {times:.2} times that");
     }
     Ok(())
 }
@@ -91,28 +113,30 @@ fn median(name: &str, mut runs: Vec<Run>) -> Run {
     run
 }
 
-fn measure(program: &Path, requests: &[Request], arguments: &Arguments) -> Result<Run> {
-    let (events, services) =
-        (requests.len() * workload::BATCH_EVENTS, arguments.services.as_deref());
-    let server = Server::start(program)?;
-    server.wait_until_stored()?;
+fn measure(
+    program: &Path,
+    requests: &[Request],
+    events: usize,
+    arguments: &Arguments,
+) -> Result<Run> {
+    let (server, services) = (Server::start(program)?, arguments.services.as_deref());
+    server.wait_until_pending(0)?;
     let services_before = services.map_or(Ok(Vec::new()), services_cpu_seconds)?;
     let started = Instant::now();
-    let mut latencies = load::send(&server.url, requests, arguments.connections)?;
+    let timings = load::send(&server.url, requests, arguments.connections)?;
     let acknowledged_after = started.elapsed();
-    server.wait_until_stored()?;
+    server.wait_until_pending(0)?;
     let readable_after = started.elapsed();
     server.wait_until_idle()?;
-    let (cpu_seconds, peak_bytes) = (server.cpu_seconds()?, server.peak_memory_bytes()?);
+    let process = server.process();
+    let (cpu_seconds, peak_bytes) = (process.cpu_seconds()?, process.peak_memory_bytes()?);
     let services_after = services.map_or(Ok(Vec::new()), services_cpu_seconds)?;
 
-    let rows = server.count_rows("events")?;
-    ensure!(rows == events, "{events} events were acknowledged, and {rows} can be read");
+    server.expect_rows("events", events)?;
     if arguments.workload == Kind::Persons {
-        let (rows, persons) = (server.count_rows("persons")?, events.min(workload::PERSONS));
-        ensure!(rows == persons, "{persons} persons were updated, and {rows} can be read");
+        server.expect_rows("persons", events.min(workload::PERSONS))?;
     }
-    latencies.sort_unstable();
+    let latencies = load::percentiles(timings.iter().map(|it| it.answered - it.due));
     let service_rates = (services_before.into_iter().zip(services_after))
         .map(|((name, before), (_, after))| (name, events as f64 / (after - before)));
     Ok(Run {
@@ -124,4 +148,9 @@ fn measure(program: &Path, requests: &[Request], arguments: &Arguments) -> Resul
         acknowledged_after,
         readable_after,
     })
+}
+
+fn services_cpu_seconds(dir: &Path) -> Result<Vec<(&'static str, f64)>> {
+    let of = |name| Ok((name, Process::in_file(&dir.join(format!("{name}.pid")))?.cpu_seconds()?));
+    ["kafka-1", "clickhouse"].map(of).into_iter().collect()
 }

@@ -13,6 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::process::Process;
 use crate::workload::KEY;
 
 /// Three times the default `shutdown_timeout`.
@@ -29,7 +30,7 @@ pub struct Server {
 impl Server {
     pub fn start(program: &Path) -> Result<Self> {
         let (server, log) = Self::start_with(program, |command| command)?;
-        thread::spawn(move || log.iter().for_each(|line| eprintln!("{line}")));
+        relay(log);
         Ok(server)
     }
 
@@ -40,30 +41,37 @@ impl Server {
     ) -> Result<(Self, Receiver<String>)> {
         // Beside the program, since the usual place for temporary files may be in memory.
         let dir = tempfile::tempdir_in(program.parent().context("the program has no directory")?)?;
-        let process = adjust(&mut Command::new(program))
-            .args(["serve", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--key", KEY])
-            .env("WEIR_DATA", dir.path())
-            .stdout(Stdio::null())
-            .stderr(Stdio::piped())
-            .spawn()?;
+        let process = serve(adjust(&mut Command::new(program)), dir.path())?;
         let (url, admin_url) = Default::default();
         let mut server = Self { url, admin_url, program: program.into(), process, dir };
-        let mut log = BufReader::new(server.process.stderr.take().context("no log")?).lines();
+        let log = server.await_start()?;
+        Ok((server, log))
+    }
+
+    pub fn kill_and_start(&mut self) -> Result<()> {
+        self.process.kill().and_then(|()| self.process.wait())?;
+        self.process = serve(&mut Command::new(&self.program), self.dir.path())?;
+        self.await_start().map(relay)
+    }
+
+    fn await_start(&mut self) -> Result<Receiver<String>> {
+        let mut log = BufReader::new(self.process.stderr.take().context("no log")?).lines();
         let (lines, receiver) = mpsc::channel();
-        while server.url.is_empty() {
+        self.url.clear();
+        while self.url.is_empty() {
             let said = || Vec::from_iter(receiver.try_iter()).join("\n");
             let line =
                 log.next().with_context(|| format!("the server did not start\n{}", said()))??;
             let entry: Value = serde_json::from_str(&line).with_context(|| line.clone())?;
-            server.url = entry["capture"].as_str().unwrap_or_default().into();
-            server.admin_url = entry["admin"].as_str().unwrap_or_default().into();
+            self.url = entry["capture"].as_str().unwrap_or_default().into();
+            self.admin_url = entry["admin"].as_str().unwrap_or_default().into();
             if entry["level"] != "INFO" {
                 lines.send(line)?;
             }
         }
         let text = |line: io::Result<_>| line.unwrap_or_else(|it| format!("unreadable: {it}"));
         thread::spawn(move || log.map(text).try_for_each(|line| lines.send(line)));
-        Ok((server, receiver))
+        Ok(receiver)
     }
 
     pub fn stop_gently(&mut self) -> Result<()> {
@@ -78,45 +86,37 @@ impl Server {
         Ok(())
     }
 
-    pub fn wait_until_stored(&self) -> Result<()> {
+    pub fn wait_until_pending(&self, at_most: usize) -> Result<()> {
         loop {
             let status = self.ask(&["status", "--json"])?;
             let is_counted = status["health"] != "unknown";
             ensure!(!is_counted || status["health"] == "ok", "the server is not well: {status}");
-            if is_counted && status["accounting"]["pending"] == 0 {
+            let pending = status["accounting"]["pending"].as_u64().unwrap_or(0);
+            if is_counted && pending <= at_most as u64 {
                 return Ok(());
             }
             // Each question costs ClickHouse a query, which would count against it.
-            let pending = status["accounting"]["pending"].as_u64().unwrap_or(0);
-            sleep(Duration::from_millis((pending / 200).clamp(50, 5_000)));
+            sleep(Duration::from_millis(
+                (pending.saturating_sub(at_most as u64) / 400).clamp(50, 5_000),
+            ));
         }
     }
 
-    /// The merges that the load has caused are part of its cost, and so is the follower's work.
     pub fn wait_until_idle(&self) -> Result<()> {
-        // A query waits for the follower.
-        self.ask(&["sql", "SELECT 1", "--format", "json"])?;
-        loop {
-            let before = self.cpu_seconds()?;
-            sleep(Duration::from_secs(2));
-            if self.cpu_seconds()? - before < 0.1 {
-                return Ok(());
-            }
-        }
+        // A query waits for the follower, whose work is part of the cost.
+        self.sql("SELECT 1")?;
+        self.process().wait_until_idle()
     }
 
-    pub fn count_rows(&self, table: &str) -> Result<usize> {
-        let query = format!("SELECT count(person_id) AS n FROM {table} WHERE properties <> '{{}}'");
-        let answer = self.ask(&["sql", &query, "--format", "json"])?;
-        Ok(answer["n"].as_u64().context("no count")? as usize)
+    pub fn expect_rows(&self, table: &str, expected: usize) -> Result<()> {
+        let sql = format!("SELECT count(person_id) AS n FROM {table} WHERE properties <> '{{}}'");
+        let found = self.sql(&sql)?.remove(0)["n"].take();
+        ensure!(found == expected, "`{table}` should have {expected} rows, and has {found}");
+        Ok(())
     }
 
-    pub fn cpu_seconds(&self) -> Result<f64> {
-        cpu_seconds_of(self.process.id())
-    }
-
-    pub fn peak_memory_bytes(&self) -> Result<u64> {
-        peak_memory_bytes_of(self.process.id())
+    pub fn process(&self) -> Process {
+        Process(self.process.id())
     }
 
     /// With the index of identities and the receipts.
@@ -136,9 +136,17 @@ impl Server {
     }
 
     pub fn ask(&self, arguments: &[&str]) -> Result<Value> {
+        Ok(serde_json::from_slice(&self.output(arguments)?)?)
+    }
+
+    pub fn sql(&self, sql: &str) -> Result<Vec<Value>> {
+        rows_in(&self.output(&["sql", sql, "--format", "json"])?)
+    }
+
+    fn output(&self, arguments: &[&str]) -> Result<Vec<u8>> {
         let output = self.command(arguments)?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        Ok(serde_json::from_slice(&output.stdout)?)
+        Ok(output.stdout)
     }
 }
 
@@ -150,25 +158,19 @@ impl Drop for Server {
     }
 }
 
-pub fn services_cpu_seconds(dir: &Path) -> Result<Vec<(&'static str, f64)>> {
-    let of = |name| {
-        let pid = fs::read_to_string(dir.join(format!("{name}.pid"))).context(name)?;
-        Ok((name, cpu_seconds_of(pid.trim().parse()?)?))
-    };
-    ["kafka-1", "clickhouse"].map(of).into_iter().collect()
+pub fn rows_in(lines: &[u8]) -> Result<Vec<Value>> {
+    Ok(serde_json::Deserializer::from_slice(lines).into_iter().collect::<Result<_, _>>()?)
 }
 
-pub fn peak_memory_bytes_of(pid: u32) -> Result<u64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
-    Ok(line.trim().trim_end_matches(" kB").parse::<u64>()? << 10)
+fn serve(command: &mut Command, dir: &Path) -> io::Result<Child> {
+    command
+        .args(["serve", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--key", KEY])
+        .env("WEIR_DATA", dir)
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()
 }
 
-/// In user and kernel mode, over all threads and the children that have ended.
-fn cpu_seconds_of(pid: u32) -> Result<f64> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-    let (_, fields) = stat.rsplit_once(") ").context("an unknown form of /proc/pid/stat")?;
-    let ticks =
-        fields.split(' ').skip(11).take(4).map(str::parse::<u64>).sum::<Result<u64, _>>()?;
-    Ok(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+fn relay(log: Receiver<String>) {
+    thread::spawn(move || log.iter().for_each(|line| eprintln!("{line}")));
 }

@@ -13,7 +13,6 @@ use crate::workload::BATCH_EVENTS;
 const LONG_IDLE_SECONDS: usize = 35;
 
 pub struct Plan {
-    pub seed: u64,
     /// How many to send in each second.
     pub batches: Vec<usize>,
     /// The seconds in which a node leaves or joins, in turn.
@@ -37,7 +36,7 @@ impl Plan {
         batches.truncate(seconds);
         let period = (seconds / (2 * NODES)).min(60);
         let about = |turn| turn * period - rng.usize(..period / 6);
-        Self { seed, batches, rebalances: (1..seconds / period).map(about).collect() }
+        Self { batches, rebalances: (1..seconds / period).map(about).collect() }
     }
 
     fn spells(&self) -> impl Iterator<Item = &[usize]> {

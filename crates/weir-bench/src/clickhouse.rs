@@ -1,0 +1,114 @@
+//! ClickHouse by itself, with one plain table of the same events.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use ureq::Agent;
+
+use crate::load::{self, CONNECTIONS};
+use crate::process::Process;
+use crate::workload::{BATCH_EVENTS, Workload};
+
+/// Of 50,000 rows in all.
+const BULK_BATCHES: usize = 500;
+/// In requests, which are slow enough for that many to do.
+const MAX_BATCHES: usize = 5_000;
+/// In the order that PostHog keeps its events in.
+const TABLE: &str = "CREATE OR REPLACE TABLE events (
+        uuid UUID,
+        event LowCardinality(String),
+        distinct_id String CODEC(ZSTD(1)),
+        timestamp DateTime64(6, 'UTC') CODEC(Delta, ZSTD(1)),
+        properties String CODEC(ZSTD(1))
+    ) ENGINE = MergeTree
+    ORDER BY (toDate(timestamp), event, cityHash64(distinct_id))
+    SETTINGS fsync_after_insert = 1, fsync_part_directory = 1";
+
+#[derive(clap::Args)]
+pub struct ClickHouse {
+    /// A ClickHouse to compare with. Its table `events` is replaced
+    #[arg(long = "clickhouse", value_name = "URL", required = false, requires = "pid_file")]
+    url: String,
+    #[arg(long = "clickhouse-pid-file", value_name = "FILE", required = false)]
+    pid_file: PathBuf,
+}
+
+pub struct Costs {
+    /// Events per CPU-second.
+    pub in_requests: f64,
+    pub in_bulk: f64,
+    pub bytes_per_event: f64,
+}
+
+impl ClickHouse {
+    pub fn measure(&self, workload: &Workload, batches: usize) -> Result<Costs> {
+        let (rows, process) = (workload.rows(0..batches)?, Process::in_file(&self.pid_file)?);
+        let rate = |batches: usize, insert: &dyn Fn() -> Result<()>| {
+            self.ask(TABLE)?;
+            process.wait_until_idle()?;
+            let before = process.cpu_seconds()?;
+            insert()?;
+            process.wait_until_idle()?;
+            let (spent, events) = (process.cpu_seconds()? - before, batches * BATCH_EVENTS);
+            let found = self.number("SELECT count() FROM events")?;
+            ensure!(found == events as f64, "ClickHouse has {found} of {events} events");
+            Ok(found / spent)
+        };
+        let few = &rows[..batches.min(MAX_BATCHES)];
+        let in_requests = rate(few.len(), &|| {
+            let insert = |agent: &Agent, rows: &Vec<u8>| self.insert(agent, rows, true);
+            load::in_parallel(few, CONNECTIONS, None, insert).map(drop)
+        })?;
+        let in_bulk = rate(batches, &|| self.insert_in_bulk(&rows))?;
+        let bytes_per_event = self.number(
+            "SELECT sum(bytes_on_disk) / sum(rows) FROM system.parts \
+             WHERE active AND table = 'events' AND database = currentDatabase()",
+        )?;
+        Ok(Costs { in_requests, in_bulk, bytes_per_event })
+    }
+
+    pub fn fill(&self, workload: &Workload, batches: usize) -> Result<()> {
+        self.ask(TABLE)?;
+        for first in (0..batches).step_by(BULK_BATCHES) {
+            self.insert_in_bulk(&workload.rows(first..batches.min(first + BULK_BATCHES))?)?;
+        }
+        Process::in_file(&self.pid_file)?.wait_until_idle()
+    }
+
+    /// A line of JSON for each row.
+    pub fn ask(&self, sql: &str) -> Result<String> {
+        let request = (load::agent().post(&self.url))
+            .query("default_format", "JSONEachRow")
+            .query("output_format_json_quote_64bit_integers", "0")
+            // Or a repeated filter would be answered from what the last run has found.
+            .query("use_query_condition_cache", "0");
+        answer_of(request.send(sql)?)
+    }
+
+    fn number(&self, sql: &str) -> Result<f64> {
+        let row: Value = serde_json::from_str(&self.ask(sql)?)?;
+        let first = row.as_object().and_then(|row| row.values().next()?.as_f64());
+        first.with_context(|| format!("{sql} gave {row}"))
+    }
+
+    fn insert_in_bulk(&self, rows: &[Vec<u8>]) -> Result<()> {
+        let insert = |rows: &[Vec<u8>]| self.insert(&load::agent(), &rows.concat(), false);
+        rows.chunks(BULK_BATCHES).try_for_each(insert)
+    }
+
+    fn insert(&self, agent: &Agent, gzip: &[u8], is_async: bool) -> Result<()> {
+        let request = (agent.post(&self.url).header("content-encoding", "gzip"))
+            .query("query", "INSERT INTO events FORMAT JSONEachRow")
+            .query("date_time_input_format", "best_effort")
+            .query("async_insert", if is_async { "1" } else { "0" })
+            .query("wait_for_async_insert", "1");
+        answer_of(request.send(gzip)?).map(drop)
+    }
+}
+
+fn answer_of(mut response: ureq::http::Response<ureq::Body>) -> Result<String> {
+    let text = response.body_mut().read_to_string()?;
+    ensure!(response.status().is_success(), "ClickHouse says: {text}");
+    Ok(text)
+}

@@ -1,0 +1,53 @@
+//! What a process costs, as Linux counts it.
+
+use std::fs;
+use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+#[derive(Clone, Copy)]
+pub struct Process(pub u32);
+
+impl Process {
+    pub fn in_file(path: &Path) -> Result<Self> {
+        let pid = fs::read_to_string(path).with_context(|| path.display().to_string())?;
+        Ok(Self(pid.trim().parse()?))
+    }
+
+    /// In user and kernel mode, over all threads and the children that have ended.
+    pub fn cpu_seconds(self) -> Result<f64> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0))?;
+        let (_, fields) = stat.rsplit_once(") ").context("an unknown form of /proc/pid/stat")?;
+        let ticks =
+            fields.split(' ').skip(11).take(4).map(str::parse::<u64>).sum::<Result<u64, _>>()?;
+        Ok(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+    }
+
+    pub fn peak_memory_bytes(self) -> Result<u64> {
+        self.size("VmHWM:")
+    }
+
+    pub fn memory_bytes(self) -> Result<u64> {
+        self.size("VmRSS:")
+    }
+
+    /// The merges that a load has caused are part of its cost.
+    pub fn wait_until_idle(self) -> Result<()> {
+        loop {
+            let before = self.cpu_seconds()?;
+            sleep(Duration::from_secs(2));
+            if self.cpu_seconds()? - before < 0.1 {
+                return Ok(());
+            }
+        }
+    }
+
+    fn size(self, name: &str) -> Result<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0))?;
+        let line = status.lines().find_map(|line| line.strip_prefix(name));
+        let line = line.with_context(|| format!("the process has no {name}"))?;
+        Ok(line.trim().trim_end_matches(" kB").parse::<u64>()? << 10)
+    }
+}

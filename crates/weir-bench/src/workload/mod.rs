@@ -1,0 +1,107 @@
+//! Made-up traffic of a web shop, in batches and requests.
+
+mod events;
+
+use std::io::Write;
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::Result;
+use fastrand::Rng;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use weir_core::{Clock, SystemClock, Timestamp};
+
+pub const KEY: &str = "phc_benchmark";
+pub const BATCH_EVENTS: usize = 100;
+pub const PERSONS: usize = 1_000_000;
+const USERS: f64 = 100_000.0;
+const DAY: Duration = Duration::from_secs(86_400);
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Kind {
+    Standard,
+    /// With random (version 4) ids, which are the slowest to check for duplicates
+    RandomIds,
+    /// Each event updates one of a million persons, in turn
+    Persons,
+    /// Server events alone, and a new user for every five
+    #[value(skip)]
+    Crowd,
+}
+
+/// Numbered batches, each of which is the same however it is sent.
+#[derive(Clone, Copy)]
+pub struct Workload {
+    pub kind: Kind,
+    pub batch_events: usize,
+    /// The time of the first batch, and from each to the next.
+    pub start: Timestamp,
+    pub step: Duration,
+    pub is_history: bool,
+}
+
+pub struct Request {
+    pub path: &'static str,
+    pub gzip: Vec<u8>,
+}
+
+impl Workload {
+    pub fn live(kind: Kind) -> Self {
+        let (start, step) = (SystemClock.now(), Duration::from_millis(1));
+        Self { kind, batch_events: BATCH_EVENTS, start, step, is_history: false }
+    }
+
+    /// A migration of that many events, spread over the last days.
+    pub fn history(kind: Kind, events: usize, days: u32) -> Self {
+        let (live, span) = (Self::live(kind), DAY * days);
+        let start = Timestamp(live.start.0 - span.as_micros() as i64);
+        Self { start, step: span / (events / BATCH_EVENTS) as u32, is_history: true, ..live }
+    }
+
+    pub fn time_of(&self, batch: usize) -> Timestamp {
+        Timestamp(self.start.0 + batch as i64 * self.step.as_micros() as i64)
+    }
+
+    pub fn requests(&self, batches: Range<usize>) -> Result<Vec<Request>> {
+        batches.map(|batch| self.request(batch)).collect()
+    }
+
+    /// The same events as rows for ClickHouse, a gzip member for each batch.
+    pub fn rows(&self, batches: Range<usize>) -> Result<Vec<Vec<u8>>> {
+        batches.map(|batch| self.gzip(&(self.events(batch).join("\n") + "\n"))).collect()
+    }
+
+    /// Batches of browser events in capture v0, in turn with batches of server events in v1.
+    fn request(&self, batch: usize) -> Result<Request> {
+        let (at, events) = (self.time_of(batch), self.events(batch).join(","));
+        let (path, envelope) = match (self.is_history, batch.is_multiple_of(2)) {
+            (true, _) => ("/batch/", format!(r#""api_key":"{KEY}","historical_migration":true"#)),
+            (false, true) => ("/e/", format!(r#""api_key":"{KEY}","sent_at":"{at}""#)),
+            (false, false) => ("/i/v1/analytics/events", format!(r#""created_at":"{at}""#)),
+        };
+        Ok(Request { path, gzip: self.gzip(&format!(r#"{{{envelope},"batch":[{events}]}}"#))? })
+    }
+
+    fn events(&self, batch: usize) -> Vec<String> {
+        let at = self.time_of(batch);
+        let rng = &mut Rng::with_seed(batch as u64 * 2 + u64::from(self.is_history));
+        let serials = batch * self.batch_events..(batch + 1) * self.batch_events;
+        Vec::from_iter(serials.map(|serial| match self.kind {
+            Kind::Persons => events::update(rng, at, (serial % PERSONS) as u64),
+            Kind::Crowd => events::usual(rng, at, serial as u64 / 5, false, false),
+            kind => {
+                let user = (USERS * rng.f64().powi(3)) as u64;
+                events::usual(rng, at, user, batch.is_multiple_of(2), kind == Kind::RandomIds)
+            }
+        }))
+    }
+
+    /// History is only there to be measured against, so it is made as quickly as possible.
+    fn gzip(&self, text: &str) -> Result<Vec<u8>> {
+        let level = if self.is_history { Compression::none() } else { Compression::default() };
+        let mut gzip = GzEncoder::new(Vec::new(), level);
+        gzip.write_all(text.as_bytes())?;
+        Ok(gzip.finish()?)
+    }
+}
