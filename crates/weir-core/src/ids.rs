@@ -40,17 +40,23 @@ impl Identity {
 
 /// Each part is hashed alone, so that `("ab", "c")` and `("a", "bc")` differ.
 fn hash_parts(parts: &[&[u8]]) -> u128 {
-    parts.iter().fold(0, |so_far, part| {
-        let mut pair = [0; 32];
-        pair[..16].copy_from_slice(&u128::to_le_bytes(so_far));
-        pair[16..].copy_from_slice(&xxh3_128_with_seed(part, 0).to_le_bytes());
-        xxh3_128_with_seed(&pair, 0)
-    })
+    parts.iter().fold(0, |so_far, part| hash_on(so_far, part))
+}
+
+fn hash_on(so_far: u128, part: &[u8]) -> u128 {
+    let mut pair = [0; 32];
+    pair[..16].copy_from_slice(&u128::to_le_bytes(so_far));
+    pair[16..].copy_from_slice(&xxh3_128_with_seed(part, 0).to_le_bytes());
+    xxh3_128_with_seed(&pair, 0)
+}
+
+fn uuid_of(hash: u128) -> Uuid {
+    Builder::from_custom_bytes(hash.to_be_bytes()).into_uuid()
 }
 
 /// A version 8 uuid that depends on nothing but `parts`.
 pub fn uuid_from_parts(parts: &[&[u8]]) -> Uuid {
-    Builder::from_custom_bytes(hash_parts(parts).to_be_bytes()).into_uuid()
+    uuid_of(hash_parts(parts))
 }
 
 /// The uuid for the id that a sender gave: itself in any spelling, or one derived from it.
@@ -68,7 +74,21 @@ pub fn mint_uuid(now: Timestamp, random: [u8; 10]) -> Uuid {
 
 /// The person of a distinct id that is linked to nobody.
 pub fn derived_person_id(project: &str, distinct_id: &str) -> Uuid {
-    uuid_from_parts(&[b"person", project.as_bytes(), distinct_id.as_bytes()])
+    DerivedPersonIds::in_project(project).of(distinct_id)
+}
+
+/// The same for many ids of one project, at a third of the cost.
+#[derive(Clone, Copy)]
+pub struct DerivedPersonIds(u128);
+
+impl DerivedPersonIds {
+    pub fn in_project(project: &str) -> Self {
+        Self(hash_parts(&[b"person", project.as_bytes()]))
+    }
+
+    pub fn of(self, distinct_id: &str) -> Uuid {
+        uuid_of(hash_on(self.0, distinct_id.as_bytes()))
+    }
 }
 
 #[cfg(test)]

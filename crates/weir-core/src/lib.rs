@@ -20,7 +20,9 @@ mod windows;
 pub use canary::{Canary, CanaryMark};
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use depth::Depth;
-pub use ids::{Identity, derived_person_id, event_uuid, mint_uuid, uuid_from_parts};
+pub use ids::{
+    DerivedPersonIds, Identity, derived_person_id, event_uuid, mint_uuid, uuid_from_parts,
+};
 pub use illegal::{is_illegal_in_v1, is_illegal_to_merge};
 pub use key::{PartitionKey, murmur2, partition_of};
 pub use origin::{Frontier, Loss, Offsets, PartitionId, Ranges};

@@ -17,7 +17,7 @@ use futures::StreamExt;
 use weir_store::sql::{Note, READ_ONLY, out_of_memory};
 
 use crate::pages::Server;
-use crate::{Job, names, persons, postgres, summaries, tables};
+use crate::{Job, date_trunc, names, persons, postgres, summaries, tables};
 
 /// Reads a job from standard input and writes the answer to standard output. `cap_memory` must
 /// make allocations fail once the process holds that many bytes.
@@ -76,10 +76,13 @@ async fn context(job: &Job, server: &Arc<Server>) -> Result<SessionContext> {
         .with_information_schema(true)
         .with_default_catalog_and_schema(names::CATALOG, names::SCHEMA)
         .with_target_partitions(threads)
+        // Properties are then decompressed only near the rows that a condition has kept.
+        .set_bool("datafusion.execution.parquet.pushdown_filters", true)
         .set_str("datafusion.sql_parser.dialect", "PostgreSQL");
     let mut context = SessionContext::new_with_config_rt(config, runtime);
     context.register_catalog(names::CATALOG, names::empty_catalog());
     datafusion_functions_json::register_all(&mut context)?;
+    context.register_udf(date_trunc::function());
     tables::register(&context, job, server)?;
     persons::register(&context, server)?;
     summaries::register(&context, job.progress, server).await?;

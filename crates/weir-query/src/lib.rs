@@ -4,6 +4,7 @@
 //! function allocates, and it cannot stop a loop that never yields. A process can be capped
 //! and killed, so no query can take capture down.
 
+mod date_trunc;
 mod engine;
 mod names;
 mod pages;

@@ -1,6 +1,5 @@
 //! The worker's side of the tables that it asks the server for, and only if the query needs them.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -14,6 +13,7 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use uuid::Uuid;
 use weir_identity::follower::{Page, Table};
@@ -44,7 +44,7 @@ impl Server {
     /// that was erased, to its successor.
     pub fn links(self: &Arc<Self>) -> Result<&[Links; 2]> {
         let read = |table| {
-            let mut links = Links::new();
+            let mut links = Links::default();
             for rows in self.clone().pages(table) {
                 for link in serde_json::Deserializer::from_str(&rows?).into_iter::<(Uuid, Uuid)>() {
                     links.extend([link?]);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, StringArray};
+use datafusion::arrow::array::{ArrayRef, AsArray, StringArray, StringBuilder};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::empty::EmptyTable;
@@ -16,7 +16,8 @@ use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::object_store::local::LocalFileSystem;
 use datafusion::prelude::{DataFrame, Expr, SessionContext, col, concat_ws, lit};
 use uuid::Uuid;
-use weir_core::derived_person_id;
+use uuid::fmt::Hyphenated;
+use weir_core::DerivedPersonIds;
 use weir_store::parquet::Table;
 
 use crate::Job;
@@ -67,17 +68,21 @@ fn read(context: &SessionContext, table: Table, files: &[String]) -> Result<Data
 fn event_columns(server: Arc<Server>) -> Vec<Expr> {
     let uuid = computed("uuid", &[("uuid", DataType::Binary)], |columns| {
         let uuids = columns[0].as_binary::<i32>().iter();
-        Ok(uuids.map(|bytes| Some(Uuid::from_slice(bytes?).ok()?.to_string())).collect())
+        Ok(as_text(uuids.map(|bytes| Uuid::from_slice(bytes?).ok())))
     });
     let inputs = [("project", DataType::Utf8), ("distinct_id", DataType::Utf8)];
     let person_id = computed("person_id", &inputs, move |columns| {
-        let [links, successors] = server.links()?;
-        let person = |alone| {
-            let root = links.get(&alone).unwrap_or(&alone);
-            successors.get(root).unwrap_or(root).to_string()
-        };
+        let ([links, successors], mut last) = (server.links()?, None);
         let ids = columns[0].as_string::<i32>().iter().zip(columns[1].as_string::<i32>());
-        Ok(ids.map(|(project, id)| Some(person(derived_person_id(project?, id?)))).collect())
+        Ok(as_text(ids.map(|(project, id)| {
+            let project = project?;
+            last.take_if(|(name, _)| *name != project);
+            let (_, derived) =
+                last.get_or_insert_with(|| (project, DerivedPersonIds::in_project(project)));
+            let alone = derived.of(id?);
+            let root = links.get(&alone).unwrap_or(&alone);
+            Some(*successors.get(root).unwrap_or(root))
+        })))
     });
     let rest = [
         "timestamp",
@@ -90,6 +95,15 @@ fn event_columns(server: Arc<Server>) -> Vec<Expr> {
     ];
     let first = [col("project"), uuid, col("event"), col("distinct_id"), person_id];
     first.into_iter().chain(rest.map(col)).collect()
+}
+
+fn as_text(uuids: impl ExactSizeIterator<Item = Option<Uuid>>) -> StringArray {
+    let mut texts = StringBuilder::with_capacity(uuids.len(), uuids.len() * Hyphenated::LENGTH);
+    let buffer = &mut Uuid::encode_buffer();
+    for uuid in uuids {
+        texts.append_option(uuid.map(|uuid| uuid.hyphenated().encode_lower(buffer)));
+    }
+    texts.finish()
 }
 
 fn quarantine_columns() -> Vec<Expr> {
