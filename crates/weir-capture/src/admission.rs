@@ -13,8 +13,8 @@ use weir_core::{
 };
 use weir_log::Records;
 
+use crate::directory::Grant;
 use crate::item::{Field, Fields, Item, present, text_of};
-use crate::projects::Grant;
 use crate::properties::Properties;
 use crate::{Admitted, Outgoing, Settings};
 

@@ -9,6 +9,7 @@ mod body;
 mod client;
 mod cookieless;
 mod dialects;
+mod directory;
 mod encoding;
 mod form;
 mod item;
@@ -42,10 +43,10 @@ use self::body::Budget;
 pub use self::dialects::import::{
     Columns, DateOrder, SignIns, Source, TimeFault, Times, is_no_value,
 };
+use self::directory::Directory;
 pub use self::limiter::{HotKey, RateLimit, hottest};
 pub use self::outbox::{Outboxes, Outgoing};
 pub use self::overflow::Overflow;
-use self::projects::Directory;
 pub use self::projects::{Key, Project, ProjectError, Projects, check_name};
 use self::quota::Quotas;
 pub use self::quota::{QuotaSettings, Rates};

@@ -1,7 +1,6 @@
 //! Projects, and the keys that admit events to them.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 use schemars::JsonSchema;
@@ -9,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use weir_core::reference::{MAX_LOOKUPS, MAX_VERSIONS, References};
 use weir_core::{Timestamp, Topic};
 
-use crate::access::{BlockList, ReadToken};
+use crate::access::ReadToken;
 use crate::cookieless::Salts;
-use crate::routing::{Route, Routing};
-use crate::{Protocol, Rates, Reason, Refusal, Upstream};
+use crate::routing::Routing;
+use crate::{Protocol, Rates, Upstream};
 
 const MAX_NAME_LEN: usize = 64;
 const MAX_KEY_LEN: usize = 256;
@@ -27,7 +26,7 @@ const MAX_KEYS_PER_PROJECT: usize = 1_000;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Projects {
     projects: Vec<Project>,
-    cookieless_salts: Salts,
+    pub(crate) cookieless_salts: Salts,
     #[serde(default)]
     pub(crate) blocked: BTreeSet<IpNet>,
 }
@@ -213,8 +212,7 @@ impl Projects {
         project: Option<&str>,
         change: impl FnOnce(&mut Routing) -> Result<(), ProjectError>,
     ) -> Result<(), ProjectError> {
-        let index = self.index_of(project)?;
-        change(&mut self.projects[index].routing)?;
+        change(&mut self.find_mut(project)?.routing)?;
         if self.upstreams().count() > MAX_UPSTREAMS {
             return Err(ProjectError::Limit(MAX_UPSTREAMS, "upstreams, past ones included"));
         }
@@ -232,8 +230,7 @@ impl Projects {
         project: &str,
         change: impl FnOnce(&mut References) -> T,
     ) -> Result<T, ProjectError> {
-        let index = self.index_of(Some(project))?;
-        let references = &mut self.projects[index].references;
+        let references = &mut self.find_mut(Some(project))?.references;
         let newest = |it: &References| it.snapshots().map(|it| it.taken_at).max();
         let (before, result) = (newest(references), change(references));
         match references.versions() {
@@ -275,7 +272,7 @@ impl Projects {
         }
     }
 
-    fn keys(&self) -> impl Iterator<Item = (&Project, &Key)> {
+    pub(crate) fn keys(&self) -> impl Iterator<Item = (&Project, &Key)> {
         self.projects.iter().flat_map(|project| project.keys.iter().map(move |key| (project, key)))
     }
 }
@@ -295,87 +292,11 @@ fn check_key(value: &str) -> Result<(), ProjectError> {
     if value.starts_with("phx_") { Err(ProjectError::PersonalKey) } else { Ok(()) }
 }
 
-/// The projects as a request looks them up.
-pub(crate) struct Directory {
-    by_key: HashMap<String, (Grant, bool)>,
-    routes: HashMap<String, Arc<Route>>,
-    /// The routes that have an upstream, in the order of their projects.
-    pub with_upstreams: Vec<Arc<Route>>,
-    pub blocked: BlockList,
-    /// The names of their projects, and their own.
-    pub public_keys: BTreeSet<(String, String)>,
-    pub salts: Salts,
-}
-
-/// Where a request's events go.
-pub(crate) struct Grant {
-    pub project: String,
-    pub key_name: String,
-    pub is_public: bool,
-    pub quota: Rates,
-    pub route: Arc<Route>,
-}
-
-impl Directory {
-    pub fn of(projects: &Projects) -> Self {
-        let mut keys = Vec::from_iter(projects.keys());
-        // The last entry for a value stays, and that must be the one in use.
-        keys.sort_by_key(|(_, key)| key.revoked_at.is_none());
-        let route = |it: &Project| {
-            let route = Route::of(&it.name, it.created_at, &it.routing, &it.references);
-            (it.name.clone(), Arc::new(route))
-        };
-        let routes = HashMap::<_, _>::from_iter(projects.all().iter().map(route));
-        let with_upstreams = projects.upstreams().map(|it| routes[&it.0.name].clone()).collect();
-        let (blocked, salts) = (BlockList::of(projects), projects.cookieless_salts.clone());
-        let public_keys = keys.iter().filter(|(_, key)| key.is_public);
-        let public_keys =
-            public_keys.map(|(project, key)| (project.name.clone(), key.name.clone())).collect();
-        let mut directory =
-            Self { by_key: HashMap::new(), routes, with_upstreams, blocked, public_keys, salts };
-        for (project, Key { name, value, revoked_at, is_public, quota, .. }) in keys {
-            let grant = Grant {
-                is_public: *is_public,
-                quota: *quota,
-                ..directory.grant_to(&project.name, name)
-            };
-            directory.by_key.insert(value.clone(), (grant, revoked_at.is_some()));
-        }
-        directory
-    }
-
-    /// For what comes without a key, through the admin listener.
-    pub fn grant_to(&self, project: &str, key_name: &str) -> Grant {
-        let route = self.routes.get(project).cloned();
-        let route = route.unwrap_or_else(|| {
-            Route::of(project, Timestamp(0), &Routing::default(), &References::default()).into()
-        });
-        let (is_public, quota) = Default::default();
-        Grant { project: project.into(), key_name: key_name.into(), is_public, quota, route }
-    }
-
-    pub fn grant(&self, key: Option<&str>) -> Result<&Grant, Refusal> {
-        let Some(key) = key.map(str::trim).filter(|key| !key.is_empty()) else {
-            return Err(Reason::MissingKey.because("the request has no project key"));
-        };
-        match self.by_key.get(key) {
-            Some((grant, false)) => Ok(grant),
-            Some((Grant { key_name, .. }, true)) => {
-                Err(Reason::RevokedKey.because(format!("the key `{key_name}` was revoked")))
-            }
-            None => {
-                // Enough to know it by. It may be a secret that was pasted in the wrong place.
-                let start = String::from_iter(key.chars().take(8.min(key.len() / 2)));
-                let detail = format!("no project has the key that begins with {start:?}");
-                Err(Reason::UnknownKey.because(detail))
-            }
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Reason;
+    use crate::directory::Directory;
 
     const NOW: Timestamp = Timestamp(0);
 

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::projects::Grant;
+use crate::directory::Grant;
 use crate::{Reason, Refusal};
 
 /// A full table is searched for room at most this often.
@@ -127,7 +127,7 @@ impl Quotas {
 mod tests {
     use super::*;
     use crate::Projects;
-    use crate::projects::Directory;
+    use crate::directory::Directory;
 
     /// The bytes that pass in 100 s, of a request of 100 bytes every 10 ms from each address.
     fn passed(addresses: impl Fn(u64) -> Vec<String>) -> Vec<u64> {

@@ -12,8 +12,8 @@ use crate::dialects::import::Import;
 use crate::dialects::kept::Kept;
 use crate::dialects::posthog::PostHog;
 use crate::dialects::segment::Segment;
+use crate::directory::Directory;
 use crate::item::Item;
-use crate::projects::Directory;
 use crate::routes::admit_row;
 use crate::{Admitted, Capture, Columns, Refusal, Settings};
 

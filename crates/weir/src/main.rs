@@ -50,6 +50,7 @@ fn main() -> ExitCode {
         Command::Transform(arguments) => commands::transform::run(arguments),
         Command::Overflow(arguments) => commands::overflow::run(arguments),
         Command::Store(arguments) => commands::store::run(arguments),
+        Command::Completions { shell } => commands::completions::run(shell),
         Command::DrillServer(arguments) => commands::drill::serve(arguments),
         Command::QueryWorker => weir_query::work(confine_query).map_err(Into::into),
     };

@@ -14,8 +14,8 @@ use axum::response::{IntoResponse, Response};
 
 use crate::admission::Admission;
 use crate::dialects::Sender;
+use crate::directory::{Directory, Grant};
 use crate::encoding::{self, Hints};
-use crate::projects::{Directory, Grant};
 use crate::quota::{Accounts, Quotas};
 use crate::{Admitted, Capture, Protocol, Reason, Refusal, Settings, client};
 

@@ -11,8 +11,8 @@ use crate::admission::{Admission, Dialect, Fault};
 use crate::dialects::Sender;
 use crate::dialects::import::{Columns, Import, SegmentExport, SignIns, Source};
 use crate::dialects::segment::Segment;
+use crate::directory::Grant;
 use crate::item::{Fields, Item, MAX_ITEMS};
-use crate::projects::Grant;
 use crate::{Admitted, Capture, Reason, Refusal, Settings};
 
 /// The most that one request of an import may hold.

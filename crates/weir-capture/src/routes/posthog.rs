@@ -10,8 +10,8 @@ use weir_core::{Timestamp, Warnings, event_uuid};
 use super::exchange::{Arrival, Decoded, agreed_key, json_text, success};
 use crate::admission::Fault;
 use crate::dialects::posthog::{Envelope, EventFields, PostHog};
+use crate::directory::Grant;
 use crate::item::{Item, read_batch, text_of};
-use crate::projects::Grant;
 use crate::{Protocol, Refusal, form};
 
 /// The start of 2021. An earlier value of `_` is a cache buster and no time.

@@ -25,7 +25,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::exchange::{decoded, header_of, query_of, sender_of};
 use super::{posthog, segment, unserved_route};
 use crate::body::Budget;
-use crate::projects::{Directory, Grant};
+use crate::directory::{Directory, Grant};
 use crate::routing::Route;
 use crate::{Capture, Protocol, Reason, Refusal, cause_of, form, upstream_client};
 

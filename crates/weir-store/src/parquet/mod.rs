@@ -26,6 +26,7 @@ mod removal;
 mod repair;
 mod rows;
 mod search;
+mod source;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -1,19 +1,17 @@
 //! Writing and reading the Parquet file of one part.
 
-use std::io::{self, BufReader, BufWriter, Read};
+use std::io::{self, BufWriter};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::{ArrayRef, RecordBatch};
-use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
-use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
 use serde::{Deserialize, Serialize};
@@ -21,6 +19,7 @@ use weir_core::Timestamp;
 use weir_fs::{File, FileWriter, Fs, invalid_data};
 
 use super::keys::KeyRange;
+use super::source::Source;
 use super::table::Table;
 
 /// Rows pass through Arrow this many at a time, which keeps them in the processor's cache.
@@ -242,7 +241,7 @@ impl PartDir {
     }
 
     fn open_parquet(&self, part: &Part) -> io::Result<(Source, ArrowReaderMetadata)> {
-        let source = Source { file: self.open(part)?, position: 0, size: part.size };
+        let source = Source::new(self.open(part)?, part.size);
         let metadata = ArrowReaderMetadata::load(&source, Default::default()).map_err(to_io)?;
         Ok((source, metadata))
     }
@@ -261,40 +260,5 @@ fn to_io(error: ParquetError) -> io::Error {
     match error {
         ParquetError::External(cause) => io::Error::other(cause),
         error => io::Error::other(error),
-    }
-}
-
-/// A file of ours as the Parquet library reads one.
-#[derive(Clone)]
-struct Source {
-    file: Arc<dyn File>,
-    position: u64,
-    size: u64,
-}
-
-impl Read for Source {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = buffer.len().min(self.size.saturating_sub(self.position) as usize);
-        self.file.read_at(self.position, &mut buffer[..len])?;
-        self.position += len as u64;
-        Ok(len)
-    }
-}
-
-impl Length for Source {
-    fn len(&self) -> u64 {
-        self.size
-    }
-}
-
-impl ChunkReader for Source {
-    type T = BufReader<Self>;
-
-    fn get_read(&self, position: u64) -> Result<Self::T, ParquetError> {
-        Ok(BufReader::new(Self { position, ..self.clone() }))
-    }
-
-    fn get_bytes(&self, position: u64, len: usize) -> Result<Bytes, ParquetError> {
-        Ok(self.file.read_vec(position, len)?.into())
     }
 }

@@ -3,18 +3,27 @@
 mod access;
 mod derived;
 mod erasing;
+mod lanes;
+mod person;
+mod quarantine;
+mod store;
 mod transfer;
 mod watching;
 
 use std::path::PathBuf;
 
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap_complete::Shell;
 use weir_core::Timestamp;
 use weir_files::encoding;
 
 pub use self::access::{BlockAction, PartitionBy, ProjectAction, TokenAction, UpstreamAction};
 pub use self::derived::{CatalogAction, ReferenceAction, WindowsAction};
 pub use self::erasing::{Consent, Deletion, ErasePersons, EventsAction};
+pub use self::lanes::{OverflowAction, TransformAction, WhenDown};
+pub use self::person::{PersonAction, PersonOf};
+pub use self::quarantine::{QuarantineAction, QuarantineFilter, Replay};
+pub use self::store::{Store, StoreAction};
 pub use self::transfer::{Backup, BackupAction, Export, ExportFormat, Import};
 pub use self::watching::{Alerts, AlertsAction, Audit, Status, Tail, Trace};
 
@@ -86,6 +95,12 @@ pub enum Command {
     Overflow(WithAction<OverflowAction>),
     /// Move to ClickHouse or to a cluster, or print the SQL that sets up ClickHouse
     Store(Store),
+    /// Print the script with which a shell completes these commands
+    #[command(after_help = "Examples:
+  weir completions bash > ~/.local/share/bash-completion/completions/weir
+  weir completions zsh > \"${fpath[1]}/_weir\"
+  weir completions fish > ~/.config/fish/completions/weir.fish")]
+    Completions { shell: Shell },
     #[command(name = QUERY_WORKER, hide = true)]
     QueryWorker,
     #[command(hide = true)]
@@ -183,173 +198,7 @@ pub struct Sql {
     pub target: Target,
 }
 
-#[derive(Subcommand)]
-pub enum QuarantineAction {
-    /// Count the items by reason, or with --reason list the newest
-    List {
-        #[command(flatten)]
-        filter: QuarantineFilter,
-        /// List the newest items of all reasons
-        #[arg(long)]
-        items: bool,
-        /// The most rows to print
-        #[arg(long, default_value = "50")]
-        limit: u32,
-        #[arg(long, value_enum, default_value = "table")]
-        format: Format,
-    },
-    /// Show one item with its original text
-    Show {
-        /// As `list` shows it
-        id: String,
-        /// Print only the original, byte for byte
-        #[arg(long)]
-        raw: bool,
-    },
-    /// Send items through the pipeline again. Those that are still no events stay
-    #[command(after_help = "To correct items first:\n  weir sql \"SELECT id, original FROM \
-                            quarantine\" --format json > items.ndjson\n  $EDITOR items.ndjson\n  \
-                            weir quarantine replay --file items.ndjson")]
-    Replay(Replay),
-    /// Delete items for good. They count as erased
-    #[command(group(ArgGroup::new("which").required(true).multiple(true).args(["reason", "key_name", "since", "until", "all"])))]
-    Delete {
-        /// Only items with this reason
-        #[arg(long)]
-        reason: Option<String>,
-        #[command(flatten)]
-        deletion: Deletion,
-    },
-}
-
-#[derive(Args)]
-pub struct QuarantineFilter {
-    /// Only items with this reason
-    #[arg(long)]
-    pub reason: Option<String>,
-    /// Only items received from this time on, such as 2026-03-01T10:00Z
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    pub since: Option<Timestamp>,
-    /// Only items received before this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    pub until: Option<Timestamp>,
-}
-
 fn time(text: &str) -> Result<Timestamp, &'static str> {
     let time = Timestamp::parse(text).filter(|time| time.is_queryable());
     time.ok_or("write it as 2026-03-01 or 2026-03-01T10:00Z")
-}
-
-#[derive(Args)]
-pub struct Replay {
-    /// As `list` shows them
-    #[arg(value_name = "ID")]
-    pub ids: Vec<String>,
-    #[command(flatten)]
-    pub filter: QuarantineFilter,
-    /// Every item
-    #[arg(long, conflicts_with_all = ["ids", "file"])]
-    pub all: bool,
-    /// Lines of JSON with `id` and a corrected `original`, or - for standard input
-    #[arg(long)]
-    pub file: Option<PathBuf>,
-    /// Only say what would happen at capture. Workers are not asked
-    #[arg(long)]
-    pub dry_run: bool,
-}
-
-#[derive(Subcommand)]
-pub enum TransformAction {
-    /// Replace the project's workers, and try each of them
-    Set {
-        #[arg(value_name = "URL", required = true)]
-        urls: Vec<String>,
-        /// What calls are signed with [default: the one so far, or a random one]
-        #[arg(long, env = "WEIR_WORKER_SECRET", hide_env_values = true)]
-        secret: Option<String>,
-        /// What becomes of events while all workers are down [default: as before, at first wait]
-        #[arg(long, value_enum)]
-        when_down: Option<WhenDown>,
-    },
-    /// Store events without workers from now on, also those that wait for them
-    Off,
-    /// List the workers, and try each of them
-    Show,
-    /// Print what calls are signed with
-    Secret,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum WhenDown {
-    Wait,
-    Quarantine,
-}
-
-#[derive(Subcommand)]
-pub enum OverflowAction {
-    /// Spread these events over the overflow topic, and let them change no person
-    Force(Sender),
-    /// Undo that
-    Lift(Sender),
-    /// List what is forced
-    List,
-}
-
-#[derive(Args)]
-#[group(required = true, multiple = false)]
-pub struct Sender {
-    /// A distinct id, or the address of cookieless visitors
-    #[arg(allow_negative_numbers = true)]
-    pub sender: Option<String>,
-    /// The whole project
-    #[arg(long)]
-    all: bool,
-}
-
-#[derive(Subcommand)]
-pub enum PersonAction {
-    /// Show a person's ids, the event behind each link, and the properties
-    Show(PersonOf),
-    /// Take an id away from its person, with the ids that were linked by way of it
-    #[command(after_help = "Given a person's first id, it takes all the others away. Events \
-                            from before the split never merge them again; later ones may.")]
-    Split(PersonOf),
-    /// Remove persons for good, with all their ids, events and properties
-    Erase(ErasePersons),
-    /// Print all erasures and deletions, for `weir person erase --list`. They hold no ids
-    Erasures,
-}
-
-#[derive(Args)]
-pub struct PersonOf {
-    #[arg(allow_negative_numbers = true)]
-    pub distinct_id: String,
-    /// Print one JSON object
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Args)]
-pub struct Store {
-    #[command(subcommand)]
-    pub action: StoreAction,
-    /// The server's settings, beside those in WEIR_* variables
-    #[arg(long, value_name = "FILE", env = "WEIR_CONFIG", global = true)]
-    pub config: Option<PathBuf>,
-}
-
-#[derive(Subcommand)]
-pub enum StoreAction {
-    /// Move a stopped server's data to the ClickHouse, and the cluster, that the settings name
-    Move {
-        /// The server's directory [default: ./weir-data, or WEIR_DATA]
-        #[arg(long, value_name = "DIR")]
-        data: Option<String>,
-    },
-    /// The tables and views, which the server otherwise creates by itself
-    Ddl,
-    /// What ClickHouse needs in addition for clickhouse.writer = "kafka_engine"
-    EngineDdl,
-    /// A ClickHouse user who can only read one project's views
-    ReaderDdl { project: String },
 }

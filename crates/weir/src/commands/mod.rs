@@ -5,6 +5,7 @@ pub mod alerts;
 pub mod audit;
 pub mod backup;
 mod client;
+pub mod completions;
 pub mod demo;
 pub mod doctor;
 pub mod drill;

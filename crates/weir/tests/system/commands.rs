@@ -123,6 +123,44 @@ fn sql_reads_properties_as_json() {
 }
 
 #[test]
+fn a_day_or_an_hour_in_utc_begins_as_it_does_in_any_zone_of_that_offset() {
+    let weir = Weir::start();
+    let times = ["1969-12-31T23:59:59.999999Z", "1970-01-01T00:00:00Z", "2024-02-29T13:45:10.5Z"];
+    weir.send(&times.map(|time| event(time, &format!(r#","timestamp":"{time}""#))));
+    weir.send(&[event("no time", "")]);
+    weir.accounts();
+    for unit in ["hour", "DAY", "week"] {
+        let starts = |time: &str| {
+            let start = format!("CAST(date_trunc('{unit}', {time}) AS bigint)");
+            weir.values(&format!("SELECT {start} FROM events ORDER BY event"))
+        };
+        let elsewhere = "arrow_cast(client_timestamp, 'Timestamp(Microsecond, Some(\"+00:00\"))')";
+        assert_eq!(starts("client_timestamp"), starts(elsewhere), "{unit}");
+    }
+    let days = weir.values("SELECT date_trunc('day', client_timestamp) FROM events ORDER BY event");
+    let [eve, epoch, leap] =
+        ["1969-12-31", "1970-01-01", "2024-02-29"].map(|it| format!("{it}T00:00:00Z"));
+    assert_eq!(days, json!([[eve], [epoch], [leap], [null]]));
+}
+
+#[test]
+fn bash_completes_commands_and_flags_but_nothing_hidden() {
+    let weir = Weir::new();
+    weir.write("weir.bash", weir.cli(&["completions", "bash"]));
+    let complete = |words: &str| {
+        let script = format!(
+            "source weir.bash; COMP_WORDS=(weir {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); \
+             _weir weir \"${{COMP_WORDS[-1]}}\" \"${{COMP_WORDS[-2]}}\"; echo \"${{COMPREPLY[@]}}\""
+        );
+        let output =
+            Command::new("bash").args(["-c", &script]).current_dir(weir.home.path()).output();
+        String::from_utf8(output.unwrap().stdout).unwrap()
+    };
+    assert_eq!(complete("qu"), "quarantine\n");
+    assert_eq!(complete("quarantine replay --dr"), "--dry-run\n");
+}
+
+#[test]
 fn sql_streams_rows_before_the_query_is_done() {
     let weir = Weir::start();
     let endless = "SELECT value FROM generate_series(1, 9000000000000)";

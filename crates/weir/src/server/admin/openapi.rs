@@ -46,13 +46,7 @@ impl<S: Clone + Send + Sync + 'static> Api<S> {
         summary: &str,
         handler: impl Handler<T, S>,
     ) -> Operation<'_, S> {
-        Operation {
-            api: self,
-            path,
-            method: "get",
-            route: get(handler),
-            description: json!({"summary": summary}),
-        }
+        self.operation(path, "get", summary, get(handler))
     }
 
     pub fn post<T: 'static>(
@@ -61,13 +55,17 @@ impl<S: Clone + Send + Sync + 'static> Api<S> {
         summary: &str,
         handler: impl Handler<T, S>,
     ) -> Operation<'_, S> {
-        Operation {
-            api: self,
-            path,
-            method: "post",
-            route: post(handler),
-            description: json!({"summary": summary}),
-        }
+        self.operation(path, "post", summary, post(handler))
+    }
+
+    fn operation(
+        &mut self,
+        path: &'static str,
+        method: &'static str,
+        summary: &str,
+        route: MethodRouter<S>,
+    ) -> Operation<'_, S> {
+        Operation { api: self, path, method, route, description: json!({"summary": summary}) }
     }
 
     pub fn finish(mut self) -> (Router<S>, Value) {

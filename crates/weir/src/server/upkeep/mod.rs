@@ -1,15 +1,18 @@
 //! Work that nobody asks for. Each kind has a task of its own, so none can delay another.
 
+mod repeat;
+
 use std::io;
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use tokio::task::block_in_place;
 use weir_pipeline::catalog;
 use weir_watch::{Alert, Problem};
 
+use self::repeat::{check, chore, repeat};
 use super::node::Node;
 use super::projects::REFRESH_INTERVAL;
 use super::tls::Certificate;
@@ -170,60 +173,6 @@ fn start_chores(node: &Arc<Node>, config: &Config) {
     });
     chore(node, "expiring reference data", node.reference.expiry_interval, |node| async move {
         if node.is_first_pipeline() { node.expire_references().await } else { Ok(()) }
-    });
-}
-
-/// Like [`repeat`], and it is a lesser problem if it keeps failing.
-fn chore<F>(
-    node: &Arc<Node>,
-    name: &'static str,
-    pause: Duration,
-    work: impl Fn(Arc<Node>) -> F + Send + 'static,
-) where
-    F: Future<Output = Result<()>> + Send + 'static,
-{
-    node.chores.expect(name);
-    repeat(node, name, pause, work);
-}
-
-/// Like [`repeat`], and it is a problem if it stops or keeps failing.
-fn check<F>(
-    node: &Arc<Node>,
-    name: &'static str,
-    pause: Duration,
-    work: impl Fn(Arc<Node>) -> F + Send + 'static,
-) where
-    F: Future<Output = Result<()>> + Send + 'static,
-{
-    node.checkers.expect(name, pause, Instant::now());
-    repeat(node, name, pause, work);
-}
-
-/// Logs the first of a run of failures.
-fn repeat<F>(
-    node: &Arc<Node>,
-    what: &'static str,
-    pause: Duration,
-    work: impl Fn(Arc<Node>) -> F + Send + 'static,
-) where
-    F: Future<Output = Result<()>> + Send + 'static,
-{
-    let (node, mut is_failing) = (node.clone(), false);
-    tokio::spawn(async move {
-        loop {
-            let started = Instant::now();
-            let result = work(node.clone()).await;
-            let failure = result.as_ref().err().map(|error| format!("{error:#}"));
-            let pause =
-                node.chores.note(what, failure.clone(), started..Instant::now()).unwrap_or(pause);
-            node.checkers.note(what, failure, Instant::now());
-            if let (false, Err(error)) =
-                (std::mem::replace(&mut is_failing, result.is_err()), result)
-            {
-                tracing::warn!(error = format!("{error:#}"), "{what} fails, and is tried again");
-            }
-            tokio::time::sleep(pause).await;
-        }
     });
 }
 

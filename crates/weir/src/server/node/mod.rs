@@ -1,24 +1,25 @@
-//! One server: its parts, and what it knows about its own state.
+//! One server, put together from its parts.
 
-use std::collections::BTreeMap;
+mod state;
+
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use rustix::system::uname;
 use tokio_util::sync::CancellationToken;
-use weir_capture::{Capture, Project, Projects, Refused, hottest};
+use weir_capture::{Capture, Projects};
 use weir_core::{Clock, SystemClock};
 use weir_pipeline::catalog::Catalog;
 use weir_pipeline::{Lateness, Observers, Pipeline, Pools, Stragglers, Transforms};
 use weir_reference::Library;
 use weir_store::sql::{Limits, Queries};
 use weir_transform::Calling;
-use weir_watch::{Alert, Audit, Checkers, Problem, Queues, Ratios, Watch};
+use weir_watch::{Audit, Checkers, Problem, Queues, Ratios, Watch};
 
 use super::alerting::Alerting;
 use super::backup;
@@ -39,10 +40,8 @@ use super::reference;
 use super::reports::Reports;
 use super::room::Room;
 use super::windows::Closer;
-use crate::api::{CatalogNotes, NodeReport, ServerStatus, StoreKind};
+use crate::api::CatalogNotes;
 use crate::config::{Config, Role};
-
-const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub struct Node {
     pub clock: Arc<dyn Clock>,
@@ -206,137 +205,6 @@ impl Node {
         };
         node.report().await;
         Ok((node, first_key))
-    }
-
-    pub fn observe_queues(&self) {
-        let others = [self.capture.depth(), self.identity.owner.depth(), self.queries.depth()];
-        let depths = self
-            .parts
-            .log
-            .depths()
-            .into_iter()
-            .chain(self.pipeline.survey())
-            .chain(others)
-            .chain(self.outbox_depths())
-            .chain(self.disk_depth());
-        self.queues.observe(depths, Instant::now());
-        self.ratios.observe(self.pipeline.attempts(), Instant::now());
-    }
-
-    pub async fn status(&self) -> ServerStatus {
-        let (refused, nodes, known) = self.reported();
-        let pipelines = nodes.iter().filter(|it| it.roles.contains(&Role::Pipeline)).count();
-        let status = self.watch.check(known.clone(), pipelines).await;
-        *self.judged.lock() =
-            status.problems.iter().filter(|it| !known.contains(it)).cloned().collect();
-        let hot_keys = hottest(nodes.iter().flat_map(|node| node.hot_keys.clone()));
-        let forced_overflow =
-            self.projects.current().all().iter().flat_map(Project::forced).collect();
-        let (catalog, windows) =
-            (self.catalog_notes.lock().clone().unwrap_or_default(), self.window_notes(&nodes));
-        ServerStatus {
-            status,
-            catalog,
-            windows,
-            refused,
-            nodes,
-            hot_keys,
-            forced_overflow,
-            upstreams: self.upstreams(),
-            queues: self.queues.all(),
-            store: if self.parts.clickhouse.is_some() {
-                StoreKind::ClickHouse
-            } else {
-                StoreKind::Embedded
-            },
-            warnings: self.flag_warnings(),
-            version: VERSION.into(),
-        }
-    }
-
-    /// Never waits for a check, which may be what hangs.
-    pub fn latest_problems(&self) -> Vec<Problem> {
-        [self.reported().2, self.judged.lock().clone()].concat()
-    }
-
-    /// Of the nodes that `can` do something that one should, the first by name does.
-    pub fn is_first(&self, can: impl Fn(&NodeReport) -> bool) -> bool {
-        !self.reports.others().iter().any(|it| can(it) && it.name < self.name)
-    }
-
-    pub fn is_first_pipeline(&self) -> bool {
-        self.is_first(|it| it.roles.contains(&Role::Pipeline))
-    }
-
-    /// Of all nodes and runs.
-    pub fn refused(&self) -> BTreeMap<String, Refused> {
-        self.reports
-            .merged(self.capture.refusals.by_reason())
-            .0
-            .into_iter()
-            .filter(|(name, _)| !name.contains('/'))
-            .collect()
-    }
-
-    /// Likewise, and of what is no refusal.
-    pub fn tallies(&self) -> BTreeMap<String, Refused> {
-        self.reports
-            .merged(self.capture.tallies.all())
-            .0
-            .into_iter()
-            .filter(|(name, _)| name.contains('/'))
-            .collect()
-    }
-
-    fn own_counts(&self) -> BTreeMap<String, Refused> {
-        self.capture.refusals.by_reason().into_iter().chain(self.capture.tallies.all()).collect()
-    }
-
-    /// The refusals, the nodes with this one first, and their problems.
-    fn reported(&self) -> (BTreeMap<String, Refused>, Vec<NodeReport>, Vec<Problem>) {
-        let (refused, (_, others, trouble)) =
-            (self.refused(), self.reports.merged(BTreeMap::new()));
-        let theirs = others.iter().flat_map(|node| {
-            node.problems.iter().map(|problem| Problem {
-                subject: format!("{} on {}", problem.subject, node.name).trim_start().into(),
-                message: format!("On {}: {}", node.name, problem.message),
-                ..*problem
-            })
-        });
-        let (own, trouble) = (self.own_report(), trouble.map(|it| Alert::ReportsFault.because(it)));
-        let known = own.problems.iter().cloned().chain(theirs).chain(trouble).collect();
-        (refused, [vec![own], others].concat(), known)
-    }
-
-    /// Saves what this process has counted, and learns what the others have. Returns whether that
-    /// has worked. Status reports it if not.
-    pub async fn report(&self) -> bool {
-        self.reports.exchange(&self.own_report(), self.own_counts(), false).await
-    }
-
-    pub async fn sign_off(&self) {
-        self.reports.exchange(&self.own_report(), self.own_counts(), true).await;
-    }
-
-    fn own_report(&self) -> NodeReport {
-        NodeReport {
-            name: self.name.clone(),
-            roles: self.roles.clone(),
-            capture_url: self.capture_url.clone(),
-            version: VERSION.into(),
-            identity_partitions: self.identity.owner.held_partitions(),
-            hot_keys: self.capture.overflow.hottest(),
-            has_webhook: self.alerting.has_webhook(),
-            delays: self
-                .pipeline
-                .observers
-                .as_ref()
-                .map(|it| it.lateness.delays(self.clock.now()))
-                .unwrap_or_default(),
-            windows_wait_for: self.closer.waits_for.lock().as_ref().map(ToString::to_string),
-            erasures: self.erasures.count(),
-            problems: self.own_problems(),
-        }
     }
 }
 

@@ -1,0 +1,28 @@
+//! The arguments of `weir person`.
+
+use clap::{Args, Subcommand};
+
+use super::ErasePersons;
+
+#[derive(Subcommand)]
+pub enum PersonAction {
+    /// Show a person's ids, the event behind each link, and the properties
+    Show(PersonOf),
+    /// Take an id away from its person, with the ids that were linked by way of it
+    #[command(after_help = "Given a person's first id, it takes all the others away. Events \
+                            from before the split never merge them again; later ones may.")]
+    Split(PersonOf),
+    /// Remove persons for good, with all their ids, events and properties
+    Erase(ErasePersons),
+    /// Print all erasures and deletions, for `weir person erase --list`. They hold no ids
+    Erasures,
+}
+
+#[derive(Args)]
+pub struct PersonOf {
+    #[arg(allow_negative_numbers = true)]
+    pub distinct_id: String,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+}

@@ -1,0 +1,30 @@
+//! The arguments of `weir store`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+#[derive(Args)]
+pub struct Store {
+    #[command(subcommand)]
+    pub action: StoreAction,
+    /// The server's settings, beside those in WEIR_* variables
+    #[arg(long, value_name = "FILE", env = "WEIR_CONFIG", global = true)]
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum StoreAction {
+    /// Move a stopped server's data to the ClickHouse, and the cluster, that the settings name
+    Move {
+        /// The server's directory [default: ./weir-data, or WEIR_DATA]
+        #[arg(long, value_name = "DIR")]
+        data: Option<String>,
+    },
+    /// The tables and views, which the server otherwise creates by itself
+    Ddl,
+    /// What ClickHouse needs in addition for clickhouse.writer = "kafka_engine"
+    EngineDdl,
+    /// A ClickHouse user who can only read one project's views
+    ReaderDdl { project: String },
+}

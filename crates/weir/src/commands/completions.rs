@@ -1,0 +1,17 @@
+//! `weir completions`.
+
+use anyhow::Result;
+use clap::{Command, CommandFactory};
+use clap_complete::Shell;
+
+use crate::cli::Cli;
+
+pub fn run(shell: Shell) -> Result<()> {
+    // The generator would offer hidden commands too.
+    let all = Cli::command();
+    let shown = all.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
+    let mut command = Command::new("weir").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "weir", &mut script);
+    super::print(script)
+}
