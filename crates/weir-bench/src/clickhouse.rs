@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use serde_json::Value;
-use ureq::Agent;
 
 use crate::load::{self, CONNECTIONS};
 use crate::process::Process;
@@ -56,10 +56,7 @@ impl ClickHouse {
             Ok(found / spent)
         };
         let few = &rows[..batches.min(MAX_BATCHES)];
-        let in_requests = rate(few.len(), &|| {
-            let insert = |agent: &Agent, rows: &Vec<u8>| self.insert(agent, rows, true);
-            load::in_parallel(few, CONNECTIONS, None, insert).map(drop)
-        })?;
+        let in_requests = rate(few.len(), &|| self.insert(few, true))?;
         let in_bulk = rate(batches, &|| self.insert_in_bulk(&rows))?;
         let bytes_per_event = self.number(
             "SELECT sum(bytes_on_disk) / sum(rows) FROM system.parts \
@@ -83,7 +80,10 @@ impl ClickHouse {
             .query("output_format_json_quote_64bit_integers", "0")
             // Or a repeated filter would be answered from what the last run has found.
             .query("use_query_condition_cache", "0");
-        answer_of(request.send(sql)?)
+        let mut response = request.send(sql)?;
+        let text = response.body_mut().read_to_string()?;
+        ensure!(response.status().is_success(), "ClickHouse says: {text}");
+        Ok(text)
     }
 
     fn number(&self, sql: &str) -> Result<f64> {
@@ -92,23 +92,18 @@ impl ClickHouse {
         first.with_context(|| format!("{sql} gave {row}"))
     }
 
-    fn insert_in_bulk(&self, rows: &[Vec<u8>]) -> Result<()> {
-        let insert = |rows: &[Vec<u8>]| self.insert(&load::agent(), &rows.concat(), false);
-        rows.chunks(BULK_BATCHES).try_for_each(insert)
+    fn insert_in_bulk(&self, rows: &[Bytes]) -> Result<()> {
+        rows.chunks(BULK_BATCHES).try_for_each(|rows| self.insert(&[rows.concat().into()], false))
     }
 
-    fn insert(&self, agent: &Agent, gzip: &[u8], is_async: bool) -> Result<()> {
-        let request = (agent.post(&self.url).header("content-encoding", "gzip"))
-            .query("query", "INSERT INTO events FORMAT JSONEachRow")
-            .query("date_time_input_format", "best_effort")
-            .query("async_insert", if is_async { "1" } else { "0" })
-            .query("wait_for_async_insert", "1");
-        answer_of(request.send(gzip)?).map(drop)
+    fn insert(&self, bodies: &[Bytes], is_async: bool) -> Result<()> {
+        let url = format!(
+            "{}/?query=INSERT+INTO+events+FORMAT+JSONEachRow&date_time_input_format=best_effort\
+             &async_insert={}&wait_for_async_insert=1",
+            self.url.trim_end_matches('/'),
+            u8::from(is_async)
+        );
+        let post = |client: &_, gzip: &Bytes| load::post_gzip(client, &url, gzip.clone());
+        load::in_parallel(bodies, CONNECTIONS, None, post).map(drop)
     }
-}
-
-fn answer_of(mut response: ureq::http::Response<ureq::Body>) -> Result<String> {
-    let text = response.body_mut().read_to_string()?;
-    ensure!(response.status().is_success(), "ClickHouse says: {text}");
-    Ok(text)
 }

@@ -1,10 +1,12 @@
-//! Sending requests over many connections.
+//! Sending requests over many connections, from one thread, so that the sender takes little from
+//! the server.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use reqwest::{Client, RequestBuilder};
 use ureq::Agent;
 
 use crate::server::Server;
@@ -27,12 +29,12 @@ pub fn agent() -> Agent {
 
 /// Sends every request as fast as the server answers.
 pub fn send(url: &str, requests: &[Request], connections: usize) -> Result<Vec<Timing>> {
-    in_parallel(requests, connections, None, |agent, request| post(agent, url, request))
+    in_parallel(requests, connections, None, |client, request| post(client, url, request))
 }
 
 /// Sends a request every `pace`. One that finds no connection free is late by that wait too.
 pub fn send_at_pace(url: &str, requests: &[Request], pace: Duration) -> Result<Vec<Timing>> {
-    in_parallel(requests, CONNECTIONS, Some(pace), |agent, request| post(agent, url, request))
+    in_parallel(requests, CONNECTIONS, Some(pace), |client, request| post(client, url, request))
 }
 
 /// Stores the workload's events of those numbers, without ever filling the log.
@@ -48,32 +50,32 @@ pub fn fill(server: &Server, history: &Workload, events: std::ops::Range<usize>)
 }
 
 /// The timings are in the order of the items. Any failure ends the run.
-pub fn in_parallel<T: Sync>(
+pub fn in_parallel<T>(
     items: &[T],
     connections: usize,
     pace: Option<Duration>,
-    send: impl Fn(&Agent, &T) -> Result<()> + Sync,
+    prepare: impl Fn(&Client, &T) -> RequestBuilder,
 ) -> Result<Vec<Timing>> {
-    let (next, start) = (AtomicUsize::new(0), Instant::now());
-    let connection = || -> Result<Vec<(usize, Timing)>> {
-        let (agent, mut timings) = (agent(), Vec::new());
-        loop {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            let Some(item) = items.get(index) else { return Ok(timings) };
-            let due = pace.map_or_else(Instant::now, |pace| start + pace * index as u32);
-            thread::sleep(due.saturating_duration_since(Instant::now()));
-            send(&agent, item)?;
-            timings.push((index, Timing { due, answered: Instant::now() }));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (client, start) = (Client::builder().no_proxy().build()?, Instant::now());
+    let send = async |(index, item): (usize, &T)| {
+        let due = pace.map_or_else(Instant::now, |pace| start + pace * index as u32);
+        if due > Instant::now() {
+            tokio::time::sleep_until(due.into()).await;
         }
+        let response = prepare(&client, item).send().await?;
+        let (status, text) = (response.status(), response.text().await?);
+        ensure!(status.is_success(), "{status}: {text}");
+        Ok((index, Timing { due, answered: Instant::now() }))
     };
-    thread::scope(|scope| {
-        let mut timings = Vec::new();
-        for thread in Vec::from_iter((0..connections).map(|_| scope.spawn(connection))) {
-            timings.extend(thread.join().map_err(|_| anyhow!("a sender panicked"))??);
-        }
-        timings.sort_unstable_by_key(|(index, _)| *index);
-        Ok(timings.into_iter().map(|(_, timing)| timing).collect())
-    })
+    let timings = stream::iter(items.iter().enumerate()).map(send).buffer_unordered(connections);
+    let mut timings: Vec<_> = runtime.block_on(timings.try_collect())?;
+    timings.sort_unstable_by_key(|(index, _)| *index);
+    Ok(timings.into_iter().map(|(_, timing)| timing).collect())
+}
+
+pub fn post_gzip(client: &Client, url: &str, gzip: Bytes) -> RequestBuilder {
+    client.post(url).header("content-encoding", "gzip").body(gzip)
 }
 
 /// The median and the 99th percentile.
@@ -83,13 +85,6 @@ pub fn percentiles(times: impl Iterator<Item = Duration>) -> [Duration; 2] {
     [50, 99].map(|percent| times[times.len() * percent / 100])
 }
 
-fn post(agent: &Agent, url: &str, request: &Request) -> Result<()> {
-    let mut response = agent
-        .post(format!("{url}{}", request.path))
-        .header("authorization", format!("Bearer {KEY}"))
-        .header("content-encoding", "gzip")
-        .send(&request.gzip)?;
-    let text = response.body_mut().read_to_string()?;
-    ensure!(response.status().is_success(), "{}: {text}", response.status());
-    Ok(())
+fn post(client: &Client, url: &str, request: &Request) -> RequestBuilder {
+    post_gzip(client, &format!("{url}{}", request.path), request.gzip.clone()).bearer_auth(KEY)
 }

@@ -48,7 +48,7 @@ struct Run {
     latencies: [Duration; 2],
     acknowledged_after: Duration,
     readable_after: Duration,
-    stored_bytes: Option<u64>,
+    stored_bytes: Option<[u64; 2]>,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -86,11 +86,16 @@ pub fn run(arguments: Arguments) -> Result<()> {
     println!("throughput      {:.0} events/s", events / run.readable_after.as_secs_f64());
     println!("request time    {median:.1?} median, {p99:.1?} p99");
     println!("last row        {last_row:.1?} after the last answer");
-    if let Some(bytes) = run.stored_bytes {
-        let [ours, floors] = [bytes, floor_before.compressed_bytes].map(|it| it as f64 / events);
-        println!("store           {ours:.0} B per event (floor {floors:.0})");
+    if let Some([rows, receipts]) = run.stored_bytes {
+        let [rows, receipts, floor] =
+            [rows, receipts, floor_before.compressed_bytes].map(|it| it as f64 / events);
+        println!(
+            "store           {rows:.0} B per event, and {receipts:.0} B of receipt (floor {floor:.0})"
+        );
     }
-    if let Some((clickhouse, bytes)) = arguments.clickhouse.as_ref().zip(run.stored_bytes) {
+    if let Some((clickhouse, [rows, receipts])) =
+        arguments.clickhouse.as_ref().zip(run.stored_bytes)
+    {
         let Costs { in_requests, in_bulk, bytes_per_event } =
             clickhouse.measure(&workload, batches)?;
         for (how, rate) in [("in requests", in_requests), ("in bulk", in_bulk)] {
@@ -99,8 +104,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
                 "ClickHouse      {rate:.0} events per CPU-second {how}; weir is {times:.2} times that"
             );
         }
-        let times = bytes as f64 / events / bytes_per_event;
-        println!("ClickHouse      {bytes_per_event:.0} B per event; weir is {times:.2} times that");
+        let [times, with] = [rows, rows + receipts].map(|it| it as f64 / events / bytes_per_event);
+        println!(
+            "ClickHouse      {bytes_per_event:.0} B per event; weir is {times:.2} times that, {with:.2} with receipts"
+        );
     }
     Ok(())
 }

@@ -119,10 +119,15 @@ impl Server {
         Process(self.process.id())
     }
 
-    /// With the index of identities and the receipts.
-    pub fn stored_bytes(&self) -> Result<u64> {
-        let files = fs::read_dir(self.dir.path().join("store/parts"))?;
-        files.map(|file| Ok(file?.metadata()?.len())).sum()
+    /// Of the rows with their index, and of the receipts, which expire.
+    pub fn stored_bytes(&self) -> Result<[u64; 2]> {
+        let mut bytes = [0; 2];
+        for file in fs::read_dir(self.dir.path().join("store/parts"))? {
+            let file = file?;
+            let is_receipts = file.file_name().to_string_lossy().starts_with("receipts");
+            bytes[usize::from(is_receipts)] += file.metadata()?.len();
+        }
+        Ok(bytes)
     }
 
     pub fn command(&self, arguments: &[&str]) -> io::Result<Output> {

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
+use bytes::Bytes;
 use fastrand::Rng;
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -43,7 +44,7 @@ pub struct Workload {
 
 pub struct Request {
     pub path: &'static str,
-    pub gzip: Vec<u8>,
+    pub gzip: Bytes,
 }
 
 impl Workload {
@@ -68,7 +69,7 @@ impl Workload {
     }
 
     /// The same events as rows for ClickHouse, a gzip member for each batch.
-    pub fn rows(&self, batches: Range<usize>) -> Result<Vec<Vec<u8>>> {
+    pub fn rows(&self, batches: Range<usize>) -> Result<Vec<Bytes>> {
         batches.map(|batch| self.gzip(&(self.events(batch).join("\n") + "\n"))).collect()
     }
 
@@ -98,10 +99,10 @@ impl Workload {
     }
 
     /// History is only there to be measured against, so it is made as quickly as possible.
-    fn gzip(&self, text: &str) -> Result<Vec<u8>> {
+    fn gzip(&self, text: &str) -> Result<Bytes> {
         let level = if self.is_history { Compression::none() } else { Compression::default() };
         let mut gzip = GzEncoder::new(Vec::new(), level);
         gzip.write_all(text.as_bytes())?;
-        Ok(gzip.finish()?)
+        Ok(gzip.finish()?.into())
     }
 }
