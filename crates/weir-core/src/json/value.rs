@@ -87,9 +87,11 @@ impl<'a> Value<'a> {
     /// Like [`Self::text`], but `7.0` is `7`, since data frames turn whole numbers into floats.
     pub fn as_key(self) -> Cow<'a, str> {
         let text = self.text();
-        let whole =
-            text.trim_end_matches('0').strip_suffix('.').filter(|_| self.kind() == Kind::Number);
-        whole.map(|it| it.to_owned().into()).unwrap_or(text)
+        let is_float = self.kind() == Kind::Number && text.contains(['.', 'e', 'E']);
+        let is_whole =
+            |it: &f64| it.fract() == 0.0 && it.abs() <= (1u64 << f64::MANTISSA_DIGITS) as f64;
+        let whole = is_float.then(|| text.parse().ok()).flatten().filter(is_whole);
+        whole.map_or(text, |it| (it as i64).to_string().into())
     }
 
     /// Visits the members of an object. Any other value has none. The value must not be part

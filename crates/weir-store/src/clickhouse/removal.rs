@@ -15,6 +15,8 @@ use super::rows::{self, chunks};
 use super::write::MAX_LOOKED_UP;
 use crate::Removal;
 
+/// In one condition. ClickHouse takes a query of 256 KiB.
+const MAX_ALTERNATIVES: usize = 1_000;
 const ORIGIN: &str = "origin_log, origin_topic, origin_partition, origin_offset";
 const ITEM: &str =
     "cityHash64(origin_log, origin_topic, origin_partition, origin_offset, content_hash)";
@@ -115,6 +117,15 @@ impl ClickHouseStore {
                  OR startsWith(origin_topic, 'historical') AND (timestamp <= erased_at
                      OR timestamp = received_at AND startsWith(key_name, '{IMPORT_PREFIX}')))"
         )));
+        let ahead = new.iter().flat_map(|order| &order.as_ref().dated_ahead);
+        let ahead =
+            ahead.map(|(id, last)| format!("erased = '{id}' AND timestamp <= {}", last.to_sql()));
+        rows.extend(Vec::from_iter(ahead).chunks(MAX_ALTERNATIVES).map(|it| {
+            Rows::Events(format!(
+                "startsWith(origin_topic, 'historical') AND ({})",
+                it.join(" OR ")
+            ))
+        }));
         let items = self.covered_items(all).await?;
         rows.extend(
             items

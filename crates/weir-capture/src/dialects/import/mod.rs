@@ -84,7 +84,8 @@ impl<'r> Import<'r> {
         let names = used.map(Option::unwrap_or_default);
         let [name, distinct_id, timestamp, uuid] = members(Some(row), names);
         let name = event.clone().map(Cow::from).or_else(|| text_of(name));
-        let mut draft = draft((name, names[0]), (id_of(distinct_id), names[1]))?;
+        let distinct_id = text_of(distinct_id).and(distinct_id).map(|it| it.as_key());
+        let mut draft = draft((name, names[0]), (distinct_id, names[1]))?;
         if timestamp_from.is_some() {
             draft.claim.timestamp = Some(self.time(timestamp, names[2])?);
         }
@@ -145,15 +146,6 @@ impl Dialect for Import<'_> {
 pub fn is_no_value(cell: &str) -> bool {
     ["-", "n/a", "na", "nan", "null", "none", "\\n"].iter().any(|it| it.eq_ignore_ascii_case(cell))
         || ["#N/A", "#ERR", "#ERROR!", "#VALUE!", "#DIV/0!", "#REF!", "#NUM!"].contains(&cell)
-}
-
-/// A data frame makes floats of whole numbers once one of them is missing.
-fn id_of(field: Field<'_>) -> Option<Cow<'_, str>> {
-    let (text, is_number) = (text_of(field)?, field?.kind() == Kind::Number);
-    let float = text.parse::<f64>().ok().filter(|_| is_number && text.contains(['.', 'e', 'E']));
-    let whole =
-        float.filter(|it| it.fract() == 0.0 && it.abs() <= (1u64 << f64::MANTISSA_DIGITS) as f64);
-    Some(whole.map_or(text, |it| (it as i64).to_string().into()))
 }
 
 /// Each value comes with the name of its column.

@@ -32,10 +32,11 @@ pub fn read(
     encoding: Option<&'static Encoding>,
 ) -> Result<Vec<String>> {
     let (name, mut ids) = (column.unwrap_or("distinct_id"), Vec::new());
-    let mut add = |line: u64, id: &[u8]| {
-        let id =
-            str::from_utf8(id).ok().with_context(|| format!("line {line}: {NOT_UTF8}"))?.trim();
-        ids.extend((!id.is_empty()).then(|| id.to_owned()));
+    let mut add = |line: u64, id: &[u8], is_cell: bool| {
+        let id = str::from_utf8(id).ok().with_context(|| format!("line {line}: {NOT_UTF8}"))?;
+        // Blank space in a string of JSON is part of the id, as it is at capture.
+        let id = if is_cell { id.trim() } else { id };
+        ids.extend((!id.trim().is_empty()).then(|| id.to_owned()));
         ensure!(
             ids.len() <= MAX_ERASED_AT_ONCE,
             "one command takes at most {MAX_ERASED_AT_ONCE} ids"
@@ -50,7 +51,7 @@ pub fn read(
                     let is_id = plain_name(&String::from_utf8_lossy(&key.name())) == plain_name(name);
                     id = id.or(Some(value).filter(|it| is_id && matches!(it.kind(), Kind::String | Kind::Number)));
                 });
-                add(line, id.with_context(|| format!("line {line} has no `{name}` (--column)"))?.text().as_bytes())?;
+                add(line, id.with_context(|| format!("line {line} has no `{name}` (--column)"))?.as_key().as_bytes(), false)?;
             }
             Ok(())
         }
@@ -76,7 +77,7 @@ pub fn read(
                 match flaw.or(is_wider.then_some("it has more cells than the first. Put an id with commas in quotes")) {
                     _ if line <= after => {}
                     Some(flaw) => bail!("line {line}: {flaw}"),
-                    None => add(line, cells.get(at).map_or(&[], Vec::as_slice))?,
+                    None => add(line, cells.get(at).map_or(&[], Vec::as_slice), true)?,
                 }
             }
             Ok(())

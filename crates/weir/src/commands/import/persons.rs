@@ -28,7 +28,7 @@ struct Fields<'a>(weir_core::json::Value<'a>);
 impl Fields<'_> {
     fn text(&self, name: &str) -> Option<String> {
         let value = self.0.members([name])[0].filter(|it| it.raw() != b"null");
-        value.map(|it| it.text().into_owned()).filter(|it| !it.trim().is_empty())
+        value.map(|it| it.as_key().into_owned()).filter(|it| !it.trim().is_empty())
     }
 
     fn need(&self, name: &str) -> Result<String, String> {

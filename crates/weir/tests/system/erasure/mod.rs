@@ -4,9 +4,11 @@ mod copies;
 
 use std::fs;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use weir_core::{Clock, SystemClock};
 
 pub use self::copies::places_with;
 use crate::harness::*;
@@ -14,7 +16,8 @@ use crate::persons::{call, identify, send_in_turn};
 use crate::transforms::scripted::Scripted;
 
 crate::in_every_mode!(
-    an_erased_person_is_in_no_file_and_no_replay_brings_them_back;
+    an_erased_person_is_in_no_file_and_no_replay_brings_them_back,
+    a_list_of_erasures_reaches_an_imported_event_that_was_dated_ahead;
     slow:
     junk_leaves_the_tables_and_the_counts_and_may_be_imported_again,
 );
@@ -29,8 +32,7 @@ fn an_erased_person_is_in_no_file_and_no_replay_brings_them_back(weir: Weir) {
     let twice =
         call("seen", anonymous, json!({"page": "zq-secret"})).replacen('{', r#"{"uuid":"1","#, 1);
     let broken = |id| json!({"distinct_id": id, "properties": {"note": id}}).to_string();
-    let soon =
-        weir_core::Clock::now(&weir_core::SystemClock).plus(std::time::Duration::from_secs(3_600));
+    let soon = SystemClock.now().plus(Duration::from_secs(3_600));
     let twice = twice.replacen('{', &format!(r#"{{"timestamp":"{soon}","#), 1);
     let set = |id, city| call("$set", id, json!({"$set": {"city": city}}));
     send_in_turn(
@@ -129,6 +131,23 @@ fn an_erased_person_is_in_no_file_and_no_replay_brings_them_back(weir: Weir) {
     assert_eq!(weir.events().len(), 4);
 }
 
+fn a_list_of_erasures_reaches_an_imported_event_that_was_dated_ahead(weir: Weir) {
+    let (first, weir) = (Weir::start(), weir.started());
+    let [soon, later] =
+        [1, 2].map(|hours| SystemClock.now().plus(Duration::from_secs(hours * 3_600)));
+    first.send(&[event("ahead", &format!(r#","timestamp":"{soon}""#))]);
+    first.accounts();
+    first.cli(&["person", "erase", "user-1", "--yes"]);
+    weir.write("list", first.cli(&["person", "erasures"]));
+    weir.write(
+        "rows",
+        format!("event,distinct_id,timestamp\nahead,user-1,{soon}\nback,user-1,{later}"),
+    );
+    weir.cli(&["import", "rows"]);
+    weir.cli(&["person", "erase", "--list", "list", "--yes"]);
+    assert_eq!(column(&weir.events(), "event"), ["back"]);
+}
+
 fn junk_leaves_the_tables_and_the_counts_and_may_be_imported_again(weir: Weir) {
     let weir = weir.started();
     weir.write("rows", "event,distinct_id,timestamp\nit's junk,a,2020-01-01\nit's junk,a,2020-01-02\nit's junk,a,2020-01-03\ngood,a,2020-01-02\n,a,2020-01-01");
@@ -173,13 +192,13 @@ fn junk_leaves_the_tables_and_the_counts_and_may_be_imported_again(weir: Weir) {
 #[test]
 fn a_file_of_ids_is_read_however_it_is_saved_or_not_at_all() {
     let weir = Weir::start();
-    let ids = ["007", "7", "a,b", "b", "c", "d", "e"];
+    let ids = ["007", "7", "a,b", "b", "c", "d", "e", "b ", "8"];
     weir.send(&ids.map(|id| call("seen", id, json!({}))));
     for (content, flags) in [
         ("\u{feff}007 \r\n\r\n\"a,b\"\r\n", &[][..]),
         ("Requests;\nDate;Distinct ID\n1.2.2026;c\n", &[]),
         ("user,note\nd,x", &["--column", "user"]),
-        (r#"[{"distinct_id": "e"}]"#, &[]),
+        (r#"[{"distinct_id": "e"}, {"distinct_id": "b "}, {"distinct_id": 8.0}]"#, &[]),
     ] {
         weir.write("ids", content);
         weir.cli(&[&["person", "erase", "--yes", "--file", "ids"], flags].concat());
