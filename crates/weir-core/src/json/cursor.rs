@@ -41,6 +41,7 @@ impl<'a> Key<'a> {
     }
 
     /// The text between the quotes, escapes and all.
+    #[inline]
     pub fn as_written(self) -> &'a [u8] {
         &self.quoted[1..self.quoted.len() - 1]
     }
@@ -204,7 +205,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Returns whether the string has escapes.
-    #[inline]
+    #[inline(always)]
     fn string(&mut self) -> Scan<bool> {
         let mut has_escapes = false;
         self.at += 1;
@@ -224,6 +225,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    #[inline(never)]
     fn escape(&mut self) -> Scan<()> {
         let (escape, len) =
             read_escape(&self.bytes[self.at..]).ok_or_else(|| self.expected("a valid escape"))?;
@@ -303,7 +305,7 @@ impl<'a> Cursor<'a> {
 }
 
 /// How many bytes precede the first quote, backslash or control character, eight at a time.
-#[inline]
+#[inline(always)]
 pub(super) fn plain_len(bytes: &[u8]) -> usize {
     const ONES: u64 = u64::MAX / 255;
     let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;

@@ -1,4 +1,4 @@
-//! A frame is what one fsync covers: a header with offsets, and one chunk for each append.
+//! A frame is what one fsync covers: a header with offsets, and the appends in compressed blocks.
 
 use std::io;
 
@@ -13,7 +13,9 @@ const MAGIC: [u8; 4] = *b"WEIR";
 const VERSION: u16 = 1;
 const FIXED_LEN: usize = 24;
 const PER_PARTITION_LEN: usize = 12;
-const CHUNK_HEADER_LEN: usize = 8;
+const BLOCK_HEADER_LEN: usize = 8;
+/// Smaller appends share a block. Alone they hardly shrink, and cost twice as much to compress.
+const OWN_BLOCK_BYTES: usize = 4 << 10;
 /// No log gets this far, and counting on from here cannot overflow.
 const MAX_OFFSET: u64 = 1 << 56;
 /// LZ4 can do no better.
@@ -23,9 +25,10 @@ pub(super) const fn header_len(partitions: usize) -> usize {
     FIXED_LEN + partitions * PER_PARTITION_LEN + 4
 }
 
-/// One append, compressed by its caller so that the writer has only to copy and sync.
+/// One append. A large one is compressed by its caller, so the writer has only to copy it.
 pub(super) struct Chunk {
     pub bytes: Vec<u8>,
+    is_block: bool,
     /// Records per partition.
     counts: Vec<u32>,
     /// If its records are canaries: the partition and the mark of each, still without an offset.
@@ -58,13 +61,23 @@ impl Chunk {
             counts[partition as usize] += 1;
             partition
         });
-        let block = lz4_flex::compress(&records.bytes);
-        let mut bytes = Vec::with_capacity(CHUNK_HEADER_LEN + block.len());
-        bytes.put_u32_le(block.len() as u32);
-        bytes.put_u32_le(records.bytes.len() as u32);
-        bytes.put_slice(&block);
-        Self { bytes, counts, canaries: Vec::new() }
+        let (mut bytes, is_block) = (Vec::new(), records.bytes.len() >= OWN_BLOCK_BYTES);
+        match is_block {
+            true => put_block(&mut bytes, &records.bytes),
+            false => bytes = records.bytes,
+        }
+        // A request may be mostly blank space, and the queue counts only what is used.
+        bytes.shrink_to(OWN_BLOCK_BYTES);
+        Self { bytes, is_block, counts, canaries: Vec::new() }
     }
+}
+
+fn put_block(out: &mut Vec<u8>, records: &[u8]) {
+    let block = lz4_flex::compress(records);
+    out.reserve(BLOCK_HEADER_LEN + block.len());
+    out.put_u32_le(block.len() as u32);
+    out.put_u32_le(records.len() as u32);
+    out.put_slice(&block);
 }
 
 pub(super) struct Header {
@@ -96,7 +109,12 @@ pub(super) fn encode(
     let header_len = header_len(firsts.len());
     out.clear();
     out.resize(header_len, 0);
-    chunks.iter().for_each(|chunk| out.put_slice(&chunk.bytes));
+    for run in chunks.chunk_by(|one, next| !one.is_block && !next.is_block) {
+        match run {
+            [Chunk { is_block: true, bytes, .. }] => out.put_slice(bytes),
+            small => put_block(out, &Vec::from_iter(small.iter().map(|it| &*it.bytes)).concat()),
+        }
+    }
     let (header, payload) = out.split_at_mut(header_len);
     let (checked, crc) = header.split_at_mut(header_len - 4);
 

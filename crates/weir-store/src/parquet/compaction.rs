@@ -75,7 +75,7 @@ impl ParquetStore {
             self.dir.concatenate(output, inputs)?;
         } else {
             self.dir.write(output, |write| {
-                let mut copy = |part| self.dir.read(part, None, |rows| write(rows.into_parts().1));
+                let mut copy = |part| self.dir.read(part, |rows| write(rows.into_parts().1));
                 inputs.iter().try_for_each(|part| copy(part))
             })?;
         }

@@ -52,7 +52,7 @@ impl ParquetStore {
         let (mut held, mut held_bytes) = (Vec::new(), 0);
         for part in self.catalog.current().parts.iter().filter(|part| part.table.has_rows()) {
             self.dir.verify(part)?;
-            self.dir.read(part, None, |rows| {
+            self.dir.read(part, |rows| {
                 held_bytes += rows.get_array_memory_size();
                 held.push((part.table, rows));
                 if held_bytes >= AT_ONCE_BYTES {

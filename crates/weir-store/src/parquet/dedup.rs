@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
+use weir_core::Record;
 use weir_fs::is_damage;
 
 use super::ParquetStore;
@@ -56,12 +56,7 @@ impl ParquetStore {
             result => return result,
         }
         self.dir.verify(part)?;
-        let mut identities = Vec::with_capacity(part.rows as usize);
-        self.dir.read(part, Some("identity"), |rows| {
-            identities.extend(identities_of(&rows));
-            Ok(())
-        })?;
-        self.write_keys(&mut Part::clone(part), identities)?;
+        self.write_keys(&mut Part::clone(part), self.identities_in(part)?)?;
         attempt()
     }
 
@@ -71,9 +66,15 @@ impl ParquetStore {
         part.keys = keys::write(&*self.dir.fs, &path, identities.into_iter().map(Ok))?;
         Ok(())
     }
-}
 
-pub(super) fn identities_of(rows: &RecordBatch) -> impl Iterator<Item = u128> {
-    let column = rows["identity"].as_binary::<i32>().iter().flatten();
-    column.map(|bytes| u128::from_be_bytes(bytes.try_into().expect("the part was verified")))
+    /// Of a part of events, in the order of its rows.
+    pub(super) fn identities_in(&self, part: &Part) -> io::Result<Vec<u128>> {
+        let mut identities = Vec::with_capacity(part.rows as usize);
+        self.read_records(part, |_, record| {
+            if let Record::Event(event) = record {
+                identities.push(event.identity.0);
+            }
+        })?;
+        Ok(identities)
+    }
 }

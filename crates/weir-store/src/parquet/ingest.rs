@@ -73,7 +73,7 @@ impl ParquetStore {
     /// As a query would find them: by the manifest, and from the file.
     fn read_canaries_back(&self) -> io::Result<()> {
         self.catalog.current().parts_of(Table::Canaries).try_for_each(|part| {
-            self.dir.read(part, None, |rows| {
+            self.dir.read(part, |rows| {
                 let read = rows::origins(&rows).zip(rows::read_events(&rows));
                 self.echoes.lock().extend(read.map(|((topic, partition, _), event)| {
                     let (sent_at, uuid) = (event.received_at, event.uuid);

@@ -44,6 +44,35 @@ struct Run {
     keys_crc: u32,
 }
 
+/// Those of one run, as they are written, with 16 bytes behind them.
+#[derive(Default)]
+struct Keys {
+    bytes: Vec<u8>,
+    key_len: usize,
+    shared: u128,
+    count: usize,
+}
+
+impl Keys {
+    fn get(&self, index: usize) -> u128 {
+        self.shared | (&self.bytes[index * self.key_len..]).get_u128() >> (8 * (16 - self.key_len))
+    }
+
+    fn has(&self, key: u128) -> bool {
+        let (mut low, mut high) = (0, self.count);
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.get(middle) < key { low = middle + 1 } else { high = middle }
+        }
+        low < self.count && self.get(low) == key
+    }
+}
+
+/// The bytes that are written of each key. Those of a full run mostly share their day and time.
+fn key_len(first: u128, last: u128, count: usize) -> usize {
+    if count == KEYS_PER_RUN { 16 - (first ^ last | 1).leading_zeros() as usize / 8 } else { 16 }
+}
+
 fn filter_len(keys: usize) -> usize {
     keys.div_ceil(KEYS_PER_BLOCK) * BLOCK_LEN
 }
@@ -71,10 +100,12 @@ pub(super) fn write(
         let run = keys.by_ref().take(KEYS_PER_RUN).collect::<io::Result<Vec<_>>>()?;
         let (Some(&first), Some(&last)) = (run.first(), run.last()) else { break };
         let mut filter = vec![0; filter_len(run.len())];
-        let mut bytes = Vec::with_capacity(run.len() * 16);
+        let key_len = key_len(first, last, run.len());
+        let mut bytes = Vec::with_capacity(run.len() * key_len + 16);
         for key in &run {
             filter_bits(*key, filter.len()).for_each(|(index, mask)| filter[index] |= mask);
-            bytes.put_u128(*key);
+            bytes.put_u128(key << (8 * (16 - key_len)));
+            bytes.truncate(bytes.len() - (16 - key_len));
         }
         out.write_all(&filter)?;
         out.write_all(&bytes)?;
@@ -116,7 +147,7 @@ impl KeyFile {
             let count = entry.get_u32_le() as usize;
             let (filter_crc, keys_crc) = (entry.get_u32_le(), entry.get_u32_le());
             keys.runs.push(Run { position, first, last, count, filter_crc, keys_crc });
-            position += (filter_len(count) + count * 16) as u64;
+            position += (filter_len(count) + count * key_len(first, last, count)) as u64;
         }
         Ok(keys)
     }
@@ -136,7 +167,7 @@ impl KeyFile {
             let mut likely = candidates.iter().filter(passes).peekable();
             if likely.peek().is_some() {
                 let keys = self.keys_of(run)?;
-                found.extend(likely.filter(|key| keys.binary_search(key).is_ok()));
+                found.extend(likely.filter(|key| keys.has(**key)));
             }
         }
         Ok(found)
@@ -144,23 +175,26 @@ impl KeyFile {
 
     /// Reads every key against its checksum.
     pub fn verify(&self) -> io::Result<()> {
-        self.keys().try_for_each(|key| key.map(drop))
+        self.runs.iter().try_for_each(|run| self.keys_of(run).map(drop))
     }
 
     fn keys(&self) -> impl Iterator<Item = io::Result<u128>> {
         self.runs.iter().flat_map(|run| {
             let (keys, error) = match self.keys_of(run) {
                 Ok(keys) => (keys, None),
-                Err(error) => (Vec::new(), Some(Err(error))),
+                Err(error) => (Keys::default(), Some(Err(error))),
             };
-            keys.into_iter().map(Ok).chain(error)
+            (0..keys.count).map(move |index| Ok(keys.get(index))).chain(error)
         })
     }
 
-    fn keys_of(&self, run: &Run) -> io::Result<Vec<u128>> {
+    fn keys_of(&self, run: &Run) -> io::Result<Keys> {
         let position = run.position + filter_len(run.count) as u64;
-        let bytes = self.read(position, run.count * 16, run.keys_crc)?;
-        Ok(bytes.as_chunks().0.iter().map(|key| u128::from_be_bytes(*key)).collect())
+        let key_len = key_len(run.first, run.last, run.count);
+        let mut bytes = self.read(position, run.count * key_len, run.keys_crc)?;
+        bytes.extend([0; 16]);
+        let shared = run.first & !(u128::MAX >> (8 * (16 - key_len)));
+        Ok(Keys { bytes, key_len, shared, count: run.count })
     }
 
     fn read(&self, position: u64, len: usize, crc: u32) -> io::Result<Vec<u8>> {
@@ -184,4 +218,25 @@ pub(super) fn merge(files: &[KeyFile]) -> io::Result<impl Iterator<Item = io::Re
         let next = sources[index].next().transpose();
         Some(next.map(|next| heads.extend(next.map(|next| Reverse((next, index))))).map(|()| key))
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use weir_fs::OsFs;
+
+    use super::*;
+
+    #[test]
+    fn a_full_run_leaves_out_what_its_keys_share_and_still_has_them_all() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("keys");
+        for (step, key_len) in [(2, 2), (1 << 67, 10), (1 << 115, 16)] {
+            let keys = Vec::from_iter((0..=KEYS_PER_RUN as u128).map(|n| (1 << 126) + n * step));
+            write(&OsFs, &path, keys.iter().copied().map(Ok)).unwrap();
+            let file = KeyFile::open(&OsFs, &path).unwrap();
+            assert_eq!(file.runs[1].position, (KEYS_PER_RUN * (2 + key_len)) as u64);
+            let sought = Vec::from_iter(keys.iter().flat_map(|key| [*key, key + 1]));
+            assert_eq!(file.find(&sought).unwrap(), keys);
+        }
+    }
 }

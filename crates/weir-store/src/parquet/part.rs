@@ -160,14 +160,13 @@ impl PartDir {
         finish(writer, part)
     }
 
-    /// Gives `visit` the part's rows in order: all columns, or only the one that is named.
+    /// Gives `visit` the part's rows in order.
     pub fn read(
         &self,
         part: &Part,
-        column: Option<&str>,
         visit: impl FnMut(RecordBatch) -> io::Result<()>,
     ) -> io::Result<()> {
-        self.read_groups(part, column.as_ref().map(std::slice::from_ref), 0..usize::MAX, visit)
+        self.read_groups(part, None, 0..usize::MAX, visit)
     }
 
     /// For each row group, a range that has all its offsets.

@@ -22,7 +22,7 @@ impl ParquetStore {
         let (mut replaced, mut removed) = (BTreeSet::new(), Vec::new());
         for part in self.catalog.current().parts_of(Table::Quarantine) {
             let mut may_have_any = false;
-            self.dir.read(part, Some("origin_offset"), |rows| {
+            self.dir.read_groups(part, Some(&["origin_offset"]), 0..usize::MAX, |rows| {
                 let column = rows.column(0).as_primitive::<UInt64Type>();
                 may_have_any |= column.values().iter().any(|offset| offsets.contains(offset));
                 Ok(())
@@ -34,7 +34,7 @@ impl ParquetStore {
             self.dir.verify(part)?;
             let rest = drafts.add(Table::Quarantine, part.written_at);
             self.dir.write(rest, |write| {
-                self.dir.read(part, None, |rows| {
+                self.dir.read(part, |rows| {
                     let kept = BooleanArray::from_iter(names(&rows).map(|it| !items.contains(&it)));
                     removed.extend(names(&rows).filter(|it| items.contains(it)));
                     write(

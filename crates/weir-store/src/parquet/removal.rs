@@ -14,7 +14,6 @@ use weir_core::{Purpose, Record, Topic};
 
 use super::ParquetStore;
 use super::catalog::{Drafts, Manifest};
-use super::dedup::identities_of;
 use super::part::Part;
 use super::rows::{self, origins};
 use super::table::Table;
@@ -148,11 +147,11 @@ impl ParquetStore {
         let (rest, mut stays) = (drafts.add(part.table, part.written_at), stays.into_iter());
         let mut identities = Vec::new();
         self.dir.write(rest, |write| {
-            self.dir.read(part, None, |rows| {
+            self.dir.read(part, |rows| {
                 let kept = BooleanArray::from_iter(stays.by_ref().take(rows.num_rows()));
                 let rows = filter_record_batch(&rows, &kept).map_err(io::Error::other)?;
                 if part.table == Table::Events {
-                    identities.extend(identities_of(&rows));
+                    identities.extend(rows::read_events(&rows).map(|event| event.identity.0));
                 }
                 write(rows.into_parts().1)
             })
@@ -164,7 +163,7 @@ impl ParquetStore {
         let parts = Vec::from_iter(self.catalog.current().parts_of(Table::Receipts).cloned());
         for part in parts {
             let mut changes = false;
-            let read = self.dir.read(&part, None, |rows| {
+            let read = self.dir.read(&part, |rows| {
                 changes = changes || round.anonymised(&rows, removal).is_some();
                 Ok(())
             });
@@ -176,7 +175,7 @@ impl ParquetStore {
             let new = drafts.add(Table::Receipts, part.written_at);
             new.rowless = part.rowless;
             self.dir.write(new, |write| {
-                self.dir.read(&part, None, |rows| {
+                self.dir.read(&part, |rows| {
                     write(round.anonymised(&rows, removal).unwrap_or_else(|| rows.into_parts().1))
                 })
             })?;

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use super::ParquetStore;
 use super::catalog::{Drafts, Publisher};
-use super::dedup::identities_of;
 use super::part::{Part, Rowless};
 use super::release::names;
 use super::table::Table;
@@ -81,11 +80,7 @@ impl ParquetStore {
     }
 
     fn new_events(&self, publisher: &mut Publisher, part: &Part) -> io::Result<Vec<bool>> {
-        let mut identities = Vec::new();
-        self.dir.read(part, Some("identity"), |rows| {
-            identities.extend(identities_of(&rows));
-            Ok(())
-        })?;
+        let identities = self.identities_in(part)?;
         let mut sorted = identities.clone();
         sorted.sort_unstable();
         let stored = self.already_stored(publisher, &sorted)?;
@@ -94,13 +89,13 @@ impl ParquetStore {
 
     fn new_items(&self, part: &Part) -> io::Result<Vec<bool>> {
         let mut items = Vec::new();
-        self.dir.read(part, None, |rows| {
+        self.dir.read(part, |rows| {
             items.extend(names(&rows));
             Ok(())
         })?;
         let mut new = BTreeSet::from_iter(&items);
         for other in self.catalog.current().parts_of(Table::Quarantine) {
-            self.dir.read(other, None, |rows| {
+            self.dir.read(other, |rows| {
                 names(&rows).for_each(|item| _ = new.remove(&item));
                 Ok(())
             })?;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, AsArray, BinaryArray, ListBuilder, RecordBatch, StringArray, StringBuilder,
-    TimestampMicrosecondArray, UInt32Array, UInt64Array,
+    ArrayRef, AsArray, BinaryArray, BinaryBuilder, ListBuilder, RecordBatch, StringArray,
+    StringBuilder, TimestampMicrosecondArray, UInt32Array, UInt64Array,
 };
 use arrow::datatypes::{TimestampMicrosecondType, UInt32Type, UInt64Type};
 use uuid::Uuid;
@@ -56,9 +56,23 @@ pub(super) fn events(topic: &Topic, rows: &[Row<&Event>]) -> Vec<ArrayRef> {
         Arc::new(warnings.finish()),
         text(rows, |event| event.key_name),
         Arc::new(UInt32Array::from_iter_values(rows.iter().map(|row| row.value.reference_version))),
-        bytes(rows, |event| Some(event.identity.0.to_be_bytes())),
+        identities(rows),
     ];
     with_origin(columns, topic, rows)
+}
+
+/// Empty where it follows from the row, as it does unless a later step has changed that.
+fn identities(rows: &[Row<&Event>]) -> ArrayRef {
+    let mut column = BinaryBuilder::with_capacity(rows.len(), 0);
+    for &Row { value: event, .. } in rows {
+        let len = if event.identity == plain_identity(event) { 0 } else { 16 };
+        column.append_value(&event.identity.0.to_be_bytes()[..len]);
+    }
+    Arc::new(column.finish())
+}
+
+fn plain_identity(event: &Event) -> Identity {
+    Identity::of(event.project, event.uuid, event.name, event.distinct_id, event.client_timestamp)
 }
 
 pub(super) fn quarantine(topic: &Topic, rows: &[Row<&Rejected>]) -> Vec<ArrayRef> {
@@ -117,20 +131,26 @@ pub(super) fn read_events(rows: &RecordBatch) -> impl Iterator<Item = Event<'_>>
     let versions = rows["reference_data_version"].as_primitive::<UInt32Type>();
     let warnings = rows["warnings"].as_list::<i32>();
     let (bounds, names) = (warnings.value_offsets(), warnings.values().as_string::<i32>());
-    claimed.iter().enumerate().map(move |(row, claimed)| Event {
-        received_at: Timestamp(received_at.value(row)),
-        project: project.value(row),
-        key_name: key_name.value(row),
-        identity: identity(identities.value(row)),
-        uuid: Uuid::from_slice(uuids.value(row)).unwrap_or_default(),
-        timestamp: Timestamp(timestamp.value(row)),
-        client_timestamp: claimed.map(Timestamp),
-        warnings: (bounds[row]..bounds[row + 1])
-            .fold(Warnings::NONE, |all, at| all | Warnings::named(names.value(at as usize))),
-        reference_version: versions.value(row),
-        name: name.value(row),
-        distinct_id: distinct_id.value(row),
-        properties: properties.map_or("", |it| it.value(row)),
+    claimed.iter().enumerate().map(move |(row, claimed)| {
+        let event = Event {
+            received_at: Timestamp(received_at.value(row)),
+            project: project.value(row),
+            key_name: key_name.value(row),
+            identity: identity(identities.value(row)),
+            uuid: Uuid::from_slice(uuids.value(row)).unwrap_or_default(),
+            timestamp: Timestamp(timestamp.value(row)),
+            client_timestamp: claimed.map(Timestamp),
+            warnings: (bounds[row]..bounds[row + 1])
+                .fold(Warnings::NONE, |all, at| all | Warnings::named(names.value(at as usize))),
+            reference_version: versions.value(row),
+            name: name.value(row),
+            distinct_id: distinct_id.value(row),
+            properties: properties.map_or("", |it| it.value(row)),
+        };
+        match identities.value_length(row) {
+            0 => Event { identity: plain_identity(&event), ..event },
+            _ => event,
+        }
     })
 }
 
@@ -167,4 +187,22 @@ fn bytes<T, B: AsRef<[u8]>>(rows: &[Row<T>], field: impl Fn(&T) -> Option<B>) ->
 fn time<T>(rows: &[Row<T>], field: impl Fn(&T) -> Option<Timestamp>) -> ArrayRef {
     let micros = rows.iter().map(|row| field(&row.value).map(|time| time.0));
     Arc::new(TimestampMicrosecondArray::from_iter(micros).with_timezone("UTC"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::parquet::tests::record;
+
+    #[test]
+    fn only_a_changed_event_has_its_identity_written_and_both_are_read_with_theirs() {
+        let Record::Event(sent) = record(1) else { unreachable!() };
+        let renamed = Event { name: "renamed", ..sent };
+        let rows = [&sent, &renamed].map(|value| Row { partition: 0, offset: 0, value });
+        let rows =
+            RecordBatch::try_new(Table::Events.schema(), events(&Topic::new("events"), &rows))
+                .unwrap();
+        assert_eq!(rows["identity"].as_binary::<i32>().value_offsets(), [0, 0, 16]);
+        assert_eq!(Vec::from_iter(read_events(&rows)), [sent, renamed]);
+    }
 }

@@ -67,7 +67,7 @@ impl ParquetStore {
             Ok(())
         };
         for part in self.catalog.current().parts_of(Table::Receipts) {
-            self.unless_damaged(part, self.dir.read(part, None, &mut visit))?;
+            self.unless_damaged(part, self.dir.read(part, &mut visit))?;
         }
         Ok(found)
     }

@@ -52,7 +52,7 @@ impl Rig {
 const JUNK: u64 = u64::MAX;
 
 /// The event of that number, which its `timestamp` holds.
-fn record(number: u64) -> Record<'static> {
+pub(super) fn record(number: u64) -> Record<'static> {
     let (received_at, project, key_name) = (Timestamp(0), "shop", "web");
     if number == JUNK {
         let (source, reason, detail, original) = ("segment", "not_an_object", "a number", b"7");
@@ -105,7 +105,7 @@ fn read_events(store: &ParquetStore) -> Vec<(u64, u64)> {
     let mut events = Vec::new();
     for part in store.catalog.current().parts_of(Table::Events) {
         store.dir.verify(part).unwrap();
-        let read = store.dir.read(part, None, |rows| {
+        let read = store.dir.read(part, |rows| {
             let times =
                 rows["timestamp"].as_primitive::<arrow::datatypes::TimestampMicrosecondType>();
             let offsets = rows["origin_offset"].as_primitive::<UInt64Type>().values();

@@ -63,6 +63,11 @@ pub fn start(
         node.capture.overflow.sweep();
         Ok(())
     });
+    repeat(node, "returning free memory", Duration::from_secs(5), |_| async {
+        // The allocator does that only as a side effect, which a server at rest never causes.
+        block_in_place(|| mimalloc::collect(false));
+        Ok(())
+    });
     repeat(node, "rotating cookieless salts", Duration::from_secs(600), rotate_salts);
     if config.has(Role::Pipeline) {
         repeat(node, "starting lanes", Duration::from_millis(200), |node| async move {
