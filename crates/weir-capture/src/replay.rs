@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_core::{Timestamp, uuid_from_parts};
+use weir_core::{Rejected, Timestamp, uuid_from_parts};
 
 use crate::admission::{Admission, Dialect, Fault};
 use crate::dialects::Sender;
@@ -60,7 +60,7 @@ impl Capture {
             grant.is_public = !item.is_corrected
                 && directory.public_keys.contains(&(project.into(), item.key_name.clone()));
             // Weir's own form of an event is larger than what was sent.
-            let has_passed = ["transform", "store"].contains(&&*item.source);
+            let has_passed = Rejected::ONCE_EVENTS.contains(&&*item.source);
             let max_event_bytes = self.settings.max_event_bytes << u8::from(has_passed);
             let settings = Settings { max_event_bytes, ..self.settings.clone() };
             let mut admission =

@@ -55,6 +55,11 @@ pub struct Rejected<'a> {
     pub original: &'a [u8],
 }
 
+impl Rejected<'_> {
+    /// The sources of items that capture had taken for events. Their originals are in Weir's form.
+    pub const ONCE_EVENTS: [&'static str; 2] = ["transform", "store"];
+}
+
 /// The value in a retry topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retry<'a> {

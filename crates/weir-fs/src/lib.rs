@@ -2,6 +2,7 @@
 //! unsynced writes, tear them and fill up. Internal to Weir, with no stable API.
 
 mod budget;
+mod database;
 mod document;
 mod os;
 mod sim;
@@ -12,6 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use budget::BudgetFs;
+pub use database::DatabaseFile;
 pub use document::{Document, SaveError};
 pub use os::OsFs;
 pub use sim::{Faults, Harm, SimFs};

@@ -1,6 +1,7 @@
 //! Numbers as people read them.
 
 use bytesize::ByteSize;
+pub use weir_watch::counted;
 use weir_watch::grouped;
 
 pub fn span(seconds: u64) -> String {
@@ -14,10 +15,6 @@ pub fn span(seconds: u64) -> String {
 
 pub fn size(bytes: u64) -> String {
     ByteSize(bytes).to_string()
-}
-
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
 
 /// `value * numerator / denominator`, and 0 for a share of nothing.

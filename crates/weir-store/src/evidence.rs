@@ -4,7 +4,7 @@ use memchr::memmem;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
-use weir_core::{Identity, PartitionId, Ranges, Record, Timestamp, event_uuid};
+use weir_core::{Identity, PartitionId, Ranges, Record, Rejected, Timestamp, event_uuid};
 
 /// What a receipt says. Of two for one offset, the later in this list counts. ClickHouse stores
 /// their numbers.
@@ -169,7 +169,7 @@ impl Summary {
                 received_at,
             },
             Record::Rejected(item) => {
-                let was_event = ["transform", "store"].contains(&item.source);
+                let was_event = Rejected::ONCE_EVENTS.contains(&item.source);
                 let kept = was_event.then(|| serde_json::from_slice::<Kept>(item.original).ok());
                 let kept = kept.flatten();
                 Self {

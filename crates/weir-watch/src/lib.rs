@@ -16,6 +16,7 @@ mod settle;
 mod status;
 mod trace;
 mod trends;
+mod words;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -38,10 +39,9 @@ use self::progress::due_canary;
 pub use self::queues::{DISK_ALERT_PERCENT, DISK_QUEUE, QueueStatus, Queues};
 pub use self::ratios::Ratios;
 use self::sample::{Sample, by_topic, committed};
-pub use self::status::{
-    Accounting, Health, PartitionStatus, Skew, Status, TopicStatus, Verdict, grouped, roughly,
-};
+pub use self::status::{Accounting, Health, PartitionStatus, Skew, Status, TopicStatus, Verdict};
 pub use self::trace::{Fate, Step, Trace, Traced};
+pub use self::words::{counted, grouped, roughly};
 
 /// A sample, and when it was begun.
 type Latest = (Instant, Result<Sample, String>);

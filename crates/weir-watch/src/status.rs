@@ -1,7 +1,5 @@
 //! What `weir status` reports. Scripts depend on these names.
 
-use std::time::Duration;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_core::erasure::Removed;
@@ -140,23 +138,4 @@ pub struct Status {
     pub missing: Vec<Loss>,
     /// When the figures were taken, if ever.
     pub counted_at: Option<Timestamp>,
-}
-
-/// A number with commas between its thousands.
-pub fn grouped(number: impl Into<i128>) -> String {
-    let number = number.into();
-    match number.abs() {
-        ..1_000 => number.to_string(),
-        size => format!("{},{:03}", grouped(number / 1_000), size % 1_000),
-    }
-}
-
-/// In the largest unit of which it has two.
-pub fn roughly(time: Duration) -> String {
-    match time.as_secs_f64() {
-        seconds @ ..120.0 => format!("{seconds:.0} s"),
-        seconds @ ..7_200.0 => format!("{:.0} min", seconds / 60.0),
-        seconds @ ..172_800.0 => format!("{:.0} h", seconds / 3_600.0),
-        seconds => format!("{:.0} days", seconds / 86_400.0),
-    }
 }

@@ -14,7 +14,12 @@ pub const DEFAULT: &str = "./weir-data";
 /// A file that is there until a restore has finished.
 pub const RESTORING: &str = "restore-unfinished";
 const LOCK_FILE: &str = "server.lock";
-const TOKEN_FILE: &str = "admin-token";
+pub const TOKEN_FILE: &str = "admin-token";
+pub const REFUSALS_FILE: &str = "refusals.json";
+/// In the directory `store`.
+pub const SUMMARIES_FILE: &str = "summaries.redb";
+/// The disk log while ClickHouse is the store. Its offsets are not those of `log`.
+pub const LOG_FOR_CLICKHOUSE: &str = "log-for-clickhouse";
 const LOCK_FORMAT: u32 = 1;
 /// The lock file keeps this size, so that a server can start again on a full disk.
 const LOCK_FILE_LEN: usize = 2_048;

@@ -4,6 +4,7 @@ mod exchange;
 mod import;
 mod posthog;
 mod proxy;
+mod relay;
 mod segment;
 
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 use self::exchange::exchange;
 pub(crate) use self::import::admit_row;
 pub use self::import::{ImportReport, ImportRow, MAX_PIECE_BYTES, Piece};
-pub(crate) use self::proxy::Proxy;
+pub(crate) use self::relay::Proxy;
 use crate::{Capture, Reason, Refusal};
 
 type Route = MethodRouter<Arc<Capture>>;

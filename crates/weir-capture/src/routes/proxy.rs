@@ -3,61 +3,19 @@
 //!
 //! Only the paths listed here are passed on, so an upstream's login and API stay unreachable.
 
-use std::collections::BTreeMap;
-use std::io;
-use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use axum::body::Body;
 use axum::extract::Request;
+use axum::http::header;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderName, header};
 use axum::response::Response;
-use futures::StreamExt;
-use http_body_util::{BodyExt, Limited};
-use parking_lot::Mutex;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::registry::Registry;
-use reqwest::Url;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::exchange::{decoded, header_of, query_of, sender_of};
+use super::relay::Call;
 use super::{posthog, segment, unserved_route};
-use crate::body::Budget;
 use crate::directory::{Directory, Grant};
 use crate::routing::Route;
-use crate::{Capture, Protocol, Reason, Refusal, cause_of, form, upstream_client};
-
-const MAX_CALLS: usize = 512;
-/// So that one that hangs leaves places to the others.
-const MAX_CALLS_TO_ONE: usize = 256;
-const TIMEOUT: Duration = Duration::from_secs(30);
-/// A page sends no events until it has its settings.
-const SETTINGS_TIMEOUT: Duration = Duration::from_secs(3);
-const MAX_SETTINGS_BYTES: usize = 4 << 20;
-
-/// Not cookies, which are those of Weir's own site.
-const REQUEST_HEADERS: [HeaderName; 9] = [
-    header::ACCEPT,
-    header::ACCEPT_ENCODING,
-    header::AUTHORIZATION,
-    header::CONTENT_ENCODING,
-    header::CONTENT_TYPE,
-    header::IF_NONE_MATCH,
-    header::ORIGIN,
-    header::REFERER,
-    header::USER_AGENT,
-];
-const RESPONSE_HEADERS: [HeaderName; 7] = [
-    header::CACHE_CONTROL,
-    header::CONTENT_ENCODING,
-    header::CONTENT_TYPE,
-    header::ETAG,
-    header::LOCATION,
-    header::RETRY_AFTER,
-    header::VARY,
-];
+use crate::{Capture, Protocol, Refusal, form};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Service {
@@ -100,44 +58,6 @@ pub(super) const SERVICES: [(Protocol, Service, &[&str]); 7] = [
         &["/analytics.js/{*file}", "/analytics-next/{*file}", "/next-integrations/{*file}"],
     ),
 ];
-
-pub(crate) struct Proxy {
-    client: reqwest::Client,
-    calls: Arc<Semaphore>,
-    /// By URL, of those that have any.
-    calls_to: Mutex<BTreeMap<String, Arc<Semaphore>>>,
-    /// Its own, so that an upstream that hangs takes no room from events.
-    budget: Budget,
-    answered: Counter,
-    /// For each upstream whose last call has failed, when and why.
-    failures: Mutex<BTreeMap<String, (Instant, String)>>,
-}
-
-impl Proxy {
-    pub fn register(max_body_bytes: usize, registry: &mut Registry) -> reqwest::Result<Self> {
-        let (registry, answered) = (registry.sub_registry_with_prefix("proxy"), Counter::default());
-        registry.register("requests", "Requests that an upstream has answered", answered.clone());
-        let (calls, budget) =
-            (Semaphore::new(MAX_CALLS).into(), Budget::register(max_body_bytes, registry));
-        Ok(Self {
-            client: upstream_client()?,
-            calls,
-            budget,
-            answered,
-            failures: Mutex::default(),
-            calls_to: Mutex::default(),
-        })
-    }
-}
-
-impl Capture {
-    /// The URL of each upstream whose last call has failed within that time, and the cause.
-    pub fn failing_upstreams(&self, within: Duration) -> Vec<(String, String)> {
-        let mut failures = self.proxy.failures.lock();
-        failures.retain(|_, (at, _)| at.elapsed() < within);
-        failures.iter().map(|(url, (_, cause))| (url.clone(), cause.clone())).collect()
-    }
-}
 
 pub(super) async fn answer(
     capture: Arc<Capture>,
@@ -216,125 +136,4 @@ fn find_key<'d>(
     let mut keys = (in_path.chain(in_query).chain(bearer.map(String::from)))
         .chain(std::iter::once_with(in_body).flatten());
     keys.find_map(|key| directory.grant(Some(&key)).ok().map(|grant| (key, grant)))
-}
-
-struct Call<'a> {
-    capture: &'a Capture,
-    route: &'a Arc<Route>,
-    protocol: Protocol,
-    service: Service,
-    head: &'a Parts,
-    address: IpAddr,
-}
-
-impl Call<'_> {
-    async fn relay(&self, body: Vec<u8>) -> Result<Response, Refusal> {
-        let headers = only(&REQUEST_HEADERS, &self.head.headers);
-        self.send(headers, body, TIMEOUT).await
-    }
-
-    async fn settings(&self) -> Result<serde_json::Map<String, serde_json::Value>, Refusal> {
-        let response = self.send(HeaderMap::new(), Vec::new(), SETTINGS_TIMEOUT).await?;
-        let status = response.status();
-        let body = Limited::new(response.into_body(), MAX_SETTINGS_BYTES).collect().await;
-        let body = body.map_err(|error| self.unavailable(error))?.to_bytes();
-        let settings = serde_json::from_slice(&body).ok().filter(|_| status.is_success());
-        settings.ok_or_else(|| self.unavailable(format!("it answers {status}, and no settings")))
-    }
-
-    async fn send(
-        &self,
-        headers: HeaderMap,
-        body: Vec<u8>,
-        timeout: Duration,
-    ) -> Result<Response, Refusal> {
-        let proxy = &self.capture.proxy;
-        let (places, deadline) = (self.take_places()?, Instant::now() + timeout);
-        let request =
-            (proxy.client.request(self.head.method.clone(), self.url()?).headers(headers))
-                .header("x-forwarded-for", self.address.to_string())
-                .header(header::VIA, &self.route.via);
-        let request = if body.is_empty() { request } else { request.body(body) };
-        let theirs =
-            request.timeout(timeout).send().await.map_err(|it| self.unavailable(cause_of(it)))?;
-        proxy.answered.inc();
-        match theirs.status() {
-            status if status.is_server_error() => self.note_failure(format!("it answers {status}")),
-            _ => _ = proxy.failures.lock().remove(self.name()),
-        }
-
-        let (status, headers) = (theirs.status(), only(&RESPONSE_HEADERS, theirs.headers()));
-        // In a task, so that a client that stops reading keeps no place past the deadline.
-        let (sender, mut chunks) = tokio::sync::mpsc::channel(2);
-        tokio::spawn(tokio::time::timeout_at(deadline.into(), async move {
-            let (_places, mut theirs) = (places, theirs);
-            loop {
-                let chunk = theirs.chunk().await;
-                let is_last = !matches!(chunk, Ok(Some(_)));
-                if sender.send(chunk).await.is_err() || is_last {
-                    return;
-                }
-            }
-        }));
-        // An answer that is cut short must not look whole.
-        let chunks = futures::stream::poll_fn(move |context| {
-            chunks.poll_recv(context).map(|chunk| match chunk {
-                Some(chunk) => chunk.map_err(io::Error::other).transpose(),
-                None => Some(Err(io::ErrorKind::TimedOut.into())),
-            })
-        });
-        let mut response = Response::new(Body::from_stream(chunks.fuse()));
-        (*response.status_mut(), *response.headers_mut()) = (status, headers);
-        Ok(response)
-    }
-
-    fn take_places(&self) -> Result<[OwnedSemaphorePermit; 2], Refusal> {
-        let (proxy, name) = (&self.capture.proxy, self.name());
-        let mut calls_to = proxy.calls_to.lock();
-        calls_to.retain(|_, it| it.available_permits() < MAX_CALLS_TO_ONE);
-        let own =
-            calls_to.entry(name.into()).or_insert_with(|| Semaphore::new(MAX_CALLS_TO_ONE).into());
-        match [&*own, &proxy.calls].map(|it| it.clone().try_acquire_owned()) {
-            [Ok(own), Ok(shared)] => Ok([own, shared]),
-            [Err(_), _] => Err(self.unavailable(format!("{MAX_CALLS_TO_ONE} calls are waiting"))),
-            _ => Err(Reason::UpstreamUnavailable
-                .because(format!("{MAX_CALLS} calls wait for upstreams"))),
-        }
-    }
-
-    fn url(&self) -> Result<Url, Refusal> {
-        let upstream = &self.route.routing.upstreams[&self.protocol];
-        let is_asset = !matches!(self.service, Service::Flags | Service::Other);
-        let base = upstream.assets_url.as_ref().filter(|_| is_asset).or(upstream.url.as_ref());
-        // Servers differ in what they make of dots and escapes, and may leave the listed paths.
-        let (path, is_plain) = (self.head.uri.path(), |it: u8| {
-            it.is_ascii_alphanumeric() || b"/-_.~@+=".contains(&it)
-        });
-        let url = base.filter(|_| path.bytes().all(is_plain) && !path.contains(".."));
-        let mut url = url
-            .and_then(|base| Url::parse(&format!("{base}{path}")).ok())
-            .ok_or_else(|| unserved_route(self.head))?;
-        url.set_query(self.head.uri.query());
-        Ok(url)
-    }
-
-    fn name(&self) -> &str {
-        self.route.routing.upstreams[&self.protocol].url.as_deref().unwrap_or_default()
-    }
-
-    fn note_failure(&self, cause: String) {
-        self.capture.proxy.failures.lock().insert(self.name().into(), (Instant::now(), cause));
-    }
-
-    fn unavailable(&self, cause: impl std::fmt::Display) -> Refusal {
-        self.note_failure(cause.to_string());
-        Reason::UpstreamUnavailable.because(format!("the upstream {} fails: {cause}", self.name()))
-    }
-}
-
-fn only(names: &[HeaderName], headers: &HeaderMap) -> HeaderMap {
-    let kept = headers
-        .iter()
-        .filter(|(name, _)| names.contains(name) || name.as_str().starts_with("posthog-"));
-    kept.map(|(name, value)| (name.clone(), value.clone())).collect()
 }

@@ -4,7 +4,6 @@ use std::fs::{self, File, Permissions};
 use std::ops::Bound;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -12,6 +11,7 @@ use parking_lot::Mutex;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 use tokio::task::block_in_place;
 use weir_core::Offsets;
+use weir_fs::DatabaseFile;
 
 use super::{Follower, KEYS_AT_ONCE, Sink, Snapshot, Values};
 use crate::{Entity, EntityKey, Error};
@@ -22,22 +22,20 @@ const POSITIONS: TableDefinition<(&str, u32), u64> = TableDefinition::new("posit
 const CACHE_BYTES: usize = 32 << 20;
 
 pub struct EmbeddedFollower {
-    path: PathBuf,
+    file: DatabaseFile,
     changelog_id: String,
-    /// Opened at first use and after an error, since redb stays failed after a full disk.
-    database: Mutex<Option<Arc<Database>>>,
     /// Held through each write, so that none goes to a file that is being replaced.
     writing: Mutex<()>,
 }
 
 impl EmbeddedFollower {
     pub fn new(path: PathBuf, changelog_id: &str) -> Self {
-        Self {
-            path,
-            changelog_id: changelog_id.into(),
-            database: Mutex::default(),
-            writing: Mutex::default(),
-        }
+        let file = DatabaseFile::new(path, CACHE_BYTES, |transaction| {
+            transaction.open_table(ENTITIES)?;
+            transaction.open_table(POSITIONS)?;
+            Ok(())
+        });
+        Self { file, changelog_id: changelog_id.into(), writing: Mutex::default() }
     }
 
     pub fn snapshot(&self) -> Result<Snapshot, Error> {
@@ -52,44 +50,20 @@ impl EmbeddedFollower {
     /// Replaces the file by a copy, since its free pages still hold what was deleted.
     pub fn rewrite(&self) -> Result<(), Error> {
         self.with(|database| {
-            let (_writing, draft) = (self.writing.lock(), self.path.with_extension("new"));
+            let (_writing, draft) = (self.writing.lock(), self.file.path().with_extension("new"));
             copy(database, &draft)
                 .or_else(|error| fs::remove_file(&draft).map_err(Into::into).and(Err(error)))?;
-            let mut slot = self.database.lock();
-            fs::rename(&draft, &self.path)?;
-            *slot = None;
-            Ok(self.path.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())?)
+            self.file.replace_with(&draft)
         })
     }
 
     /// Spares the next start a check of the file.
     pub fn close(&self) {
-        *self.database.lock() = None;
+        self.file.close();
     }
 
     fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> Result<T, Error> {
-        block_in_place(|| {
-            let result = self.database().and_then(|database| work(&database));
-            result.inspect_err(|_| self.close())
-        })
-        .map_err(|error| Error::Unavailable(format!("{}: {error}", self.path.display())))
-    }
-
-    fn database(&self) -> Result<Arc<Database>, redb::Error> {
-        let mut slot = self.database.lock();
-        if let Some(database) = &*slot {
-            return Ok(database.clone());
-        }
-        let database = Database::builder().set_cache_size(CACHE_BYTES).create(&self.path)?;
-        if database.begin_read()?.list_tables()?.count() < 2 {
-            fs::set_permissions(&self.path, Permissions::from_mode(0o600))?;
-            let transaction = database.begin_write()?;
-            transaction.open_table(ENTITIES)?;
-            transaction.open_table(POSITIONS)?;
-            transaction.commit()?;
-            self.path.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())?;
-        }
-        Ok(slot.insert(Arc::new(database)).clone())
+        self.file.with(work).map_err(Error::Unavailable)
     }
 }
 

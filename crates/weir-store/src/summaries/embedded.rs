@@ -1,18 +1,14 @@
 //! The summaries in a redb file.
 
 use std::cmp::Reverse;
-use std::fs::{self, File, Permissions};
 use std::ops::Range;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
-use tokio::task::block_in_place;
 use weir_core::Timestamp;
+use weir_fs::DatabaseFile;
 
 use super::{
     Count, Definition, Kind, MAX_MARKS, MAX_NOTABLE, Mark, Progress, Seen, Snapshot, Summaries,
@@ -38,14 +34,19 @@ const MARKS: TableDefinition<(&str, i64, i64), i64> = TableDefinition::new("mark
 const CACHE_BYTES: usize = 8 << 20;
 
 pub struct EmbeddedSummaries {
-    path: PathBuf,
-    /// Opened at first use and after an error, since redb stays failed after a full disk.
-    database: Mutex<Option<Arc<Database>>>,
+    file: DatabaseFile,
 }
 
 impl EmbeddedSummaries {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, database: Mutex::default() }
+        let file = DatabaseFile::new(path, CACHE_BYTES, |transaction| {
+            transaction.open_table(DEFINITIONS)?;
+            transaction.open_table(COUNTS)?;
+            transaction.open_table(PROGRESS)?;
+            transaction.open_table(MARKS)?;
+            Ok(())
+        });
+        Self { file }
     }
 
     pub fn snapshot(&self) -> Result<Snapshot, StoreError> {
@@ -96,11 +97,7 @@ impl EmbeddedSummaries {
         &self,
         work: impl FnOnce(&Database) -> Result<T, redb::Error>,
     ) -> Result<T, StoreError> {
-        block_in_place(|| {
-            let result = self.database().and_then(|database| work(&database));
-            result.inspect_err(|_| *self.database.lock() = None)
-        })
-        .map_err(|error| StoreError::Remote(format!("{}: {error}", self.path.display())))
+        self.file.with(work).map_err(StoreError::Remote)
     }
 
     fn write(
@@ -112,25 +109,6 @@ impl EmbeddedSummaries {
             work(&transaction)?;
             Ok(transaction.commit()?)
         })
-    }
-
-    fn database(&self) -> Result<Arc<Database>, redb::Error> {
-        let mut slot = self.database.lock();
-        if let Some(database) = &*slot {
-            return Ok(database.clone());
-        }
-        let database = Database::builder().set_cache_size(CACHE_BYTES).create(&self.path)?;
-        if database.begin_read()?.list_tables()?.count() == 0 {
-            fs::set_permissions(&self.path, Permissions::from_mode(0o600))?;
-            let transaction = database.begin_write()?;
-            transaction.open_table(DEFINITIONS)?;
-            transaction.open_table(COUNTS)?;
-            transaction.open_table(PROGRESS)?;
-            transaction.open_table(MARKS)?;
-            transaction.commit()?;
-            self.path.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())?;
-        }
-        Ok(slot.insert(Arc::new(database)).clone())
     }
 }
 

@@ -1,13 +1,12 @@
 //! The arguments of the commands for projects, for who may send and read, and for upstreams.
 
-use std::net::IpAddr;
-
 use bytesize::ByteSize;
 use clap::{ArgGroup, Subcommand, ValueEnum};
 use ipnet::IpNet;
 use weir_capture::Protocol;
 
 use super::Format;
+use crate::config::network;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum PartitionBy {
@@ -143,12 +142,6 @@ pub enum UpstreamAction {
 
 fn protocol(name: &str) -> Result<Protocol, &'static str> {
     serde_json::from_value(name.to_lowercase().into()).map_err(|_| "it is posthog or segment")
-}
-
-fn network(text: &str) -> Result<IpNet, &'static str> {
-    let text = text.trim();
-    (text.parse().or_else(|_| text.parse::<IpAddr>().map(|it| it.to_canonical().into())))
-        .map_err(|_| "write it as 203.0.113.7, 203.0.113.0/24 or 2001:db8::/32")
 }
 
 /// 0 is no limit.

@@ -3,6 +3,7 @@
 mod access;
 mod derived;
 mod erasing;
+mod inspect;
 mod lanes;
 mod person;
 mod quarantine;
@@ -20,6 +21,7 @@ use weir_files::encoding;
 pub use self::access::{BlockAction, PartitionBy, ProjectAction, TokenAction, UpstreamAction};
 pub use self::derived::{CatalogAction, ReferenceAction, WindowsAction};
 pub use self::erasing::{Consent, Deletion, ErasePersons, EventsAction};
+pub use self::inspect::{Destination, Inspect};
 pub use self::lanes::{OverflowAction, TransformAction, WhenDown};
 pub use self::person::{PersonAction, PersonOf};
 pub use self::quarantine::{QuarantineAction, QuarantineFilter, Replay};
@@ -62,7 +64,7 @@ pub enum Command {
     /// List the alerts that are firing, or try the webhook
     Alerts(Alerts),
     /// Look for faults in a Kafka pipeline that is not Weir, reading only
-    Inspect(crate::commands::inspect::Inspect),
+    Inspect(Inspect),
     /// Load events from CSV, JSON or Parquet files, or from another product's export
     Import(Import),
     /// Write events, persons or a query's rows as Parquet, NDJSON or CSV

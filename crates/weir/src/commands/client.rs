@@ -57,9 +57,7 @@ impl Client {
 
     pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         let request = self.agent.get(format!("{}{path}", self.url));
-        let body = self.check(request.header("authorization", &self.authorization).call())?;
-        serde_json::from_reader(BufReader::new(body.into_reader()))
-            .context("the answer is not Weir's")
+        read_json(self.check(request.header("authorization", &self.authorization).call())?)
     }
 
     pub fn post(&self, path: &str, content: &impl Serialize) -> Result<Body> {
@@ -118,8 +116,7 @@ impl Client {
 
     /// For an answer of any size.
     pub fn ask<T: DeserializeOwned>(&self, path: &str, request: &impl Serialize) -> Result<T> {
-        serde_json::from_reader(BufReader::new(self.post(path, request)?.into_reader()))
-            .context("the answer is not Weir's")
+        read_json(self.post(path, request)?)
     }
 
     fn query_at(&self, path: &str, query: &Query, rows: &mut dyn Rows) -> Result<()> {
@@ -158,6 +155,11 @@ impl Client {
             bail!(message)
         }
     }
+}
+
+fn read_json<T: DeserializeOwned>(answer: Body) -> Result<T> {
+    serde_json::from_reader(BufReader::new(answer.into_reader()))
+        .context("the answer is not Weir's")
 }
 
 /// The one result of a request that may take long.

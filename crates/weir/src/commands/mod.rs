@@ -32,6 +32,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use weir_watch::counted;
 
 /// Standard output was closed, as `| head` does. That is no failure.
 #[derive(Debug, thiserror::Error)]
@@ -88,10 +89,6 @@ fn bytes_bar(total: Option<u64>) -> ProgressBar {
         .map_or_else(ProgressBar::no_length, ProgressBar::new)
         .with_style(style)
         .with_finish(ProgressFinish::AndClear)
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", weir_watch::grouped(count), if count == 1 { "" } else { "s" })
 }
 
 /// One of Weir's own names or ids as a literal in SQL. The stores escape differently, so a

@@ -26,6 +26,7 @@ use self::derived::{Catalog, Reference, Windows};
 use self::exposure::{Forward, Quota, Shares, Tls};
 pub use self::layers::{layer, load};
 use self::transform::{Transform, Worker};
+pub use self::values::network;
 use self::values::{Size, Time};
 
 /// Enough for a cluster's worth of keys to spread. It is part of the log's format.

@@ -83,10 +83,16 @@ fn resolve<E: Error>(text: String) -> Result<SocketAddr, E> {
     found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| wrong("the name has no address".into()))
 }
 
+pub fn network(text: &str) -> Result<IpNet, &'static str> {
+    let text = text.trim();
+    (text.parse().or_else(|_| text.parse::<IpAddr>().map(|it| it.to_canonical().into())))
+        .map_err(|_| "write it as 203.0.113.7, 203.0.113.0/24 or 2001:db8::/32")
+}
+
 pub fn networks<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<IpNet>, D::Error> {
     let parse = |text: String| {
-        (text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)))
-            .map_err(|_| Error::custom(format!("{text:?} is no address or network")))
+        network(&text)
+            .map_err(|advice| Error::custom(format!("{text:?} is no address or network; {advice}")))
     };
     Vec::deserialize(from)?.into_iter().map(parse).collect()
 }

@@ -25,6 +25,7 @@ use super::identity::{PERSONS_FILE, identity_dir};
 use super::node::Node;
 use super::projects::own_file;
 use crate::api::{BackupLine, Stamps};
+use crate::data_dir::{REFUSALS_FILE, SUMMARIES_FILE, TOKEN_FILE};
 
 pub const STAGE: &str = "backup-stage";
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -90,7 +91,9 @@ impl Node {
                 .await
                 .context("the catalog is not being saved")??;
         }
-        summaries.copy_to(&EmbeddedSummaries::new(stage.join("store/summaries.redb"))).await?;
+        summaries
+            .copy_to(&EmbeddedSummaries::new(stage.join("store").join(SUMMARIES_FILE)))
+            .await?;
 
         let projects = self.projects.current();
         own_file(stage).save(&projects)?;
@@ -109,8 +112,7 @@ impl Node {
             link(&path)?;
             checksums.insert(stage.join(path), crc32);
         }
-        for name in ["admin-token", "refusals.json"].into_iter().filter(|it| dir.join(it).exists())
-        {
+        for name in [TOKEN_FILE, REFUSALS_FILE].into_iter().filter(|it| dir.join(it).exists()) {
             link(Path::new(name))?;
         }
         Ok(Staged { sizes, checksums, warnings })

@@ -1,4 +1,4 @@
-//! `weir serve`: starting, running and stopping.
+//! `weir serve`: starting and running.
 
 mod admin;
 mod alerting;
@@ -28,6 +28,7 @@ mod reference;
 mod reports;
 mod room;
 mod sockets;
+mod stopping;
 mod tls;
 mod upkeep;
 mod welcome;
@@ -38,15 +39,12 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use futures::future::join_all;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 use weir_capture::Reason;
 
 pub use self::erasure::ErasureBook;
-use self::listener::{Listener, Serving};
+use self::listener::Listener;
 pub use self::moving::move_store;
 use self::node::Node;
 pub use self::sockets::Sockets;
@@ -151,53 +149,7 @@ async fn run(config: Config, mut sockets: Sockets, greet: impl FnOnce(&Welcome))
     }
 
     told_to_stop().await;
-    node.stopping.cancel();
-    let deadline = config.shutdown_timeout.0;
-    tracing::info!(?deadline, "stopping");
-    let drain = async {
-        // In a cluster, other nodes call this one until its persons are handed over.
-        let is_admin_first = node.identity.membership.is_none();
-        let listeners = capture.iter().chain(is_admin_first.then_some(&admin));
-        // Half of the time, so that one slow client cannot use up what the store needs.
-        if timeout(deadline / 2, join_all(listeners.map(Serving::close))).await.is_err() {
-            tracing::warn!("some requests did not finish, and were not acknowledged");
-        }
-        let drained = spawn_blocking({
-            let node = node.clone();
-            move || drain(&node)
-        });
-        let sign_off = async {
-            node.forwarding.wait_for_requests(deadline / 5).await;
-            node.sign_off().await;
-        };
-        let drained = tokio::join!(sign_off, drained).1?;
-        node.sign_off().await;
-        node.identity.stop().await;
-        if timeout(deadline / 10, admin.close()).await.is_err() {
-            tracing::warn!("some admin requests did not finish");
-        }
-        drained
-    };
-    tokio::select! {
-        Ok(drained) = timeout(deadline, drain) => return drained,
-        () = tokio::time::sleep(deadline) => {}
-        () = told_to_stop() => {}
-    }
-    tracing::warn!("stopped early; accepted events wait in the log for the next start");
-    Ok(())
-}
-
-fn drain(node: &Node) -> Result<()> {
-    let close = |are_retries| {
-        node.parts.disk_log.iter().try_for_each(|log| log.close(|it| it.is_retry() == are_retries))
-    };
-    let closed = close(false);
-    node.lanes.drain()?;
-    closed
-        .and(close(true))
-        .context("the log could not note where it ends; no event is lost by that")?;
-    tracing::info!("stopped with everything that was read in the store");
-    Ok(())
+    stopping::stop(node, capture, admin, config.shutdown_timeout.0, told_to_stop()).await
 }
 
 /// Connections must never take the file descriptors that the log and the store need.

@@ -34,7 +34,7 @@ use super::identity::{
 use super::parts::{id_of_log, open_disk_log};
 use super::projects::own_file;
 use crate::config::Config;
-use crate::data_dir::DataDir;
+use crate::data_dir::{DataDir, LOG_FOR_CLICKHOUSE, SUMMARIES_FILE};
 
 /// Where the old files go, until the engineer deletes them.
 pub const MOVED_AWAY: &str = "moved-away";
@@ -77,7 +77,7 @@ async fn run(config: &Config, dir: &Path) -> Result<Moved> {
     let leaves_disk_log = config.is_cluster() && identity_dir(dir, true).join("changelog").exists();
     let leaving: &[&str] = match (&old, leaves_disk_log) {
         (Some(_), false) => &["store", "identity", "log"],
-        (None, true) => &["identity-for-clickhouse", "log-for-clickhouse"],
+        (None, true) => &["identity-for-clickhouse", LOG_FOR_CLICKHOUSE],
         (Some(_), true) => {
             bail!("it has run with both stores. Move without kafka.brokers first, and then with it")
         }
@@ -92,7 +92,7 @@ async fn run(config: &Config, dir: &Path) -> Result<Moved> {
     let mut moved = Moved::default();
     if let Some(old) = &old {
         moved.rows = move_rows(old, &new).await?;
-        EmbeddedSummaries::new(store_dir.join("summaries.redb")).copy_to(&*new).await?;
+        EmbeddedSummaries::new(store_dir.join(SUMMARIES_FILE)).copy_to(&*new).await?;
         new.adopt_erasures(&ErasureBook::open(dir, None).await?.up_to(Stage::Done)).await?;
     }
     moved.entities = move_persons(config, dir, &identity_dir(dir, old.is_none()), new).await?;

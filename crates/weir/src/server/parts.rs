@@ -19,7 +19,7 @@ use weir_store::summaries::{EmbeddedSummaries, Summaries};
 
 use super::backup;
 use crate::config::{Config, Writer};
-use crate::data_dir::random_bytes;
+use crate::data_dir::{LOG_FOR_CLICKHOUSE, SUMMARIES_FILE, random_bytes};
 
 const LOG_ID_FORMAT: u32 = 1;
 const CATALOG_LOG_BYTES: u64 = 256 << 20;
@@ -81,7 +81,7 @@ impl Parts {
             }
         };
 
-        let embedded_summaries = Arc::new(EmbeddedSummaries::new(path.join("summaries.redb")));
+        let embedded_summaries = Arc::new(EmbeddedSummaries::new(path.join(SUMMARIES_FILE)));
         let (store, summaries, clickhouse): (Arc<dyn Store>, Arc<dyn Summaries>, _) =
             match parquet.clone() {
                 Some(store) => (store, embedded_summaries.clone(), None),
@@ -118,7 +118,7 @@ pub fn open_disk_log(
     registry: &mut Registry,
 ) -> Result<(Arc<DiskLog>, String)> {
     parquet.map_or(Ok(()), |store| store.follow(None)).context("the store cannot be opened")?;
-    let path = dir.join(if parquet.is_some() { "log" } else { "log-for-clickhouse" });
+    let path = dir.join(if parquet.is_some() { "log" } else { LOG_FOR_CLICKHOUSE });
     let topics = (&Topic::shared()[..], parquet.map(ParquetStore::covered));
     let log = DiskLog::open(fs, clock, &path, config.log.options(), topics, registry);
     let log = Arc::new(log.context("the log cannot be opened")?);

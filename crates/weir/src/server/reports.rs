@@ -15,6 +15,7 @@ use weir_fs::{Document, OsFs};
 
 use super::postgres::Postgres;
 use crate::api::NodeReport;
+use crate::data_dir::REFUSALS_FILE;
 
 const FORMAT: u32 = 1;
 
@@ -42,7 +43,7 @@ struct View {
 
 impl Reports {
     pub fn open(dir: &Path, postgres: Option<Arc<Postgres>>) -> Result<Self> {
-        let file = Document::new(Arc::new(OsFs), dir, "refusals.json", FORMAT);
+        let file = Document::new(Arc::new(OsFs), dir, REFUSALS_FILE, FORMAT);
         let totals = match postgres.is_none().then(|| file.load()).transpose() {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 tracing::error!(%error, "the counts of refused requests start again from 0");

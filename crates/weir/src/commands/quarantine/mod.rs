@@ -2,6 +2,7 @@ mod corrections;
 mod replay;
 
 use anyhow::{Context, Result};
+use weir_core::erasure::Filter;
 
 use super::client::Client;
 use super::rows::printer;
@@ -60,11 +61,6 @@ pub fn run(WithAction { action, target }: WithAction<QuarantineAction>) -> Resul
 
 /// For a `WHERE`, in the dialect of either store.
 fn condition(QuarantineFilter { reason, since, until }: &QuarantineFilter) -> String {
-    let parts = [
-        Some("true".into()),
-        reason.as_ref().map(|it| format!("reason = {}", sql_name(it))),
-        since.as_ref().map(|it| format!("received_at >= {}", it.to_sql())),
-        until.as_ref().map(|it| format!("received_at < {}", it.to_sql())),
-    ];
-    Vec::from_iter(parts.into_iter().flatten()).join(" AND ")
+    let filter = Filter { name: reason.clone(), key_name: None, since: *since, until: *until };
+    filter.to_sql(["reason", "received_at"], sql_name)
 }

@@ -121,8 +121,7 @@ impl Run<'_> {
         self.held_bytes = 0;
         for (project, items) in std::mem::take(&mut self.by_project) {
             let piece = ReplayPiece { project, items, is_dry_run: self.is_dry_run };
-            let answer = self.client.post("/api/quarantine/replay", &piece)?.into_reader();
-            let faults: Vec<Option<String>> = serde_json::from_reader(BufReader::new(answer))?;
+            let faults: Vec<Option<String>> = self.client.ask("/api/quarantine/replay", &piece)?;
             for (item, fault) in piece.items.iter().zip(faults) {
                 match fault {
                     Some(fault) => self.keep(&item.id, &fault),

@@ -5,12 +5,11 @@ use std::fs::File;
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use serde_json::value::RawValue;
 use weir_capture::Project;
 use weir_core::reference::{Kind, Lookup};
 
 use super::client::{Client, result_in};
-use super::rows::printer;
+use super::rows::print_values;
 use super::{counted, print, printable};
 use crate::api::{LoadRequest, Loaded, PersonsRequest, RemoveRequest};
 use crate::cli::{Format, ReferenceAction, WithAction};
@@ -64,19 +63,15 @@ fn describe(Loaded { version, lookup: Lookup { kind, by, prefix, snapshot } }: L
 }
 
 fn list(client: &Client, chosen: Option<String>, format: Format) -> Result<()> {
-    let mut rows = printer(format);
-    rows.columns(
-        ["project", "version", "since", "name", "by", "prefix", "rows", "taken_at"]
-            .map(String::from)
-            .into(),
-    )?;
+    let columns = ["project", "version", "since", "name", "by", "prefix", "rows", "taken_at"];
+    let mut rows = Vec::new();
     let projects = client.get::<Vec<Project>>("/api/projects")?;
     for project in projects.iter().filter(|it| chosen.as_ref().is_none_or(|name| *name == it.name))
     {
         for version in project.references.versions() {
             for (name, Lookup { by, prefix, snapshot, .. }) in &version.lookups {
                 let by = by.as_deref().unwrap_or("distinct_id");
-                let row = json!([
+                rows.push(json!([
                     project.name,
                     version.number,
                     version.since,
@@ -85,10 +80,9 @@ fn list(client: &Client, chosen: Option<String>, format: Format) -> Result<()> {
                     prefix,
                     snapshot.rows,
                     snapshot.taken_at
-                ]);
-                rows.row(&serde_json::from_str::<Vec<&RawValue>>(&row.to_string())?)?;
+                ]));
             }
         }
     }
-    rows.end()
+    print_values(format, &columns, rows.into_iter())
 }

@@ -18,7 +18,7 @@ use super::backup::STAGE;
 use super::moving::MOVED_AWAY;
 use super::node::Node;
 use crate::api::{Erase, EraseRequest, Erased, MAX_ERASED_AT_ONCE};
-use crate::data_dir::random_bytes;
+use crate::data_dir::{LOG_FOR_CLICKHOUSE, random_bytes};
 
 pub const CHORE: &str = "erasing";
 /// How long an erasure waits for a backlog. It is a duty, so it does not wait for ever.
@@ -191,9 +191,9 @@ impl Node {
         let mut paths =
             self.parts.parquet.as_ref().map_or(Ok(Vec::new()), |it| it.unsearchable_files())?;
         let (ours, other) = if uses_clickhouse {
-            ("log-for-clickhouse", "store")
+            (LOG_FOR_CLICKHOUSE, "store")
         } else {
-            ("log", "log-for-clickhouse")
+            ("log", LOG_FOR_CLICKHOUSE)
         };
         paths.extend(
             [MOVED_AWAY, STAGE, other].map(|it| dir.join(it)).into_iter().filter(|it| it.exists()),

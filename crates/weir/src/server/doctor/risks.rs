@@ -1,0 +1,117 @@
+//! What is not wrong yet, and leaves health as it is.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use weir_capture::Reason;
+use weir_watch::{grouped, roughly};
+
+use crate::api::{Finding, ServerStatus};
+use crate::server::node::Node;
+
+const REFUSALS_MATTER_FOR: Duration = Duration::from_secs(3_600);
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_TYPE_CHANGES: usize = 5;
+
+impl Node {
+    pub(super) fn risks(&self, server: &ServerStatus) -> Vec<Finding> {
+        let mut risks = Vec::new();
+        for (reason, it) in &server.refused {
+            let (age, is_ours) = (
+                self.clock.now().since(it.last_at),
+                Reason::OURS.iter().any(|it| it.name() == reason),
+            );
+            let what = format!(
+                "Capture has refused requests as `{reason}`: {} in all, the last {} ago ({}).",
+                grouped(it.requests),
+                roughly(age),
+                it.last_detail
+            );
+            let action = match is_ours {
+                true if reason == Reason::Stopping.name() => {
+                    "SDKs wait and try again. With a socket from systemd, a restart refuses none."
+                }
+                true => "If it comes again, add room or capture nodes.",
+                false => {
+                    "If they are from your own apps, mend the sender or its key. `weir tail` shows them."
+                }
+            };
+            let (lost, time_left) =
+                ("Their events, unless the sender has tried again.".into(), "None.".into());
+            risks.extend((age < REFUSALS_MATTER_FOR).then(|| Finding {
+                lost,
+                time_left,
+                ..risk("refusals", what, action)
+            }));
+        }
+        risks.extend(
+            server
+                .warnings
+                .iter()
+                .map(|it| risk("flags_are_off", it.clone(), crate::api::FLAGS_ADVICE)),
+        );
+        risks.extend(server.catalog.type_changes.iter().take(MAX_TYPE_CHANGES).map(|change| {
+            risk("type_change", change.describe(), "If it is a mistake, mend that sender. Queries that expect one type miss the other.")
+        }));
+        risks.extend(server.catalog.unlisted.iter().map(|unlisted| {
+            let action = "Mend the sender that invents names, then run `weir catalog forget PREFIX`. Or raise catalog.max_names.";
+            risk("unlisted_names", unlisted.describe(), action)
+        }));
+        if !server.nodes.iter().any(|it| it.has_webhook) {
+            let what = "Alerts go only to the server's log and to its metrics.";
+            let action =
+                "Set alerts.webhook and run `weir alerts test`, unless Prometheus watches Weir.";
+            risks.push(risk("no_webhook", what.into(), action));
+        }
+        let versions = BTreeSet::from_iter(server.nodes.iter().map(|it| &*it.version));
+        if versions.len() > 1 {
+            let what = format!(
+                "The nodes run different versions: {}.",
+                Vec::from_iter(versions).join(", ")
+            );
+            risks.push(risk("mixed_versions", what, "Finish the upgrade."));
+        }
+        risks
+    }
+
+    pub(super) async fn risks_of_topics(&self) -> Vec<Finding> {
+        let reviews = tokio::time::timeout(REVIEW_TIMEOUT, self.parts.log.review()).await;
+        let reviews = match reviews
+            .map_err(|it| it.to_string())
+            .and_then(|it| it.map_err(|it| it.to_string()))
+        {
+            Ok(reviews) => reviews,
+            Err(cause) => {
+                let what = format!("The settings of the topics cannot be read ({cause}).");
+                return vec![risk(
+                    "topics_unread",
+                    what,
+                    "Let Weir's Kafka user describe their configuration.",
+                )];
+            }
+        };
+        let weaknesses = BTreeSet::from_iter(reviews.iter().flat_map(|(_, it)| &it.weaknesses));
+        let weak = weaknesses.into_iter().map(|weakness| {
+            let topics = reviews.iter().filter(|(_, it)| it.weaknesses.contains(weakness));
+            let topics = Vec::from_iter(topics.map(|(topic, _)| topic.as_str())).join(", ");
+            let what = format!(
+                "The loss of one broker can lose acknowledged events of {topics} ({weakness})."
+            );
+            risk(
+                "weak_topic",
+                what,
+                "Use three replicas, min.insync.replicas=2 and no unclean elections.",
+            )
+        });
+        let sized = reviews.iter().filter(|(_, it)| it.retention.bytes.is_some()).map(|(topic, _)| {
+            let what = format!("Kafka deletes events of {topic} by size, read or not, and no alert foresees that.");
+            risk("retention_by_size", what, "Set the topic's retention.bytes to -1, and watch the brokers' disks.")
+        });
+        weak.chain(sized).collect()
+    }
+}
+
+fn risk(kind: &str, what: String, action: &str) -> Finding {
+    let (lost, time_left) = ("No.".into(), "No deadline.".into());
+    Finding { kind: kind.into(), what, lost, time_left, seconds_left: None, action: action.into() }
+}
