@@ -59,6 +59,9 @@ pub trait File: Send + Sync {
     }
 }
 
+/// The log's syncs wait behind any other. One of 64 MiB held them up for 60 ms, and these do for a few.
+const SYNC_BYTES: u64 = 2 << 20;
+
 /// Writes a new file from start to end, and keeps its size and checksum.
 pub struct FileWriter {
     file: Arc<dyn File>,
@@ -80,9 +83,13 @@ impl FileWriter {
 
 impl io::Write for FileWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let bytes = &bytes[..bytes.len().min((SYNC_BYTES - self.size % SYNC_BYTES) as usize)];
         self.file.write_at(self.size, bytes)?;
         self.size += bytes.len() as u64;
         self.checksum.update(bytes);
+        if self.size.is_multiple_of(SYNC_BYTES) {
+            self.file.sync()?;
+        }
         Ok(bytes.len())
     }
 
