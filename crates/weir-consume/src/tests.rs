@@ -40,12 +40,24 @@ fn a_discarded_record_still_holds_the_frontier() {
 }
 
 #[test]
+fn a_revoked_partition_commits_nothing_and_takes_no_record() {
+    let mut ledgers = assigned();
+    let [only] = poll(&mut ledgers, [4]);
+    ledgers.settle(only);
+    ledgers.revoke(0);
+    assert_eq!(ledgers.take_commit(), Ok(BTreeMap::new()));
+    let refused = ledgers.charge(Poll::new(vec![At(0, 5)])).err();
+    assert_eq!(refused, Some(LedgerError::NotAssigned { partition: 0 }));
+}
+
+#[test]
 fn observing_the_frontier_changes_nothing_and_taking_it_drains() {
     let mut ledgers = assigned();
     let [only] = poll(&mut ledgers, [4]);
     ledgers.settle(only);
     assert_eq!([ledgers.frontier(0), ledgers.frontier(0)], [Some(5); 2]);
     assert_eq!(ledgers.take_commit(), Ok(BTreeMap::from([(0, 5)])));
+    ledgers.skip_to(0, 5);
     assert_eq!(ledgers.take_commit(), Ok(BTreeMap::new()));
 }
 

@@ -12,9 +12,10 @@ use prometheus_client::registry::Registry;
 use weir_core::{ManualClock, Ranges, Timestamp, Topic};
 use weir_fs::{Fs, SimFs};
 use weir_log::disk::{DiskLog, DiskOptions, Shares};
-use weir_log::{Log, Polled, Records};
+use weir_log::{AppendError, Log, Polled, Records};
 
 const RECORDS: u64 = 12;
+const MAX_BYTES: u64 = 4_000;
 /// `docs/formats.md` gives the layout. This is for one partition.
 const HEADER_LEN: usize = 40;
 
@@ -26,7 +27,7 @@ fn open(disk: &SimFs) -> std::io::Result<DiskLog> {
     let options = DiskOptions {
         partitions: 1,
         retention: Duration::from_secs(3_600),
-        max_bytes: 4_000,
+        max_bytes: MAX_BYTES,
         reserve_bytes: 0,
         shares: Shares::WHOLE,
     };
@@ -53,7 +54,7 @@ pub fn run(input: &[u8]) -> usize {
         }
         log.close(|_| true).unwrap();
     });
-    damage(&disk, changes.as_chunks().0, is_forged);
+    let size = damage(&disk, changes.as_chunks().0, is_forged);
     live(async {
         let Ok(log) = open(&disk) else {
             assert!(is_forged, "damage keeps the log from opening");
@@ -70,7 +71,11 @@ pub fn run(input: &[u8]) -> usize {
         while scan.next().await.is_ok_and(|it| it.is_some()) {}
         let mut records = Records::default();
         records.push(None, |out| out.push(0));
-        assert!(log.append(&Topic::events(), records).await.is_ok() || is_forged);
+        match log.append(&Topic::events(), records).await {
+            // Nothing was committed, and damage that adds bytes can fill it.
+            Err(AppendError::Full(_)) if size >= MAX_BYTES => {}
+            appended => assert!(appended.is_ok() || is_forged, "{appended:?}"),
+        }
         read.len()
     })
 }
@@ -105,8 +110,9 @@ async fn read_all(
     panic!("reading does not end")
 }
 
-fn damage(disk: &SimFs, changes: &[[u8; 5]], is_forged: bool) {
-    let dir = Path::new("/events");
+/// Returns the size of the log.
+fn damage(disk: &SimFs, changes: &[[u8; 5]], is_forged: bool) -> u64 {
+    let (dir, mut size) = (Path::new("/events"), 0);
     let names =
         Vec::from_iter(disk.list(dir).unwrap().into_iter().filter(|it| it.ends_with(".log")));
     for (index, name) in names.iter().enumerate() {
@@ -130,7 +136,9 @@ fn damage(disk: &SimFs, changes: &[[u8; 5]], is_forged: bool) {
             mend_checksums(&mut bytes);
         }
         file.truncate(0).and(file.write_at(0, &bytes)).unwrap();
+        size += bytes.len() as u64;
     }
+    size
 }
 
 fn mend_checksums(segment: &mut [u8]) {
