@@ -124,7 +124,7 @@ fn time_a_live_event(server: &Server, earlier: usize) -> Result<Duration> {
     let status = agent.post(format!("{}/capture/", server.url)).send_json(event)?.status();
     ensure!(status.is_success(), "a live event has got {status}");
     let sql = "SELECT count(*) AS n FROM events WHERE key_name = 'default'";
-    while server.ask(&["sql", sql, "--format", "json"])?["n"] == earlier {
+    while server.sql(sql)?[0]["n"] == earlier {
         sleep(Duration::from_millis(200));
     }
     Ok(sent.elapsed())
@@ -145,8 +145,7 @@ fn interrupt(program: &Path, file: &Path, rows: u64) -> Result<()> {
 }
 
 fn check_rows(server: &Server, rows: u64) -> Result<()> {
-    let sql = "SELECT count(*) AS n FROM events WHERE event <> 'live'";
-    let found = server.ask(&["sql", sql, "--format", "json"])?["n"].take();
+    let found = server.sql("SELECT count(*) AS n FROM events WHERE event <> 'live'")?[0]["n"].take();
     ensure!(found == rows, "{found} of {rows} rows are stored");
     Ok(())
 }

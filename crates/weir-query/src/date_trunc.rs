@@ -1,5 +1,5 @@
-//! `date_trunc` without a time zone's rules for times in UTC, which all stored ones are. With them
-//! it takes most of a query that counts by day.
+//! `date_trunc` without a time zone's rules for times in UTC, which all stored ones are.
+//! DataFusion's looks those rules up for each row.
 
 use std::sync::Arc;
 

@@ -14,7 +14,7 @@ const VERSION: u16 = 1;
 const FIXED_LEN: usize = 24;
 const PER_PARTITION_LEN: usize = 12;
 const BLOCK_HEADER_LEN: usize = 8;
-/// Smaller appends share a block. Alone they hardly shrink, and cost twice as much to compress.
+/// Smaller appends share a block. Alone they hardly shrink, and each pays for a table of its own.
 const OWN_BLOCK_BYTES: usize = 4 << 10;
 /// No log gets this far, and counting on from here cannot overflow.
 const MAX_OFFSET: u64 = 1 << 56;

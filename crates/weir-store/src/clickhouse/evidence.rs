@@ -179,9 +179,10 @@ impl ClickHouseStore {
             );
         }
 
+        let once_events = Rejected::ONCE_EVENTS.map(literal).join(", ");
         let sql = format!(
             "SELECT ({PLACE}), {RECEIVED}, [project, key_name, source, reason, toValidUTF8(detail),
-                 if(source IN ('transform', 'store'), toValidUTF8(content), '')]
+                 if(source IN ({once_events}), toValidUTF8(content), '')]
              FROM quarantine_rows FINAL
              WHERE (position(content, {id}) > 0 OR position(content, {other}) > 0)
                  AND NOT {IS_RELEASED} {newest}"
