@@ -59,7 +59,7 @@ impl Seat {
     pub fn take(owner: Arc<Owner>, partition: u32) -> Self {
         let current = Arc::new(Mutex::new(Err(Error::NotOwner(partition))));
         let given_up = CancellationToken::new();
-        let keep = keep(owner, partition, current.clone());
+        let keep = keep(owner, partition, current.clone(), given_up.clone());
         let keep = given_up.clone().run_until_cancelled_owned(keep);
         Self { current, given_up, keeper: tokio::spawn(async { keep.await.unwrap_or(()) }) }
     }
@@ -85,7 +85,12 @@ impl Seat {
     }
 }
 
-async fn keep(owner: Arc<Owner>, partition: u32, current: Arc<Mutex<Result<Arc<Tenure>, Error>>>) {
+async fn keep(
+    owner: Arc<Owner>,
+    partition: u32,
+    current: Arc<Mutex<Result<Arc<Tenure>, Error>>>,
+    given_up: CancellationToken,
+) {
     loop {
         let (commits, waiting) = mpsc::unbounded_channel();
         let cause = match Tenure::start(&owner, partition, commits).await {
@@ -97,7 +102,7 @@ async fn keep(owner: Arc<Owner>, partition: u32, current: Arc<Mutex<Result<Arc<T
             Err(cause) => cause,
         };
         let before = std::mem::replace(&mut *current.lock(), Err(cause.clone()));
-        if matches!(before, Ok(_) | Err(Error::NotOwner(_))) {
+        if matches!(before, Ok(_) | Err(Error::NotOwner(_))) && !given_up.is_cancelled() {
             tracing::warn!(partition, %cause, "claiming a partition of persons again");
         }
         sleep(CLAIM_PAUSE).await;
