@@ -145,7 +145,8 @@ fn interrupt(program: &Path, file: &Path, rows: u64) -> Result<()> {
 }
 
 fn check_rows(server: &Server, rows: u64) -> Result<()> {
-    let found = server.sql("SELECT count(*) AS n FROM events WHERE event <> 'live'")?[0]["n"].take();
+    let found =
+        server.sql("SELECT count(*) AS n FROM events WHERE event <> 'live'")?[0]["n"].take();
     ensure!(found == rows, "{found} of {rows} rows are stored");
     Ok(())
 }

@@ -12,6 +12,8 @@ use crate::server::Server;
 use crate::workload::{self, BATCH_EVENTS, Kind, Request, Workload};
 use crate::{floor, load};
 
+const REST: Duration = Duration::from_secs(20);
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The `weir` program to measure
@@ -43,6 +45,8 @@ struct Run {
     /// Events per CPU-second.
     rate: f64,
     service_rates: Vec<(&'static str, f64)>,
+    /// CPU-seconds a second with no load, and the rate without that share.
+    at_rest: Option<(f64, f64)>,
     peak_bytes: u64,
     /// The median and the 99th percentile.
     latencies: [Duration; 2],
@@ -76,6 +80,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
     println!("weir / floor    {:.3}", run.rate / floor);
     if !baselines.is_empty() {
         println!("weir / baseline {:.2}", run.rate / median("baseline", baselines).rate);
+    }
+    if let Some((cores, rate)) = run.at_rest {
+        println!(
+            "at rest         {cores:.3} of a core; without that, {rate:.0} events per CPU-second, {:.2} of the floor",
+            rate / floor
+        );
     }
     for (name, rate) in run.service_rates {
         println!("{name:<15} {rate:.0} events per CPU-second, {:.2} of the floor", rate / floor);
@@ -126,6 +136,7 @@ fn measure(
     events: usize,
     arguments: &Arguments,
 ) -> Result<Run> {
+    let born = Instant::now();
     let (server, services) = (Server::start(program)?, arguments.services.as_deref());
     server.wait_until_pending(0)?;
     let services_before = services.map_or(Ok(Vec::new()), services_cpu_seconds)?;
@@ -138,6 +149,8 @@ fn measure(
     let process = server.process();
     let (cpu_seconds, peak_bytes) = (process.cpu_seconds()?, process.peak_memory_bytes()?);
     let services_after = services.map_or(Ok(Vec::new()), services_cpu_seconds)?;
+    let lifetime = born.elapsed().as_secs_f64();
+    let at_rest = services.map(|_| process.cores_over(REST)).transpose()?;
 
     server.expect_rows("events", events)?;
     if arguments.workload == Kind::Persons {
@@ -149,6 +162,7 @@ fn measure(
     Ok(Run {
         rate: events as f64 / cpu_seconds,
         service_rates: service_rates.collect(),
+        at_rest: at_rest.map(|cores| (cores, events as f64 / (cpu_seconds - cores * lifetime))),
         stored_bytes: services.is_none().then(|| server.stored_bytes()).transpose()?,
         peak_bytes,
         latencies,

@@ -33,15 +33,17 @@ impl Process {
         self.size("VmRSS:")
     }
 
+    /// How many it keeps busy from now on.
+    pub fn cores_over(self, time: Duration) -> Result<f64> {
+        let before = self.cpu_seconds()?;
+        sleep(time);
+        Ok((self.cpu_seconds()? - before) / time.as_secs_f64())
+    }
+
     /// The merges that a load has caused are part of its cost.
     pub fn wait_until_idle(self) -> Result<()> {
-        loop {
-            let before = self.cpu_seconds()?;
-            sleep(Duration::from_secs(2));
-            if self.cpu_seconds()? - before < 0.1 {
-                return Ok(());
-            }
-        }
+        while self.cores_over(Duration::from_secs(2))? >= 0.05 {}
+        Ok(())
     }
 
     fn size(self, name: &str) -> Result<u64> {
