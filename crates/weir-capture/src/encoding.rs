@@ -44,10 +44,14 @@ fn is_json(text: &[u8]) -> bool {
 }
 
 fn inflate(bytes: Cow<[u8]>, limit: usize) -> Result<Cow<[u8]>, Refusal> {
-    // Events shrink about tenfold.
+    // Batches shrink about tenfold.
     let guess = bytes.len().saturating_mul(16).min(1 << 22);
     let inflated = match *bytes {
-        [0x1f, 0x8b, ..] => read_within("gzip", MultiGzDecoder::new(&*bytes), guess, limit),
+        [0x1f, 0x8b, ..] => {
+            // It ends with the size that it claims, and one event only doubles.
+            let claimed = bytes.last_chunk().map_or(0, |it| u32::from_le_bytes(*it) as usize);
+            read_within("gzip", MultiGzDecoder::new(&*bytes), guess.min(claimed), limit)
+        }
         [0x28, 0xb5, 0x2f, 0xfd, ..] => {
             let decoder = zstd::Decoder::with_buffer(&*bytes);
             read_within("zstd", decoder.map_err(|error| invalid("zstd", error))?, guess, limit)

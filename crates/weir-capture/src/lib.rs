@@ -53,7 +53,7 @@ pub use self::quota::{QuotaSettings, Rates};
 pub use self::refusal::{Reason, Refusal, Refusals};
 pub use self::replay::ReplayItem;
 use self::routes::Proxy;
-pub use self::routes::{ImportReport, ImportRow, MAX_PIECE_BYTES, Piece, refusing, router};
+pub use self::routes::{ImportReport, ImportRow, MAX_PIECE_BYTES, Piece, Routes, refusing, routes};
 use self::routing::Route;
 pub use self::routing::{Routing, Transform, via};
 pub use self::tallies::{Refused, Tallies};

@@ -8,6 +8,8 @@ use weir_core::json::{Key, Value, write_string};
 
 use crate::item::Field;
 
+const USUAL_ADDED_BYTES: usize = 128;
+
 /// One buffer, used for every event of a request.
 #[derive(Default)]
 pub(crate) struct Properties {
@@ -23,6 +25,7 @@ impl Properties {
     pub fn start(&mut self, object: Field) {
         let text = object.map_or(&b"{}"[..], Value::raw);
         self.text.clear();
+        self.text.reserve(text.len() + USUAL_ADDED_BYTES);
         self.text.extend_from_slice(&text[..text.len() - 1]);
     }
 

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use prometheus_client::registry::Registry;
 use serde::de::IgnoredAny;
 use tokio::runtime::Runtime;
-use weir_capture::{Capture, Projects, QuotaSettings, RateLimit, Rates, Settings};
+use weir_capture::{Capture, Projects, QuotaSettings, RateLimit, Rates, Routes, Settings};
 use weir_core::{Depth, ManualClock, Ranges, Record, Timestamp, Topic};
 use weir_log::{AppendError, Consumer, DueCanary, Log, LogError, Position, Records, Scan};
 
@@ -18,7 +18,7 @@ const NOW: Timestamp = Timestamp(1_800_000_000_000_000);
 pub struct Door {
     pub runtime: Runtime,
     pub capture: Arc<Capture>,
-    pub router: axum::Router,
+    pub routes: Routes,
     log: Arc<CheckingLog>,
 }
 
@@ -48,7 +48,8 @@ pub static DOOR: LazyLock<Door> = LazyLock::new(|| {
     let capture = Arc::new(capture.unwrap());
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_time().build();
-    Door { runtime: runtime.unwrap(), router: weir_capture::router(capture.clone()), capture, log }
+    let routes = weir_capture::routes(capture.clone(), axum::Router::new());
+    Door { runtime: runtime.unwrap(), routes, capture, log }
 });
 
 impl Door {

@@ -22,7 +22,7 @@ fn parse(input: &[u8]) -> Option<Request<Body>> {
 
 pub fn run(input: &[u8]) -> usize {
     let Some(request) = parse(input) else { return 0 };
-    let Ok(response) = DOOR.runtime.block_on(DOOR.router.clone().oneshot(request));
+    let Ok(response) = DOOR.runtime.block_on(DOOR.routes.clone().oneshot(request));
     let (status, count) = (response.status(), DOOR.take_count_of_records());
     assert!(!status.is_server_error(), "{status}");
     assert!(status.is_success() || count == 0, "a refused request has left records");

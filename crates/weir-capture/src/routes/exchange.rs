@@ -3,15 +3,15 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::Arc;
 use std::time::Instant;
 
-use axum::extract::{ConnectInfo, Request, State};
+use axum::extract::{ConnectInfo, Request};
 use axum::http::StatusCode;
-use axum::http::header::{self, AsHeaderName};
+use axum::http::header::{self, AsHeaderName, HeaderValue};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 
+use super::intake::Intake;
 use crate::admission::Admission;
 use crate::dialects::Sender;
 use crate::directory::{Directory, Grant};
@@ -34,14 +34,10 @@ pub(super) struct Arrival<'r> {
 /// The records, and what to answer once they are durable.
 pub(super) type Decoded = Result<(Admitted, Response), Refusal>;
 
-pub(super) async fn exchange(
-    State(capture): State<Arc<Capture>>,
-    request: Request,
-    decode: impl FnOnce(&Arrival) -> Decoded,
-) -> Response {
+pub(super) async fn exchange(capture: &Capture, request: Request, intake: Intake) -> Response {
     let is_of_a_browser = request.headers().contains_key(header::ORIGIN);
     let answer = async {
-        let (admitted, response) = receive(&capture, request, decode).await?;
+        let (admitted, response) = receive(capture, request, intake).await?;
         capture.append(admitted).await.map(|()| response)
     };
     let mut response = answer.await.unwrap_or_else(|refusal| capture.refusals.answer(refusal));
@@ -53,11 +49,7 @@ pub(super) async fn exchange(
 }
 
 /// Nothing is awaited once the body is in, so there is at most one inflated body per thread.
-async fn receive(
-    capture: &Capture,
-    request: Request,
-    decode: impl FnOnce(&Arrival) -> Decoded,
-) -> Decoded {
+async fn receive(capture: &Capture, request: Request, intake: Intake) -> Decoded {
     let (settings, (head, body)) = (&capture.settings, request.into_parts());
     // Before the upload, which may be slow and would pass for a wrong client clock.
     let now = capture.clock.now();
@@ -75,7 +67,7 @@ async fn receive(
         quotas: &capture.quotas,
         accounts: Cell::default(),
     };
-    decode(&arrival).inspect(|(Admitted { records, forced, copies, .. }, _)| {
+    intake.decode(&arrival).inspect(|(Admitted { records, forced, copies, .. }, _)| {
         // A copy keeps members that an event does not.
         let copied = copies.as_ref().map_or(0, |(_, it)| it.size_bytes());
         let bytes = copied.max(records.size_bytes() + forced.size_bytes());
@@ -152,15 +144,16 @@ pub(super) fn agreed_key<'a>(
 }
 
 pub(super) fn json_text(text: impl Into<axum::body::Body>) -> Response {
-    ([(header::CONTENT_TYPE, "application/json")], text.into()).into_response()
+    const JSON: HeaderValue = HeaderValue::from_static("application/json");
+    ([(header::CONTENT_TYPE, JSON)], text.into()).into_response()
 }
 
 /// A success that also tells a person at a terminal when not all was well.
-pub(super) fn success(members: &str, quarantined: usize) -> Response {
-    json_text(match quarantined {
-        0 => format!("{{{members}}}"),
-        _ => format!("{{{members},\"quarantined\":{quarantined}}}"),
-    })
+pub(super) fn success(object: &'static str, quarantined: usize) -> Response {
+    match quarantined {
+        0 => json_text(object),
+        _ => json_text(format!("{},\"quarantined\":{quarantined}}}", object.trim_end_matches('}'))),
+    }
 }
 
 pub(super) fn header_of(head: &Parts, name: impl AsHeaderName) -> Option<&str> {

@@ -18,6 +18,7 @@ use crate::{Protocol, Refusal, form};
 const EARLIEST_QUERY_TIME: Timestamp = Timestamp(1_609_459_200_000_000);
 /// It is copied into every event that names no SDK.
 const MAX_SDK_INFO_LEN: usize = 200;
+const USUAL_RESULT_LEN: usize = 56;
 
 type Items<'a> = [Item<'a, EventFields<'a>>];
 
@@ -38,7 +39,7 @@ pub(super) fn v0(arrival: &Arrival, default_name: Option<&'static str>) -> Decod
     let quarantined = items.iter().filter(|item| admission.admit(&dialect, item).is_err()).count();
     let response = match form::field(arrival.query(), "beacon").as_deref() {
         Some(b"1") => StatusCode::NO_CONTENT.into_response(),
-        _ => success(r#""status":"Ok""#, quarantined),
+        _ => success(r#"{"status":"Ok"}"#, quarantined),
     };
     Ok((admission.finish(), response))
 }
@@ -60,7 +61,8 @@ pub(super) fn v1(arrival: &Arrival) -> Decoded {
 
     let mut admission =
         arrival.admission(grant, Protocol::PostHog, "posthog_v1", envelope.is_historical())?;
-    let mut results = String::from(r#"{"results":{"#);
+    let mut results = String::with_capacity(USUAL_RESULT_LEN * (items.len() + 1));
+    results.push_str(r#"{"results":{"#);
     for item in &items {
         let outcome = admission.admit(&dialect, item);
         if let Some(uuid) = text_of(item.fields.uuid).and_then(|id| event_uuid(&id)) {

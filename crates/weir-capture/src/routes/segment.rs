@@ -42,7 +42,7 @@ pub(super) fn calls(arrival: &Arrival, default_kind: Option<&'static str>) -> De
     };
     let mut admission = arrival.admission(grant, Protocol::Segment, "segment", false)?;
     let quarantined = items.iter().filter(|item| admission.admit(&dialect, item).is_err()).count();
-    Ok((admission.finish(), success(r#""success":true"#, quarantined)))
+    Ok((admission.finish(), success(r#"{"success":true}"#, quarantined)))
 }
 
 /// A member of the envelope, fit to be copied into each of `calls` events.

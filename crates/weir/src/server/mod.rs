@@ -11,7 +11,6 @@ mod history;
 mod identity;
 mod imports;
 mod lanes;
-mod listener;
 mod logging;
 mod moving;
 mod node;
@@ -27,7 +26,6 @@ mod readers;
 mod reference;
 mod reports;
 mod room;
-mod sockets;
 mod stopping;
 mod tls;
 mod upkeep;
@@ -41,13 +39,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use weir_capture::Reason;
+use weir_capture::{Reason, Routes};
+use weir_listen::{Listener, Sockets};
 
 pub use self::erasure::ErasureBook;
-use self::listener::Listener;
 pub use self::moving::move_store;
 use self::node::Node;
-pub use self::sockets::Sockets;
 use self::tls::Certificate;
 pub use self::welcome::Welcome;
 use crate::cli::Serve;
@@ -115,7 +112,7 @@ async fn run(config: Config, mut sockets: Sockets, greet: impl FnOnce(&Welcome))
     upkeep::start(&node, &config, certificate.clone())?;
     let (idle_timeout, https) = (config.capture.idle_timeout.0, tls("http/1.1")?);
     let capture = capture.map(|socket| {
-        let routes = weir_capture::router(node.capture.clone()).merge(admin::probes(node.clone()));
+        let routes = weir_capture::routes(node.capture.clone(), admin::probes(node.clone()));
         let refusing =
             |reason, detail| weir_capture::refusing(node.capture.clone(), reason, detail);
         let when_full = refusing(
@@ -128,8 +125,8 @@ async fn run(config: Config, mut sockets: Sockets, greet: impl FnOnce(&Welcome))
     });
     let gate = Arc::new(readers::Gate { node: node.clone(), admin_token: admin_token.clone() });
     let admin = Listener::plain(admin, MAX_ADMIN_CONNECTIONS).serve(
-        admin::router(gate.clone()),
-        admin::when_full(),
+        Routes::new(admin::router(gate.clone())),
+        Routes::new(admin::when_full()),
         None,
         idle_timeout,
     );

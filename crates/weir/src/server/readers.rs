@@ -5,10 +5,10 @@ use std::sync::Arc;
 use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
+use weir_listen::Socket;
 use weir_query::postgres::{Access, MAX_SESSIONS, Sessions};
 
 use super::node::Node;
-use super::sockets::Socket;
 
 /// Beside the sessions: those that log in, cancel a query or are turned away.
 const MAX_OTHER_CONNECTIONS: usize = 128;

@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use futures::future::join_all;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
+use weir_listen::Serving;
 
-use super::listener::Serving;
 use super::node::Node;
 
 pub async fn stop(

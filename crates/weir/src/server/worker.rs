@@ -14,11 +14,11 @@ use axum::routing::{get, post};
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
+use weir_capture::Routes;
 use weir_core::{Clock, SystemClock};
+use weir_listen::{Listener, Sockets};
 use weir_transform::{HEADERS, Rules, Secret, protocol};
 
-use super::listener::Listener;
-use super::sockets::Sockets;
 use crate::config::Config;
 
 const MAX_CONNECTIONS: u32 = 512;
@@ -65,6 +65,7 @@ pub async fn run(
         Router::new().fallback((StatusCode::SERVICE_UNAVAILABLE, "too many connections\n"));
     let (version, url) =
         (env!("CARGO_PKG_VERSION"), super::url_of("http", listener.socket.address));
+    let [routes, when_full] = [routes, when_full].map(Routes::new);
     let serving = listener.serve(routes, when_full, None, config.capture.idle_timeout.0);
     tracing::info!(version, worker = url, "Weir is running");
     told_to_stop.await;

@@ -8,12 +8,13 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::{Value, json};
 use weir_core::{Clock, SystemClock};
+use weir_listen::Sockets;
 
 use self::shop::Shop;
 use super::print;
 use crate::cli::{Demo, Serve};
 use crate::data_dir::random_bytes;
-use crate::server::{Sockets, serve_with};
+use crate::server::serve_with;
 
 const KEY: &str = "phc_demo";
 const TICK: Duration = Duration::from_millis(250);

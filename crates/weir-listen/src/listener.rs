@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
+use axum::body::Body;
 use axum::extract::{ConnectInfo, Request};
 use futures::FutureExt;
 use hyper::server::conn::http1;
@@ -19,10 +19,10 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
-use tower_http::catch_panic::CatchPanicLayer;
-use weir_capture::{Capture, Reason};
+use tower_http::catch_panic::CatchPanic;
+use weir_capture::{Capture, Reason, Routes};
 
-use super::sockets::Socket;
+use crate::Socket;
 
 /// The most that a connection buffers, and so the limit on a request's headers.
 const BUFFER_BYTES: usize = 128 << 10;
@@ -38,12 +38,12 @@ pub struct Listener {
     pub tls: Option<TlsAcceptor>,
     /// Answers the connections that come after it has closed, for as long as the process lives.
     /// SDKs give up on a closed port within a second, and wait longer when they are asked to.
-    pub when_closed: Option<Router>,
+    pub when_closed: Option<Routes>,
 }
 
 #[derive(Clone)]
 pub struct Serving {
-    routes: Router,
+    routes: Routes,
     /// Counts a request that is refused before any route sees it.
     capture: Option<Arc<Capture>>,
     idle_timeout: Duration,
@@ -60,13 +60,12 @@ impl Listener {
     /// `when_full` answers the connections past the limit.
     pub fn serve(
         self,
-        routes: Router,
-        when_full: Router,
+        routes: Routes,
+        when_full: Routes,
         capture: Option<Arc<Capture>>,
         idle_timeout: Duration,
     ) -> Serving {
         let (closing, connections) = (CancellationToken::new(), TaskTracker::new());
-        let routes = routes.layer(CatchPanicLayer::new());
         let serving =
             Serving { routes, capture, idle_timeout, tls: self.tls.clone(), closing, connections };
         let (open, refusing) = (serving.clone(), Serving { routes: when_full, ..serving.clone() });
@@ -141,7 +140,7 @@ impl Serving {
     ) {
         let service = service_fn(|mut request: Request<_>| {
             request.extensions_mut().insert(ConnectInfo(peer));
-            self.routes.clone().oneshot(request)
+            CatchPanic::new(self.routes.clone()).oneshot(request.map(Body::new))
         });
         let ended = self.connections.track_future(async {
             let mut connection = pin!(
@@ -150,6 +149,8 @@ impl Serving {
                     .header_read_timeout(self.idle_timeout)
                     .max_buf_size(BUFFER_BYTES)
                     .keep_alive(keep_alive)
+                    // Most answers are small, and cheaper to copy than to gather.
+                    .writev(false)
                     // A page that is closing sends its last events and does not wait.
                     .half_close(true)
                     .serve_connection(TokioIo::new(&mut stream), service)
