@@ -51,7 +51,11 @@ pub fn read(
                     let is_id = plain_name(&String::from_utf8_lossy(&key.name())) == plain_name(name);
                     id = id.or(Some(value).filter(|it| is_id && matches!(it.kind(), Kind::String | Kind::Number)));
                 });
-                add(line, id.with_context(|| format!("line {line} has no `{name}` (--column)"))?.as_key().as_bytes(), false)?;
+                let id = id.with_context(|| format!("line {line} has no `{name}` (--column)"))?;
+                // Capture keeps `7.0` as it is, and the import of a table makes it `7`.
+                let (text, whole) = (id.text(), id.as_key());
+                ensure!(text == whole, "line {line}: the id {text} may be {whole:?} or {text:?}. Write it as a string");
+                add(line, text.as_bytes(), false)?;
             }
             Ok(())
         }

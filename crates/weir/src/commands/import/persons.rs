@@ -26,9 +26,13 @@ pub struct Persons {
 struct Fields<'a>(weir_core::json::Value<'a>);
 
 impl Fields<'_> {
+    fn get(&self, name: &str) -> Option<weir_core::json::Value<'_>> {
+        self.0.members([name])[0].filter(|it| it.raw() != b"null")
+    }
+
+    /// As it is written, like the ids in the events of the same export.
     fn text(&self, name: &str) -> Option<String> {
-        let value = self.0.members([name])[0].filter(|it| it.raw() != b"null");
-        value.map(|it| it.as_key().into_owned()).filter(|it| !it.trim().is_empty())
+        self.get(name).map(|it| it.text().into_owned()).filter(|it| !it.trim().is_empty())
     }
 
     fn need(&self, name: &str) -> Result<String, String> {
@@ -36,7 +40,7 @@ impl Fields<'_> {
     }
 
     fn json<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        serde_json::from_str(&self.text(name)?.to_lowercase()).ok()
+        serde_json::from_str(&self.get(name)?.as_key().to_lowercase()).ok()
     }
 
     fn is_true(&self, name: &str) -> bool {

@@ -198,7 +198,7 @@ fn a_file_of_ids_is_read_however_it_is_saved_or_not_at_all() {
         ("\u{feff}007 \r\n\r\n\"a,b\"\r\n", &[][..]),
         ("Requests;\nDate;Distinct ID\n1.2.2026;c\n", &[]),
         ("user,note\nd,x", &["--column", "user"]),
-        (r#"[{"distinct_id": "e"}, {"distinct_id": "b "}, {"distinct_id": 8.0}]"#, &[]),
+        (r#"[{"distinct_id": "e"}, {"distinct_id": "b "}, {"distinct_id": 8}]"#, &[]),
     ] {
         weir.write("ids", content);
         weir.cli(&[&["person", "erase", "--yes", "--file", "ids"], flags].concat());
@@ -208,6 +208,7 @@ fn a_file_of_ids_is_read_however_it_is_saved_or_not_at_all() {
         ("7\nb,c", "line 2 has: b, c"),
         ("\n", "has no ids"),
         ("E-Mail\nb", "may be a header or an id"),
+        (r#"[{"distinct_id": 7.0}]"#, r#"may be "7" or "7.0""#),
     ] {
         weir.write("ids", content);
         weir.assert_fails(&["person", "erase", "--yes", "--file", "ids"], message);
