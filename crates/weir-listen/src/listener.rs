@@ -149,8 +149,6 @@ impl Serving {
                     .header_read_timeout(self.idle_timeout)
                     .max_buf_size(BUFFER_BYTES)
                     .keep_alive(keep_alive)
-                    // Most answers are small, and cheaper to copy than to gather.
-                    .writev(false)
                     // A page that is closing sends its last events and does not wait.
                     .half_close(true)
                     .serve_connection(TokioIo::new(&mut stream), service)
