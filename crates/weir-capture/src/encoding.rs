@@ -13,6 +13,9 @@ use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 
 use crate::{Reason, Refusal, form, lz_string};
 
+/// zlib's fast loop stops short of the end of its buffer.
+const INFLATE_SLACK_BYTES: usize = 512;
+
 pub(crate) struct Hints<'a> {
     pub content_encoding: &'a str,
     pub query: &'a [u8],
@@ -50,7 +53,8 @@ fn inflate(bytes: Cow<[u8]>, limit: usize) -> Result<Cow<[u8]>, Refusal> {
         [0x1f, 0x8b, ..] => {
             // It ends with the size that it claims, and one event only doubles.
             let claimed = bytes.last_chunk().map_or(0, |it| u32::from_le_bytes(*it) as usize);
-            read_within("gzip", MultiGzDecoder::new(&*bytes), guess.min(claimed), limit)
+            let guess = guess.min(claimed) + INFLATE_SLACK_BYTES;
+            read_within("gzip", MultiGzDecoder::new(&*bytes), guess, limit)
         }
         [0x28, 0xb5, 0x2f, 0xfd, ..] => {
             let decoder = zstd::Decoder::with_buffer(&*bytes);

@@ -1,5 +1,5 @@
-//! The routes that bring events. They are matched here, since axum's router would cost a request
-//! of one event more than decoding it.
+//! The routes that bring events. They are matched here, since axum's router allocates for each
+//! layer of each request, which shows when every event is a request.
 
 use axum::http::Method;
 
