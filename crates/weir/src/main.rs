@@ -7,19 +7,11 @@ mod config;
 mod data_dir;
 mod server;
 
-use std::io;
 use std::process::ExitCode;
 
-use cap::Cap;
 use clap::Parser;
-use mimalloc::MiMalloc;
-use rustix::process::{Resource, Rlimit, nice, setrlimit};
 
 use self::cli::{Cli, Command};
-
-/// Only a query's process lowers the cap.
-#[global_allocator]
-static ALLOCATOR: Cap<MiMalloc> = Cap::new(MiMalloc, usize::MAX);
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
@@ -52,7 +44,7 @@ fn main() -> ExitCode {
         Command::Store(arguments) => commands::store::run(arguments),
         Command::Completions { shell } => commands::completions::run(shell),
         Command::DrillServer(arguments) => commands::drill::serve(arguments),
-        Command::QueryWorker => weir_query::work(confine_query).map_err(Into::into),
+        Command::QueryWorker => weir_query::work(weir_process::confine_query).map_err(Into::into),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -64,11 +56,4 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-/// Capture goes first on a busy machine, and a query that hits the cap leaves no core file.
-fn confine_query(memory_bytes: usize) -> io::Result<()> {
-    nice(10)?;
-    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
-    ALLOCATOR.set_limit(memory_bytes).map_err(|()| io::Error::other("query.max_memory is too low"))
 }

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use ureq::http::{Response, StatusCode};
+use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 use ureq::{Agent, AsSendBody, Body};
 use weir_store::sql::{Note, Query};
 
@@ -33,7 +34,10 @@ impl Client {
     pub fn find(server: &Server) -> Result<Self> {
         let url =
             server.url.clone().or(env::var("WEIR_URL").ok().filter(|_| server.data.is_none()));
+        // It trusts what the system trusts, as the server does.
+        let tls = TlsConfig::builder().provider(TlsProvider::NativeTls);
         let mut config = Agent::config_builder()
+            .tls_config(tls.root_certs(RootCerts::PlatformVerifier).build())
             .http_status_as_error(false)
             .max_redirects(0)
             .timeout_connect(Some(Duration::from_secs(10)))

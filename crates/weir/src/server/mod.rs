@@ -67,7 +67,7 @@ pub fn serve_with(config: Config, sockets: Sockets, greet: impl FnOnce(&Welcome)
     logging::start(&config.logging);
     // Before librdkafka does, whose way has OpenSSL freed at exit under threads that still use it.
     openssl::init();
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = weir_process::server_runtime()?;
     let result = runtime.block_on(run(config, sockets, greet));
     // Past the deadline nothing is waited for: a thread may hang on a dead disk.
     runtime.shutdown_background();

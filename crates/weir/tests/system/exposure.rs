@@ -198,6 +198,19 @@ fn tls_takes_a_renewed_certificate_without_a_restart_and_keeps_the_old_over_a_br
 }
 
 #[test]
+fn commands_trust_the_authorities_that_the_system_trusts() {
+    let weir = Weir::new().with("TLS_CERTIFICATE", "cert.pem").with("TLS_KEY", "key.pem");
+    certify(&weir);
+    // Only capture has TLS of its own, so its "not found" shows that the call got through.
+    let weir = weir.started();
+    let mut status =
+        weir.command(&["status", "--url", &weir.url.replace("127.0.0.1", "localhost")]);
+    status.env("WEIR_ADMIN_TOKEN", "token");
+    assert_failed(status.output().unwrap(), "certificate verify failed");
+    assert_failed(status.env("SSL_CERT_FILE", "cert.pem").output().unwrap(), "404");
+}
+
+#[test]
 fn while_it_stops_it_asks_senders_to_wait() {
     let weir = Weir::start();
     // A request under way, which holds the stop up.

@@ -64,8 +64,7 @@ pub fn start(
         Ok(())
     });
     repeat(node, "returning free memory", Duration::from_secs(5), |_| async {
-        // The allocator does that only as a side effect, which a server at rest never causes.
-        block_in_place(|| mimalloc::collect(false));
+        block_in_place(weir_process::return_free_memory);
         Ok(())
     });
     repeat(node, "rotating cookieless salts", Duration::from_secs(600), rotate_salts);

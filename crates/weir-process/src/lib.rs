@@ -1,0 +1,43 @@
+//! How the server and its queries take memory and CPU. Linking this sets the global allocator.
+
+#[cfg(target_os = "linux")]
+mod slice;
+
+use std::io;
+use std::time::Duration;
+
+use cap::Cap;
+use mimalloc::MiMalloc;
+use rustix::process::{Resource, Rlimit, nice, setrlimit};
+use tokio::runtime::{Builder, Runtime};
+
+/// Each thread keeps up to 6 MiB of free pages to itself until it ends. Spare ones take turns, so
+/// with Tokio's 10 s, those of one burst would all stay for good.
+const SPARE_THREAD_LIFE: Duration = Duration::from_millis(200);
+/// The allocator waits four times this before it returns large blocks: two batches' time.
+const PURGE_DELAY_MILLIS: std::ffi::c_long = 250;
+
+/// Only a query's process lowers the cap.
+#[global_allocator]
+static ALLOCATOR: Cap<MiMalloc> = Cap::new(MiMalloc, usize::MAX);
+
+/// Also has the allocator let go of free memory sooner.
+pub fn server_runtime() -> io::Result<Runtime> {
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MILLIS);
+    Builder::new_multi_thread().enable_all().thread_keep_alive(SPARE_THREAD_LIFE).build()
+}
+
+/// The allocator does that only as a side effect, which a server at rest never causes.
+pub fn return_free_memory() {
+    mimalloc::collect(false);
+}
+
+/// Capture goes first on a busy machine, and a query that hits the cap leaves no core file. To be
+/// called before the query starts any thread.
+pub fn confine_query(memory_bytes: usize) -> io::Result<()> {
+    nice(10)?;
+    #[cfg(target_os = "linux")]
+    slice::lengthen()?;
+    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+    ALLOCATOR.set_limit(memory_bytes).map_err(|()| io::Error::other("query.max_memory is too low"))
+}
