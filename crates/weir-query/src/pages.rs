@@ -13,14 +13,12 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
-use foldhash::HashMap;
 use parking_lot::Mutex;
 use uuid::Uuid;
 use weir_identity::follower::{Page, Table};
+use weir_store::parquet::computed::Links;
 
 use crate::{Served, line_of};
-
-type Links = HashMap<Uuid, Uuid>;
 
 #[derive(Debug)]
 pub(crate) struct Server {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, StringArray, StringBuilder};
+use datafusion::arrow::array::{ArrayRef, AsArray, StringArray};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::empty::EmptyTable;
@@ -15,10 +15,8 @@ use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::object_store::local::LocalFileSystem;
 use datafusion::prelude::{DataFrame, Expr, SessionContext, col, concat_ws, lit};
-use uuid::Uuid;
-use uuid::fmt::Hyphenated;
-use weir_core::DerivedPersonIds;
 use weir_store::parquet::Table;
+use weir_store::parquet::computed::{person_ids, uuids};
 
 use crate::Job;
 use crate::pages::Server;
@@ -67,22 +65,11 @@ fn read(context: &SessionContext, table: Table, files: &[String]) -> Result<Data
 
 fn event_columns(server: Arc<Server>) -> Vec<Expr> {
     let uuid = computed("uuid", &[("uuid", DataType::Binary)], |columns| {
-        let uuids = columns[0].as_binary::<i32>().iter();
-        Ok(as_text(uuids.map(|bytes| Uuid::from_slice(bytes?).ok())))
+        Ok(uuids(columns[0].as_binary()))
     });
     let inputs = [("project", DataType::Utf8), ("distinct_id", DataType::Utf8)];
     let person_id = computed("person_id", &inputs, move |columns| {
-        let ([links, successors], mut last) = (server.links()?, None);
-        let ids = columns[0].as_string::<i32>().iter().zip(columns[1].as_string::<i32>());
-        Ok(as_text(ids.map(|(project, id)| {
-            let project = project?;
-            last.take_if(|(name, _)| *name != project);
-            let (_, derived) =
-                last.get_or_insert_with(|| (project, DerivedPersonIds::in_project(project)));
-            let alone = derived.of(id?);
-            let root = links.get(&alone).unwrap_or(&alone);
-            Some(*successors.get(root).unwrap_or(root))
-        })))
+        Ok(person_ids(columns[0].as_string(), columns[1].as_string(), server.links()?))
     });
     let rest = [
         "timestamp",
@@ -95,15 +82,6 @@ fn event_columns(server: Arc<Server>) -> Vec<Expr> {
     ];
     let first = [col("project"), uuid, col("event"), col("distinct_id"), person_id];
     first.into_iter().chain(rest.map(col)).collect()
-}
-
-fn as_text(uuids: impl ExactSizeIterator<Item = Option<Uuid>>) -> StringArray {
-    let mut texts = StringBuilder::with_capacity(uuids.len(), uuids.len() * Hyphenated::LENGTH);
-    let buffer = &mut Uuid::encode_buffer();
-    for uuid in uuids {
-        texts.append_option(uuid.map(|uuid| uuid.hyphenated().encode_lower(buffer)));
-    }
-    texts.finish()
 }
 
 fn quarantine_columns() -> Vec<Expr> {

@@ -12,6 +12,7 @@
 
 mod catalog;
 mod compaction;
+pub mod computed;
 mod copy;
 mod coverage;
 mod dedup;
