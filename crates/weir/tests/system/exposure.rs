@@ -207,7 +207,7 @@ fn commands_trust_the_authorities_that_the_system_trusts() {
         weir.command(&["status", "--url", &weir.url.replace("127.0.0.1", "localhost")]);
     status.env("WEIR_ADMIN_TOKEN", "token");
     assert_failed(status.output().unwrap(), "certificate verify failed");
-    assert_failed(status.env("SSL_CERT_FILE", "cert.pem").output().unwrap(), "404");
+    assert_failed(status.env("SSL_CERT_FILE", "cert.pem").output().unwrap(), "has no GET");
 }
 
 #[test]
