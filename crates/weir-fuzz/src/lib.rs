@@ -21,7 +21,7 @@ mod tests {
     fn every_kept_input_passes_and_so_do_seeded_changes_of_it() {
         let mut random = fastrand::Rng::with_seed(1);
         for (name, target) in super::TARGETS {
-            let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("inputs").join(name);
+            let dir = Path::new("inputs").join(name);
             for file in weir_fs::Fs::list(&weir_fs::OsFs, &dir).unwrap() {
                 println!("{name}/{file}");
                 let input = fs::read(dir.join(&file)).unwrap();
