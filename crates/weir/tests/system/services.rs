@@ -125,12 +125,17 @@ impl Services {
     #[track_caller]
     pub fn clickhouse(&self, script: &str) -> String {
         let mut last = String::new();
-        for statement in script.replace("db.", &format!("{}.", self.name)).split_terminator(";\n") {
+        for statement in self.qualified(script).split_terminator(";\n") {
             let answer = self.try_clickhouse(statement).unwrap();
             assert_eq!(answer.status, 200, "{statement}\n{}", answer.text);
             last = answer.text;
         }
         last.trim().into()
+    }
+
+    /// With the database or schema in place of `db`.
+    pub fn qualified(&self, script: &str) -> String {
+        qualified(script, &self.name)
     }
 
     fn try_clickhouse(&self, statement: &str) -> Result<Answer, ureq::Error> {
@@ -177,6 +182,17 @@ fn script(dir: &TempDir, arguments: &[&str]) -> String {
         Command::new(SCRIPT).args(arguments).arg("--dir").arg(dir.path()).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
+}
+
+fn qualified(script: &str, name: &str) -> String {
+    let words = script.split_inclusive(|it: char| !it.is_alphanumeric() && it != '_');
+    words.map(|word| if word == "db." { format!("{name}.") } else { word.into() }).collect()
+}
+
+#[test]
+fn a_random_name_that_ends_in_db_is_left_as_it_is() {
+    let script = qualified("FROM db.a, (db.b) WHERE topic = 'test_1db.clicks'", "test_1db");
+    assert_eq!(script, "FROM test_1db.a, (test_1db.b) WHERE topic = 'test_1db.clicks'");
 }
 
 fn pairs(lines: &str) -> BTreeMap<String, String> {

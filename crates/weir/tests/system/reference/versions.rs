@@ -144,8 +144,7 @@ fn a_node_that_lacks_a_version_waits_for_it() {
     capture.send(&[of_account("first", 1)]);
     load_tier(&capture, "pro", &[]);
     capture.send(&[of_account("second", 1)]);
-    let change =
-        |sql: &str| services.postgres(&sql.replace("db.", &format!("{}.", services.name))).unwrap();
+    let change = |sql: &str| services.postgres(&services.qualified(sql)).unwrap();
     change("UPDATE db.weir_snapshots SET piece = piece + 1000");
 
     let pipeline = Weir::on(&services).with("ROLE", "pipeline").started();
