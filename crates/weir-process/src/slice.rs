@@ -10,10 +10,22 @@ const SLICE_NANOS: u64 = 100_000_000;
 
 /// For this thread, and those that it starts.
 pub fn lengthen() -> io::Result<()> {
+    use libc::{EACCES, EINVAL, ENOSYS, EPERM};
+    match ask() {
+        // A sandbox, an old kernel or a real-time policy refuses it, and a query can do without.
+        Err(error) if matches!(error.raw_os_error(), Some(EACCES | EINVAL | ENOSYS | EPERM)) => {
+            Ok(())
+        }
+        asked => asked,
+    }
+}
+
+fn ask() -> io::Result<()> {
     let attributes = libc::sched_attr {
         size: size_of::<libc::sched_attr>() as u32,
-        sched_policy: libc::SCHED_OTHER as u32,
-        sched_flags: 0,
+        sched_policy: 0,
+        // Or queries could get a better policy than the server was started with.
+        sched_flags: libc::SCHED_FLAG_KEEP_POLICY as u64,
         sched_nice: getpriority_process(None)?,
         sched_priority: 0,
         sched_runtime: SLICE_NANOS,
@@ -23,20 +35,29 @@ pub fn lengthen() -> io::Result<()> {
     // SAFETY: the kernel reads `size` bytes of `attributes`, which outlives the call.
     #[expect(unsafe_code)]
     let result = unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
-    let error = io::Error::last_os_error();
-    // A sandbox may lack or forbid the call, and a query can do without.
-    let is_withheld = matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM));
-    if result == 0 || is_withheld { Ok(()) } else { Err(error) }
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    #[expect(unsafe_code)]
+    fn attributes() -> libc::sched_attr {
+        let size = size_of::<libc::sched_attr>();
+        // SAFETY: it is all integers, and the kernel writes `size` bytes at most.
+        unsafe {
+            let mut attributes = std::mem::zeroed();
+            assert_eq!(libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0), 0);
+            attributes
+        }
+    }
+
     #[test]
-    fn a_lowered_priority_stays() {
+    fn the_slice_grows_where_the_kernel_has_one_and_a_lowered_priority_stays() {
         let lowered = rustix::process::nice(10).unwrap();
-        lengthen().unwrap();
-        assert_eq!(getpriority_process(None).unwrap(), lowered);
+        let slice = if attributes().sched_runtime == 0 { 0 } else { SLICE_NANOS };
+        ask().unwrap();
+        assert_eq!((attributes().sched_nice, attributes().sched_runtime), (lowered, slice));
     }
 }
