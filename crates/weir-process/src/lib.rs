@@ -14,20 +14,16 @@ use tokio::runtime::{Builder, Runtime};
 /// Each thread keeps up to 6 MiB of free pages to itself until it ends. Spare ones take turns, so
 /// with Tokio's 10 s, those of one burst would all stay for good.
 const SPARE_THREAD_LIFE: Duration = Duration::from_millis(200);
-/// The allocator waits four times this before it returns large blocks: two batches' time.
-const PURGE_DELAY_MILLIS: std::ffi::c_long = 250;
 
 /// Only a query's process lowers the cap.
 #[global_allocator]
 static ALLOCATOR: Cap<MiMalloc> = Cap::new(MiMalloc, usize::MAX);
 
-/// Also has the allocator let go of free memory sooner.
 pub fn server_runtime() -> io::Result<Runtime> {
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MILLIS);
     Builder::new_multi_thread().enable_all().thread_keep_alive(SPARE_THREAD_LIFE).build()
 }
 
-/// The allocator does that only as a side effect, which a server at rest never causes.
+/// The allocator does this only as a side effect, which a server at rest never causes.
 pub fn return_free_memory() {
     mimalloc::collect(false);
 }
