@@ -8,6 +8,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::{Client, RequestBuilder};
 use ureq::Agent;
+use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
 use crate::server::Server;
 use crate::workload::{BATCH_EVENTS, KEY, Request, Workload};
@@ -24,7 +25,10 @@ pub struct Timing {
 }
 
 pub fn agent() -> Agent {
-    Agent::config_builder().proxy(None).http_status_as_error(false).build().into()
+    let tls = TlsConfig::builder().provider(TlsProvider::NativeTls);
+    let config =
+        Agent::config_builder().tls_config(tls.root_certs(RootCerts::PlatformVerifier).build());
+    config.proxy(None).http_status_as_error(false).build().into()
 }
 
 /// Sends every request as fast as the server answers.

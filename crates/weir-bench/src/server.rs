@@ -90,7 +90,10 @@ impl Server {
         loop {
             let status = self.ask(&["status", "--json"])?;
             let is_counted = status["health"] != "unknown";
-            ensure!(!is_counted || status["health"] == "ok", "the server is not well: {status}");
+            let problems = status["problems"].as_array().context("the status lists no problems")?;
+            // A load at full speed is meant to leave the store behind.
+            let is_well = problems.iter().all(|problem| problem["alert"] == "lagging");
+            ensure!(!is_counted || is_well, "the server is not well: {status}");
             let pending = status["accounting"]["pending"].as_u64().unwrap_or(0);
             if is_counted && pending <= at_most as u64 {
                 return Ok(());
