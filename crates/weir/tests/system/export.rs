@@ -17,8 +17,8 @@ crate::in_every_mode!(
 pub fn contents(weir: &Weir) -> Vec<Value> {
     weir.accounts();
     let queries = [
-        "SELECT uuid, event, distinct_id, person_id, timestamp, client_timestamp, properties, warnings FROM events ORDER BY event, distinct_id, timestamp",
-        "SELECT * FROM persons ORDER BY distinct_ids[1]",
+        "SELECT uuid, event, distinct_id, person_id, timestamp, client_timestamp, properties, warnings FROM events",
+        "SELECT * FROM persons",
         "SELECT * FROM groups",
     ];
     let mut rows = Vec::from_iter(queries.into_iter().flat_map(|query| weir.sql(query)));
@@ -27,6 +27,7 @@ pub fn contents(weir: &Weir) -> Vec<Value> {
             *value = json!(time(value));
         }
     }
+    rows.sort_by_cached_key(Value::to_string);
     rows
 }
 

@@ -25,10 +25,15 @@ impl Weir {
         assert_failed(self.run(arguments), message);
     }
 
+    /// Rows that the query does not order are sorted, or their order would change under load.
     #[track_caller]
     pub fn sql(&self, query: &str) -> Vec<Value> {
-        let lines = self.cli(&["sql", query, "--format", "json"]);
-        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        let answer = self.cli(&["sql", query, "--format", "json"]);
+        let mut lines = Vec::from_iter(answer.lines());
+        if !query.contains("ORDER BY") {
+            lines.sort_unstable();
+        }
+        lines.into_iter().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     pub fn post(&self, path: &str, body: impl AsRef<[u8]>) -> Answer {
@@ -115,11 +120,12 @@ impl Weir {
         self.home.path().join(name).display().to_string()
     }
 
-    /// All rows, once every accepted event is accounted for.
+    /// All rows, once every accepted event is accounted for, in an order without ties.
     #[track_caller]
     pub fn events(&self) -> Vec<Value> {
         let [stored, _, _, unexplained] = self.accounts();
-        let rows = self.sql("SELECT * FROM events ORDER BY event, distinct_id");
+        let order = "event, distinct_id, properties, timestamp, uuid, project";
+        let rows = self.sql(&format!("SELECT * FROM events ORDER BY {order}"));
         assert_eq!((rows.len() as i64, unexplained), (stored, 0));
         rows
     }
