@@ -254,7 +254,8 @@ fn an_event_too_large_or_too_deep_is_quarantined_whole(weir: Weir) {
         with_value("deep", nested(98)),
         with_value("large", noise(1_048_000)),
     ];
-    let weir = weir.started();
+    // A query yields to all else on the machine, and this one has much to do.
+    let weir = weir.with("QUERY_TIMEOUT", "5m").started();
     assert_eq!(column(&among_neighbours(&weir, &items), "event"), ["deep", "large"]);
     let rows =
         weir.sql("SELECT reason, original FROM quarantine ORDER BY reason, length(original)");

@@ -91,7 +91,7 @@ fn one_node_speaks_for_a_cluster_and_tells_when_its_only_pipeline_is_gone() {
     let (mut pipeline, others) = (node("pipeline"), ["capture"; 2].map(node));
     wait_until_well(&others[0]);
     pipeline.stop_gently();
-    others.iter().for_each(|it| drop(wait_for_alert(it, "stalled")));
+    others.iter().for_each(|it| wait_for_alert(it, "stalled"));
     webhook.wait_for("*FIRING stalled events*");
     pipeline.launch();
     webhook.wait_for("*RESOLVED stalled events*");

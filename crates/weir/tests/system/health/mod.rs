@@ -32,12 +32,21 @@ fn wait_until_well(weir: &Weir) {
     });
 }
 
-/// Returns the problem.
-fn wait_for_alert(weir: &Weir, alert: &str) -> Value {
-    until(alert, || {
-        let firing = weir.admin("/api/alerts").json();
-        firing.as_array().unwrap().iter().find(|it| it["alert"] == alert).cloned()
-    })
+#[track_caller]
+fn wait_for_alert(weir: &Weir, alert: &str) {
+    wait_for_alert_about(weir, alert, None, "");
+}
+
+/// On a busy machine another alert of that name, as true as this one, may fire first.
+#[track_caller]
+fn wait_for_alert_about(weir: &Weir, alert: &str, subject: Option<&str>, words: &str) {
+    let fits = |it: &Value| {
+        let is_about = subject.is_none_or(|subject| it["subject"] == subject);
+        it["alert"] == alert && is_about && text(&it["message"]).contains(words)
+    };
+    until(&format!("{alert} {subject:?} {words}"), || {
+        weir.admin("/api/alerts").json().as_array().unwrap().iter().any(fits).then_some(())
+    });
 }
 
 /// What a command prints with `--json`, and its exit code.
