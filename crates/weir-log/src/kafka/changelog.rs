@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use bytes::Bytes;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientContext, Message, Offset};
@@ -18,6 +18,7 @@ use weir_core::Offsets;
 
 use super::config::Role;
 use super::instruments::Quiet;
+use super::tended::Tended;
 use super::topics::{self, Cleanup};
 use super::{KafkaOptions, offsets};
 use crate::changelog::{
@@ -35,7 +36,7 @@ pub struct KafkaChangelog {
     options: KafkaOptions,
     name: String,
     id: String,
-    observer: Arc<BaseConsumer<Quiet>>,
+    observer: Arc<Tended>,
 }
 
 impl KafkaChangelog {
@@ -43,7 +44,7 @@ impl KafkaChangelog {
     pub async fn open(options: KafkaOptions) -> Result<Self, LogError> {
         let options = KafkaOptions { max_message_bytes: 2 * MAX_CHANGE_BYTES, ..options };
         let name = options.name_of(&topic());
-        let observer = Arc::new(options.create(Role::Observer, Quiet::default())?);
+        let observer = Tended::open(&options, Role::Observer)?;
         let names = std::slice::from_ref(&name);
         let cluster = topics::prepare(&options, names, Cleanup::Compact).await?;
         if cluster.max_message_bytes < MAX_CHANGE_BYTES {
@@ -88,12 +89,12 @@ impl Changelog for KafkaChangelog {
     async fn ends(&self) -> Result<Offsets, LogError> {
         let (observer, name) = (self.observer.clone(), self.name.clone());
         let partitions = Vec::from_iter(0..self.partitions());
-        let ends = spawn_blocking(move || offsets::ends(&*observer, &name, &partitions)).await;
+        let ends = spawn_blocking(move || offsets::ends(&observer, &name, &partitions)).await;
         Ok(ends.map_err(|error| LogError::Kafka(error.to_string()))??)
     }
 
     fn reader(&self, longest_wait: Duration) -> Result<Box<dyn ChangeReader>, LogError> {
-        let client = self.options.create(Role::Follower(longest_wait), Quiet::default())?;
+        let client = Tended::open(&self.options, Role::Follower(longest_wait))?;
         let (topic, from) = (self.name.clone(), Offsets::new());
         Ok(Box::new(KafkaChangeReader { client: Closing(Some(client)), topic, longest_wait, from }))
     }
@@ -205,7 +206,7 @@ impl<T: Send> Drop for Closing<T> {
 }
 
 struct KafkaChangeReader {
-    client: Closing<BaseConsumer<Quiet>>,
+    client: Closing<Arc<Tended>>,
     topic: String,
     longest_wait: Duration,
     from: Offsets,

@@ -205,13 +205,10 @@ fn check(name: &str, value: &str) -> Result<(), LogError> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn capture_waits_for_all_replicas_and_retries_twice_without_idempotence() {
+impl KafkaOptions {
+    pub(super) fn for_test() -> Self {
         let time = Duration::from_secs(5);
-        let options = KafkaOptions {
+        Self {
             brokers: String::new(),
             prefix: String::new(),
             group: String::new(),
@@ -222,8 +219,18 @@ mod tests {
             append_timeout: time,
             start_timeout: time,
             client: BTreeMap::new(),
-        };
-        let native = options.config(Role::Producer).create_native_config().unwrap();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn capture_waits_for_all_replicas_and_retries_twice_without_idempotence() {
+        let native =
+            KafkaOptions::for_test().config(Role::Producer).create_native_config().unwrap();
         let names = ["request.required.acks", "message.send.max.retries", "enable.idempotence"];
         assert_eq!(names.map(|it| native.get(it).unwrap()), ["-1", "2", "false"]);
     }

@@ -5,17 +5,18 @@
 //! the partitions knows of every canary below those ends, and takes none for an event.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::KafkaResult;
 use serde::{Deserialize, Serialize};
 use weir_core::{CanaryMark, Timestamp};
 
 use super::config::Role;
-use super::instruments::Quiet;
+use super::tended::Tended;
 use super::{KafkaOptions, offsets};
 use crate::{DueCanary, LogError};
 
@@ -35,7 +36,7 @@ pub(super) struct Note {
 pub(super) type Notes = BTreeMap<u32, Note>;
 
 pub(super) struct Marks {
-    client: BaseConsumer<Quiet>,
+    client: Arc<Tended>,
     /// For each topic, the latest sender that was waited for in vain.
     abandoned: Mutex<BTreeMap<String, Timestamp>>,
 }
@@ -44,7 +45,7 @@ impl Marks {
     pub fn open(options: &KafkaOptions) -> Result<Self, LogError> {
         let options =
             KafkaOptions { group: format!("{}.canaries", options.prefix), ..options.clone() };
-        let client = options.create(Role::Observer, Quiet::default())?;
+        let client = Tended::open(&options, Role::Observer)?;
         Ok(Self { client, abandoned: Mutex::default() })
     }
 

@@ -21,6 +21,7 @@ mod marks;
 mod membership;
 mod offsets;
 mod producer;
+mod tended;
 mod topics;
 
 use std::collections::BTreeSet;
@@ -30,7 +31,6 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::RwLock;
 use prometheus_client::registry::Registry;
-use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::KafkaError;
 use tokio::task::{block_in_place, spawn_blocking};
 use weir_core::{Canary, CanaryMark, Depth, PartitionId, Ranges, Timestamp, Topic};
@@ -42,10 +42,11 @@ use self::consumer::KafkaConsumer;
 pub use self::fetcher::Fetched;
 use self::fetcher::{Fetcher, KafkaScan};
 pub use self::foreign::ForeignTopic;
-use self::instruments::{Instruments, Quiet};
+use self::instruments::Instruments;
 use self::marks::Marks;
 use self::offsets::Commit;
 use self::producer::Producer;
+use self::tended::Tended;
 use crate::{AppendError, Consumer, DueCanary, Log, LogError, Position, Records, Review, Scan};
 
 /// For one question to the brokers.
@@ -57,7 +58,7 @@ pub struct KafkaLog {
     id: String,
     producer: Arc<Producer>,
     /// Knows the group's name and never joins it.
-    observer: Arc<BaseConsumer<Quiet>>,
+    observer: Arc<Tended>,
     marks: Arc<Marks>,
     instruments: Arc<Instruments>,
 }
@@ -70,7 +71,7 @@ impl KafkaLog {
         registry: &mut Registry,
     ) -> Result<Self, LogError> {
         let names = Vec::from_iter(topics.iter().map(|topic| options.name_of(topic)));
-        let observer = Arc::new(options.create(Role::Observer, Quiet::default())?);
+        let observer = Tended::open(&options, Role::Observer)?;
         let cluster = topics::prepare(&options, &names, topics::Cleanup::Delete).await?;
         Ok(Self {
             id: format!("kafka:{}:{}", cluster.id, options.prefix),
@@ -137,11 +138,11 @@ impl Log for KafkaLog {
         blocking(move || {
             let mut positions = Vec::new();
             for (topic, name) in names {
-                let partitions = offsets::partitions(&*observer, &name)?;
+                let partitions = offsets::partitions(&observer, &name)?;
                 // In this order, so that no end is older than its commit or newer than its mark.
-                let starts = offsets::starts(&*observer, &name, &partitions)?;
-                let commits = offsets::commits(&*observer, &name, &partitions)?;
-                let ends = offsets::ends(&*observer, &name, &partitions)?;
+                let starts = offsets::starts(&observer, &name, &partitions)?;
+                let commits = offsets::commits(&observer, &name, &partitions)?;
+                let ends = offsets::ends(&observer, &name, &partitions)?;
                 let notes = marks.settled(&name, &partitions)?;
                 for (partition, Commit { offset, shift, gaps, .. }) in commits {
                     let mark = notes[&partition].mark;
@@ -188,7 +189,7 @@ impl Log for KafkaLog {
     async fn scan(&self, topic: &Topic, ranges: &Ranges) -> Result<Box<dyn Scan>, LogError> {
         let (name, partitions) = (self.name_of(topic)?, Vec::from_iter(ranges.keys().copied()));
         block_in_place(|| {
-            let commits = offsets::commits(&*self.observer, &name, &partitions)?;
+            let commits = offsets::commits(&self.observer, &name, &partitions)?;
             let shifts = commits.into_iter().map(|(id, commit)| (id, commit.shift)).collect();
             Ok(Box::new(KafkaScan::new(Fetcher::open(&self.options, name)?, ranges, shifts)?) as _)
         })
@@ -197,7 +198,7 @@ impl Log for KafkaLog {
     async fn is_rewound(&self, id: &PartitionId, offset: u64) -> Result<bool, LogError> {
         let name = self.name_of(&id.topic)?;
         block_in_place(|| {
-            let commit = offsets::commits(&*self.observer, &name, &[id.partition])?[&id.partition];
+            let commit = offsets::commits(&self.observer, &name, &[id.partition])?[&id.partition];
             let Some(last) = commit.last.filter(|_| offset >= commit.shift) else {
                 return Ok(offset < commit.shift);
             };
