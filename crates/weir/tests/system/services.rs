@@ -12,6 +12,7 @@ use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::FromClientConfig;
 use tempfile::TempDir;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use weir_log::kafka::KafkaOptions;
 use weir_store::clickhouse::ClickHouseOptions;
 
@@ -19,6 +20,9 @@ use crate::harness::{Answer, request};
 
 pub const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/services");
 pub const PARTITIONS: u32 = 3;
+
+/// Several sets of services at once leave a small machine no time to start a server.
+static OWN_SETS: Semaphore = Semaphore::const_new(1);
 
 pub struct Services {
     /// The prefix of the topics, the name of the database, and PostgreSQL's schema.
@@ -28,6 +32,7 @@ pub struct Services {
     pub postgres_url: String,
     pub etcd_url: String,
     own: Option<TempDir>,
+    _turn: Option<SemaphorePermit<'static>>,
 }
 
 impl Services {
@@ -45,6 +50,7 @@ impl Services {
             etcd_url: variable("WEIR_ETCD_ENDPOINTS"),
             name,
             own: None,
+            _turn: None,
         };
         services.postgres(&format!("CREATE SCHEMA {}", services.name)).unwrap();
         let separator = if services.postgres_url.contains('?') { '&' } else { '?' };
@@ -53,6 +59,7 @@ impl Services {
     }
 
     pub fn own(brokers: &str) -> Arc<Self> {
+        let _turn = Some(wait_for(OWN_SETS.acquire()).unwrap());
         let dir = tempfile::tempdir().unwrap();
         // PostgreSQL runs as another user if the tests run as root.
         std::fs::set_permissions(dir.path(), PermissionsExt::from_mode(0o755)).unwrap();
@@ -62,7 +69,15 @@ impl Services {
         let (brokers, clickhouse_url) = (take("KAFKA_BROKERS"), take("CLICKHOUSE_URL"));
         let (name, postgres_url, etcd_url) =
             ("weir".into(), take("POSTGRES_URL"), take("ETCD_ENDPOINTS"));
-        Arc::new(Self { name, brokers, clickhouse_url, postgres_url, etcd_url, own: Some(dir) })
+        Arc::new(Self {
+            name,
+            brokers,
+            clickhouse_url,
+            postgres_url,
+            etcd_url,
+            own: Some(dir),
+            _turn,
+        })
     }
 
     /// `kill` or `revive`, for all of them at once.

@@ -117,9 +117,11 @@ impl Weir {
     pub fn launch(&mut self) {
         let file = |name| File::create(self.home.path().join(name)).unwrap();
         let mut serve = self.serve();
-        let mut process = serve.stdout(file("stdout")).stderr(file("stderr")).spawn().unwrap();
+        // Kept at once, so that one which is slow to start still ends with the test.
+        self.process = Some(serve.stdout(file("stdout")).stderr(file("stderr")).spawn().unwrap());
         let line = until("the server runs", || {
-            assert!(process.try_wait().unwrap().is_none(), "it ended: {}", self.output("stderr"));
+            let ended = self.process.take_if(|it| it.try_wait().unwrap().is_some());
+            assert!(ended.is_none(), "it ended: {}", self.output("stderr"));
             let log = self.output("stderr");
             serde_json::from_str::<Value>(log.lines().find(|it| it.contains("Weir is running"))?)
                 .ok()
@@ -129,7 +131,6 @@ impl Weir {
             url("capture").or(url("worker")).unwrap_or_default(),
             url("admin").unwrap_or_default(),
         );
-        self.process = Some(process);
     }
 
     pub fn serve(&self) -> Command {
