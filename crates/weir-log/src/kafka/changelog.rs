@@ -13,14 +13,14 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientContext, Message, Offset};
 use tokio::sync::mpsc;
-use tokio::task::{block_in_place, spawn_blocking};
+use tokio::task::block_in_place;
 use weir_core::Offsets;
 
 use super::config::Role;
 use super::instruments::Quiet;
 use super::tended::Tended;
 use super::topics::{self, Cleanup};
-use super::{KafkaOptions, offsets};
+use super::{KafkaOptions, blocking, offsets};
 use crate::changelog::{
     Change, ChangeError, ChangeReader, ChangeWriter, Changelog, Changes, MAX_CHANGE_BYTES, topic,
 };
@@ -89,8 +89,7 @@ impl Changelog for KafkaChangelog {
     async fn ends(&self) -> Result<Offsets, LogError> {
         let (observer, name) = (self.observer.clone(), self.name.clone());
         let partitions = Vec::from_iter(0..self.partitions());
-        let ends = spawn_blocking(move || offsets::ends(&observer, &name, &partitions)).await;
-        Ok(ends.map_err(|error| LogError::Kafka(error.to_string()))??)
+        blocking(move || Ok(offsets::ends(&observer, &name, &partitions)?)).await
     }
 
     fn reader(&self, longest_wait: Duration) -> Result<Box<dyn ChangeReader>, LogError> {
