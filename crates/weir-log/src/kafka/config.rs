@@ -134,6 +134,14 @@ impl KafkaOptions {
         (128 << 20) + self.max_message_bytes
     }
 
+    /// How long a client may go unpolled. By half of that, its group has thrown it out.
+    pub(super) fn lapse_after(&self) -> Result<Duration, LogError> {
+        let name = "max.poll.interval.ms";
+        let millis = self.config(Role::Consumer).create_native_config()?.get(name)?.parse();
+        let millis = millis.map_err(|error| LogError::Kafka(format!("`{name}`: {error}")))?;
+        Ok(2 * Duration::from_millis(millis))
+    }
+
     pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
         &self,
         role: Role,
@@ -233,5 +241,10 @@ mod tests {
             KafkaOptions::for_test().config(Role::Producer).create_native_config().unwrap();
         let names = ["request.required.acks", "message.send.max.retries", "enable.idempotence"];
         assert_eq!(names.map(|it| native.get(it).unwrap()), ["-1", "2", "false"]);
+    }
+
+    #[test]
+    fn an_unpolled_client_lapses_after_ten_minutes() {
+        assert_eq!(KafkaOptions::for_test().lapse_after().unwrap(), Duration::from_secs(600));
     }
 }

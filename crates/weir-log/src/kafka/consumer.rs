@@ -4,12 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Message, Offset};
-use tokio::task::block_in_place;
 use weir_consume::Poll;
 use weir_core::{Loss, Offsets, PartitionId, Topic};
 
@@ -20,15 +18,13 @@ use super::instruments::Instruments;
 use super::leaving::Leaving;
 use super::membership::{Change, Membership};
 use super::offsets::{self, Commits};
-use crate::{Consumer, LogError, LogRecord, Polled};
+use crate::{LogError, LogRecord, Polled};
 
 const POLL_BYTES: usize = 1 << 20;
 const POLL_RECORDS: usize = 10_000;
 const COMMIT_RETRY: Duration = Duration::from_millis(200);
 /// Consuming on behind a frozen commit would look healthy, so after this long it fails.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
-/// A pause drops what the client has fetched ahead, so a short lack of room is sat out.
-const PAUSE_AFTER: Duration = Duration::from_secs(2);
 
 pub(super) struct KafkaConsumer {
     client: Leaving<Membership>,
@@ -41,7 +37,6 @@ pub(super) struct KafkaConsumer {
     /// When commits began to fail, and when the last one did.
     failing: Option<(Instant, Instant)>,
     buffer: BytesMut,
-    polled_at: Instant,
     /// The client keeps a partition paused even through a revocation.
     paused: BTreeSet<u32>,
 }
@@ -50,9 +45,9 @@ impl KafkaConsumer {
     pub fn join(
         options: &KafkaOptions,
         topic: Topic,
-        name: String,
         instruments: Arc<Instruments>,
     ) -> Result<Self, LogError> {
+        let name = options.name_of(&topic);
         let membership = Membership::new(topic.clone(), name.clone(), instruments.clone());
         // The consumers of two topics are in one group, and would fence each other under one id.
         let mut options = options.clone();
@@ -72,19 +67,48 @@ impl KafkaConsumer {
             news: VecDeque::new(),
             failing: None,
             buffer,
-            polled_at: Instant::now(),
             paused: BTreeSet::new(),
         })
     }
 
+    pub fn poll(&mut self, wait: Duration) -> Result<Polled, LogError> {
+        self.resume()?;
+        self.next(wait)
+    }
+
+    pub fn stand_by(&mut self) -> Result<Polled, LogError> {
+        self.pause()?;
+        self.next(Duration::ZERO)
+    }
+
+    pub fn commit(&mut self, offsets: &Offsets) -> Result<(), LogError> {
+        for (partition, offset) in offsets {
+            // The broker would take it, and undo the work of the partition's next owner.
+            let is_revoked =
+                |news: &Polled| matches!(news, Polled::Revoked(gone) if gone.contains(partition));
+            let assignment =
+                self.owned.get_mut(partition).filter(|_| !self.news.iter().any(is_revoked));
+            if let Some(violation) =
+                assignment.and_then(|assignment| assignment.want(*offset).err())
+            {
+                self.instruments.checked(&self.topic, *partition, Err(violation));
+            }
+        }
+        self.land_commits()
+    }
+
     fn fetch(&mut self, mut wait: Duration) -> Result<(), LogError> {
-        let (mut records, mut bytes) = (Vec::new(), 0);
+        let (mut records, mut bytes, mut polls) = (Vec::new(), 0, 0..POLL_RECORDS);
         // The client returns no message from a call that has served a rebalance.
-        while bytes < POLL_BYTES && records.len() < POLL_RECORDS {
-            let message = match self.client.get().poll(std::mem::take(&mut wait)) {
+        while bytes < POLL_BYTES && polls.next().is_some() {
+            let (context, wait) = (self.client.get().context(), std::mem::take(&mut wait));
+            let notices = context.notices();
+            let message = match self.client.get().poll(wait) {
+                // Notices can come faster than calls, so each call takes them all.
+                None if context.notices() > notices && !context.has_changes() => continue,
                 None => break,
                 Some(Ok(message)) => message,
-                Some(Err(error)) if may_pass(&error) => break,
+                Some(Err(error)) if may_pass(&error) => continue,
                 Some(Err(error)) => return Err(error.into()),
             };
             let (partition, offset) = (message.partition() as u32, message.offset() as u64);
@@ -230,44 +254,6 @@ impl KafkaConsumer {
     }
 }
 
-#[async_trait]
-impl Consumer for KafkaConsumer {
-    async fn poll(&mut self, wait: Duration) -> Result<Polled, LogError> {
-        self.polled_at = Instant::now();
-        block_in_place(|| {
-            self.resume()?;
-            self.next(wait)
-        })
-    }
-
-    /// A member that does not poll would hold up every rebalance, and then be thrown out.
-    async fn stand_by(&mut self) -> Result<Polled, LogError> {
-        if self.polled_at.elapsed() < PAUSE_AFTER {
-            return Ok(Polled::Idle);
-        }
-        block_in_place(|| {
-            self.pause()?;
-            self.next(Duration::ZERO)
-        })
-    }
-
-    async fn commit(&mut self, offsets: &Offsets) -> Result<(), LogError> {
-        for (partition, offset) in offsets {
-            // The broker would take it, and undo the work of the partition's next owner.
-            let is_revoked =
-                |news: &Polled| matches!(news, Polled::Revoked(gone) if gone.contains(partition));
-            let assignment =
-                self.owned.get_mut(partition).filter(|_| !self.news.iter().any(is_revoked));
-            if let Some(violation) =
-                assignment.and_then(|assignment| assignment.want(*offset).err())
-            {
-                self.instruments.checked(&self.topic, *partition, Err(violation));
-            }
-        }
-        block_in_place(|| self.land_commits())
-    }
-}
-
 /// Many records share one allocation.
 fn copy(buffer: &mut BytesMut, bytes: &[u8]) -> Bytes {
     if buffer.capacity() < bytes.len() {
@@ -295,4 +281,21 @@ pub(super) fn may_pass(error: &KafkaError) -> bool {
                     | UnknownPartition
             )
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::babble;
+    use super::*;
+
+    #[test]
+    fn standing_by_once_takes_all_the_errors_that_have_piled_up() {
+        let (options, silent) = babble::broker();
+        let mut member = KafkaConsumer::join(&options, Topic::events(), Arc::default()).unwrap();
+        let _connection = silent.recv_timeout(babble::PATIENCE).unwrap();
+        assert!(matches!(member.stand_by(), Ok(Polled::Idle)));
+        assert!(member.client.get().context().notices() >= babble::LEAST_NOTICES);
+        // A few may still have been on their way.
+        assert!(babble::errors(member.client.get()).count() < 5);
+    }
 }

@@ -13,6 +13,7 @@ use weir_core::{Offsets, Ranges, Timestamp};
 use super::config::Role;
 use super::consumer::may_pass;
 use super::instruments::Quiet;
+use super::lapsing::Lapsing;
 use super::leaving::Leaving;
 use super::{KafkaOptions, offsets};
 use crate::{LogError, LogRecord, Scan};
@@ -27,7 +28,8 @@ const FETCH_RECORDS: usize = 10_000;
 pub type Fetched = (LogRecord, Option<Timestamp>);
 
 pub(super) struct Fetcher {
-    client: Leaving<Quiet>,
+    options: KafkaOptions,
+    client: Lapsing<Leaving<Quiet>>,
     name: String,
     unread: Ranges,
     read_at: Instant,
@@ -36,13 +38,23 @@ pub(super) struct Fetcher {
 impl Fetcher {
     pub fn open(options: &KafkaOptions, name: String) -> Result<Self, LogError> {
         let client = Leaving::new(options.create(Role::Reader, Quiet::default())?);
-        Ok(Self { client, name, unread: Ranges::new(), read_at: Instant::now() })
+        let client = Lapsing::new(client, name.clone(), options.lapse_after()?)?;
+        let options = options.clone();
+        Ok(Self { options, client, name, unread: Ranges::new(), read_at: Instant::now() })
+    }
+
+    fn reopen(&mut self, ranges: Ranges) -> Result<(), LogError> {
+        let mut fetcher = Self::open(&self.options, self.name.clone())?;
+        fetcher.seek(ranges)?;
+        *self = fetcher;
+        Ok(())
     }
 
     pub fn seek(&mut self, mut ranges: Ranges) -> Result<(), LogError> {
+        let Some(client) = self.client.get() else { return self.reopen(ranges) };
         ranges.retain(|_, range| !range.is_empty());
         let starts = ranges.iter().map(|(id, range)| (*id, Offset::Offset(range.start as i64)));
-        self.client.get().assign(&offsets::list(&self.name, starts)?)?;
+        client.get().assign(&offsets::list(&self.name, starts)?)?;
         (self.unread, self.read_at) = (ranges, Instant::now());
         Ok(())
     }
@@ -52,9 +64,12 @@ impl Fetcher {
         if self.unread.is_empty() {
             return Ok(None);
         }
+        let Some(client) = self.client.get() else {
+            return self.reopen(self.unread.clone()).map(|()| Some(Vec::new()));
+        };
         let (mut records, mut bytes, mut wait) = (Vec::new(), 0, LONGEST_WAIT);
         while bytes < FETCH_BYTES && records.len() < FETCH_RECORDS {
-            let (partition, next) = match self.client.get().poll(std::mem::take(&mut wait)) {
+            let (partition, next) = match client.get().poll(std::mem::take(&mut wait)) {
                 None => break,
                 // The last offsets may hold no record.
                 Some(Err(KafkaError::PartitionEOF(partition))) => (partition as u32, u64::MAX - 1),
@@ -79,11 +94,11 @@ impl Fetcher {
             if self.unread.get(&partition).is_some_and(|range| next >= range.end) {
                 self.unread.remove(&partition);
                 let done = offsets::list(&self.name, [(partition, Offset::Invalid)].into_iter())?;
-                self.client.get().incremental_unassign(&done)?;
+                client.get().incremental_unassign(&done)?;
             }
         }
         if self.read_at.elapsed() >= PATIENCE && self.unread.values().any(|it| it.end < u64::MAX) {
-            let cause = self.client.get().context().last_error().unwrap_or("no answer".into());
+            let cause = client.get().context().last_error().unwrap_or("no answer".into());
             return Err(LogError::Kafka(format!("{} cannot be read: {cause}", self.name)));
         }
         Ok(Some(records))

@@ -1,6 +1,7 @@
 //! Looking at a topic and a group of somebody else's. Nothing here writes, joins or commits, and
 //! all but [`ForeignTopic::retention`] blocks.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::Offset;
@@ -9,8 +10,7 @@ use weir_core::{Offsets, Ranges, Timestamp};
 
 use super::config::Role;
 use super::fetcher::{Fetched, Fetcher};
-use super::instruments::Quiet;
-use super::leaving::Leaving;
+use super::tended::Tended;
 use super::{KafkaOptions, offsets, topics};
 use crate::{LogError, Retention};
 
@@ -28,9 +28,9 @@ pub struct ForeignTopic {
     options: KafkaOptions,
     name: String,
     partitions: Vec<u32>,
-    observer: Leaving<Quiet>,
+    observer: Arc<Tended>,
     /// It sees nothing from the first open transaction on.
-    stable_observer: Leaving<Quiet>,
+    stable_observer: Arc<Tended>,
     fetcher: Fetcher,
 }
 
@@ -40,35 +40,33 @@ impl ForeignTopic {
         for (name, value) in SHORT_READS {
             options.client.entry(name.into()).or_insert(value.into());
         }
-        let observer = Leaving::new(options.create(Role::Observer, Quiet::default())?);
-        let partitions = offsets::partitions(observer.get(), name).map_err(|error| {
+        let observer = Tended::open(&options, Role::Observer)?;
+        let partitions = offsets::partitions(&observer, name).map_err(|error| {
             let cause = topics::complaint(&options).unwrap_or(error.to_string());
             LogError::Kafka(format!("topic `{name}` at {}: {cause}", options.brokers))
         })?;
-        let stable_observer = Leaving::new(options.create(Role::Reader, Quiet::default())?);
+        let stable_observer = Tended::open(&options, Role::Reader)?;
         let fetcher = Fetcher::open(&options, name.into())?;
         Ok(Self { options, name: name.into(), partitions, observer, stable_observer, fetcher })
     }
 
     pub fn starts(&self) -> Result<Offsets, LogError> {
-        ask("the first offsets", || {
-            offsets::starts(self.observer.get(), &self.name, &self.partitions)
-        })
+        ask("the first offsets", || offsets::starts(&self.observer, &self.name, &self.partitions))
     }
 
     pub fn ends(&self) -> Result<Offsets, LogError> {
-        ask("the last offsets", || offsets::ends(self.observer.get(), &self.name, &self.partitions))
+        ask("the last offsets", || offsets::ends(&self.observer, &self.name, &self.partitions))
     }
 
     /// Where the first open transaction begins, or else the end.
     pub fn stable_ends(&self) -> Result<Offsets, LogError> {
-        let client = self.stable_observer.get();
+        let client = &self.stable_observer;
         ask("the last stable offsets", || offsets::ends(client, &self.name, &self.partitions))
     }
 
     /// Of the partitions that have one.
     pub fn commits(&self) -> Result<Offsets, LogError> {
-        let client = self.observer.get();
+        let client = &self.observer;
         let stored =
             ask("the group's commits", || offsets::stored(client, &self.name, &self.partitions))?;
         Ok(stored.into_iter().filter_map(|(id, (offset, _))| Some((id, offset?))).collect())
@@ -76,7 +74,7 @@ impl ForeignTopic {
 
     /// The first record from this time on, of the partitions that have one.
     pub fn firsts_since(&self, time: Timestamp) -> Result<Offsets, LogError> {
-        let (client, millis) = (self.observer.get(), Offset::Offset((time.0 / 1_000).max(0)));
+        let (client, millis) = (&self.observer, Offset::Offset((time.0 / 1_000).max(0)));
         let found = ask("offsets by time", || {
             offsets::look_up(client, &self.name, &self.partitions, millis)
         })?;

@@ -1,6 +1,7 @@
 //! Metrics and log lines of the Kafka clients, and the checks on those instruments themselves.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -136,11 +137,22 @@ fn peak_resident_bytes() -> Option<u64> {
 #[derive(Default)]
 pub(super) struct Quiet {
     last_error: Mutex<Option<String>>,
+    notices: AtomicU64,
 }
 
 impl Quiet {
     pub fn last_error(&self) -> Option<String> {
         self.last_error.lock().clone()
+    }
+
+    /// How many log lines, errors and statistics have been served. With no wait, only this tells
+    /// a poll that has served one from a poll of an empty queue.
+    pub fn notices(&self) -> u64 {
+        self.notices.load(Ordering::Relaxed)
+    }
+
+    pub fn count_notice(&self) {
+        self.notices.fetch_add(1, Ordering::Relaxed);
     }
 }
 
@@ -148,10 +160,12 @@ impl ConsumerContext for Quiet {}
 
 impl ClientContext for Quiet {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.count_notice();
         tracing::debug!(facility, message, "from Kafka's client");
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
+        self.count_notice();
         tracing::debug!(%error, reason, "from Kafka's client");
         // That one follows every real cause, and names none.
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {

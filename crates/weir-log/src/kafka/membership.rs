@@ -46,6 +46,14 @@ impl Membership {
         std::mem::take(&mut self.changes.lock())
     }
 
+    pub fn has_changes(&self) -> bool {
+        !self.changes.lock().is_empty()
+    }
+
+    pub fn notices(&self) -> u64 {
+        self.quiet.notices()
+    }
+
     /// Starts are set here, and the client may not reset them: only so can records that have
     /// aged out be told from offsets that never had one.
     fn assign(&self, client: &BaseConsumer<Self>, partitions: &[u32]) -> KafkaResult<Change> {
@@ -113,6 +121,7 @@ impl ClientContext for Membership {
     }
 
     fn stats(&self, statistics: Statistics) {
+        self.quiet.count_notice();
         let owned = self.owned.lock();
         let partitions = statistics.topics.values().flat_map(|topic| topic.partitions.values());
         let partitions = partitions.filter(|it| owned.contains(&(it.partition as u32)));

@@ -10,17 +10,21 @@
 //!   read again under new offsets.
 
 mod assignment;
+#[cfg(test)]
+mod babble;
 mod changelog;
 mod config;
 mod consumer;
 mod fetcher;
 mod foreign;
 mod instruments;
+mod lapsing;
 mod leaving;
 mod marks;
 mod membership;
 mod offsets;
 mod producer;
+mod subscription;
 mod tended;
 mod topics;
 
@@ -38,7 +42,6 @@ use weir_core::{Canary, CanaryMark, Depth, PartitionId, Ranges, Timestamp, Topic
 pub use self::changelog::KafkaChangelog;
 pub use self::config::KafkaOptions;
 use self::config::Role;
-use self::consumer::KafkaConsumer;
 pub use self::fetcher::Fetched;
 use self::fetcher::{Fetcher, KafkaScan};
 pub use self::foreign::ForeignTopic;
@@ -46,6 +49,7 @@ use self::instruments::Instruments;
 use self::marks::Marks;
 use self::offsets::Commit;
 use self::producer::Producer;
+use self::subscription::Subscription;
 use self::tended::Tended;
 use crate::{AppendError, Consumer, DueCanary, Log, LogError, Position, Records, Review, Scan};
 
@@ -129,8 +133,9 @@ impl Log for KafkaLog {
     }
 
     async fn subscribe(&self, topic: &Topic) -> Result<Box<dyn Consumer>, LogError> {
-        let (name, instruments) = (self.name_of(topic)?, self.instruments.clone());
-        Ok(Box::new(KafkaConsumer::join(&self.options, topic.clone(), name, instruments)?))
+        self.name_of(topic)?;
+        let (options, instruments) = (self.options.clone(), self.instruments.clone());
+        Ok(Box::new(Subscription::open(options, topic.clone(), instruments)?))
     }
 
     async fn positions(&self) -> Result<Vec<Position>, LogError> {

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use prometheus_client::registry::Registry;
 use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
@@ -10,8 +10,8 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use serde_json::json;
 use weir_core::{Offsets, Topic, partition_of};
-use weir_log::Log;
 use weir_log::kafka::{KafkaLog, KafkaOptions};
+use weir_log::{Log, Polled};
 
 use super::{PATIENCE, produce, record};
 use crate::conformance::log::{append, read, totals};
@@ -162,12 +162,58 @@ fn events_at_offsets_that_kafka_gives_out_again_are_not_skipped() {
     lose_the_end_of_a_partition(Weir::in_cluster().with("CLICKHOUSE_URL", ""), 2);
 }
 
+/// One partition, and a group that soon gives up on a member.
+fn impatient(services: &Services) -> KafkaOptions {
+    let quick = [("session.timeout.ms", "6000"), ("max.poll.interval.ms", "6000")];
+    let client = quick.map(|(name, value)| (name.into(), value.into())).into();
+    KafkaOptions { partitions: 1, client, ..services.kafka_options() }
+}
+
+#[test]
+fn clients_that_are_held_up_for_long_are_closed_and_reading_goes_on_where_it_must() {
+    let (services, mut registry) = (Services::shared(), Registry::default());
+    wait_for(async {
+        let (topic, to) = (Topic::events(), |offset| Offsets::from([(0, offset)]));
+        let log =
+            KafkaLog::open(impatient(&services), vec![topic.clone()], &mut registry).await.unwrap();
+        let shows_lag = || {
+            let mut text = String::new();
+            prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
+            text.contains("kafka_lag{")
+        };
+        let mut scan = log.scan(&topic, &[(0, 0..u64::MAX)].into()).await.unwrap();
+        let mut scan_ten = async || {
+            let (mut offsets, started) = (Vec::new(), Instant::now());
+            while offsets.len() < 10 && started.elapsed() < PATIENCE {
+                offsets.extend(scan.next().await.unwrap().unwrap().iter().map(|it| it.offset));
+            }
+            offsets
+        };
+        append(&log, vec![("user", vec![]); 10]).await;
+        assert_eq!(scan_ten().await, Vec::from_iter(0..10));
+        let (mut consumer, started) = (log.subscribe(&topic).await.unwrap(), Instant::now());
+        read(&mut *consumer, 10).await;
+        while !shows_lag() {
+            assert!(started.elapsed() < PATIENCE);
+            consumer.commit(&to(4)).await.unwrap();
+            consumer.poll(Duration::from_millis(50)).await.unwrap();
+        }
+
+        // Only a poll or a close serves the revocation.
+        until("the client is closed", || (!shows_lag()).then_some(()));
+        consumer.commit(&to(10)).await.unwrap();
+        let polled = consumer.poll(Duration::ZERO).await.unwrap();
+        assert!(matches!(&polled, Polled::Revoked(gone) if *gone == [0]), "{polled:?}");
+        assert_eq!(read(&mut *consumer, 6).await[0].offset, 4);
+        append(&log, vec![("user", vec![]); 10]).await;
+        assert_eq!(scan_ten().await, Vec::from_iter(10..20));
+    });
+}
+
 #[test]
 fn a_consumer_that_was_overtaken_never_moves_the_commit_back() {
     let services = Services::shared();
-    let quick = [("session.timeout.ms", "6000"), ("max.poll.interval.ms", "6000")];
-    let client = quick.map(|(name, value)| (name.into(), value.into())).into();
-    let options = KafkaOptions { partitions: 1, client, ..services.kafka_options() };
+    let options = impatient(&services);
     wait_for(async {
         let (topic, to) = (Topic::events(), |offset| Offsets::from([(0, offset)]));
         let log =

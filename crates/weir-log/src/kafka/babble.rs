@@ -1,0 +1,46 @@
+//! A broker that answers nonsense, so that log lines and errors pile up in its clients.
+
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
+
+use super::KafkaOptions;
+
+pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+const FAILURES: usize = 40;
+/// Far fewer, since a busy client passes over some failures in silence.
+pub(super) const LEAST_NOTICES: u64 = 10;
+
+/// After some failures it falls silent, and the receiver gets the connection that is kept waiting.
+pub(super) fn broker() -> (KafkaOptions, mpsc::Receiver<TcpStream>) {
+    let (listener, (kept, silent)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let brokers = listener.local_addr().unwrap().to_string();
+    thread::spawn(move || {
+        let mut connections = listener.incoming().map(Result::unwrap);
+        // The client gives up some connections before it has asked anything.
+        connections.by_ref().filter_map(|it| fail(it).ok()).take(FAILURES).for_each(drop);
+        connections.try_for_each(|it| kept.send(it))
+    });
+    let eager = ["reconnect.backoff.ms", "reconnect.backoff.max.ms"];
+    let client = eager.map(|name| (name.into(), "1".into())).into();
+    (KafkaOptions { brokers, group: "group".into(), client, ..KafkaOptions::for_test() }, silent)
+}
+
+/// With an answer that has the request's id and no body.
+fn fail(mut connection: TcpStream) -> io::Result<()> {
+    let mut head = [0; 12];
+    connection.read_exact(&mut head)?;
+    connection.write_all(&[&[0, 0, 0, 4], &head[8..]].concat())?;
+    // The client ends it, and may do so with a reset.
+    while connection.read(&mut [0; 256]).is_ok_and(|length| length > 0) {}
+    Ok(())
+}
+
+/// One at a time, each taken off the queue with the log lines before it.
+pub(super) fn errors(client: &BaseConsumer<impl ConsumerContext>) -> impl Iterator {
+    (0..20 * FAILURES).filter_map(|_| client.poll(Duration::ZERO))
+}
