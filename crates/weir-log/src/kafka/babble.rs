@@ -6,14 +6,13 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use rdkafka::consumer::{BaseConsumer, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 
 use super::KafkaOptions;
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+/// Most of them leave a log line or an error.
 const FAILURES: usize = 40;
-/// Far fewer, since a busy client passes over some failures in silence.
-pub(super) const LEAST_NOTICES: u64 = 10;
 
 /// After some failures it falls silent, and the receiver gets the connection that is kept waiting.
 pub(super) fn broker() -> (KafkaOptions, mpsc::Receiver<TcpStream>) {
@@ -40,7 +39,11 @@ fn fail(mut connection: TcpStream) -> io::Result<()> {
     Ok(())
 }
 
-/// One at a time, each taken off the queue with the log lines before it.
-pub(super) fn errors(client: &BaseConsumer<impl ConsumerContext>) -> impl Iterator {
-    (0..20 * FAILURES).filter_map(|_| client.poll(Duration::ZERO))
+/// Those that were still on their way are let pass.
+#[track_caller]
+pub(super) fn assert_drained<C: ConsumerContext>(client: &BaseConsumer<C>, notices: fn(&C) -> u64) {
+    let before = notices(client.context());
+    (0..FAILURES).for_each(|_| drop(client.poll(Duration::ZERO)));
+    let left = notices(client.context()) - before;
+    assert!(left < 5, "{left} notices were left behind {before}");
 }

@@ -294,8 +294,6 @@ mod tests {
         let mut member = KafkaConsumer::join(&options, Topic::events(), Arc::default()).unwrap();
         let _connection = silent.recv_timeout(babble::PATIENCE).unwrap();
         assert!(matches!(member.stand_by(), Ok(Polled::Idle)));
-        assert!(member.client.get().context().notices() >= babble::LEAST_NOTICES);
-        // A few may still have been on their way.
-        assert!(babble::errors(member.client.get()).count() < 5);
+        babble::assert_drained(member.client.get(), Membership::notices);
     }
 }

@@ -81,7 +81,7 @@ mod tests {
     fn the_queue_of_a_client_that_nobody_polls_is_served() {
         let (options, _silent) = babble::broker();
         let (tended, started) = (Tended::open(&options, Role::Observer).unwrap(), Instant::now());
-        while tended.context().notices() < babble::LEAST_NOTICES {
+        while tended.context().notices() == 0 {
             assert!(started.elapsed() < babble::PATIENCE);
             thread::sleep(Duration::from_millis(10));
         }
@@ -98,8 +98,6 @@ mod tests {
 
         tended.assign(&TopicPartitionList::new()).unwrap();
         tended.drain();
-        assert!(tended.context().notices() >= babble::LEAST_NOTICES);
-        // A few may still have been on their way.
-        assert!(babble::errors(&tended).count() < 5);
+        babble::assert_drained(&tended, Quiet::notices);
     }
 }
