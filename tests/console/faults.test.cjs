@@ -197,7 +197,7 @@ test("Stop ends a query on the server, so that the next one has its turn", async
   const page = await signedIn(t, weir);
   await goTo(page, "SQL");
   const editor = page.getByLabel("Query");
-  await editor.fill("SELECT sum(value % 7) FROM generate_series(1, 1000000000000)");
+  await editor.fill("SELECT sum(value % 7) FROM generate_series(1, 1000000000000) AS value");
   await Promise.all([page.waitForResponse("**/api/sql"), press(page, "Run")]);
   await press(page, "Stop");
   await editor.fill("SELECT 1");

@@ -23,7 +23,7 @@ class Reader {
         connection.setAutoCommit(false);
         connection.setReadOnly(true);
         var query = connection.prepareStatement(
-            "SELECT distinct_id, timestamp, (properties->>'total')::double AS total FROM events"
+            "SELECT distinct_id, timestamp, (properties->>'total')::float8 AS total FROM events"
                 + " WHERE event = ? AND timestamp > ? AND length(event) > ? ORDER BY 1");
         query.setFetchSize(1);
         // From the fifth run on, the driver names the statement and asks for binary values.

@@ -46,7 +46,7 @@ def test_events(weir, ending):
     import_rows(weir)
     path = weir.directory / f"events.{ending}"
     weir.run("export", path)
-    query = SUMMARY.format(micros="CAST(timestamp AS BIGINT)", table="events")
+    query = SUMMARY.format(micros="epoch_us(timestamp)", table="events")
     ours = [tuple(json.loads(row).values()) for row in weir.run("sql", "--format", "json", query)]
     micros = "epoch_us(CAST(timestamp AS TIMESTAMPTZ))"
     assert duck(SUMMARY.format(micros=micros, table=READERS[ending]), path) == ours
@@ -56,13 +56,13 @@ def test_events(weir, ending):
 def test_a_query_keeps_its_types(weir):
     path = weir.directory / "query.parquet"
     values = {
-        "-1": ("BIGINT", "-1"),
-        "0.5": ("DOUBLE", "0.5"),
+        "-1::bigint": ("BIGINT", "-1"),
+        "0.5::float": ("DOUBLE", "0.5"),
         "CAST('12345678901234567.89' AS DECIMAL(20, 2))": ("DECIMAL(20,2)", "12345678901234567.89"),
         "'007'": ("VARCHAR", "007"),
         "true": ("BOOLEAN", "true"),
         "CAST('2026-03-01' AS DATE)": ("DATE", "2026-03-01"),
-        "[1, NULL]": ("BIGINT[]", "[1, NULL]"),
+        "ARRAY[1::bigint, NULL]": ("BIGINT[]", "[1, NULL]"),
         "CAST(NULL AS INT)": ("INTEGER", None),
     }
     columns = ", ".join(f"{value} AS c{n}" for n, value in enumerate(values))

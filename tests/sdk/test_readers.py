@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import uuid
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -12,17 +11,8 @@ import pytest
 import sqlalchemy
 
 from harness import DEADLINE_SECONDS, ENVIRONMENT
+from warehouse import TABLES
 
-TABLES = [
-    "event_counts",
-    "event_definitions",
-    "events",
-    "groups",
-    "late_events",
-    "persons",
-    "property_definitions",
-    "quarantine",
-]
 GROUP_COLUMNS = ["project", "group_type", "group_key", "properties", "created_at"]
 AT = datetime(2026, 3, 1, 10, tzinfo=timezone.utc)
 
@@ -61,9 +51,9 @@ def test_psql_lists_the_tables_and_runs_queries(weir, token):
     assert [line.split("|")[1] for line in psql(r"\dt")] == TABLES
     assert [line.split("|")[0] for line in psql(r"\d groups")] == GROUP_COLUMNS
     query = "SELECT distinct_id, timestamp, properties->'total', warnings FROM events ORDER BY 1"
-    assert psql(query) == [
-        f"{user}|2026-03-01 10:00:00.000000+00|2.5|{{}}" for user in ["ann", "zoë"]
-    ]
+    assert psql(query) == [f"{user}|2026-03-01 10:00:00+00|2.5|{{}}" for user in ["ann", "zoë"]]
+    assert psql(r"\d groups")[3].split("|")[:2] == ["properties", "jsonb"]
+    assert psql("SELECT properties FROM events LIMIT 1") == ['{"total":2.5}']
     assert "read-only" in psql("DELETE FROM events")[0]
 
 
@@ -74,7 +64,7 @@ def test_pandas_reads_through_psycopg_with_and_without_sqlalchemy(weir, token):
     assert sorted(sqlalchemy.inspect(engine).get_table_names()) == TABLES
     assert list(pandas.read_sql_table("groups", engine)) == GROUP_COLUMNS
     query = (
-        "SELECT distinct_id, min(timestamp) AS at, sum((properties->>'total')::double) AS total"
+        "SELECT distinct_id, min(timestamp) AS at, sum((properties->>'total')::float8) AS total"
         " FROM events WHERE event = %(event)s AND timestamp >= %(at)s"
         " AND distinct_id = ANY(%(users)s) GROUP BY 1 ORDER BY 1 LIMIT %(limit)s"
     )
@@ -85,11 +75,11 @@ def test_pandas_reads_through_psycopg_with_and_without_sqlalchemy(weir, token):
             assert frame.values.tolist() == [["ann", AT, 2.5], ["zoë", AT, 2.5]]
         [person] = connection.execute("SELECT min(person_id) FROM events").fetchone()
         typed = (
-            "SELECT properties->>%s, row_number() OVER (), concat(event, chr(0)) FROM events"
+            "SELECT properties->>%s, row_number() OVER (), properties FROM events"
             " WHERE person_id = %s AND timestamp::date = ANY(%s)"
         )
-        row = connection.execute(typed, ["total", uuid.UUID(person), [AT.date()]]).fetchone()
-        assert repr(row) == repr(("2.5", 1, "paid\ufffd"))
+        row = connection.execute(typed, ["total", person, [AT.date()]]).fetchone()
+        assert repr(row) == repr(("2.5", 1, {"total": 2.5}))
         listed = "SELECT table_name FROM information_schema.tables WHERE table_schema = 'public'"
         assert sorted(pandas.read_sql(listed, connection)["table_name"]) == TABLES
         with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):

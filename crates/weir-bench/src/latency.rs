@@ -103,7 +103,7 @@ fn watch(server: &Server, workload: &Workload, sending: &Sending) -> Result<Vec<
         sleep(LOOK_EVERY);
         let first = workload.time_of(seen.len());
         let rows = server.sql(&format!(
-            "SELECT CAST(client_timestamp AS bigint) AS at FROM events \
+            "SELECT epoch_us(client_timestamp) AS at FROM events \
              WHERE client_timestamp >= '{first}' GROUP BY 1 HAVING count(*) = {BATCH_EVENTS} ORDER BY 1"
         ))?;
         for row in rows {

@@ -3,21 +3,26 @@
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::FieldRef;
-use datafusion::arrow::json::writer::{EncoderOptions, make_encoder};
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::DataFusionError;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::prelude::{DataFrame, Expr, SQLOptions, SessionConfig, SessionContext};
-use datafusion_functions_json::{JSON_UNION_DATA_TYPE, functions::json_union_to_text};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
-use weir_store::sql::{Note, READ_ONLY, out_of_memory};
+use weir_core::{Clock, SystemClock};
+use weir_sql::{Plan, Table, failure};
+use weir_sql_functions::columns::{Reader, arrow_type};
+use weir_sql_functions::settings::{Settings, TIME_ZONE};
+use weir_sql_functions::{Context, Error, Type, Value, Zone, write_for_api};
+use weir_store::sql::{NUMERIC, Note, out_of_memory};
 
 use crate::pages::Server;
-use crate::{Job, date_trunc, names, persons, postgres, summaries, tables};
+use crate::parts::Parts;
+use crate::{Job, postgres, tables};
+
+/// Planning and evaluating recurse over a statement. Only the pages that are used take memory.
+const STACK_BYTES: usize = 256 << 20;
 
 /// Reads a job from standard input and writes the answer to standard output. `cap_memory` must
 /// make allocations fail once the process holds that many bytes.
@@ -25,45 +30,130 @@ pub fn work(cap_memory: impl FnOnce(usize) -> io::Result<()>) -> io::Result<()> 
     let job: Job =
         serde_json::from_str(&io::stdin().lines().next().transpose()?.unwrap_or_default())?;
     cap_memory(job.memory_bytes)?;
-    let server = Server::listen()?;
+    let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || run(&job))?;
+    worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
 
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_time().build()?;
+fn run(job: &Job) -> io::Result<()> {
+    let server = Server::listen()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_stack_size(STACK_BYTES)
+        .enable_time()
+        .build()?;
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    let note = match (runtime.block_on(answer(&job, &server, &mut out)), server.unreadable.get()) {
+    let ended = match (runtime.block_on(answer(job, &server, &mut out)), server.unreadable.get()) {
         // The engine would wrap it in several errors of its own.
-        (_, Some(cause)) => Note::Error(cause.clone()),
-        (Ok(rows), None) => Note::Rows(rows),
-        (Err(error), None) => Note::Error(match error.find_root() {
-            DataFusionError::ResourcesExhausted(_) => out_of_memory(job.memory_bytes),
-            _ => error.strip_backtrace(),
-        }),
+        (_, Some(cause)) => Err(Error::new("XX001", cause)),
+        (ended, None) => ended.map_err(|error| explain(&error, job)),
     };
     // Threads may still be working towards rows that a `LIMIT` has made needless.
     runtime.shutdown_background();
-    out.write_all(&note.line())?;
+    out.write_all(&match ended {
+        Ok(rows) => Note::Rows(rows).line(),
+        Err(error) if job.postgres.is_some() => postgres::error_line(&error)?,
+        Err(error) => Note::Error(error.to_string()).line(),
+    })?;
     out.flush()
 }
 
-async fn answer(job: &Job, server: &Arc<Server>, out: &mut impl Write) -> Result<u64> {
-    let context = context(job, server).await?;
-    if let Some(call) = &job.postgres {
-        return postgres::answer(context, &job.query.sql, call, out).await;
+fn explain(error: &DataFusionError, job: &Job) -> Error {
+    match (error.find_root(), weir_sql::user_error(error)) {
+        (DataFusionError::ResourcesExhausted(_), _) => {
+            Error::new("53200", out_of_memory(job.memory_bytes))
+        }
+        (_, Some(error)) => error.clone(),
+        _ => {
+            // The server logs it. It is in the engine's terms, which a statement's author cannot act on.
+            eprintln!("{error}");
+            Error::unsupported("this combination of clauses")
+                .hint("The server's log says what the engine lacks")
+        }
     }
-    let frame = read_only(&context, context.state().create_logical_plan(&job.query.sql).await?)?;
-    let names = frame.schema().fields().iter().map(|field| field.name().clone()).collect();
-    let mut batches = with_json_as_text(frame)?.execute_stream().await?;
-    let types = batches.schema().fields().iter().map(|it| it.data_type().to_string()).collect();
-    out.write_all(&[Note::Columns(names).line(), Note::Types(types).line()].concat())?;
-    let mut rows = 0;
+}
+
+async fn answer(
+    job: &Job,
+    server: &Arc<Server>,
+    out: &mut impl Write,
+) -> Result<u64, DataFusionError> {
+    let tables = tables::all(job);
+    let context = Arc::new(context(job, &tables).map_err(failure)?);
+    let parameters =
+        job.postgres.as_ref().map_or(Ok(Vec::new()), postgres::parameters).map_err(failure)?;
+    let plan = Plan::new(&job.query.sql, &tables, context.clone(), parameters).map_err(failure)?;
+    let types = Vec::from_iter(plan.columns.iter().map(|it| it.1.clone()));
+    let given =
+        job.postgres.as_ref().map_or(Some(0), |call| call.parameters.as_ref().map(Vec::len));
+    if let Some(given) = given.filter(|it| *it != plan.parameter_types.len()) {
+        let message = format!(
+            "the statement has {} parameters, and was given {given}",
+            plan.parameter_types.len()
+        );
+        return Err(failure(Error::new("08P01", message)));
+    }
+    let head = match &job.postgres {
+        Some(call) => postgres::description_line(&plan, call).map_err(failure)?,
+        None => {
+            let names = Note::Columns(plan.columns.iter().map(|it| it.0.clone()).collect());
+            let types = types.iter().enumerate().map(|(at, kind)| match plan.decimal(at) {
+                Some((precision @ 1..=38, scale)) if (0..=precision).contains(&scale) => {
+                    format!("Decimal128({precision}, {scale})")
+                }
+                _ => type_name(kind),
+            });
+            [names.line(), Note::Types(types.collect()).line()].concat()
+        }
+    };
+    if given.is_none() {
+        return Ok(out.write_all(&head).map(|()| 0)?);
+    }
+    let scan = |name: &str| {
+        tables
+            .iter()
+            .find(|it| it.name == name)
+            .map(|it| tables::scan(it, job, server))
+            .expect("a plan reads known tables")
+    };
+    let (mut batches, mut rows, mut line) =
+        (plan.run(&state(job, server)?, &scan).await?, 0, Vec::new());
+    out.write_all(&head)?;
+    out.flush()?;
     while let Some(batch) = batches.next().await.transpose()? {
-        write_rows(&batch, out)?;
+        let (columns, mut values) = (Reader::of_all(batch.columns()), Vec::new());
+        for row in 0..batch.num_rows() {
+            values.splice(.., columns.iter().map(|it| it.get(row)));
+            line.clear();
+            let written = match &job.postgres {
+                Some(call) => postgres::write_row(&values, &types, call, &context, &mut line),
+                None => write_row(&values, &types, &context, &mut line),
+            };
+            written.map_err(failure)?;
+            out.write_all(&line)?;
+        }
         out.flush()?;
         rows += batch.num_rows() as u64;
     }
     Ok(rows)
 }
 
-async fn context(job: &Job, server: &Arc<Server>) -> Result<SessionContext> {
+fn context(job: &Job, tables: &[Table]) -> Result<Context, Error> {
+    let (call, now) = (job.postgres.clone().unwrap_or_default(), SystemClock.now().0);
+    let mut settings = Settings(call.settings);
+    if let Some(zone) = &job.query.timezone {
+        Zone::check_plain(zone)?;
+        settings.set(TIME_ZONE, zone)?;
+    }
+    Ok(Context {
+        zone: Zone::of_session(settings.get(TIME_ZONE)?)?,
+        settings,
+        transaction_start: call.transaction_start.unwrap_or(now),
+        statement_start: now,
+        process_id: call.process_id.into(),
+        objects: weir_sql::objects(tables),
+    })
+}
+
+fn state(job: &Job, server: &Arc<Server>) -> Result<SessionState, DataFusionError> {
     // The rest is for what the engine does not count: pages being decoded and rows on their way.
     let runtime = RuntimeEnvBuilder::new()
         .with_memory_limit(job.memory_bytes, 0.7)
@@ -72,61 +162,47 @@ async fn context(job: &Job, server: &Arc<Server>) -> Result<SessionContext> {
         )
         .build_arc()?;
     runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;
+    let parts = Parts::new(job.events.iter().chain(&job.quarantine).cloned(), server.clone());
+    runtime.register_object_store(ObjectStoreUrl::parse(tables::PARTS)?.as_ref(), Arc::new(parts));
     // Each partition of a scan holds a row group.
     let threads = std::thread::available_parallelism()?.get().min(job.memory_bytes >> 27).max(1);
     let config = SessionConfig::new()
-        .with_information_schema(true)
-        .with_default_catalog_and_schema(names::CATALOG, names::SCHEMA)
         .with_target_partitions(threads)
+        .with_create_default_catalog_and_schema(false)
         // Properties are then decompressed only near the rows that a condition has kept.
-        .set_bool("datafusion.execution.parquet.pushdown_filters", true)
-        .set_str("datafusion.sql_parser.dialect", "PostgreSQL");
-    let mut context = SessionContext::new_with_config_rt(config, runtime);
-    context.register_catalog(names::CATALOG, names::empty_catalog());
-    datafusion_functions_json::register_all(&mut context)?;
-    context.register_udf(date_trunc::function());
-    tables::register(&context, job, server)?;
-    persons::register(&context, server)?;
-    summaries::register(&context, job.progress, server).await?;
-    Ok(context)
+        .set_bool("datafusion.execution.parquet.pushdown_filters", true);
+    let state = SessionStateBuilder::new()
+        .with_config(weir_sql::configured(config))
+        .with_runtime_env(runtime);
+    Ok(state
+        .with_analyzer_rules(Vec::new())
+        .with_optimizer_rules(weir_sql::optimizer_rules())
+        .build())
 }
 
-pub(crate) fn read_only(context: &SessionContext, plan: LogicalPlan) -> Result<DataFrame> {
-    let read_only =
-        SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-    read_only.verify_plan(&plan).map_err(|_| DataFusionError::Plan(READ_ONLY.into()))?;
-    Ok(DataFrame::new(context.state(), plan))
-}
-
-/// `properties -> 'key'` is of a union type that has no other way to be shown.
-pub(crate) fn with_json_as_text(frame: DataFrame) -> Result<DataFrame> {
-    let is_json = |field: &FieldRef| *field.data_type() == *JSON_UNION_DATA_TYPE;
-    if !frame.schema().fields().iter().any(is_json) {
-        return Ok(frame);
-    }
-    let columns = Vec::from_iter(frame.schema().iter().map(|(table, field)| {
-        let column = Expr::from((table, field));
-        if is_json(field) { json_union_to_text(column) } else { column }
-    }));
-    frame.select(columns)
-}
-
-fn write_rows(batch: &RecordBatch, out: &mut impl Write) -> Result<()> {
-    let (options, schema) = (EncoderOptions::default().with_explicit_nulls(true), batch.schema());
-    let columns = schema.fields().iter().zip(batch.columns());
-    let encoders =
-        columns.map(|(field, column)| make_encoder(field, Arc::as_ref(column), &options));
-    let mut encoders = encoders.collect::<Result<Vec<_>, _>>()?;
-    let mut line = Vec::new();
-    for row in 0..batch.num_rows() {
-        line.clear();
-        line.push(b'[');
-        for (index, encoder) in encoders.iter_mut().enumerate() {
-            line.extend((index > 0).then_some(b','));
-            if encoder.is_null(row) { line.extend(b"null") } else { encoder.encode(row, &mut line) }
+fn type_name(kind: &Type) -> String {
+    match kind {
+        Type::Numeric => NUMERIC.into(),
+        Type::Array(element) if type_name(element) != arrow_type(element).to_string() => {
+            arrow_type(&Type::Array(Type::Text.into())).to_string()
         }
-        line.extend(b"]\n");
-        out.write_all(&line)?;
+        Type::Interval | Type::Time | Type::Record(_) => arrow_type(&Type::Text).to_string(),
+        _ if kind.is_object_id() && *kind != Type::Oid => arrow_type(&Type::Text).to_string(),
+        _ => arrow_type(kind).to_string(),
     }
+}
+
+fn write_row(
+    values: &[Value],
+    types: &[Type],
+    context: &Context,
+    line: &mut Vec<u8>,
+) -> Result<(), Error> {
+    line.push(b'[');
+    for (index, (value, kind)) in values.iter().zip(types).enumerate() {
+        line.extend((index > 0).then_some(b','));
+        write_for_api(value, kind, context, line)?;
+    }
+    line.extend(b"]\n");
     Ok(())
 }

@@ -4,16 +4,12 @@
 //! function allocates, and it cannot stop a loop that never yields. A process can be capped
 //! and killed, so no query can take capture down.
 
-mod date_trunc;
 mod engine;
-mod names;
 mod pages;
 mod parts;
-mod persons;
 pub mod postgres;
 mod runner;
 mod screen;
-mod summaries;
 mod tables;
 
 use serde::{Deserialize, Serialize};

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock, mpsc};
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::arrow::json::ReaderBuilder;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::error::{DataFusionError, Result};
@@ -17,6 +17,9 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 use weir_identity::follower::{Page, Table};
+use weir_sql::failure;
+use weir_sql_functions::columns::arrow_type;
+use weir_sql_functions::{Error, Type};
 use weir_store::parquet::PartFile;
 use weir_store::parquet::computed::Links;
 
@@ -70,7 +73,7 @@ impl Server {
         let links = self
             .links
             .get_or_init(|| Ok([read(Served::Persons(Table::Links))?, read(Served::Successors)?]));
-        links.as_ref().map_err(|error| DataFusionError::Execution(error.to_string()))
+        links.as_ref().map_err(unavailable)
     }
 
     fn pages(self: Arc<Self>, table: Served) -> impl Iterator<Item = io::Result<String>> {
@@ -94,24 +97,17 @@ impl Server {
 pub(crate) fn served(
     server: &Arc<Server>,
     table: Served,
-    fields: Vec<Field>,
+    columns: &[(&str, Type)],
 ) -> Result<Arc<StreamingTable>> {
-    let schema = Arc::new(Schema::new(fields));
+    let fields = columns.iter().map(|(name, kind)| Field::new(*name, arrow_type(kind), false));
+    let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
     let rows = Arc::new(Rows { server: server.clone(), table, schema: schema.clone() });
     Ok(Arc::new(StreamingTable::try_new(schema, vec![rows])?))
 }
 
-pub(crate) fn text(name: &str) -> Field {
-    Field::new(name, DataType::Utf8, false)
-}
-
-pub(crate) fn time(name: &str) -> Field {
-    Field::new(name, DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())), false)
-}
-
-/// A list of what `field` would hold.
-pub(crate) fn list(field: Field) -> Field {
-    Field::new_list(field.name(), Field::new_list_field(field.data_type().clone(), true), false)
+/// The server could not give a page, and says why.
+fn unavailable(error: &io::Error) -> DataFusionError {
+    failure(Error::new("58000", error.to_string()))
 }
 
 #[derive(Debug)]
@@ -129,7 +125,7 @@ impl PartitionStream for Rows {
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let schema = self.schema.clone();
         let batches = self.server.clone().pages(self.table).map(move |rows| {
-            let rows = rows?;
+            let rows = rows.map_err(|error| unavailable(&error))?;
             let reader =
                 ReaderBuilder::new(schema.clone()).with_batch_size(rows.lines().count() + 1);
             let batch = reader.build(rows.as_bytes())?.next().transpose()?;

@@ -10,7 +10,6 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::error::DataFusionError;
 use datafusion::logical_expr::TableType;
 use datafusion::object_store::path::Path;
 use datafusion::object_store::{
@@ -142,9 +141,10 @@ impl TableProvider for Incomplete {
         _: &[Expr],
         _: Option<usize>,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
-        Err(DataFusionError::Execution(format!(
+        let message = format!(
             "a part of `{}` is damaged, so the answer could lack rows. `weir status` says what to do",
             self.0.name()
-        )))
+        );
+        Err(weir_sql::failure(weir_sql_functions::Error::new("XX001", message)))
     }
 }

@@ -97,11 +97,20 @@ impl Engine for Runner {
         stderr.take(MAX_STDERR_BYTES).read_to_end(&mut complaint).await?;
         let (status, complaint) = (worker.wait().await?, String::from_utf8_lossy(&complaint));
         match status.success() {
-            true => Ok(()),
+            true if complaint.is_empty() => Ok(()),
+            true => {
+                tracing::warn!(cause = %complaint, "the engine could not run a query");
+                Ok(())
+            }
             false if complaint.contains("memory allocation of") => {
                 Err(io::Error::other(out_of_memory(limits.memory_bytes)))
             }
-            false => Err(io::Error::other(format!("the query ended with {status}: {complaint}"))),
+            false => {
+                tracing::error!(%status, cause = %complaint, "a query's process has failed");
+                let message =
+                    format!("the query ended with {status}. The server's log has the cause");
+                Err(io::Error::other(message))
+            }
         }
     }
 }

@@ -16,23 +16,17 @@ use datafusion::logical_expr::{
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use datafusion::prelude::{DataFrame, Expr};
+use datafusion::prelude::Expr;
 use futures::TryStreamExt;
 
 #[derive(Debug)]
-pub(crate) struct Screen(LogicalPlan);
+pub(crate) struct Screen(pub LogicalPlan);
 
 #[derive(Debug)]
 struct Partition {
     plan: Arc<dyn ExecutionPlan>,
     schema: SchemaRef,
     number: usize,
-}
-
-impl Screen {
-    pub fn before(rows: DataFrame) -> Arc<dyn TableProvider> {
-        Arc::new(Self(rows.into_unoptimized_plan()))
-    }
 }
 
 #[async_trait]

@@ -3,6 +3,7 @@
 //! An answer is lines of JSON: a [`Note::Columns`], a [`Note::Types`], an array for each row, and
 //! then either [`Note::Rows`] or [`Note::Error`]. An answer without one of those two was cut short.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,12 +19,16 @@ use weir_core::Depth;
 /// Queries that may wait for their turn.
 const MAX_WAITING: usize = 64;
 pub const READ_ONLY: &str = "SQL is read-only here: use SELECT, SHOW, DESCRIBE or EXPLAIN";
+/// The type of a column of exact numbers that each have their own scale, which Arrow lacks.
+pub const NUMERIC: &str = "Decimal";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Query {
     pub sql: String,
     /// Shows the tables with this project's rows alone.
     pub project: Option<String>,
+    /// The session's time zone, such as `Europe/Berlin`. It is UTC by default.
+    pub timezone: Option<String>,
     /// Whether it reads `placed_events`, which is `events` with the origin of each row.
     #[serde(default)]
     #[schemars(skip)]
@@ -47,6 +52,12 @@ pub struct PostgresCall {
     pub parameters: Option<Vec<Option<Vec<u8>>>>,
     pub parameter_formats: Vec<i16>,
     pub result_formats: Vec<i16>,
+    /// Each value then comes as text and in binary, since each `FETCH` may choose.
+    pub is_cursor: bool,
+    pub settings: BTreeMap<String, String>,
+    /// In microseconds.
+    pub transaction_start: Option<i64>,
+    pub process_id: i32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -62,7 +73,7 @@ pub struct Limits {
 #[serde(rename_all = "snake_case")]
 pub enum Note {
     Columns(Vec<String>),
-    /// As Arrow writes them.
+    /// As Arrow writes them, and `Decimal` for PostgreSQL's `numeric`.
     Types(Vec<String>),
     /// May come at any point.
     Warning(String),

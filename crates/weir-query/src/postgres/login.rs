@@ -13,9 +13,11 @@ use pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec, negotiate_tls};
 use tokio::io::{AsyncReadExt, Join, ReadHalf, Take, WriteHalf};
 use tokio::net::TcpStream;
 use tokio_util::codec::{Framed, FramedParts};
+use weir_sql_functions::settings::{SERVER_VERSION, Settings, TIME_ZONE};
 
+use super::frames::receive;
 use super::session::Session;
-use super::{MAX_SESSIONS, SERVER_VERSION, Sessions, fatal};
+use super::{MAX_SESSIONS, Sessions, fatal};
 
 const MAX_LOGIN_BYTES: u64 = 16 << 10;
 
@@ -41,9 +43,17 @@ impl Sessions {
                     .try_acquire()
                     .map_err(|_| fatal("53300", format!("{MAX_SESSIONS} sessions are open")))
             };
-            token.map(|token| Ok((token, place()?))).transpose()
+            token
+                .map(|token| {
+                    Ok((
+                        token,
+                        asked_settings(&socket).map_err(|it| fatal(it.code(), it.message()))?,
+                        place()?,
+                    ))
+                })
+                .transpose()
         });
-        let (token, place) = match admitted {
+        let (token, asked, place) = match admitted {
             Ok(Some(admitted)) => admitted,
             Ok(None) => return Ok(None),
             Err(error) => return part_with(&mut socket, error).await.map(|()| None),
@@ -54,10 +64,12 @@ impl Sessions {
         let cancel_key = (random()? & i32::MAX, random()?);
         socket.set_pid_and_secret_key(cancel_key.0, SecretKey::I32(cancel_key.1));
         let mut settings = DefaultServerParameterProvider::default();
-        (settings.server_version, settings.time_zone) = (SERVER_VERSION.into(), "UTC".into());
+        (settings.server_version, settings.time_zone) =
+            (SERVER_VERSION.into(), asked.get(TIME_ZONE).map_err(super::refusal)?.into());
+        (settings.date_style, settings.client_encoding) = ("ISO, MDY".into(), Some("UTF8".into()));
         (settings.is_superuser, settings.default_transaction_read_only) = (false, true);
         finish_authentication(&mut socket, &settings).await?;
-        Ok(Some(Session::new(self, socket, token, cancel_key, place)))
+        Ok(Some(Session::new(self, socket, token, cancel_key, place, asked)))
     }
 
     /// `None` if the client has left, or has only come to cancel a query.
@@ -67,7 +79,7 @@ impl Sessions {
             Some(Request::CancelRequest(request)) => {
                 let key = request.secret_key.as_i32().map(|secret| (request.pid, secret));
                 if let Some(cancel) = key.and_then(|key| self.cancels.lock().get(&key).cloned()) {
-                    cancel.notify_waiters();
+                    cancel.notify_one();
                 }
                 return Ok(None);
             }
@@ -83,7 +95,9 @@ impl Sessions {
         save_startup_parameters_to_metadata(socket, &startup);
         socket.set_state(PgWireConnectionState::AuthenticationInProgress);
         socket.send(Reply::Authentication(Authentication::CleartextPassword)).await?;
-        let Some(Request::PasswordMessageFamily(message)) = socket.next().await.transpose()? else {
+        let Some(Request::PasswordMessageFamily(message)) =
+            receive(socket, MAX_LOGIN_BYTES as usize).await?
+        else {
             return Ok(None);
         };
         let token = message.into_password()?.password.trim().to_owned();
@@ -95,6 +109,21 @@ impl Sessions {
             )),
         }
     }
+}
+
+/// A client names them as it connects, or among `options` as `-c name=value`.
+fn asked_settings(socket: &Socket) -> weir_sql_functions::Result<Settings> {
+    let (mut settings, named) = (Settings::default(), socket.metadata());
+    let options = named.get("options").map_or(String::new(), |it| it.replace("\\ ", "\0"));
+    for (name, value) in options.split(' ').filter_map(|it| it.split_once('=')) {
+        let name = name.strip_prefix("--").or(name.strip_prefix("-c")).unwrap_or(name);
+        settings.set(&name.replace('-', "_"), &value.replace('\0', " "))?;
+    }
+    let others = named
+        .iter()
+        .filter(|it| !matches!(&**it.0, "user" | "database" | "options" | "replication"));
+    others.into_iter().try_for_each(|(name, value)| settings.set(name, value))?;
+    Ok(settings)
 }
 
 pub(super) async fn part_with(socket: &mut Socket, error: PgWireError) -> PgWireResult<()> {

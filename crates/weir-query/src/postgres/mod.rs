@@ -3,13 +3,14 @@
 //! The server keeps only the sessions. Each query is parsed, run and encoded by a worker, within
 //! the same limits as any other, and its rows pass through as they come.
 
-mod catalog;
+mod copy;
+mod execute;
+mod frames;
 mod login;
-mod parameters;
-mod rewrite;
 mod running;
 mod session;
 mod statement;
+mod transaction;
 mod worker;
 
 use std::collections::HashMap;
@@ -23,13 +24,13 @@ use serde::{Deserialize, Serialize};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::sync::{Notify, Semaphore};
+use weir_sql_functions::{Error, Position};
 use weir_store::sql::{Queries, Query};
 
-pub(crate) use self::worker::answer;
+pub(crate) use self::worker::{description_line, error_line, parameters, write_row};
 
 pub const MAX_SESSIONS: usize = 128;
 const LOGIN_TIME: Duration = Duration::from_secs(10);
-const SERVER_VERSION: &str = "16.0";
 
 /// What a token may read.
 #[derive(Clone)]
@@ -54,9 +55,17 @@ pub struct Sessions {
 struct Description(
     /// The types of the parameters.
     Vec<u32>,
-    /// Each column's name, type and format.
+    /// Each column's name, type and size.
     Vec<(String, u32, i16)>,
 );
+
+/// A worker's answer ends with this, after a `!`, if the query has failed.
+#[derive(Serialize, Deserialize)]
+struct Failure {
+    code: String,
+    message: String,
+    position: Option<Position>,
+}
 
 impl Access {
     pub fn query(self, sql: String) -> Query {
@@ -94,7 +103,12 @@ impl Sessions {
 }
 
 fn error(code: &str, message: impl Into<String>) -> PgWireError {
-    PgWireError::UserError(Box::new(ErrorInfo::new("ERROR".into(), code.into(), message.into())))
+    let message = message.into().replace('\0', "\u{fffd}");
+    PgWireError::UserError(Box::new(ErrorInfo::new("ERROR".into(), code.into(), message)))
+}
+
+fn refusal(cause: Error) -> PgWireError {
+    error(cause.code(), cause.message())
 }
 
 fn fatal(code: &str, message: impl Into<String>) -> PgWireError {

@@ -6,57 +6,64 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{SinkExt, StreamExt};
+use futures::{FutureExt, SinkExt};
 use pgwire::error::{ErrorInfo, PgWireError, PgWireResult};
-use pgwire::messages::data::{FieldDescription, NoData, ParameterDescription, RowDescription};
+use pgwire::messages::data::ParameterDescription;
 use pgwire::messages::extendedquery::{
-    Bind, BindComplete, CloseComplete, Parse, ParseComplete, PortalSuspended,
-    TARGET_TYPE_BYTE_STATEMENT,
+    Bind, BindComplete, CloseComplete, Parse, ParseComplete, TARGET_TYPE_BYTE_STATEMENT,
 };
-use pgwire::messages::response::{
-    CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus,
-};
+use pgwire::messages::response::{EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::startup::ParameterStatus;
 use pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
 use tokio::sync::{Notify, SemaphorePermit};
 use tokio::time::timeout;
-use weir_store::sql::{PostgresCall, Query};
+use weir_sql_functions::Error;
+use weir_sql_functions::settings::{Settings, TIME_ZONE};
+use weir_store::sql::PostgresCall;
 
+use super::frames::receive;
 use super::login::{Socket, part_with};
 use super::running::Running;
 use super::statement::{Statement, split};
-use super::{Description, Sessions, error, fatal};
+use super::transaction::Transaction;
+use super::{Sessions, error, fatal, refusal};
 
-const MAX_MESSAGE_BYTES: u64 = 1 << 20;
+const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// Drivers keep up to 256 statements, of 5 MiB together.
 const MAX_STATEMENTS: usize = 1_000;
 const MAX_STATEMENT_BYTES: usize = 8 << 20;
-const MAX_PORTALS: usize = 8;
+const MAX_PORTALS: usize = 16;
 const FETCH_PATIENCE: Duration = Duration::from_secs(3);
 /// For the next message, and for a client to take an answer.
 const IDLE_TIME: Duration = Duration::from_secs(3_600);
 
 pub(super) struct Session<'a> {
-    sessions: &'a Sessions,
+    pub sessions: &'a Sessions,
     socket: Socket,
-    token: String,
-    cancel_key: (i32, i32),
-    cancel: Arc<Notify>,
+    pub token: String,
+    pub cancel_key: (i32, i32),
+    pub cancel: Arc<Notify>,
     _place: SemaphorePermit<'a>,
-    statements: HashMap<String, Prepared>,
-    portals: HashMap<String, Portal>,
-    status: TransactionStatus,
+    pub statements: HashMap<String, Prepared>,
+    /// Cursors too.
+    pub portals: HashMap<String, Portal>,
+    pub transaction: Transaction,
+    /// The settings as the client knows them.
+    reported: Settings,
 }
 
-struct Prepared {
+pub(super) struct Prepared {
     statement: Option<Statement>,
     parameter_types: Vec<u32>,
     size_bytes: usize,
 }
 
-struct Portal {
-    statement: Option<Statement>,
-    call: PostgresCall,
-    running: Option<Running>,
+pub(super) struct Portal {
+    pub statement: Option<Statement>,
+    pub call: PostgresCall,
+    pub running: Option<Running>,
+    /// Whether it outlasts its transaction.
+    pub is_held: bool,
 }
 
 impl Drop for Session<'_> {
@@ -72,15 +79,27 @@ impl<'a> Session<'a> {
         token: String,
         cancel_key: (i32, i32),
         _place: SemaphorePermit<'a>,
+        reported: Settings,
     ) -> Self {
         let cancel = sessions.cancels.lock().entry(cancel_key).or_default().clone();
-        let (statements, portals, status) =
-            (HashMap::new(), HashMap::new(), TransactionStatus::Idle);
-        Self { sessions, socket, token, cancel_key, cancel, _place, statements, portals, status }
+        let (statements, portals, transaction) =
+            (HashMap::new(), HashMap::new(), Transaction::new(reported.clone()));
+        Self {
+            sessions,
+            socket,
+            token,
+            cancel_key,
+            cancel,
+            _place,
+            statements,
+            portals,
+            transaction,
+            reported,
+        }
     }
 
     pub async fn run(mut self) -> PgWireResult<()> {
-        let mut has_failed = false;
+        let (mut has_failed, mut is_idle) = (false, true);
         loop {
             let request = match self.next_request().await {
                 Ok(None | Some(Request::Terminate(_))) => return Ok(()),
@@ -89,6 +108,10 @@ impl<'a> Session<'a> {
             };
             // After an error, all is passed over until the client is ready to hear of it.
             let is_last = matches!(request, Request::Query(_) | Request::Sync(_));
+            // A request to cancel that came between statements is not for the next.
+            if std::mem::replace(&mut is_idle, is_last) {
+                self.cancel.notified().now_or_never();
+            }
             if !has_failed
                 && let Err(error) =
                     timeout(IDLE_TIME, self.handle(request)).await.map_err(std::io::Error::from)?
@@ -99,39 +122,83 @@ impl<'a> Session<'a> {
                 if is_fatal {
                     return Ok(());
                 }
+                self.transaction.fail();
                 has_failed = true;
             }
             if is_last {
                 has_failed = false;
-                self.portals.retain(|_, _| self.status != TransactionStatus::Idle);
-                self.socket.send(Reply::ReadyForQuery(ReadyForQuery::new(self.status))).await?;
+                self.be_ready().await?;
             }
         }
     }
 
+    async fn be_ready(&mut self) -> PgWireResult<()> {
+        if self.transaction.status == TransactionStatus::Idle {
+            self.transaction.end(true);
+            self.portals.retain(|_, it| it.is_held);
+        }
+        // Drivers show times in the zone that they were last told of.
+        for name in [TIME_ZONE, "application_name"] {
+            let value = self.transaction.settings().get(name).map_err(refusal)?;
+            if self.reported.get(name).map_err(refusal)? != value {
+                self.socket
+                    .feed(Reply::ParameterStatus(ParameterStatus::new(
+                        name.into(),
+                        value.replace('\0', ""),
+                    )))
+                    .await?;
+            }
+        }
+        self.reported = self.transaction.settings().clone();
+        Ok(self
+            .socket
+            .send(Reply::ReadyForQuery(ReadyForQuery::new(self.transaction.status)))
+            .await?)
+    }
+
+    /// Starts it unless it runs, and gives up at `statement_timeout`.
+    async fn in_time(
+        &mut self,
+        portal: &mut Portal,
+        is_described: bool,
+        max_rows: Option<i32>,
+    ) -> PgWireResult<()> {
+        let limit = self.transaction.settings().statement_timeout().map_err(refusal)?;
+        let work = async {
+            self.start(portal).await?;
+            match self.columns(portal) {
+                _ if !is_described => {}
+                // A simple query has no message for that.
+                Ok(Reply::NoData(_)) if max_rows.is_some() => {}
+                columns => self.say(columns?).await?,
+            }
+            if let Some(max_rows) = max_rows {
+                self.execute(portal, max_rows).await
+            } else {
+                Ok(())
+            }
+        };
+        let too_long = |_| error("57014", "canceling statement due to statement timeout");
+        timeout(limit.unwrap_or(IDLE_TIME).min(IDLE_TIME), work).await.map_err(too_long)?
+    }
+
     async fn next_request(&mut self) -> PgWireResult<Option<Request>> {
-        let allowance = MAX_MESSAGE_BYTES.saturating_sub(self.socket.read_buffer().len() as u64);
-        self.socket.get_mut().reader_mut().set_limit(allowance);
         let request = async {
             loop {
-                match timeout(FETCH_PATIENCE, self.socket.next()).await {
+                match timeout(FETCH_PATIENCE, receive(&mut self.socket, MAX_MESSAGE_BYTES)).await {
                     Ok(request) => break request,
                     Err(_) if self.sessions.queries.free_turns() < 0 => self.give_way(),
                     Err(_) => {}
                 }
             }
         };
-        match timeout(IDLE_TIME, request).await {
-            Err(_) => Err(fatal("57P05", "the session was idle for an hour")),
-            Ok(Some(Err(_))) if self.socket.get_ref().reader().limit() == 0 => {
-                Err(fatal("54000", "a statement, or its parameters, may have up to 1 MiB"))
-            }
-            Ok(request) => request.transpose(),
-        }
+        timeout(IDLE_TIME, request)
+            .await
+            .map_err(|_| fatal("57P05", "the session was idle for an hour"))?
     }
 
     /// Drivers leave a half-read result open, where it would keep its turn until its time is up.
-    fn give_way(&mut self) {
+    pub fn give_way(&mut self) {
         self.portals.values_mut().flat_map(|it| &mut it.running).for_each(Running::give_way);
     }
 
@@ -166,11 +233,9 @@ impl<'a> Session<'a> {
         }
         for statement in statements {
             let call = PostgresCall { parameters: Some(Vec::new()), ..PostgresCall::default() };
-            let mut portal = Portal { statement: Some(statement), call, running: None };
-            if let Some(running) = self.start(&mut portal).await? {
-                self.say(columns(&running.description)).await?;
-            }
-            self.execute(&mut portal, 0).await?;
+            let mut portal =
+                Portal { statement: Some(statement), call, running: None, is_held: false };
+            self.in_time(&mut portal, true, Some(0)).await?;
         }
         Ok(())
     }
@@ -206,12 +271,19 @@ impl<'a> Session<'a> {
         portal.call.parameters = Some(parameters);
         portal.call.parameter_formats = bind.parameter_format_codes;
         portal.call.result_formats = bind.result_column_format_codes;
-        let name = bind.portal_name.unwrap_or_default();
+        self.open(bind.portal_name.unwrap_or_default(), portal)?;
+        self.say(Reply::BindComplete(BindComplete::new())).await
+    }
+
+    pub fn open(&mut self, name: String, portal: Portal) -> PgWireResult<()> {
         if self.portals.len() >= MAX_PORTALS && !self.portals.contains_key(&name) {
-            return Err(error("54000", format!("a session may have {MAX_PORTALS} portals open")));
+            return Err(error(
+                "54000",
+                format!("a session may have {MAX_PORTALS} cursors and portals open"),
+            ));
         }
         self.portals.insert(name, portal);
-        self.say(Reply::BindComplete(BindComplete::new())).await
+        Ok(())
     }
 
     fn portal_of(&self, statement: &str) -> PgWireResult<Portal> {
@@ -223,15 +295,16 @@ impl<'a> Session<'a> {
             parameter_types: prepared.parameter_types.clone(),
             ..PostgresCall::default()
         };
-        Ok(Portal { statement: prepared.statement.clone(), call, running: None })
+        Ok(Portal { statement: prepared.statement.clone(), call, running: None, is_held: false })
     }
 
     async fn describe_statement(&mut self, name: &str) -> PgWireResult<()> {
-        let (mut portal, none) = (self.portal_of(name)?, Description::default());
-        let description = self.start(&mut portal).await?.map_or(&none, |it| &it.description);
-        self.say(Reply::ParameterDescription(ParameterDescription::new(description.0.clone())))
-            .await?;
-        self.say(columns(description)).await
+        let mut portal = self.portal_of(name)?;
+        self.start(&mut portal).await?;
+        let types = portal.running.as_ref().map_or(Vec::new(), |it| it.description.0.clone());
+        self.say(Reply::ParameterDescription(ParameterDescription::new(types))).await?;
+        let columns = self.columns(&portal)?;
+        self.say(columns).await
     }
 
     /// Executes it for so many rows, or with `None` describes it. One that fails is gone.
@@ -241,100 +314,14 @@ impl<'a> Session<'a> {
         max_rows: Option<i32>,
     ) -> PgWireResult<()> {
         let name = name.unwrap_or_default();
-        let mut portal =
-            self.portals.remove(&name).ok_or_else(|| PgWireError::PortalNotFound(name.clone()))?;
-        let running = self.start(&mut portal).await?;
-        match max_rows {
-            None => {
-                self.say(columns(running.map_or(&Description::default(), |it| &it.description)))
-                    .await?
-            }
-            Some(max_rows) => self.execute(&mut portal, max_rows).await?,
-        }
+        let missing = || error("34000", format!("portal {} does not exist", Error::quoted(&name)));
+        let mut portal = self.portals.remove(&name).ok_or_else(missing)?;
+        self.in_time(&mut portal, max_rows.is_none(), max_rows).await?;
         self.portals.insert(name, portal);
         Ok(())
     }
 
-    /// If it is a query, and unless it runs already.
-    async fn start<'p>(&mut self, portal: &'p mut Portal) -> PgWireResult<Option<&'p Running>> {
-        if let (Some(Statement::Query(sql)), None) = (&portal.statement, &portal.running) {
-            let access = (self.sessions.access_of)(&self.token)
-                .ok_or_else(|| fatal("28000", "the token was revoked"))?;
-            if self.sessions.queries.free_turns() <= 0 {
-                self.give_way();
-            }
-            let query = Query { postgres: Some(portal.call.clone()), ..access.query(sql.clone()) };
-            portal.running =
-                Some(Running::start(self.sessions.queries.clone(), query, &self.cancel).await?);
-        }
-        Ok(portal.running.as_ref())
-    }
-
-    async fn execute(&mut self, portal: &mut Portal, max_rows: i32) -> PgWireResult<()> {
-        let tag = match (&portal.statement, &mut portal.running) {
-            (_, Some(running)) => return self.send_rows(running, max_rows).await,
-            (None | Some(Statement::Query(_)), _) => {
-                return self.say(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await;
-            }
-            (Some(Statement::Begin), _) => {
-                self.status = TransactionStatus::Transaction;
-                "BEGIN"
-            }
-            (Some(Statement::End(tag)), _) => {
-                self.status = TransactionStatus::Idle;
-                self.portals.clear();
-                tag
-            }
-            (Some(Statement::Deallocate(name)), _) => {
-                self.statements.retain(|other, _| name.as_ref().is_some_and(|it| it != other));
-                if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" }
-            }
-            (Some(Statement::Ignored(tag, asks_for_zone)), _) => {
-                if *asks_for_zone {
-                    self.warn("times stay in UTC. Use to_local_time(timestamp AT TIME ZONE 'Europe/Berlin')".into()).await?;
-                }
-                tag
-            }
-        };
-        self.say(Reply::CommandComplete(CommandComplete::new(tag.into()))).await
-    }
-
-    /// With `max_rows` of 0, all.
-    async fn send_rows(&mut self, running: &mut Running, max_rows: i32) -> PgWireResult<()> {
-        let (mut count, cancel) = (0_i64, self.cancel.clone());
-        for warning in std::mem::take(&mut running.warnings) {
-            self.warn(warning).await?;
-        }
-        while max_rows <= 0 || count < max_rows.into() {
-            let Some(row) = running.next_row(&cancel).await? else {
-                return self
-                    .say(Reply::CommandComplete(CommandComplete::new(format!("SELECT {count}"))))
-                    .await;
-            };
-            self.say(Reply::DataRow(row)).await?;
-            count += 1;
-        }
-        self.say(Reply::PortalSuspended(PortalSuspended::new())).await
-    }
-
-    async fn warn(&mut self, message: String) -> PgWireResult<()> {
-        self.say(Reply::NoticeResponse(
-            ErrorInfo::new("WARNING".into(), "01000".into(), message).into(),
-        ))
-        .await
-    }
-
-    async fn say(&mut self, reply: Reply) -> PgWireResult<()> {
+    pub async fn say(&mut self, reply: Reply) -> PgWireResult<()> {
         Ok(self.socket.feed(reply).await?)
-    }
-}
-
-fn columns(Description(_, columns): &Description) -> Reply {
-    let fields = columns.iter().map(|(name, kind, format)| {
-        FieldDescription::new(name.clone(), 0, 0, *kind, -1, -1, *format)
-    });
-    match columns[..] {
-        [] => Reply::NoData(NoData::new()),
-        _ => Reply::RowDescription(RowDescription::new(fields.collect())),
     }
 }

@@ -1,109 +1,246 @@
-//! Telling queries from the statements that only concern a session.
+//! Telling queries from the statements that concern a session.
 //!
 //! This runs in the server, so it goes by tokens. A parser's tree could overflow the stack.
 
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::tokenizer::{Location, Token, Tokenizer};
+use weir_sql::READ_ONLY;
+use weir_sql_functions::settings::TIME_ZONE;
+use weir_sql_functions::{Error, Interval, Result};
 
-use super::SERVER_VERSION;
+use super::copy::CopyFormat;
 
-/// What `SHOW` says. All are fixed.
-pub(super) const SETTINGS: [(&str, &str); 18] = [
-    ("client_encoding", "UTF8"),
-    ("datestyle", "ISO, MDY"),
-    ("default_transaction_isolation", "read committed"),
-    ("default_transaction_read_only", "on"),
-    ("integer_datetimes", "on"),
-    ("jit", "off"),
-    ("max_identifier_length", "63"),
-    ("max_index_keys", "32"),
-    ("search_path", "public"),
-    ("server_encoding", "UTF8"),
-    ("server_version", SERVER_VERSION),
-    ("server_version_num", "160000"),
-    ("standard_conforming_strings", "on"),
-    ("time_zone", "UTC"),
-    ("timezone", "UTC"),
-    ("transaction_isolation", "read committed"),
-    ("transaction_isolation_level", "read committed"),
-    ("transaction_read_only", "on"),
-];
-
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(super) enum Statement {
-    Query(String),
-    /// Each query sees the store as it is then, so a transaction is only a state to report.
-    Begin,
     /// With its tag.
-    End(&'static str),
-    /// Of one prepared statement, or of all.
+    Query(Sql, &'static str),
+    Copy(Sql, CopyFormat),
+    Declare {
+        name: String,
+        query: Sql,
+        is_held: bool,
+        is_binary: bool,
+    },
+    /// `None` is all that is left. `MOVE` sends no rows.
+    Fetch {
+        name: String,
+        count: Option<u64>,
+        is_move: bool,
+    },
+    /// One cursor, or all.
+    Close(Option<String>),
+    /// Each query sees the store as it is then, so a transaction only holds settings and cursors.
+    Begin,
+    Commit,
+    /// To a savepoint, or all of it.
+    Rollback(Option<String>),
+    Savepoint(String),
+    Release(String),
+    /// `None` is the value that the session began with.
+    Set {
+        name: String,
+        value: Option<String>,
+        is_local: bool,
+        tag: &'static str,
+    },
+    ResetAll,
+    DiscardAll,
+    /// One prepared statement, or all.
     Deallocate(Option<String>),
-    /// With its tag, and whether it asks for another time zone.
-    Ignored(&'static str, bool),
+    /// With its tag.
+    Ignored(&'static str),
+    Refused(Error),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Sql {
+    pub text: String,
+    /// How many characters of the client's message come before it.
+    pub offset: usize,
+}
+
+/// A token that is no space or comment.
+pub(super) struct Word<'a> {
+    /// In lower case, and empty for a string or a quoted name.
+    pub bare: String,
+    pub value: String,
+    /// The statement from this token on.
+    rest: &'a str,
+    offset: usize,
 }
 
 /// Text that has no tokens is one query, whose worker then says what is wrong with it.
 pub(super) fn split(text: &str) -> Vec<Statement> {
     let Ok(tokens) = Tokenizer::new(&PostgreSqlDialect {}, text).tokenize_with_location() else {
-        return vec![Statement::Query(text.into())];
+        return vec![Statement::Query(Sql { text: text.into(), offset: 0 }, "SELECT")];
     };
-    let (mut chars, mut place) = (text.chars(), Location::new(1, 1));
-    let mut text_until = |end: Location| {
-        let mut piece = String::new();
-        while place < end
+    let (mut chars, mut place, mut offset) = (text.chars(), Location::new(1, 1), 0);
+    let mut advance = |to: Location| {
+        while place < to
             && let Some(char) = chars.next()
         {
-            piece.push(char);
             place = if char == '\n' {
                 Location::new(place.line + 1, 1)
             } else {
                 Location::new(place.line, place.column + 1)
             };
+            offset += 1;
         }
-        piece
+        (text.len() - chars.as_str().len(), offset)
     };
-    let statements =
-        tokens.split_inclusive(|it| it.token == Token::SemiColon).filter_map(|tokens| {
-            let text = text_until(tokens.last()?.span.end);
-            let words = tokens.iter().filter_map(|it| match &it.token {
-                Token::Whitespace(_) | Token::SemiColon => None,
-                Token::Word(word) if word.quote_style.is_some() => Some(word.value.clone()),
-                token => Some(token.to_string().to_lowercase()),
-            });
-            classify(&Vec::from_iter(words.take(6)), text)
+    let statements = tokens.split(|it| it.token == Token::SemiColon).filter_map(|tokens| {
+        let tokens =
+            Vec::from_iter(tokens.iter().filter(|it| !matches!(it.token, Token::Whitespace(_))));
+        let starts = Vec::from_iter(tokens.iter().map(|it| advance(it.span.start)));
+        let end = advance(tokens.last()?.span.end).0;
+        let words = tokens.iter().zip(starts).map(|(token, (start, offset))| {
+            let (bare, value) = match &token.token {
+                Token::Word(word) if word.quote_style.is_some() => {
+                    (String::new(), word.value.clone())
+                }
+                Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) => {
+                    (String::new(), text.clone())
+                }
+                Token::DollarQuotedString(text) => (String::new(), text.value.clone()),
+                other => {
+                    (other.to_string().to_ascii_lowercase(), other.to_string().to_ascii_lowercase())
+                }
+            };
+            Word { bare, value, rest: &text[start..end], offset }
         });
+        Some(classify(&Vec::from_iter(words)).unwrap_or_else(Statement::Refused))
+    });
     statements.collect()
 }
 
-fn classify(words: &[String], text: String) -> Option<Statement> {
-    let words = Vec::from_iter(words.iter().map(String::as_str));
-    let has = |all: &[&str]| words.iter().any(|word| all.contains(word));
-    Some(match words[..] {
-        [] => return None,
-        ["begin" | "start", ..] => Statement::Begin,
-        ["commit" | "end", ..] => Statement::End("COMMIT"),
-        ["rollback", ..] if has(&["to"]) => Statement::Ignored("ROLLBACK", false),
-        ["rollback" | "abort", ..] => Statement::End("ROLLBACK"),
-        ["savepoint", ..] => Statement::Ignored("SAVEPOINT", false),
-        ["release", ..] => Statement::Ignored("RELEASE", false),
-        ["set", ..] => Statement::Ignored(
-            "SET",
-            has(&["zone", "timezone"]) && !has(&["'utc'", "utc", "'etc/utc'", "default"]),
-        ),
-        ["reset", ..] => Statement::Ignored("RESET", false),
-        ["close", ..] => Statement::Ignored("CLOSE CURSOR", false),
-        ["unlisten", ..] => Statement::Ignored("UNLISTEN", false),
-        ["discard" | "deallocate", .., "all"] => Statement::Deallocate(None),
-        ["discard", ..] => Statement::Ignored("DISCARD", false),
-        ["deallocate", .., name] => Statement::Deallocate(Some(name.into())),
-        ["show", ref name @ ..] => {
-            Statement::Query(match SETTINGS.iter().find(|it| it.0 == name.join("_")) {
-                Some((name, value)) => format!("SELECT '{value}' AS {name}"),
-                None => text,
-            })
+impl Word<'_> {
+    /// The text from here up to the other word, or to the end.
+    fn until(&self, end: Option<&Self>) -> Sql {
+        Sql {
+            text: self.rest[..self.rest.len() - end.map_or(0, |it| it.rest.len())].into(),
+            offset: self.offset,
         }
-        _ => Statement::Query(text),
+    }
+}
+
+fn classify(words: &[Word]) -> Result<Statement> {
+    let bare = Vec::from_iter(words.iter().map(|it| &*it.bare));
+    let (last, find) =
+        (words[words.len() - 1].value.clone(), |word| bare.iter().position(|it| *it == word));
+    Ok(match bare[..] {
+        ["commit" | "end" | "rollback" | "abort", .., "and", "chain"] => {
+            return Err(Error::unsupported("AND CHAIN"));
+        }
+        ["begin" | "start", ..] => Statement::Begin,
+        ["commit" | "end", ..] => Statement::Commit,
+        ["rollback" | "abort", ..] => Statement::Rollback(find("to").map(|_| last)),
+        ["savepoint", _] => Statement::Savepoint(last),
+        ["release", _, ..] => Statement::Release(last),
+        ["set", "session", "characteristics" | "authorization", ..]
+        | ["set", "transaction" | "constraints" | "role", ..] => Statement::Ignored("SET"),
+        ["set", "session" | "local", _, ..] => set(&words[2..], bare[1] == "local")?,
+        ["set", _, ..] => set(&words[1..], false)?,
+        ["reset", "all"] => Statement::ResetAll,
+        ["reset", _, ..] => Statement::Set {
+            name: setting_name(&words[1..]),
+            value: None,
+            is_local: false,
+            tag: "RESET",
+        },
+        ["close", "all"] => Statement::Close(None),
+        ["close", _] => Statement::Close(Some(last)),
+        ["unlisten", ..] => Statement::Ignored("UNLISTEN"),
+        ["discard", "all"] => Statement::DiscardAll,
+        ["discard", ..] => Statement::Ignored("DISCARD"),
+        ["deallocate", .., "all"] => Statement::Deallocate(None),
+        ["deallocate", _, ..] => Statement::Deallocate(Some(last)),
+        ["prepare" | "execute", ..] => {
+            return Err(
+                Error::unsupported("PREPARE in SQL").hint("A driver's prepared statements work")
+            );
+        }
+        ["declare", _, ..] if let Some(end) = find("for").filter(|it| it + 1 < words.len()) => {
+            let has = |word| find(word).is_some_and(|at| at > 1 && at < end);
+            Statement::Declare {
+                name: words[1].value.clone(),
+                query: words[end + 1].until(None),
+                is_held: has("with"),
+                is_binary: has("binary"),
+            }
+        }
+        [verb @ ("fetch" | "move"), ref direction @ .., _] => {
+            let direction = direction
+                .strip_suffix(&["from"])
+                .or(direction.strip_suffix(&["in"]))
+                .unwrap_or(direction);
+            let count = match direction.strip_prefix(&["forward"]).unwrap_or(direction) {
+                [] | ["next"] => Some(1),
+                ["all"] => None,
+                [count] | ["+", count] if let Ok(count @ 1..) = count.parse() => Some(count),
+                _ => return Err(Error::unsupported("moving a cursor in any way but forward")),
+            };
+            Statement::Fetch { name: last, count, is_move: verb == "move" }
+        }
+        ["copy", ..] => {
+            let to = bare.windows(2).rposition(|it| it == ["to", "stdout"]).filter(|it| *it > 1);
+            let to =
+                to.ok_or_else(|| Error::new("25006", format!("{READ_ONLY}, or COPY … TO STDOUT")))?;
+            let query = match find("(").filter(|it| *it < to) {
+                Some(1) if to > 3 => words[2].until(Some(&words[to - 1])),
+                Some(open) if open + 2 < to => {
+                    let (table, columns) = (
+                        words[1].until(Some(&words[open])),
+                        words[open + 1].until(Some(&words[to - 1])),
+                    );
+                    Sql { text: format!("SELECT {} FROM {}", columns.text, table.text), offset: 0 }
+                }
+                _ => Sql {
+                    text: format!("SELECT * FROM {}", words[1].until(Some(&words[to])).text),
+                    offset: 0,
+                },
+            };
+            Statement::Copy(query, CopyFormat::parse(&words[to + 2..])?)
+        }
+        _ => Statement::Query(
+            words[0].until(None),
+            ["SHOW", "EXPLAIN"]
+                .into_iter()
+                .find(|it| it.eq_ignore_ascii_case(bare[0]))
+                .unwrap_or("SELECT"),
+        ),
     })
+}
+
+fn setting_name(words: &[Word]) -> String {
+    match &*String::from_iter(words.iter().map(|it| &*it.value)) {
+        "timezone" => TIME_ZONE.into(),
+        "names" => "client_encoding".into(),
+        "schema" => "search_path".into(),
+        name => name.into(),
+    }
+}
+
+fn set(words: &[Word], is_local: bool) -> Result<Statement> {
+    let (name, values) = match words.iter().position(|it| it.bare == "to" || it.bare == "=") {
+        _ if words[0].bare == "time" && words.len() > 2 => words.split_at(2),
+        Some(at) => (&words[..at], &words[at + 1..]),
+        None => words.split_at(1),
+    };
+    let value = match values {
+        [] => return Err(Error::new("42601", "SET needs a value")),
+        [only] if only.bare == "default" || only.bare == "local" => None,
+        [first, text, ..] if first.bare == "interval" => Some(
+            (Interval::parse(
+                &text.value,
+                values.get(2).filter(|_| values.len() == 3).map(|it| &*it.value),
+            )?
+            .span() as f64
+                / 3.6e9)
+                .to_string(),
+        ),
+        _ => Some(values.iter().map(|it| if it.bare == "," { ", " } else { &it.value }).collect()),
+    };
+    Ok(Statement::Set { name: setting_name(name), value, is_local, tag: "SET" })
 }
 
 #[cfg(test)]
@@ -112,13 +249,13 @@ mod tests {
 
     #[test]
     fn statements_end_at_semicolons_outside_of_text_and_keep_their_spelling() {
-        let query = " -- é;\r\n SELECT 'a'';', E'\\';', $$;$$ AS \";\";";
-        let expected = [
-            Statement::Begin,
-            Statement::Query(query.into()),
-            Statement::Query(" SELECT 1".into()),
-        ];
-        assert_eq!(split(&format!("BEGIN;;{query}/* ; */; SELECT 1")), expected);
-        assert_eq!(split("SET TIME ZONE 'Asia/Tokyo'"), [Statement::Ignored("SET", true)]);
+        let query = "SELECT 'a'';', E'\\';', -- é;\r\n $$;$$ AS \";\"";
+        let statements = split(&format!("BEGIN;; {query};/* ; */; COPY ({query}) TO STDOUT"));
+        let [Statement::Begin, Statement::Query(first, _), Statement::Copy(second, _)] =
+            &statements[..]
+        else {
+            panic!("{statements:?}");
+        };
+        assert_eq!((&*first.text, first.offset, &*second.text), (query, 8, query));
     }
 }

@@ -93,6 +93,13 @@ impl Engine for ClickHouseSql {
             }
             _ => io::Error::other(failure.message),
         };
+        // `session_timezone` does not reach columns that name their zone, as Weir's do.
+        if query.timezone.as_ref().is_some_and(|zone| !zone.eq_ignore_ascii_case("UTC")) {
+            return Err(io::Error::other(
+                "a session's time zone is not supported on ClickHouse. \
+                 Name it in the query, as in toDate(timestamp, 'Europe/Berlin')",
+            ));
+        }
         self.check(&query.sql).await.map_err(explain)?;
         let request = self.client_for(&query, limits).query_raw(&query.sql);
         let mut chunks = request

@@ -35,7 +35,8 @@ export function workbench(signal) {
     stop.hidden = false;
     fill(result);
     await load(result, async () => {
-      const answer = await sql({ sql: editor.value, project: state.project }, own.signal);
+      const query = { sql: editor.value, project: state.project, timezone: zone.value || null };
+      const answer = await sql(query, own.signal);
       return present(answer, (performance.now() - started) / 1_000, own.signal);
     });
     stop.hidden = own === running;
@@ -60,6 +61,18 @@ export function workbench(signal) {
     text,
   );
 
+  /** @type {HTMLSelectElement} */
+  const zone = h(
+    "select",
+    { "aria-label": "Time zone", onchange: () => sessionStorage.setItem("zone", zone.value) },
+    ...[...new Set(["UTC", ...Intl.supportedValuesOf("timeZone")])].map((it) =>
+      h("option", {}, it),
+    ),
+  );
+  const isClickHouse = state.status?.store === "clickhouse";
+  zone.hidden = isClickHouse;
+  zone.value = isClickHouse ? "UTC" : (sessionStorage.getItem("zone") ?? "UTC");
+
   const examples = Object.entries(EXAMPLES).map(([name, query]) =>
     button(name, () => start(query)),
   );
@@ -67,10 +80,11 @@ export function workbench(signal) {
     button("Run", () => void run(), { class: "primary" }),
     stop,
     quiet("Ctrl+Enter"),
+    zone,
     h("span", { class: "push quiet" }, "Examples"),
     ...examples,
   );
-  const dialect = quiet(state.status?.store === "clickhouse" ? "ClickHouse" : "DataFusion");
+  const dialect = quiet(isClickHouse ? "ClickHouse" : "PostgreSQL");
   const tables = card(
     "Tables",
     dialect,
@@ -128,10 +142,17 @@ function present(answer, seconds, signal) {
   const switches = Object.keys(views).map((name) => button(name, () => show(name)));
   show(views.Chart.matches(".empty") ? "Table" : (sessionStorage.getItem("view") ?? "Table"));
 
+  // Two counts have one name, and a reader of JSON would keep only one of them.
+  /** @type {string[]} */
+  const keys = [];
+  for (let name of columns) {
+    while (keys.includes(name)) name += "_";
+    keys.push(name);
+  }
   const objects = () =>
     rows.map(
       (values) =>
-        `{${columns.map((name, at) => `${JSON.stringify(name)}:${JSON.stringify(values[at])}`).join(",")}}\n`,
+        `{${keys.map((name, at) => `${JSON.stringify(name)}:${JSON.stringify(values[at])}`).join(",")}}\n`,
     );
   const downloads = [
     button("Download CSV", () => download("csv", [csv([columns, ...rows])])),

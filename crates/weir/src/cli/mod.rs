@@ -200,6 +200,9 @@ pub struct Sql {
     pub query: String,
     #[arg(long, value_enum, default_value = "table")]
     pub format: Format,
+    /// The zone of its days and times, such as Europe/Berlin [default: UTC]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    pub timezone: Option<String>,
     #[command(flatten)]
     pub target: Target,
 }

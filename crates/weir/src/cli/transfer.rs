@@ -48,6 +48,9 @@ pub struct Export {
     /// The rows of this query
     #[arg(long, value_name = "SQL", conflicts_with_all = ["table", "since", "until", "since_cursor"])]
     pub query: Option<String>,
+    /// The zone of the query's days and times, such as Europe/Berlin [default: UTC]
+    #[arg(long, value_name = "ZONE", requires = "query", allow_hyphen_values = true)]
+    pub timezone: Option<String>,
     /// [default: events]
     #[arg(long, value_enum, conflicts_with_all = ["since", "until", "since_cursor"])]
     pub table: Option<ExportTable>,

@@ -110,7 +110,11 @@ impl Client {
 
     /// Hands over each row as it arrives.
     pub fn query(&self, sql: String, project: Option<String>, rows: &mut dyn Rows) -> Result<()> {
-        self.query_at("/api/sql", &Query { sql, project, ..Query::default() }, rows)
+        self.run(&Query { sql, project, ..Query::default() }, rows)
+    }
+
+    pub fn run(&self, query: &Query, rows: &mut dyn Rows) -> Result<()> {
+        self.query_at("/api/sql", query, rows)
     }
 
     /// Likewise, with no limit on its time that an export would meet.

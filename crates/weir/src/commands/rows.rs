@@ -57,7 +57,12 @@ pub fn writer<'a>(format: Format, sink: Sink<'a>) -> Box<dyn Rows + 'a> {
     let out = || csv::Writer::from_writer(Vec::new());
     match format {
         Format::Table => Box::<TablePrinter>::default(),
-        Format::Json => Box::new(JsonPrinter { quoted_names: Vec::new(), out: Vec::new(), sink }),
+        Format::Json => Box::new(JsonPrinter {
+            quoted_names: Vec::new(),
+            types: Vec::new(),
+            out: Vec::new(),
+            sink,
+        }),
         Format::Csv => Box::new(CsvPrinter { out: out(), cell: no_formula, sink }),
         Format::CsvRaw => Box::new(CsvPrinter { out: out(), cell: str::to_owned, sink }),
     }
@@ -156,6 +161,7 @@ fn abridged(mut cell: String) -> String {
 struct JsonPrinter<'a> {
     sink: Sink<'a>,
     quoted_names: Vec<String>,
+    types: Vec<String>,
     out: Vec<u8>,
 }
 
@@ -166,7 +172,19 @@ impl Rows for JsonPrinter<'_> {
         Ok(())
     }
 
+    fn types(&mut self, types: Vec<String>) -> Result<()> {
+        self.types = types;
+        Ok(())
+    }
+
     fn row(&mut self, values: &[&RawValue]) -> Result<()> {
+        // Data frames read a null among floats as NaN, and a string there makes the column text.
+        let is_float = |at: usize| self.types.get(at).is_some_and(|it| it.starts_with("Float"));
+        let values = values.iter().enumerate();
+        let values =
+            values.map(
+                |(at, it)| if it.get() == "\"NaN\"" && is_float(at) { RawValue::NULL } else { it },
+            );
         let pairs = self.quoted_names.iter().zip(values);
         let members = Vec::from_iter(pairs.map(|(name, value)| format!("{name}:{value}")));
         self.out.extend(format!("{{{}}}\n", members.join(",")).into_bytes());

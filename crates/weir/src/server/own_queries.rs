@@ -81,7 +81,7 @@ impl OwnQueries {
     pub fn micros(&self, column: &str) -> String {
         match self.is_clickhouse {
             true => format!("toUnixTimestamp64Micro({column})"),
-            false => format!("CAST({column} AS BIGINT)"),
+            false => format!("epoch_us({column})"),
         }
     }
 

@@ -36,7 +36,7 @@ fn a_backup_under_load_has_every_event_that_was_acknowledged_before_it_began() {
         copy.assert_clean_audit();
         before.check_has_all(&rows(&copy)).unwrap();
         assert_eq!(
-            copy.values("SELECT max(array_length(distinct_ids)) FROM persons"),
+            copy.values("SELECT max(cardinality(distinct_ids)) FROM persons"),
             json!([[round + 2]])
         );
         copy.send(&[call("new", "u", json!({}))]);

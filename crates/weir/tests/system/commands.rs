@@ -100,7 +100,7 @@ fn sql_changes_nothing_and_reaches_no_file() {
     ] {
         weir.assert_fails(&["sql", &query], "read-only");
     }
-    weir.assert_fails(&["sql", &format!("SELECT * FROM '{secret}'")], "not found");
+    weir.assert_fails(&["sql", &format!("SELECT * FROM \"{secret}\"")], "does not exist");
     assert!(!target.exists());
 }
 
@@ -118,7 +118,7 @@ fn sql_reads_properties_as_json() {
     );
     assert_eq!(
         rows,
-        [json!({"n": 4, "big": "99999999999999999999999", "o": r#"{"a":[true]}"#, "a": true})]
+        [json!({"n": 4, "big": "99999999999999999999999", "o": r#"{"a": [true]}"#, "a": true})]
     );
 }
 
@@ -131,10 +131,10 @@ fn a_day_or_an_hour_in_utc_begins_as_it_does_in_any_zone_of_that_offset() {
     weir.accounts();
     for unit in ["hour", "DAY", "week"] {
         let starts = |time: &str| {
-            let start = format!("CAST(date_trunc('{unit}', {time}) AS bigint)");
+            let start = format!("date_trunc('{unit}', {time})");
             weir.values(&format!("SELECT {start} FROM events ORDER BY event"))
         };
-        let elsewhere = "arrow_cast(client_timestamp, 'Timestamp(Microsecond, Some(\"+00:00\"))')";
+        let elsewhere = "client_timestamp, 'Africa/Abidjan'";
         assert_eq!(starts("client_timestamp"), starts(elsewhere), "{unit}");
     }
     let days = weir.values("SELECT date_trunc('day', client_timestamp) FROM events ORDER BY event");
@@ -163,7 +163,7 @@ fn bash_completes_commands_and_flags_but_nothing_hidden() {
 #[test]
 fn sql_streams_rows_before_the_query_is_done() {
     let weir = Weir::start();
-    let endless = "SELECT value FROM generate_series(1, 9000000000000)";
+    let endless = "SELECT value FROM generate_series(1, 9000000000000) AS value";
     let mut sql =
         weir.command(&["sql", endless, "--format", "json"]).stdout(Stdio::piped()).spawn().unwrap();
     let first = BufReader::new(sql.stdout.take().unwrap()).lines().next().unwrap().unwrap();

@@ -87,7 +87,7 @@ fn a_client_that_does_not_wait_for_its_answer_is_heard() {
 fn a_query_is_ended_at_its_limits_and_hurts_nothing() {
     let mut weir = Weir::new().with("QUERY_MAX_MEMORY", "64MiB").started();
     weir.assert_fails(&["sql", "SELECT repeat('x', 500000000)"], "query.max_memory");
-    let sort = "SELECT repeat('x', 1000) || value AS v FROM generate_series(1, 1000000) ORDER BY v";
+    let sort = "SELECT repeat('x', 1000) || value AS v FROM generate_series(1, 1000000) AS value ORDER BY v";
     weir.assert_fails(&["sql", sort], "query.max_memory");
     weir.send(&[event("e", "")]);
     assert_eq!(weir.events().len(), 1);
@@ -95,7 +95,7 @@ fn a_query_is_ended_at_its_limits_and_hurts_nothing() {
     weir.set("QUERY_TIMEOUT", "300ms");
     weir.restart();
     weir.assert_fails(
-        &["sql", "SELECT sum(value) FROM generate_series(1, 9000000000000)"],
+        &["sql", "SELECT sum(value) FROM generate_series(1, 9000000000000) AS value"],
         "query.timeout",
     );
 }

@@ -47,7 +47,7 @@ fn token_of(weir: &Weir) -> String {
     weir.cli(&["token", "create", "bi", "--project", "default"]).trim().into()
 }
 
-fn port_of(weir: &Weir) -> String {
+pub fn port_of(weir: &Weir) -> String {
     let line: Value = serde_json::from_str(
         weir.output("stderr").lines().find(|it| it.contains("Weir is running")).unwrap(),
     )
@@ -55,14 +55,14 @@ fn port_of(weir: &Weir) -> String {
     text(&line["postgres"]).rsplit(':').next().unwrap().into()
 }
 
-async fn connect(weir: &Weir, token: &str) -> Result<Client, tokio_postgres::Error> {
+pub async fn connect(weir: &Weir, token: &str) -> Result<Client, tokio_postgres::Error> {
     let settings = format!("host=127.0.0.1 port={} user=any password={token}", port_of(weir));
     let (client, connection) = tokio_postgres::connect(&settings, NoTls).await?;
     tokio::spawn(connection);
     Ok(client)
 }
 
-fn listening() -> Weir {
+pub fn listening() -> Weir {
     Weir::new().with("POSTGRES_LISTEN", "127.0.0.1:0")
 }
 
@@ -98,7 +98,7 @@ fn a_read_token_sees_one_project_and_can_do_nothing_else() {
     }
     assert_failed(run(&["sql", "SELECT 1", "--project", "blog"]), "for another project");
     assert_failed(run(&["sql", "DROP TABLE events"]), "read-only");
-    assert_failed(run(&["sql", "SELECT * FROM placed_events"]), "not found");
+    assert_failed(run(&["sql", "SELECT * FROM placed_events"]), "does not exist");
     for command in [
         "person erase 7 --yes",
         "events delete --all --yes",
@@ -129,7 +129,7 @@ fn prepared_statements_take_and_give_typed_values_and_only_read() {
         );
         let (mut reader, admin) =
             (connect(&weir, &token).await.unwrap(), connect(&weir, TOKEN).await.unwrap());
-        let sql = "SELECT count(*), min(timestamp), avg(1.5) FROM events WHERE event <> $1 AND timestamp < $2 LIMIT $3";
+        let sql = "SELECT count(*), min(timestamp), avg(1.5::float) FROM events WHERE event <> $1 AND timestamp < $2 LIMIT $3";
         let epoch_2021 = SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(1_609_459_200);
         for (client, count) in [(&reader, 1_i64), (&admin, 2)] {
             let row = client.query_one(sql, &[&"{it's}", &epoch_2021, &5_i64]).await.unwrap();
@@ -181,8 +181,8 @@ fn no_query_or_message_harms_the_server_and_a_long_query_can_be_cancelled() {
         ] {
             assert!(client.batch_execute(&sql).await.unwrap_err().code().is_some());
         }
-        let endless =
-            client.query("SELECT sum(value % 7) FROM generate_series(1, 1000000000000)", &[]);
+        let endless = client
+            .query("SELECT sum(value % 7) FROM generate_series(1, 1000000000000) AS value", &[]);
         let cancel = async {
             loop {
                 tokio::time::sleep(std::time::Duration::from_millis(500)).await;
@@ -194,12 +194,28 @@ fn no_query_or_message_harms_the_server_and_a_long_query_can_be_cancelled() {
         assert_eq!(error.code(), Some(&SqlState::QUERY_CANCELED));
         assert!(client.batch_execute(&" ".repeat(2 << 20)).await.is_err());
     });
+    let exchange = |messages: &[&[u8]]| {
+        let mut stream =
+            std::net::TcpStream::connect(format!("127.0.0.1:{}", port_of(&weir))).unwrap();
+        stream
+            .write_all(&[b"\0\0\0\x10\0\x03\0\0user\0a\0\0", &messages.concat()[..]].concat())
+            .unwrap();
+        let mut answer = Vec::new();
+        stream.read_to_end(&mut answer).unwrap();
+        answer
+    };
     // A query in the place of the password.
-    let mut stream = std::net::TcpStream::connect(format!("127.0.0.1:{}", port_of(&weir))).unwrap();
-    stream.write_all(b"\0\0\0\x10\0\x03\0\0user\0a\0\0Q\0\0\0\x0dSELECT 1\0").unwrap();
-    let mut answer = Vec::new();
-    stream.read_to_end(&mut answer).unwrap();
-    assert_eq!(answer, b"R\0\0\0\x08\0\0\0\x03");
+    assert_eq!(exchange(&[b"Q\0\0\0\x0dSELECT 1\0"]), b"R\0\0\0\x08\0\0\0\x03");
+    let password = [b"p\0\0\0", &[TOKEN.len() as u8 + 5][..], TOKEN.as_bytes(), b"\0"].concat();
+    let bind = b"B\0\0\0\x0e\0\0\0\0\0\x01\0\0\0\x09";
+    for malformed in
+        [&b"D\0\0\0\x04"[..], b"E\0\0\0\x05\0", b"P\0\0\0\0", b"Q\0\0\0\x06\xff\0", bind]
+    {
+        for before in [&password[..], b""] {
+            let answer = exchange(&[before, malformed]);
+            assert!(answer.windows(5).any(|it| it == b"08P01"), "{}", answer.escape_ascii());
+        }
+    }
     weir.send(&[event("seen", "")]);
 }
 
@@ -318,7 +334,7 @@ fn neither_a_result_that_is_left_open_nor_a_client_that_has_died_keeps_others_wa
         "-p",
         &port_of(&weir),
         "-c",
-        "SELECT sum(value % 7) FROM generate_series(1, 1000000000000)",
+        "SELECT sum(value % 7) FROM generate_series(1, 1000000000000) AS value",
     ]);
     let psql = Helper(psql.env("PGPASSWORD", TOKEN).spawn().unwrap());
     let running = |count| {

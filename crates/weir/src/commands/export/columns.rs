@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use arrow::array::{ArrayRef, ListBuilder, RecordBatch, StringBuilder};
+use anyhow::{Context, Result, ensure};
+use arrow::array::{Array, ArrayRef, AsArray, ListBuilder, RecordBatch, StringBuilder};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::WriterProperties;
 use serde_json::value::RawValue;
+use weir_store::sql::NUMERIC;
 
 use crate::commands::rows::{Rows, Sink, text_of, unique};
 
@@ -19,6 +20,8 @@ const ROW_GROUP_BYTES: usize = 64 << 20;
 pub struct ParquetRows<'a> {
     sink: Sink<'a>,
     names: Vec<String>,
+    /// `None` for a `numeric`, whose type follows from its first values.
+    types: Vec<Option<DataType>>,
     /// Values are gathered as text, which Arrow casts.
     columns: Vec<ListOrText>,
     held_bytes: usize,
@@ -33,7 +36,9 @@ enum ListOrText {
 /// What other readers know too. All else is kept as text, or as JSON.
 fn portable(kind: &DataType) -> DataType {
     match kind {
-        DataType::Timestamp(..) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        DataType::Timestamp(_, zone) => {
+            DataType::Timestamp(TimeUnit::Microsecond, zone.as_ref().map(|_| "UTC".into()))
+        }
         DataType::Dictionary(_, values) => portable(values),
         DataType::List(item) | DataType::LargeList(item) if !item.data_type().is_nested() => {
             DataType::new_list(portable(item.data_type()), true)
@@ -49,21 +54,66 @@ fn cell(value: &RawValue) -> Result<Option<std::borrow::Cow<'_, str>>> {
     (value.get() != "null").then(|| text_of(value)).transpose()
 }
 
+/// The most digits before and after the point. `None` if one is NaN or infinite.
+fn digits(numbers: &dyn Array) -> Option<(usize, usize)> {
+    numbers.as_string::<i32>().iter().flatten().try_fold((0, 0), |most, number| {
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        let whole = whole.trim_start_matches(['-', '0']);
+        let is_finite = whole.bytes().all(|it| it.is_ascii_digit());
+        is_finite.then(|| (most.0.max(whole.len()), most.1.max(fraction.len())))
+    })
+}
+
+/// Parquet's decimals have one scale for the column. If more values follow, the spare digits go to
+/// both sides of the point.
+fn decimal_for(numbers: &dyn Array, is_all: bool) -> DataType {
+    let most = usize::from(DECIMAL128_MAX_PRECISION);
+    let Some((whole, fraction)) = digits(numbers).filter(|it| it.0 + it.1 <= most) else {
+        return DataType::Utf8;
+    };
+    let scale = fraction + if is_all { 0 } else { (most - whole - fraction) / 2 };
+    DataType::Decimal128(DECIMAL128_MAX_PRECISION, scale as i8)
+}
+
 impl<'a> ParquetRows<'a> {
     pub fn new(sink: Sink<'a>) -> Self {
-        Self { sink, names: Vec::new(), columns: Vec::new(), held_bytes: 0, writer: None }
+        let (names, types, columns) = Default::default();
+        Self { sink, names, types, columns, held_bytes: 0, writer: None }
     }
 
-    fn write_batch(&mut self) -> Result<&mut ArrowWriter<Vec<u8>>> {
+    fn write_batch(&mut self, is_last: bool) -> Result<&mut ArrowWriter<Vec<u8>>> {
+        let texts = self.columns.iter_mut().map(|column| match column {
+            ListOrText::List(list) => Arc::new(list.finish()) as ArrayRef,
+            ListOrText::Text(text) => Arc::new(text.finish()),
+        });
+        let texts = Vec::from_iter(texts);
+        if self.writer.is_none() {
+            let types = self.types.iter().zip(&texts);
+            let types = types
+                .map(|(kind, text)| kind.clone().unwrap_or_else(|| decimal_for(text, is_last)));
+            let fields =
+                self.names.iter().zip(types).map(|(name, kind)| Field::new(name, kind, true));
+            let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
+            let properties = WriterProperties::builder()
+                .set_compression(Compression::ZSTD(ZstdLevel::default()));
+            let writer =
+                ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties.build()))?;
+            self.writer = Some((schema, writer));
+        }
         let (schema, writer) = self.writer.as_mut().context("the answer has no types")?;
         let strictly = CastOptions { safe: false, ..CastOptions::default() };
-        let columns = self.columns.iter_mut().zip(schema.fields()).map(|(column, field)| {
-            let text: ArrayRef = match column {
-                ListOrText::List(list) => Arc::new(list.finish()),
-                ListOrText::Text(text) => Arc::new(text.finish()),
-            };
-            cast_with_options(&text, field.data_type(), &strictly)
-                .with_context(|| format!("column `{}`", field.name()))
+        let columns = texts.iter().zip(schema.fields()).map(|(text, field)| {
+            if let DataType::Decimal128(precision, scale) = *field.data_type() {
+                // Arrow would round.
+                let fits = |(whole, fraction)| fraction <= scale as usize && whole <= (precision - scale as u8).into();
+                ensure!(
+                    digits(text).is_some_and(fits),
+                    "a value of `{}` does not fit the decimal({precision}, {scale}) that its first rows called for. \
+                     Round it, or cast it to float or text",
+                    field.name()
+                );
+            }
+            cast_with_options(text, field.data_type(), &strictly).with_context(|| format!("column `{}`", field.name()))
         });
         writer.write(&RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)?;
         if writer.memory_size() >= ROW_GROUP_BYTES {
@@ -82,22 +132,13 @@ impl Rows for ParquetRows<'_> {
     }
 
     fn types(&mut self, types: Vec<String>) -> Result<()> {
-        let types = Vec::from_iter(
-            types.iter().map(|it| it.parse().as_ref().map_or(DataType::Utf8, portable)),
-        );
-        let column = |kind: &DataType| match kind {
-            DataType::List(_) => ListOrText::List(ListBuilder::default()),
+        let known = |name: &String| name.parse().as_ref().map_or(DataType::Utf8, portable);
+        self.types = types.iter().map(|it| (it != NUMERIC).then(|| known(it))).collect();
+        let column = |kind: &Option<DataType>| match kind {
+            Some(DataType::List(_)) => ListOrText::List(ListBuilder::default()),
             _ => ListOrText::Text(StringBuilder::new()),
         };
-        self.columns = types.iter().map(column).collect();
-        let fields = self.names.iter().zip(types).map(|(name, kind)| Field::new(name, kind, true));
-        let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
-        let properties =
-            WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
-        self.writer = Some((
-            schema.clone(),
-            ArrowWriter::try_new(Vec::new(), schema, Some(properties.build()))?,
-        ));
+        self.columns = self.types.iter().map(column).collect();
         Ok(())
     }
 
@@ -116,11 +157,11 @@ impl Rows for ParquetRows<'_> {
                 }
             }
         }
-        if self.held_bytes >= BATCH_BYTES { self.write_batch().map(drop) } else { Ok(()) }
+        if self.held_bytes >= BATCH_BYTES { self.write_batch(false).map(drop) } else { Ok(()) }
     }
 
     fn end(&mut self) -> Result<()> {
-        let writer = self.write_batch()?;
+        let writer = self.write_batch(true)?;
         writer.finish()?;
         let rest = std::mem::take(writer.inner_mut());
         (self.sink)(rest)

@@ -27,7 +27,7 @@ struct Counting<'a> {
 }
 
 pub fn run(
-    Export { output, format, query, table, since, until, since_cursor, target }: Export,
+    Export { output, format, query, timezone, table, since, until, since_cursor, target }: Export,
 ) -> Result<()> {
     ensure!(
         since.zip(until).is_none_or(|(since, until)| since < until),
@@ -49,7 +49,7 @@ pub fn run(
     if let Some(sql) = query {
         return write(
             &client,
-            &Query { sql, project: target.project, ..Query::default() },
+            &Query { sql, project: target.project, timezone, ..Query::default() },
             &output,
             format,
         );

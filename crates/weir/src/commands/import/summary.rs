@@ -104,7 +104,8 @@ pub fn of_run(
 ) -> Result<()> {
     let Bookmark { run, rows, rejected, .. } = &sender.sent;
     if *rows > 0 || persons.rows == 0 {
-        let warned = "CASE WHEN empty(warnings) THEN NULL ELSE 1 END";
+        // An empty list, as either store writes it.
+        let warned = "CASE WHEN CAST(warnings AS text) NOT IN ('{}', '[]') THEN 1 END";
         let sql = format!(
             "SELECT count(*), count({warned}) FROM events WHERE key_name = {}",
             sql_name(run)

@@ -34,7 +34,7 @@ pub async fn run(
         Access::Project(own) if query.project.as_ref().is_some_and(|it| *it != own) => {
             return forbidden("the token is for another project");
         }
-        access => access.query(query.sql),
+        access => Query { timezone: query.timezone, ..access.query(query.sql) },
     };
     answer_with(&node, &node.queries, query)
 }

@@ -32,7 +32,7 @@ fn a_query_or_an_export_ends_when_its_client_goes(weir: Weir) {
     let weir = weir.with("QUERY_MAX_CONCURRENT", "1").with("QUERY_TIMEOUT", &timeout).started();
     weir.accounts();
     let endless = match weir.is_embedded() {
-        true => "SELECT sum(value % 7) FROM generate_series(1, 1000000000000)",
+        true => "SELECT sum(value % 7) FROM generate_series(1, 1000000000000) AS value",
         false => "SELECT sum(number % 7) FROM numbers(1000000000000000)",
     };
     let wait_for_clickhouse = |count: usize| {

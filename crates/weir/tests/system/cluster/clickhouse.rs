@@ -169,6 +169,8 @@ fn sql_is_read_only_and_bounded() {
     ] {
         weir.assert_fails(&["sql", query, "--format", "csv"], message);
     }
+    let local_days = ["sql", "SELECT toDate(timestamp) FROM events", "--timezone", "Asia/Tokyo"];
+    weir.assert_fails(&local_days, "Name it in the query");
     assert_eq!(
         weir.sql("SELECT 'file?' AS a, 18446744073709551615 AS n;"),
         [json!({"a": "file?", "n": u64::MAX})]

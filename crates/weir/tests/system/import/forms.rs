@@ -136,7 +136,7 @@ fn a_column_that_one_cell_keeps_from_being_numbers_is_named() {
     assert!(told.contains("`net_total` stays text, since its cell on line 11"), "{told}");
     assert_eq!(
         weir.values("SELECT DISTINCT properties FROM events ORDER BY 1"),
-        json!([[r#"{"net_total":"1","tax":2}"#], [r#"{"net_total":"about 3","tax":"n/a"}"#]])
+        json!([[r#"{"net_total":"about 3","tax":"n/a"}"#], [r#"{"net_total":"1","tax":2}"#]])
     );
 }
 

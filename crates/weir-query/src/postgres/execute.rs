@@ -1,0 +1,276 @@
+//! What each statement does.
+
+use pgwire::error::{ErrorInfo, PgWireResult};
+use pgwire::messages::PgWireBackendMessage as Reply;
+use pgwire::messages::copy::{CopyData, CopyDone, CopyOutResponse};
+use pgwire::messages::data::{DataRow, FieldDescription, NoData, RowDescription};
+use pgwire::messages::extendedquery::PortalSuspended;
+use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, TransactionStatus};
+use weir_sql_functions::Error;
+use weir_store::sql::{PostgresCall, Query};
+
+use super::copy::CopyFormat;
+use super::running::{Running, decode, encode};
+use super::session::{Portal, Session};
+use super::statement::Statement;
+use super::worker::is_binary;
+use super::{error, fatal, refusal};
+
+impl Session<'_> {
+    /// If it has a query, and unless that runs already.
+    pub(super) async fn start(&mut self, portal: &mut Portal) -> PgWireResult<()> {
+        let is_ending =
+            matches!(portal.statement, None | Some(Statement::Commit | Statement::Rollback(_)));
+        if self.transaction.status == TransactionStatus::Error && !is_ending {
+            return Err(error(
+                "25P02",
+                "current transaction is aborted, commands ignored until end of transaction block",
+            ));
+        }
+        let mut call = portal.call.clone();
+        let sql = match &portal.statement {
+            _ if portal.running.is_some() => return Ok(()),
+            Some(Statement::Refused(cause)) => return Err(refusal(cause.clone())),
+            Some(Statement::Query(sql, _)) => sql,
+            Some(Statement::Declare { query, .. }) => {
+                (call.is_cursor, call.result_formats) = (true, Vec::new());
+                query
+            }
+            Some(Statement::Copy(sql, format)) => {
+                call.result_formats = vec![format.is_binary.into()];
+                sql
+            }
+            _ => return Ok(()),
+        };
+        let access = (self.sessions.access_of)(&self.token)
+            .ok_or_else(|| fatal("28000", "the token was revoked"))?;
+        if self.sessions.queries.free_turns() <= 0 {
+            self.give_way();
+        }
+        let (settings, process_id) = (self.transaction.settings().0.clone(), self.cancel_key.0);
+        let call = PostgresCall {
+            settings,
+            process_id,
+            transaction_start: Some(self.transaction.start()),
+            ..call
+        };
+        let query = Query { postgres: Some(call), ..access.query(sql.text.clone()) };
+        portal.running = Some(
+            Running::start(self.sessions.queries.clone(), query, sql.clone(), &self.cancel).await?,
+        );
+        Ok(())
+    }
+
+    fn cursor(&mut self, name: &str) -> PgWireResult<&mut Portal> {
+        let missing = || error("34000", format!("cursor {} does not exist", Error::quoted(name)));
+        self.portals.get_mut(name).filter(|it| it.running.is_some()).ok_or_else(missing)
+    }
+
+    /// Of one that is started.
+    pub(super) fn columns(&mut self, portal: &Portal) -> PgWireResult<Reply> {
+        let (source, formats) = match &portal.statement {
+            Some(Statement::Query(..)) => (portal, &portal.call.result_formats),
+            Some(Statement::Fetch { name, is_move: false, .. }) => {
+                let cursor = &*self.cursor(name)?;
+                (cursor, fetch_formats(portal, cursor))
+            }
+            _ => return Ok(Reply::NoData(NoData::new())),
+        };
+        let columns = source.running.iter().flat_map(|it| &it.description.1).enumerate();
+        let fields = columns.map(|(at, (name, kind, size))| {
+            FieldDescription::new(
+                name.clone(),
+                0,
+                0,
+                *kind,
+                *size,
+                -1,
+                is_binary(formats, at).into(),
+            )
+        });
+        Ok(Reply::RowDescription(RowDescription::new(fields.collect())))
+    }
+
+    /// Of one that is started. With `max_rows` of 0, it sends all.
+    pub(super) async fn execute(&mut self, portal: &mut Portal, max_rows: i32) -> PgWireResult<()> {
+        let Some(statement) = portal.statement.clone() else {
+            return self.say(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await;
+        };
+        let tag = match statement {
+            Statement::Query(_, tag) => {
+                let (limit, formats) = (
+                    u64::try_from(max_rows).ok().filter(|it| *it > 0),
+                    portal.call.result_formats.clone(),
+                );
+                match self.send_rows(portal, limit, Some(&formats)).await? {
+                    count if Some(count) == limit => {
+                        return self.say(Reply::PortalSuspended(PortalSuspended::new())).await;
+                    }
+                    count if tag == "SELECT" => format!("SELECT {count}"),
+                    _ => tag.into(),
+                }
+            }
+            Statement::Copy(_, format) => format!("COPY {}", self.copy(portal, &format).await?),
+            Statement::Fetch { name, count, is_move } => {
+                let formats = fetch_formats(portal, self.cursor(&name)?).clone();
+                let mut cursor = self
+                    .portals
+                    .remove(&name)
+                    .ok_or_else(|| error("34000", "the cursor is gone"))?;
+                let count =
+                    self.send_rows(&mut cursor, count, (!is_move).then_some(&formats)).await?;
+                self.portals.insert(name, cursor);
+                format!("{} {count}", if is_move { "MOVE" } else { "FETCH" })
+            }
+            Statement::Declare { name, query, is_held, is_binary } => {
+                if self.transaction.status == TransactionStatus::Idle && !is_held {
+                    return Err(error(
+                        "25P01",
+                        "DECLARE CURSOR can only be used in transaction blocks",
+                    ));
+                }
+                let call = PostgresCall {
+                    is_cursor: true,
+                    result_formats: vec![is_binary.into()],
+                    ..PostgresCall::default()
+                };
+                let statement = Some(Statement::Query(query, "SELECT"));
+                self.open(
+                    name,
+                    Portal { statement, call, running: portal.running.take(), is_held },
+                )?;
+                "DECLARE CURSOR".into()
+            }
+            other => self.change_state(other).map_err(refusal)?.into(),
+        };
+        self.say(Reply::CommandComplete(CommandComplete::new(tag))).await
+    }
+
+    /// Gives the statement's tag.
+    fn change_state(&mut self, statement: Statement) -> Result<&'static str, Error> {
+        let transaction = &mut self.transaction;
+        Ok(match statement {
+            Statement::Begin => {
+                transaction.start();
+                transaction.status = TransactionStatus::Transaction;
+                "BEGIN"
+            }
+            Statement::Commit | Statement::Rollback(None) => {
+                let commits = matches!(statement, Statement::Commit)
+                    && transaction.status != TransactionStatus::Error;
+                transaction.end(commits);
+                self.portals.retain(|_, it| it.is_held);
+                if commits { "COMMIT" } else { "ROLLBACK" }
+            }
+            Statement::Rollback(Some(name)) => {
+                transaction.roll_back_to(&name).map(|()| "ROLLBACK")?
+            }
+            Statement::Savepoint(name) => transaction.save(&name).map(|()| "SAVEPOINT")?,
+            Statement::Release(name) => transaction.release(&name).map(|()| "RELEASE")?,
+            Statement::Set { name, value, is_local, tag } => {
+                transaction.set(&name, value.as_deref(), is_local).map(|()| tag)?
+            }
+            Statement::ResetAll => {
+                transaction.reset_all();
+                "RESET"
+            }
+            Statement::DiscardAll => {
+                transaction.reset_all();
+                self.statements.clear();
+                self.portals.clear();
+                "DISCARD ALL"
+            }
+            Statement::Close(name) => {
+                self.portals.retain(|other, _| name.as_ref().is_some_and(|it| it != other));
+                "CLOSE CURSOR"
+            }
+            Statement::Deallocate(name) => {
+                self.statements.retain(|other, _| name.as_ref().is_some_and(|it| it != other));
+                if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" }
+            }
+            Statement::Ignored(tag) => tag,
+            other => return Err(Error::unsupported(format!("{other:?} in this place"))),
+        })
+    }
+
+    async fn running<'p>(&mut self, portal: &'p mut Portal) -> PgWireResult<&'p mut Running> {
+        let running =
+            portal.running.as_mut().ok_or_else(|| error("55000", "the portal has been run"))?;
+        for warning in std::mem::take(&mut running.warnings) {
+            self.say(Reply::NoticeResponse(
+                ErrorInfo::new("WARNING".into(), "01000".into(), warning).into(),
+            ))
+            .await?;
+        }
+        Ok(running)
+    }
+
+    /// Gives their number. Without `formats` they are passed over.
+    async fn send_rows(
+        &mut self,
+        portal: &mut Portal,
+        limit: Option<u64>,
+        formats: Option<&Vec<i16>>,
+    ) -> PgWireResult<u64> {
+        let (is_cursor, mut count, cancel) = (portal.call.is_cursor, 0, self.cancel.clone());
+        let running = self.running(portal).await?;
+        while Some(count) != limit
+            && let Some(mut row) = running.next_row(&cancel).await?
+        {
+            count += 1;
+            let Some(formats) = formats else { continue };
+            if is_cursor {
+                let fields = decode(&row);
+                row = encode(&Vec::from_iter(
+                    fields
+                        .chunks(2)
+                        .enumerate()
+                        .map(|(at, both)| both[usize::from(is_binary(formats, at))]),
+                ));
+            }
+            self.say(Reply::DataRow(DataRow::new(
+                bytes::Bytes::from(row).into(),
+                running.description.1.len() as i16,
+            )))
+            .await?;
+        }
+        Ok(count)
+    }
+
+    async fn copy(&mut self, portal: &mut Portal, format: &CopyFormat) -> PgWireResult<u64> {
+        let (running, mut count, cancel) = (self.running(portal).await?, 0, self.cancel.clone());
+        let (columns, data) =
+            (&running.description.1, |bytes: Vec<u8>| Reply::CopyData(CopyData::new(bytes.into())));
+        let formats = vec![format.is_binary.into(); columns.len()];
+        self.say(Reply::CopyOutResponse(CopyOutResponse::new(
+            format.is_binary.into(),
+            columns.len() as i16,
+            formats,
+        )))
+        .await?;
+        let mut pending = format.header(columns.iter().map(|it| &*it.0));
+        if !format.is_binary && !pending.is_empty() {
+            self.say(data(std::mem::take(&mut pending))).await?;
+        }
+        // Readers expect the binary header in one message with the first row.
+        while let Some(row) = running.next_row(&cancel).await? {
+            pending.extend(format.row(&decode(&row)));
+            self.say(data(std::mem::take(&mut pending))).await?;
+            count += 1;
+        }
+        pending.extend(format.trailer());
+        if !pending.is_empty() {
+            self.say(data(pending)).await?;
+        }
+        self.say(Reply::CopyDone(CopyDone::new())).await.map(|()| count)
+    }
+}
+
+/// A `FETCH` that was bound has its own.
+fn fetch_formats<'a>(fetch: &'a Portal, cursor: &'a Portal) -> &'a Vec<i16> {
+    if fetch.call.result_formats.is_empty() {
+        &cursor.call.result_formats
+    } else {
+        &fetch.call.result_formats
+    }
+}

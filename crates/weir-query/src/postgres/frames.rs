@@ -1,0 +1,77 @@
+//! Reading a client's messages. The library trusts their lengths, and would panic on a short one.
+
+use pgwire::error::PgWireResult;
+use pgwire::messages::PgWireFrontendMessage as Request;
+use tokio::io::AsyncReadExt;
+use tokio_util::codec::Decoder;
+
+use super::fatal;
+use super::login::Socket;
+
+/// `None` if the client has left. Dropping the future loses nothing.
+pub(super) async fn receive(
+    socket: &mut Socket,
+    max_bytes: usize,
+) -> PgWireResult<Option<Request>> {
+    loop {
+        if let [kind, a, b, c, d, body @ ..] = &socket.read_buffer()[..] {
+            let length = (u32::from_be_bytes([*a, *b, *c, *d]) as usize).checked_sub(4);
+            let length =
+                length.ok_or_else(|| fatal("08P01", "a message is shorter than its header"))?;
+            if length > max_bytes {
+                return Err(fatal(
+                    "54000",
+                    format!("a message may have up to {} KiB here", max_bytes >> 10),
+                ));
+            }
+            if let Some(body) = body.get(..length) {
+                check(*kind, body).ok_or_else(|| {
+                    fatal(
+                        "08P01",
+                        "a message is malformed, is not UTF-8, or is not one for reading",
+                    )
+                })?;
+                let mut frame = socket.read_buffer_mut().split_to(5 + length);
+                return socket.codec_mut().decode(&mut frame);
+            }
+        }
+        let mut chunk = vec![0; 8 << 10];
+        socket.get_mut().reader_mut().set_limit(chunk.len() as u64);
+        match socket.get_mut().read(&mut chunk).await? {
+            0 => return Ok(None),
+            length => socket.read_buffer_mut().extend(&chunk[..length]),
+        }
+    }
+}
+
+/// In a shape, `s` is a string and a digit so many bytes. `w` and `l` are a count and so many numbers
+/// of two or four bytes, and `v` a count and so many values with their lengths.
+fn check(kind: u8, mut body: &[u8]) -> Option<()> {
+    let shape = match kind {
+        b'Q' | b'p' => "s",
+        b'P' => "ssl",
+        b'B' => "sswvw",
+        b'D' | b'C' => "1s",
+        b'E' => "s4",
+        b'S' | b'H' | b'X' => "",
+        _ => return None,
+    };
+    for part in shape.chars() {
+        let length = match part {
+            's' => str::from_utf8(&body[..memchr::memchr(0, body)?]).ok()?.len() + 1,
+            '1' => 1,
+            '4' => 4,
+            _ => usize::from(u16::from_be_bytes(body.split_off(..2)?.try_into().ok()?)),
+        };
+        match part {
+            'v' => (0..length).try_for_each(|_| {
+                let length = i32::from_be_bytes(body.split_off(..4)?.try_into().ok()?);
+                body.split_off(..length.max(0) as usize).map(drop)
+            })?,
+            'w' => _ = body.split_off(..2 * length)?,
+            'l' => _ = body.split_off(..4 * length)?,
+            _ => _ = body.split_off(..length)?,
+        }
+    }
+    body.is_empty().then_some(())
+}

@@ -1,0 +1,107 @@
+//! Running an aggregate over the rows of a group.
+
+use std::sync::Arc;
+
+use crate::cast::{fit, normalized};
+use crate::{Call, Error, Result, Type, Value};
+
+/// A group's state starts as null. `merge` is only given two that are not.
+#[derive(Clone, Copy, Debug)]
+pub struct Fold {
+    pub add: fn(&Call, &mut Value<'static>, &[Value]) -> Result<()>,
+    pub merge: fn(&Call, &mut Value<'static>, &Value<'static>) -> Result<()>,
+    pub finish: fn(&Call, &Value<'static>) -> Result<Value<'static>>,
+}
+
+/// In all but the first, each row ends with a [sort key](crate::forms::SORT_KEY).
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RowOrder {
+    AsTheyCome,
+    Sorted,
+    /// One row for each key.
+    Distinct,
+    /// Only the row with the least key.
+    First,
+}
+
+#[derive(Debug)]
+pub struct Aggregator {
+    pub fold: Fold,
+    pub call: Call,
+    pub takes_null: bool,
+    pub order: RowOrder,
+}
+
+fn sort_key<'a>(row: &'a Value) -> &'a [u8] {
+    row.items()[row.items().len() - 1].bytes()
+}
+
+impl Aggregator {
+    #[inline]
+    pub fn add(&self, state: &mut Value<'static>, row: &[Value]) -> Result<()> {
+        if !self.takes_null && row.iter().any(Value::is_null) {
+            return Ok(());
+        }
+        match self.order {
+            RowOrder::AsTheyCome => return (self.fold.add)(&self.call, state, row),
+            _ => self.hold(state.items_mut(), Value::list(row)),
+        }
+        Ok(())
+    }
+
+    fn hold(&self, rows: &mut Vec<Value<'static>>, row: Value<'static>) {
+        // Before the list grows, so that its size follows the distinct rows and not all.
+        if self.order != RowOrder::Sorted && rows.len() == rows.capacity() {
+            self.sort(rows);
+            rows.reserve(rows.len());
+        }
+        rows.push(row);
+    }
+
+    fn sort(&self, rows: &mut Vec<Value<'static>>) {
+        rows.sort_by(|a, b| sort_key(a).cmp(sort_key(b)));
+        match self.order {
+            RowOrder::Distinct => rows.dedup_by(|a, b| sort_key(a) == sort_key(b)),
+            RowOrder::First => rows.truncate(1),
+            _ => {}
+        }
+    }
+
+    pub fn merge(&self, state: &mut Value<'static>, other: &Value<'static>) -> Result<()> {
+        match self.order {
+            _ if other.is_null() => {}
+            _ if state.is_null() => *state = other.clone(),
+            RowOrder::AsTheyCome => (self.fold.merge)(&self.call, state, other)?,
+            _ => other.items().iter().for_each(|row| self.hold(state.items_mut(), row.clone())),
+        }
+        Ok(())
+    }
+
+    pub fn finish(&self, state: &Value<'static>) -> Result<Value<'static>> {
+        let mut folded = state.clone();
+        if let (Value::List(rows), false) = (state, self.order == RowOrder::AsTheyCome) {
+            let mut rows = Arc::unwrap_or_clone(rows.clone());
+            self.sort(&mut rows);
+            folded = Value::Null;
+            for row in rows.iter().map(Value::items) {
+                (self.fold.add)(&self.call, &mut folded, &row[..row.len() - 1])?;
+            }
+        }
+        let value = match folded {
+            Value::Null if matches!(self.call.name, "count" | "regr_count") => Value::Int(0),
+            Value::Null => Value::Null,
+            _ => fit((self.fold.finish)(&self.call, &folded)?, &self.call.returns)?,
+        };
+        let builds_jsonb = self.call.returns == Type::Jsonb && self.call.name.starts_with("jsonb");
+        Ok(if builds_jsonb { normalized(value) } else { value })
+    }
+
+    /// A state on its way from one thread's part of the rows to the merge.
+    pub fn encode(state: &Value) -> Result<Vec<u8>> {
+        postcard::to_stdvec(state).map_err(|error| Error::new("XX000", error.to_string()))
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Value<'static>> {
+        postcard::from_bytes(bytes).map_err(|error| Error::new("XX000", error.to_string()))
+    }
+}

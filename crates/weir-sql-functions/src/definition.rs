@@ -1,0 +1,180 @@
+//! How a function is written in the table.
+//!
+//! A signature has names, parameters, the result, any flags, and what `T` stands for in turn:
+//! `"ceil ceiling(T) T, flag; T: float8 numeric"`. A parameter may end in `?` if it can be left
+//! out, and the last in `...` if it repeats. A result with column names is `key:text value:json`.
+//!
+//! | Flag | Meaning |
+//! | --- | --- |
+//! | `lax` | It is called with nulls too. Any other function then gives null, and an aggregate skips the row |
+//! | `set` | It returns rows, which its body gives as a list |
+//! | `within` | An aggregate whose last parameter comes from `WITHIN GROUP` |
+//! | `volatile` | Each call may give another value |
+//! | `server` | Its answer is about the server or the moment, so PostgreSQL's cannot be the same |
+//! | `own` | PostgreSQL 15 has no such function |
+
+use std::sync::Arc;
+
+use crate::json::Json;
+use crate::numeric::Numeric;
+use crate::{Context, Fold, Interval, Result, Type, Value};
+
+pub type Scalar = fn(&Call, &[Value]) -> Result<Value<'static>>;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Body {
+    Scalar(Scalar),
+    /// An expression with `$1`, `$2` and so on.
+    Sql(&'static str),
+    Aggregate(Fold),
+    /// DataFusion's of the same name.
+    Window,
+}
+
+/// One place in a statement where a function is called.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub name: &'static str,
+    pub types: Vec<Type>,
+    pub returns: Type,
+    pub context: Arc<Context>,
+}
+
+pub(crate) struct Definition(pub &'static str, pub Body);
+
+/// A definition under one of its names, and for one type in the place of `T`.
+#[derive(Clone, Debug)]
+pub struct Overload {
+    pub name: &'static str,
+    pub parameters: Vec<Type>,
+    pub required: usize,
+    pub is_variadic: bool,
+    pub returns: Type,
+    /// Of the only column of its rows, unless that is named after the function.
+    pub column: Option<&'static str>,
+    flags: &'static str,
+    pub body: Body,
+}
+
+impl Overload {
+    pub fn is(&self, flag: &str) -> bool {
+        self.flags.split(", ").any(|it| it == flag)
+    }
+}
+
+impl Definition {
+    pub fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let end = memchr::memchr(b'(', self.0.as_bytes()).expect("a signature has parameters");
+        self.0[..end].split(' ')
+    }
+
+    pub fn overloads(&self, name: &'static str) -> impl Iterator<Item = Overload> {
+        let (signature, variants) = self.0.split_once("; T: ").unwrap_or((self.0, ""));
+        let rest = signature.split_once('(').and_then(|it| it.1.split_once(") "));
+        let (parameters, rest) = rest.expect("a signature has a result");
+        let (result, flags) = rest.split_once(", ").unwrap_or((rest, ""));
+        variants.split(' ').map(move |variant| {
+            let parse = |written: &str| match &*written
+                .trim_end_matches(['?', '.'])
+                .replace('T', variant)
+            {
+                "any" => Type::Any,
+                "anyelement" => Type::AnyElement,
+                "anyarray" => Type::AnyArray,
+                name => Type::parse(name).expect("a signature has known types").0,
+            };
+            let columns = Vec::from_iter(result.split(' ').filter_map(|it| it.split_once(':')));
+            let (returns, column) = match columns[..] {
+                [] => (parse(result), None),
+                [(name, kind)] => (parse(kind), Some(name)),
+                _ => (
+                    Type::Record(columns.iter().map(|it| (it.0.into(), parse(it.1))).collect()),
+                    None,
+                ),
+            };
+            let written = || parameters.split_terminator(", ");
+            Overload {
+                name,
+                parameters: written().map(parse).collect(),
+                required: written()
+                    .filter(|it| !it.ends_with('?') && !it.ends_with("?..."))
+                    .count(),
+                is_variadic: parameters.ends_with("..."),
+                returns,
+                column,
+                flags,
+                body: self.1,
+            }
+        })
+    }
+}
+
+/// A function whose body is a closure. That may take the [`Call`] before its arguments.
+macro_rules! f {
+    ($signature:literal, |$($name:ident: $type:ty),+| $body:expr) => {
+        f!($signature, |_call, $($name: $type),+| $body)
+    };
+    ($signature:literal, |$call:ident $(, $name:ident: $type:ty)*| $body:expr) => {
+        $crate::definition::Definition($signature, $crate::Body::Scalar(|$call, arguments| {
+            let mut _arguments: &[$crate::Value] = arguments;
+            $(let $name: $type = $crate::definition::Argument::take(&mut _arguments);)*
+            Ok($crate::Value::from($body))
+        }))
+    };
+}
+
+pub(crate) const fn sql(signature: &'static str, expression: &'static str) -> Definition {
+    Definition(signature, Body::Sql(expression))
+}
+
+pub(crate) type Number = Arc<Numeric>;
+pub(crate) type List<'a> = &'a [Value<'static>];
+
+/// All the arguments that are left.
+pub(crate) struct Rest<'a>(pub &'a [Value<'a>]);
+
+pub(crate) trait Argument<'a> {
+    fn take(arguments: &mut &'a [Value<'a>]) -> Self;
+}
+
+macro_rules! arguments {
+    ($($type:ty: |$it:ident| $value:expr,)*) => {$(
+        impl<'a> Argument<'a> for $type {
+            #[inline]
+            fn take(arguments: &mut &'a [Value<'a>]) -> Self {
+                let $it = arguments.split_off_first().unwrap_or(&Value::Null);
+                $value
+            }
+        }
+    )*};
+}
+
+arguments! {
+    &'a Value<'a>: |it| it,
+    bool: |it| it.is_true(),
+    i64: |it| it.int(),
+    f64: |it| it.float(),
+    &'a str: |it| it.str(),
+    &'a [u8]: |it| it.bytes(),
+    Json<'a>: |it| Json::new(it.str()),
+    Number: |it| it.numeric(),
+    Interval: |it| it.interval(),
+    List<'a>: |it| it.items(),
+}
+
+/// `None` for a null, and for an argument that was left out.
+impl<'a, T: Argument<'a>> Argument<'a> for Option<T> {
+    fn take(arguments: &mut &'a [Value<'a>]) -> Self {
+        if arguments.first()?.is_null() {
+            arguments.split_off_first();
+            return None;
+        }
+        Some(T::take(arguments))
+    }
+}
+
+impl<'a> Argument<'a> for Rest<'a> {
+    fn take(arguments: &mut &'a [Value<'a>]) -> Self {
+        Self(std::mem::take(arguments))
+    }
+}

@@ -1,0 +1,120 @@
+//! What SQL's syntax asks for without naming a function. The planner gives each its result type.
+
+use crate::order::{compare, invert, key, write_key};
+use crate::{Callee, Error, Scalar, Type, Value, cast};
+
+const fn strict(name: &'static str, body: Scalar) -> Callee {
+    Callee { name, body, takes_null: false, is_volatile: false, normalizes: false }
+}
+
+const fn lax(name: &'static str, body: Scalar) -> Callee {
+    Callee { takes_null: true, ..strict(name, body) }
+}
+
+pub const NOT: Callee = strict("NOT", |_, it| Ok((!it[0].is_true()).into()));
+pub const IS_NULL: Callee = lax("IS NULL", |_, it| Ok(it[0].is_null().into()));
+
+/// Of values as they are stored, so `1.0` is not the same as `1.00`.
+pub const SAME: Callee = lax("IS NOT DISTINCT FROM", |call, it| {
+    Ok((key(&it[0], &call.types[0]) == key(&it[1], &call.types[1])).into())
+});
+
+pub const CAST: Callee = strict("CAST", |call, it| {
+    cast::cast(&it[0], &call.types[0], &call.returns, &call.context).map_err(|error| {
+        let is_fraction = call.types[0].is_text()
+            && call.returns.is_integer()
+            && it[0].str().trim().parse::<f64>().is_ok();
+        let fix = match is_fraction {
+            true => "Cast to numeric".into(),
+            false => format!("try_cast(x AS {}) gives null for such a value", call.returns),
+        };
+        if call.types[0].is_text() && error.code().starts_with("22") {
+            error.hint(fix)
+        } else {
+            error
+        }
+    })
+});
+
+/// A cast, or with more arguments a [`LIMIT`] after it, that gives null for a bad value.
+pub const TRY_CAST: Callee = strict("TRY_CAST", |call, it| {
+    let cast = cast::cast(&it[0], &call.types[0], &call.returns, &call.context);
+    let limited = cast.and_then(|value| match modifiers(it)[..] {
+        [] => Ok(value),
+        ref modifiers => cast::limit(&value, &call.returns, modifiers),
+    });
+    Ok(limited.unwrap_or_default())
+});
+
+/// The value, and the numbers that follow its type's name.
+pub const LIMIT: Callee =
+    strict("LIMIT", |call, it| cast::limit(&it[0], &call.returns, &modifiers(it)));
+
+fn modifiers(arguments: &[Value]) -> Vec<i64> {
+    arguments[1..].iter().map(Value::int).collect()
+}
+
+/// An array or a record.
+pub const LIST: Callee = lax("LIST", |_, it| Ok(Value::list(it)));
+
+/// Of an array or a record, counted from 1.
+pub const ITEM: Callee = strict("ITEM", |_, it| {
+    Ok(usize::try_from(it[1].int() - 1).ok().and_then(|at| it[0].items().get(at)).into())
+});
+
+pub const SLICE: Callee = strict("SLICE", |_, it| {
+    let items = it[0].items().iter().take(it[2].int().max(0) as usize);
+    Ok(Value::list(items.skip(it[1].int().max(1) as usize - 1)))
+});
+
+/// From 1 to the length of the longest of these arrays.
+pub const ORDINALS: Callee = lax("ORDINALS", |_, it| {
+    let lengths = it.iter().filter(|it| !it.is_null()).map(|it| it.items().len());
+    Ok(Value::list(1..=lengths.max().unwrap_or(0)))
+});
+
+pub const GREATEST: Callee = lax("GREATEST", |call, it| {
+    let present = it.iter().rev().filter(|it| !it.is_null());
+    Ok(present.max_by(|a, b| compare(a, b, &call.returns)).into())
+});
+
+pub const LEAST: Callee = lax("LEAST", |call, it| {
+    Ok(it.iter().filter(|it| !it.is_null()).min_by(|a, b| compare(a, b, &call.returns)).into())
+});
+
+/// What the engine compares in the place of a value that is not [plain](crate::order::is_plain).
+pub const KEY: Callee = strict("KEY", |call, it| match call.types[0] {
+    // The sum of the two zeros has no sign.
+    Type::Float4 | Type::Float8 => Ok((it[0].float() + 0.0).into()),
+    ref kind => Ok(key(&it[0], kind).into()),
+});
+
+/// One key for a whole `ORDER BY`. After each value comes whether it ascends, and whether nulls
+/// are first.
+pub const SORT_KEY: Callee = lax("SORT_KEY", |call, it| {
+    let mut key = Vec::new();
+    for (it, types) in it.chunks(3).zip(call.types.chunks(3)) {
+        key.push((it[0].is_null() != it[2].is_true()).into());
+        let start = key.len();
+        write_key(&it[0], &types[0], &mut key);
+        if !it[1].is_true() {
+            invert(&mut key[start..]);
+        }
+    }
+    Ok(key.into())
+});
+
+/// `x IN (subquery)`, from whether a row matches, whether `x` is null, and whether a row may match
+/// for all that is known. The last is null if there are no rows.
+pub const ANY: Callee = lax("ANY", |_, it| {
+    let is_unknown = it[2].is_true() || it[1].is_true() && !it[2].is_null();
+    Ok((it[0].is_true() || !is_unknown).then(|| it[0].is_true()).into())
+});
+
+/// The value of a subquery, after the number of its rows.
+pub const ONLY_ROW: Callee = lax("ONLY_ROW", |_, it| match it[0] {
+    Value::Int(2..) => {
+        Err(Error::new("21000", "more than one row returned by a subquery used as an expression"))
+    }
+    _ => Ok(it[1].owned()),
+});

@@ -1,0 +1,210 @@
+//! `json` and `jsonb`. Both are kept as text that is known to be valid.
+
+mod build;
+mod change;
+
+use std::borrow::Cow;
+
+pub(crate) use weir_core::json::Kind;
+use weir_core::json::{Cursor, MAX_DEPTH, Value as Scanned};
+
+pub use self::build::write_for_api;
+pub(crate) use self::build::{array, key_of, object, quote, to_json};
+pub(crate) use self::change::{concatenate, pretty, set, strip_nulls};
+use crate::numeric::Numeric;
+use crate::{Error, Result, Value};
+
+const VALID: &str = "JSON is checked before it becomes a value";
+
+/// Without spaces around it.
+#[derive(Clone, Copy)]
+pub(crate) struct Json<'a>(&'a str);
+
+pub(crate) type Member<'a> = (Cow<'a, str>, Json<'a>);
+
+pub(crate) fn check(text: &str, is_jsonb: bool) -> Result<Json<'_>> {
+    let invalid = || Error::syntax("json", text);
+    let mut cursor = Cursor::new(text.as_bytes());
+    let (_, flaws) = cursor.item(Cursor::value).map_err(|_| invalid())?;
+    cursor.end().map_err(|_| invalid())?;
+    if flaws.is_too_deep {
+        return Err(Error::unsupported(format!("JSON that is nested over {MAX_DEPTH} deep")));
+    }
+    let has_nul = is_jsonb && text.replace("\\\\", "").contains("\\u0000");
+    if flaws != Default::default() || has_nul { Err(invalid()) } else { Ok(Json::new(text)) }
+}
+
+impl<'a> Json<'a> {
+    #[inline]
+    pub fn new(text: &'a str) -> Self {
+        Self(text.trim_ascii())
+    }
+
+    pub fn raw(self) -> &'a str {
+        self.0
+    }
+
+    pub fn kind(self) -> Kind {
+        self.cursor().peek()
+    }
+
+    fn cursor(self) -> Cursor<'a> {
+        Cursor::new(self.0.as_bytes())
+    }
+
+    fn part(self, bytes: &[u8]) -> &'a str {
+        &self.0[bytes.as_ptr().addr() - self.0.as_ptr().addr()..][..bytes.len()]
+    }
+
+    fn inner(self, value: Scanned) -> Self {
+        Self(self.part(value.raw()))
+    }
+
+    /// The content of a string, or the text of anything else.
+    pub fn text(self) -> Cow<'a, str> {
+        if self.kind() == Kind::String {
+            self.cursor().value().expect(VALID).text()
+        } else {
+            self.0.into()
+        }
+    }
+
+    /// What `->>` gives. A number keeps its spelling.
+    pub fn unquoted(self, is_jsonb: bool) -> Option<Cow<'a, str>> {
+        match self.kind() {
+            Kind::Null => None,
+            Kind::Array | Kind::Object if is_jsonb => Some(normalize(self)),
+            _ => Some(self.text()),
+        }
+    }
+
+    /// Anything but an array has none.
+    pub fn elements(self) -> Vec<Self> {
+        let mut elements = Vec::new();
+        if self.kind() == Kind::Array {
+            let element =
+                |cursor: &mut Cursor<'a>| cursor.value().map(|it| elements.push(self.inner(it)));
+            self.cursor().array(element).expect(VALID);
+        }
+        elements
+    }
+
+    /// As they are written. Anything but an object has none.
+    pub fn members(self) -> Vec<Member<'a>> {
+        let mut members = Vec::new();
+        if self.kind() == Kind::Object {
+            let scanned = self.cursor().object(|key, cursor| {
+                let name = match key.name() {
+                    Cow::Borrowed(name) => self.part(name).into(),
+                    Cow::Owned(name) => String::from_utf8_lossy(&name).into_owned().into(),
+                };
+                cursor.value().map(|it| members.push((name, self.inner(it))))
+            });
+            scanned.expect(VALID);
+        }
+        members
+    }
+
+    /// As `jsonb` keeps them: shorter keys first, and of a repeated key the last value.
+    pub fn sorted_members(self) -> Vec<Member<'a>> {
+        let mut members = self.members();
+        members.reverse();
+        members.sort_by(|(a, _), (b, _)| (a.len(), a).cmp(&(b.len(), b)));
+        members.dedup_by(|a, b| a.0 == b.0);
+        members
+    }
+
+    pub fn member(self, name: &str) -> Option<Self> {
+        let bytes = self.0.as_bytes();
+        // Most events lack most keys, and a search is several times as fast as a scan.
+        let may_have_it = memchr::memmem::find(bytes, name.as_bytes()).is_some()
+            || memchr::memchr(b'\\', bytes).is_some();
+        let mut found = None;
+        if may_have_it && self.kind() == Kind::Object {
+            let scanned = self.cursor().object(|key, cursor| {
+                let value = cursor.value()?;
+                found = if *key.name() == *name.as_bytes() { Some(value) } else { found };
+                Ok(())
+            });
+            scanned.expect(VALID);
+        }
+        found.map(|it| self.inner(it))
+    }
+
+    /// A negative index counts from the end.
+    pub fn element(self, index: i64) -> Option<Self> {
+        let elements = self.elements();
+        elements.get(position(index, elements.len())?).copied()
+    }
+
+    /// Each step is a key or an index.
+    pub fn at(self, path: &[Value]) -> Option<Self> {
+        path.iter().try_fold(self, |json, step| match (step, json.kind()) {
+            (Value::Int(index), _) => json.element(*index),
+            (Value::Text(index), Kind::Array) => json.element(index.trim_start().parse().ok()?),
+            (Value::Text(name), _) => json.member(name),
+            _ => None,
+        })
+    }
+
+    /// What `?` asks: whether it is a key, or a string at the top.
+    pub fn has(self, name: &str) -> bool {
+        let is_it = |it: &Self| it.kind() == Kind::String && it.text() == name;
+        self.member(name).is_some() || is_it(&self) || self.elements().iter().any(is_it)
+    }
+
+    pub fn contains(self, other: Self) -> bool {
+        let is_scalar = !matches!(other.kind(), Kind::Array | Kind::Object);
+        self.covers(other) || is_scalar && self.elements().iter().any(|it| it.covers(other))
+    }
+
+    fn covers(self, other: Self) -> bool {
+        match other.kind() {
+            kind if kind != self.kind() => false,
+            Kind::Object => other
+                .sorted_members()
+                .iter()
+                .all(|(name, value)| self.member(name).is_some_and(|it| it.covers(*value))),
+            Kind::Array => {
+                let elements = self.elements();
+                other.elements().iter().all(|wanted| elements.iter().any(|it| it.covers(*wanted)))
+            }
+            Kind::Number => {
+                let [a, b] = [self, other]
+                    .map(|it| crate::order::key(&Value::Text(it.0.into()), &crate::Type::Jsonb));
+                a == b
+            }
+            _ => self.text() == other.text(),
+        }
+    }
+}
+
+pub(crate) fn position(index: i64, length: usize) -> Option<usize> {
+    usize::try_from(if index < 0 { index + length as i64 } else { index })
+        .ok()
+        .filter(|it| *it < length)
+}
+
+/// As PostgreSQL prints `jsonb`. A number that no `numeric` can hold keeps its spelling.
+pub(crate) fn normalize(json: Json<'_>) -> Cow<'_, str> {
+    match json.kind() {
+        Kind::Object => object(
+            json.sorted_members().into_iter().map(|(name, it)| (name, normalize(it))),
+            ": ",
+            ", ",
+        )
+        .into(),
+        Kind::Array => array(json.elements().into_iter().map(normalize), ", ").into(),
+        Kind::String if json.0.contains('\\') => quote(&json.text()).into(),
+        Kind::Number if json.0.contains(['e', 'E', '-']) => {
+            json.0.parse::<Numeric>().map_or(json.0.into(), |it| it.to_string().into())
+        }
+        _ => json.0.into(),
+    }
+}
+
+impl From<Json<'_>> for Value<'static> {
+    fn from(json: Json) -> Self {
+        json.0.into()
+    }
+}

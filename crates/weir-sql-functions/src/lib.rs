@@ -1,0 +1,42 @@
+//! PostgreSQL's types, functions, operators and casts. Internal to Weir, with no stable API.
+//!
+//! DataFusion has functions of the same names, but they round, overflow, match and tell time in
+//! other ways, so a query uses none of them. [`functions`] is the table of all that it may call.
+//! The differential test reads that table, and compares each entry with a real PostgreSQL.
+//!
+//! Text is ordered by code point and classified by Unicode, as in the locale `C.UTF-8`.
+
+#[macro_use]
+mod definition;
+
+mod aggregate;
+pub mod binary;
+pub mod cast;
+pub mod columns;
+mod context;
+mod error;
+pub mod forms;
+pub mod functions;
+mod json;
+mod literal;
+mod numeric;
+pub mod order;
+mod program;
+mod resolve;
+pub mod settings;
+mod text;
+mod time;
+mod types;
+mod value;
+
+pub use self::aggregate::{Aggregator, Fold, RowOrder};
+pub use self::context::{Context, Object};
+pub use self::definition::{Body, Call, Overload, Scalar};
+pub use self::error::{Error, Position, Result};
+pub use self::json::write_for_api;
+pub use self::literal::{MAX_NAME_BYTES, input, output, printed};
+pub use self::program::{Callee, Operation, Program};
+pub use self::resolve::{Resolved, Unresolved, common_type, resolve};
+pub use self::time::{Interval, Zone};
+pub use self::types::{Category, SCALAR_TYPES, Type};
+pub use self::value::Value;

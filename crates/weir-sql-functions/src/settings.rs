@@ -1,0 +1,142 @@
+//! What `SHOW` says and `SET` changes.
+//!
+//! A setting that would change an answer in PostgreSQL changes it here too, or is refused.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::{Error, Interval, Result, Zone};
+
+pub const SERVER_VERSION: &str = "16.0";
+pub const DATABASE: &str = "weir";
+/// Whatever name a client logs in with.
+pub const USER: &str = "reader";
+pub const TIME_ZONE: &str = "TimeZone";
+const MAX_SETTINGS: usize = 100;
+const MAX_SETTING_BYTES: usize = 1 << 10;
+
+/// Each with its default, and the values that mean the same. Any value is taken where none is listed.
+const KNOWN: [(&str, &str, &[&str]); 34] = [
+    ("application_name", "", &[]),
+    ("array_nulls", "on", ON),
+    ("bytea_output", "hex", &["hex"]),
+    ("client_encoding", "UTF8", &["utf8", "utf-8", "unicode", "sql_ascii"]),
+    ("client_min_messages", "notice", &[]),
+    ("DateStyle", "ISO, MDY", &["iso", "mdy", "iso,mdy", "iso,us"]),
+    ("default_table_access_method", "heap", &["heap"]),
+    ("default_transaction_isolation", "read committed", &[]),
+    ("default_transaction_read_only", "on", &[]),
+    ("extra_float_digits", "1", &["1", "2", "3"]),
+    ("in_hot_standby", "off", OFF),
+    ("integer_datetimes", "on", ON),
+    ("IntervalStyle", "postgres", &["postgres"]),
+    ("is_superuser", "off", OFF),
+    ("jit", "off", &[]),
+    ("lc_collate", "C", &["c"]),
+    ("lc_ctype", "C.UTF-8", &["c.utf-8"]),
+    ("lc_numeric", "C", &["c"]),
+    ("lc_time", "C", &["c"]),
+    ("lock_timeout", "0", &[]),
+    ("max_identifier_length", "63", &["63"]),
+    ("max_index_keys", "32", &["32"]),
+    ("quote_all_identifiers", "off", OFF),
+    ("search_path", "\"$user\", public", &[]),
+    ("server_encoding", "UTF8", &["utf8"]),
+    ("server_version", SERVER_VERSION, &[SERVER_VERSION]),
+    ("server_version_num", "160000", &["160000"]),
+    ("standard_conforming_strings", "on", ON),
+    ("statement_timeout", "0", &[]),
+    (TIME_ZONE, "UTC", &[]),
+    ("timezone_abbreviations", "Default", &["default"]),
+    ("transaction_isolation", "read committed", &[]),
+    ("transaction_read_only", "on", &[]),
+    ("transform_null_equals", "off", OFF),
+];
+/// Parts of the names of PostgreSQL's settings that change no answer.
+const TUNING: [&str; 12] = [
+    "_cost",
+    "_mem",
+    "_timeout",
+    "commit",
+    "enable_",
+    "jit_",
+    "lc_m",
+    "log_",
+    "parallel",
+    "plan",
+    "row_security",
+    "tcp_",
+];
+const ON: &[&str] = &["on", "true", "1"];
+const OFF: &[&str] = &["off", "false", "0"];
+
+/// Those that differ from their defaults, by their names as `SHOW` writes them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings(pub BTreeMap<String, String>);
+
+fn known(name: &str) -> Option<(&'static str, &'static str, &'static [&'static str])> {
+    KNOWN.into_iter().find(|it| it.0.eq_ignore_ascii_case(name))
+}
+
+fn unknown(name: &str) -> Error {
+    Error::new(
+        "42704",
+        format!(
+            "the configuration parameter {} does not exist, or is not supported",
+            Error::quoted(name)
+        ),
+    )
+}
+
+/// As `SHOW` writes it.
+pub fn spelling(name: &str) -> String {
+    known(name).map_or_else(|| name.to_lowercase(), |it| it.0.into())
+}
+
+impl Settings {
+    pub fn get(&self, name: &str) -> Result<&str> {
+        let value = self.0.get(&spelling(name)).map(String::as_str).or(known(name).map(|it| it.1));
+        value.ok_or_else(|| unknown(name))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&str, &str)> {
+        KNOWN.iter().map(|it| (it.0, self.0.get(it.0).map_or(it.1, String::as_str)))
+    }
+
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let name = spelling(name);
+        let is_full = self.0.len() >= MAX_SETTINGS && !self.0.contains_key(&name);
+        if is_full || name.len() + value.len() > MAX_SETTING_BYTES {
+            let limit = format!("a session may have {MAX_SETTINGS} settings, of 1 KiB each");
+            return Err(Error::new("54000", limit));
+        }
+        let refusal = || Error::unsupported(format!("{name} = {}", Error::quoted(value)));
+        let value = match known(&name) {
+            Some((TIME_ZONE, ..)) => Zone::of_session(value)?.name,
+            Some(("statement_timeout", ..)) => milliseconds(value).map(|_| value.into())?,
+            Some((_, default, same @ [_, ..])) => {
+                let is_same = same.contains(&&*value.to_lowercase().replace(' ', ""));
+                return if is_same {
+                    Ok(())
+                } else {
+                    Err(refusal().hint(format!("It is {default}")))
+                };
+            }
+            None if !name.contains('.') && !TUNING.iter().any(|it| name.contains(it)) => {
+                return Err(unknown(&name));
+            }
+            _ => value.into(),
+        };
+        self.0.insert(name, value);
+        Ok(())
+    }
+
+    pub fn statement_timeout(&self) -> Result<Option<Duration>> {
+        let limit = milliseconds(self.get("statement_timeout")?)?;
+        Ok((limit > 0).then(|| Duration::from_millis(limit as u64)))
+    }
+}
+
+fn milliseconds(text: &str) -> Result<i64> {
+    text.trim().parse().or_else(|_| Ok((Interval::parse(text, None)?.span() / 1_000) as i64))
+}

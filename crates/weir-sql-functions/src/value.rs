@@ -1,0 +1,158 @@
+//! One value, whose [`Type`](crate::Type) is known from the plan.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Interval;
+use crate::numeric::Numeric;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Value<'a> {
+    #[default]
+    Null,
+    Bool(bool),
+    /// Also a date, in days, and a time or a timestamp, in microseconds. They count from 1970.
+    Int(i64),
+    Float(f64),
+    /// Also JSON, a UUID, and a `numeric` that has not been calculated with.
+    Text(Cow<'a, str>),
+    Numeric(Arc<Numeric>),
+    Bytes(Cow<'a, [u8]>),
+    Interval(Interval),
+    /// An array or a record.
+    List(Arc<Vec<Value<'static>>>),
+}
+
+/// Each accessor panics on a value of another type, which the planner's casts rule out.
+impl Value<'_> {
+    pub fn list(values: impl IntoIterator<Item = impl Into<Value<'static>>>) -> Value<'static> {
+        Value::List(Arc::new(values.into_iter().map(Into::into).collect()))
+    }
+
+    #[inline]
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Null)
+    }
+
+    #[inline]
+    pub fn is_true(&self) -> bool {
+        matches!(self, Self::Bool(true))
+    }
+
+    #[inline]
+    pub fn int(&self) -> i64 {
+        if let Self::Int(it) = self { *it } else { self.mismatch() }
+    }
+
+    #[inline]
+    pub fn float(&self) -> f64 {
+        if let Self::Float(it) = self { *it } else { self.mismatch() }
+    }
+
+    #[inline]
+    pub fn str(&self) -> &str {
+        if let Self::Text(it) = self { it } else { self.mismatch() }
+    }
+
+    /// Unlike [`Self::str`], of a `numeric` too.
+    #[inline]
+    pub fn text(&self) -> Cow<'_, str> {
+        if let Self::Numeric(it) = self { it.to_string().into() } else { self.str().into() }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        if let Self::Bytes(it) = self { it } else { self.mismatch() }
+    }
+
+    pub fn interval(&self) -> Interval {
+        if let Self::Interval(it) = self { *it } else { self.mismatch() }
+    }
+
+    pub fn items(&self) -> &[Value<'static>] {
+        if let Self::List(it) = self { it } else { self.mismatch() }
+    }
+
+    /// Null becomes the empty list.
+    pub(crate) fn items_mut(&mut self) -> &mut Vec<Value<'static>> {
+        if self.is_null() {
+            *self = Self::List(Arc::default());
+        }
+        if let Self::List(it) = self { Arc::make_mut(it) } else { panic!("a value is no list") }
+    }
+
+    pub(crate) fn numeric(&self) -> Arc<Numeric> {
+        match self {
+            Self::Numeric(it) => it.clone(),
+            Self::Int(it) => Arc::new(Numeric::from(*it)),
+            other => Arc::new(other.str().parse().unwrap_or_else(|_| self.mismatch())),
+        }
+    }
+
+    #[cold]
+    fn mismatch(&self) -> ! {
+        panic!("a value is not of the type that the plan gave it")
+    }
+
+    pub fn owned(&self) -> Value<'static> {
+        self.borrowed().into_owned()
+    }
+
+    pub fn into_owned(self) -> Value<'static> {
+        match self {
+            Self::Null => Value::Null,
+            Self::Bool(it) => Value::Bool(it),
+            Self::Int(it) => Value::Int(it),
+            Self::Float(it) => Value::Float(it),
+            Self::Text(it) => Value::Text(it.into_owned().into()),
+            Self::Numeric(it) => Value::Numeric(it),
+            Self::Bytes(it) => Value::Bytes(it.into_owned().into()),
+            Self::Interval(it) => Value::Interval(it),
+            Self::List(it) => Value::List(it),
+        }
+    }
+
+    /// A copy that allocates nothing.
+    #[inline]
+    pub fn borrowed(&self) -> Value<'_> {
+        match self {
+            Self::Text(it) => Value::Text(Cow::Borrowed(it)),
+            Self::Bytes(it) => Value::Bytes(Cow::Borrowed(it)),
+            other => other.clone(),
+        }
+    }
+}
+
+macro_rules! conversions {
+    ($($type:ty: |$it:ident| $value:expr,)*) => {$(
+        impl From<$type> for Value<'static> {
+            #[inline]
+            fn from($it: $type) -> Self {
+                $value
+            }
+        }
+    )*};
+}
+
+conversions! {
+    bool: |it| Self::Bool(it),
+    i64: |it| Self::Int(it),
+    u32: |it| Self::Int(it.into()),
+    usize: |it| Self::Int(it as i64),
+    f64: |it| Self::Float(it),
+    String: |it| Self::Text(it.into()),
+    &str: |it| Self::Text(it.to_owned().into()),
+    Cow<'_, str>: |it| Self::Text(it.into_owned().into()),
+    Vec<u8>: |it| Self::Bytes(it.into()),
+    Numeric: |it| Self::Numeric(it.into()),
+    Interval: |it| Self::Interval(it),
+    &Value<'_>: |it| it.owned(),
+}
+
+impl<T: Into<Value<'static>>> From<Option<T>> for Value<'static> {
+    #[inline]
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}

@@ -1,0 +1,135 @@
+//! Choosing a function for its arguments, and saying what to write if none fits.
+
+use weir_sql_functions::functions::{self, COMPARISONS};
+use weir_sql_functions::{Error, Overload, Resolved, Result, Type, Unresolved, resolve};
+
+use super::scope::Scope;
+use super::types::{coerce, known};
+use crate::expr::{Expr, Op};
+
+/// Functions of other dialects that people reach for, with PostgreSQL's way.
+const OTHER_WAYS: [(&str, &str); 10] = [
+    ("todate tostring toint64", "x::date, or another type after ::"),
+    ("ifnull nvl isnull", "coalesce(a, b)"),
+    ("if iif", "CASE WHEN … THEN … ELSE … END"),
+    (
+        "median approx_median approx_percentile_cont quantile",
+        "percentile_cont(0.5) WITHIN GROUP (ORDER BY x)",
+    ),
+    ("approx_distinct approx_count_distinct uniq", "count(DISTINCT x)"),
+    ("datediff date_diff dateadd date_add date_sub", "a - b, or a + interval '1 day'"),
+    (
+        "year month day hour to_unixtime unix_timestamp",
+        "extract(year FROM x), with any field or epoch",
+    ),
+    ("strftime date_format", "to_char(x, 'YYYY-MM-DD')"),
+    ("json_extract json_extract_string json_value get_json_object", "properties->>'key'"),
+    ("array_has array_contains has", "x = ANY(array)"),
+];
+
+/// The overload that PostgreSQL would choose, and the arguments as it takes them.
+pub(super) fn choose(
+    scope: &Scope,
+    name: &str,
+    arguments: Vec<Expr>,
+) -> Result<(Resolved, Vec<Expr>)> {
+    let overloads = functions::named(name);
+    let types = |arguments: &[Expr]| Vec::from_iter(arguments.iter().map(|it| it.kind.clone()));
+    let (resolved, arguments) = match resolve(&overloads, &types(&arguments)) {
+        Ok(resolved) => (resolved, arguments),
+        Err(cause) => {
+            let eased = Vec::from_iter(arguments.iter().map(|it| eased(name, it.clone())));
+            let resolved = resolve(&overloads, &types(&eased));
+            (resolved.map_err(|_| unresolved(name, &overloads, &arguments, cause))?, eased)
+        }
+    };
+    let arguments =
+        arguments.into_iter().zip(&resolved.types).map(|(it, kind)| coerce(scope, it, kind));
+    let arguments = arguments.collect::<Result<Vec<_>>>()?;
+    if COMPARISONS.contains(&name) {
+        known(scope, arguments[0].clone())?.key()?;
+    }
+    Ok((resolved, arguments))
+}
+
+/// Where PostgreSQL has an error and the meaning is plain, an argument is taken as another type.
+fn eased(function: &str, argument: Expr) -> Expr {
+    match argument.kind {
+        // `length(properties)`: the text that arrived.
+        Type::Jsonb if argument.column().is_some_and(|it| &*it.name == "properties") => {
+            Expr::named("json_get_json", vec![argument], Type::Text)
+        }
+        // `properties->'total' > 10`
+        Type::Jsonb => argument.cast(&Type::Numeric),
+        // `person_id = $1`
+        Type::Uuid => argument.cast(&Type::Text),
+        // `round(x, 2)`
+        Type::Float4 | Type::Float8 if matches!(function, "round" | "trunc") => {
+            argument.cast(&Type::Numeric)
+        }
+        _ => argument,
+    }
+}
+
+fn unresolved(name: &str, overloads: &[Overload], arguments: &[Expr], cause: Unresolved) -> Error {
+    let types = Vec::from_iter(arguments.iter().map(|it| it.kind.to_string()));
+    let is_operator = !name.starts_with(|it: char| it.is_alphabetic() || it == '_');
+    let call = match &types[..] {
+        [left, right] if is_operator => format!("operator {left} {name} {right}"),
+        [only] if is_operator => format!("operator {name} {only}"),
+        _ => format!("function {}({})", name.replace(char::is_control, " "), types.join(", ")),
+    };
+    if overloads.is_empty() {
+        let error = Error::new("42883", format!("{call} does not exist, or is not supported"));
+        let other_way = OTHER_WAYS.iter().find(|it| it.0.split(' ').any(|it| it == name));
+        return other_way.map_or(error.clone(), |it| error.hint(format!("Write {}", it.1)));
+    }
+    if cause == Unresolved::Ambiguous {
+        return Error::new("42725", format!("{call} is not unique")).hint("Cast its arguments");
+    }
+    let error = Error::new("42883", format!("{call} does not exist, or is not supported"));
+    if let [time, number] = arguments
+        && is_operator
+        && time.kind.category() == 'D'
+        && number.kind.is_number()
+    {
+        return error.hint(if COMPARISONS.contains(&name) {
+            "From seconds, write to_timestamp(x)"
+        } else {
+            "Write interval '7 days'"
+        });
+    }
+    for (at, argument) in arguments.iter().enumerate() {
+        for to in
+            [Type::Numeric, Type::Timestamptz, Type::Bool, Type::Jsonb, Type::Int4, Type::Text]
+        {
+            let mut types = Vec::from_iter(arguments.iter().map(|it| it.kind.clone()));
+            types[at] = to.clone();
+            let is_natural = argument.kind.is_text()
+                || argument.kind.is_integer() && to == Type::Int4
+                || to == Type::Text && !arguments.iter().any(|it| it.function() == Some("->>"));
+            if !is_natural || argument.kind == Type::Unknown || resolve(overloads, &types).is_err()
+            {
+                continue;
+            }
+            let path = match (argument.function(), &argument.arguments[..]) {
+                (
+                    Some("->" | "->>"),
+                    [json, Expr { op: Op::Constant(key), kind: Type::Text, .. }],
+                ) if !key.is_null() => json.column().map(|it| {
+                    format!("{}->>'{}'", it.name, key.str().replace(char::is_control, " "))
+                }),
+                _ => None,
+            };
+            let fix = match path {
+                Some(path) if to == Type::Text => path,
+                path => format!(
+                    "({})::{to}",
+                    path.as_deref().or(argument.column().map(|it| &*it.name)).unwrap_or("…")
+                ),
+            };
+            return error.hint(format!("Write {fix}")).at(argument.at.filter(|_| is_operator));
+        }
+    }
+    error
+}

@@ -1,0 +1,128 @@
+//! `pg_catalog` and `information_schema`, as far as tools read them. `catalog.sql` defines them over
+//! four lists that are made here.
+
+use weir_sql_functions::{Context, Object, Result, SCALAR_TYPES, Type, Value};
+
+use crate::Table;
+use crate::rel::Step;
+
+const DEFINITIONS: &str = include_str!("catalog.sql");
+const SCHEMAS: [(&str, u32); 3] =
+    [("pg_catalog", 11), ("public", 2_200), ("information_schema", 13_000)];
+/// Where the ids of what users create begin in PostgreSQL.
+const FIRST_TABLE_OID: u32 = 16_384;
+const FIRST_CATALOG_OID: u32 = 12_000;
+const FIRST_FUNCTION_OID: u32 = 14_000;
+
+pub(crate) enum Definition<'a> {
+    View(&'a str),
+    Rows(Box<Step>, Vec<(&'static str, Type)>),
+}
+
+/// Each one's schema, name, and the text that follows that.
+fn definitions() -> impl Iterator<Item = (&'static str, &'static str, &'static str)> {
+    DEFINITIONS.split("\nCREATE ").skip(1).filter_map(|statement| {
+        let (name, rest) = statement.split_once(' ')?.1.split_once(' ')?;
+        let (schema, name) = name.split_once('.').unwrap_or(("pg_catalog", name));
+        Some((schema, name, rest.split_once(';')?.0))
+    })
+}
+
+/// Drivers tell types apart by the names of these.
+fn type_functions(kind: &Type) -> [String; 4] {
+    let name = if kind.element().is_some() { "array".into() } else { kind.catalog_name() };
+    let is_parted = matches!(kind.category(), 'A' | 'D' | 'T')
+        || matches!(kind, Type::Numeric | Type::Json | Type::Jsonb | Type::Uuid);
+    ["in", "out", "recv", "send"]
+        .map(|it| format!("{name}{}{it}", if is_parted { "_" } else { "" }))
+}
+
+fn types() -> impl Iterator<Item = Type> {
+    SCALAR_TYPES.into_iter().flat_map(|it| [it.0.clone(), Type::Array(it.0.into())])
+}
+
+/// What `::regclass` and its kin find by name.
+pub fn objects(tables: &[Table]) -> Vec<Object> {
+    let object =
+        |kind: Type, schema, name: &str, oid| Object { kind, oid, schema, name: name.into() };
+    let schemas = SCHEMAS.iter().map(|(name, oid)| object(Type::Regnamespace, "", name, *oid));
+    let listed = tables.iter().filter(|it| it.is_listed).zip(FIRST_TABLE_OID..);
+    let listed = listed.map(|(it, oid)| object(Type::Regclass, "public", it.name, oid));
+    let catalogs = definitions()
+        .zip(FIRST_CATALOG_OID..)
+        .map(|((schema, name, _), oid)| object(Type::Regclass, schema, name, oid));
+    let kinds = SCALAR_TYPES.into_iter().map(|it| it.0).chain([Type::Array(Type::Text.into())]);
+    let functions = kinds.flat_map(|it| type_functions(&it)).zip(FIRST_FUNCTION_OID..);
+    let functions = functions.map(|(name, oid)| object(Type::Regproc, "pg_catalog", &name, oid));
+    schemas.chain(listed).chain(catalogs).chain(functions).collect()
+}
+
+pub(crate) fn find(
+    schema: Option<&str>,
+    name: &str,
+    is_own: bool,
+    tables: &[Table],
+    context: &Context,
+) -> Result<Option<Definition<'static>>> {
+    let found = definitions().find(|it| it.0 == schema.unwrap_or("pg_catalog") && it.1 == name);
+    let Some((.., text)) = found.filter(|_| is_own || !name.starts_with("weir_")) else {
+        return Ok(None);
+    };
+    if let Some(query) = text.strip_prefix("AS") {
+        return Ok(Some(Definition::View(query)));
+    }
+    let columns =
+        text.trim_matches(['(', ')']).split(',').filter_map(|it| it.trim().split_once(' '));
+    let columns =
+        columns.map(|(name, kind)| Ok((name, Type::parse(kind)?.0))).collect::<Result<_>>()?;
+    let listed = tables.iter().filter(|it| it.is_listed).zip(FIRST_TABLE_OID..);
+    let rows: Vec<Vec<Value>> = match name {
+        "weir_tables" => listed
+            .map(|(it, oid)| vec![oid.into(), it.name.into(), it.columns.len().into()])
+            .collect(),
+        "weir_columns" => {
+            let columns = listed.flat_map(|(table, oid)| {
+                table.columns.iter().zip(1_i64..).map(move |it| (table, oid, it))
+            });
+            let row =
+                |(table, oid, ((name, kind), number)): (&Table, u32, (&(&str, Type), i64))| {
+                    let (type_name, size) =
+                        (kind.catalog_name().into(), i64::from(kind.size_bytes()).into());
+                    vec![
+                        oid.into(),
+                        table.name.into(),
+                        (*name).into(),
+                        number.into(),
+                        kind.oid().into(),
+                        type_name,
+                        size,
+                    ]
+                };
+            columns.map(row).collect()
+        }
+        "weir_types" => {
+            let row = |kind: Type| {
+                let related = [kind.element().cloned(), kind.clone().array().ok()]
+                    .map(|it| it.map_or(0, |it| it.oid()).into());
+                let size = i64::from(kind.size_bytes()).into();
+                let own = [
+                    kind.oid().into(),
+                    kind.catalog_name().into(),
+                    size,
+                    kind.category().to_string().into(),
+                    kind.is_preferred().into(),
+                ];
+                own.into_iter()
+                    .chain(related)
+                    .chain(type_functions(&kind).map(Value::from))
+                    .collect()
+            };
+            types().map(row).collect()
+        }
+        "weir_settings" => {
+            context.settings.all().map(|(name, value)| vec![name.into(), value.into()]).collect()
+        }
+        _ => Vec::new(),
+    };
+    Ok(Some(Definition::Rows(Box::new(Step::Values(rows)), columns)))
+}

@@ -1,0 +1,359 @@
+//! An expression whose names and types are resolved.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use datafusion::logical_expr::WindowFrame;
+use weir_sql_functions::order::{is_comparable, is_plain};
+use weir_sql_functions::{
+    Body, Callee, Error, Fold, Operation, Overload, Position, Result, RowOrder, Type, Value, cast,
+    forms, functions,
+};
+
+use crate::subquery::Subquery;
+
+/// These give a value for any row, so they may be evaluated early.
+const INFALLIBLE: [&str; 22] = [
+    "=",
+    "<>",
+    "<",
+    "<=",
+    ">",
+    ">=",
+    "->",
+    "->>",
+    "#>",
+    "#>>",
+    "?",
+    "?|",
+    "?&",
+    "@>",
+    "NOT",
+    "IS NULL",
+    "IS NOT DISTINCT FROM",
+    "KEY",
+    "ANY",
+    "lower",
+    "jsonb_typeof",
+    "pg_input_is_valid",
+];
+
+/// Its id is unique in the statement, so an expression means the same wherever it is moved.
+#[derive(Clone, Debug)]
+pub(crate) struct Column {
+    pub id: usize,
+    pub name: Rc<str>,
+    pub kind: Type,
+}
+
+pub(crate) type Ids = BTreeSet<usize>;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Expr {
+    pub op: Op,
+    pub arguments: Vec<Expr>,
+    pub kind: Type,
+    pub at: Option<Position>,
+}
+
+/// Those after `Scalar` are taken out of the expression by the step of a query that evaluates them.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Op {
+    Column(Column),
+    Constant(Value<'static>),
+    /// Until its type is known. It is then a constant.
+    Parameter(usize),
+    Scalar(Operation),
+    /// The first argument is its filter.
+    Aggregate(Aggregate),
+    /// The function's arguments are followed by the keys of the partition, and those of the order.
+    Window(Box<Window>),
+    /// A row for each element of the argument.
+    Rows,
+    Grouping,
+    Subquery(Rc<Subquery>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Aggregate {
+    pub name: &'static str,
+    pub fold: Fold,
+    pub takes_null: bool,
+    pub order: RowOrder,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Window {
+    pub name: &'static str,
+    pub aggregate: Option<Aggregate>,
+    pub partitions: usize,
+    /// Whether each key ascends, and whether its nulls are first.
+    pub order: Vec<(bool, bool)>,
+    pub frame: WindowFrame,
+    /// For a `RANGE` with an offset, whether each end is limited. The last arguments of the function are then
+    /// the sort keys of the row, and of its frame's first and last values.
+    pub range: Option<[bool; 2]>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Sort {
+    pub expr: Expr,
+    pub ascends: bool,
+    pub nulls_first: bool,
+}
+
+impl Window {
+    /// With no partitions, and the whole of them for its frame.
+    pub fn ordered(name: &'static str, order: &[Sort]) -> Self {
+        let order = order.iter().map(|it| (it.ascends, it.nulls_first)).collect();
+        Self {
+            name,
+            aggregate: None,
+            partitions: 0,
+            order,
+            frame: WindowFrame::new(None),
+            range: None,
+        }
+    }
+}
+
+impl PartialEq for Column {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl PartialEq for Aggregate {
+    fn eq(&self, other: &Self) -> bool {
+        (self.name, self.order) == (other.name, other.order)
+    }
+}
+
+impl PartialEq for Expr {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.op, &self.kind, &self.arguments) == (&other.op, &other.kind, &other.arguments)
+    }
+}
+
+impl Sort {
+    pub fn ascending(expr: Expr) -> Self {
+        Self { expr, ascends: true, nulls_first: false }
+    }
+}
+
+impl Column {
+    pub fn new(name: &str, kind: Type) -> Self {
+        static NEXT: AtomicUsize = AtomicUsize::new(1);
+        Self { id: NEXT.fetch_add(1, Ordering::Relaxed), name: name.into(), kind }
+    }
+
+    pub fn copy(&self) -> Self {
+        Self::new(&self.name, self.kind.clone())
+    }
+
+    pub fn expr(&self) -> Expr {
+        Expr::new(Op::Column(self.clone()), Vec::new(), self.kind.clone())
+    }
+}
+
+pub(crate) fn callee(overload: &Overload) -> Option<Callee> {
+    let Body::Scalar(body) = overload.body else { return None };
+    let (takes_null, is_volatile) = (overload.is("lax"), overload.is("volatile"));
+    Some(Callee {
+        name: overload.name,
+        body,
+        takes_null,
+        is_volatile,
+        normalizes: overload.returns == Type::Jsonb,
+    })
+}
+
+impl Expr {
+    pub fn new(op: Op, arguments: Vec<Self>, kind: Type) -> Self {
+        Self { op, arguments, kind, at: None }
+    }
+
+    pub fn constant(value: impl Into<Value<'static>>, kind: Type) -> Self {
+        Self::new(Op::Constant(value.into()), Vec::new(), kind)
+    }
+
+    pub fn null(kind: Type) -> Self {
+        Self::constant(Value::Null, kind)
+    }
+
+    pub fn truth(value: bool) -> Self {
+        Self::constant(value, Type::Bool)
+    }
+
+    pub fn number(value: i64) -> Self {
+        Self::constant(value, Type::Int8)
+    }
+
+    pub fn call(callee: Callee, arguments: Vec<Self>, kind: Type) -> Self {
+        Self::new(Op::Scalar(Operation::Function(callee)), arguments, kind)
+    }
+
+    /// Of a function in the table whose first overload serves all types, as a comparison's does.
+    pub fn named(name: &str, arguments: Vec<Self>, kind: Type) -> Self {
+        let overload = &functions::named(name)[0];
+        match overload.body {
+            Body::Aggregate(fold) => {
+                let (name, takes_null) = (overload.name, overload.is("lax"));
+                let op = Op::Aggregate(Aggregate {
+                    name,
+                    fold,
+                    takes_null,
+                    order: RowOrder::AsTheyCome,
+                });
+                Self::new(op, [vec![Self::truth(true)], arguments].concat(), kind)
+            }
+            _ => Self::call(
+                callee(overload).expect("the planner names only functions in Rust"),
+                arguments,
+                kind,
+            ),
+        }
+    }
+
+    pub fn compare(self, operator: &str, other: Self) -> Self {
+        Self::named(operator, vec![self, other], Type::Bool)
+    }
+
+    /// `AND` or `OR` of any number.
+    pub fn connect(operation: Operation, all: impl IntoIterator<Item = Self>) -> Self {
+        let (neutral, op) = (Self::truth(operation == Operation::And), Op::Scalar(operation));
+        let flat = all.into_iter().flat_map(|it| if it.op == op { it.arguments } else { vec![it] });
+        let mut flat = Vec::from_iter(flat.filter(|it| *it != neutral));
+        if flat.len() > 1 { Self::new(op, flat, Type::Bool) } else { flat.pop().unwrap_or(neutral) }
+    }
+
+    pub fn all(conditions: impl IntoIterator<Item = Self>) -> Self {
+        Self::connect(Operation::And, conditions)
+    }
+
+    pub fn conjuncts(self) -> Vec<Self> {
+        if self.op == Op::Scalar(Operation::And) { self.arguments } else { vec![self] }
+    }
+
+    pub fn negated(self) -> Self {
+        Self::call(forms::NOT, vec![self], Type::Bool)
+    }
+
+    pub fn null_test(self) -> Self {
+        Self::call(forms::IS_NULL, vec![self], Type::Bool)
+    }
+
+    pub fn same(self, other: Self) -> Self {
+        Self::call(forms::SAME, vec![self, other], Type::Bool)
+    }
+
+    /// Conditions and results in turn, and perhaps the result for other rows.
+    pub fn case(arguments: Vec<Self>) -> Self {
+        let kind = arguments[1].kind.clone();
+        Self::new(Op::Scalar(Operation::Case), arguments, kind)
+    }
+
+    /// Of a type that is known, to one that it has a cast to.
+    pub fn cast(self, to: &Type) -> Self {
+        let at = self.at;
+        if self.kind == *to {
+            self
+        } else {
+            Self::call(forms::CAST, vec![self], to.clone()).placed(at)
+        }
+    }
+
+    pub fn field(self, index: usize, kind: Type) -> Self {
+        Self::call(forms::ITEM, vec![self, Self::number(index as i64 + 1)], kind)
+    }
+
+    /// What the engine sorts, groups and joins by in its place.
+    pub fn key(self) -> Result<Self> {
+        if !is_comparable(&self.kind) {
+            let message = format!("values of type {} cannot be compared", self.kind);
+            return Err(Error::new("42883", message).hint("Cast to jsonb").at(self.at));
+        }
+        let kind = if self.kind.is_float() { self.kind.clone() } else { Type::Bytea };
+        Ok(if is_plain(&self.kind) { self } else { Self::call(forms::KEY, vec![self], kind) })
+    }
+
+    pub fn sort_key(order: &[Sort]) -> Self {
+        let arguments = order
+            .iter()
+            .flat_map(|it| [it.expr.clone(), Self::truth(it.ascends), Self::truth(it.nulls_first)]);
+        Self::call(forms::SORT_KEY, arguments.collect(), Type::Bytea)
+    }
+
+    pub fn placed(self, at: Option<Position>) -> Self {
+        Self { at: self.at.or(at), ..self }
+    }
+
+    pub fn function(&self) -> Option<&'static str> {
+        if let Op::Scalar(Operation::Function(it)) = &self.op { Some(it.name) } else { None }
+    }
+
+    pub fn column(&self) -> Option<&Column> {
+        if let Op::Column(it) = &self.op { Some(it) } else { None }
+    }
+
+    pub fn find(&self, is_it: &impl Fn(&Self) -> bool) -> Option<&Self> {
+        if is_it(self) { Some(self) } else { self.arguments.iter().find_map(|it| it.find(is_it)) }
+    }
+
+    pub fn has(&self, is_it: impl Fn(&Op) -> bool) -> bool {
+        self.find(&|it| is_it(&it.op)).is_some()
+    }
+
+    /// The columns that it reads, also through its subqueries.
+    pub fn ids(&self) -> Ids {
+        let mut ids = Ids::new();
+        self.add_ids(&mut ids);
+        ids
+    }
+
+    pub fn add_ids(&self, ids: &mut Ids) {
+        match &self.op {
+            Op::Column(it) => ids.extend([it.id]),
+            Op::Subquery(it) => ids.extend(it.outer_ids()),
+            _ => {}
+        }
+        self.arguments.iter().for_each(|it| it.add_ids(ids));
+    }
+
+    pub fn is_volatile(&self) -> bool {
+        self.has(|op| matches!(op, Op::Scalar(Operation::Function(it)) if it.is_volatile))
+    }
+
+    pub fn can_fail(&self) -> bool {
+        let is_risky = |it: &Self| match it.function() {
+            Some("CAST") => !cast::is_relabeling(&it.arguments[0].kind, &it.kind),
+            Some("~~" | "~~*" | "~" | "!~") => {
+                it.arguments.get(1).is_some_and(|it| !it.is_constant())
+            }
+            name => name.is_some_and(|it| !INFALLIBLE.contains(&it)),
+        };
+        !self.is_constant() && (is_risky(self) || self.arguments.iter().any(Self::can_fail))
+    }
+
+    pub fn is_constant(&self) -> bool {
+        let varies = |op: &Op| {
+            !matches!(op, Op::Constant(_) | Op::Scalar(_)) || *op == Op::Scalar(Operation::Local)
+        };
+        !self.has(varies) && !self.is_volatile()
+    }
+
+    /// Puts a column in the place of each outermost part that `is_it`, and adds the pair to `taken`.
+    pub fn extract(&mut self, is_it: &impl Fn(&Self) -> bool, taken: &mut Vec<(Column, Self)>) {
+        if !is_it(self) {
+            return self.arguments.iter_mut().for_each(|it| it.extract(is_it, taken));
+        }
+        let known =
+            taken.iter().find(|it| it.1 == *self && !self.is_volatile()).map(|it| it.0.clone());
+        let column = known.unwrap_or_else(|| {
+            taken.push((Column::new("value", self.kind.clone()), self.clone()));
+            taken[taken.len() - 1].0.clone()
+        });
+        *self = column.expr().placed(self.at);
+    }
+}

@@ -1,0 +1,113 @@
+//! Plans a statement of PostgreSQL's dialect for DataFusion. Internal to Weir, with no stable API.
+//!
+//! A statement gives PostgreSQL's rows or an error. DataFusion's own planner decides types, names
+//! and functions by other rules, so only its optimiser and its operators are used:
+//!
+//! 1. `syntax` parses the text, with `sqlparser`.
+//! 2. `bind` resolves names and types as PostgreSQL does, and refuses whatever it does not know.
+//!    Functions come from the table in `weir_sql_functions::functions`.
+//! 3. `subquery` and `decorrelate` turn subqueries into joins.
+//! 4. `lower` makes DataFusion's plan of the result.
+
+mod bind;
+mod catalog;
+mod compile;
+mod decorrelate;
+mod dialect;
+mod expr;
+mod lower;
+mod rel;
+mod subquery;
+mod syntax;
+
+use std::sync::Arc;
+
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::LogicalPlan;
+use weir_sql_functions::{Context, Result, Type};
+
+pub use self::catalog::objects;
+pub use self::lower::{configured, failure, optimizer_rules, user_error};
+use self::rel::Rel;
+use self::syntax::Explain;
+
+pub const READ_ONLY: &str = "SQL is read-only here: use SELECT, SHOW, DESCRIBE or EXPLAIN";
+
+pub struct Table {
+    pub name: &'static str,
+    pub columns: Vec<(&'static str, Type)>,
+    /// A query in the place of stored rows.
+    pub view: Option<String>,
+    /// If not, only views can read it.
+    pub is_listed: bool,
+    /// Whether a join should stream it rather than hold it.
+    pub is_large: bool,
+}
+
+/// The value of `$1` or one of the next.
+#[derive(Clone, Default)]
+pub struct Parameter {
+    /// `None` until the client or the statement has said.
+    pub kind: Option<Type>,
+    pub bytes: Option<Vec<u8>>,
+    pub is_binary: bool,
+}
+
+/// Gives the rows of the table of that name, with its columns in their order.
+pub type Scan<'a> = &'a dyn Fn(&str) -> datafusion::error::Result<LogicalPlan>;
+
+pub struct Plan {
+    pub columns: Vec<(String, Type)>,
+    pub parameter_types: Vec<Type>,
+    rel: Rel,
+    order: Vec<expr::Sort>,
+    output: Vec<expr::Column>,
+    explain: Option<Explain>,
+    context: Arc<Context>,
+}
+
+impl Plan {
+    pub fn new(
+        sql: &str,
+        tables: &[Table],
+        context: Arc<Context>,
+        parameters: Vec<Parameter>,
+    ) -> Result<Self> {
+        let (query, explain) = syntax::statement(sql)?;
+        let binder = bind::Binder::new(tables, context.clone(), parameters);
+        let (rel, columns, order) = bind::statement(&binder, &query)?;
+        let output = columns.iter().map(|it| it.1.clone()).collect();
+        let columns = match explain {
+            Some(_) => vec![("QUERY PLAN".into(), Type::Text)],
+            None => columns.into_iter().map(|(name, column)| (name, column.kind)).collect(),
+        };
+        Ok(Self {
+            columns,
+            parameter_types: binder.parameter_types(),
+            rel,
+            order,
+            output,
+            explain,
+            context,
+        })
+    }
+
+    /// The precision and the scale of a column that is cast to `numeric(p, s)`.
+    pub fn decimal(&self, column: usize) -> Option<(i64, i64)> {
+        let cast = self.rel.definition(self.output.get(column)?).filter(|it| {
+            it.function() == Some("LIMIT") && self.columns[column].1 == Type::Numeric
+        })?;
+        let number = |at: usize| Some(cast.arguments.get(at)?.value("", &self.context).ok()?.int());
+        Some((number(1)?, number(2).unwrap_or(0)))
+    }
+
+    /// Its errors, and those of the rows, are for [`user_error`].
+    pub async fn run(
+        &self,
+        state: &SessionState,
+        scan: Scan<'_>,
+    ) -> datafusion::error::Result<SendableRecordBatchStream> {
+        let plan = lower::root(&self.rel, &self.order, &self.output, &self.context, scan)?;
+        lower::execute(plan, self.explain, state).await
+    }
+}

@@ -1,0 +1,192 @@
+//! An [`Aggregator`] as one of the engine's aggregate functions.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::error::Result;
+use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature,
+};
+use datafusion::scalar::ScalarValue;
+use weir_sql_functions::columns::{Reader, arrow_type, to_array};
+use weir_sql_functions::{Aggregator, Value};
+
+use super::failure;
+use super::sliding::Sliding;
+
+#[derive(Clone, Debug)]
+pub(super) struct Folded {
+    /// No two have the same.
+    pub name: String,
+    pub signature: Signature,
+    pub aggregator: Arc<Aggregator>,
+}
+
+impl PartialEq for Folded {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for Folded {}
+
+impl Hash for Folded {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl Folded {
+    fn groups(&self, count: usize) -> Groups {
+        Groups { aggregator: self.aggregator.clone(), states: vec![Value::Null; count] }
+    }
+}
+
+impl AggregateUDFImpl for Folded {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(arrow_type(&self.aggregator.call.returns))
+    }
+
+    fn default_value(&self, _: &DataType) -> Result<ScalarValue> {
+        Accumulator::evaluate(&mut self.groups(1))
+    }
+
+    fn state_fields(&self, arguments: StateFieldsArgs) -> Result<Vec<FieldRef>> {
+        Ok(vec![Field::new(format!("{}[state]", arguments.name), DataType::Binary, true).into()])
+    }
+
+    fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        Ok(Box::new(self.groups(1)))
+    }
+
+    fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
+        true
+    }
+
+    fn create_groups_accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
+        Ok(Box::new(self.groups(0)))
+    }
+
+    fn create_sliding_accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        Ok(Box::new(Sliding::new(self.aggregator.clone())))
+    }
+}
+
+#[derive(Debug)]
+struct Groups {
+    aggregator: Arc<Aggregator>,
+    states: Vec<Value<'static>>,
+}
+
+impl Groups {
+    fn encode(states: &[Value]) -> Result<Vec<ArrayRef>> {
+        let encoded = states
+            .iter()
+            .map(Aggregator::encode)
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(failure)?;
+        Ok(vec![Arc::new(BinaryArray::from_iter_values(encoded))])
+    }
+
+    fn finish(&self, states: &[Value<'static>]) -> Result<ArrayRef> {
+        let values =
+            states.iter().map(|it| self.aggregator.finish(it)).collect::<Result<Vec<_>, _>>();
+        values.and_then(|it| to_array(&it, &self.aggregator.call.returns)).map_err(failure)
+    }
+}
+
+impl GroupsAccumulator for Groups {
+    fn update_batch(
+        &mut self,
+        values: &[ArrayRef],
+        groups: &[usize],
+        filter: Option<&BooleanArray>,
+        count: usize,
+    ) -> Result<()> {
+        self.states.resize(count, Value::Null);
+        let (columns, mut row) = (Reader::of_all(values), Vec::new());
+        for (at, group) in groups.iter().enumerate() {
+            if filter.is_none_or(|it| it.is_valid(at) && it.value(at)) {
+                row.clear();
+                row.extend(columns.iter().map(|it| it.get(at)));
+                self.aggregator.add(&mut self.states[*group], &row).map_err(failure)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn merge_batch(&mut self, values: &[ArrayRef], groups: &[usize], count: usize) -> Result<()> {
+        self.states.resize(count, Value::Null);
+        for (bytes, group) in values[0].as_binary::<i32>().iter().zip(groups) {
+            let other = bytes.map_or(Ok(Value::Null), Aggregator::decode);
+            other
+                .and_then(|it| self.aggregator.merge(&mut self.states[*group], &it))
+                .map_err(failure)?;
+        }
+        Ok(())
+    }
+
+    fn convert_to_state(
+        &self,
+        values: &[ArrayRef],
+        filter: Option<&BooleanArray>,
+    ) -> Result<Vec<ArrayRef>> {
+        let (mut alone, rows) =
+            (Self { aggregator: self.aggregator.clone(), states: Vec::new() }, values[0].len());
+        GroupsAccumulator::update_batch(
+            &mut alone,
+            values,
+            &Vec::from_iter(0..rows),
+            filter,
+            rows,
+        )?;
+        Self::encode(&alone.states)
+    }
+
+    fn state(&mut self, which: EmitTo) -> Result<Vec<ArrayRef>> {
+        Self::encode(&which.take_needed(&mut self.states))
+    }
+
+    fn evaluate(&mut self, which: EmitTo) -> Result<ArrayRef> {
+        let states = which.take_needed(&mut self.states);
+        self.finish(&states)
+    }
+
+    /// What the states point to is not counted. The process's own limit holds all the same.
+    fn size(&self) -> usize {
+        self.states.capacity() * size_of::<Value>()
+    }
+}
+
+impl Accumulator for Groups {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        GroupsAccumulator::update_batch(self, values, &vec![0; values[0].len()], None, 1)
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        GroupsAccumulator::merge_batch(self, states, &vec![0; states[0].len()], 1)
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        Ok(vec![ScalarValue::Binary(Some(Aggregator::encode(&self.states[0]).map_err(failure)?))])
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        ScalarValue::try_from_array(&self.finish(&self.states)?, 0)
+    }
+
+    fn size(&self) -> usize {
+        GroupsAccumulator::size(self)
+    }
+}

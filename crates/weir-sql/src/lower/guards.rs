@@ -1,0 +1,51 @@
+//! Makes `event = 'paid' AND (properties->>'total')::numeric > 10` safe from other events' values.
+//!
+//! The engine evaluates both sides of an `AND` on all rows. Once it has moved each condition to its
+//! place, those that call functions are nested in a `CASE`, with the ones that can fail last.
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::{Expr, LogicalPlan, when};
+
+use super::scalar::Interpreted;
+
+pub(super) fn order_conditions(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let ordered = plan.transform_up(|mut node| {
+        let condition = match &mut node {
+            LogicalPlan::Filter(filter) => Some(&mut filter.predicate),
+            LogicalPlan::Join(join) => join.filter.as_mut(),
+            _ => None,
+        };
+        let Some(condition) = condition else { return Ok(Transformed::no(node)) };
+        *condition = guarded(condition.clone())?;
+        Ok(Transformed::yes(node))
+    });
+    Ok(ordered?.data)
+}
+
+fn guarded(condition: Expr) -> Result<Expr> {
+    let (mut cheap, mut safe, mut risky) = (Vec::new(), Vec::new(), Vec::new());
+    let can_fail = |it: &Expr| {
+        Ok(
+            matches!(it, Expr::ScalarFunction(it) if it.func.inner().downcast_ref::<Interpreted>().is_some_and(|it| it.can_fail)),
+        )
+    };
+    for conjunct in split_conjunction_owned(condition.clone()) {
+        match (
+            conjunct.exists(can_fail)?,
+            conjunct.exists(|it| Ok(matches!(it, Expr::ScalarFunction(_))))?,
+        ) {
+            (true, _) => risky.push(conjunct),
+            (_, true) => safe.push(conjunct),
+            _ => cheap.push(conjunct),
+        }
+    }
+    let Some(last) = risky.pop() else {
+        return Ok(conjunction(cheap.into_iter().chain(safe)).unwrap_or(condition));
+    };
+    let mut guards = conjunction(cheap.clone()).into_iter().chain(safe).chain(risky).rev();
+    let nested = guards.try_fold(last, |inner, guard| when(guard, inner).end())?;
+    // The cheap ones also stand alone, where files are skipped by them.
+    Ok(conjunction(cheap.into_iter().chain([nested])).unwrap_or(condition))
+}

@@ -1,0 +1,114 @@
+//! From relational operators to DataFusion's plan, and running that.
+
+mod aggregate;
+mod calls;
+mod guards;
+mod operators;
+mod range;
+mod scalar;
+mod sliding;
+mod spool;
+
+use std::sync::{Arc, OnceLock};
+
+use datafusion::arrow::array::{RecordBatch, StringArray};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::{self, OptimizerRule};
+use datafusion::physical_plan::display::DisplayableExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::prelude::SessionConfig;
+use futures::TryStreamExt;
+use weir_sql_functions::{Context, Error};
+
+use self::operators::Lowering;
+use crate::Scan;
+use crate::expr::{Column, Sort};
+use crate::rel::Rel;
+use crate::syntax::Explain;
+
+/// Those that move work and change no expression. The rest would simplify by other rules than
+/// PostgreSQL's, or evaluate what a condition guards.
+pub fn optimizer_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
+    vec![
+        Arc::new(optimizer::eliminate_filter::EliminateFilter::new()),
+        Arc::new(optimizer::eliminate_limit::EliminateLimit::new()),
+        Arc::new(optimizer::push_down_limit::PushDownLimit::new()),
+        Arc::new(optimizer::push_down_filter::PushDownFilter::new()),
+        Arc::new(optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate::new()),
+        Arc::new(optimizer::eliminate_cross_join::EliminateCrossJoin::new()),
+        Arc::new(optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy::new()),
+        Arc::new(optimizer::optimize_projections::OptimizeProjections::new()),
+    ]
+}
+
+pub fn configured(config: SessionConfig) -> SessionConfig {
+    // Dealing batches out to threads would mix up the elements of an array, or a series.
+    config
+        .with_round_robin_repartition(false)
+        .set_bool("datafusion.optimizer.enable_topk_aggregation", false)
+        .set_usize("datafusion.optimizer.max_passes", 2)
+}
+
+/// A process runs one statement.
+static FIRST_FAILURE: OnceLock<Error> = OnceLock::new();
+
+/// The error in the user's terms, if the statement or its values caused it. Parquet's reader keeps
+/// only the text of one from a condition, so the first is also remembered.
+pub fn user_error(error: &DataFusionError) -> Option<&Error> {
+    let first: &dyn std::error::Error = error;
+    let carried =
+        std::iter::successors(Some(first), |it| it.source()).find_map(|it| it.downcast_ref());
+    carried.or(FIRST_FAILURE.get())
+}
+
+/// For [`user_error`] to find.
+pub fn failure(error: Error) -> DataFusionError {
+    FIRST_FAILURE.get_or_init(|| error.clone());
+    DataFusionError::External(error.into())
+}
+
+pub(crate) fn root(
+    rel: &Rel,
+    order: &[Sort],
+    output: &[Column],
+    context: &Arc<Context>,
+    scan: Scan,
+) -> Result<LogicalPlan> {
+    let lowering = Lowering { context, scan };
+    let needed =
+        output.iter().map(|it| it.id).chain(order.iter().flat_map(|it| it.expr.ids())).collect();
+    let sorted = lowering.sort(lowering.plan(rel, &needed)?, order)?;
+    operators::project(sorted, output.iter().map(scalar::column).collect())
+}
+
+async fn physical(plan: &LogicalPlan, state: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
+    DefaultPhysicalPlanner::default()
+        .create_physical_plan(&guards::order_conditions(state.optimize(plan)?)?, state)
+        .await
+}
+
+pub(crate) async fn execute(
+    plan: LogicalPlan,
+    explain: Option<Explain>,
+    state: &SessionState,
+) -> Result<SendableRecordBatchStream> {
+    let plan = physical(&plan, state).await?;
+    let rows = || execute_stream(plan.clone(), state.task_ctx());
+    let text = match explain {
+        None => return rows(),
+        Some(Explain::Plan) => DisplayableExecutionPlan::new(&*plan).indent(false).to_string(),
+        Some(Explain::Analyze) => {
+            rows()?.try_for_each(async |_| Ok(())).await?;
+            DisplayableExecutionPlan::with_metrics(&*plan).indent(false).to_string()
+        }
+    };
+    let batch = RecordBatch::try_from_iter([(
+        "plan",
+        Arc::new(StringArray::from(Vec::from_iter(text.lines()))) as _,
+    )])?;
+    Ok(Box::pin(RecordBatchStreamAdapter::new(batch.schema(), futures::stream::iter([Ok(batch)]))))
+}

@@ -1,0 +1,266 @@
+//! Each operator, with only the columns that are needed above it.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::catalog::TableProvider;
+use datafusion::common::{NullEquality, NullHandling, UnnestOptions};
+use datafusion::datasource::cte_worktable::CteWorkTable;
+use datafusion::datasource::{MemTable, provider_as_source};
+use datafusion::error::Result;
+use datafusion::functions_table::generate_series::{GenSeriesArgs, GenerateSeriesTable};
+use datafusion::logical_expr::{
+    self as engine, JoinConstraint, JoinType, LogicalPlan, LogicalPlanBuilder as Builder,
+};
+use weir_sql_functions::Context;
+use weir_sql_functions::columns::{arrow_type, to_array};
+
+use super::failure;
+use super::scalar::{column, lower, name};
+use super::spool::Spool;
+use crate::Scan;
+use crate::expr::{Column, Expr, Ids, Sort};
+use crate::rel::{Items, JoinKind, MAX_REPEATED_STEPS, Rel, Step, unchanged};
+
+pub(super) struct Lowering<'a> {
+    pub context: &'a Arc<Context>,
+    pub scan: Scan<'a>,
+}
+
+pub(super) fn project(plan: LogicalPlan, exprs: Vec<engine::Expr>) -> Result<LogicalPlan> {
+    Ok(LogicalPlan::Projection(engine::Projection::try_new(exprs, plan.into())?))
+}
+
+/// Gives the columns of `plan`, in their order, these names and types.
+fn rename<'a>(
+    plan: LogicalPlan,
+    columns: impl Iterator<Item = Option<&'a Column>>,
+) -> Result<LogicalPlan> {
+    let exprs = plan.schema().iter().zip(columns).filter_map(|(field, column)| {
+        let (expr, kind) = (engine::Expr::from(field), arrow_type(&column?.kind));
+        Some(
+            if *field.1.data_type() == kind { expr } else { engine::cast(expr, kind) }
+                .alias(name(column?)),
+        )
+    });
+    let exprs = exprs.collect();
+    project(plan, exprs)
+}
+
+fn schema(columns: &[&Column]) -> SchemaRef {
+    Arc::new(Schema::new(Vec::from_iter(
+        columns.iter().map(|it| Field::new(name(it), arrow_type(&it.kind), true)),
+    )))
+}
+
+fn scan(name: &str, rows: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
+    Builder::scan(name, provider_as_source(rows), None)?.build()
+}
+
+fn with_ids<'a>(needed: &Ids, exprs: impl IntoIterator<Item = &'a Expr>) -> Ids {
+    let mut ids = needed.clone();
+    exprs.into_iter().for_each(|it| it.add_ids(&mut ids));
+    ids
+}
+
+impl Lowering<'_> {
+    pub fn sort(&self, plan: LogicalPlan, order: &[Sort]) -> Result<LogicalPlan> {
+        let keys = order
+            .iter()
+            .map(|it| Ok(lower(&it.expr, self.context)?.sort(it.ascends, it.nulls_first)));
+        if order.is_empty() {
+            Ok(plan)
+        } else {
+            Builder::from(plan).sort(keys.collect::<Result<Vec<_>>>()?)?.build()
+        }
+    }
+
+    /// With exactly these columns.
+    pub fn items(&self, input: &Rel, items: &[(Column, Expr)]) -> Result<LogicalPlan> {
+        let plan = self.plan(input, &with_ids(&Ids::new(), items.iter().map(|it| &it.1)))?;
+        let is_kept = |(column, it): &(Column, Expr)| it.column() == Some(column);
+        if items.iter().all(is_kept)
+            && plan
+                .schema()
+                .fields()
+                .iter()
+                .map(|it| it.name().clone())
+                .eq(items.iter().map(|it| name(&it.0)))
+        {
+            return Ok(plan);
+        }
+        let exprs = items.iter().map(|it| {
+            Ok(if is_kept(it) {
+                column(&it.0)
+            } else {
+                lower(&it.1, self.context)?.alias(name(&it.0))
+            })
+        });
+        project(plan, exprs.collect::<Result<_>>()?)
+    }
+
+    /// It has those of `needed` that are its own, and perhaps more of its own.
+    pub fn plan(&self, rel: &Rel, needed: &Ids) -> Result<LogicalPlan> {
+        let is_needed = |it: &&Column| needed.contains(&it.id);
+        let kept = Vec::from_iter(rel.columns.iter().filter(is_needed));
+        let picked = || rel.columns.iter().map(|it| Some(it).filter(is_needed));
+        let only_needed = |items: &Items| {
+            Items::from_iter(items.iter().filter(|it| needed.contains(&it.0.id)).cloned())
+        };
+        let input =
+            |at: usize| self.plan(&rel.inputs[at], &with_ids(needed, rel.step.expressions()));
+        let passed = || only_needed(&unchanged(&rel.inputs[0].columns));
+        match &rel.step {
+            Step::Table { name, .. } => rename((self.scan)(name)?, picked()),
+            Step::Values(rows) if kept.is_empty() && rows.len() == 1 => {
+                Builder::empty(true).build()
+            }
+            Step::Values(rows) => {
+                let arrays = picked().enumerate().filter_map(|(at, column)| {
+                    Some(to_array(
+                        &Vec::from_iter(rows.iter().map(|row| row[at].borrowed())),
+                        &column?.kind,
+                    ))
+                });
+                let (arrays, options) =
+                    (arrays.collect::<Result<_, _>>().map_err(failure)?, RecordBatchOptions::new());
+                let batch = RecordBatch::try_new_with_options(
+                    schema(&kept),
+                    arrays,
+                    &options.with_row_count(Some(rows.len())),
+                )?;
+                let table = MemTable::try_new(batch.schema(), vec![vec![batch]])?;
+                rename(scan("values", Arc::new(table))?, kept.into_iter().map(Some))
+            }
+            &Step::Series([start, end, step]) => {
+                let arguments = GenSeriesArgs::Int64Args {
+                    start,
+                    end,
+                    step,
+                    include_end: true,
+                    name: "generate_series",
+                };
+                let schema = Schema::new(vec![Field::new("value", DataType::Int64, false)]);
+                rename(
+                    scan("series", Arc::new(GenerateSeriesTable::new(schema.into(), arguments)))?,
+                    picked(),
+                )
+            }
+            Step::Project(items) => self.items(&rel.inputs[0], &only_needed(items)),
+            Step::Filter(condition) => {
+                Builder::from(input(0)?).filter(self.condition(condition)?)?.build()
+            }
+            Step::Join(kind, condition) => {
+                // The engine holds the left side in memory, unless statistics say that it is the larger.
+                let holds_right = rel.inputs[0].is_large || !rel.inputs[1].is_large;
+                let kind = match kind {
+                    JoinKind::Inner => JoinType::Inner,
+                    JoinKind::Left => JoinType::Left,
+                    JoinKind::Full => JoinType::Full,
+                    JoinKind::Semi => JoinType::LeftSemi,
+                    JoinKind::Anti => JoinType::LeftAnti,
+                };
+                let (held, streamed, kind) = if holds_right {
+                    (input(1)?, input(0)?, kind.swap())
+                } else {
+                    (input(0)?, input(1)?, kind)
+                };
+                let filter = (*condition != Expr::truth(true) || kind != JoinType::Inner)
+                    .then(|| self.condition(condition))
+                    .transpose()?;
+                let (on, nulls) = (JoinConstraint::On, NullEquality::NullEqualsNothing);
+                Ok(LogicalPlan::Join(engine::Join::try_new(
+                    held.into(),
+                    streamed.into(),
+                    Vec::new(),
+                    filter,
+                    kind,
+                    on,
+                    nulls,
+                    false,
+                )?))
+            }
+            Step::Aggregate(keys, aggregates) => {
+                self.aggregate(&rel.inputs[0], keys, &only_needed(aggregates))
+            }
+            Step::Window(items) => self.windows(&rel.inputs[0], passed(), &only_needed(items)),
+            Step::Unnest { arrays, keeps_empty } => {
+                let is_used = |it: &&(Column, Expr)| {
+                    needed.contains(&it.0.id) || it.1.function() != Some("ORDINALS")
+                };
+                let arrays = Vec::from_iter(arrays.iter().filter(is_used));
+                let lists = arrays.iter().map(|(column, it)| {
+                    (Column { kind: it.kind.clone(), ..column.clone() }, it.clone())
+                });
+                let plan = self
+                    .items(&rel.inputs[0], &Items::from_iter(passed().into_iter().chain(lists)))?;
+                let null_handling = if *keeps_empty {
+                    NullHandling::PreserveAndExpandEmpty
+                } else {
+                    NullHandling::Drop
+                };
+                let columns = arrays
+                    .iter()
+                    .map(|it| datafusion::common::Column::new_unqualified(name(&it.0)))
+                    .collect();
+                Builder::from(plan)
+                    .unnest_columns_with_options(
+                        columns,
+                        UnnestOptions { null_handling, recursions: Vec::new() },
+                    )?
+                    .build()
+            }
+            Step::Limit { order, skip, fetch } => {
+                let fetch = fetch.filter(|it| it + skip < i64::MAX as usize);
+                Builder::from(self.sort(input(0)?, order)?).limit(*skip, fetch)?.build()
+            }
+            Step::Union => {
+                let inputs = rel.inputs.iter().map(|it| self.items(it, &passed()).map(Arc::new));
+                Ok(LogicalPlan::Union(engine::Union::try_new(inputs.collect::<Result<_>>()?)?))
+            }
+            Step::Shared(shared) => {
+                let inner = &rel.inputs[0];
+                if inner.is_recursive
+                    || !shared.is_materialized
+                        && (inner.is_repeatable && inner.size <= MAX_REPEATED_STEPS
+                            || shared.readers.get() < 2)
+                {
+                    return input(0);
+                }
+                let held = match shared.held.get() {
+                    Some(held) => held,
+                    None => {
+                        let spool =
+                            Arc::new(Spool::new(self.items(inner, &unchanged(&inner.columns))?));
+                        shared.held.get_or_init(|| spool)
+                    }
+                };
+                rename(scan("held", held.clone())?, picked())
+            }
+            Step::Recursive { name, is_distinct } => {
+                let [first, next] =
+                    [0, 1].map(|at| self.items(&rel.inputs[at], &unchanged(&rel.columns)));
+                Builder::from(first?).to_recursive_query(name.clone(), next?, *is_distinct)?.build()
+            }
+            Step::LastRound(name) => rename(
+                scan(
+                    name,
+                    Arc::new(CteWorkTable::new(name, schema(&Vec::from_iter(&rel.columns)))),
+                )?,
+                picked(),
+            ),
+        }
+    }
+
+    /// Its conjuncts stay apart, so that each can be moved. `guards` puts them in order afterwards.
+    fn condition(&self, condition: &Expr) -> Result<engine::Expr> {
+        let conjuncts = condition
+            .clone()
+            .conjuncts()
+            .iter()
+            .map(|it| lower(it, self.context))
+            .collect::<Result<Vec<_>>>()?;
+        Ok(engine::utils::conjunction(conjuncts).unwrap_or(engine::lit(true)))
+    }
+}

@@ -1,0 +1,204 @@
+//! Takes the subqueries out of expressions, and joins them to the rows that those are evaluated on.
+
+use std::rc::Rc;
+
+use weir_sql_functions::{Operation, Result, Type};
+
+use crate::decorrelate;
+use crate::expr::{Column, Expr, Ids, Op};
+use crate::rel::{Items, JoinKind, Rel, Step, count};
+
+#[derive(Debug)]
+pub(crate) struct Subquery {
+    /// The columns as which it reads the arguments of its expression.
+    inputs: Vec<Column>,
+    rel: Rel,
+    /// From the only row of `rel`. With `None`, the result is whether `rel` has rows.
+    value: Option<Expr>,
+}
+
+impl PartialEq for Subquery {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Subquery {
+    pub fn expr(inputs: &Items, rel: Rel, value: Option<Expr>) -> Expr {
+        let (inputs, arguments) =
+            inputs.iter().filter(|it| rel.outer.contains(&it.0.id)).cloned().unzip();
+        let kind = value.as_ref().map_or(Type::Bool, |it| it.kind.clone());
+        Expr::new(Op::Subquery(Rc::new(Self { inputs, rel, value })), arguments, kind)
+    }
+
+    pub fn outer_ids(&self) -> impl Iterator<Item = usize> {
+        self.rel.outer.iter().copied().filter(|id| self.inputs.iter().all(|it| it.id != *id))
+    }
+
+    fn with_inputs(&self, rel: Rel, arguments: &[Expr]) -> Rel {
+        rel.extend(self.inputs.iter().cloned().zip(arguments.iter().cloned()).collect())
+    }
+}
+
+pub(crate) fn has_subquery(expr: &Expr) -> bool {
+    expr.has(|op| matches!(op, Op::Subquery(_)))
+}
+
+/// `rel` with a column for each subquery, which the expressions then read.
+pub(crate) fn hoist<'a>(rel: Rel, exprs: impl IntoIterator<Item = &'a mut Expr>) -> Result<Rel> {
+    hoist_those(rel, exprs, &Ids::new())
+}
+
+/// Likewise, but not those that read a column among `barred`.
+pub(crate) fn hoist_those<'a>(
+    rel: Rel,
+    exprs: impl IntoIterator<Item = &'a mut Expr>,
+    barred: &Ids,
+) -> Result<Rel> {
+    let exprs = Vec::from_iter(exprs.into_iter().filter(|it| has_subquery(it)));
+    let is_correlated = |it: &Expr| matches!(it.op, Op::Subquery(_)) && !it.ids().is_empty();
+    let base =
+        if exprs.iter().any(|it| it.find(&is_correlated).is_some()) { rel.shared() } else { rel };
+    let mut hoister = Hoister { rel: base.clone(), base, barred };
+    exprs.into_iter().try_for_each(|it| hoister.visit(it, &[]))?;
+    Ok(hoister.rel)
+}
+
+struct Hoister<'a> {
+    rel: Rel,
+    /// `rel` before the joins, so that a plan does not double with each subquery.
+    base: Rel,
+    barred: &'a Ids,
+}
+
+impl Hoister<'_> {
+    /// The guards hold for the rows on which `expr` is evaluated. A subquery runs for no others,
+    /// since it might fail there.
+    fn visit(&mut self, expr: &mut Expr, guards: &[Expr]) -> Result<()> {
+        let mut guards = guards.to_vec();
+        let is_not = |it: &Expr, value| it.clone().same(Expr::truth(value)).negated();
+        let arguments = if has_subquery(expr) { &mut expr.arguments[..] } else { &mut [] };
+        let mut condition = None;
+        for (at, argument) in arguments.iter_mut().enumerate() {
+            let taken = condition.take();
+            self.visit(argument, &[&guards[..], taken.as_slice()].concat())?;
+            let before = argument.clone();
+            let is_usable = !has_subquery(&before)
+                && !before.is_volatile()
+                && before.ids().is_disjoint(self.barred);
+            match &expr.op {
+                Op::Scalar(Operation::Case) if at % 2 == 1 => {
+                    guards.extend(taken.map(|it| is_not(&it, true)))
+                }
+                _ if !is_usable || before.has(|op| *op == Op::Scalar(Operation::Local)) => {}
+                Op::Scalar(Operation::Case) => condition = Some(before),
+                Op::Scalar(Operation::And) => guards.push(is_not(&before, false)),
+                Op::Scalar(Operation::Or) => guards.push(is_not(&before, true)),
+                Op::Scalar(Operation::Coalesce) => guards.push(before.null_test()),
+                _ => {}
+            }
+        }
+        if let Op::Subquery(subquery) = &expr.op
+            && expr.ids().is_disjoint(self.barred)
+        {
+            *expr = self.join(subquery, &expr.arguments, guards)?.placed(expr.at);
+        }
+        Ok(())
+    }
+
+    fn join(
+        &mut self,
+        subquery: &Subquery,
+        arguments: &[Expr],
+        mut guards: Vec<Expr>,
+    ) -> Result<Expr> {
+        let (mut rel, value) = (subquery.rel.clone(), subquery.value.clone());
+        let (rel, value) = match value {
+            Some(value) => (rel, value),
+            None => {
+                if rel.outer.is_empty() {
+                    rel = rel.then(Step::Limit { order: Vec::new(), skip: 0, fetch: Some(1) });
+                }
+                let (rel, [rows]) = rel.summarize([count(Vec::new())]);
+                (rel, rows.compare(">", Expr::number(0)))
+            }
+        };
+        // The same subquery may be joined twice, as in `x BETWEEN`.
+        let (mut value, mut copies) = (value, Items::new());
+        value.extract(&|it| it.column().is_some(), &mut copies);
+        let inputs =
+            Items::from_iter(subquery.inputs.iter().cloned().zip(arguments.iter().cloned()));
+        let joined = &self.rel.ids() - &self.base.ids();
+        let is_from_base = |it: &Expr| it.ids().is_disjoint(&joined);
+        if !rel.can_fail && !arguments.iter().any(Expr::can_fail) {
+            guards.retain(is_from_base);
+        }
+        if !guards.iter().chain(arguments).all(is_from_base) {
+            self.rel = self.rel.clone().shared();
+            self.base = self.rel.clone();
+        }
+        let guard = Expr::all(guards);
+        let guarded = |(column, it): (Column, Expr)| {
+            (column, if it.can_fail() { Expr::case(vec![guard.clone(), it]) } else { it })
+        };
+        let inputs = Items::from_iter(inputs.into_iter().map(guarded));
+        let (left, base) = (
+            self.rel.clone().extend(inputs.clone()),
+            self.base.clone().filter(guard).extend(inputs),
+        );
+        let kind =
+            if rel.outer.is_disjoint(&left.ids()) { JoinKind::Inner } else { JoinKind::Left };
+        let kept = self
+            .rel
+            .columns
+            .iter()
+            .chain(copies.iter().map(|it| &it.0))
+            .map(|it| (it.clone(), it.expr()))
+            .collect();
+        self.rel = decorrelate::join(left, base, kind, rel.project(copies), Expr::truth(true))?
+            .project(kept);
+        Ok(value)
+    }
+}
+
+/// The rows for which the condition is true. Its parts without a subquery come first, except for a
+/// cast of text that a subquery before it may guard.
+pub(crate) fn filter(rel: Rel, condition: Expr) -> Result<Rel> {
+    let reads_text = |it: &Expr| {
+        it.function() == Some("CAST")
+            && it.can_fail()
+            && matches!(it.arguments[0].kind, Type::Text | Type::Jsonb)
+    };
+    let (mut plain, mut later) = (Vec::new(), Vec::new());
+    for conjunct in condition.conjuncts() {
+        match (has_subquery(&conjunct), conjunct.find(&reads_text).is_some() && !later.is_empty()) {
+            (_, true) => later = vec![Expr::case(vec![Expr::all(later), conjunct])],
+            (true, _) => later.push(conjunct),
+            _ => plain.push(conjunct),
+        }
+    }
+    let (mut rel, mut rest) = (rel.filter(Expr::all(plain)), Vec::new());
+    for conjunct in later {
+        let (kind, test) = match (conjunct.function(), &conjunct.arguments[..]) {
+            (Some("NOT"), [test]) => (JoinKind::Anti, test),
+            // Here null and false are all one.
+            (Some("ANY"), [test, ..]) => (JoinKind::Semi, test),
+            _ => (JoinKind::Semi, &conjunct),
+        };
+        if let Op::Subquery(subquery) = &test.op
+            && subquery.value.is_none()
+            && !test.arguments.iter().any(has_subquery)
+            && let left = subquery.with_inputs(rel.clone(), &test.arguments)
+            && let Some((right, conditions)) =
+                decorrelate::pull_up_conditions(&subquery.rel, &left.ids())
+            && !conditions.is_empty()
+            && !conditions.iter().any(Expr::is_volatile)
+        {
+            rel = left.join(kind, right, Expr::all(conditions));
+        } else {
+            rest.push(conjunct);
+        }
+    }
+    let mut rest = Expr::all(rest);
+    Ok(hoist(rel, [&mut rest])?.filter(rest))
+}

@@ -1,0 +1,138 @@
+//! The same statements, put to Weir and to PostgreSQL in three zones.
+
+use super::comparison::{Both, Verdict};
+use super::{queries, signatures, with_awkward_events};
+use crate::services::wait_for;
+
+const WRITTEN: [&str; 12] = [
+    include_str!("statements/analyst.sql"),
+    include_str!("statements/arrays.sql"),
+    include_str!("statements/corners.sql"),
+    include_str!("statements/grouping.sql"),
+    include_str!("statements/joins.sql"),
+    include_str!("statements/json.sql"),
+    include_str!("statements/numbers.sql"),
+    include_str!("statements/subqueries.sql"),
+    include_str!("statements/syntax.sql"),
+    include_str!("statements/text.sql"),
+    include_str!("statements/time.sql"),
+    include_str!("statements/windows.sql"),
+];
+const MAX_REFUSED_PERCENT: usize = 2;
+/// With the calls, the casts and the mixed calls, that makes 2,000 generated statements.
+const RANDOM_QUERIES: usize = 400;
+
+#[derive(Default)]
+pub struct Tally {
+    pub statements: usize,
+    pub refusals: Vec<String>,
+    pub faults: Vec<String>,
+}
+
+impl Tally {
+    pub async fn compare(&mut self, both: &Both, sql: &str) -> Verdict {
+        let verdict = both.compare(sql).await;
+        self.statements += 1;
+        match &verdict {
+            Verdict::Refused(text) => self.refusals.push(text.clone()),
+            Verdict::Differs(text) => self.faults.push(text.clone()),
+            _ => {}
+        }
+        verdict
+    }
+
+    /// For statements that PostgreSQL answers.
+    async fn expect_answers(&mut self, both: &Both, all: impl Iterator<Item = String>) {
+        for sql in all {
+            if matches!(
+                self.compare(both, &sql).await,
+                Verdict::BothFail | Verdict::OnlyWeirAnswers
+            ) {
+                self.faults.push(format!("{sql}\n  fails in PostgreSQL, so it shows nothing"));
+            }
+        }
+    }
+
+    fn assert_few_refusals(&self) {
+        let is_few = self.refusals.len() * 100 <= self.statements * MAX_REFUSED_PERCENT;
+        assert!(is_few, "{} of {} are refused", self.refusals.len(), self.statements);
+    }
+}
+
+fn compared(at_least: usize, run: impl AsyncFnOnce(&Both, &mut Tally)) -> Tally {
+    let (weir, mut tally) = (with_awkward_events(), Tally::default());
+    wait_for(async {
+        let both = Both::of(&weir).await;
+        run(&both, &mut tally).await;
+        both.close().await;
+    });
+    println!(
+        "{} statements. {} are refused:\n{}",
+        tally.statements,
+        tally.refusals.len(),
+        tally.refusals.join("\n")
+    );
+    assert!(tally.faults.is_empty(), "{} faults:\n{}", tally.faults.len(), tally.faults.join("\n"));
+    assert!(tally.statements >= at_least, "{}", tally.statements);
+    tally
+}
+
+fn statements(file: &str) -> impl Iterator<Item = String> {
+    let without_comments =
+        |text: &str| Vec::from_iter(text.lines().filter(|it| !it.starts_with("--"))).join("\n");
+    file.split_terminator(";\n").map(without_comments)
+}
+
+/// `WEIR_TEST_SEED` gives other generated statements than the usual.
+fn random() -> fastrand::Rng {
+    fastrand::Rng::with_seed(std::env::var("WEIR_TEST_SEED").map_or(1, |it| it.parse().unwrap()))
+}
+
+#[test]
+fn written_statements_give_the_same_rows() {
+    compared(300, async |both, tally| {
+        tally.expect_answers(both, WRITTEN.into_iter().flat_map(statements)).await
+    })
+    .assert_few_refusals();
+}
+
+#[test]
+fn a_value_that_postgresql_fails_on_is_an_error() {
+    compared(50, async |both, tally| {
+        for sql in statements(include_str!("errors.sql")) {
+            if matches!(
+                tally.compare(both, &sql).await,
+                Verdict::Same(_) | Verdict::OnlyWeirAnswers | Verdict::Refused(_)
+            ) {
+                tally.faults.push(format!("{sql}\n  does not fail in both"));
+            }
+        }
+    });
+}
+
+#[test]
+fn every_function_and_operator_gives_the_same_values() {
+    compared(950, async |both, tally| {
+        signatures::compare_functions(both, tally, &mut random()).await
+    });
+}
+
+#[test]
+fn every_cast_gives_the_same_values() {
+    compared(450, async |both, tally| signatures::compare_casts(both, tally, &mut random()).await);
+}
+
+#[test]
+fn a_call_with_other_types_picks_the_same_overload() {
+    compared(300, async |both, tally| {
+        signatures::compare_mixed_calls(both, tally, &mut random()).await
+    });
+}
+
+#[test]
+fn random_queries_give_the_same_rows() {
+    let mut random = random();
+    let all = (0..RANDOM_QUERIES).map(move |_| queries::query(&mut random));
+    compared(RANDOM_QUERIES, async |both, tally| tally.expect_answers(both, all).await)
+        .assert_few_refusals();
+}
