@@ -2,6 +2,7 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
 COPY crates crates
+COPY tools tools
 RUN cargo build --release --locked --bin weir && strip target/release/weir
 
 FROM debian:bookworm-slim

@@ -58,6 +58,8 @@ start_services() {
 
 need build-essential sh -c 'command -v c++ && command -v make'
 need pkg-config command -v pkg-config
+need protobuf-compiler command -v protoc
+need libprotobuf-dev pkg-config --exists protobuf
 need libssl-dev pkg-config --exists openssl
 need zlib1g-dev pkg-config --exists zlib
 need_rust

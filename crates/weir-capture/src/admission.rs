@@ -9,7 +9,7 @@ use uuid::Uuid;
 use weir_core::json::{self, Kind, MAX_DEPTH};
 use weir_core::reference::Standing;
 use weir_core::{
-    Event, Fingerprint, Identity, PartitionKey, Record, Rejected, Timestamp, Topic, Warnings,
+    DedupKey, Event, Fingerprint, PartitionKey, Record, Rejected, Timestamp, Topic, Warnings,
     mint_uuid, uuid_from_parts,
 };
 use weir_log::Records;
@@ -266,9 +266,9 @@ impl<'r> Admission<'r> {
             received_at: self.now,
             project,
             key_name,
-            identity: draft
-                .identity
-                .unwrap_or_else(|| Identity::of(project, uuid, name, sent_id, claim.timestamp)),
+            dedup_key: draft
+                .dedup_key
+                .unwrap_or_else(|| DedupKey::of(project, uuid, name, sent_id, claim.timestamp)),
             uuid,
             timestamp,
             client_timestamp: claim.timestamp,

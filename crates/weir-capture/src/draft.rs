@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use uuid::Uuid;
 use weir_core::json::Kind;
-use weir_core::{Claim, Event, Identity, Timestamp, Warnings, event_uuid, is_placeholder_id};
+use weir_core::{Claim, DedupKey, Event, Timestamp, Warnings, event_uuid, is_placeholder_id};
 
 use crate::item::{Field, Fields, Item, present, text_of};
 use crate::properties::Properties;
@@ -50,7 +50,7 @@ pub(crate) struct Draft<'a> {
     /// An upstream has put `distinct_id` in place of the placeholder, which is in the dedup key.
     pub was_sent_cookieless: bool,
     /// Of an event that has had them worked out before.
-    pub identity: Option<Identity>,
+    pub dedup_key: Option<DedupKey>,
     pub timestamp: Option<Timestamp>,
     pub reference_version: Option<u32>,
 }

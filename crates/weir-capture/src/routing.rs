@@ -96,7 +96,7 @@ impl Route {
     ) -> Self {
         let has_workers = routing.transform.as_ref().is_some_and(|it| !it.urls.is_empty());
         let [events, overflow, historical] =
-            Purpose::DOORS.map(|purpose| Topic::of(purpose, has_workers.then_some(project)));
+            Purpose::CAPTURED.map(|purpose| Topic::of(purpose, has_workers.then_some(project)));
         Self {
             routing: routing.clone(),
             references: references.clone(),

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::record::CANARY_PREFIX;
-use crate::{Event, Identity, PartitionId, Record, Timestamp, uuid_from_parts};
+use crate::{DedupKey, Event, PartitionId, Record, Timestamp, uuid_from_parts};
 
 /// What a store is most likely to round, rewrite or cut.
 const PROPERTIES: &str = r#"{"n":99999999999999999999999,"x":1.50,"s":"é\u0000🦦"}"#;
@@ -40,7 +40,7 @@ impl Canary {
     pub fn event(&self) -> Event<'_> {
         Event {
             received_at: self.sent_at,
-            identity: Identity(self.uuid.as_u128()),
+            dedup_key: DedupKey(self.uuid.as_u128()),
             uuid: self.uuid,
             timestamp: self.sent_at,
             name: "canary",

@@ -12,9 +12,9 @@ use crate::{Fingerprint, Timestamp};
 /// time; the rest is a hash. Recent events therefore sort together, and the search for an
 /// earlier copy skips nearly all of history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Identity(pub u128);
+pub struct DedupKey(pub u128);
 
-impl Identity {
+impl DedupKey {
     pub fn of(
         project: &str,
         uuid: Uuid,
@@ -115,27 +115,27 @@ mod tests {
         let at = Timestamp::parse;
         for uuid in [event_uuid(ID).unwrap(), Uuid::nil()] {
             let noon = at("2026-03-01T12:00:00Z");
-            let identity = Identity::of("p", uuid, "ab", "c", noon);
-            assert_eq!(identity, Identity::of("p", uuid, "ab", "c", at("2026-03-01T23:59:59Z")));
+            let dedup_key = DedupKey::of("p", uuid, "ab", "c", noon);
+            assert_eq!(dedup_key, DedupKey::of("p", uuid, "ab", "c", at("2026-03-01T23:59:59Z")));
             let others = [
-                Identity::of("q", uuid, "ab", "c", noon),
-                Identity::of("p", Uuid::max(), "ab", "c", noon),
-                Identity::of("p", uuid, "a", "bc", noon),
-                Identity::of("p", uuid, "ab", "d", noon),
-                Identity::of("p", uuid, "ab", "c", at("2026-03-02")),
-                Identity::of("p", uuid, "ab", "c", None),
+                DedupKey::of("q", uuid, "ab", "c", noon),
+                DedupKey::of("p", Uuid::max(), "ab", "c", noon),
+                DedupKey::of("p", uuid, "a", "bc", noon),
+                DedupKey::of("p", uuid, "ab", "d", noon),
+                DedupKey::of("p", uuid, "ab", "c", at("2026-03-02")),
+                DedupKey::of("p", uuid, "ab", "c", None),
             ];
-            assert!(!others.contains(&identity));
+            assert!(!others.contains(&dedup_key));
         }
     }
 
     #[test]
     fn stored_ids_never_change() {
         let uuid = event_uuid(ID).unwrap();
-        let identity = Identity::of("shop", uuid, "paid", "u1", Timestamp::parse("2026-03-01"));
+        let dedup_key = DedupKey::of("shop", uuid, "paid", "u1", Timestamp::parse("2026-03-01"));
         let ids = format!(
             "{:x} {} {}",
-            identity.0,
+            dedup_key.0,
             event_uuid("order-77").unwrap(),
             derived_person_id("shop", "u1")
         );

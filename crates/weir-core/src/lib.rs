@@ -18,6 +18,7 @@ mod time;
 mod topic;
 mod warnings;
 mod windows;
+pub mod words;
 
 pub use canary::{Canary, CanaryMark};
 pub use claim::{Claim, Reading, TRANSIT, is_transit};
@@ -25,7 +26,7 @@ pub use clock::{Clock, ManualClock, SystemClock};
 pub use depth::Depth;
 pub use fingerprint::{Digest, Fingerprint};
 pub use ids::{
-    DerivedPersonIds, Identity, derived_person_id, event_uuid, mint_uuid, uuid_from_parts,
+    DedupKey, DerivedPersonIds, derived_person_id, event_uuid, mint_uuid, uuid_from_parts,
 };
 pub use illegal::{is_illegal_in_v1, is_illegal_to_merge, is_placeholder_id};
 pub use key::{PartitionKey, murmur2, partition_of};

@@ -5,7 +5,7 @@ use std::io::Write;
 use uuid::Uuid;
 
 use crate::json::write_string;
-use crate::{Fingerprint, Identity, Timestamp, Warnings};
+use crate::{DedupKey, Fingerprint, Timestamp, Warnings};
 
 /// Of events and rejected items. Format 1 lacks their last fields.
 const VERSION: u8 = 2;
@@ -30,7 +30,7 @@ pub struct Event<'a> {
     pub received_at: Timestamp,
     pub project: &'a str,
     pub key_name: &'a str,
-    pub identity: Identity,
+    pub dedup_key: DedupKey,
     pub uuid: Uuid,
     pub timestamp: Timestamp,
     pub client_timestamp: Option<Timestamp>,
@@ -109,7 +109,7 @@ impl<'a> Record<'a> {
                 for micros in [event.received_at.0, event.timestamp.0, claimed] {
                     out.extend_from_slice(&micros.to_le_bytes());
                 }
-                out.extend_from_slice(&event.identity.0.to_be_bytes());
+                out.extend_from_slice(&event.dedup_key.0.to_be_bytes());
                 out.extend_from_slice(event.uuid.as_bytes());
                 out.extend_from_slice(&event.warnings.0.to_le_bytes());
                 out.extend_from_slice(&event.reference_version.to_le_bytes());
@@ -142,7 +142,7 @@ impl<'a> Record<'a> {
                 timestamp: fields.time("timestamp")?,
                 client_timestamp: Some(fields.time("client_timestamp")?)
                     .filter(|time| time.0 != NO_TIME),
-                identity: Identity(u128::from_be_bytes(fields.array("identity")?)),
+                dedup_key: DedupKey(u128::from_be_bytes(fields.array("identity")?)),
                 uuid: Uuid::from_bytes(fields.array("uuid")?),
                 warnings: Warnings(u32::from_le_bytes(fields.array("warnings")?)),
                 reference_version: u32::from_le_bytes(fields.array("reference_data_version")?),
@@ -210,7 +210,7 @@ impl Event<'_> {
         received_at: Timestamp(0),
         project: "",
         key_name: "",
-        identity: Identity(0),
+        dedup_key: DedupKey(0),
         uuid: Uuid::nil(),
         timestamp: Timestamp(0),
         client_timestamp: None,
@@ -227,7 +227,7 @@ impl Event<'_> {
     /// The form that workers are sent, and that quarantine keeps.
     pub fn write_json(&self, out: &mut Vec<u8>) {
         let Self {
-            identity: Identity(id), uuid, timestamp, received_at, reference_version, ..
+            dedup_key: DedupKey(id), uuid, timestamp, received_at, reference_version, ..
         } = self;
         let claimed = self.client_timestamp.map_or("null".into(), |time| format!("\"{time}\""));
         let warnings = Vec::from_iter(self.warnings.names());
@@ -302,7 +302,7 @@ mod tests {
         received_at: Timestamp(3),
         project: "shop",
         key_name: "web",
-        identity: Identity(7),
+        dedup_key: DedupKey(7),
         uuid: Uuid::max(),
         timestamp: Timestamp(-2),
         client_timestamp: None,

@@ -28,10 +28,10 @@ pub enum Purpose {
 
 impl Purpose {
     /// Those that capture appends to.
-    pub const DOORS: [Self; 3] = [Self::Events, Self::Overflow, Self::Historical];
+    pub const CAPTURED: [Self; 3] = [Self::Events, Self::Overflow, Self::Historical];
 
     fn all() -> impl Iterator<Item = Self> {
-        Self::DOORS.into_iter().chain((1..=RETRIES).map(Self::Retry))
+        Self::CAPTURED.into_iter().chain((1..=RETRIES).map(Self::Retry))
     }
 }
 
@@ -60,7 +60,7 @@ impl Topic {
 
     /// Of all projects without workers. Nothing of theirs is ever tried again.
     pub fn shared() -> [Self; 3] {
-        Purpose::DOORS.map(|purpose| Self::of(purpose, None))
+        Purpose::CAPTURED.map(|purpose| Self::of(purpose, None))
     }
 
     /// Of a project with workers.

@@ -6,6 +6,7 @@ mod checked;
 mod database;
 mod document;
 mod os;
+mod random;
 mod sim;
 mod threads;
 
@@ -18,6 +19,7 @@ pub use checked::{CheckedFile, PageChecksums};
 pub use database::DatabaseFile;
 pub use document::{Document, SaveError};
 pub use os::OsFs;
+pub use random::{random_bytes, random_hex};
 pub use sim::{Faults, Harm, SimFs};
 pub use threads::{blocking, is_single_threaded};
 

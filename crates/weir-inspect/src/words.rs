@@ -1,8 +1,8 @@
 //! Numbers as people read them.
 
 use bytesize::ByteSize;
-pub use weir_watch::counted;
-use weir_watch::grouped;
+pub use weir_core::words::counted;
+use weir_core::words::grouped;
 
 pub fn span(seconds: u64) -> String {
     match seconds {

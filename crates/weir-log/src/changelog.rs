@@ -44,6 +44,16 @@ pub trait Changelog: Send + Sync {
     fn release(&self, _below: &Offsets) -> Result<(), LogError> {
         Ok(())
     }
+
+    /// Deletes what has been released from this node's disk now, as an erasure requires.
+    async fn trim(&self) -> Result<(), LogError> {
+        Ok(())
+    }
+
+    /// Records where the log ends, before the process stops.
+    fn close(&self) -> Result<(), LogError> {
+        Ok(())
+    }
 }
 
 #[async_trait]

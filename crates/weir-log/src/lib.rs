@@ -116,7 +116,7 @@ pub trait Consumer: Send {
     async fn poll(&mut self, wait: Duration) -> Result<Polled, LogError>;
 
     /// In place of a poll while there is no room for records. A few may come all the same.
-    async fn stand_by(&mut self) -> Result<Polled, LogError> {
+    async fn poll_paused(&mut self) -> Result<Polled, LogError> {
         Ok(Polled::Idle)
     }
 

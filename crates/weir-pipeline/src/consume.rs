@@ -13,7 +13,7 @@ use crate::metrics::LaneMetrics;
 use crate::order::KeyOrder;
 use crate::stage::Stage;
 use crate::write::Writer;
-use crate::{Hitch, Lane, Pipeline};
+use crate::{Lane, Pipeline, StallReason};
 
 /// Also how long an idle lane takes to notice that it should drain.
 const LONGEST_POLL: Duration = Duration::from_millis(200);
@@ -34,7 +34,7 @@ pub(crate) enum Failure {
     #[error("it is stopping, and leaves its batch to another node")]
     Abandoned,
     #[error("{0}")]
-    Hitch(Hitch),
+    StallReason(StallReason),
 }
 
 pub(crate) struct Consumption<'a> {
@@ -101,7 +101,7 @@ impl<'a> Consumption<'a> {
         };
         let polled = match stage.has_room() {
             true => self.consumer.poll(Duration::ZERO).await?,
-            false => self.consumer.stand_by().await?,
+            false => self.consumer.poll_paused().await?,
         };
         if matches!(polled, Polled::Idle) {
             stage.wait().await?;
@@ -118,7 +118,7 @@ impl<'a> Consumption<'a> {
                     && self.batcher.deadline().is_none()
                     && self.started_at.elapsed() >= PROBATION
                 {
-                    self.pipeline.set_hitch(&self.lane.topic, None);
+                    self.pipeline.set_stall(&self.lane.topic, None);
                 }
             }
             Polled::Assigned(partitions) => {
@@ -228,7 +228,7 @@ impl<'a> Consumption<'a> {
             self.ledgers.skip_to(loss.place.partition, loss.offsets.end);
         }
         self.commit().await?;
-        self.pipeline.set_hitch(&self.lane.topic, None);
+        self.pipeline.set_stall(&self.lane.topic, None);
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use weir_core::Record;
 
-use crate::Hitch;
+use crate::StallReason;
 use crate::consume::Failure;
 use crate::held::Held;
 use crate::write::Writer;
@@ -33,7 +33,7 @@ impl Writer<'_> {
             } else if self.pipeline.draining.is_cancelled() {
                 return Err(Failure::Abandoned);
             } else {
-                self.pause_unless_stopping(Hitch::ReferenceMissing(cause)).await?;
+                self.pause_unless_stopping(StallReason::ReferenceMissing(cause)).await?;
             }
         };
         if waits_since.is_some() {

@@ -2,9 +2,9 @@
 
 use weir_consume::Charge;
 use weir_core::erasure::Erasures;
-use weir_core::{Event, Identity, Purpose, Record, Rejected, Topic};
+use weir_core::{DedupKey, Event, Purpose, Record, Rejected, Topic};
 use weir_log::LogRecord;
-use weir_store::Passed;
+use weir_store::DropKind;
 use weir_transform::{Changes, Rules, Verdict};
 
 pub(crate) struct Held {
@@ -17,8 +17,8 @@ pub(crate) struct Held {
 }
 
 pub(crate) struct Aside {
-    pub outcome: Passed,
-    pub identity: Identity,
+    pub outcome: DropKind,
+    pub dedup_key: DedupKey,
     pub reason: String,
 }
 
@@ -44,8 +44,8 @@ impl Held {
             && Record::decode(&self.record.value)
                 .is_ok_and(|it| erasures.covers(&it, is_historical(&it)))
         {
-            let (identity, reason) = (Identity(0), String::new());
-            self.aside = Some(Box::new(Aside { outcome: Passed::Erased, identity, reason }));
+            let (dedup_key, reason) = (DedupKey(0), String::new());
+            self.aside = Some(Box::new(Aside { outcome: DropKind::Erased, dedup_key, reason }));
         }
     }
 
@@ -67,12 +67,12 @@ impl Held {
         let Some(event) = (verdict != Verdict::Keep).then(|| self.event()).flatten() else {
             return;
         };
-        let (identity, mut value) = (event.identity, Vec::new());
-        let aside = |outcome, reason| Some(Box::new(Aside { outcome, identity, reason }));
+        let (dedup_key, mut value) = (event.dedup_key, Vec::new());
+        let aside = |outcome, reason| Some(Box::new(Aside { outcome, dedup_key, reason }));
         match verdict {
             Verdict::Keep => return,
-            Verdict::Filter(reason) => return self.aside = aside(Passed::Filtered, reason),
-            Verdict::Retry(reason) => return self.aside = aside(Passed::Retried, reason),
+            Verdict::Filter(reason) => return self.aside = aside(DropKind::Filtered, reason),
+            Verdict::Retry(reason) => return self.aside = aside(DropKind::Retried, reason),
             Verdict::Change(changes) => {
                 let Changes { name, distinct_id, timestamp, properties, warnings } = &*changes;
                 let changed = Event {

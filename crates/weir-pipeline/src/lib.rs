@@ -49,7 +49,7 @@ use weir_core::{Clock, Depth, Purpose, Topic};
 use weir_identity::Persons;
 use weir_log::Log;
 use weir_reference::Library;
-use weir_store::Store;
+use weir_store::StoreWriter;
 use weir_transform::Rules;
 
 use self::breakers::Breakers;
@@ -74,7 +74,7 @@ pub struct Lane {
 
 /// Why a lane is not moving.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Hitch {
+pub enum StallReason {
     /// The batch at hand is being tried again.
     #[error("The store cannot write: {0}")]
     StoreFails(String),
@@ -128,10 +128,10 @@ pub struct Pipeline {
     breakers: Breakers,
     log: Arc<dyn Log>,
     persons: Arc<Persons>,
-    store: Arc<dyn Store>,
+    store: Arc<dyn StoreWriter>,
     clock: Arc<dyn Clock>,
     metrics: Metrics,
-    hitches: Mutex<BTreeMap<Topic, Hitch>>,
+    stalls: Mutex<BTreeMap<Topic, StallReason>>,
     draining: CancellationToken,
 }
 
@@ -139,14 +139,14 @@ impl Pipeline {
     pub fn new(
         log: Arc<dyn Log>,
         persons: Arc<Persons>,
-        store: Arc<dyn Store>,
+        store: Arc<dyn StoreWriter>,
         Transforms { erasures, library, rules, pools, stage_options }: Transforms,
         observers: Option<Observers>,
         clock: Arc<dyn Clock>,
         registry: &mut Registry,
     ) -> Self {
         let (metrics, draining) = (Metrics::register(registry), CancellationToken::new());
-        let (breakers, hitches) = (Breakers::new(&metrics), Mutex::default());
+        let (breakers, stalls) = (Breakers::new(&metrics), Mutex::default());
         Self {
             library,
             observers,
@@ -161,7 +161,7 @@ impl Pipeline {
             store,
             clock,
             metrics,
-            hitches,
+            stalls,
             draining,
         }
     }
@@ -182,7 +182,7 @@ impl Pipeline {
     pub async fn run(&self, lane: &Lane) {
         while let Some(cause) = failure_of(Consumption::run(self, lane)).await {
             self.metrics.of(&lane.topic).consumer_failures.inc();
-            self.set_hitch(&lane.topic, Some(Hitch::ConsumerFailed(cause)));
+            self.set_stall(&lane.topic, Some(StallReason::ConsumerFailed(cause)));
             tokio::time::sleep(RETRY_INTERVAL).await;
         }
     }
@@ -233,21 +233,21 @@ impl Pipeline {
         self.metrics.attempts.totals()
     }
 
-    pub fn hitches(&self) -> BTreeMap<Topic, Hitch> {
-        self.hitches.lock().clone()
+    pub fn stalls(&self) -> BTreeMap<Topic, StallReason> {
+        self.stalls.lock().clone()
     }
 
     /// Logs the change and not the state, so a long outage is two lines.
-    fn set_hitch(&self, topic: &Topic, hitch: Option<Hitch>) {
-        let mut hitches = self.hitches.lock();
-        match hitch {
-            Some(hitch) => {
-                if hitches.insert(topic.clone(), hitch.clone()).is_none() {
-                    tracing::error!(%topic, ?hitch, "events are not reaching the store");
+    fn set_stall(&self, topic: &Topic, stall: Option<StallReason>) {
+        let mut stalls = self.stalls.lock();
+        match stall {
+            Some(stall) => {
+                if stalls.insert(topic.clone(), stall.clone()).is_none() {
+                    tracing::error!(%topic, ?stall, "events are not reaching the store");
                 }
             }
             None => {
-                if hitches.remove(topic).is_some() {
+                if stalls.remove(topic).is_some() {
                     tracing::info!(%topic, "events are reaching the store again");
                 }
             }

@@ -11,7 +11,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use weir_consume::{Bound, Utilisation};
 use weir_core::{Record, Topic};
-use weir_store::{Batch, Passed};
+use weir_store::{Batch, DropKind};
 
 use crate::Pool;
 use crate::attempts::{AllAttempts, Attempts};
@@ -144,13 +144,14 @@ impl Metrics {
                 self.quarantined.get_or_create(&self.reason(item.reason)).inc();
             }
         }
-        for passes in batch.passes.chunk_by(|a, b| (a.outcome, a.reason) == (b.outcome, b.reason)) {
-            let (family, labels) = match passes[0].outcome {
-                Passed::Filtered => (&self.filtered, self.reason(passes[0].reason)),
-                Passed::Erased => continue,
-                Passed::Retried => (&self.retried, vec![("topic", batch.topic.to_string())]),
+        for dropped in batch.dropped.chunk_by(|a, b| (a.outcome, a.reason) == (b.outcome, b.reason))
+        {
+            let (family, labels) = match dropped[0].outcome {
+                DropKind::Filtered => (&self.filtered, self.reason(dropped[0].reason)),
+                DropKind::Erased => continue,
+                DropKind::Retried => (&self.retried, vec![("topic", batch.topic.to_string())]),
             };
-            family.get_or_create(&labels).inc_by(passes.len() as u64);
+            family.get_or_create(&labels).inc_by(dropped.len() as u64);
         }
     }
 

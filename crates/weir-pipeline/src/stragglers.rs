@@ -11,7 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use weir_core::{Clock, Event, Purpose, Timestamp, Topic, Windows};
 use weir_store::StoreError;
-use weir_store::summaries::{Mark, Progress, Summaries};
+use weir_store::summaries::{DirtyWindow, Progress, Summaries};
 
 use crate::held::Held;
 
@@ -24,7 +24,7 @@ pub struct Stragglers {
     windows: Windows,
     store: Arc<dyn Summaries>,
     clock: Arc<dyn Clock>,
-    unmarked: Mutex<Vec<Mark>>,
+    unmarked: Mutex<Vec<DirtyWindow>>,
 }
 
 impl Stragglers {
@@ -50,7 +50,7 @@ impl Stragglers {
             let (first, last) = receipts.entry(event.project).or_insert((at, at));
             (*first, *last) = (at.min(*first), at.max(*last));
         }
-        let marks = receipts.into_iter().map(|(project, (first, last))| Mark {
+        let marks = receipts.into_iter().map(|(project, (first, last))| DirtyWindow {
             project: project.into(),
             start: Self::BACKFILL,
             // Later than any of the events, even if the clock of capture is ahead.
@@ -69,7 +69,7 @@ impl Stragglers {
                 .or_insert(event.received_at);
             *at = event.received_at.min(*at);
         }
-        let marks = earliest.into_iter().map(|((project, start), received_at)| Mark {
+        let marks = earliest.into_iter().map(|((project, start), received_at)| DirtyWindow {
             project: project.into(),
             start,
             made_at,
@@ -78,7 +78,7 @@ impl Stragglers {
         self.save_or_keep(marks.collect()).await
     }
 
-    async fn save_or_keep(&self, marks: Vec<Mark>) {
+    async fn save_or_keep(&self, marks: Vec<DirtyWindow>) {
         if let Err(error) = self.save(marks).await {
             tracing::debug!(%error, "windows are marked later");
         }
@@ -89,7 +89,7 @@ impl Stragglers {
         self.save(unmarked).await
     }
 
-    async fn save(&self, mut marks: Vec<Mark>) -> Result<(), StoreError> {
+    async fn save(&self, mut marks: Vec<DirtyWindow>) -> Result<(), StoreError> {
         let save = async {
             if marks.iter().any(|it| it.start != Self::BACKFILL) {
                 let progress = self.store.progress().await?;
@@ -113,6 +113,6 @@ impl Stragglers {
 }
 
 /// Whether a count that should have had the events may have been taken.
-fn is_counted(mark: &Mark, Progress { windows, watermark, closed_until }: Progress) -> bool {
+fn is_counted(mark: &DirtyWindow, Progress { windows, watermark, closed_until }: Progress) -> bool {
     mark.start < closed_until.max(windows.whole_until(watermark)) && mark.received_at < watermark
 }

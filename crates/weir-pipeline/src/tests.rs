@@ -6,15 +6,12 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use weir_consume::DispatchLimits;
-use weir_core::{Event, Frontier, Identity, Loss, Record, SystemClock, uuid_from_parts};
+use weir_core::{DedupKey, Event, Frontier, Record, SystemClock, uuid_from_parts};
 use weir_fs::{Faults, SimFs};
 use weir_log::Records;
 use weir_log::disk::{DiskLog, DiskOptions};
-use weir_store::parquet::ParquetStore;
-use weir_store::{Batch, Found, Receipt, Search, Sought, Standing, StoreError, Tally};
-
-use weir_core::erasure::Removed;
-use weir_store::Removal;
+use weir_store::{Batch, StoreAuditor, StoreError, Tally};
+use weir_store_parquet::ParquetStore;
 
 use super::*;
 
@@ -31,7 +28,7 @@ fn take_one(count: &AtomicU32) -> bool {
 }
 
 #[async_trait]
-impl Store for Unreliable {
+impl StoreWriter for Unreliable {
     async fn write(&self, batch: &Batch<'_>) -> Result<(), StoreError> {
         let sizes = batch.entries.iter().map(|entry| {
             let mut out = Vec::new();
@@ -42,53 +39,6 @@ impl Store for Unreliable {
         self.store.write(batch).await?;
         assert!(!take_one(&self.panics), "an injected panic");
         if take_one(&self.lost_replies) { Err(io::Error::other("no reply").into()) } else { Ok(()) }
-    }
-
-    async fn requests_of(
-        &self,
-        items: &[weir_store::Quarantined],
-    ) -> Result<Vec<Option<String>>, StoreError> {
-        self.store.requests_of(items).await
-    }
-
-    async fn release(&self, items: &[weir_store::Quarantined]) -> Result<(), StoreError> {
-        self.store.release(items).await
-    }
-
-    async fn remove(
-        &self,
-        removal: Removal<'_>,
-        committed: &Frontier,
-    ) -> Result<Removed, StoreError> {
-        self.store.remove(removal, committed).await
-    }
-
-    async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError> {
-        self.store.tally(committed).await
-    }
-
-    async fn look_up(&self, topic: &Topic, sought: &[Sought]) -> Result<Vec<Standing>, StoreError> {
-        self.store.look_up(topic, sought).await
-    }
-
-    async fn recount(&self) -> Result<u64, StoreError> {
-        self.store.recount().await
-    }
-
-    async fn note_missing(&self, topic: &Topic, missing: &[Loss]) -> Result<(), StoreError> {
-        self.store.note_missing(topic, missing).await
-    }
-
-    async fn end_repair(&self) -> Result<(), StoreError> {
-        self.store.end_repair().await
-    }
-
-    async fn find(&self, search: &Search) -> Result<Vec<Found>, StoreError> {
-        self.store.find(search).await
-    }
-
-    async fn receipts_of(&self, identities: &[Identity]) -> Result<Vec<Receipt>, StoreError> {
-        self.store.receipts_of(identities).await
     }
 }
 
@@ -186,9 +136,9 @@ impl Rig {
     async fn drain(&self, lane: JoinHandle<()>) -> [u64; 4] {
         self.pipeline.drain();
         until(|| lane.is_finished()).await;
-        assert_eq!(self.pipeline.hitches(), BTreeMap::new());
+        assert_eq!(self.pipeline.stalls(), BTreeMap::new());
         let Tally { stored, duplicate, quarantined, .. } =
-            self.store.tally(&Frontier::new()).await.unwrap();
+            self.store.store.tally(&Frontier::new()).await.unwrap();
         [stored, duplicate, quarantined, self.committed().await]
     }
 
@@ -196,9 +146,9 @@ impl Rig {
         self.log.positions().await.unwrap().iter().map(|position| position.committed).sum()
     }
 
-    async fn until_hitch(&self) -> Hitch {
-        until(|| !self.pipeline.hitches().is_empty()).await;
-        self.pipeline.hitches().into_values().next().unwrap()
+    async fn until_stall(&self) -> StallReason {
+        until(|| !self.pipeline.stalls().is_empty()).await;
+        self.pipeline.stalls().into_values().next().unwrap()
     }
 }
 
@@ -219,7 +169,7 @@ fn event_with(number: u32, properties: &str) -> Vec<u8> {
     let event = Event {
         project: "shop",
         key_name: "web",
-        identity: Identity::of("shop", uuid, "paid", "u", None),
+        dedup_key: DedupKey::of("shop", uuid, "paid", "u", None),
         uuid,
         name: "paid",
         distinct_id: "u",
@@ -252,7 +202,7 @@ async fn a_failing_store_pauses_the_lane_and_quarantines_nothing() {
     rig.store_disk.set_faults(Faults { capacity_bytes: Some(0), ..Faults::default() });
     rig.append((0..3).map(event)).await;
     let lane = rig.start(100, None);
-    assert!(matches!(rig.until_hitch().await, Hitch::StoreFails(_)));
+    assert!(matches!(rig.until_stall().await, StallReason::StoreFails(_)));
     assert_eq!(rig.committed().await, 0);
     rig.store_disk.set_faults(Faults::default());
     assert_eq!(rig.drain(lane).await, [3, 0, 0, 3]);
@@ -264,7 +214,7 @@ async fn a_failed_consumer_says_so_and_starts_again_from_its_commit() {
     rig.store.panics.store(u32::MAX, Ordering::Relaxed);
     rig.append((0..5).map(event)).await;
     let lane = rig.start(2, None);
-    assert!(matches!(rig.until_hitch().await, Hitch::ConsumerFailed(_)));
+    assert!(matches!(rig.until_stall().await, StallReason::ConsumerFailed(_)));
     rig.append([event(5)]).await;
     rig.store.panics.store(0, Ordering::Relaxed);
     assert_eq!(rig.drain(lane).await, [6, 0, 0, 6]);

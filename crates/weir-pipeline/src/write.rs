@@ -4,13 +4,13 @@
 use tokio::time::Instant;
 use weir_core::{Canary, Loss, Offsets, Purpose, Record, Rejected, Retry, Topic};
 use weir_log::{AppendError, Records};
-use weir_store::{Batch, Entry, Pass, Passed};
+use weir_store::{Batch, DropKind, DroppedEvent, Entry};
 use weir_transform::Verdict;
 
 use crate::consume::Failure;
 use crate::held::{Aside, Held};
 use crate::metrics::LaneMetrics;
-use crate::{Hitch, Lane, Pipeline, RETRY_INTERVAL};
+use crate::{Lane, Pipeline, RETRY_INTERVAL, StallReason};
 
 const APPEND_BYTES: usize = 4 << 20;
 
@@ -73,12 +73,12 @@ impl Writer<'_> {
             observers.catalog.observe(events.clone()).await;
         }
 
-        let passes = Vec::from_iter(held.iter().filter_map(|Held { record, aside, .. }| {
-            let Aside { outcome, identity, ref reason } = **aside.as_ref()?;
-            Some(Pass {
+        let dropped = Vec::from_iter(held.iter().filter_map(|Held { record, aside, .. }| {
+            let Aside { outcome, dedup_key, ref reason } = **aside.as_ref()?;
+            Some(DroppedEvent {
                 partition: record.partition,
                 offset: record.offset,
-                identity,
+                dedup_key,
                 outcome,
                 reason,
             })
@@ -86,7 +86,7 @@ impl Writer<'_> {
         let batch = Batch {
             topic: self.topic,
             entries: &entries,
-            passes: &passes,
+            dropped: &dropped,
             canaries: &canaries,
             is_repair: self.lane.is_none(),
             losses,
@@ -99,7 +99,7 @@ impl Writer<'_> {
             self.metrics.write_seconds.observe(started.elapsed().as_secs_f64());
             let Err(error) = result else { break };
             self.metrics.write_failures.inc();
-            self.pause(Hitch::StoreFails(error.to_string())).await?;
+            self.pause(StallReason::StoreFails(error.to_string())).await?;
         }
         self.pipeline.breakers.store.succeed();
         self.pipeline.metrics.count(&batch);
@@ -137,14 +137,14 @@ impl Writer<'_> {
         loop {
             self.metrics.heartbeat.beat("reading erasures");
             let Err(cause) = refresh().await else { return Ok(()) };
-            self.pause_unless_stopping(Hitch::ErasuresUnknown(cause)).await?;
+            self.pause_unless_stopping(StallReason::ErasuresUnknown(cause)).await?;
         }
     }
 
     /// Appends the events that are to be tried again to the next retry topic.
     async fn put_off(&self, held: &mut [Held]) -> Result<(), Failure> {
         let is_retried =
-            |it: &&mut Held| it.aside.as_ref().is_some_and(|it| it.outcome == Passed::Retried);
+            |it: &&mut Held| it.aside.as_ref().is_some_and(|it| it.outcome == DropKind::Retried);
         let mut waiting = Vec::from_iter(held.iter_mut().filter(is_retried));
         let failures = self.topic.failures() + 1;
         let topic = Topic::of(Purpose::Retry(failures), self.topic.project());
@@ -171,7 +171,7 @@ impl Writer<'_> {
                     done += 1;
                 }
                 Err(error) => {
-                    self.pause_unless_stopping(Hitch::RetriesFail(error.to_string())).await?
+                    self.pause_unless_stopping(StallReason::RetriesFail(error.to_string())).await?
                 }
             }
         }
@@ -193,7 +193,7 @@ impl Writer<'_> {
                 break;
             };
             has_failed = true;
-            self.pause_unless_stopping(Hitch::PersonsFail(error.to_string())).await?;
+            self.pause_unless_stopping(StallReason::PersonsFail(error.to_string())).await?;
         }
         // A batch that changes no person succeeds whatever the owners do.
         if has_failed {
@@ -205,27 +205,27 @@ impl Writer<'_> {
     }
 
     /// What fails may be stopping too.
-    pub async fn pause_unless_stopping(&self, hitch: Hitch) -> Result<(), Failure> {
+    pub async fn pause_unless_stopping(&self, stall: StallReason) -> Result<(), Failure> {
         if self.lane.is_some_and(|lane| lane.is_shared) && self.pipeline.draining.is_cancelled() {
             return Err(Failure::Abandoned);
         }
-        self.pause(hitch).await
+        self.pause(stall).await
     }
 
     /// The batch at hand is the probe.
-    async fn pause(&self, hitch: Hitch) -> Result<(), Failure> {
+    async fn pause(&self, stall: StallReason) -> Result<(), Failure> {
         if self.lane.is_none() {
-            return Err(Failure::Hitch(hitch));
+            return Err(Failure::StallReason(stall));
         }
         let breakers = &self.pipeline.breakers;
-        let next_attempt = match hitch {
-            Hitch::PersonsFail(_) => breakers.persons.fail(),
-            Hitch::RetriesFail(_) => breakers.log.fail(),
-            Hitch::ReferenceMissing(_) => breakers.reference.fail(),
-            Hitch::ErasuresUnknown(_) => Instant::now() + RETRY_INTERVAL,
+        let next_attempt = match stall {
+            StallReason::PersonsFail(_) => breakers.persons.fail(),
+            StallReason::RetriesFail(_) => breakers.log.fail(),
+            StallReason::ReferenceMissing(_) => breakers.reference.fail(),
+            StallReason::ErasuresUnknown(_) => Instant::now() + RETRY_INTERVAL,
             _ => breakers.store.fail(),
         };
-        self.pipeline.set_hitch(self.topic, Some(hitch));
+        self.pipeline.set_stall(self.topic, Some(stall));
         tokio::time::sleep_until(next_attempt).await;
         Ok(())
     }

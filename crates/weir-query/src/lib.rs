@@ -13,12 +13,12 @@ mod screen;
 mod tables;
 
 use serde::{Deserialize, Serialize};
-use weir_store::parquet::{PartFile, Table};
 use weir_store::sql::{PostgresCall, Query};
 use weir_store::summaries::Progress;
+use weir_store_parquet::{PartFile, Table};
 
 pub use self::engine::work;
-pub use self::runner::Runner;
+pub use self::runner::{DIALECT, Runner};
 
 /// What the server tells a worker, as one line on its standard input. That is a socket, over
 /// which the worker then asks for pages of rows, a line for each request and each answer.
@@ -50,7 +50,7 @@ enum Served {
     /// Pairs of an erased person id and the one that takes its place.
     Successors,
     Persons(weir_identity::follower::Table),
-    Summaries(weir_store::summaries::Table),
+    Summaries(weir_store_parquet::summaries::Table),
 }
 
 fn line_of(message: &impl Serialize) -> serde_json::Result<Vec<u8>> {

@@ -20,8 +20,8 @@ use weir_identity::follower::{Page, Table};
 use weir_sql::failure;
 use weir_sql_functions::columns::arrow_type;
 use weir_sql_functions::{Error, Type};
-use weir_store::parquet::PartFile;
-use weir_store::parquet::computed::Links;
+use weir_store_parquet::PartFile;
+use weir_store_parquet::computed::Links;
 
 use crate::{Request, Served, line_of};
 

@@ -21,7 +21,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::Expr;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use weir_store::parquet::{PartFile, Table};
+use weir_store_parquet::{PartFile, Table};
 
 use crate::pages::Server;
 

@@ -14,13 +14,23 @@ use tokio::task::block_in_place;
 use weir_core::Windows;
 use weir_core::erasure::{Erasures, InForce};
 use weir_identity::follower::{EmbeddedFollower, Page, PageRequest};
-use weir_store::parquet::{ParquetStore, Table};
-use weir_store::sql::{Answer, Engine, Limits, Note, Query, out_of_memory};
-use weir_store::summaries::{EmbeddedSummaries, Progress, Snapshot};
+use weir_store::sql::{Answer, Dialect, Engine, Limits, Note, Query, out_of_memory};
+use weir_store::summaries::Progress;
+use weir_store_parquet::summaries::EmbeddedSummaries;
+use weir_store_parquet::summaries::Snapshot;
+use weir_store_parquet::{ParquetStore, Table};
 
 use crate::{Job, Request, Served, line_of};
 
 const MAX_STDERR_BYTES: u64 = 2_000;
+
+pub const DIALECT: Dialect = Dialect {
+    literal: |text| format!("'{}'", text.replace('\'', "''")),
+    micros: "epoch_us",
+    hash: "weir_hash",
+    has_origin_log: false,
+    can_confine: true,
+};
 
 pub struct Runner {
     pub store: Arc<ParquetStore>,

@@ -19,9 +19,10 @@ use datafusion::prelude::{Expr, col, lit};
 use weir_identity::follower::Table as Entities;
 use weir_sql::Table;
 use weir_sql_functions::Type::{self, Bool, Bytea, Int8, Jsonb, Text, Timestamptz};
-use weir_store::parquet::computed::{person_ids, uuids};
-use weir_store::parquet::{PartFile, Table as Stored};
-use weir_store::summaries::{Progress, Table as Summaries};
+use weir_store::summaries::Progress;
+use weir_store_parquet::computed::{person_ids, uuids};
+use weir_store_parquet::summaries::Table as Summaries;
+use weir_store_parquet::{PartFile, Table as Stored};
 
 use crate::pages::{Server, served};
 use crate::parts::Incomplete;

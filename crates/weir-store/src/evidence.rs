@@ -4,7 +4,7 @@ use memchr::memmem;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
-use weir_core::{Identity, PartitionId, Ranges, Record, Rejected, Timestamp, event_uuid};
+use weir_core::{DedupKey, PartitionId, Ranges, Record, Rejected, Timestamp, event_uuid};
 
 /// What a receipt says. Of two for one offset, the later in this list counts. ClickHouse stores
 /// their numbers.
@@ -52,22 +52,22 @@ impl Outcome {
         self <= Self::Quarantined
     }
 
-    pub(crate) fn named(name: &str) -> Option<Self> {
+    pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|outcome| outcome.name() == name)
     }
 }
 
 /// A record of the log.
 #[derive(Clone, Copy, Debug)]
-pub struct Sought {
+pub struct AuditLookup {
     pub partition: u32,
     pub offset: u64,
     /// If it is an event.
-    pub identity: Option<Identity>,
+    pub dedup_key: Option<DedupKey>,
 }
 
-impl Sought {
-    pub(crate) fn ranges(all: &[Self]) -> Ranges {
+impl AuditLookup {
+    pub fn ranges(all: &[Self]) -> Ranges {
         let mut ranges = Ranges::new();
         for &Self { partition, offset, .. } in all {
             let range = ranges.entry(partition).or_insert(offset..offset);
@@ -79,7 +79,7 @@ impl Sought {
 
 /// The two are found apart, so that neither vouches for the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Standing {
+pub struct LookupResult {
     pub receipt: Option<Outcome>,
     /// An event with its identity can be read, or it is in quarantine.
     pub has_row: bool,
@@ -89,7 +89,7 @@ pub struct Standing {
 pub struct Receipt {
     pub place: PartitionId,
     pub offset: u64,
-    pub identity: Identity,
+    pub dedup_key: DedupKey,
     /// Only the row can tell `Stored` from `Duplicate`.
     pub outcome: Outcome,
     pub reason: String,
@@ -140,7 +140,7 @@ pub struct Summary {
     /// The reason and the detail, of an item for quarantine.
     pub fault: Option<String>,
     #[serde(skip)]
-    pub identity: Option<Identity>,
+    pub dedup_key: Option<DedupKey>,
 }
 
 /// What `Event::write_json` has written.
@@ -164,7 +164,7 @@ impl Summary {
                 distinct_id: Some(event.distinct_id.into()),
                 warnings: event.warnings.names().map(String::from).collect(),
                 fault: None,
-                identity: Some(event.identity),
+                dedup_key: Some(event.dedup_key),
                 project,
                 received_at,
             },
@@ -174,7 +174,7 @@ impl Summary {
                 let kept = kept.flatten();
                 Self {
                     key_name: item.key_name.into(),
-                    identity: kept.as_ref().map(|it| Identity(u128::from_be_bytes(it.id))),
+                    dedup_key: kept.as_ref().map(|it| DedupKey(u128::from_be_bytes(it.id))),
                     uuid: kept.as_ref().map(|it| it.uuid),
                     event: kept.as_ref().map(|it| it.event.clone()),
                     distinct_id: kept.map(|it| it.distinct_id),

@@ -1,33 +1,43 @@
 //! Where events end up. Internal to Weir, with no stable API.
 
-pub mod clickhouse;
 mod evidence;
-pub mod parquet;
 pub mod sql;
 pub mod summaries;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use uuid::Uuid;
 use weir_core::erasure::{Erasures, Order, Removed};
 use weir_core::{
-    Canary, Event, Frontier, Identity, Loss, Offsets, PartitionId, Ranges, Record, Timestamp, Topic,
+    Canary, DedupKey, Event, Frontier, Loss, Offsets, PartitionId, Ranges, Record, Timestamp, Topic,
 };
 
-pub use self::evidence::{Found, Outcome, Receipt, Search, Sought, Standing, Summary};
+pub use self::evidence::{AuditLookup, Found, LookupResult, Outcome, Receipt, Search, Summary};
 
 /// In the answer to one search.
-const MAX_RECEIPTS: usize = 10_000;
+pub const MAX_RECEIPTS: usize = 10_000;
 /// The reason on the receipt of a row that has expired.
-const EXPIRED: &str = "retention";
+pub const EXPIRED: &str = "retention";
 
+/// The whole of a store. Each caller takes only the one of these traits that it needs.
+pub trait Store: StoreWriter + StoreRemover + StoreAuditor {}
+
+impl<T: StoreWriter + StoreRemover + StoreAuditor> Store for T {}
+
+/// What the pipeline calls.
 #[async_trait]
-pub trait Store: Send + Sync {
+pub trait StoreWriter: Send + Sync {
     /// Makes a batch durable and readable. Writing the same entries again, as after a lost
     /// reply or a crash before the commit, changes nothing.
     async fn write(&self, batch: &Batch<'_>) -> Result<(), StoreError>;
+}
 
+/// What erasure, retention and replay call.
+#[async_trait]
+pub trait StoreRemover: Send + Sync {
     /// For each item that is still in quarantine, what was kept of its request.
     async fn requests_of(&self, items: &[Quarantined]) -> Result<Vec<Option<String>>, StoreError>;
 
@@ -42,6 +52,29 @@ pub trait Store: Send + Sync {
         committed: &Frontier,
     ) -> Result<Removed, StoreError>;
 
+    /// Whether rows have come back, as from a repaired part, so that all erasures must run again.
+    fn has_missed_erasures(&self) -> bool {
+        false
+    }
+
+    /// When each id was last erased here, by its hash, unless that matches `expected`. Only a store
+    /// that can be restored apart from the erasure orders keeps this list.
+    async fn erased_ids_unless(
+        &self,
+        _expected: &ErasedIds,
+    ) -> Result<Option<ErasedIds>, StoreError> {
+        Ok(None)
+    }
+
+    /// Files that may hold rows and that no erasure can search, such as damaged parts.
+    fn unsearchable_files(&self) -> Result<Vec<PathBuf>, StoreError> {
+        Ok(Vec::new())
+    }
+}
+
+/// What event accounting, the audit and traces call.
+#[async_trait]
+pub trait StoreAuditor: Send + Sync {
     /// The store's side of the accounts. `committed` is how far the pipeline says that it is.
     async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError>;
 
@@ -52,7 +85,11 @@ pub trait Store: Send + Sync {
     }
 
     /// What it has of each of these records.
-    async fn look_up(&self, topic: &Topic, sought: &[Sought]) -> Result<Vec<Standing>, StoreError>;
+    async fn look_up(
+        &self,
+        topic: &Topic,
+        sought: &[AuditLookup],
+    ) -> Result<Vec<LookupResult>, StoreError>;
 
     /// Whether it can show that it has all of these offsets, without being told their records.
     /// That is far cheaper than looking each up. `false` only means that it cannot.
@@ -78,8 +115,13 @@ pub trait Store: Send + Sync {
     async fn find(&self, search: &Search) -> Result<Vec<Found>, StoreError>;
 
     /// At most 10,000, of at least one identity.
-    async fn receipts_of(&self, identities: &[Identity]) -> Result<Vec<Receipt>, StoreError>;
+    async fn receipts_of(&self, dedup_keys: &[DedupKey]) -> Result<Vec<Receipt>, StoreError>;
 }
+
+pub type ErasedIds = BTreeMap<Uuid, Timestamp>;
+
+/// A row with its topic, partition and offset.
+pub type Placed<'a> = ((&'a str, u32, u64), Record<'a>);
 
 #[derive(Clone, Copy)]
 pub enum Removal<'a> {
@@ -91,7 +133,7 @@ pub enum Removal<'a> {
 
 impl Removal<'_> {
     /// What the receipts of its rows say.
-    fn reason(self) -> &'static str {
+    pub fn reason(self) -> &'static str {
         if matches!(self, Self::Expired { .. }) { EXPIRED } else { "" }
     }
 }
@@ -100,7 +142,7 @@ impl Removal<'_> {
 pub struct Batch<'a> {
     pub topic: &'a Topic,
     pub entries: &'a [Entry<'a>],
-    pub passes: &'a [Pass<'a>],
+    pub dropped: &'a [DroppedEvent<'a>],
     /// The events inside canaries. They leave receipts, and rows that no user sees.
     pub canaries: &'a [(u32, u64, Event<'a>)],
     /// Ranges that the log could not deliver.
@@ -119,7 +161,7 @@ impl<'a> Batch<'a> {
         Self {
             topic,
             entries,
-            passes: &[],
+            dropped: &[],
             canaries: &[],
             losses: &[],
             is_repair: false,
@@ -130,24 +172,24 @@ impl<'a> Batch<'a> {
 
 /// An event that leaves a receipt and no row.
 #[derive(Clone, Copy, Debug)]
-pub struct Pass<'a> {
+pub struct DroppedEvent<'a> {
     pub partition: u32,
     pub offset: u64,
-    pub identity: Identity,
-    pub outcome: Passed,
+    pub dedup_key: DedupKey,
+    pub outcome: DropKind,
     pub reason: &'a str,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Passed {
+pub enum DropKind {
     Filtered,
     /// It is in a retry topic now.
     Retried,
     Erased,
 }
 
-impl Passed {
-    fn outcome(self) -> Outcome {
+impl DropKind {
+    pub fn outcome(self) -> Outcome {
         match self {
             Self::Filtered => Outcome::Filtered,
             Self::Retried => Outcome::Retried,
@@ -222,7 +264,7 @@ pub enum StoreError {
 }
 
 /// The further of the two, partition by partition.
-fn furthest(mut frontier: Frontier, other: &Frontier) -> Frontier {
+pub fn furthest(mut frontier: Frontier, other: &Frontier) -> Frontier {
     for (topic, offsets) in other {
         let ours = frontier.entry(topic.clone()).or_default();
         for (partition, offset) in offsets {

@@ -87,6 +87,21 @@ impl Note {
     }
 }
 
+/// How the engines differ, for the SQL that Weir writes itself.
+#[derive(Clone, Copy)]
+pub struct Dialect {
+    /// Quotes a string.
+    pub literal: fn(&str) -> String,
+    /// The function that turns a time into microseconds since 1970.
+    pub micros: &'static str,
+    /// The function that turns a text into a number that is never negative.
+    pub hash: &'static str,
+    /// Whether `placed_events` has `origin_log`, because several logs may have fed the store.
+    pub has_origin_log: bool,
+    /// Whether the engine honours [`Query::is_confined`], which read tokens depend on.
+    pub can_confine: bool,
+}
+
 #[async_trait]
 pub trait Engine: Send + Sync {
     /// Writes the whole answer. Dropping the future must end the query.

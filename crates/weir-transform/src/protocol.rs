@@ -61,7 +61,7 @@ fn verdict(
     let result = repaired.as_deref().map_or(Ok(result), |it| Cursor::new(it).value());
     let names = ["id", "action", "reason", "event", "distinct_id", "timestamp", "properties"];
     let [id, action, reason, changed @ ..] = result.map_err(|it| it.to_string())?.members(names);
-    if id.is_none_or(|id| id.text() != format!("{:032x}", event.identity.0)) {
+    if id.is_none_or(|id| id.text() != format!("{:032x}", event.dedup_key.0)) {
         return Err("a result lacks the `id` of the event in its place".into());
     }
     let reason =
@@ -168,7 +168,7 @@ mod tests {
 
     fn judge(members: &str) -> Result<Verdict, String> {
         let event = probe_event(Timestamp(0));
-        let answer = format!(r#"{{"results":[{{"id":"{:032x}",{members}}}]}}"#, event.identity.0);
+        let answer = format!(r#"{{"results":[{{"id":"{:032x}",{members}}}]}}"#, event.dedup_key.0);
         verdicts(answer.as_bytes(), &[event], 1_000).map(|mut it| it.remove(0))
     }
 

@@ -12,7 +12,7 @@ use reqwest::{Method, Request};
 use tokio::time::Instant;
 use url::Url;
 use weir_consume::Breaker;
-use weir_core::{Clock, Event, Identity, Timestamp, uuid_from_parts};
+use weir_core::{Clock, DedupKey, Event, Timestamp, uuid_from_parts};
 
 use crate::network::{Connection, Http, Network};
 use crate::{Fault, FaultKind, HEADERS, Invalid, Secret, Verdict, protocol};
@@ -226,7 +226,7 @@ pub(crate) fn probe_event(now: Timestamp) -> Event<'static> {
     Event {
         received_at: now,
         key_name: "probe",
-        identity: Identity(uuid.as_u128()),
+        dedup_key: DedupKey(uuid.as_u128()),
         uuid,
         timestamp: now,
         name: "$weir_probe",

@@ -7,7 +7,8 @@ use weir_store::Tally;
 
 use crate::audit::{NO_ROW, size_of};
 use crate::sample::{ahead, covered, stored_canaries};
-use crate::{Accounting, Alert, Problem, grouped};
+use crate::{Accounting, Alert, Problem};
+use weir_core::words::grouped;
 
 /// The events of one partition.
 pub(crate) struct Count {

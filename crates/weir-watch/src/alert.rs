@@ -104,20 +104,20 @@ impl Alert {
         match self {
             Self::Stalled => (
                 "stalled",
-                "Mend any other finding first. With none, see that a pipeline node runs, and restart it.",
+                "Fix any other finding first. With none, see that a pipeline node runs, and restart it.",
             ),
             Self::Wedged => {
                 ("wedged", "See whether its disk or the store hangs, then restart the process.")
             }
             Self::ConsumerFailed => {
-                ("consumer_failed", "Mend the cause. The consumer starts again by itself.")
+                ("consumer_failed", "Fix the cause. The consumer starts again by itself.")
             }
             Self::CannotCheck => {
                 ("cannot_check", "Bring back what does not answer, then run `weir audit`.")
             }
             Self::CheckerStopped => (
                 "checker_stopped",
-                "Mend the cause, or restart the process if none is given. Then run `weir audit`.",
+                "Fix the cause, or restart the process if none is given. Then run `weir audit`.",
             ),
             Self::Unexplained => (
                 "unexplained",
@@ -140,7 +140,7 @@ impl Alert {
                 "rewound",
                 "Find out who reset the offsets or which broker lost data, then run `weir audit`.",
             ),
-            Self::DependencyDown => ("dependency_down", "Mend the cause. Weir goes on by itself."),
+            Self::DependencyDown => ("dependency_down", "Fix the cause. Weir goes on by itself."),
             Self::DependencyFailing => (
                 "dependency_failing",
                 "Find the replica or worker that fails. Restarting Weir does not help.",
@@ -150,14 +150,14 @@ impl Alert {
             }
             Self::QuarantineSpike => (
                 "quarantine_spike",
-                "Run `weir quarantine list`, mend the sender, then `weir quarantine replay`.",
+                "Run `weir quarantine list`, fix the sender, then `weir quarantine replay`.",
             ),
             Self::Disorder => {
                 ("disorder", "Report it, with the server's log. A restart clears the alert.")
             }
             Self::StoreFault => (
                 "store_fault",
-                "Mend the cause. For a damaged part, put the file back or run `weir audit --repair`.",
+                "Fix the cause. For a damaged part, put the file back or run `weir audit --repair`.",
             ),
             Self::LogFault => {
                 ("log_fault", "Look at the brokers or the disk, and at the server's log.")
@@ -166,17 +166,17 @@ impl Alert {
                 "identity_fault",
                 "Bring back PostgreSQL, etcd or the node that it names. If the persons are damaged or missing, run `weir person rebuild`.",
             ),
-            Self::UpkeepFault => ("upkeep_fault", "Mend the cause. Weir catches up by itself."),
+            Self::UpkeepFault => ("upkeep_fault", "Fix the cause. Weir catches up by itself."),
             Self::ReportsFault => (
                 "reports_fault",
                 "Bring back PostgreSQL or the node that it names, or make room on the disk.",
             ),
             Self::Forwarding => {
-                ("forwarding", "Look at `weir upstream list`, and mend the upstream or its URL.")
+                ("forwarding", "Look at `weir upstream list`, and fix the upstream or its URL.")
             }
             Self::UpstreamDown => (
                 "upstream_down",
-                "Bring the upstream back, or mend its URL with `weir upstream set`.",
+                "Bring the upstream back, or fix its URL with `weir upstream set`.",
             ),
             Self::AuditOverdue => (
                 "audit_overdue",

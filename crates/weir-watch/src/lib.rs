@@ -5,7 +5,7 @@ mod accounts;
 mod alarms;
 mod alert;
 mod audit;
-mod checkers;
+
 mod judge;
 mod metrics;
 mod progress;
@@ -16,7 +16,6 @@ mod settle;
 mod status;
 mod trace;
 mod trends;
-mod words;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,32 +23,32 @@ use std::time::{Duration, Instant};
 
 use prometheus_client::registry::Registry;
 use tokio::sync::Mutex;
-use weir_core::erasure::Removed;
+
 use weir_core::{Clock, Frontier, Topic};
 use weir_log::{Log, LogError, Position};
-use weir_store::{Removal, Store, StoreError, Tally};
+use weir_store::{StoreAuditor, StoreError, Tally};
 
 pub use self::alarms::{Alarms, Notice, Told};
 pub use self::alert::{Alert, Problem};
-pub use self::audit::{Audit, AuditError, AuditReport, Mender};
-pub use self::checkers::Checkers;
+pub use self::audit::{Audit, AuditError, AuditReport, Repairer};
+
 use self::judge::Judge;
 pub use self::judge::Thresholds;
 use self::metrics::Metrics;
 use self::progress::due_canary;
 pub use self::queues::{DISK_ALERT_PERCENT, DISK_QUEUE, QueueStatus, Queues};
 pub use self::ratios::Ratios;
-use self::sample::{Sample, by_topic, committed};
+pub use self::sample::committed;
+use self::sample::{Sample, by_topic};
 pub use self::status::{Accounting, Health, PartitionStatus, Skew, Status, TopicStatus, Verdict};
 pub use self::trace::{Fate, Step, Trace, Traced};
-pub use self::words::{counted, grouped, roughly};
 
 /// A sample, and when it was begun.
 type Latest = (Instant, Result<Sample, String>);
 
 pub struct Watch {
     log: Arc<dyn Log>,
-    store: Arc<dyn Store>,
+    store: Arc<dyn StoreAuditor>,
     clock: Arc<dyn Clock>,
     thresholds: Thresholds,
     /// Held through each sample, so that the judge sees them in order.
@@ -65,7 +64,7 @@ pub struct Watch {
 impl Watch {
     pub fn new(
         log: Arc<dyn Log>,
-        store: Arc<dyn Store>,
+        store: Arc<dyn StoreAuditor>,
         thresholds: Thresholds,
         clock: Arc<dyn Clock>,
         registry: &mut Registry,
@@ -136,12 +135,6 @@ impl Watch {
         let times = reviews.filter_map(|(topic, it)| Some((topic, it.retention.time?)));
         *self.retentions.lock() = times.collect();
         Ok(())
-    }
-
-    pub async fn remove(&self, removal: Removal<'_>) -> Result<Removed, StoreError> {
-        let positions =
-            self.log.positions().await.map_err(|it| StoreError::Remote(it.to_string()))?;
-        self.store.remove(removal, &committed(&positions)).await
     }
 
     /// The store's side of the accounts, and where the log stood just before.

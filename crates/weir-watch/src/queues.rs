@@ -11,7 +11,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_core::Depth;
 
-use crate::{Alert, Problem, roughly};
+use crate::{Alert, Problem};
+use weir_core::words::roughly;
 
 /// The rate of growth is that over this long. The log grows and shrinks by whole segments.
 const WINDOW: Duration = Duration::from_secs(120);

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::{Alert, Problem, grouped, roughly};
+use crate::{Alert, Problem};
+use weir_core::words::{grouped, roughly};
 
 /// Fewer are the price of one restart of a dependency.
 const MIN_FAILURES: u64 = 5;

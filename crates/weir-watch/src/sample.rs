@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use weir_core::{Frontier, PartitionId};
 use weir_log::{Log, Position};
-use weir_store::{Store, Tally};
+use weir_store::{StoreAuditor, Tally};
 
 /// Status must answer most of all when the log or the store does not.
 const SAMPLE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -16,7 +16,7 @@ pub(crate) struct Sample {
 }
 
 impl Sample {
-    pub async fn take(log: &dyn Log, store: &dyn Store) -> Result<Self, String> {
+    pub async fn take(log: &dyn Log, store: &dyn StoreAuditor) -> Result<Self, String> {
         let mut positions = within(SAMPLE_TIMEOUT, log.positions()).await?;
         let tally = within(SAMPLE_TIMEOUT, store.tally(&committed(&positions))).await;
         // The store may have moved on meanwhile, and would seem to hold more than was accepted.
@@ -35,7 +35,7 @@ pub(crate) async fn within<T>(
     answer.map_err(|_| format!("no answer in {time:?}"))?.map_err(|error| error.to_string())
 }
 
-pub(crate) fn committed(positions: &[Position]) -> Frontier {
+pub fn committed(positions: &[Position]) -> Frontier {
     let mut frontier = Frontier::new();
     for Position { id, committed, .. } in positions {
         frontier.entry(id.topic.clone()).or_default().insert(id.partition, *committed);

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_core::{Identity, PartitionId, Ranges, Record};
+use weir_core::{DedupKey, PartitionId, Ranges, Record};
 use weir_log::{LogError, Position};
-use weir_store::{Found, Outcome, Search, Sought, Standing, StoreError, Summary, Tally};
+use weir_store::{AuditLookup, Found, LookupResult, Outcome, Search, StoreError, Summary, Tally};
 
+use crate::Watch;
 use crate::sample::{Sample, by_topic, covered, within};
-use crate::{Watch, grouped};
+use weir_core::words::grouped;
 
 /// Of each partition: so many from the head of the backlog on and before it, and the newest.
 const NEAR_RECORDS: u64 = 100_000;
@@ -172,15 +173,15 @@ impl Watch {
         tally: Option<&Tally>,
     ) -> Result<Vec<Sightings>, StoreError> {
         let mut events = gather(&self.store.find(search).await?, logged, search.limit);
-        let identities = Vec::from_iter(events.iter().filter_map(|it| it.summary.identity));
-        let receipts = if identities.is_empty() {
+        let dedup_keys = Vec::from_iter(events.iter().filter_map(|it| it.summary.dedup_key));
+        let receipts = if dedup_keys.is_empty() {
             Vec::new()
         } else {
-            self.store.receipts_of(&identities).await?
+            self.store.receipts_of(&dedup_keys).await?
         };
         for Sightings { summary, places } in &mut events {
             let has_row = places.values().any(|it| matches!(it, Some((Fate::Stored, _))));
-            for receipt in receipts.iter().filter(|it| Some(it.identity) == summary.identity) {
+            for receipt in receipts.iter().filter(|it| Some(it.dedup_key) == summary.dedup_key) {
                 let fate = match receipt.outcome {
                     Outcome::Stored | Outcome::Duplicate if has_row => Some(Fate::Duplicate),
                     outcome => (!outcome.promises_a_row()).then(|| Fate::of(outcome)),
@@ -190,7 +191,7 @@ impl Watch {
                 *known = known.take().or(fate.map(|fate| (fate, reason)));
             }
             for ((place, offset), fate) in places.iter_mut().filter(|(_, it)| it.is_none()) {
-                *fate = Some((self.fate_at(place, *offset, summary.identity, tally).await?, None));
+                *fate = Some((self.fate_at(place, *offset, summary.dedup_key, tally).await?, None));
             }
         }
         Ok(events)
@@ -200,11 +201,12 @@ impl Watch {
         &self,
         place: &PartitionId,
         offset: u64,
-        identity: Option<Identity>,
+        dedup_key: Option<DedupKey>,
         tally: Option<&Tally>,
     ) -> Result<Fate, StoreError> {
-        let sought = Sought { partition: place.partition, offset, identity };
-        let Standing { receipt, has_row } = self.store.look_up(&place.topic, &[sought]).await?[0];
+        let sought = AuditLookup { partition: place.partition, offset, dedup_key };
+        let LookupResult { receipt, has_row } =
+            self.store.look_up(&place.topic, &[sought]).await?[0];
         Ok(match (receipt, tally) {
             (Some(outcome), _) if has_row || !outcome.promises_a_row() => Fate::of(outcome),
             (_, Some(tally)) if offset >= covered(tally, place) => Fate::Pending,
@@ -224,7 +226,7 @@ fn gather(rows: &[Found], logged: &[Found], limit: usize) -> Vec<Sightings> {
         let place = (place.clone(), *offset);
         let is_same = |it: &Sightings| {
             it.places.contains_key(&place)
-                || summary.identity.is_some() && it.summary.identity == summary.identity
+                || summary.dedup_key.is_some() && it.summary.dedup_key == summary.dedup_key
         };
         let index = events.iter().position(is_same).unwrap_or_else(|| {
             events.push(Sightings { summary: summary.clone(), places: BTreeMap::new() });

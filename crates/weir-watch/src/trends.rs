@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use weir_core::{PartitionId, Topic};
 
+use crate::Skew;
 use crate::accounts::Count;
-use crate::{Skew, grouped};
+use weir_core::words::grouped;
 
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3_600);

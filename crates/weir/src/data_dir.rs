@@ -41,7 +41,7 @@ pub struct DataDir {
 
 impl DataDir {
     pub fn claim(path: &Path) -> Result<Self> {
-        if let Err(reason) = weir_files::local_path(path.into()) {
+        if let Err(reason) = weir_import::local_path(path.into()) {
             bail!("the data directory cannot be {}: {reason}", path.display());
         }
         OsFs.create_dir_all(path).context("the data directory cannot be created")?;

@@ -1,7 +1,7 @@
 //! Weir's own form, in which quarantine keeps an event that had passed capture.
 
 use weir_core::json::{Cursor, Kind};
-use weir_core::{Identity, Timestamp, Warnings, event_uuid};
+use weir_core::{DedupKey, Timestamp, Warnings, event_uuid};
 
 use super::import::AnyRow;
 use crate::draft::{Dialect, Draft, Fault};
@@ -37,7 +37,7 @@ impl Dialect for Kept {
             name: text_of(event).ok_or_else(|| Fault::missing("missing_event_name", "event"))?,
             distinct_id: text_of(distinct_id)
                 .ok_or_else(|| Fault::missing("missing_distinct_id", "distinct_id"))?,
-            identity: text_of(id).and_then(|id| u128::from_str_radix(&id, 16).ok()).map(Identity),
+            dedup_key: text_of(id).and_then(|id| u128::from_str_radix(&id, 16).ok()).map(DedupKey),
             timestamp: time(timestamp, Timestamp::is_queryable)?,
             reference_version: text_of(version).and_then(|it| it.parse().ok()),
             ..Draft::default()

@@ -1,11 +1,11 @@
 use super::*;
-use crate::Identity;
+use crate::DedupKey;
 
 const EVENT: Event = Event {
     received_at: Timestamp(5),
     project: "shop",
     key_name: "web",
-    identity: Identity(7),
+    dedup_key: DedupKey(7),
     timestamp: Timestamp(5),
     client_timestamp: Some(Timestamp(5)),
     name: "paid",

@@ -98,7 +98,7 @@ impl Membership {
         if let Some(cause) = &*self.failure.lock() {
             return vec![format!(
                 "This node is out of touch with {cause}. Owners of persons keep working, and none \
-                 can be replaced until that is mended."
+                 can be replaced until that is fixed."
             )];
         }
         let Some(View { members, plan, since, .. }) = self.view() else { return Vec::new() };
@@ -108,7 +108,7 @@ impl Membership {
         Vec::from_iter(handoff.map(|handoff| {
             format!(
                 "A handoff of persons waits for {slow} in phase {:?}. Nothing is lost: events \
-                 wait in the log. If that node cannot be mended, stop it.",
+                 wait in the log. If that node cannot be fixed, stop it.",
                 handoff.phase
             )
         }))

@@ -138,7 +138,7 @@ impl Owner {
             queue: "persons".into(),
             held: self.metrics.unflushed_bytes.get() as u64,
             capacity: self.max_unflushed_bytes as u64,
-            advice: Some("Events then wait in the log, and nothing is lost. Mend the follower"),
+            advice: Some("Events then wait in the log, and nothing is lost. Fix the follower"),
         }
     }
 

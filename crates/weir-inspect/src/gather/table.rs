@@ -2,7 +2,7 @@
 
 use weir_core::{Offsets, Ranges};
 use weir_store::StoreError;
-use weir_store::clickhouse::{ForeignServer, literal};
+use weir_store_clickhouse::{ForeignServer, literal};
 
 use crate::InspectError;
 use crate::facts::{DefaultRows, DefaultsOf};

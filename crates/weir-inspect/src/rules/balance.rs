@@ -1,6 +1,6 @@
 //! How records are spread: over partitions, over keys and in size.
 
-use weir_watch::grouped;
+use weir_core::words::grouped;
 
 use super::{Verdict, worst};
 use crate::facts::{Facts, Partition, Placement, Sizes};

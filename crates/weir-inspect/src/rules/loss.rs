@@ -1,6 +1,6 @@
 //! Data that is gone, about to go, or stored as garbage.
 
-use weir_watch::grouped;
+use weir_core::words::grouped;
 
 use super::{Verdict, worst};
 use crate::facts::{Facts, Partition};

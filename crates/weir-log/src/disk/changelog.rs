@@ -57,22 +57,6 @@ impl DiskChangelog {
         let chain = appender.chain.clone();
         Ok(Self { id, chain, appender: Arc::new(appender.into()), claims: Arc::default() })
     }
-
-    pub fn close(&self) -> io::Result<()> {
-        self.appender.lock().close()
-    }
-
-    /// Closes the current segment, and deletes the released ones without waiting for retention.
-    pub async fn trim(&self) -> io::Result<()> {
-        let _no_appends = self.claims.lock().await;
-        blocking(|| {
-            // Its thread deletes segments too, so it stops meanwhile.
-            let mut appender = self.appender.lock();
-            let trimmed = appender.close().and_then(|()| trim(&self.chain));
-            *appender = Arc::new(GroupCommit::start(Writer::new(self.chain.clone()))?);
-            trimmed
-        })
-    }
 }
 
 fn trim(chain: &Arc<Chain>) -> io::Result<()> {
@@ -97,6 +81,22 @@ fn end(chain: &Chain) -> u64 {
 
 #[async_trait]
 impl Changelog for DiskChangelog {
+    fn close(&self) -> Result<(), LogError> {
+        Ok(self.appender.lock().close()?)
+    }
+
+    /// Closes the current segment, and deletes the released ones without waiting for retention.
+    async fn trim(&self) -> Result<(), LogError> {
+        let _no_appends = self.claims.lock().await;
+        Ok(blocking(|| {
+            // The appender's thread deletes segments too, so it stops meanwhile.
+            let mut appender = self.appender.lock();
+            let trimmed = appender.close().and_then(|()| trim(&self.chain));
+            *appender = Arc::new(GroupCommit::start(Writer::new(self.chain.clone()))?);
+            trimmed
+        })?)
+    }
+
     fn id(&self) -> &str {
         &self.id
     }

@@ -76,7 +76,7 @@ impl KafkaConsumer {
         self.next(wait)
     }
 
-    pub fn stand_by(&mut self) -> Result<Polled, LogError> {
+    pub fn poll_paused(&mut self) -> Result<Polled, LogError> {
         self.pause()?;
         self.next(Duration::ZERO)
     }
@@ -293,7 +293,7 @@ mod tests {
         let (options, silent) = babble::broker();
         let mut member = KafkaConsumer::join(&options, Topic::events(), Arc::default()).unwrap();
         let _connection = silent.recv_timeout(babble::PATIENCE).unwrap();
-        assert!(matches!(member.stand_by(), Ok(Polled::Idle)));
+        assert!(matches!(member.poll_paused(), Ok(Polled::Idle)));
         babble::assert_drained(member.client.get(), Membership::notices);
     }
 }

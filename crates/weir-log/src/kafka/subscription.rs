@@ -65,11 +65,11 @@ impl Consumer for Subscription {
     }
 
     /// A member that does not poll would hold up every rebalance, and then be thrown out.
-    async fn stand_by(&mut self) -> Result<Polled, LogError> {
+    async fn poll_paused(&mut self) -> Result<Polled, LogError> {
         if self.polled_at.elapsed() < PAUSE_AFTER {
             return Ok(Polled::Idle);
         }
-        block_in_place(|| self.next(KafkaConsumer::stand_by))
+        block_in_place(|| self.next(KafkaConsumer::poll_paused))
     }
 
     /// A member that has lapsed owns nothing, as the next poll will say.

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 
 use weir_core::{PartitionId, Ranges, Topic};
 
-use super::{Audit, AuditError, AuditReport, Mender, auditable, is_short, known};
-use crate::{Alert, Problem, counted, roughly};
+use super::{Audit, AuditError, AuditReport, Repairer, auditable, is_short, known};
+use crate::{Alert, Problem};
+use weir_core::words::{counted, roughly};
 
 /// How long records that were deleted unaudited keep health down.
 const RECENT: Duration = Duration::from_secs(3_600);
@@ -27,7 +28,7 @@ pub(super) struct Overdue {
 impl Audit {
     /// Passes or repairs the next records that the log is about to delete. Returns whether it has
     /// passed any, since more may be due then.
-    pub async fn check_due(&self, mender: &dyn Mender) -> Result<bool, AuditError> {
+    pub async fn check_due(&self, repairer: &dyn Repairer) -> Result<bool, AuditError> {
         let due = self.due().await?;
         if !due.is_empty() {
             self.overdue.lock().since.get_or_insert_with(Instant::now);
@@ -35,7 +36,7 @@ impl Audit {
         let (mut has_passed_any, mut failure) = (false, None);
         // One topic that cannot be repaired must not hold up the others.
         for (topic, ranges) in due {
-            match self.pass_due(&topic, ranges, mender).await {
+            match self.pass_due(&topic, ranges, repairer).await {
                 Ok(has_passed) => has_passed_any |= has_passed,
                 Err(error) => failure = Some(error),
             }
@@ -57,10 +58,10 @@ impl Audit {
     /// loss has to be accepted.
     pub async fn accept_loss(
         &self,
-        mender: &dyn Mender,
+        repairer: &dyn Repairer,
         progress: &AtomicU64,
     ) -> Result<AuditReport, AuditError> {
-        let report = match self.run(Some(mender), progress).await {
+        let report = match self.run(Some(repairer), progress).await {
             Err(AuditError::Repair(cause)) => {
                 tracing::warn!(cause, "accepting the loss of what a repair could not write");
                 self.run(None, progress).await
@@ -116,7 +117,7 @@ impl Audit {
         &self,
         topic: &Topic,
         due: Ranges,
-        mender: &dyn Mender,
+        repairer: &dyn Repairer,
     ) -> Result<bool, AuditError> {
         let (positions, tally) = self.take_stock().await?;
         let (mut ranges, mut missed) = (Ranges::new(), 0);
@@ -141,7 +142,7 @@ impl Audit {
                 due.is_some_and(|it| it.start < loss.offsets.end && loss.offsets.start < it.end)
             });
         if !is_whole {
-            self.repair(topic, &ranges, mender).await?;
+            self.repair(topic, &ranges, repairer).await?;
         }
         self.note_passed(topic, &ranges).await?;
         self.watch.metrics.passed.inc_by(ranges.values().map(|it| it.end - it.start).sum());
@@ -159,12 +160,12 @@ impl Audit {
         &self,
         topic: &Topic,
         ranges: &Ranges,
-        mender: &dyn Mender,
+        repairer: &dyn Repairer,
     ) -> Result<(), AuditError> {
         let _no_samples = self.round.lock().await;
         let ((positions, tally), progress) = (self.take_stock().await?, AtomicU64::new(0));
         let pass = self.pass(topic, (&positions, &tally), &progress);
-        let (first, left) = pass.run_and_confirm(Some(mender), ranges).await?;
+        let (first, left) = pass.run_and_confirm(Some(repairer), ranges).await?;
         self.save(topic, &tally, &left, &first.checked).await?;
         if first.gaps.records > 0 {
             self.watch.store.end_repair().await?;

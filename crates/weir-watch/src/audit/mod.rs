@@ -32,9 +32,9 @@ const MAX_SAVED_RANGES: usize = 256;
 
 /// Sends records through the pipeline again.
 #[async_trait]
-pub trait Mender: Sync {
+pub trait Repairer: Sync {
     /// Returns how many events the transforms have left no row.
-    async fn mend(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<u64, String>;
+    async fn repair(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<u64, String>;
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -127,7 +127,7 @@ impl Audit {
     /// `progress` counts the records that have been looked up.
     pub async fn run(
         &self,
-        mender: Option<&dyn Mender>,
+        repairer: Option<&dyn Repairer>,
         progress: &AtomicU64,
     ) -> Result<AuditReport, AuditError> {
         let _only_one = self.full_pass.try_lock().map_err(|_| AuditError::Busy)?;
@@ -143,7 +143,7 @@ impl Audit {
                 partitions.iter().map(|it| (it.id.partition, auditable(it, &tally))),
             );
             let pass = self.pass(topic, (&positions, &tally), progress);
-            let (first, left) = pass.run_and_confirm(mender, &ranges).await?;
+            let (first, left) = pass.run_and_confirm(repairer, &ranges).await?;
             report.checked += first.records;
             report.unverifiable += first.unverifiable;
             report.missing += first.gaps.records;
@@ -155,7 +155,7 @@ impl Audit {
                 .extend(Gaps::default().update(&known(&tally, topic), &first.checked));
             self.save(topic, &tally, &left, &first.checked).await?;
         }
-        if mender.is_some() {
+        if repairer.is_some() {
             store.end_repair().await?;
         }
         if !report.beyond_repair.is_empty() && self.forget_findings_if_whole().await? {
@@ -197,7 +197,7 @@ impl Audit {
             receipts_since: Timestamp(self.watch.clock.now().0 - retention / 10 * 9),
             has_rowless: tally.has_rowless(),
             is_short: is_short(positions, tally),
-            mender: None,
+            repairer: None,
             budget: None,
             topic,
             progress,

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use weir_core::{Canary, Ranges, Record, Timestamp, Topic};
 use weir_log::LogRecord;
-use weir_store::{Outcome, Sought, Standing};
+use weir_store::{AuditLookup, LookupResult, Outcome};
 
 use super::gaps::{COPY_WITHOUT_ROW, Gaps, NO_RECEIPT, NO_ROW};
-use super::{AuditError, Mender};
+use super::{AuditError, Repairer};
 use crate::Watch;
 
 /// How long repaired rows may take to show, as through ClickHouse's Kafka engine.
@@ -27,7 +27,7 @@ pub(super) struct Pass<'a> {
     pub has_rowless: bool,
     /// Whether the accounts miss any.
     pub is_short: bool,
-    pub mender: Option<&'a dyn Mender>,
+    pub repairer: Option<&'a dyn Repairer>,
     pub budget: Option<Duration>,
     pub progress: &'a AtomicU64,
 }
@@ -46,13 +46,13 @@ impl Pass<'_> {
     /// Also returns what is missing in the end: after a repair, what a second look still misses.
     pub async fn run_and_confirm(
         self,
-        mender: Option<&dyn Mender>,
+        repairer: Option<&dyn Repairer>,
         ranges: &Ranges,
     ) -> Result<(Passed, Gaps), AuditError> {
-        let first = Pass { mender, ..self }.run(ranges).await?;
+        let first = Pass { repairer, ..self }.run(ranges).await?;
         let (mut left, started, uncounted) =
             (first.gaps.clone(), Instant::now(), AtomicU64::new(0));
-        while mender.is_some() && left.records > 0 && started.elapsed() < LANDING {
+        while repairer.is_some() && left.records > 0 && started.elapsed() < LANDING {
             tokio::time::sleep(started.elapsed().min(Duration::from_secs(1))).await;
             left = Pass { progress: &uncounted, ..self }.run(&left.span).await?.gaps;
         }
@@ -101,7 +101,7 @@ impl Pass<'_> {
         self.watch.metrics.audited.inc_by(sought.len() as u64);
 
         let mut missing = Vec::new();
-        for ((record, Standing { receipt, has_row }), is_old) in
+        for ((record, LookupResult { receipt, has_row }), is_old) in
             records.into_iter().zip(standings).zip(are_old)
         {
             let cause = match (receipt, has_row) {
@@ -118,21 +118,24 @@ impl Pass<'_> {
             passed.gaps.add(self.topic, record.partition, record.offset, cause);
             missing.push(record);
         }
-        if let Some(mender) = self.mender.filter(|_| !missing.is_empty()) {
+        if let Some(repairer) = self.repairer.filter(|_| !missing.is_empty()) {
             passed.diverted +=
-                mender.mend(self.topic, missing).await.map_err(AuditError::Repair)?;
+                repairer.repair(self.topic, missing).await.map_err(AuditError::Repair)?;
         }
         Ok(())
     }
 
     /// Also whether its receipt may have expired.
-    fn seek(&self, &LogRecord { partition, offset, ref value, .. }: &LogRecord) -> (Sought, bool) {
+    fn seek(
+        &self,
+        &LogRecord { partition, offset, ref value, .. }: &LogRecord,
+    ) -> (AuditLookup, bool) {
         let record = Record::decode_any(value).ok();
-        let identity = match record {
-            Some(Record::Event(event)) => Some(event.identity),
+        let dedup_key = match record {
+            Some(Record::Event(event)) => Some(event.dedup_key),
             _ => None,
         };
         let is_old = record.is_none_or(|it| it.received_at() < self.receipts_since);
-        (Sought { partition, offset, identity }, is_old)
+        (AuditLookup { partition, offset, dedup_key }, is_old)
     }
 }

@@ -14,10 +14,8 @@ use crate::accounts::{Count, settle, unexplained};
 use crate::progress::{Look, Progress, Reading, Trouble, excuse_those_in_line};
 use crate::sample::{Sample, by_topic, committed};
 use crate::trends::Trends;
-use crate::{
-    Accounting, Alert, Health, PartitionStatus, Problem, Status, TopicStatus, Verdict, grouped,
-    roughly,
-};
+use crate::{Accounting, Alert, Health, PartitionStatus, Problem, Status, TopicStatus, Verdict};
+use weir_core::words::{grouped, roughly};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Thresholds {

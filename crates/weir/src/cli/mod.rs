@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
 use weir_core::Timestamp;
-use weir_files::encoding;
+use weir_import::encoding;
 
 pub use self::access::{BlockAction, PartitionBy, ProjectAction, TokenAction, UpstreamAction};
 pub use self::derived::{CatalogAction, ReferenceAction, WindowsAction};

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Subcommand, ValueEnum};
 use weir_core::Timestamp;
-use weir_files::import::Reading;
+use weir_import::import::Reading;
 
 use super::{Server, Target, time};
 use crate::api::ExportTable;
@@ -116,5 +116,5 @@ pub enum BackupAction {
 }
 
 fn local_path() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().try_map(weir_files::local_path)
+    PathBufValueParser::new().try_map(weir_import::local_path)
 }

@@ -4,7 +4,8 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 use serde::Deserialize;
 use weir_core::Loss;
-use weir_watch::{AuditReport, grouped};
+use weir_core::words::grouped;
+use weir_watch::AuditReport;
 
 use super::client::Client;
 use super::status::describe_accounts;

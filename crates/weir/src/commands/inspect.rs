@@ -2,10 +2,10 @@ use anyhow::{Context, Result, ensure};
 use comfy_table::{CellAlignment, presets};
 use serde_json::json;
 use weir_core::SystemClock;
+use weir_core::words::grouped;
 use weir_inspect::{Facts, Finding, Partition, Table, TableOptions, Times, size, span};
 use weir_log::kafka::{ForeignTopic, KafkaOptions};
-use weir_store::clickhouse::ForeignServer;
-use weir_watch::grouped;
+use weir_store_clickhouse::ForeignServer;
 
 use super::{conclude, counted, printable, printable_lines};
 use crate::cli::{Destination, Inspect, Serve};

@@ -33,7 +33,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use weir_watch::counted;
+use weir_core::words::counted;
 
 /// Standard output was closed, as `| head` does. That is no failure.
 #[derive(Debug, thiserror::Error)]

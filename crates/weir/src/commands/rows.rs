@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
 use serde_json::value::RawValue;
-use weir_files::no_formula;
+use weir_import::no_formula;
 
 use super::{counted, print, printable, printable_lines};
 use crate::cli::Format;

@@ -2,7 +2,8 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use weir_capture::HotKey;
-use weir_watch::{Accounting, Health, TopicStatus, Verdict, grouped};
+use weir_core::words::grouped;
+use weir_watch::{Accounting, Health, TopicStatus, Verdict};
 
 use super::client::Client;
 use super::overflow::describe_forced;

@@ -1,5 +1,5 @@
 use anyhow::{Context, Result};
-use weir_store::clickhouse::{EngineSource, ddl, engine_ddl, processed_topic, reader_ddl};
+use weir_store_clickhouse::{EngineSource, ddl, engine_ddl, processed_topic, reader_ddl};
 
 use super::{counted, print};
 use crate::cli::{Serve, Store, StoreAction};

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use weir_watch::{grouped, roughly};
+use weir_core::words::{grouped, roughly};
 
 use super::client::{Client, result_in};
 use super::{counted, print, printable};

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use weir_capture::{Project, Upstream};
-use weir_watch::grouped;
+use weir_core::words::grouped;
 
 use super::client::Client;
 use super::{counted, print, printable_lines};

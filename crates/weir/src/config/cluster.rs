@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use weir_log::kafka::KafkaOptions;
-use weir_store::clickhouse::ClickHouseOptions;
+use weir_store_clickhouse::ClickHouseOptions;
 
 use super::Config;
 use super::values::{self, Size, Time};

@@ -25,7 +25,7 @@ pub struct Alerting {
     sender: String,
     /// And what the log has been told.
     alarms: Mutex<(Alarms, Told)>,
-    /// Also in the file, since a restart is what mends many an alert.
+    /// Also in the file, since a restart is what fixes many an alert.
     posted: Mutex<Told>,
     file: Document,
     /// What fired before a restart needs time to be found again.

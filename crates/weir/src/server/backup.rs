@@ -24,7 +24,7 @@ use weir_core::erasure::Erasures;
 use weir_core::{Purpose, Record, Rejected, Retry, Topic};
 use weir_fs::{Document, Fs, OsFs};
 use weir_identity::follower::{EmbeddedFollower, SPLITS_FILE};
-use weir_store::summaries::EmbeddedSummaries;
+use weir_store_parquet::summaries::EmbeddedSummaries;
 
 use super::erasure::ErasureBook;
 use super::node::Node;

@@ -16,7 +16,7 @@ use weir_identity::{Owner, Persons, Route, Router};
 use weir_log::changelog::Changelog;
 use weir_log::disk::DiskChangelog;
 use weir_log::kafka::{KafkaChangelog, KafkaOptions};
-use weir_store::clickhouse::ProfileSink;
+use weir_store_clickhouse::ProfileSink;
 
 use super::parts::{Parts, id_of_log};
 use super::postgres_follower::PostgresFollower;

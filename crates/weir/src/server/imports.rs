@@ -8,9 +8,10 @@ use parking_lot::Mutex;
 use tokio::task::block_in_place;
 use weir_capture::SignIns;
 use weir_core::Purpose;
+use weir_core::words::grouped;
 use weir_fs::{Document, OsFs};
 use weir_identity::{Authority, Restored};
-use weir_watch::{DISK_ALERT_PERCENT, grouped};
+use weir_watch::DISK_ALERT_PERCENT;
 
 use super::node::Node;
 use crate::api::{Bookmark, Restoration};

@@ -3,6 +3,7 @@
 mod admin;
 mod alerting;
 mod backup;
+mod checkers;
 mod chores;
 mod cluster_lock;
 mod doctor;

@@ -22,10 +22,10 @@ use weir_identity::EntityKey;
 use weir_identity::follower::{EmbeddedFollower, Follower, Sink, Values};
 use weir_log::changelog::{Change, ChangeWriter, Changelog};
 use weir_log::{Log, Position};
-use weir_store::Store;
-use weir_store::clickhouse::{ClickHouseStore, ProfileSink};
-use weir_store::parquet::ParquetStore;
-use weir_store::summaries::EmbeddedSummaries;
+use weir_store::StoreAuditor;
+use weir_store_clickhouse::{ClickHouseStore, ProfileSink};
+use weir_store_parquet::ParquetStore;
+use weir_store_parquet::summaries::EmbeddedSummaries;
 
 use super::erasure::ErasureBook;
 use super::identity::{

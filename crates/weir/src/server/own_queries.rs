@@ -8,8 +8,8 @@ use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
 use serde::de::DeserializeOwned;
-use weir_store::clickhouse::ClickHouseSql;
 use weir_store::sql::{Limits, Note, Queries, Query};
+use weir_store_clickhouse::ClickHouseSql;
 
 use super::queries::Sources;
 
@@ -72,7 +72,7 @@ impl OwnQueries {
     /// A string, in the store's dialect.
     pub fn literal(&self, text: &str) -> String {
         match self.is_clickhouse {
-            true => weir_store::clickhouse::literal(text),
+            true => weir_store_clickhouse::literal(text),
             false => format!("'{}'", text.replace('\'', "''")),
         }
     }

@@ -13,9 +13,10 @@ use weir_log::kafka::{KafkaLog, KafkaOptions};
 use weir_log::{Log, Position};
 use weir_pipeline::catalog;
 use weir_store::Store;
-use weir_store::clickhouse::{ClickHouseStore, processed_topic};
-use weir_store::parquet::ParquetStore;
-use weir_store::summaries::{EmbeddedSummaries, Summaries};
+use weir_store::summaries::Summaries;
+use weir_store_clickhouse::{ClickHouseStore, processed_topic};
+use weir_store_parquet::ParquetStore;
+use weir_store_parquet::summaries::EmbeddedSummaries;
 
 use super::backup;
 use crate::config::{Config, Writer};

@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use weir_capture::Reason;
 use weir_core::Topic;
-use weir_pipeline::Hitch;
-use weir_watch::{Alert, Problem, roughly};
+use weir_core::words::roughly;
+use weir_pipeline::StallReason;
+use weir_watch::{Alert, Problem};
 
 use super::node::Node;
 
@@ -24,7 +25,7 @@ impl Node {
             Alert::Disorder.about(topic, message)
         });
         let pools = self.pipeline.pools.problems().into_iter();
-        (self.pipeline.hitches().into_iter().map(describe_hitch))
+        (self.pipeline.stalls().into_iter().map(describe_stall))
             .chain(self.wedged_lanes())
             .chain(all_of(Alert::Refusing, self.refusing()))
             .chain(disorder)
@@ -60,7 +61,7 @@ impl Node {
         let now = self.parts.log.append_fault().map(|fault| {
             format!(
                 "Capture answers 503, because {fault}. Accepted events are safe, but SDKs drop \
-                 new ones after a few retries. It recovers by itself once that is mended."
+                 new ones after a few retries. It recovers by itself once that is fixed."
             )
         });
         let refused = self.capture.refusals.by_reason();
@@ -79,12 +80,12 @@ impl Node {
     }
 }
 
-fn describe_hitch((topic, hitch): (Topic, Hitch)) -> Problem {
+fn describe_stall((topic, stall): (Topic, StallReason)) -> Problem {
     let message = format!(
-        "{hitch}. Nothing is lost: events of `{topic}` wait in the log, and Weir keeps trying."
+        "{stall}. Nothing is lost: events of `{topic}` wait in the log, and Weir keeps trying."
     );
-    match hitch {
-        Hitch::ConsumerFailed(_) => Alert::ConsumerFailed.about(topic, message),
+    match stall {
+        StallReason::ConsumerFailed(_) => Alert::ConsumerFailed.about(topic, message),
         _ => Alert::DependencyDown.about(topic, message),
     }
 }

@@ -10,8 +10,8 @@ use async_trait::async_trait;
 use weir_core::erasure::InForce;
 use weir_identity::follower::Feeds;
 use weir_query::Runner;
-use weir_store::clickhouse::ClickHouseSql;
 use weir_store::sql::{Answer, Engine, Limits, Note, Queries, Query};
+use weir_store_clickhouse::ClickHouseSql;
 
 use super::identity::Identity;
 use super::parts::Parts;

@@ -43,7 +43,14 @@ impl Node {
         let _removing = self.room.removing.lock().await;
         let [events, items] = [self.room.event_retention, self.room.quarantine_retention]
             .map(|retention| retention.map(|it| self.clock.now().minus(it)));
-        let expired = self.watch.remove(Removal::Expired { events, items }).await?;
+        let expired = self
+            .parts
+            .store
+            .remove(
+                Removal::Expired { events, items },
+                &weir_watch::committed(&self.parts.log.positions().await?),
+            )
+            .await?;
         if expired.total() > 0 {
             tracing::info!(events = expired.events, items = expired.items, "rows have expired");
         }

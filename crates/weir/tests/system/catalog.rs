@@ -10,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 use weir_core::{Event, Timestamp};
 use weir_log::kafka::{KafkaLog, KafkaOptions};
 use weir_pipeline::catalog::{Catalog, CatalogOptions, topic};
-use weir_store::clickhouse::ClickHouseStore;
 use weir_store::summaries::Summaries;
+use weir_store_clickhouse::ClickHouseStore;
 
 use crate::conformance::log::positions;
 use crate::harness::*;

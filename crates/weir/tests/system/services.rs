@@ -14,7 +14,7 @@ use rdkafka::config::FromClientConfig;
 use tempfile::TempDir;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use weir_log::kafka::KafkaOptions;
-use weir_store::clickhouse::ClickHouseOptions;
+use weir_store_clickhouse::ClickHouseOptions;
 
 use crate::harness::{Answer, request};
 

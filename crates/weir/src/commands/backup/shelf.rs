@@ -121,7 +121,7 @@ impl Shelf {
         list.lacks.clone().or_else(of_manifest).unwrap_or_default()
     }
 
-    /// Also returns the CRC-32. It replaces any file of that hash, which mends a damaged one.
+    /// Also returns the CRC-32. It replaces any file of that hash, which fixes a damaged one.
     pub fn add(&self, bytes: impl Read, size: u64, stamp: String) -> Result<(Entry, u32)> {
         let mut draft = tempfile::NamedTempFile::new_in(&self.files)?;
         let (hash, crc32, copied) = copy(bytes.take(size), &mut draft)?;
@@ -156,11 +156,11 @@ impl Shelf {
                     needed.extend(list.files.values().map(|it| hex::encode(it.hash)));
                     kept += usize::from(self.lacks(&list).is_empty());
                 }
-                // It may be mended or only unreadable just now, and nothing else says what it needs.
+                // It may be fixed or only unreadable just now, and nothing else says what it needs.
                 Err(error) => {
                     let error = printable(&format!("{error:#}")).to_string();
                     eprintln!(
-                        "warning: no backup is deleted until this list is mended or deleted: {error}"
+                        "warning: no backup is deleted until this list is fixed or deleted: {error}"
                     );
                     return Ok(0);
                 }

@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use weir_check::Load;
-use weir_watch::{Health, grouped};
+use weir_core::words::grouped;
+use weir_watch::Health;
 
 use super::scratch::{DISK_BYTES, Scratch, until};
 
@@ -65,11 +66,11 @@ pub fn full_disk(scratch: &mut Scratch) -> Result<String> {
         Ok(problems.into_iter().find(|it| it.message.contains("Capture answers 503")))
     })?;
     ballast.close()?;
-    let mended = wait_for_requests(&load, 10)?;
+    let fixed = wait_for_requests(&load, 10)?;
     let history = load.finish();
     Ok(format!(
         "{} requests got 503, and status said so {reported:.1} s after the first\n\
-         Events were accepted {mended:.1} s after there was room again, with no restart\n{}",
+         Events were accepted {fixed:.1} s after there was room again, with no restart\n{}",
         history.attempts().put_off,
         scratch.check(&history)?
     ))

@@ -145,7 +145,7 @@ impl Scratch {
         history.check_ending(&ending)?;
         Ok(format!(
             "All {} acknowledged events are read once and intact. Copies dropped: {}. Unexplained: {}",
-            weir_watch::grouped(history.acknowledged_events() as u64),
+            weir_core::words::grouped(history.acknowledged_events() as u64),
             ending.accounts.duplicate,
             ending.accounts.unexplained
         ))

@@ -7,7 +7,7 @@ use encoding_rs::Encoding;
 use indicatif::ProgressBar;
 use weir_core::erasure::Order;
 use weir_core::json::{Cursor, Kind};
-use weir_files::{Content, Header, NOT_UTF8, Opening, Record, Records, plain_name};
+use weir_import::{Content, Header, NOT_UTF8, Opening, Record, Records, plain_name};
 
 use crate::api::MAX_ERASED_AT_ONCE;
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use flate2::write::GzEncoder;
 use serde_json::value::RawValue;
-use weir_files::replace_file;
+use weir_import::replace_file;
 use weir_store::sql::Query;
 
 use self::columns::ParquetRows;

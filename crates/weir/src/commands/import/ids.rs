@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 use weir_capture::Source;
 use weir_core::erasure::IMPORT_PREFIX;
-use weir_files::import::{Layout, Row, RowIds, object_in};
+use weir_import::import::{Layout, Row, RowIds, object_in};
 use weir_store::sql::Query;
 
 use super::sender::Sender;

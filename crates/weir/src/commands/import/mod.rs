@@ -11,8 +11,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use weir_core::uuid_from_parts;
-use weir_files::import::{ImportSource, Layout, Rows, is_segments_tracks};
-use weir_files::{Content, Opening, expand};
+use weir_import::import::{ImportSource, Layout, Rows, is_segments_tracks};
+use weir_import::{Content, Opening, expand};
 
 use self::ids::{Ids, new_run};
 use self::persons::Persons;

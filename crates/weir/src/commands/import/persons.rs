@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use uuid::Uuid;
 use weir_core::{Timestamp, derived_person_id};
-use weir_files::import::{ImportSource, object_in};
 use weir_identity::{Authority, Restored};
+use weir_import::import::{ImportSource, object_in};
 
 /// From a distinct id to its version and its person, which is empty if it is deleted.
 const IDS: TableDefinition<&str, (i64, &str)> = TableDefinition::new("ids");

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 use weir_capture::{Columns, ImportReport, ImportRow, Piece};
 use weir_core::Purpose;
-use weir_files::import::Row;
+use weir_import::import::Row;
 use weir_watch::{Health, Status, TopicStatus};
 use xxhash_rust::xxh3::xxh3_64;
 

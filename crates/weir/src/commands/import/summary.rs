@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
+use weir_core::words::grouped;
 use weir_identity::Restored;
-use weir_watch::{Accounting, Status, grouped};
+use weir_watch::{Accounting, Status};
 
 use super::persons::Persons;
 use super::sender::Sender;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::value::RawValue;
 use weir_capture::ReplayItem;
 use weir_core::Timestamp;
-use weir_watch::grouped;
+use weir_core::words::grouped;
 
 use super::{condition, corrections};
 use crate::api::{MAX_REPLAY_BYTES, ReplayPiece};

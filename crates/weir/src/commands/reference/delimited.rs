@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
-use weir_files::{Header, NOT_UTF8, Record, Records, Text};
+use weir_import::{Header, NOT_UTF8, Record, Records, Text};
 
 use super::table::Output;
 

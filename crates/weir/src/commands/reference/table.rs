@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use encoding_rs::Encoding;
 use indicatif::ProgressBar;
 use weir_core::json::{Cursor, Kind};
-use weir_files::{Content, NOT_UTF8, Opening};
+use weir_import::{Content, NOT_UTF8, Opening};
 
 use super::delimited;
 

@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use tokio::sync::Semaphore;
 use weir_store::Search;
-use weir_watch::Mender;
+use weir_watch::Repairer;
 
 use super::{Error, Shared, lines};
 use crate::api::{AuditRequest, MAX_TRACED, TraceRequest};
@@ -26,10 +26,10 @@ pub async fn audit(node: Shared, Json(request): Json<AuditRequest>) -> Result<Re
     }
     Ok(lines::answer(&node.clone(), |lines| async move {
         let rerun = Rerun(node.pipeline.clone());
-        let mender = repair.then_some(&rerun as &dyn Mender);
+        let repairer = repair.then_some(&rerun as &dyn Repairer);
         let report = match request.accept_loss {
             true => node.audit.accept_loss(&rerun, &lines.progress).await?,
-            false => node.audit.run(mender, &lines.progress).await?,
+            false => node.audit.run(repairer, &lines.progress).await?,
         };
         lines.send(report).await
     }))

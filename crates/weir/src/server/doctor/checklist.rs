@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use weir_capture::HotKey;
 use weir_core::Purpose;
-use weir_watch::{Alert, Verdict, grouped, roughly};
+use weir_core::words::{grouped, roughly};
+use weir_watch::{Alert, Verdict};
 
 use super::Setup;
 use crate::api::{Check, ServerStatus};

@@ -5,7 +5,8 @@ mod risks;
 
 use std::time::Duration;
 
-use weir_watch::{Alert, Problem, Status, grouped, roughly};
+use weir_core::words::{grouped, roughly};
+use weir_watch::{Alert, Problem, Status};
 
 use super::node::Node;
 use crate::api::{Diagnosis, Finding};

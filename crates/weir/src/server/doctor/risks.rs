@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use weir_capture::Reason;
-use weir_watch::{grouped, roughly};
+use weir_core::words::{grouped, roughly};
 
 use crate::api::{Finding, ServerStatus};
 use crate::server::node::Node;
@@ -33,7 +33,7 @@ impl Node {
                 }
                 true => "If it comes again, add room or capture nodes.",
                 false => {
-                    "If they are from your own apps, mend the sender or its key. `weir tail` shows them."
+                    "If they are from your own apps, fix the sender or its key. `weir tail` shows them."
                 }
             };
             let (lost, time_left) =
@@ -51,10 +51,14 @@ impl Node {
                 .map(|it| risk("flags_are_off", it.clone(), crate::api::FLAGS_ADVICE)),
         );
         risks.extend(server.catalog.type_changes.iter().take(MAX_TYPE_CHANGES).map(|change| {
-            risk("type_change", change.describe(), "If it is a mistake, mend that sender. Queries that expect one type miss the other.")
+            risk(
+                "type_change",
+                change.describe(),
+                "If it is a mistake, fix that sender. Queries that expect one type miss the other.",
+            )
         }));
         risks.extend(server.catalog.unlisted.iter().map(|unlisted| {
-            let action = "Mend the sender that invents names, then run `weir catalog forget PREFIX`. Or raise catalog.max_names.";
+            let action = "Fix the sender that invents names, then run `weir catalog forget PREFIX`. Or raise catalog.max_names.";
             risk("unlisted_names", unlisted.describe(), action)
         }));
         if !server.nodes.iter().any(|it| it.has_webhook) {

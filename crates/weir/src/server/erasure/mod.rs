@@ -17,6 +17,7 @@ use uuid::Uuid;
 use weir_core::erasure::{Filter, Order, Removed, Scope, Stage};
 use weir_core::{Timestamp, derived_person_id};
 use weir_fs::{Fs, OsFs};
+use weir_store::StoreRemover;
 
 pub use self::book::ErasureBook;
 use super::backup::STAGE;

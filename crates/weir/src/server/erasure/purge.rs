@@ -16,7 +16,7 @@ use weir_core::erasure::{Order, Scope, Stage};
 use weir_core::reference::{Kind, Lookup};
 use weir_core::{Timestamp, derived_person_id};
 use weir_identity::{EntityKey, Subject};
-use weir_store::Removal;
+use weir_store::{Removal, StoreRemover};
 
 use super::PATIENCE;
 use crate::config::Role;
@@ -98,7 +98,13 @@ impl Node {
         let removed = {
             let (_removing, all) =
                 (self.room.removing.lock().await, self.erasures.in_force.load_full());
-            self.watch.remove(Removal::Erased { all: &all, new: orders }).await?
+            self.parts
+                .store
+                .remove(
+                    Removal::Erased { all: &all, new: orders },
+                    &weir_watch::committed(&self.parts.log.positions().await?),
+                )
+                .await?
         };
         self.take_stock();
         if !doomed.is_empty() {

@@ -14,6 +14,7 @@ use uuid::Uuid;
 use weir_core::erasure::{Order, Removed, Scope, Stage};
 use weir_core::{Timestamp, uuid_from_parts};
 use weir_fs::{Document, OsFs};
+use weir_store::StoreRemover;
 
 use crate::server::node::Node;
 

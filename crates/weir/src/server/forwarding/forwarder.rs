@@ -87,7 +87,7 @@ impl Forwarder {
             let wait = due.saturating_duration_since(Instant::now()).min(GATHER);
             let polled = if batch.is_full() {
                 tokio::time::sleep(wait).await;
-                consumer.stand_by().await?
+                consumer.poll_paused().await?
             } else {
                 consumer.poll(wait).await?
             };

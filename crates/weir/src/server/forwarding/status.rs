@@ -9,7 +9,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use weir_core::Depth;
-use weir_watch::{Alert, Problem, grouped, roughly};
+use weir_core::words::{grouped, roughly};
+use weir_watch::{Alert, Problem};
 
 use super::Place;
 use crate::api::{Forwarded, UpstreamStatus};
@@ -17,7 +18,7 @@ use crate::server::node::Node;
 
 /// How long an event that the upstream will never get, or a failed call, keeps health down.
 const RECENT: Duration = Duration::from_secs(60);
-/// A failure that is mended within this long is no news.
+/// A failure that is fixed within this long is no news.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Survey {
@@ -89,7 +90,7 @@ impl Node {
             return Vec::new();
         }
         let advice = Some(
-            "Further events are then stored and not forwarded. Mend the upstream, or raise forward.max_backlog",
+            "Further events are then stored and not forwarded. Fix the upstream, or raise forward.max_backlog",
         );
         let outboxes = self.capture.outboxes.read().clone();
         let backlogs = outboxes

@@ -19,10 +19,11 @@ use weir_pipeline::{Lateness, Observers, Pipeline, Pools, Stragglers, Transforms
 use weir_reference::Library;
 use weir_store::sql::{Limits, Queries};
 use weir_transform::Calling;
-use weir_watch::{Audit, Checkers, Problem, Queues, Ratios, Watch};
+use weir_watch::{Audit, Problem, Queues, Ratios, Watch};
 
 use super::alerting::Alerting;
 use super::backup;
+use super::checkers::Checkers;
 use super::chores::Chores;
 use super::cluster_lock::ClusterLock;
 use super::doctor::Setup;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use weir_capture::{Project, Refused, hottest};
-use weir_watch::{Alert, Problem, roughly};
+use weir_core::words::roughly;
+use weir_watch::{Alert, Problem};
 
 use super::Node;
 use crate::api::{NodeReport, ServerStatus, StoreKind};

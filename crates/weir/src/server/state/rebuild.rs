@@ -6,11 +6,12 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::MutexGuard;
+use weir_core::words::counted;
 use weir_core::{Frontier, Timestamp};
 use weir_fs::{Fs, OsFs};
 use weir_identity::rebuild::Rebuild;
-use weir_store::summaries::{EmbeddedSummaries, Progress, Summaries};
-use weir_watch::counted;
+use weir_store::summaries::{Progress, Summaries};
+use weir_store_parquet::summaries::EmbeddedSummaries;
 
 use super::inventory::{Remedy, SUMMARIES};
 use super::stored::StoredEvents;

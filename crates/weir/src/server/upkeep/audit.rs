@@ -8,15 +8,15 @@ use tokio::task::spawn_blocking;
 use weir_core::Topic;
 use weir_log::LogRecord;
 use weir_pipeline::Pipeline;
-use weir_watch::Mender;
+use weir_watch::Repairer;
 
 use crate::server::node::Node;
 
 pub struct Rerun(pub Arc<Pipeline>);
 
 #[async_trait]
-impl Mender for Rerun {
-    async fn mend(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<u64, String> {
+impl Repairer for Rerun {
+    async fn repair(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<u64, String> {
         tracing::warn!(%topic, records = records.len(), "writing missing records again");
         let (pipeline, topic) = (self.0.clone(), topic.clone());
         spawn_blocking(move || pipeline.repair(&topic, records))

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use weir_core::{Purpose, Timestamp, Topic, Windows};
-use weir_store::summaries::{MAX_MARKS, Mark};
+use weir_store::summaries::{DirtyWindow, MAX_DIRTY_WINDOWS};
 
 use super::BACKFILL;
 use super::count::Counting;
@@ -27,7 +27,7 @@ impl Node {
             (self.closer.backfilling.lock().await, &self.parts.summaries);
         loop {
             let (mut marks, now) = (summaries.marks().await?, self.clock.now());
-            let has_more = marks.len() == MAX_MARKS;
+            let has_more = marks.len() == MAX_DIRTY_WINDOWS;
             marks.retain(|it| it.start == BACKFILL);
             for marks in marks.chunk_by(|a, b| a.project == b.project) {
                 let ages = || marks.iter().map(|it| now.since(it.made_at));
@@ -45,7 +45,7 @@ impl Node {
     /// For when counting begins anew, as with another size of windows.
     pub(super) async fn mark_all_backfills(&self) -> Result<()> {
         let (projects, made_at) = (self.projects.current(), self.clock.now());
-        let marks = Vec::from_iter(projects.all().iter().map(|project| Mark {
+        let marks = Vec::from_iter(projects.all().iter().map(|project| DirtyWindow {
             project: project.name.clone(),
             start: BACKFILL,
             made_at,
@@ -55,7 +55,7 @@ impl Node {
     }
 
     /// The marks are of one project.
-    async fn count_backfill(&self, marks: &[Mark]) -> Result<()> {
+    async fn count_backfill(&self, marks: &[DirtyWindow]) -> Result<()> {
         let (project, now) = (&marks[0].project, self.clock.now());
         let cutoff = marks.iter().map(|it| it.made_at).fold(now, Timestamp::max);
         let since = marks.iter().map(|it| it.received_at).fold(now, Timestamp::min);
@@ -66,7 +66,8 @@ impl Node {
         for (start, received_at) in self.backfilled_windows(project, windows, since).await? {
             if received_at < windows.cutoff_of(start) {
                 // A replay of what came in time. Its window keeps the cutoff that it has.
-                let mark = || Mark { project: project.clone(), start, made_at: now, received_at };
+                let mark =
+                    || DirtyWindow { project: project.clone(), start, made_at: now, received_at };
                 in_time.extend(
                     (start < progress.closed_until && since > Timestamp::EARLIEST).then(mark),
                 );

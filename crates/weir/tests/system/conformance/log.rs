@@ -156,7 +156,7 @@ async fn a_consumer_that_stands_by_skips_nothing(place: &Place) {
     (0..PARTITIONS).for_each(|partition| ledgers.assign(partition));
     while offsets.len() < 10 {
         let polled = match started.elapsed().as_secs() {
-            0..3 => consumer.stand_by().await,
+            0..3 => consumer.poll_paused().await,
             3..60 => consumer.poll(Duration::from_millis(50)).await,
             _ => panic!("only {offsets:?} came"),
         };

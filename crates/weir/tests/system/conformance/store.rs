@@ -7,17 +7,17 @@ use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use weir_core::{
-    Event, Frontier, Identity, Loss, PartitionId, Record, Rejected, SystemClock, Timestamp, Topic,
+    DedupKey, Event, Frontier, Loss, PartitionId, Record, Rejected, SystemClock, Timestamp, Topic,
     Warnings, derived_person_id, uuid_from_parts,
 };
 use weir_fs::OsFs;
 use weir_identity::follower::EmbeddedFollower;
 use weir_query::Runner;
-use weir_store::clickhouse::{ClickHouseSql, ClickHouseStore};
-use weir_store::parquet::ParquetStore;
 use weir_store::sql::{Engine, Limits, Queries, Query};
-use weir_store::summaries::EmbeddedSummaries;
-use weir_store::{Batch, Entry, Pass, Passed, Quarantined, Store};
+use weir_store::{Batch, DropKind, DroppedEvent, Entry, Quarantined, Store};
+use weir_store_clickhouse::{ClickHouseSql, ClickHouseStore};
+use weir_store_parquet::ParquetStore;
+use weir_store_parquet::summaries::EmbeddedSummaries;
 
 use crate::harness::time;
 use crate::services::{Services, wait_for};
@@ -112,7 +112,7 @@ pub fn event(number: u64, copy: i64) -> Event<'static> {
         received_at: Timestamp(copy),
         project: "shop",
         key_name: "web",
-        identity: Identity::of("shop", uuid, "paid", "user-1", None),
+        dedup_key: DedupKey::of("shop", uuid, "paid", "user-1", None),
         uuid,
         timestamp: Timestamp(number as i64),
         name: "paid",
@@ -227,14 +227,15 @@ async fn a_loss_is_remembered_once_and_explains_nothing(place: &Place) {
 async fn passes_and_releases_count_once_and_outlive_a_seal(place: &Place) {
     let (topic, mut rig) = (Topic::events(), place.open(Frontier::new()));
     rig.write(&topic, 0, &[JUNK; 3]).await;
-    let pass = |offset, outcome| Pass {
+    let pass = |offset, outcome| DroppedEvent {
         partition: 1,
         offset,
-        identity: Identity(7),
+        dedup_key: DedupKey(7),
         outcome,
         reason: "r",
     };
-    let passes = [pass(5, Passed::Filtered), pass(4, Passed::Retried), pass(3, Passed::Filtered)];
+    let dropped =
+        [pass(5, DropKind::Filtered), pass(4, DropKind::Retried), pass(3, DropKind::Filtered)];
     let place_in_log = PartitionId { topic: topic.clone(), partition: 1 };
     let item = |offset, at| Quarantined {
         offset,
@@ -243,7 +244,7 @@ async fn passes_and_releases_count_once_and_outlive_a_seal(place: &Place) {
     };
     rig.committed.insert(topic.clone(), [(1, 6)].into());
     for _ in 0..2 {
-        rig.store.write(&Batch { passes: &passes, ..Batch::of(&topic, &[]) }).await.unwrap();
+        rig.store.write(&Batch { dropped: &dropped, ..Batch::of(&topic, &[]) }).await.unwrap();
         rig.store
             .release(&[item(0, 0), item(0, 0), item(1, 9), item(2, 0), item(8, 0)])
             .await

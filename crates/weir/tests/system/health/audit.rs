@@ -80,8 +80,8 @@ fn the_audit_names_exactly_what_is_missing_among_duplicates_and_repair_brings_it
     assert_eq!(weir.accounts(), [30, 20, 0, 20]);
     assert_eq!(places_in(&weir.status()["missing"]), lost);
 
-    let (mended, code) = report(&weir, &["audit", "--repair"]);
-    assert_eq!((code, &mended["repaired"]), (0, &json!(20)), "{mended}");
+    let (fixed, code) = report(&weir, &["audit", "--repair"]);
+    assert_eq!((code, &fixed["repaired"]), (0, &json!(20)), "{fixed}");
     assert_eq!((weir.accounts(), weir.events()), ([50, 20, 0, 0], rows));
     assert!(weir.cli(&["audit"]).contains("None of them is missing"));
     wait_until_well(&weir);
@@ -94,12 +94,8 @@ fn a_repair_goes_through_the_workers_and_leaves_what_they_filtered(weir: Weir) {
     let weir = watchful(weir).started();
     set_workers(&weir, &[&worker.url], &[]);
     let rows = store_and_destroy(&weir, &[events("lost", 4), events("noise", 3)].concat());
-    let (mended, code) = report(&weir, &["audit", "--repair"]);
-    assert_eq!(
-        (code, &mended["missing"], &mended["repaired"]),
-        (0, &json!(4), &json!(4)),
-        "{mended}"
-    );
+    let (fixed, code) = report(&weir, &["audit", "--repair"]);
+    assert_eq!((code, &fixed["missing"], &fixed["repaired"]), (0, &json!(4), &json!(4)), "{fixed}");
     assert_eq!([worker.verdicts_on("lost"), worker.verdicts_on("noise")], [8, 3]);
     assert_eq!((weir.events(), &weir.status()["accounting"]["filtered"]), (rows, &json!(3)));
 }
@@ -179,8 +175,8 @@ fn a_repair_fills_a_database_that_was_dropped() {
     let rows = weir.events();
     weir.services().clickhouse(&format!("DROP DATABASE {} SYNC", weir.services().name));
     until("it is noticed", || (weir.accounts()[3] > 0).then_some(()));
-    let (mended, code) = report(&weir, &["audit", "--repair"]);
-    assert_eq!((code, &mended["repaired"]), (0, &json!(26)), "{mended}");
+    let (fixed, code) = report(&weir, &["audit", "--repair"]);
+    assert_eq!((code, &fixed["repaired"]), (0, &json!(26)), "{fixed}");
     assert_eq!((weir.accounts(), weir.events()), ([20, 5, 1, 0], rows));
 }
 
@@ -199,11 +195,11 @@ fn lost_receipts_make_a_repair_store_nothing_that_was_filtered_or_rejected() {
         .iter()
         .for_each(|it| fs::remove_file(it).unwrap());
     weir.launch();
-    let (mended, code) = report(&weir, &["audit", "--repair"]);
+    let (fixed, code) = report(&weir, &["audit", "--repair"]);
     assert_eq!(
-        (code, &mended["unverifiable"], weir.accounts()),
+        (code, &fixed["unverifiable"], weir.accounts()),
         (0, &json!(3), [0, 0, 2, 0]),
-        "{mended}"
+        "{fixed}"
     );
 }
 

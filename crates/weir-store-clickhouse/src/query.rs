@@ -1,0 +1,163 @@
+//! Users' queries on ClickHouse.
+
+use std::io;
+
+use arrow::datatypes::{DataType, TimeUnit};
+use async_trait::async_trait;
+use clickhouse::Client;
+
+use super::ClickHouseOptions;
+use super::connection::{Connection, Failure, literal};
+use weir_store::StoreError;
+use weir_store::sql::{Answer, Dialect, Engine, Limits, Note, Query, READ_ONLY, out_of_memory};
+
+pub(super) const VIEWS: [&str; 10] = [
+    "events",
+    "placed_events",
+    "persons",
+    "groups",
+    "quarantine",
+    "recent_events",
+    "event_definitions",
+    "property_definitions",
+    "event_counts",
+    "late_events",
+];
+const STATEMENTS: [&str; 6] = ["SELECT", "WITH", "SHOW", "DESCRIBE", "EXPLAIN", "EXISTS"];
+/// Functions that read the server's files or call other servers, even with `readonly`.
+const OUTWARD_FUNCTIONS: [&str; 3] = ["file", "hasColumnInTable", "catboostEvaluate"];
+const MEMORY_LIMIT_EXCEEDED: u32 = 241;
+
+pub const DIALECT: Dialect = Dialect {
+    literal,
+    micros: "toUnixTimestamp64Micro",
+    hash: "xxHash32",
+    has_origin_log: true,
+    can_confine: false,
+};
+
+pub struct ClickHouseSql {
+    client: Client,
+}
+
+impl ClickHouseSql {
+    pub fn new(options: &ClickHouseOptions) -> Result<Self, StoreError> {
+        let url = options.query_url.as_ref().unwrap_or(&options.url);
+        Ok(Self {
+            client: Connection::new(url, options)?.in_database().with_setting("readonly", "1"),
+        })
+    }
+
+    /// `readonly` alone would still let a query kill Weir's inserts. ClickHouse's own parser
+    /// gives the statement without comments and strings, so that words can be trusted.
+    async fn check(&self, sql: &str) -> Result<(), Failure> {
+        let outline = format!("SELECT normalizeQuery(formatQuerySingleLine({}))", literal(sql));
+        let outline = self.client.query_raw(&outline).fetch_bytes("RawBLOB")?.collect().await;
+        let outline = outline.map_err(Failure::from).map_err(|Failure { message, code }| {
+            let message =
+                message.split(": In scope SELECT normalizeQuery").next().unwrap_or_default();
+            Failure { message: message.into(), code }
+        })?;
+        let outline = String::from_utf8_lossy(&outline);
+        let words = outline.split(|char: char| !char.is_alphanumeric() && !"_.".contains(char));
+        let mut words = words.filter(|word| !word.is_empty());
+        let is_outward =
+            |word: &&str| OUTWARD_FUNCTIONS.iter().any(|it| it.eq_ignore_ascii_case(word));
+        let message = if !words.next().is_some_and(|first| STATEMENTS.contains(&first)) {
+            READ_ONLY.into()
+        } else if let Some(word) = words.find(is_outward) {
+            format!("SQL reaches no files and no other servers here, so `{word}` cannot be used")
+        } else {
+            return Ok(());
+        };
+        Err(Failure { message, code: None })
+    }
+
+    fn client_for(&self, query: &Query, limits: Limits) -> Client {
+        let mut client = (self.client.clone())
+            .with_setting("max_memory_usage", limits.memory_bytes.to_string())
+            // The caller keeps the time. This ends a query whose caller has died.
+            .with_setting("max_execution_time", (limits.time.as_secs() + 2).to_string())
+            .with_setting("cancel_http_readonly_queries_on_client_close", "1")
+            .with_setting("http_write_exception_in_output_format", "0")
+            .with_setting("date_time_output_format", "iso")
+            .with_setting("output_format_json_escape_forward_slashes", "0")
+            .with_setting("output_format_json_validate_utf8", "1");
+        if let Some(project) = &query.project {
+            let filter = literal(&format!("project = {}", literal(project)));
+            let filters = VIEWS.map(|view| format!("'{view}':{filter}")).join(",");
+            client = client.with_setting("additional_table_filters", format!("{{{filters}}}"));
+        }
+        client
+    }
+}
+
+#[async_trait]
+impl Engine for ClickHouseSql {
+    async fn answer(&self, query: Query, limits: Limits, answer: &mut Answer) -> io::Result<()> {
+        let explain = |failure: Failure| match failure.code {
+            Some(MEMORY_LIMIT_EXCEEDED) if failure.message.contains("Query memory limit") => {
+                io::Error::other(out_of_memory(limits.memory_bytes))
+            }
+            _ => io::Error::other(failure.message),
+        };
+        // `session_timezone` does not reach columns that name their zone, as Weir's do.
+        if query.timezone.as_ref().is_some_and(|zone| !zone.eq_ignore_ascii_case("UTC")) {
+            return Err(io::Error::other(
+                "a session's time zone is not supported on ClickHouse. \
+                 Name it in the query, as in toDate(timestamp, 'Europe/Berlin')",
+            ));
+        }
+        self.check(&query.sql).await.map_err(explain)?;
+        let request = self.client_for(&query, limits).query_raw(&query.sql);
+        let mut chunks = request
+            .fetch_bytes("JSONCompactEachRowWithNamesAndTypes")
+            .map_err(|it| explain(it.into()))?;
+
+        // The first line has the names, and the second the types.
+        let (mut head, mut lines_of_head, mut rows) = (Vec::new(), 0, 0);
+        while let Some(chunk) = chunks.next().await.map_err(|it| explain(it.into()))? {
+            let mut rest = &chunk[..];
+            while lines_of_head < 2 && io::BufRead::read_until(&mut rest, b'\n', &mut head)? > 0 {
+                if head.ends_with(b"\n") {
+                    let words: Vec<String> = serde_json::from_slice(&std::mem::take(&mut head))
+                        .map_err(|_| other_format())?;
+                    let note = match lines_of_head {
+                        0 => Note::Columns(words),
+                        _ => {
+                            Note::Types(words.iter().map(|it| arrow_type(it).to_string()).collect())
+                        }
+                    };
+                    answer.write(&note.line()).await?;
+                    lines_of_head += 1;
+                }
+            }
+            rows += rest.iter().filter(|byte| **byte == b'\n').count() as u64;
+            answer.write(rest).await?;
+        }
+        if lines_of_head < 2 {
+            Err(other_format())
+        } else {
+            answer.write(&Note::Rows(rows).line()).await
+        }
+    }
+}
+
+/// Text, for all that Arrow has nothing like.
+fn arrow_type(name: &str) -> DataType {
+    let (name, inner) =
+        name.strip_suffix(')').and_then(|it| it.split_once('(')).unwrap_or((name, ""));
+    match name {
+        "Nullable" | "LowCardinality" => arrow_type(inner),
+        "Array" => DataType::new_list(arrow_type(inner), true),
+        "Bool" => DataType::Boolean,
+        "Date" | "Date32" => DataType::Date32,
+        "DateTime" | "DateTime64" => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        "Decimal" => format!("Decimal128({inner})").parse().unwrap_or(DataType::Utf8),
+        _ => name.parse().ok().filter(DataType::is_numeric).unwrap_or(DataType::Utf8),
+    }
+}
+
+fn other_format() -> io::Error {
+    io::Error::other("a query cannot have a FORMAT here; use --format")
+}

@@ -1,0 +1,44 @@
+//! How the JSON type of `recent_events` copes with what is sent.
+
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use super::ClickHouseStore;
+use weir_store::StoreError;
+
+/// The table may be huge, so only some rows are read.
+const SAMPLE: &str = "
+    SELECT toInt32(countIf(has(JSONAllPaths(properties), '$unparseable_properties'))),
+        toInt32(max(length(JSONDynamicPaths(properties))))
+    FROM (
+        SELECT properties FROM recent_event_rows
+        WHERE received_at >= now() - INTERVAL 10 MINUTE LIMIT 1000
+    )
+    SETTINGS max_rows_to_read = 10000000, read_overflow_mode = 'break'";
+
+#[derive(Default)]
+pub(super) struct Recent {
+    unparseable: Gauge,
+    paths: Gauge,
+}
+
+impl Recent {
+    pub fn register(registry: &mut Registry) -> Self {
+        let it = Self::default();
+        let help = "Of up to 1,000 events of the last 10 min, those whose properties the JSON type has rejected";
+        registry.register("unparseable_rows", help, it.unparseable.clone());
+        let help = "The most JSON paths with columns of their own in any of those; the cap is 128";
+        registry.register("json_paths", help, it.paths.clone());
+        it
+    }
+}
+
+impl ClickHouseStore {
+    pub async fn sample_recent_events(&self) -> Result<(), StoreError> {
+        for (unparseable, paths) in self.with_tables(self.connection.select(SAMPLE)).await? {
+            self.recent.unparseable.set(unparseable);
+            self.recent.paths.set(paths);
+        }
+        Ok(())
+    }
+}
