@@ -9,8 +9,8 @@ use uuid::Uuid;
 use weir_core::json::{self, Kind, MAX_DEPTH};
 use weir_core::reference::Standing;
 use weir_core::{
-    DedupKey, Event, Fingerprint, PartitionKey, Record, Rejected, Timestamp, Topic, Warnings,
-    mint_uuid, uuid_from_parts,
+    DedupKey, Event, Fingerprint, PartitionKey, Record, Rejected, Timestamp, Warnings, mint_uuid,
+    uuid_from_parts,
 };
 use weir_log::Records;
 use weir_transform::{Findings, REDACTED, Redaction, Rules};
@@ -26,20 +26,19 @@ use crate::{Admitted, Outgoing, Settings};
 
 pub(crate) struct Admission<'a> {
     grant: &'a Grant,
-    source: &'static str,
     now: Timestamp,
     reference_version: u32,
-    max_event_bytes: usize,
+    pub max_event_bytes: usize,
     rules: &'a Rules,
     redaction: Option<&'a Redaction>,
-    /// With the user agent, which tells a user's devices apart.
-    skews: Option<(&'a Skews, &'a str)>,
-    admitted: Admitted,
+    /// The clock skews, and the request's user agent, which tells a user's devices apart.
+    pub skews: Option<(&'a Skews, &'a str)>,
+    pub admitted: Admitted,
     properties: Properties,
-    /// Counts up from a random start. Events with neither an id nor a time then still change a
-    /// person in the order of their request.
+    /// The counter in generated ids, from a random start. It rises, so that events with neither an
+    /// id nor a time still update a person in the order of their request.
     minted: u128,
-    /// How often each event with a placeholder for an id has been in this request.
+    /// For events with a placeholder id: how often each content hash came in this request.
     repeats: HashMap<Uuid, u32>,
 }
 
@@ -50,10 +49,10 @@ impl<'r> Admission<'r> {
         source: &'static str,
         now: Timestamp,
         text_bytes: usize,
+        is_historical: bool,
     ) -> Self {
         Self {
             grant,
-            source,
             now,
             reference_version: grant.route.references.in_force(now).map_or(0, |it| it.number),
             max_event_bytes: settings.max_event_bytes,
@@ -67,7 +66,7 @@ impl<'r> Admission<'r> {
                 forced_keys: Vec::new(),
                 copies: None,
                 source,
-                is_historical: false,
+                is_historical,
             },
             properties: Properties::default(),
             minted: fastrand::u128(..1 << 80),
@@ -75,32 +74,12 @@ impl<'r> Admission<'r> {
         }
     }
 
-    /// Such events have a lane of their own already, and never overflow.
-    pub fn historical(mut self, is_historical: bool) -> Self {
-        self.admitted.is_historical = is_historical;
-        self
-    }
-
-    pub fn copied_to(mut self, outbox: Option<Topic>) -> Self {
-        self.admitted.copies = outbox.map(|topic| (topic, Records::default()));
-        self
-    }
-
-    pub fn with_skews(self, skews: &'r Skews, user_agent: &'r str) -> Self {
-        Self { skews: Some((skews, user_agent)), ..self }
-    }
-
-    /// For events in Weir's own form, which is larger than what was sent.
-    pub fn with_twice_the_size_limit(self) -> Self {
-        Self { max_event_bytes: 2 * self.max_event_bytes, ..self }
-    }
-
-    /// So that an item without an id gets the same one each time.
+    /// Seeds generated ids, so that a replayed item gets the same id each time.
     pub fn mint_from(&mut self, seed: Uuid) {
         self.minted = seed.as_u64_pair().1.into();
     }
 
-    /// Adds one record, whatever the result.
+    /// Always adds one record: the event, or a rejected item for quarantine.
     pub fn admit<'a, D: Dialect>(
         &mut self,
         dialect: &D,
@@ -114,7 +93,7 @@ impl<'r> Admission<'r> {
     pub fn reject(&mut self, item: &[u8], structure: &[&str], mut request: Request, fault: &Fault) {
         let original = match self.redaction {
             None => Cow::from(item),
-            // Its cells have no names, so any of them may be the one to redact.
+            // A malformed row's cells have no names, so any of them may need redacting.
             Some(_) if fault.reason == "malformed_row" => REDACTED.as_bytes().into(),
             Some(redaction) => redaction.of_rejected(item, structure),
         };
@@ -126,7 +105,7 @@ impl<'r> Admission<'r> {
             received_at: self.now,
             project: &self.grant.project,
             key_name: &self.grant.key_name,
-            source: self.source,
+            source: self.admitted.source,
             reason: fault.reason,
             detail: &fault.detail,
             original: &original,
@@ -135,12 +114,12 @@ impl<'r> Admission<'r> {
         self.admitted.records.push(None, |out| record.encode(out));
     }
 
-    pub fn finish(self) -> Admitted {
-        self.admitted
+    /// Parses `text`, and adds a record only if it is a valid event.
+    pub fn try_admit_text(&mut self, dialect: &impl Dialect, text: &[u8]) -> Result<(), Fault> {
+        self.try_admit(dialect, &Item::parse(text).map_err(Fault::invalid_json)?).map(drop)
     }
 
-    /// Adds a record only if the item is an event.
-    pub fn try_admit<'a, D: Dialect>(
+    fn try_admit<'a, D: Dialect>(
         &mut self,
         dialect: &D,
         item: &Item<'a, D::Fields<'a>>,
@@ -180,12 +159,12 @@ impl<'r> Admission<'r> {
         let Some(redaction) = self.redaction else { return Ok((draft, false)) };
         let findings = self.rules.findings(&String::from_utf8_lossy(sent));
         let Findings { is_dropped, is_bot } = findings.map_err(Fault::invalid_json)?;
-        // A dialect renames values, so a rule must see the names that were sent as well as those
-        // that are stored. The draft is of the item as it came: its ids and times must stay.
+        // A dialect renames values, so rules must see the sent names as well as the stored ones.
+        // The draft stays that of the unredacted item, so that its ids and times do not change.
         if let Cow::Owned(redacted) = redaction.of_item(item.value.raw(), D::STRUCTURE) {
             let mut properties = Properties::default();
             let redacted = Item::parse(&redacted).map_err(Fault::invalid_json)?;
-            // It fails if a rule names the column of an import's times, which is no property.
+            // Translation fails if a rule redacts an import's time column, which is no property.
             if dialect.translate(&redacted, &mut properties).is_ok() {
                 properties.finish();
                 self.properties = properties;
@@ -200,7 +179,7 @@ impl<'r> Admission<'r> {
         Ok((draft, is_dropped))
     }
 
-    /// The uuid, and the fingerprint if a sender has chosen that.
+    /// The event's uuid, and a fingerprint if the sender chose that uuid.
     fn identify(&mut self, draft: &Draft) -> (Uuid, Fingerprint) {
         let Draft { name, distinct_id, claim, authorship, .. } = draft;
         match (draft.uuid, claim.timestamp) {
@@ -212,15 +191,12 @@ impl<'r> Admission<'r> {
                 };
                 (uuid, Fingerprint::of(digest, claimed, *authorship != Authorship::Application))
             }
-            // Its sender meant its retries to be recognised, and only its content can do that.
+            // The sender meant retries to be deduplicated, so the id is derived from the content.
             (None, Some(claimed)) if draft.has_placeholder_id => {
-                let (digest, claimed) = (self.properties.digest().0, claimed.0);
-                let content = uuid_from_parts(&[
-                    name.as_bytes(),
-                    distinct_id.as_bytes(),
-                    &claimed.to_le_bytes(),
-                    &digest.to_le_bytes(),
-                ]);
+                let (claimed, digest) =
+                    (claimed.0.to_le_bytes(), self.properties.digest().0.to_le_bytes());
+                let content =
+                    uuid_from_parts(&[name.as_bytes(), distinct_id.as_bytes(), &claimed, &digest]);
                 let repeats = self.repeats.entry(content).or_default();
                 *repeats += 1;
                 (uuid_from_parts(&[content.as_bytes(), &repeats.to_le_bytes()]), Fingerprint::NONE)
@@ -273,7 +249,7 @@ impl<'r> Admission<'r> {
             timestamp,
             client_timestamp: claim.timestamp,
             warnings: flaws | draft.warnings | time_warnings,
-            // A correction may name one that nodes would wait for in vain.
+            // A corrected item may name an unknown version, which nodes would wait for forever.
             reference_version: (draft.reference_version)
                 .filter(|it| route.references.standing(*it, self.now) != Standing::Coming)
                 .unwrap_or(self.reference_version),
@@ -285,7 +261,7 @@ impl<'r> Admission<'r> {
             is_historical: *is_historical,
             is_dropped,
         };
-        // The key is in the log too.
+        // The partition key is stored in the log, so the address in it is redacted too.
         let address = (cookieless.as_ref())
             .map(|it| self.redaction.map_or(it.address, |redaction| redaction.address(it.address)));
         let key = PartitionKey::new(project, distinct_id, address);
@@ -305,7 +281,7 @@ impl<'r> Admission<'r> {
         let key = key
             .map(|key| if route.routing.partitions_by_event { key.with_event(name) } else { key });
         if !*is_historical && route.routing.forces(distinct_id, address) {
-            // Order is given up only together with the step that could need it.
+            // Without a key the event loses its order, so person processing must skip it.
             event.warnings |= Warnings::PERSON_PROCESSING_DISABLED;
             forced.push(None, |out| Record::Event(event).encode(out));
             key.iter().for_each(|key| key.write_to(forced_keys.push_mut(Vec::new())));

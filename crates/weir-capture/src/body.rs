@@ -9,9 +9,9 @@ use weir_core::Depth;
 
 use crate::{Reason, Refusal, Settings};
 
-/// For all bodies that are being read, unless the limit on one body asks for more.
+/// The memory for all bodies being read, unless the limit on one body needs more.
 const BUDGET_BYTES: usize = 256 << 20;
-/// A quarter of the budget is for bodies up to this size, so a few huge ones stop nobody else.
+/// A quarter of the budget is reserved for bodies up to this size, so huge ones cannot starve them.
 const SMALL_BODY_BYTES: usize = 512 << 10;
 
 pub(crate) struct Budget {
@@ -66,7 +66,7 @@ impl Budget {
             })?;
             let Some(data) = frame.data_ref() else { continue };
             held.bytes.extend_from_slice(data);
-            // Charged as it arrives, or a promise of a large body would cost others their room.
+            // Charged as bytes arrive, or a large `Content-Length` alone could use up the budget.
             let reserve =
                 if held.bytes.len() > SMALL_BODY_BYTES { self.limit_bytes / 4 } else { 0 };
             if self.held_bytes.inc_by(data.len() as i64) > self.limit_bytes - reserve {
@@ -103,7 +103,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn large_bodies_leave_room_for_small_ones() {
+    async fn large_bodies_leave_capacity_for_small_ones() {
         let budget = Budget { held_bytes: Gauge::default(), limit_bytes: 4 << 20 };
         let read = |len| budget.read_all(Body::from(vec![0; len]), usize::MAX);
         let _stalled = read(7 << 19).await.unwrap();

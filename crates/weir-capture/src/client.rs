@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use axum::http::{HeaderMap, header};
 use ipnet::IpNet;
 
-/// The nearest hop that is no trusted proxy. Whatever lies beyond it, it could have made up.
+/// The nearest hop that is not a trusted proxy. That hop could have forged any beyond it.
 pub(crate) fn address(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) -> IpAddr {
     let lines = headers.get_all("x-forwarded-for").iter();
     let mut hops = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b',')).rev();
@@ -17,34 +17,49 @@ pub(crate) fn address(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) -> I
     client
 }
 
-/// How a product begins in the user agent of a browser, or of what a phone sends with.
-const DEVICES: [&str; 12] = [
-    "Mozilla/",
-    "Dalvik/",
-    "CFNetwork/",
-    "posthog-android",
-    "posthog-ios",
-    "posthog-flutter",
-    "posthog-kmp",
-    "posthog-react-native",
-    "posthog-unity",
-    "capacitor-posthog",
-    "analytics-android",
-    "analytics-ios",
+struct PhoneSdk {
+    /// The product in its user agent, without the version.
+    name: &'static str,
+    /// No server sends under this name, so a request proves that its key is in an app.
+    is_device_only: bool,
+    /// It deletes its whole queue at the fourth failure in a row. `deploy/nginx.conf` lists these.
+    drops_queue: bool,
+}
+
+/// PostHog's Android and iOS SDKs, and the names that they take inside other frameworks.
+const POSTHOG_PHONES: [PhoneSdk; 8] = [
+    PhoneSdk { name: "capacitor-posthog", is_device_only: true, drops_queue: true },
+    PhoneSdk { name: "posthog-android", is_device_only: true, drops_queue: true },
+    PhoneSdk { name: "posthog-flutter", is_device_only: true, drops_queue: true },
+    PhoneSdk { name: "posthog-ios", is_device_only: true, drops_queue: true },
+    PhoneSdk { name: "posthog-java", is_device_only: false, drops_queue: true },
+    PhoneSdk { name: "posthog-kmp", is_device_only: true, drops_queue: true },
+    PhoneSdk { name: "posthog-react-native", is_device_only: true, drops_queue: true },
+    PhoneSdk { name: "posthog-unity", is_device_only: true, drops_queue: false },
 ];
-/// Servers send with these too.
+/// Prefixes of products in the user agents of browsers, phones and Segment's phone SDKs.
+const OTHER_DEVICES: [&str; 5] =
+    ["Mozilla/", "Dalvik/", "CFNetwork/", "analytics-android", "analytics-ios"];
+/// User agents that both phones and servers use.
 const PHONES_OR_SERVERS: [&str; 3] = ["analytics-kotlin", "okhttp/", "Dart/"];
+
+pub(crate) fn drops_its_queue(user_agent: &[u8]) -> bool {
+    let mut sdks = POSTHOG_PHONES.iter().filter(|it| it.drops_queue);
+    sdks.any(|it| matches!(user_agent.strip_prefix(it.name.as_bytes()), Some([b'/', ..])))
+}
 
 pub(crate) fn may_be_a_phone(user_agent: &str) -> bool {
     PHONES_OR_SERVERS.iter().any(|it| user_agent.starts_with(it))
 }
 
-/// Whether it is a browser or a phone. A page cannot keep its browser from sending these headers.
+/// Whether the client is a browser or a phone. A page cannot suppress these headers.
 pub(crate) fn is_a_device(headers: &HeaderMap) -> bool {
     let agent = headers.get(header::USER_AGENT).and_then(|it| it.to_str().ok()).unwrap_or_default();
+    let phones = POSTHOG_PHONES.iter().filter(|it| it.is_device_only).map(|it| it.name);
+    let devices = phones.chain(OTHER_DEVICES);
     headers.contains_key(header::ORIGIN)
         || headers.contains_key("sec-fetch-site")
-        || agent.split(' ').any(|product| DEVICES.iter().any(|it| product.starts_with(it)))
+        || agent.split(' ').any(|product| devices.clone().any(|it| product.starts_with(it)))
 }
 
 /// Some proxies add the port.

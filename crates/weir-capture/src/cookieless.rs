@@ -1,4 +1,4 @@
-//! Ids for visitors who keep none: a keyed hash of where they come from, new every day.
+//! Ids for cookieless visitors: a keyed hash of address, site and browser, new every day.
 
 use std::collections::BTreeMap;
 use std::hash::Hasher;
@@ -11,7 +11,7 @@ use weir_core::Timestamp;
 
 /// What the browser sends for an id. Taken literally it would make all visitors one person.
 pub(crate) const PLACEHOLDER_ID: &str = "$posthog_cookieless";
-/// A visitor's calendar day is at most one from the day in UTC. The other is for stragglers.
+/// A visitor's calendar day is at most one from UTC's. The second day is for late events.
 const DAYS_EACH_WAY: i32 = 2;
 const MAX_EXTRA_CHARS: usize = 100;
 

@@ -1,15 +1,11 @@
-//! The projects as a request looks them up.
+//! An index of the projects, for lookups by requests.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use weir_core::Timestamp;
-use weir_core::reference::References;
-
-use crate::access::BlockList;
 use crate::cookieless::Salts;
-use crate::routing::{Route, Routing};
+use crate::projects::{BlockList, Route};
 use crate::{Key, Project, Projects, Rates, Reason, Refusal};
 
 pub(crate) struct Directory {
@@ -18,7 +14,7 @@ pub(crate) struct Directory {
     /// The routes that have an upstream, in the order of their projects.
     pub with_upstreams: Vec<Arc<Route>>,
     pub blocked: BlockList,
-    /// The names of their projects, and their own.
+    /// The project's name and the key's name, for each public key.
     pub public_keys: BTreeSet<(String, String)>,
     pub salts: Salts,
 }
@@ -27,7 +23,7 @@ pub(crate) struct Directory {
 pub(crate) struct Grant {
     pub project: String,
     pub key_name: String,
-    /// For an unmarked key, it outlives the directory.
+    /// For an unmarked key, the next directory shares this flag, so that exposure is not lost.
     pub is_public: Arc<AtomicBool>,
     is_unmarked: bool,
     pub quota: Rates,
@@ -51,12 +47,9 @@ impl Grant {
 impl Directory {
     pub fn of(projects: &Projects) -> Self {
         let mut keys = Vec::from_iter(projects.keys());
-        // The last entry for a value stays, and that must be the one in use.
+        // The last insert for a value wins, so keys in use must follow revoked ones.
         keys.sort_by_key(|(_, key)| key.revoked_at.is_none());
-        let route = |it: &Project| {
-            let route = Route::of(&it.name, it.created_at, &it.routing, &it.references);
-            (it.name.clone(), Arc::new(route))
-        };
+        let route = |it: &Project| (it.name.clone(), Arc::new(Route::of(it)));
         let routes = HashMap::<_, _>::from_iter(projects.all().iter().map(route));
         let with_upstreams = projects.upstreams().map(|it| routes[&it.0.name].clone()).collect();
         let (blocked, salts) = (BlockList::of(projects), projects.cookieless_salts.clone());
@@ -77,7 +70,7 @@ impl Directory {
         directory
     }
 
-    /// Keys that have been exposed stay so, also if `projects` do not say it yet.
+    /// The directory for changed projects. Exposed keys stay public, even if not yet saved.
     pub fn next(&self, projects: &Projects) -> Self {
         let mut next = Self::of(projects);
         for (value, (grant, _)) in next.by_key.iter_mut().filter(|(_, it)| it.0.is_unmarked) {
@@ -93,21 +86,14 @@ impl Directory {
         exposed.map(|(value, _)| value.clone()).collect()
     }
 
-    /// For what comes without a key, through the admin listener.
+    /// A grant for imports and replays, which come through the admin listener without a key.
     pub fn grant_to(&self, project: &str, key_name: &str) -> Grant {
         let route = self.routes.get(project).cloned();
-        let route = route.unwrap_or_else(|| {
-            Route::of(project, Timestamp(0), &Routing::default(), &References::default()).into()
-        });
+        let unknown = || Route::of(&Project { name: project.into(), ..Project::default() }).into();
+        let (route, project, key_name) =
+            (route.unwrap_or_else(unknown), project.into(), key_name.into());
         let (is_public, is_unmarked, quota) = Default::default();
-        Grant {
-            project: project.into(),
-            key_name: key_name.into(),
-            is_public,
-            is_unmarked,
-            quota,
-            route,
-        }
+        Grant { project, key_name, is_public, is_unmarked, quota, route }
     }
 
     pub fn grant(&self, key: Option<&str>) -> Result<&Grant, Refusal> {
@@ -120,7 +106,8 @@ impl Directory {
                 Err(Reason::RevokedKey.because(format!("the key `{key_name}` was revoked")))
             }
             None => {
-                // Enough to know it by. It may be a secret that was pasted in the wrong place.
+                // Only a prefix is shown, since the value may be a secret pasted in the wrong
+                // place.
                 let start = String::from_iter(key.chars().take(8.min(key.len() / 2)));
                 let detail = format!("no project has the key that begins with {start:?}");
                 Err(Reason::UnknownKey.because(detail))

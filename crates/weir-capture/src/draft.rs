@@ -4,12 +4,16 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 
 use uuid::Uuid;
-use weir_core::json::Kind;
-use weir_core::{Claim, DedupKey, Event, Timestamp, Warnings, event_uuid, is_placeholder_id};
+use weir_core::json::{Cursor, Kind};
+use weir_core::{
+    Claim, DedupKey, Event, Timestamp, Warnings, event_uuid, is_placeholder_id, is_placeholder_uuid,
+};
 
 use crate::item::{Field, Fields, Item, present, text_of};
 use crate::properties::Properties;
 use crate::request::Request;
+
+pub(crate) type Drafted<'a> = Result<Draft<'a>, Fault>;
 
 /// How one protocol writes an event.
 pub(crate) trait Dialect {
@@ -23,33 +27,33 @@ pub(crate) trait Dialect {
         &self,
         item: &Item<'a, Self::Fields<'a>>,
         properties: &mut Properties,
-    ) -> Result<Draft<'a>, Fault>;
+    ) -> Drafted<'a>;
 
-    /// What a replay needs beside an item that was rejected. The item may be of any shape.
+    /// The request's context, for replaying a rejected item. The item may have any shape.
     fn request<'a>(&self, _item: &Item<'a, Self::Fields<'a>>) -> Request {
         Request::default()
     }
 
-    /// Writes an accepted item so that an upstream makes the same of it, whenever it arrives and
-    /// from whichever address. Only a protocol that has upstreams is asked.
+    /// Writes an accepted item so that an upstream derives the same event, whenever and from
+    /// whichever address it arrives. Only protocols with upstreams implement this.
     fn copy<'a>(&self, _item: &Item<'a, Self::Fields<'a>>, _event: &Event, _out: &mut Vec<u8>) {}
 }
 
-/// An event in no protocol's terms, with the values as they were sent.
+/// A protocol-neutral event, with the values as they were sent.
 #[derive(Default)]
 pub(crate) struct Draft<'a> {
     pub name: Cow<'a, str>,
     pub distinct_id: Cow<'a, str>,
     pub uuid: Option<Uuid>,
-    /// It came with something like `undefined` in place of an id.
+    /// The event came with a placeholder such as `undefined` for its id.
     pub has_placeholder_id: bool,
     pub authorship: Authorship,
     pub claim: Claim,
     pub warnings: Warnings,
     pub cookieless: Option<Cookieless>,
-    /// An upstream has put `distinct_id` in place of the placeholder, which is in the dedup key.
+    /// An upstream replaced the cookieless placeholder, which the dedup key must still use.
     pub was_sent_cookieless: bool,
-    /// Of an event that has had them worked out before.
+    /// The last three fields are set only for an event that Weir has processed before.
     pub dedup_key: Option<DedupKey>,
     pub timestamp: Option<Timestamp>,
     pub reference_version: Option<u32>,
@@ -80,29 +84,47 @@ pub(crate) struct Fault {
     pub detail: String,
 }
 
-impl Draft<'_> {
-    /// An id that is no UUID cannot be told from the one it maps to, so it is kept as well.
+impl<'a> Draft<'a> {
+    /// Each value comes with the name of its field, for the fault if it is missing.
+    #[inline]
+    pub fn new(
+        (name, name_field): (Option<Cow<'a, str>>, &str),
+        (id, id_field): (Option<Cow<'a, str>>, &str),
+    ) -> Drafted<'a> {
+        let name = name.ok_or_else(|| Fault::missing("missing_event_name", name_field))?;
+        let distinct_id = id.ok_or_else(|| Fault::missing("missing_distinct_id", id_field))?;
+        Ok(Self { name, distinct_id, ..Self::default() })
+    }
+
+    /// Adds the warnings that a JSON array names.
+    pub fn add_warnings(&mut self, names: &[u8]) -> Result<(), Fault> {
+        let add =
+            |at: &mut Cursor| at.value().map(|it| self.warnings |= Warnings::named(&it.text()));
+        Cursor::new(names).array(add).map(drop).map_err(Fault::invalid_json)
+    }
+
+    /// An id that is not a UUID cannot be recovered from its hash, so `$event_id` keeps it.
     pub fn set_id(&mut self, id: Field, properties: &mut Properties) {
         let Some(id) = text_of(id) else { return };
-        let uuid = Uuid::try_parse(id.trim()).ok();
-        if uuid.is_none() {
-            properties.add_text(b"$event_id", &id);
-        }
-        self.uuid = uuid.filter(|it| !it.is_nil() && !it.is_max());
-        if self.uuid.is_none() {
-            self.fall_back_to_id(&id);
+        match Uuid::try_parse(id.trim()) {
+            Ok(uuid) if is_placeholder_uuid(uuid) => self.has_placeholder_id = true,
+            Ok(uuid) => self.uuid = Some(uuid),
+            Err(_) => {
+                properties.add_text(b"$event_id", &id);
+                self.set_fallback_id(&id);
+            }
         }
     }
 
-    /// For an event that has no id yet.
-    pub fn fall_back_to_id(&mut self, id: &str) {
+    /// Takes `id` for an event that has no id yet, unless `id` is a placeholder.
+    pub fn set_fallback_id(&mut self, id: &str) {
         match is_placeholder_id(id) {
             true => self.has_placeholder_id = true,
             false => self.uuid = event_uuid(id),
         }
     }
 
-    /// A time that cannot be read gives way to the time of receipt, and is kept as it was sent.
+    /// An unreadable time is replaced by the time of receipt, and kept as `$sent_timestamp`.
     pub fn set_timestamp(&mut self, timestamp: Field, properties: &mut Properties) {
         let Some(text) = text_of(timestamp) else { return };
         self.claim.timestamp = Timestamp::parse(&text);
@@ -114,6 +136,10 @@ impl Draft<'_> {
 }
 
 impl Fault {
+    pub fn new(reason: &'static str, detail: impl Into<String>) -> Self {
+        Self { reason, detail: detail.into() }
+    }
+
     pub fn invalid_json(cause: impl std::fmt::Display) -> Self {
         Self { reason: "invalid_json", detail: format!("it is not JSON: {cause}") }
     }

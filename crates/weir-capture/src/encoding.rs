@@ -37,13 +37,13 @@ pub(crate) fn decode<'a>(
     if is_json(&body) { Ok(body) } else { unwrap_text(&body, hints, limit).map(Cow::Owned) }
 }
 
-/// Editors on Windows put a byte order mark before a payload that is sent with curl.
-pub(crate) fn without_mark(text: &[u8]) -> &[u8] {
+/// Editors on Windows put a byte order mark before a file's text.
+pub fn without_bom(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 
 fn is_json(text: &[u8]) -> bool {
-    matches!(without_mark(text).trim_ascii_start().first(), Some(b'{' | b'['))
+    matches!(without_bom(text).trim_ascii_start().first(), Some(b'{' | b'['))
 }
 
 fn inflate(bytes: Cow<[u8]>, limit: usize) -> Result<Cow<[u8]>, Refusal> {
@@ -51,7 +51,7 @@ fn inflate(bytes: Cow<[u8]>, limit: usize) -> Result<Cow<[u8]>, Refusal> {
     let guess = bytes.len().saturating_mul(16).min(1 << 22);
     let inflated = match *bytes {
         [0x1f, 0x8b, ..] => {
-            // It ends with the size that it claims, and one event only doubles.
+            // gzip's trailer gives the inflated size, which for one event is far below the guess.
             let claimed = bytes.last_chunk().map_or(0, |it| u32::from_le_bytes(*it) as usize);
             let guess = guess.min(claimed) + INFLATE_SLACK_BYTES;
             read_within("gzip", MultiGzDecoder::new(&*bytes), guess, limit)
@@ -134,7 +134,7 @@ mod tests {
         out
     }
 
-    /// Each with its `Content-Encoding`.
+    /// The text in each compression, with the `Content-Encoding` to send.
     fn compressed(text: &[u8]) -> [(&'static str, Vec<u8>); 4] {
         [
             ("", all(GzEncoder::new(text, Compression::default()))),

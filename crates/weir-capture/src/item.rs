@@ -16,7 +16,7 @@ pub(crate) type Field<'a> = Option<Value<'a>>;
 
 /// The members of an item that a dialect needs.
 pub(crate) trait Fields<'a>: Default {
-    /// Must pass over the member's value.
+    /// Must advance the cursor past the member's value.
     fn read_member(&mut self, key: Key<'a>, cursor: &mut Cursor<'a>) -> Scan<()>;
 }
 
@@ -27,7 +27,7 @@ pub(crate) struct Item<'a, F> {
 }
 
 impl<'a, F: Fields<'a>> Item<'a, F> {
-    /// Text that is one item and nothing more.
+    /// Parses text that holds exactly one item.
     pub fn parse(text: &'a [u8]) -> Scan<Self> {
         let mut cursor = Cursor::new(text);
         let item = Self::scan(&mut cursor)?;

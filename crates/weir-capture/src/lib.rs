@@ -1,12 +1,12 @@
-//! The door: HTTP requests in, durable log records out. Internal to Weir, with no stable API.
+//! Capture: HTTP requests in, durable log records out. Internal to Weir, with no stable API.
 //!
 //! Each protocol has a thin dialect, and all of them feed one admission step. A request is
 //! either refused whole and counted, or every item in it is appended, usable or not.
 
-mod access;
 mod admission;
 mod body;
 mod client;
+mod columns;
 mod cookieless;
 mod dialects;
 mod directory;
@@ -25,10 +25,8 @@ mod refusal;
 mod replay;
 mod request;
 mod routes;
-mod routing;
 mod skew;
 mod tallies;
-mod upstream;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,40 +40,40 @@ use weir_core::{Clock, Depth, Topic};
 use weir_log::{Log, Records};
 use weir_transform::Rules;
 
-pub use self::access::ReadToken;
 use self::body::Budget;
-pub use self::dialects::import::{
-    Columns, DateOrder, SignIns, Source, TimeFault, Times, is_no_value,
-};
+pub use self::columns::{Columns, DateOrder, Source, TimeFault, Times};
+pub use self::dialects::import::{SignIns, is_no_value};
 use self::directory::Directory;
+pub use self::encoding::without_bom;
 pub use self::limiter::{HotKey, RateLimit, hottest};
 pub use self::outbox::{Outboxes, Outgoing};
 pub use self::overflow::Overflow;
-pub use self::projects::{Key, Project, ProjectError, Projects, check_name};
+use self::projects::Route;
+pub use self::projects::{
+    Key, Project, ProjectError, Projects, Protocol, Rates, ReadToken, Routing, Transform, Upstream,
+    cause_of, check_name, upstream_client, via,
+};
+pub use self::quota::QuotaSettings;
 use self::quota::Quotas;
-pub use self::quota::{QuotaSettings, Rates};
 pub use self::refusal::{Reason, Refusal, Refusals};
 pub use self::replay::ReplayItem;
 use self::routes::Proxy;
 pub use self::routes::{ImportReport, ImportRow, MAX_PIECE_BYTES, Piece, Routes, refusing, routes};
-use self::routing::Route;
-pub use self::routing::{Routing, Transform, via};
 use self::skew::Skews;
 pub use self::tallies::{Refused, Tallies};
-pub use self::upstream::{Protocol, Upstream, cause_of, upstream_client};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub max_body_bytes: usize,
     pub max_inflated_bytes: usize,
     pub max_event_bytes: usize,
-    /// For the whole of a request's body.
+    /// The time allowed for reading a request's whole body.
     pub body_timeout: Duration,
     /// Peers whose `X-Forwarded-For` is believed.
     pub trusted_proxies: Vec<IpNet>,
     /// Whether an event without `$ip` gets the client's address.
     pub record_ip: bool,
-    /// For each key. What is over it goes to overflow.
+    /// The limit for each partition key. Events over it go to overflow.
     pub rate_limit: RateLimit,
     pub quota: QuotaSettings,
     pub has_tls: bool,
@@ -85,7 +83,7 @@ pub struct Settings {
 pub struct Capture {
     pub refusals: Refusals,
     pub overflow: Overflow,
-    /// Of what is no refusal. Their names have a slash.
+    /// Counts of things other than refusals. Their names contain a slash.
     pub tallies: Tallies,
     pub outboxes: Outboxes,
     quotas: Quotas,
@@ -132,8 +130,8 @@ impl Capture {
         self.directory.store(Arc::new(self.directory.load().next(projects)));
     }
 
-    /// The values of the unmarked keys that a browser or a phone has used. This process treats them
-    /// as public, and the projects have yet to say so.
+    /// The values of unmarked keys that a browser or a phone has used. This process treats them as
+    /// public, but the stored projects do not say so yet.
     pub fn exposed_keys(&self) -> Vec<String> {
         self.directory.load().exposed_keys()
     }
@@ -147,27 +145,19 @@ impl Capture {
     }
 
     async fn append(&self, admitted: Admitted) -> Result<(), Refusal> {
-        let Admitted {
-            route,
-            mut records,
-            forced: mut overflow,
-            forced_keys,
-            copies,
-            source,
-            is_historical,
-        } = admitted;
+        let Admitted { route, mut records, forced: mut overflow, is_historical, .. } = admitted;
         let count = records.count() + overflow.count();
         let topic = if is_historical { &route.historical } else { &route.events };
         if !is_historical {
-            self.overflow.divert(&mut records, &mut overflow, &forced_keys);
+            self.overflow.divert(&mut records, &mut overflow, &admitted.forced_keys);
         }
         let append = async |topic, records: Records| match records.count() {
             0 => Ok(()),
             _ => self.log.append(topic, records).await,
         };
         tokio::try_join!(append(topic, records), append(&route.overflow, overflow))?;
-        self.accepted.get_or_create(&[("source", source)]).inc_by(count);
-        if let Some((outbox, copies)) = copies.filter(|(_, copies)| copies.count() > 0) {
+        self.accepted.get_or_create(&[("source", admitted.source)]).inc_by(count);
+        if let Some((outbox, copies)) = admitted.copies.filter(|(_, copies)| copies.count() > 0) {
             self.post_copies(&outbox, copies).await;
         }
         Ok(())
@@ -179,9 +169,9 @@ struct Admitted {
     route: Arc<Route>,
     records: Records,
     forced: Records,
-    /// Those that the forced records would have had, by which their senders are still counted.
+    /// The partition keys that the forced records would have had, for counting their senders.
     forced_keys: Vec<Vec<u8>>,
-    /// For an upstream, with the topic of its outbox.
+    /// The outbox's topic and the copies to forward, if the project has an upstream.
     copies: Option<(Topic, Records)>,
     source: &'static str,
     is_historical: bool,

@@ -1,5 +1,5 @@
-//! The rate of each key. It is handed the very bytes that the partitioner hashes, since a guard
-//! on any other key could not fire for the traffic that makes a partition hot.
+//! A rate limiter for partition keys. It takes the same bytes that the partitioner hashes, since a
+//! limit on any other key could miss the traffic that makes a partition hot.
 
 use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 
 /// A key is remembered by name from this many events between two sweeps.
 const NAMED_FROM: u32 = 100;
-/// As many again are kept for keys that overflow.
+/// Keys that overflow may take twice this many names.
 const MAX_NAMED: usize = 1_000;
 const MAX_NAME_BYTES: usize = 300;
 const MAX_HOTTEST: usize = 5;
-/// A full table is searched for room at most this often.
-const SQUEEZE_PAUSE: Duration = Duration::from_secs(1);
+/// A full table is scanned for idle keys at most this often.
+const EVICTION_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub struct RateLimit {
@@ -26,7 +26,7 @@ pub struct RateLimit {
     pub max_keys: usize,
 }
 
-/// Over the last minute or two.
+/// A partition key with many events, counted over the last minute or two.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HotKey {
     pub key: String,
@@ -36,8 +36,8 @@ pub struct HotKey {
 
 #[derive(Clone, Copy, Default)]
 struct Usage {
-    /// When the key has earned all that it has sent, in nanoseconds since the start.
-    even_at: u64,
+    /// When the rate will have covered all that the key has sent, in nanoseconds from start.
+    paid_until: u64,
     events: u32,
     overflowed: u32,
 }
@@ -46,14 +46,14 @@ struct Usage {
 pub(crate) enum Decision {
     Within,
     Over,
-    /// The table is full of other keys, and this one passes unchecked.
+    /// The table is full, so the key is not limited.
     Untracked,
 }
 
 pub(crate) struct Limiter {
     limit: RateLimit,
     started_at: Instant,
-    squeezed_at: Option<Instant>,
+    evicted_at: Option<Instant>,
     hasher: RandomState,
     usage: HashMap<u64, Usage>,
     names: HashMap<u64, String>,
@@ -63,14 +63,14 @@ pub(crate) struct Limiter {
 impl Limiter {
     pub fn new(limit: RateLimit, now: Instant) -> Self {
         let (hasher, usage, names, hottest_before) = Default::default();
-        Self { limit, started_at: now, squeezed_at: None, hasher, usage, names, hottest_before }
+        Self { limit, started_at: now, evicted_at: None, hasher, usage, names, hottest_before }
     }
 
     pub fn check(&mut self, key: &[u8], now: Instant) -> Decision {
         self.count(key, now, false)
     }
 
-    /// Whoever has forced a sender must see when it calms down.
+    /// Forced senders are counted too, so that the operator sees when their rate drops.
     pub fn count_forced(&mut self, key: &[u8], now: Instant) {
         self.count(key, now, true);
     }
@@ -79,18 +79,18 @@ impl Limiter {
         let (hash, nanos) = (self.hasher.hash_one(key), self.nanos(now));
         if self.usage.len() >= self.limit.max_keys
             && !self.usage.contains_key(&hash)
-            && !self.squeeze(now)
+            && !self.evict_idle(now)
         {
             return Decision::Untracked;
         }
         let cost = 1_000_000_000u64.checked_div(self.limit.rate.into()).unwrap_or(0);
         let usage = self.usage.entry(hash).or_default();
-        let even_at = usage.even_at.max(nanos) + cost;
-        let is_over = is_forced || even_at - nanos > cost * u64::from(self.limit.burst);
+        let paid_until = usage.paid_until.max(nanos) + cost;
+        let is_over = is_forced || paid_until - nanos > cost * u64::from(self.limit.burst);
         usage.events = usage.events.saturating_add(1);
         match is_over {
             true => usage.overflowed = usage.overflowed.saturating_add(1),
-            false => usage.even_at = even_at,
+            false => usage.paid_until = paid_until,
         }
         // A whole project may be forced, and its quiet senders must not use up the names.
         let overflows_first = is_over && !is_forced && usage.overflowed == 1;
@@ -103,14 +103,14 @@ impl Limiter {
         if is_over { Decision::Over } else { Decision::Within }
     }
 
-    /// Forgets the keys that owe nothing, and starts counting anew.
+    /// Forgets the keys that are within their rate, and resets the counts.
     pub fn sweep(&mut self, now: Instant) {
         self.hottest_before = hottest(self.named());
         self.names.clear();
         let nanos = self.nanos(now);
         self.usage.retain(|_, usage| {
-            *usage = Usage { even_at: usage.even_at, ..Usage::default() };
-            usage.even_at > nanos
+            *usage = Usage { paid_until: usage.paid_until, ..Usage::default() };
+            usage.paid_until > nanos
         });
         self.usage.shrink_to_fit();
     }
@@ -123,12 +123,12 @@ impl Limiter {
         self.usage.len()
     }
 
-    /// Whether that has made room.
-    fn squeeze(&mut self, now: Instant) -> bool {
-        if self.squeezed_at.is_none_or(|at| now - at >= SQUEEZE_PAUSE) {
+    /// Returns whether the table now has capacity for another key.
+    fn evict_idle(&mut self, now: Instant) -> bool {
+        if self.evicted_at.is_none_or(|at| now - at >= EVICTION_INTERVAL) {
             let nanos = self.nanos(now);
-            self.usage.retain(|hash, it| it.even_at > nanos || self.names.contains_key(hash));
-            self.squeezed_at = Some(now);
+            self.usage.retain(|hash, it| it.paid_until > nanos || self.names.contains_key(hash));
+            self.evicted_at = Some(now);
         }
         self.usage.len() < self.limit.max_keys
     }
@@ -147,14 +147,12 @@ impl Limiter {
 
 /// Adds up the counts of each key, and keeps the highest few.
 pub fn hottest(keys: impl Iterator<Item = HotKey>) -> Vec<HotKey> {
-    let mut sums = HashMap::<String, (u64, u64)>::default();
+    let mut sums = HashMap::<String, HotKey>::default();
     for HotKey { key, events, overflowed } in keys {
-        let sum = sums.entry(key).or_default();
-        *sum = (sum.0 + events, sum.1 + overflowed);
+        let sum = sums.entry(key.clone()).or_insert(HotKey { key, events: 0, overflowed: 0 });
+        (sum.events, sum.overflowed) = (sum.events + events, sum.overflowed + overflowed);
     }
-    let sums =
-        sums.into_iter().map(|(key, (events, overflowed))| HotKey { key, events, overflowed });
-    let mut keys = Vec::from_iter(sums);
+    let mut keys = Vec::from_iter(sums.into_values());
     keys.sort_by(|a, b| b.events.cmp(&a.events).then_with(|| a.key.cmp(&b.key)));
     keys.truncate(MAX_HOTTEST);
     keys
@@ -190,7 +188,7 @@ mod tests {
         let decisions = (0..500u32).map(|key| limiter.check(&key.to_le_bytes(), start));
         assert_eq!(decisions.filter(|it| *it == Decision::Untracked).count(), 451);
         assert_eq!((limiter.keys(), limiter.check(b"hot", start)), (50, Decision::Over));
-        assert_eq!(limiter.check(b"new", start + SQUEEZE_PAUSE), Decision::Within);
+        assert_eq!(limiter.check(b"new", start + EVICTION_INTERVAL), Decision::Within);
         limiter.sweep(start + Duration::from_secs(60));
         assert_eq!(limiter.keys(), 0);
     }

@@ -53,7 +53,7 @@ pub(crate) fn decode(base64: &[u8], limit_bytes: usize) -> Result<Vec<u8>, Error
     for char in char::decode_utf16(text) {
         match char {
             Ok(char) => json.extend_from_slice(char.encode_utf8(&mut [0; 4]).as_bytes()),
-            // As an escape it gets the same repair and warning as in any other encoding.
+            // Escaped, a lone surrogate gets the same repair and warning as in other encodings.
             Err(half) => json.extend(format!("\\u{:04x}", half.unpaired_surrogate()).bytes()),
         }
     }

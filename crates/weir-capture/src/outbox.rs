@@ -1,7 +1,7 @@
 //! Copies of accepted events for an upstream, in its own protocol.
 //!
-//! They wait in a log of their own. The main log has Segment's calls only in translation, and this
-//! way no upstream can pin it.
+//! Copies wait in a separate log, because the main log has Segment's calls only in translation, and
+//! so that a slow upstream cannot hold back the main log's retention.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -49,7 +49,7 @@ impl<'a> Outgoing<'a> {
 }
 
 impl Capture {
-    /// The events are accepted whatever becomes of their copies.
+    /// A failure is only counted: the events are accepted even if their copies are lost.
     pub(crate) async fn post_copies(&self, topic: &Topic, copies: Records) {
         let (count, outbox) = (copies.count(), self.outboxes.read().get(topic).cloned());
         let fault = match outbox {

@@ -27,36 +27,26 @@ impl Overflow {
         registry.register("limiter_keys", "Keys whose rate is tracked", keys.clone());
         let [limited, forced] =
             ["rate", "forced"].map(|it| events.get_or_create_owned(&[("cause", it)]));
-        Self {
-            limiter: Mutex::new(Limiter::new(limit, Instant::now())),
-            limited,
-            forced,
-            untracked,
-            keys,
-        }
+        let limiter = Mutex::new(Limiter::new(limit, Instant::now()));
+        Self { limiter, limited, forced, untracked, keys }
     }
 
-    /// `overflow` has the forced records, and gets those that are over their rate.
-    pub(crate) fn divert(
-        &self,
-        records: &mut Records,
-        overflow: &mut Records,
-        forced_keys: &[Vec<u8>],
-    ) {
-        let (forced, mut limiter) = (overflow.count(), self.limiter.lock());
+    /// Moves records that are over their rate to `overflow`, which already holds the forced ones.
+    pub(crate) fn divert(&self, records: &mut Records, overflow: &mut Records, forced: &[Vec<u8>]) {
+        let (forced_count, mut limiter) = (overflow.count(), self.limiter.lock());
         let now = Instant::now();
-        forced_keys.iter().for_each(|key| limiter.count_forced(key, now));
+        forced.iter().for_each(|key| limiter.count_forced(key, now));
         records.move_to(overflow, |key| {
             let decision = limiter.check(key, now);
             (decision == Decision::Untracked).then(|| self.untracked.inc());
             decision == Decision::Over
         });
         self.keys.set(limiter.keys() as i64);
-        self.forced.inc_by(forced);
-        self.limited.inc_by(overflow.count() - forced);
+        self.forced.inc_by(forced_count);
+        self.limited.inc_by(overflow.count() - forced_count);
     }
 
-    /// Due about once a minute.
+    /// Call this about once a minute.
     pub fn sweep(&self) {
         let mut limiter = self.limiter.lock();
         limiter.sweep(Instant::now());

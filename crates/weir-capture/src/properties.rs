@@ -16,7 +16,7 @@ const USUAL_ADDED_BYTES: usize = 128;
 pub(crate) struct Properties {
     /// An object, without its closing brace until it is finished.
     text: Vec<u8>,
-    /// How much of the text has a digest already, and that digest.
+    /// The length of the prefix of `text` that is already digested, and its digest.
     digested: (usize, Digest),
     /// Hashes of the names that `offer` must not repeat.
     taken: HashSet<u64>,
@@ -24,7 +24,11 @@ pub(crate) struct Properties {
 }
 
 impl Properties {
-    /// Starts from an object, or from nothing.
+    /// An object that is started and has no members.
+    pub fn empty() -> Self {
+        Self { text: b"{".into(), ..Self::default() }
+    }
+
     pub fn start(&mut self, object: Field) {
         let text = object.map_or(&b"{}"[..], Value::raw);
         self.text.clear();
@@ -44,14 +48,12 @@ impl Properties {
     /// Starts like [`Self::start`], and lets the object's members win over what is offered.
     pub fn start_for_offers(&mut self, object: Field) {
         self.start(object);
-        // Clearing takes as long as the largest earlier event was large.
+        // Shrunk because clearing costs time in proportion to the set's capacity.
         self.taken.clear();
         self.taken.shrink_to(256);
-        object.into_iter().for_each(|object| {
-            object.for_each_member(|key, _| {
-                self.take(&key.name());
-            });
-        });
+        if let Some(object) = object {
+            object.for_each_member(|key, _| _ = self.take(&key.name()));
+        }
     }
 
     /// `name` is as it stands between quotes, and `value` is JSON.
@@ -80,7 +82,6 @@ impl Properties {
         self.taken.contains(&self.hasher.hash_one(name))
     }
 
-    /// Adds the members of an object that `is_kept` lets through.
     pub fn add_members(&mut self, object: Value, is_kept: impl Fn(Key) -> bool) {
         object.for_each_member(|key, value| {
             if is_kept(key) {
@@ -94,7 +95,7 @@ impl Properties {
         &self.text
     }
 
-    /// This and the rest are for a finished object.
+    /// This method and those below need a finished object.
     pub fn text(&self) -> &[u8] {
         &self.text
     }
@@ -114,7 +115,7 @@ impl Properties {
         if self.text[start] == b'}' {
             return digest;
         }
-        // The members behind the comma at `start` then scan as an object of their own.
+        // With `{` for the comma at `start`, the remaining members scan as an object.
         let replaced = std::mem::replace(&mut self.text[start], b'{');
         let digest = digest_of(&self.text[start..], digest, Digest::add_property);
         self.text[start] = replaced;
@@ -139,9 +140,9 @@ fn digest_of(object: &[u8], mut digest: Digest, add: fn(&mut Digest, &[u8], Valu
 
 /// The members of `base` that `over` lacks, then those of `over`.
 pub(crate) fn merged(base: Value, over: Value) -> Vec<u8> {
-    let (mut winners, mut out) = (Properties::default(), Properties::default());
+    let (mut winners, mut out) = (Properties::default(), Properties::empty());
     winners.start_for_offers(Some(over));
-    out.start(None);
+
     out.add_members(base, |key| !winners.has(&key.name()));
     out.add_members(over, |_| true);
     out.finish().to_vec()

@@ -1,7 +1,7 @@
 //! How many bytes of records each key, and each address with that key, may add to the log.
 //!
-//! A request passes unless its sender is in debt, and is then charged in full. So none is too
-//! large for a quota, and over time none gets more than its rate.
+//! A request is never split by a quota. If it exceeds the quota, the sender's next requests are
+//! refused until the excess has drained.
 
 use std::hash::{BuildHasher, Hash};
 use std::net::IpAddr;
@@ -12,23 +12,14 @@ use foldhash::HashMap;
 use foldhash::quality::RandomState;
 use ipnet::IpNet;
 use parking_lot::Mutex;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use crate::directory::Grant;
-use crate::{Reason, Refusal};
+use crate::{Rates, Reason, Refusal};
 
-/// A full table is searched for room at most this often.
-const SWEEP_PAUSE: Duration = Duration::from_secs(1);
-/// One IPv6 subscriber has at least such a network.
+/// A full table is scanned for idle senders at most this often.
+const EVICTION_INTERVAL: Duration = Duration::from_secs(1);
+/// One IPv6 subscriber has at least a /64, so the whole network counts as one address.
 const IPV6_PREFIX: u8 = 64;
-
-/// In bytes a second, and 0 for no limit. `None` in a key leaves it to the settings.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Rates {
-    pub key: Option<u64>,
-    pub address: Option<u64>,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct QuotaSettings {
@@ -47,17 +38,17 @@ pub(crate) struct Quotas {
 
 #[derive(Default)]
 struct Debts {
-    /// When each has earned all that it has sent.
-    even_at: HashMap<u64, Instant>,
+    /// For each account, when its rate will have covered all that it has sent.
+    paid_until: HashMap<u64, Instant>,
     swept_at: Option<Instant>,
 }
 
-/// A request's hash and rate for its address, and for its key.
+/// The hash and the rate of a request's two accounts: its address's, then its key's.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Accounts([Option<(u64, u64)>; 2]);
 
 impl QuotaSettings {
-    /// Those that hold for a key.
+    /// The rates that apply to a key: its own, or else the defaults.
     pub fn rates(&self, is_public: bool, own: Rates) -> Rates {
         let default = if is_public { self.public } else { self.private };
         let [key, address] = [own.key.or(default.key), own.address.or(default.address)]
@@ -85,7 +76,7 @@ impl Quotas {
         let (debts, limit) = (self.debts.lock(), now + self.settings.burst);
         let excess = |account: Option<(u64, u64)>| {
             let (hash, rate) = account?;
-            (*debts.even_at.get(&hash)? > limit).then_some(ByteSize(rate))
+            (*debts.paid_until.get(&hash)? > limit).then_some(ByteSize(rate))
         };
         match (excess(of_address), excess(of_key)) {
             (Some(rate), _) => Err(Reason::AddressQuota.because(format!(
@@ -98,22 +89,23 @@ impl Quotas {
         }
     }
 
-    /// An address for which there is no room is held by its key's quota alone.
+    /// An address that the full table cannot track is limited only by its key's quota.
     pub fn charge(&self, Accounts([of_address, of_key]): Accounts, bytes: usize, now: Instant) {
         if of_address.or(of_key).is_none() {
             return;
         }
         let mut debts = self.debts.lock();
-        let is_full = |debts: &Debts| debts.even_at.len() >= self.settings.max_addresses;
-        if is_full(&debts) && debts.swept_at.is_none_or(|at| now - at >= SWEEP_PAUSE) {
-            debts.even_at.retain(|_, at| *at > now);
+        let is_full = |debts: &Debts| debts.paid_until.len() >= self.settings.max_addresses;
+        if is_full(&debts) && debts.swept_at.is_none_or(|at| now - at >= EVICTION_INTERVAL) {
+            debts.paid_until.retain(|_, at| *at > now);
             debts.swept_at = Some(now);
         }
         let of_address =
-            of_address.filter(|(hash, _)| !is_full(&debts) || debts.even_at.contains_key(hash));
+            of_address.filter(|(hash, _)| !is_full(&debts) || debts.paid_until.contains_key(hash));
         for (hash, rate) in of_address.into_iter().chain(of_key) {
-            let even_at = debts.even_at.entry(hash).or_insert(now);
-            *even_at = (*even_at).max(now) + Duration::from_secs_f64(bytes as f64 / rate as f64);
+            let paid_until = debts.paid_until.entry(hash).or_insert(now);
+            *paid_until =
+                (*paid_until).max(now) + Duration::from_secs_f64(bytes as f64 / rate as f64);
         }
     }
 
@@ -147,7 +139,7 @@ mod tests {
                 }
             }
         }
-        assert!(quotas.debts.lock().even_at.len() <= max_addresses + 1);
+        assert!(quotas.debts.lock().paid_until.len() <= max_addresses + 1);
         passed
     }
 

@@ -1,4 +1,4 @@
-//! Requests that are turned away. SDKs give up after a few retries, so each is counted.
+//! Refused requests. SDKs give up after a few retries, so every refusal is counted.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,28 +20,40 @@ use crate::{Refused, Tallies};
 /// seconds. `routes::retries` lengthens it for SDKs that need more.
 pub(crate) const RETRY_AFTER_SECONDS: u16 = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
-    MissingKey,
-    UnknownKey,
-    RevokedKey,
-    Undecodable,
-    Malformed,
-    TooLarge,
-    SlowBody,
-    UnservedRoute,
-    TlsFailed,
-    Blocked,
-    PublicKey,
-    KeyQuota,
-    AddressQuota,
-    UpstreamUnavailable,
-    LaneFull,
-    Stopping,
-    LogFull,
-    LogUnavailable,
-    Overloaded,
-    TooManyConnections,
+/// Declares each reason once, with its name in metrics and responses and its HTTP status.
+macro_rules! reasons {
+    ($($reason:ident => ($name:literal, $status:ident),)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Reason { $($reason),* }
+
+        /// In the order of the variants.
+        const REASONS: &[(&str, StatusCode)] = &[$(($name, StatusCode::$status)),*];
+    };
+}
+
+reasons! {
+    MissingKey => ("missing_key", UNAUTHORIZED),
+    UnknownKey => ("unknown_key", UNAUTHORIZED),
+    RevokedKey => ("revoked_key", UNAUTHORIZED),
+    Undecodable => ("undecodable", BAD_REQUEST),
+    Malformed => ("malformed", BAD_REQUEST),
+    TooLarge => ("too_large", PAYLOAD_TOO_LARGE),
+    SlowBody => ("slow_body", REQUEST_TIMEOUT),
+    // Not 404, which the newest PostHog SDKs retry.
+    UnservedRoute => ("unserved_route", BAD_REQUEST),
+    TlsFailed => ("tls_failed", BAD_REQUEST),
+    Blocked => ("blocked", FORBIDDEN),
+    PublicKey => ("public_key", FORBIDDEN),
+    KeyQuota => ("key_quota", TOO_MANY_REQUESTS),
+    AddressQuota => ("address_quota", TOO_MANY_REQUESTS),
+    UpstreamUnavailable => ("upstream_unavailable", BAD_GATEWAY),
+    LaneFull => ("lane_full", SERVICE_UNAVAILABLE),
+    Stopping => ("stopping", SERVICE_UNAVAILABLE),
+    // Not 429, which the browser SDK takes as final.
+    LogFull => ("log_full", SERVICE_UNAVAILABLE),
+    LogUnavailable => ("log_unavailable", SERVICE_UNAVAILABLE),
+    Overloaded => ("overloaded", SERVICE_UNAVAILABLE),
+    TooManyConnections => ("too_many_connections", SERVICE_UNAVAILABLE),
 }
 
 impl Reason {
@@ -55,52 +67,8 @@ impl Reason {
         Self::TooManyConnections,
     ];
 
-    const THEIRS: [Self; 14] = [
-        Self::MissingKey,
-        Self::UnknownKey,
-        Self::RevokedKey,
-        Self::Undecodable,
-        Self::Malformed,
-        Self::TooLarge,
-        Self::SlowBody,
-        Self::UnservedRoute,
-        Self::TlsFailed,
-        Self::Blocked,
-        Self::PublicKey,
-        Self::KeyQuota,
-        Self::AddressQuota,
-        Self::UpstreamUnavailable,
-    ];
-
     pub fn name(self) -> &'static str {
-        self.name_and_status().0
-    }
-
-    fn name_and_status(self) -> (&'static str, StatusCode) {
-        match self {
-            Self::MissingKey => ("missing_key", StatusCode::UNAUTHORIZED),
-            Self::UnknownKey => ("unknown_key", StatusCode::UNAUTHORIZED),
-            Self::RevokedKey => ("revoked_key", StatusCode::UNAUTHORIZED),
-            Self::Undecodable => ("undecodable", StatusCode::BAD_REQUEST),
-            Self::Malformed => ("malformed", StatusCode::BAD_REQUEST),
-            Self::TooLarge => ("too_large", StatusCode::PAYLOAD_TOO_LARGE),
-            Self::SlowBody => ("slow_body", StatusCode::REQUEST_TIMEOUT),
-            // Not 404, which the newest PostHog SDKs retry.
-            Self::UnservedRoute => ("unserved_route", StatusCode::BAD_REQUEST),
-            Self::TlsFailed => ("tls_failed", StatusCode::BAD_REQUEST),
-            Self::Blocked => ("blocked", StatusCode::FORBIDDEN),
-            Self::PublicKey => ("public_key", StatusCode::FORBIDDEN),
-            Self::KeyQuota => ("key_quota", StatusCode::TOO_MANY_REQUESTS),
-            Self::AddressQuota => ("address_quota", StatusCode::TOO_MANY_REQUESTS),
-            Self::UpstreamUnavailable => ("upstream_unavailable", StatusCode::BAD_GATEWAY),
-            Self::LaneFull => ("lane_full", StatusCode::SERVICE_UNAVAILABLE),
-            Self::Stopping => ("stopping", StatusCode::SERVICE_UNAVAILABLE),
-            // Not 429, which the browser SDK takes as final.
-            Self::LogFull => ("log_full", StatusCode::SERVICE_UNAVAILABLE),
-            Self::LogUnavailable => ("log_unavailable", StatusCode::SERVICE_UNAVAILABLE),
-            Self::Overloaded => ("overloaded", StatusCode::SERVICE_UNAVAILABLE),
-            Self::TooManyConnections => ("too_many_connections", StatusCode::SERVICE_UNAVAILABLE),
-        }
+        REASONS[self as usize].0
     }
 
     pub fn because(self, detail: impl Into<String>) -> Refusal {
@@ -141,17 +109,17 @@ pub struct Refusals {
 impl Refusals {
     pub(crate) fn register(clock: Arc<dyn Clock>, registry: &mut Registry) -> Self {
         let counters = Family::<_, Counter>::default();
-        // A series that is born at 1 shows no increase, and so fires no alert.
-        for reason in Reason::OURS.into_iter().chain(Reason::THEIRS) {
-            counters.get_or_create(&[("reason", reason.name())]).inc_by(0);
+        // A series that first appears at 1 shows no increase, and so fires no alert.
+        for &(name, _) in REASONS {
+            counters.get_or_create(&[("reason", name)]).inc_by(0);
         }
         registry.register("refused_requests", "Requests refused, by reason", counters.clone());
         Self { by_reason: Tallies::new(clock), counters }
     }
 
-    /// Counts the refusal. This is the only way to make a response of one.
+    /// Counts the refusal and builds its response. No other way exists, so none goes uncounted.
     pub fn answer(&self, Refusal { reason, detail }: Refusal) -> Response {
-        let (name, status) = reason.name_and_status();
+        let (name, status) = REASONS[reason as usize];
         self.counters.get_or_create(&[("reason", name)]).inc();
         self.by_reason.add(name.into(), 1, detail.clone());
 
@@ -174,7 +142,7 @@ impl Refusals {
         response
     }
 
-    /// Since this process began.
+    /// The refusals since this process started.
     pub fn by_reason(&self) -> BTreeMap<String, Refused> {
         self.by_reason.all()
     }

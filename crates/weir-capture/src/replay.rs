@@ -1,4 +1,4 @@
-//! Items from quarantine, through the same admission as at first.
+//! Replaying items from quarantine, through the same admission step as live events.
 
 use std::net::Ipv6Addr;
 use std::sync::Arc;
@@ -11,13 +11,13 @@ use weir_core::{Rejected, Timestamp, Warnings, uuid_from_parts};
 
 use crate::admission::Admission;
 use crate::dialects::Sender;
-use crate::dialects::import::{Import, SegmentExport, Source};
-use crate::dialects::kept::Kept;
+use crate::dialects::import::Import;
+use crate::dialects::native::Native;
 use crate::dialects::posthog::PostHog;
 use crate::dialects::segment::Segment;
 use crate::directory::Directory;
-use crate::draft::{Dialect, Fault};
-use crate::item::Item;
+use crate::draft::Fault;
+
 use crate::request::Request;
 use crate::routes::admit_row;
 use crate::{Admitted, Capture, Columns, Refusal};
@@ -29,7 +29,7 @@ pub struct ReplayItem {
     pub received_at: Timestamp,
     pub key_name: String,
     pub source: String,
-    /// In hex.
+    /// The item's text, in hex.
     #[serde(with = "hex")]
     #[schemars(with = "String")]
     pub original: Vec<u8>,
@@ -37,9 +37,9 @@ pub struct ReplayItem {
 }
 
 impl Capture {
-    /// Appends the items that are events now, and returns for each other why it is none. An item
-    /// gives the same event every time. `requests` has what quarantine keeps beside each, and `None`
-    /// for one that it no longer has.
+    /// Appends the items that are valid events now, and returns the fault of each other item. An
+    /// item gives the same event every time. `requests` has each item's saved request context, or
+    /// `None` if the item has left quarantine.
     pub async fn replay(
         &self,
         project: &str,
@@ -72,38 +72,41 @@ impl Capture {
     ) -> Result<Admitted, Fault> {
         let request = read_request(request)?;
         let (mut grant, now) = (directory.grant_to(project, &item.key_name), item.received_at);
-        // Or replaying everything would carry out a stranger's forced merge.
+        // The key stays public, or a bulk replay would carry out a stranger's forced merge.
         let is_public = directory.public_keys.contains(&(project.into(), item.key_name.clone()));
         grant.is_public = Arc::new((is_public && !item.is_corrected).into());
-        let mut admission =
-            Admission::new(&self.settings, &grant, "replay", now, 0).historical(true);
+        let mut admission = Admission::new(&self.settings, &grant, "replay", now, 0, true);
         if Rejected::ONCE_EVENTS.contains(&&*item.source) {
-            admission = admission.with_twice_the_size_limit();
+            // Weir's own form of an event is larger than what was sent.
+            admission.max_event_bytes *= 2;
         }
         let seed = uuid_from_parts(&[item.id.as_bytes()]);
         admission.mint_from(seed);
-        // One stand-in for all addresses would make cookieless visitors one.
+        // A fake address for each item: a shared one would merge all cookieless visitors.
         let address = request.address.unwrap_or(Ipv6Addr::from(seed.as_u128()).into());
         let sender = &Sender::new(now, address, request.address.is_some());
-        let (to, text) = (&mut admission, &item.original[..]);
+
         match &*item.source {
             "posthog_v0" | "posthog_v1" => {
                 let dialect = PostHog {
+                    sender,
+                    project,
+                    salts: &directory.salts,
+                    user_agent: "",
                     sent_at: request.sent_at,
                     sdk: request.sdk.as_ref().map(|(name, version)| (&**name, &**version)),
                     default_name: request.route.as_deref(),
                     is_migration: request.is_migration,
                     visitor: request.visitor.as_deref(),
                     is_v1: item.source == "posthog_v1",
-                    ..PostHog::plain(sender, project, &directory.salts)
                 };
-                admit(to, &dialect, text)
+                admission.try_admit_text(&dialect, &item.original)
             }
-            "segment" => admit(to, &segment(sender, &request)?, text),
-            "import" => admit_imported(to, sender, item, &request, seed),
-            _ => admit(to, &Kept, text),
+            "segment" => admission.try_admit_text(&segment(sender, &request)?, &item.original),
+            "import" => admit_imported(&mut admission, sender, item, &request, seed),
+            _ => admission.try_admit_text(&Native, &item.original),
         }?;
-        Ok(admission.finish())
+        Ok(admission.admitted)
     }
 }
 
@@ -111,10 +114,7 @@ fn read_request(kept: Option<&str>) -> Result<Request, Fault> {
     match kept {
         Some("") => Ok(Request::default()),
         Some(json) => serde_json::from_str(json).map_err(Fault::invalid_json),
-        None => Err(Fault {
-            reason: "not_in_quarantine",
-            detail: "it has been replayed or deleted meanwhile".into(),
-        }),
+        None => Err(Fault::new("not_in_quarantine", "it has been replayed or deleted meanwhile")),
     }
 }
 
@@ -130,7 +130,7 @@ fn segment<'r>(sender: &'r Sender, request: &'r Request) -> Result<Segment<'r>, 
     })
 }
 
-/// By the flags of its import. A correction may have the standard columns instead.
+/// Reads a row with its import's flags. A corrected row may use the standard columns instead.
 fn admit_imported(
     admission: &mut Admission,
     sender: &Sender,
@@ -139,14 +139,7 @@ fn admit_imported(
     seed: Uuid,
 ) -> Result<(), Fault> {
     let mut admit_by = |columns: &Columns, uuid| {
-        let import = &Import::new(columns, uuid);
-        match columns.source {
-            Source::Segment => {
-                let dialect = SegmentExport { calls: Segment::plain(sender), import };
-                admit_row(admission, &dialect, &item.original)
-            }
-            _ => admit_row(admission, import, &item.original),
-        }
+        admit_row(admission, &Import::new(columns, uuid), sender, &item.original)
     };
     let standard = Columns { timestamp_from: Some("timestamp".into()), ..Columns::default() };
     match (&request.import, item.is_corrected) {
@@ -155,15 +148,10 @@ fn admit_imported(
             admit_by(columns, *uuid).or_else(|fault| admit_by(&standard, *uuid).or(Err(fault)))
         }
         (None, true) => admit_by(&standard, seed),
-        (None, false) => Err(Fault {
-            reason: "unknown_columns",
-            detail: "the flags of its import were not kept. Use --file, with the columns `event`, \
-                     `distinct_id` and `timestamp`"
-                .into(),
-        }),
+        (None, false) => Err(Fault::new(
+            "unknown_columns",
+            "the flags of its import were not kept. Use --file, with the columns `event`, \
+                     `distinct_id` and `timestamp`",
+        )),
     }
-}
-
-fn admit(admission: &mut Admission, dialect: &impl Dialect, text: &[u8]) -> Result<(), Fault> {
-    admission.try_admit(dialect, &Item::parse(text).map_err(Fault::invalid_json)?).map(drop)
 }

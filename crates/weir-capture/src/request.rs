@@ -14,7 +14,7 @@ use crate::Columns;
 #[serde(default)]
 pub(crate) struct Request {
     pub sent_at: Option<Timestamp>,
-    /// Only if the event would have had it as `$ip`.
+    /// The client's address, only if the event would have had it as `$ip`.
     pub address: Option<IpAddr>,
     /// The distinct id of a cookieless visitor, whose address must not be kept.
     pub visitor: Option<String>,
@@ -22,7 +22,7 @@ pub(crate) struct Request {
     /// The event's name or the type of call, where the route stands for one.
     pub route: Option<String>,
     pub is_migration: bool,
-    /// The JSON of a Segment batch's, and the bits of the warnings from repairing it.
+    /// A Segment batch's `context`, and the warning bits from repairing it.
     pub context: Option<(Box<RawValue>, u32)>,
     /// An import's flags, and the id that it gave the row.
     pub import: Option<(Columns, Uuid)>,

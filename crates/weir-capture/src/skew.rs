@@ -13,7 +13,7 @@ use weir_core::{Reading, TRANSIT, Timestamp, is_transit};
 
 /// About 10 MiB. Past it, the sender that has been quiet longest is measured anew.
 const MAX_SENDERS: usize = 100_000;
-/// With a smaller gap a clock is right, however its last request was shifted.
+/// With a smaller gap a clock counts as right, even if its last request was shifted.
 const SURELY_RIGHT_MICROS: u64 = 60_000_000;
 
 pub(crate) struct Skews {
@@ -23,9 +23,9 @@ pub(crate) struct Skews {
 
 #[derive(Clone, Copy)]
 struct Sender {
-    /// The one that decided its shift.
+    /// The reading that decided this sender's shift.
     measured: Reading,
-    /// Of its latest event: the time by its own clock, and the time that is stored.
+    /// The latest event's time by the sender's clock, and its stored time.
     latest: (i64, i64),
 }
 

@@ -1,4 +1,4 @@
-//! Counts by name, each with its latest case.
+//! Named counters, each with the time and detail of its latest increment.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_core::{Clock, Timestamp};
 
-/// The requests that were refused for one reason, or any other count of a [`Tallies`].
+/// A count, such as of the requests refused for one reason, with its latest occurrence.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Refused {
     pub requests: u64,
@@ -32,7 +32,7 @@ impl Tallies {
         by_name.insert(name, Refused { requests, last_at: self.clock.now(), last_detail });
     }
 
-    /// Since this process began.
+    /// The counts since this process started.
     pub fn all(&self) -> BTreeMap<String, Refused> {
         self.by_name.lock().clone()
     }

@@ -1,5 +1,5 @@
-//! Made-up events that test the way from the log to the store. Their values follow from their
-//! place and time, so any node can tell whether one has come through unchanged.
+//! Synthetic events that test the path from the log to the store. Their values follow from their
+//! partition and time, so any node can tell whether one arrived unchanged.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -23,9 +23,9 @@ pub struct Canary {
 pub struct CanaryMark {
     pub offset: u64,
     pub sent_at: Timestamp,
-    /// The partition has had at least so many, this one included.
+    /// A lower bound on the partition's canaries so far, this one included.
     pub number: u64,
-    /// How many of the earlier ones the store has lost.
+    /// How many earlier canaries the store has lost.
     #[serde(default)]
     pub lost: u64,
 }

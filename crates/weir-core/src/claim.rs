@@ -46,7 +46,7 @@ impl Claim {
         self.corrected_by(now, |reading| reading.micros.saturating_add(reading.skew_micros()))
     }
 
-    /// `correct` is asked if the claim is by a clock that the request lets Weir check.
+    /// Like [`Self::corrected`], but `correct` adjusts for skew if the request gave `sent_at`.
     pub fn corrected_by(
         self,
         now: Timestamp,

@@ -20,14 +20,14 @@ impl Digest {
         }
     }
 
-    /// For a row of a file, whose columns and their types depend on how the file was saved.
+    /// Adds a cell of an imported row, ignoring types and blanks, which depend on the file format.
     pub fn add_cell(&mut self, name: &[u8], value: Value) {
         match value.kind() {
             Kind::Null => {}
             Kind::Object | Kind::Array => self.add(name, hash_of(value, 0)),
             _ => {
                 let text = value.text();
-                // A float would round a longer one.
+                // Longer numbers are hashed as text, since a float would round them.
                 let number = text.parse().ok().filter(|_| text.len() <= f64::DIGITS as usize);
                 let number = number.map(|it: f64| xxh3_64(&it.to_le_bytes()));
                 if !text.is_empty() {
@@ -43,7 +43,7 @@ impl Digest {
     }
 }
 
-/// Each level scans its text once more, so deeper ones are hashed as they are written.
+/// Each level scans its text once more, so deeper containers are hashed as raw text.
 const MAX_UNORDERED_DEPTH: u32 = 6;
 
 #[inline]

@@ -1,4 +1,4 @@
-//! Event ids, identities and derived person ids. Stored data depends on every hash here.
+//! Event ids, dedup keys and derived person ids. Stored data depends on every hash here.
 
 use uuid::{Builder, Uuid, Version};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
@@ -37,7 +37,7 @@ impl DedupKey {
         Self(u128::from(day as u16) << 112 | below_day)
     }
 
-    /// For an event that has this identity and differs from the first that had it. It sorts nearby.
+    /// The key for a different event that reuses this dedup key. The two sort close together.
     pub fn variant(self, fingerprint: Fingerprint) -> Self {
         Self(self.0 >> 80 << 80 | hash_on(self.0, &fingerprint.0.to_le_bytes()) >> 48)
     }
@@ -82,7 +82,7 @@ pub fn derived_person_id(project: &str, distinct_id: &str) -> Uuid {
     DerivedPersonIds::in_project(project).of(distinct_id)
 }
 
-/// The same for many ids of one project, at a third of the cost.
+/// [`derived_person_id`] for many ids of one project, at a third of the cost.
 #[derive(Clone, Copy)]
 pub struct DerivedPersonIds(u128);
 
@@ -111,7 +111,7 @@ mod tests {
     }
 
     #[test]
-    fn each_field_takes_part_in_the_identity_and_the_time_of_day_does_not() {
+    fn each_field_takes_part_in_the_dedup_key_and_the_time_of_day_does_not() {
         let at = Timestamp::parse;
         for uuid in [event_uuid(ID).unwrap(), Uuid::nil()] {
             let noon = at("2026-03-01T12:00:00Z");

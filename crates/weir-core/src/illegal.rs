@@ -42,12 +42,16 @@ const PLACEHOLDERS: [&str; 16] = [
 pub fn is_placeholder_id(id: &str) -> bool {
     let id = id.trim();
     match uuid::Uuid::try_parse(id) {
-        Ok(uuid) => uuid.is_nil() || uuid.is_max(),
+        Ok(uuid) => is_placeholder_uuid(uuid),
         Err(_) => PLACEHOLDERS.iter().any(|it| it.eq_ignore_ascii_case(id)),
     }
 }
 
-/// A merge with it would fuse all who have that bug.
+pub fn is_placeholder_uuid(uuid: uuid::Uuid) -> bool {
+    uuid.is_nil() || uuid.is_max()
+}
+
+/// Whether a merge with this id would join all users whose app has the same bug.
 pub fn is_illegal_to_merge(id: &str) -> bool {
     let unquote = |quote| id.trim().strip_prefix(quote)?.strip_suffix(quote);
     let id = unquote('"').or_else(|| unquote('\'')).unwrap_or(id).trim();
@@ -56,7 +60,7 @@ pub fn is_illegal_to_merge(id: &str) -> bool {
         || ILLEGAL_IN_ANY_CASE.iter().any(|illegal| illegal.eq_ignore_ascii_case(id))
 }
 
-/// Capture v1 gives no person to such an id.
+/// Whether capture v1 switches person processing off for this distinct id.
 pub fn is_illegal_in_v1(id: &str) -> bool {
     let mut illegal =
         ILLEGAL_IN_ANY_CASE.iter().chain(&ILLEGAL_AS_WRITTEN[..6]).chain(&ILLEGAL_IN_V1);

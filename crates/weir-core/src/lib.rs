@@ -1,5 +1,5 @@
-//! What every other part of Weir agrees on: events, their identity, partition keys,
-//! JSON scanning and the time rules. No I/O. Internal to Weir, with no stable API.
+//! What every other part of Weir agrees on: events, dedup keys, partition keys, JSON scanning and
+//! the time rules. No I/O. Internal to Weir, with no stable API.
 
 mod canary;
 mod claim;
@@ -28,7 +28,7 @@ pub use fingerprint::{Digest, Fingerprint};
 pub use ids::{
     DedupKey, DerivedPersonIds, derived_person_id, event_uuid, mint_uuid, uuid_from_parts,
 };
-pub use illegal::{is_illegal_in_v1, is_illegal_to_merge, is_placeholder_id};
+pub use illegal::{is_illegal_in_v1, is_illegal_to_merge, is_placeholder_id, is_placeholder_uuid};
 pub use key::{PartitionKey, murmur2, partition_of};
 pub use origin::{Frontier, Loss, Offsets, PartitionId, Ranges};
 pub use record::{Event, Record, Rejected, Retry, UnreadableRecord};

@@ -1,4 +1,4 @@
-//! Places in the log.
+//! Partitions and offsets in the log.
 
 use std::collections::BTreeMap;
 use std::fmt;

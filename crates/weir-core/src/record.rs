@@ -7,11 +7,11 @@ use uuid::Uuid;
 use crate::json::write_string;
 use crate::{DedupKey, Fingerprint, Timestamp, Warnings};
 
-/// Of events and rejected items. Format 1 lacks their last fields.
+/// The format of events and rejected items. Format 1 lacks their last fields.
 const VERSION: u8 = 2;
 const KIND_EVENT: u8 = 0;
 const KIND_REJECTED: u8 = 1;
-/// These two wrap a whole record, and are still in format 1.
+/// Retries and canaries wrap a whole record, and are still in format 1.
 const RETRY_PREFIX: [u8; 2] = [1, 2];
 pub(crate) const CANARY_PREFIX: [u8; 2] = [1, 3];
 const NO_TIME: i64 = i64::MIN;
@@ -42,9 +42,9 @@ pub struct Event<'a> {
     /// The text of a JSON object.
     pub properties: &'a str,
     pub fingerprint: Fingerprint,
-    /// It came by an import, a migration or a replay, and so long after it happened.
+    /// The event came by an import, a migration or a replay, long after it happened.
     pub is_historical: bool,
-    /// A rule drops it. Capture says so, since the rule may go by a value that it has redacted.
+    /// A rule drops the event. Capture decides, since the rule may test a value that is redacted.
     pub is_dropped: bool,
 }
 
@@ -65,7 +65,7 @@ pub struct Rejected<'a> {
 }
 
 impl<'a> Rejected<'a> {
-    /// An event that a later step turns away. `json` is what [`Event::write_json`] wrote.
+    /// An event that a later stage rejects. `json` is what [`Event::write_json`] wrote.
     pub fn of_event(
         &Event { received_at, project, key_name, .. }: &Event<'a>,
         [source, reason, detail]: [&'a str; 3],
@@ -177,12 +177,12 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// Also one that waits in a retry topic.
+    /// Like [`Self::decode`], but also unwraps a record from a retry topic.
     pub fn decode_any(bytes: &'a [u8]) -> Result<Self, UnreadableRecord> {
         Self::decode(Retry::decode(bytes).map_or(bytes, |retry| retry.record))
     }
 
-    /// Whether it is an event with a version of reference data. Much quicker than decoding.
+    /// Whether the record is an event with a reference data version. Much faster than decoding.
     pub fn has_reference_version(bytes: &[u8]) -> bool {
         let version = bytes.get(REFERENCE_VERSION_AT..REFERENCE_VERSION_AT + 4);
         matches!(bytes, [1..=VERSION, KIND_EVENT, ..]) && version.is_some_and(|it| it != [0; 4])
@@ -190,22 +190,21 @@ impl<'a> Record<'a> {
 
     pub fn received_at(&self) -> Timestamp {
         match self {
-            Self::Event(Event { received_at, .. })
-            | Self::Rejected(Rejected { received_at, .. }) => *received_at,
+            Self::Event(event) => event.received_at,
+            Self::Rejected(item) => item.received_at,
         }
     }
 
     pub fn project(&self) -> &'a str {
         match self {
-            Self::Event(Event { project, .. }) | Self::Rejected(Rejected { project, .. }) => {
-                project
-            }
+            Self::Event(event) => event.project,
+            Self::Rejected(item) => item.project,
         }
     }
 }
 
 impl Event<'_> {
-    /// To fill in the fields that do not matter.
+    /// Defaults for the fields that do not matter, for use as `..Event::BLANK`.
     pub const BLANK: Self = Self {
         received_at: Timestamp(0),
         project: "",

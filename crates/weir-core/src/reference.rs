@@ -14,12 +14,12 @@ use crate::Timestamp;
 
 pub const MAX_LOOKUPS: usize = 16;
 pub const MAX_VERSIONS: usize = 2_000;
-/// Between the clocks of two nodes.
+/// The most by which two nodes' clocks are assumed to differ.
 const CLOCK_SLACK: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct References {
-    /// In the order of their numbers. The last is never dropped, so that none is used twice.
+    /// Sorted by number. The last is never dropped, so that no number is used twice.
     versions: Vec<Version>,
 }
 
@@ -28,9 +28,8 @@ pub struct Version {
     pub number: u32,
     pub created_at: Timestamp,
     pub since: Timestamp,
-    /// By their names.
     pub lookups: BTreeMap<String, Lookup>,
-    /// When quarantine last had an item from its time.
+    /// When quarantine last held an item that was received while this version was in force.
     held_at: Option<Timestamp>,
 }
 
@@ -39,7 +38,7 @@ pub struct Lookup {
     pub kind: Kind,
     /// The property that holds the key. `None` is the event's distinct id.
     pub by: Option<String>,
-    /// Before the name of each property that it adds.
+    /// Put before the name of each property that the lookup adds.
     pub prefix: String,
     pub snapshot: Snapshot,
 }
@@ -66,7 +65,7 @@ pub struct Snapshot {
 #[derive(Debug, PartialEq)]
 pub enum Standing<'a> {
     Here(&'a Version),
-    /// Another node has made it, and this one has yet to hear.
+    /// Another node has made the version, and this node has not loaded it yet.
     Coming,
     Gone,
 }
@@ -88,8 +87,8 @@ impl References {
         self.versions.iter().flat_map(|it| it.lookups.values()).map(|it| &it.snapshot)
     }
 
-    /// Of the version that an event bears. Projects from an old backup lack some for good, and
-    /// give their numbers out again, so the times decide as well.
+    /// Looks up the version that an event names. Projects restored from an old backup lack some
+    /// versions for good and reuse their numbers, so times are compared as well.
     pub fn standing(&self, number: u32, received_at: Timestamp) -> Standing<'_> {
         let found = self.versions.binary_search_by_key(&number, |it| it.number);
         let is_later = |it: &Version| it.created_at > received_at.plus(CLOCK_SLACK);
@@ -128,12 +127,12 @@ impl References {
         first
     }
 
-    /// Takes a lookup out of the past as well.
+    /// Removes a lookup from every version, including past ones.
     pub fn purge(&mut self, name: &str) {
         self.versions.iter_mut().for_each(|version| drop(version.lookups.remove(name)));
     }
 
-    /// Puts another snapshot in the place of one, in the past as well.
+    /// Replaces a snapshot in every version, including past ones.
     pub fn replace(&mut self, old_id: &str, new: &Snapshot) {
         let lookups = self.versions.iter_mut().flat_map(|it| it.lookups.values_mut());
         lookups.filter(|it| it.snapshot.id == old_id).for_each(|it| it.snapshot = new.clone());

@@ -28,16 +28,16 @@ impl Timestamp {
         Self::RANGE.contains(&micros).then_some(Self(micros))
     }
 
-    /// Whether it may be an event's `timestamp`.
+    /// Whether this time is allowed as an event's `timestamp`.
     pub fn is_queryable(self) -> bool {
         Self::QUERYABLE.contains(&self.0)
     }
 
-    /// The first and the last that an event's `timestamp` can be.
+    /// The bounds of an event's `timestamp`, both inclusive.
     pub const EARLIEST: Self = Self(Self::QUERYABLE.start);
     pub const LATEST: Self = Self(Self::QUERYABLE.end - 1);
 
-    /// The start of its period, where periods begin with 1970.
+    /// The start of the period that holds this time. Periods are aligned to the Unix epoch.
     pub fn floor(self, period: Duration) -> Self {
         Self(self.0.saturating_sub(self.0.rem_euclid(period.as_micros().max(1) as i64)))
     }
@@ -110,7 +110,7 @@ fn parse_epoch(text: &str) -> Option<i64> {
         ..1e17 => number,
         _ => text.parse::<i64>().map_or(number / 1e3, |nanos| (nanos / 1_000) as f64),
     };
-    // `2024`, `202401020304` and a spreadsheet's `45293.5` are times too, but not these.
+    // Only 1990 to 2261: `2024`, `202401020304` and a spreadsheet's `45293.5` are no epochs.
     Some(micros.round() as i64)
         .filter(|micros| (7_305 * DAY..Timestamp::QUERYABLE.end).contains(micros))
 }

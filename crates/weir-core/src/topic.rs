@@ -14,7 +14,7 @@ pub const RETRIES: usize = 5;
 )]
 pub struct Topic(Arc<str>);
 
-/// Each has a consumer of its own, so that none can delay another.
+/// What a topic is for. Each topic has its own consumer, so that none can delay another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Events,
@@ -22,12 +22,12 @@ pub enum Purpose {
     Overflow,
     /// Imports, migrations and replays.
     Historical,
-    /// Events that have failed so many times, from 1. All wait equally long.
+    /// Events that have failed this many times, from 1. All in one topic wait equally long.
     Retry(usize),
 }
 
 impl Purpose {
-    /// Those that capture appends to.
+    /// The topics that capture appends to.
     pub const CAPTURED: [Self; 3] = [Self::Events, Self::Overflow, Self::Historical];
 
     fn all() -> impl Iterator<Item = Self> {
@@ -58,12 +58,12 @@ impl Topic {
         Self::of(Purpose::Historical, None)
     }
 
-    /// Of all projects without workers. Nothing of theirs is ever tried again.
+    /// The topics of all projects without workers, whose events are never retried.
     pub fn shared() -> [Self; 3] {
         Purpose::CAPTURED.map(|purpose| Self::of(purpose, None))
     }
 
-    /// Of a project with workers.
+    /// The topics of a project with workers.
     pub fn own(project: &str) -> impl Iterator<Item = Self> {
         Purpose::all().map(move |purpose| Self::of(purpose, Some(project)))
     }
@@ -83,7 +83,7 @@ impl Topic {
         }
     }
 
-    /// Its records were accepted on another topic.
+    /// A retry topic's records were first accepted on another topic.
     pub fn is_retry(&self) -> bool {
         matches!(self.purpose(), Purpose::Retry(_))
     }

@@ -43,10 +43,10 @@ impl Warnings {
     pub const CANNOT_MERGE_AFTER_SPLIT: Self = Self(1 << 14);
     pub const REFERENCE_DATA_GONE: Self = Self(1 << 15);
 
-    /// Any of them says that the event's merge was refused.
+    /// The mask of all warnings that say that the event's merge was refused.
     pub const MERGE_REFUSED: Self = Self(0b1111 << 11);
 
-    /// None for a name that no warning has.
+    /// `NONE` for an unknown name.
     pub fn named(name: &str) -> Self {
         NAMES.iter().position(|it| *it == name).map_or(Self::NONE, |bit| Self(1 << bit))
     }

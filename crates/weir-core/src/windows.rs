@@ -19,12 +19,12 @@ impl Windows {
         time.floor(self.size)
     }
 
-    /// An event of this time is late if it is received from then on.
+    /// The time of receipt from which an event of this time is late.
     pub fn cutoff_of(self, time: Timestamp) -> Timestamp {
         self.start_of(time).plus(self.size + self.lateness)
     }
 
-    /// Once all that was received before `watermark` is stored, the windows before this are whole.
+    /// Windows before the result are complete once all received before `watermark` is stored.
     pub fn whole_until(self, watermark: Timestamp) -> Timestamp {
         self.start_of(watermark.minus(self.lateness))
     }

@@ -11,7 +11,7 @@ pub fn grouped(number: impl Into<i128>) -> String {
     }
 }
 
-/// In the largest unit of which it has two.
+/// A duration, rounded in the largest unit of which it has at least two.
 pub fn roughly(time: Duration) -> String {
     match time.as_secs_f64() {
         seconds @ ..120.0 => format!("{seconds:.0} s"),

@@ -51,7 +51,7 @@ impl EncoderFactory for Faithful {
                     }
                 }))
             }
-            // One that no calendar has stays a number, where Arrow would write its error.
+            // A time out of range stays a number, where Arrow would write an error message.
             DataType::Timestamp(..) | DataType::Date32 | DataType::Date64 => {
                 let (times, numbers) = (
                     ArrayFormatter::try_new(array, &FormatOptions::new())?,

@@ -1,4 +1,4 @@
-//! Keeping text from running in a spreadsheet.
+//! Escaping CSV cells that a spreadsheet would run as formulas.
 
 /// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
 pub fn no_formula(text: &str) -> String {
@@ -10,7 +10,7 @@ pub(crate) fn without_apostrophe(cell: &str) -> &str {
     cell.strip_prefix('\'').filter(|text| needs_apostrophe(text)).unwrap_or(cell)
 }
 
-/// Also if it has one already, so that the text can be told from the cell.
+/// Text that already begins with apostrophes gets another, so that escaping is reversible.
 fn needs_apostrophe(text: &str) -> bool {
     let bare = text.trim_start_matches('\'');
     bare.trim_start().starts_with(['=', '+', '-', '@'])

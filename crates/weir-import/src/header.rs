@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use super::{Record, Records};
 
 const DELIMITERS: [u8; 4] = *b"|\t;,";
-/// The header is among so many records. Those above it are a title.
+/// The header must be within this many records. Any records above it are a title.
 const HEAD_RECORDS: usize = 20;
 pub const NOT_UTF8: &str = "it is not UTF-8. Save the file as CSV UTF-8, or name its encoding, as in --encoding windows-1252";
 
@@ -16,26 +16,31 @@ pub struct Header {
     pub delimiter: u8,
     pub line: u64,
     pub names: Vec<String>,
-    /// Of the known column.
+    /// The index of the known column.
     pub key_at: Option<usize>,
 }
 
-/// What is the same in `Distinct ID`, `distinctId` and `distinct_id`.
+/// Normalises a name, so that `Distinct ID`, `distinctId` and `distinct_id` are equal.
 pub fn plain_name(name: &str) -> String {
     name.trim().to_lowercase().replace([' ', '_', '-'], "")
 }
 
+/// A sentence for errors that lists a file's columns.
+pub(crate) fn listed(names: &BTreeSet<String>) -> String {
+    let names = Vec::from_iter(names.iter().map(String::as_str));
+    format!("The columns are: {:.1000}", names.join(", "))
+}
+
 impl Header {
-    /// `None` if there is no text. If no line names the key, it is the likeliest.
+    /// `None` for an empty file. If no line names one of `keys`, the likeliest line is returned.
     pub fn find(head: &[u8], keys: &[&str]) -> Result<Option<Self>> {
         let mut candidates = Vec::new();
         for delimiter in DELIMITERS {
             let mut records = Records::new(head, delimiter);
             for record in std::iter::from_fn(|| records.read().transpose()).take(HEAD_RECORDS) {
                 let Record { line, cells, .. } = record?;
-                let names = Vec::from_iter(
-                    cells.iter().map(|it| String::from_utf8_lossy(it).trim().to_owned()),
-                );
+                let name_of = |cell: &Vec<u8>| String::from_utf8_lossy(cell).trim().to_owned();
+                let names = Vec::from_iter(cells.iter().map(name_of));
                 let key_at = keys.iter().find_map(|key| {
                     let exact = names.iter().position(|it| it.eq_ignore_ascii_case(key.trim()));
                     exact.or(names.iter().position(|it| plain_name(it) == plain_name(key)))

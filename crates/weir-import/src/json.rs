@@ -8,20 +8,20 @@ use indicatif::ProgressBar;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 
 use super::arrow_json::lines_of;
-use super::{MAX_ROW_BYTES, Text};
+use super::{MAX_ROW_BYTES, Text, without_bom};
 
-/// Few, since each may be large.
+/// Parquet batches are small, since each row may be large.
 const BATCH_ROWS: usize = 64;
 
 pub struct JsonRows<'a> {
     form: Form<'a>,
-    /// The last that was read. In Parquet, rows count as lines.
+    /// The number of the last line read. In Parquet, rows count as lines.
     line: u64,
 }
 
 enum Form<'a> {
     Lines(Text<'a>),
-    /// With whether an array is open.
+    /// Values that may span lines. The flag says whether a top-level array is open.
     Values(Text<'a>, bool),
     Parquet {
         batches: ParquetRecordBatchReader,
@@ -85,6 +85,12 @@ impl<'a> JsonRows<'a> {
         };
         row.with_context(|| format!("line {}", self.line + 1))
     }
+
+    /// Appends a row without the white space outside its strings.
+    pub fn minify(row: &[u8], out: &mut Vec<u8>) {
+        let mut strings = Strings::default();
+        out.extend(row.iter().filter(|byte| strings.has(**byte) || !byte.is_ascii_whitespace()));
+    }
 }
 
 fn next_line(text: &mut impl BufRead, number: &mut u64) -> Result<Option<(u64, Vec<u8>)>> {
@@ -95,15 +101,15 @@ fn next_line(text: &mut impl BufRead, number: &mut u64) -> Result<Option<(u64, V
             MAX_ROW_BYTES => bail!("it is over {} MiB long", MAX_ROW_BYTES >> 20),
             _ => *number += 1,
         }
-        // On any line, since files get joined with `cat`.
-        let row = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        // A byte order mark may begin any line, since files get joined with `cat`.
+        let row = without_bom(&line).trim_ascii();
         if !row.is_empty() {
             return Ok(Some((*number, row.to_vec())));
         }
     }
 }
 
-/// Only finds where a value ends, so that one with `NaN` or a flaw stops no other.
+/// Finds the end of a value without validating it, so that a bad row does not stop the rest.
 fn next_value(
     text: &mut Text,
     breaks: &mut u64,
@@ -121,7 +127,7 @@ fn next_value(
             }
             _ if !is_quoted && byte.is_ascii_whitespace() => {
                 *breaks += u64::from(byte == b'\n');
-                // Or `1 2` would become `12`.
+                // A space is kept after a word, or `1 2` would become `12`.
                 value.extend(value.last().is_some_and(u8::is_ascii_alphanumeric).then_some(b' '));
             }
             b'[' if !is_quoted && depth == 0 && !*is_in_array => *is_in_array = true,
@@ -147,7 +153,7 @@ fn next_value(
     if *is_in_array || !value.is_empty() { bail!("the file is cut short") } else { Ok(None) }
 }
 
-/// Follows JSON byte by byte.
+/// Tracks, byte by byte, whether JSON text is inside a string.
 #[derive(Default)]
 struct Strings {
     is_inside: bool,
@@ -161,13 +167,5 @@ impl Strings {
         self.is_inside ^= byte == b'"' && !self.is_escaped;
         self.is_escaped = was_inside && !self.is_escaped && byte == b'\\';
         was_inside || self.is_inside
-    }
-}
-
-impl JsonRows<'_> {
-    /// Appends a row without the blank space that makes no difference to it.
-    pub fn minify(row: &[u8], out: &mut Vec<u8>) {
-        let mut strings = Strings::default();
-        out.extend(row.iter().filter(|byte| strings.has(**byte) || !byte.is_ascii_whitespace()));
     }
 }

@@ -1,33 +1,35 @@
-//! Files of rows, in whatever form people have them. Import, reference data and erasure read these.
-//! Also the files that commands write.
+//! Reading files of rows for import, reference data and erasure, and writing commands' output.
 //! Internal to Weir, with no stable API.
 
 mod arrow_json;
+mod decompress;
 mod formulas;
 mod header;
 pub mod import;
 mod json;
 mod output;
 mod records;
-mod unpack;
 
 use std::io::{BufReader, Read};
 
+use weir_capture::without_bom;
+
+pub use self::decompress::{Opening, expand};
 pub use self::formulas::no_formula;
 pub use self::header::{Header, NOT_UTF8, plain_name};
+pub use self::import::encoding;
 pub use self::json::JsonRows;
 pub use self::output::{local_path, replace_file};
 pub use self::records::{Record, Records};
-pub use self::unpack::{Opening, encoding, expand};
 
 /// So that a file with no line breaks is refused before it fills the memory.
 pub const MAX_ROW_BYTES: usize = 32 << 20;
 
-/// In UTF-8, if the file is.
+/// A file's text: UTF-8, unless the file is in an encoding that nobody named.
 pub type Text<'a> = BufReader<Box<dyn Read + 'a>>;
 
 pub enum Content<'a> {
     Json(JsonRows<'a>),
-    /// With its first bytes, which it will give again.
+    /// CSV text, and a copy of its first bytes, which the reader will also return.
     Delimited(Text<'a>, &'a [u8]),
 }

@@ -1,4 +1,4 @@
-//! Files that commands write. One appears whole or not at all, and only its owner can read it.
+//! Writing commands' output files atomically, readable only by their owner.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Seek};
@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, CWD, linkat};
 use tempfile::{Builder, NamedTempFile};
 
-/// For a flag or a setting that names a file. To the system, `s3://lake/` is a directory `s3:`.
+/// Refuses a URL in place of a path, since the system would take `s3://lake/` for a directory.
 pub fn local_path(path: PathBuf) -> Result<PathBuf, &'static str> {
     let is_scheme = |text: &str| {
         text.starts_with(|it: char| it.is_ascii_alphabetic())
@@ -36,7 +36,7 @@ pub fn replace_file(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> 
     draft.set_permissions(Permissions::from_mode(0o600)).with_context(unwritable)?;
     fill(&mut draft)?;
     draft.sync_all()?;
-    // A link cannot replace a file, so it takes another name first.
+    // A link cannot replace a file, so the draft gets a temporary name and is then renamed.
     let open_file = format!("/proc/self/fd/{}", draft.as_raw_fd());
     let link = |name: &Path| Ok(linkat(CWD, &open_file, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
     let named = match Builder::new().make_in(&dir, link) {

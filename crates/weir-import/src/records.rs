@@ -13,14 +13,14 @@ pub struct Records<R: BufRead> {
     bytes: Peekable<Bytes<R>>,
     delimiter: u8,
     line: u64,
-    /// Whether a carriage return inside quotes stays one.
+    /// Whether a carriage return inside quotes is kept, and not turned into `\n`.
     pub keeps_returns: bool,
 }
 
 pub struct Record {
-    /// Where it begins.
+    /// The line on which the record begins.
     pub line: u64,
-    /// Without their quotes.
+    /// The cells, unquoted.
     pub cells: Vec<Vec<u8>>,
     pub flaw: Option<&'static str>,
 }
@@ -67,12 +67,12 @@ impl<R: BufRead> Records<R> {
         Ok((size > 0).then_some(record))
     }
 
-    /// Whether a record that was just read has taken more than its first line.
-    pub fn has_passed(&self, record: &Record) -> bool {
+    /// Whether the record that was just read has more than one line.
+    pub fn spans_lines(&self, record: &Record) -> bool {
         self.line > record.line + 1
     }
 
-    /// Any end of a line is `\n`.
+    /// Turns CR and CRLF into `\n`, unless `is_verbatim`.
     fn next_byte(&mut self, is_verbatim: bool) -> io::Result<Option<u8>> {
         let byte = match self.bytes.next().transpose()? {
             Some(b'\r') if !is_verbatim => {

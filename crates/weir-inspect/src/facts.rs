@@ -1,4 +1,4 @@
-//! What was seen. These names are the JSON output's.
+//! What was observed. The field names are those of the JSON output.
 
 use std::ops::Range;
 
@@ -7,7 +7,7 @@ use serde::Serialize;
 #[derive(Debug, Default, Serialize)]
 pub struct Facts {
     pub retention_seconds: Option<u64>,
-    /// Of each partition.
+    /// The limit for each partition.
     pub retention_bytes: Option<u64>,
     /// No partition has had a record for the longest silence allowed.
     pub is_silent: bool,
@@ -24,19 +24,19 @@ pub struct Partition {
     pub partition: u32,
     pub start: u64,
     pub end: u64,
-    /// The offsets that are looked back on.
+    /// The offsets within `--since`, which are sampled and checked.
     pub window: Range<u64>,
     pub commit: Option<u64>,
     pub commit_moved: bool,
     pub commit_fell: Option<Fall>,
-    /// In offsets that were there before the watch, and 0 if none of them holds a record.
+    /// Uncommitted offsets from before the watch, or 0 if none of them holds a record.
     pub lag: u64,
     /// The first record of the lag.
     pub unread: Option<Waiting>,
     /// Where a transaction begins that has been open for longer than a record may wait.
     pub blocked_at: Option<u64>,
     pub newest_age_seconds: Option<u64>,
-    /// Keys and values in the window, uncompressed, as the sample suggests.
+    /// The estimated size of the keys and values in the window, uncompressed.
     pub bytes: Option<u64>,
     pub sampled_records: u64,
     pub hot_keys: Vec<HotKey>,
@@ -59,7 +59,7 @@ pub struct Waiting {
 #[derive(Clone, Debug, Serialize)]
 pub struct HotKey {
     pub key: String,
-    /// Of its partition's sampled bytes.
+    /// The key's share of its partition's sampled bytes.
     pub percent: u64,
 }
 
@@ -69,7 +69,7 @@ pub struct Stored {
     pub highest_before_watch: Option<u64>,
     /// The first record beyond the table's highest offset that was there before the watch.
     pub awaited: Option<Waiting>,
-    /// This and the rest are about the window, as far as it was committed before the watch.
+    /// This field and those below cover the part of the window committed before the watch.
     pub rows: u64,
     pub distinct_offsets: u64,
     /// Records that the topic has and the table lacks.
@@ -93,10 +93,10 @@ pub struct Sample {
 #[derive(Debug, Default, Serialize)]
 pub struct Placement {
     pub murmur2: u64,
-    /// Where CRC32 puts them and murmur2 does not.
+    /// Keys in the partition that CRC32 chooses and murmur2 does not.
     pub crc32: u64,
     pub elsewhere: u64,
-    /// Those of `crc32` that are also where murmur2 puts them.
+    /// The keys counted in `crc32` that were also seen in murmur2's partition.
     pub split: u64,
     pub example: Option<Misplaced>,
 }
@@ -108,7 +108,7 @@ pub struct Misplaced {
     pub murmur2: u32,
 }
 
-/// Of the values that are not empty.
+/// The sizes of the sampled values that are not empty.
 #[derive(Debug, Default, Serialize)]
 pub struct Sizes {
     pub median_bytes: u64,

@@ -9,7 +9,6 @@
 //! - Whatever a limit leaves unchecked is named in [`Facts::notes`].
 
 mod facts;
-mod finding;
 mod gather;
 mod rules;
 mod words;
@@ -17,9 +16,8 @@ mod words;
 use std::time::Duration;
 
 pub use self::facts::{Facts, Partition};
-pub use self::finding::{Finding, Kind};
 pub use self::gather::{Table, TableOptions, gather};
-pub use self::rules::judge;
+pub use self::rules::{Finding, Kind, judge};
 pub use self::words::{size, span};
 
 #[derive(Clone, Copy)]
@@ -33,6 +31,8 @@ pub struct Times {
     /// How long the whole topic may get no record.
     pub max_silence: Duration,
 }
+
+type Result<T> = std::result::Result<T, InspectError>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum InspectError {

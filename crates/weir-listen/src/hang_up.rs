@@ -13,7 +13,7 @@ use futures::StreamExt;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
-/// The socket stays readable here, because only hyper reads it.
+/// Unread bytes keep the socket readable, so the watcher must sleep between checks.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A second handle to a connection's socket.
@@ -27,8 +27,8 @@ impl HangUp {
         Ok((TcpStream::from_std(stream)?, Self(Arc::new(watched))))
     }
 
-    /// A body of a known size is left as it is, since no work stands behind it.
-    pub fn ends(self, response: Response) -> Response {
+    /// Ends a streamed body when the client closes. A body of known size is already computed.
+    pub fn abort_on_close(self, response: Response) -> Response {
         if response.body().size_hint().exact().is_some() {
             return response;
         }

@@ -21,14 +21,14 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 use tower_http::catch_panic::CatchPanic;
-use weir_capture::{Capture, Reason, Routes};
+use weir_capture::{Capture, Reason, Refusal, Routes};
 
 use crate::Socket;
 use crate::hang_up::HangUp;
 
 /// The most that a connection buffers, and so the limit on a request's headers.
 const BUFFER_BYTES: usize = 128 << 10;
-/// Connections past the limit that are being told so. Any more wait in the backlog.
+/// The most connections past the limit that are refused at once. More wait in the backlog.
 const MAX_REFUSING: usize = 256;
 const REFUSAL_TIME: Duration = Duration::from_secs(1);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
@@ -38,8 +38,8 @@ pub struct Listener {
     pub socket: Socket,
     pub max_connections: u32,
     pub tls: Option<TlsAcceptor>,
-    /// Answers the connections that come after it has closed, for as long as the process lives.
-    /// SDKs give up on a closed port within a second, and wait longer when they are asked to.
+    /// Answers connections from the listener's close until the process exits. SDKs give up on a
+    /// closed port within a second, but wait longer when a response asks them to.
     pub when_closed: Option<Routes>,
 }
 
@@ -73,18 +73,13 @@ impl Listener {
         let (open, refusing) = (serving.clone(), Serving { routes: when_full, ..serving.clone() });
         let accepting = serving.connections.token();
         tokio::spawn(async move {
-            open.closing
-                .run_until_cancelled(self.accept(self.max_connections, &open, &refusing))
-                .await;
+            let accept = self.accept(self.max_connections, &open, &refusing);
+            open.closing.run_until_cancelled(accept).await;
             drop(accepting);
-            // In a socket of systemd's, they wait for the next process.
+            // On systemd's socket, new connections wait for the next process instead.
             if let Some(routes) = self.when_closed.clone().filter(|_| !self.socket.is_inherited) {
-                let closed = Serving {
-                    routes,
-                    closing: Default::default(),
-                    connections: Default::default(),
-                    ..open
-                };
+                let (closing, connections) = Default::default();
+                let closed = Serving { routes, closing, connections, ..open };
                 self.accept(0, &closed, &closed).await;
             }
         });
@@ -92,16 +87,16 @@ impl Listener {
     }
 
     async fn accept(&self, max_connections: u32, serving: &Serving, refusing: &Serving) {
-        let places = Arc::new(Semaphore::new(max_connections as usize));
+        let permits = Arc::new(Semaphore::new(max_connections as usize));
         let refusals = Arc::new(Semaphore::new(MAX_REFUSING));
         while let Ok(refusal) = refusals.clone().acquire_owned().await {
             let (stream, peer) = self.socket.accept().await;
-            if let Ok(place) = places.clone().try_acquire_owned() {
-                let conversation = serving.clone().greet(stream, peer, true);
-                tokio::spawn(conversation.map(|()| drop(place)));
+            if let Ok(permit) = permits.clone().try_acquire_owned() {
+                let connection = serving.clone().handle(stream, peer, true);
+                tokio::spawn(connection.map(|()| drop(permit)));
             } else {
-                let conversation = refusing.clone().greet(stream, peer, false);
-                tokio::spawn(timeout(REFUSAL_TIME, conversation).map(|_| drop(refusal)));
+                let connection = refusing.clone().handle(stream, peer, false);
+                tokio::spawn(timeout(REFUSAL_TIME, connection).map(|_| drop(refusal)));
             }
         }
     }
@@ -115,8 +110,8 @@ impl Serving {
         self.connections.wait().await;
     }
 
-    async fn greet(self, stream: TcpStream, peer: SocketAddr, keep_alive: bool) {
-        // Capture has no long answers, and too many connections for a second descriptor each.
+    async fn handle(self, stream: TcpStream, peer: SocketAddr, keep_alive: bool) {
+        // Capture streams no responses, and has too many connections for two descriptors each.
         let (stream, hang_up) = match self.capture {
             Some(_) => (stream, None),
             None => match HangUp::watch(stream) {
@@ -125,26 +120,25 @@ impl Serving {
             },
         };
         let Some(tls) = &self.tls else {
-            return self.converse(stream, peer, keep_alive, hang_up).await;
+            return self.serve_http(stream, peer, keep_alive, hang_up).await;
         };
-        match timeout(HANDSHAKE_TIME, tls.accept(stream))
-            .await
-            .unwrap_or_else(|late| Err(late.into()))
-        {
-            Ok(stream) => self.converse(stream, peer, keep_alive, hang_up).await,
-            Err(error) => {
-                if let Some(capture) =
-                    self.capture.as_ref().filter(|_| error.kind() == io::ErrorKind::InvalidData)
-                {
-                    capture.refusals.answer(
-                        Reason::TlsFailed.because(format!("the handshake failed: {error}")),
-                    );
-                }
+        let handshake = timeout(HANDSHAKE_TIME, tls.accept(stream)).await;
+        match handshake.unwrap_or_else(|late| Err(late.into())) {
+            Ok(stream) => self.serve_http(stream, peer, keep_alive, hang_up).await,
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                self.count(Reason::TlsFailed.because(format!("the handshake failed: {error}")))
             }
+            Err(_) => {}
         }
     }
 
-    async fn converse(
+    fn count(&self, refusal: Refusal) {
+        if let Some(capture) = &self.capture {
+            capture.refusals.answer(refusal);
+        }
+    }
+
+    async fn serve_http(
         self,
         mut stream: impl AsyncRead + AsyncWrite + Unpin,
         peer: SocketAddr,
@@ -159,7 +153,7 @@ impl Serving {
                 let Ok(response) = answer.await;
                 let response = response.map(Body::new);
                 Ok::<_, Infallible>(match hang_up {
-                    Some(hang_up) => hang_up.ends(response),
+                    Some(hang_up) => hang_up.abort_on_close(response),
                     None => response,
                 })
             }
@@ -183,10 +177,8 @@ impl Serving {
         });
         if let Err(error) = ended.await {
             tracing::debug!(%error, "a connection ended badly");
-            if let Some(capture) = self.capture.as_ref().filter(|_| error.is_parse_too_large()) {
-                capture
-                    .refusals
-                    .answer(Reason::TooLarge.because("the URL or the headers are too long"));
+            if error.is_parse_too_large() {
+                self.count(Reason::TooLarge.because("the URL or the headers are too long"));
             }
         }
         if let Ok(Err(error)) = timeout(LINGER_TIME, linger(stream)).await {

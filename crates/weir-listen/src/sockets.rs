@@ -13,11 +13,10 @@ const NAMES: [&str; 3] = ["capture", "admin", "postgres"];
 #[derive(Default)]
 pub struct Sockets(BTreeMap<&'static str, std::net::TcpListener>);
 
-/// Connections wait in it until they are accepted.
 pub struct Socket {
     pub listener: TcpListener,
     pub address: SocketAddr,
-    /// It outlives this process.
+    /// Whether systemd passed the socket, which then outlives this process.
     pub is_inherited: bool,
 }
 
@@ -41,7 +40,7 @@ impl Sockets {
         Ok(Self(sockets))
     }
 
-    /// One that was handed over goes before the address.
+    /// A socket from systemd wins over `address`.
     pub fn take(&mut self, name: &str, address: Option<SocketAddr>) -> Result<Option<Socket>> {
         let (listener, is_inherited) = match (self.0.remove(name), address) {
             (Some(socket), _) => {
@@ -68,7 +67,7 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
 }
 
 impl Socket {
-    /// A failure, such as for want of file descriptors, passes.
+    /// Retries after a failure, since those such as a lack of file descriptors are transient.
     pub async fn accept(&self) -> (tokio::net::TcpStream, SocketAddr) {
         loop {
             match self.listener.accept().await {

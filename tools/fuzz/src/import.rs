@@ -1,4 +1,4 @@
-//! The input is a file that is not packed. It goes through the reader, and then through capture.
+//! The input is an uncompressed file. It goes through the reader, and then through capture.
 
 use indicatif::ProgressBar;
 use serde::de::IgnoredAny;
@@ -6,7 +6,7 @@ use weir_capture::{ImportRow, Piece};
 use weir_import::import::{Reading, Row, Rows};
 use weir_import::{Content, Opening};
 
-use crate::door::{DOOR, PROJECT};
+use crate::harness::{HARNESS, PROJECT};
 
 pub fn run(input: &[u8]) -> usize {
     let (opening, mut count) = (Opening { encoding: None, progress: ProgressBar::hidden() }, 0);
@@ -33,7 +33,7 @@ pub fn run(input: &[u8]) -> usize {
 fn send(piece: &Piece, Row { line, text, flaw, .. }: &Row) {
     let (uuid, flaw, mut body) = (uuid::Uuid::max(), flaw.as_deref().unwrap_or(""), Vec::new());
     ImportRow { uuid, line: *line, is_quarantined: false, flaw, text }.write(&mut body);
-    let result = DOOR.runtime.block_on(DOOR.capture.import(PROJECT, piece, body.into()));
+    let result = HARNESS.runtime.block_on(HARNESS.capture.import(PROJECT, piece, body.into()));
     assert!(result.is_ok(), "one row has stopped the import");
-    assert_eq!(DOOR.take_count_of_records(), 1, "a row is stored or quarantined");
+    assert_eq!(HARNESS.take_count_of_records(), 1, "a row is stored or quarantined");
 }

@@ -1,7 +1,7 @@
 //! Each target takes any bytes, and panics if a promise is broken. `inputs/` has what the fuzzer
 //! starts from, and what it has found. Internal to Weir, with no stable API.
 
-mod door;
+mod harness;
 mod import;
 mod request;
 mod segment;

@@ -7,7 +7,7 @@ use axum::extract::ConnectInfo;
 use axum::http::Request;
 use tower::ServiceExt;
 
-use crate::door::DOOR;
+use crate::harness::HARNESS;
 
 fn parse(input: &[u8]) -> Option<Request<Body>> {
     let (head, body) = input.split_at(input.windows(2).position(|it| it == b"\n\n")?);
@@ -22,8 +22,8 @@ fn parse(input: &[u8]) -> Option<Request<Body>> {
 
 pub fn run(input: &[u8]) -> usize {
     let Some(request) = parse(input) else { return 0 };
-    let Ok(response) = DOOR.runtime.block_on(DOOR.routes.clone().oneshot(request));
-    let (status, count) = (response.status(), DOOR.take_count_of_records());
+    let Ok(response) = HARNESS.runtime.block_on(HARNESS.routes.clone().oneshot(request));
+    let (status, count) = (response.status(), HARNESS.take_count_of_records());
     assert!(!status.is_server_error(), "{status}");
     assert!(status.is_success() || count == 0, "a refused request has left records");
     count

@@ -1,4 +1,4 @@
-//! The input says how to damage a sound log: a flag, and then five bytes for each change.
+//! The input says how to damage a valid log: a flag, and then five bytes for each change.
 //!
 //! With an odd flag the checksums are made right again, so that the parser behind them is
 //! reached. Such a log may say anything, and must only be read to its end without a panic.
@@ -16,7 +16,7 @@ use weir_log::{AppendError, Log, Polled, Records};
 
 const RECORDS: u64 = 12;
 const MAX_BYTES: u64 = 4_000;
-/// `docs/formats.md` gives the layout. This is for one partition.
+/// The length of a header with one partition. `docs/formats.md` gives the layout.
 const HEADER_LEN: usize = 40;
 
 fn value_of(offset: u64) -> Vec<u8> {
@@ -36,16 +36,16 @@ fn open(disk: &SimFs) -> std::io::Result<DiskLog> {
     DiskLog::open(disk, clock, Path::new("/"), options, topics, &mut Registry::default())
 }
 
-/// The log's writer ends with the runtime.
-fn live<T>(life: impl Future<Output = T>) -> T {
+/// Uses a fresh runtime, so that the log's writer task has ended on return.
+fn block_on<T>(future: impl Future<Output = T>) -> T {
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    builder.enable_time().build().unwrap().block_on(life)
+    builder.enable_time().build().unwrap().block_on(future)
 }
 
 pub fn run(input: &[u8]) -> usize {
     let Some((flag, changes)) = input.split_first() else { return 0 };
     let (disk, is_forged) = (SimFs::new(0), flag % 2 == 1);
-    live(async {
+    block_on(async {
         let log = open(&disk).unwrap();
         for first in (0..RECORDS).step_by(2) {
             let mut records = Records::default();
@@ -55,7 +55,7 @@ pub fn run(input: &[u8]) -> usize {
         log.close(|_| true).unwrap();
     });
     let size = damage(&disk, changes.as_chunks().0, is_forged);
-    live(async {
+    block_on(async {
         let Ok(log) = open(&disk) else {
             assert!(is_forged, "damage keeps the log from opening");
             return 0;
@@ -72,7 +72,7 @@ pub fn run(input: &[u8]) -> usize {
         let mut records = Records::default();
         records.push(None, |out| out.push(0));
         match log.append(&Topic::events(), records).await {
-            // Nothing was committed, and damage that adds bytes can fill it.
+            // Nothing was committed, so damage that adds bytes can fill the log.
             Err(AppendError::Full(_)) if size >= MAX_BYTES => {}
             appended => assert!(appended.is_ok() || is_forged, "{appended:?}"),
         }
@@ -133,7 +133,7 @@ fn damage(disk: &SimFs, changes: &[[u8; 5]], is_forged: bool) -> u64 {
             }
         }
         if is_forged {
-            mend_checksums(&mut bytes);
+            fix_checksums(&mut bytes);
         }
         file.truncate(0).and(file.write_at(0, &bytes)).unwrap();
         size += bytes.len() as u64;
@@ -141,7 +141,7 @@ fn damage(disk: &SimFs, changes: &[[u8; 5]], is_forged: bool) -> u64 {
     size
 }
 
-fn mend_checksums(segment: &mut [u8]) {
+fn fix_checksums(segment: &mut [u8]) {
     let mut at = 0;
     while let Some((header, rest)) =
         segment.get_mut(at..).and_then(|it| it.split_first_chunk_mut::<HEADER_LEN>())

@@ -1,4 +1,4 @@
-//! What lets an import know an event that comes back from an upstream.
+//! Lets an import recognise a forwarded event that comes back in the upstream's export.
 //!
 //! The dedup key has the claimed day and the distinct id as it was sent. The upstream's export has
 //! Weir's `timestamp`, and the upstream's own id for a cookieless visitor. Where those would give
@@ -9,24 +9,24 @@ use weir_core::{Event, Timestamp};
 use crate::draft::Draft;
 use crate::item::{Field, text_of};
 
-/// In a PostHog event's properties.
+/// The note's name in a PostHog event's properties.
 pub(super) const POSTHOG_NOTE: &str = "$weir_client_timestamp";
-/// In a Segment call's context.
+/// The note's name in a Segment call's context.
 pub(super) const SEGMENT_NOTE: &str = "weirClientTimestamp";
-/// Not null, which an upstream may leave out.
+/// The note for an event that claimed no time. An upstream might leave out a null.
 const NO_CLAIM: &str = "none";
-/// Of the ids that PostHog makes.
+/// The prefix of the ids that PostHog gives cookieless visitors.
 const COOKIELESS_PREFIX: &str = "cookieless_";
 
-/// None if the copy gives the event's dedup key without it.
+/// `None` if the forwarded copy gives the same dedup key without a note.
 pub(super) fn note_for(event: &Event, has_made_up_id: bool) -> Option<String> {
     let claimed = event.client_timestamp;
     (has_made_up_id || claimed.map(Timestamp::day) != Some(event.timestamp.day()))
         .then(|| claimed.map_or_else(|| NO_CLAIM.into(), |it| it.to_string()))
 }
 
-/// Gives an exported row the dedup key that it had here. Any other value is no note of Weir's, and
-/// stays an ordinary property.
+/// Restores an exported row's original dedup key. A value that Weir did not write stays an ordinary
+/// property.
 pub(super) fn apply_note(draft: &mut Draft, note: Field) {
     let Some(note) = text_of(note) else { return };
     let claimed = Timestamp::parse(&note);

@@ -2,7 +2,7 @@
 
 mod forwarded;
 pub(crate) mod import;
-pub(crate) mod kept;
+pub(crate) mod native;
 pub(crate) mod posthog;
 pub(crate) mod segment;
 
@@ -16,7 +16,7 @@ use crate::properties::Properties;
 pub(crate) struct Sender {
     pub now: Timestamp,
     pub address: IpAddr,
-    /// The address as JSON, unless addresses are not recorded.
+    /// The address as a JSON string, or `None` if addresses are not recorded.
     pub recorded_address: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! The course of every request that brings events: read, decode, admit, append, answer.
+//! What all event requests share: reading and decoding the body, quotas, and responses.
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -10,7 +10,6 @@ use axum::http::header::{self, AsHeaderName, HeaderValue};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 
-use super::intake::Intake;
 use crate::admission::Admission;
 use crate::dialects::Sender;
 use crate::directory::{Directory, Grant};
@@ -28,23 +27,19 @@ pub(super) struct Arrival<'r> {
     head: &'r Parts,
     quotas: &'r Quotas,
     skews: &'r Skews,
-    /// Of the key that it is admitted with.
+    /// The quota accounts to charge, known once the request's key is.
     accounts: Cell<Accounts>,
 }
 
 /// The records, and what to answer once they are durable.
 pub(super) type Decoded = Result<(Admitted, Response), Refusal>;
 
-pub(super) async fn exchange(capture: &Capture, request: Request, intake: Intake) -> Response {
-    let answer = async {
-        let (admitted, response) = receive(capture, request, intake).await?;
-        capture.append(admitted).await.map(|()| response)
-    };
-    answer.await.unwrap_or_else(|refusal| capture.refusals.answer(refusal))
-}
-
-/// Nothing is awaited once the body is in, so there is at most one inflated body per thread.
-async fn receive(capture: &Capture, request: Request, intake: Intake) -> Decoded {
+/// Nothing is awaited once the body is read, so there is at most one inflated body per thread.
+pub(super) async fn receive(
+    capture: &Capture,
+    request: Request,
+    decode: impl FnOnce(&Arrival) -> Decoded,
+) -> Decoded {
     let (settings, (head, body)) = (&capture.settings, request.into_parts());
     // Before the upload, which may be slow and would pass for a wrong client clock.
     let now = capture.clock.now();
@@ -53,7 +48,7 @@ async fn receive(capture: &Capture, request: Request, intake: Intake) -> Decoded
     let text = decoded(&head, body.bytes(), settings)?;
 
     let arrival = Arrival {
-        text: encoding::without_mark(&text),
+        text: encoding::without_bom(&text),
         sender: Sender::new(now, address, settings.record_ip),
         directory: &capture.directory.load(),
         settings,
@@ -62,8 +57,8 @@ async fn receive(capture: &Capture, request: Request, intake: Intake) -> Decoded
         skews: &capture.skews,
         accounts: Cell::default(),
     };
-    intake.decode(&arrival).inspect(|(Admitted { records, forced, copies, .. }, _)| {
-        // A copy keeps members that an event does not.
+    decode(&arrival).inspect(|(Admitted { records, forced, copies, .. }, _)| {
+        // A forwarded copy may be larger than its event, so the larger size is charged.
         let copied = copies.as_ref().map_or(0, |(_, it)| it.size_bytes());
         let bytes = copied.max(records.size_bytes() + forced.size_bytes());
         capture.quotas.charge(arrival.accounts.get(), bytes, Instant::now());
@@ -122,10 +117,13 @@ impl Arrival<'_> {
         }
         self.accounts.set(self.quotas.check(grant, self.sender.address, Instant::now())?);
         let upstream = route.upstream(protocol, &self.head.headers).filter(|it| it.forwards);
-        Ok(Admission::new(self.settings, grant, source, self.sender.now, self.text.len())
-            .historical(is_historical)
-            .with_skews(self.skews, self.header(header::USER_AGENT).unwrap_or_default())
-            .copied_to(upstream.map(|_| protocol.outbox_of(project))))
+        let (now, text_bytes) = (self.sender.now, self.text.len());
+        let mut admission =
+            Admission::new(self.settings, grant, source, now, text_bytes, is_historical);
+        admission.skews = Some((self.skews, self.header(header::USER_AGENT).unwrap_or_default()));
+        admission.admitted.copies =
+            upstream.map(|_| (protocol.outbox_of(project), Default::default()));
+        Ok(admission)
     }
 }
 
@@ -145,7 +143,7 @@ pub(super) fn json_text(text: impl Into<axum::body::Body>) -> Response {
     ([(header::CONTENT_TYPE, JSON)], text.into()).into_response()
 }
 
-/// A success that also tells a person at a terminal when not all was well.
+/// A success response, which also gives the count of quarantined items if there are any.
 pub(super) fn success(object: &'static str, quarantined: usize) -> Response {
     match quarantined {
         0 => json_text(object),

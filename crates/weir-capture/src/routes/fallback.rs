@@ -8,11 +8,11 @@ use axum::body::Bytes;
 use parking_lot::Mutex;
 use reqwest::Url;
 
-/// For all keys together. Settings usually have some tens of kilobytes.
+/// The limit for all keys together. Settings usually have some tens of kilobytes.
 const MAX_BYTES: usize = 32 << 20;
 const MAX_DOCUMENTS: usize = 1_000;
 
-/// By the URL that was asked, so a project that changes its upstream gets nothing of the old one.
+/// Keyed by URL, so a project that changes its upstream never gets the old upstream's.
 #[derive(Default)]
 pub(super) struct Fallbacks(Mutex<BTreeMap<String, Bytes>>);
 
@@ -21,7 +21,7 @@ impl Fallbacks {
         self.0.lock().get(without_query(url)).cloned()
     }
 
-    /// Past a limit it forgets the others, which the next request of each brings back.
+    /// At a limit the cache is cleared. Each key's next request fills it again.
     pub fn keep(&self, url: &Url, document: Bytes) {
         let (mut all, name) = (self.0.lock(), without_query(url));
         all.remove(name);

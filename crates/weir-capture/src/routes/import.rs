@@ -9,17 +9,17 @@ use uuid::Uuid;
 
 use crate::admission::Admission;
 use crate::dialects::Sender;
-use crate::dialects::import::{Columns, Import, SegmentExport, SignIns, Source};
+use crate::dialects::import::{Import, SegmentExport, SignIns};
 use crate::dialects::segment::Segment;
 use crate::directory::Grant;
-use crate::draft::{Dialect, Fault};
-use crate::item::{Fields, Item, MAX_ITEMS};
+use crate::draft::Fault;
+use crate::item::MAX_ITEMS;
 use crate::request::Request;
-use crate::{Admitted, Capture, Reason, Refusal, Settings};
+use crate::{Admitted, Capture, Columns, Reason, Refusal, Settings, Source};
 
 /// The most that one request of an import may hold.
 pub const MAX_PIECE_BYTES: usize = 64 << 20;
-/// What the embedded store takes for an event beside its row: its key and its receipt.
+/// The embedded store's overhead for each event: its dedup key and its receipt.
 const INDEX_BYTES: u64 = 36;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,21 +33,21 @@ pub struct Piece {
 
 /// One line of a piece's body.
 pub struct ImportRow<'a> {
-    /// For its event, unless it brings one.
+    /// The event's id, unless the row has its own.
     pub uuid: Uuid,
     pub line: u64,
-    /// An earlier import has rejected it, and one copy in quarantine is enough.
+    /// An earlier import rejected the row, and one copy in quarantine is enough.
     pub is_quarantined: bool,
-    /// Why the file's reader rejects it, or empty. It has no tab.
+    /// Why the file's reader rejects the row, or empty. It must contain no tab.
     pub flaw: &'a str,
     pub text: &'a [u8],
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct ImportReport {
-    /// Each begins with the file and the line.
+    /// A message for each rejected row, which begins with the file and the line.
     pub rejections: Vec<String>,
-    /// These two are estimates, and only of a dry run.
+    /// Both sizes are estimates, and are set only in a dry run.
     pub log_bytes: u64,
     pub store_bytes: u64,
 }
@@ -75,7 +75,7 @@ impl<'a> ImportRow<'a> {
 }
 
 impl Capture {
-    /// The caller must link the ids that have signed in.
+    /// Imports one piece. The caller must link the returned pairs of ids.
     pub async fn import(
         &self,
         project: &str,
@@ -97,10 +97,10 @@ impl Capture {
         if !piece.is_dry_run {
             return self.append(admitted).await.map(|()| (report, sign_ins));
         }
-        let (packed_size, bytes) = admitted.records.packed_size_and_bytes();
+        let (log_bytes, bytes) = admitted.records.packed_size_and_bytes();
         let compressed = zstd::bulk::compress(bytes, 1)
             .map_err(|it| Reason::Malformed.because(it.to_string()))?;
-        report.log_bytes = packed_size as u64;
+        report.log_bytes = log_bytes as u64;
         report.store_bytes = compressed.len() as u64 + INDEX_BYTES * admitted.records.count();
         Ok((report, SignIns::new()))
     }
@@ -113,12 +113,11 @@ impl Capture {
         lines: &[u8],
     ) -> Result<(Admitted, ImportReport, SignIns), Refusal> {
         let now = self.clock.now();
-        let mut admission =
-            Admission::new(settings, grant, "import", now, lines.len()).historical(true);
+        let mut admission = Admission::new(settings, grant, "import", now, lines.len(), true);
         let (import, mut report) =
             (Import::new(&piece.columns, Uuid::nil()), ImportReport::default());
         let sender = Sender::new(now, Ipv4Addr::UNSPECIFIED.into(), false);
-        let segment = SegmentExport { calls: Segment::plain(&sender), import: &import };
+
         for (index, line) in
             lines.split(|byte| *byte == b'\n').filter(|it| !it.is_empty()).enumerate()
         {
@@ -128,44 +127,39 @@ impl Capture {
             let row = ImportRow::read(line)
                 .ok_or_else(|| Reason::Malformed.because("a line is no row of an import"))?;
             import.uuid.set(row.uuid);
-            let outcome = match piece.columns.source {
-                _ if !row.flaw.is_empty() => {
-                    Err(Fault { reason: "malformed_row", detail: row.flaw.into() })
-                }
-                Source::Segment => admit_row(&mut admission, &segment, row.text),
-                _ => admit_row(&mut admission, &import, row.text),
+            let outcome = match row.flaw {
+                "" => admit_row(&mut admission, &import, &sender, row.text),
+                flaw => Err(Fault::new("malformed_row", flaw)),
             };
             if let Err(mut fault) = outcome {
                 fault.detail = format!("{}:{}: {}", piece.file, row.line, fault.detail);
                 if !row.is_quarantined {
                     let import = Some((piece.columns.clone(), row.uuid));
-                    admission.reject(
-                        row.text,
-                        &[],
-                        Request { import, ..Request::default() },
-                        &fault,
-                    );
+                    let request = Request { import, ..Request::default() };
+                    admission.reject(row.text, &[], request, &fault);
                 }
                 report.rejections.push(fault.detail);
             }
         }
-        Ok((admission.finish(), report, import.sign_ins.take()))
+        Ok((admission.admitted, report, import.sign_ins.take()))
     }
 }
 
 pub(crate) fn admit_row(
     admission: &mut Admission,
-    dialect: &impl Dialect,
+    import: &Import,
+    sender: &Sender,
     row: &[u8],
 ) -> Result<(), Fault> {
-    admission.try_admit(dialect, &parse_row(row)?).map(drop)
-}
-
-/// Repair would store mangled text for good. A file can be imported again.
-fn parse_row<'a, F: Fields<'a>>(row: &'a [u8]) -> Result<Item<'a, F>, Fault> {
+    // A repair would store mangled text for good, whereas the file can be imported again.
     if simdutf8::basic::from_utf8(row).is_err() {
-        let detail = "it is not UTF-8. Name the file's encoding with --encoding".into();
-        return Err(Fault { reason: "invalid_utf8", detail });
+        let detail = "it is not UTF-8. Name the file's encoding with --encoding";
+        return Err(Fault::new("invalid_utf8", detail));
     }
-    Item::parse(row).map_err(Fault::invalid_json)
+    match import.columns.source {
+        Source::Segment => {
+            admission.try_admit_text(&SegmentExport { calls: Segment::plain(sender), import }, row)
+        }
+        _ => admission.try_admit_text(import, row),
+    }
 }

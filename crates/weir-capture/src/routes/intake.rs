@@ -1,10 +1,13 @@
 //! The routes that bring events. They are matched here, since axum's router allocates for each
 //! layer of each request, which shows when every event is a request.
 
+use axum::extract::Request;
 use axum::http::Method;
+use axum::response::Response;
 
-use super::exchange::{Arrival, Decoded};
+use super::exchange::{Arrival, Decoded, receive};
 use super::{posthog, segment};
+use crate::Capture;
 
 const SEGMENT_CALLS: [&str; 6] = ["identify", "track", "page", "screen", "group", "alias"];
 
@@ -37,7 +40,16 @@ impl Intake {
         is_allowed.then_some(intake)
     }
 
-    pub fn decode(self, arrival: &Arrival) -> Decoded {
+    /// Answers with success only once the request's records are durable.
+    pub async fn answer(self, capture: &Capture, request: Request) -> Response {
+        let answer = async {
+            let (admitted, response) = receive(capture, request, |it| self.decode(it)).await?;
+            capture.append(admitted).await.map(|()| response)
+        };
+        answer.await.unwrap_or_else(|refusal| capture.refusals.answer(refusal))
+    }
+
+    fn decode(self, arrival: &Arrival) -> Decoded {
         match self {
             Self::PostHogV0 { default_name } => posthog::v0(arrival, default_name),
             Self::PostHogV1 => posthog::v1(arrival),

@@ -1,4 +1,4 @@
-//! Which route speaks what.
+//! The capture listener's routes.
 
 mod exchange;
 mod fallback;
@@ -24,7 +24,6 @@ use tower::util::BoxCloneSyncService;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
-use self::exchange::exchange;
 pub(crate) use self::import::admit_row;
 pub use self::import::{ImportReport, ImportRow, MAX_PIECE_BYTES, Piece};
 use self::intake::Intake;
@@ -37,17 +36,17 @@ pub type Routes = BoxCloneSyncService<Request, Response, Infallible>;
 
 pub fn routes(capture: Arc<Capture>, more: Router) -> Routes {
     let others = other_routes().with_state(capture.clone()).merge(more);
-    let door = Arc::new((capture, others));
+    let shared = Arc::new((capture, others));
     let answer = move |mut request: Request| {
-        let door = door.clone();
+        let shared = shared.clone();
         async move {
-            let (capture, others) = &*door;
+            let (capture, others) = &*shared;
             if let Some(uri) = without_doubled_slashes(request.uri()) {
                 *request.uri_mut() = uri;
             }
             let policy = RetryPolicy::of(request.headers());
             match Intake::of(request.method(), request.uri().path()) {
-                Some(intake) => Ok(policy.fit(exchange(capture, request, intake).await)),
+                Some(intake) => Ok(policy.fit(intake.answer(capture, request).await)),
                 None => others.clone().oneshot(request).await.map(|it| policy.fit_wait(it)),
             }
         }
@@ -55,7 +54,7 @@ pub fn routes(capture: Arc<Capture>, more: Router) -> Routes {
     Routes::new(cors().layer(service_fn(answer)))
 }
 
-/// For connections past the listener's limit, or that come while the server stops.
+/// Routes that refuse every request: past the connection limit, or during shutdown.
 pub fn refusing(capture: Arc<Capture>, reason: Reason, detail: &'static str) -> Routes {
     let refuse = async move |headers: HeaderMap| {
         RetryPolicy::of(&headers).fit_wait(capture.refusals.answer(reason.because(detail)))
@@ -90,8 +89,10 @@ fn other_routes() -> Router<Arc<Capture>> {
     let mut router = Router::new()
         .route("/", get("This is Weir. Point a PostHog or Segment SDK at this address.\n"));
     for (protocol, service, methods, paths) in proxy::SERVICES {
-        let handler =
-            move |State(capture), request| proxy::answer(capture, protocol, service, request);
+        let handler = async move |State(capture): State<Arc<Capture>>, request: Request| {
+            let answer = proxy::answer(&capture, protocol, service, request).await;
+            answer.unwrap_or_else(|refusal| capture.refusals.answer(refusal))
+        };
         let route = on(methods, handler);
         for path in paths {
             if !path.contains("{*") {

@@ -1,4 +1,4 @@
-//! PostHog's two capture protocols, and the answers that keep its SDKs quiet.
+//! PostHog's two capture protocols, and stub responses for its SDKs' other requests.
 
 use std::borrow::Cow;
 
@@ -16,11 +16,9 @@ use crate::{Protocol, Refusal, form};
 
 /// The start of 2021. An earlier value of `_` is a cache buster and no time.
 const EARLIEST_QUERY_TIME: Timestamp = Timestamp(1_609_459_200_000_000);
-/// It is copied into every event that names no SDK.
+/// Limited because the SDK header is copied into every event that names no SDK.
 const MAX_SDK_INFO_LEN: usize = 200;
 const USUAL_RESULT_LEN: usize = 56;
-
-type Items<'a> = [Item<'a, EventFields<'a>>];
 
 pub(super) fn v0(arrival: &Arrival, default_name: Option<&'static str>) -> Decoded {
     let mut envelope = Envelope::default();
@@ -35,13 +33,13 @@ pub(super) fn v0(arrival: &Arrival, default_name: Option<&'static str>) -> Decod
 
     let dialect = PostHog { sent_at, default_name, ..dialect(arrival, grant, &envelope) };
     let mut admission =
-        arrival.admission(grant, Protocol::PostHog, "posthog_v0", envelope.is_historical())?;
+        arrival.admission(grant, Protocol::PostHog, "posthog_v0", envelope.is_historical)?;
     let quarantined = items.iter().filter(|item| admission.admit(&dialect, item).is_err()).count();
     let response = match form::field(arrival.query(), "beacon").as_deref() {
         Some(b"1") => StatusCode::NO_CONTENT.into_response(),
         _ => success(r#"{"status":"Ok"}"#, quarantined),
     };
-    Ok((admission.finish(), response))
+    Ok((admission.admitted, response))
 }
 
 pub(super) fn v1(arrival: &Arrival) -> Decoded {
@@ -60,7 +58,7 @@ pub(super) fn v1(arrival: &Arrival) -> Decoded {
     };
 
     let mut admission =
-        arrival.admission(grant, Protocol::PostHog, "posthog_v1", envelope.is_historical())?;
+        arrival.admission(grant, Protocol::PostHog, "posthog_v1", envelope.is_historical)?;
     let mut results = String::with_capacity(USUAL_RESULT_LEN * (items.len() + 1));
     results.push_str(r#"{"results":{"#);
     for item in &items {
@@ -70,7 +68,7 @@ pub(super) fn v1(arrival: &Arrival) -> Decoded {
         }
     }
     results.push_str("}}");
-    Ok((admission.finish(), json_text(results)))
+    Ok((admission.admitted, json_text(results)))
 }
 
 /// A quarantined event is a `drop`: the SDK tells its application, and does not send it again.
@@ -89,17 +87,24 @@ fn push_result(results: &mut String, uuid: Uuid, outcome: Result<Warnings, Fault
 
 fn dialect<'r>(arrival: &'r Arrival, grant: &'r Grant, envelope: &Envelope) -> PostHog<'r> {
     PostHog {
-        is_migration: envelope.is_historical(),
+        sender: &arrival.sender,
+        project: &grant.project,
+        salts: &arrival.directory.salts,
         user_agent: arrival.header(header::USER_AGENT).unwrap_or_default(),
-        ..PostHog::plain(&arrival.sender, &grant.project, &arrival.directory.salts)
+        is_migration: envelope.is_historical,
+        sent_at: None,
+        sdk: None,
+        default_name: None,
+        visitor: None,
+        is_v1: false,
     }
 }
 
-/// By the envelope's key, or else by the one that the events agree on.
+/// Finds the grant by the envelope's key, or else by the key that all the events have.
 fn find_grant<'r>(
     arrival: &'r Arrival,
     envelope: &Envelope,
-    items: &Items,
+    items: &[Item<EventFields>],
 ) -> Result<&'r Grant, Refusal> {
     if let Some(key) = text_of(envelope.key) {
         return arrival.directory.grant(Some(&key));
@@ -109,7 +114,7 @@ fn find_grant<'r>(
     arrival.directory.grant(key.as_deref())
 }
 
-/// What leaves each feature that sends events to the app's own choice.
+/// Remote config that leaves each feature that sends events to the app's own settings.
 ///
 /// - posthog-js autocaptures only once it has seen `autocapture_opt_out`, and compresses only as
 ///   `supportedCompression` allows.
@@ -137,7 +142,7 @@ pub(super) fn flags() -> Response {
     json_text(format!("{{{NO_FLAGS},{FEATURES}}}"))
 }
 
-/// Of any request whose body is shaped like one or more events, as those for flags and replay are.
+/// The project key in any body that is shaped like events, as those for flags and replay are.
 pub(super) fn key_in(text: &[u8]) -> Option<String> {
     let mut envelope = Envelope::default();
     let items = read_batch::<EventFields>(text, &mut envelope).ok()?;

@@ -1,5 +1,5 @@
-//! The routes of SDKs that bring no analytics events. A project's upstream answers them, or else
-//! Weir says what keeps the SDK quiet.
+//! SDK routes that bring no analytics events. A project's upstream answers them, or else Weir gives
+//! a stub response.
 //!
 //! Only the paths listed here are passed on, so an upstream's login and API stay unreachable.
 
@@ -15,7 +15,7 @@ use super::exchange::{decoded, header_of, query_of, sender_of};
 use super::relay::Call;
 use super::{posthog, segment, unserved_route};
 use crate::directory::{Directory, Grant};
-use crate::routing::Route;
+use crate::projects::Route;
 use crate::{Capture, Protocol, Refusal, client, form};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub(super) enum Service {
     Config,
     ConfigScript,
     Settings,
-    /// The same for all projects, and asked for with no key.
+    /// Static files, which are the same for all projects and are requested with no key.
     Files,
     /// The support widget of posthog-js, whose token is its own and names no project of Weir's.
     Support,
@@ -61,7 +61,7 @@ pub(super) const SERVICES: [(Protocol, Service, MethodFilter, &[&str]); 10] = [
         ],
     ),
     (Protocol::PostHog, Service::Other, POST_OR_DELETE, &["/api/push_subscriptions"]),
-    // These belong to the upstream's API, where any other method would change a flag or a prompt.
+    // These paths are in the upstream's API, where another method would change a flag or prompt.
     (
         Protocol::PostHog,
         Service::Other,
@@ -83,16 +83,6 @@ pub(super) const SERVICES: [(Protocol, Service, MethodFilter, &[&str]); 10] = [
 ];
 
 pub(super) async fn answer(
-    capture: Arc<Capture>,
-    protocol: Protocol,
-    service: Service,
-    request: Request,
-) -> Response {
-    let answered = try_answer(&capture, protocol, service, request).await;
-    answered.unwrap_or_else(|refusal| capture.refusals.answer(refusal))
-}
-
-async fn try_answer(
     capture: &Capture,
     protocol: Protocol,
     service: Service,
@@ -115,7 +105,8 @@ async fn try_answer(
         }
         (None, _) => None,
     };
-    let call = |route| Call { capture, route, protocol, service, head: &head, address };
+    let is_asset = !matches!(service, Service::Flags | Service::Support | Service::Other);
+    let call = |route| Call { capture, route, protocol, is_asset, head: &head, address };
 
     if service == Service::Settings {
         let key = head.uri.path().split('/').nth(3).unwrap_or_default();
@@ -123,14 +114,14 @@ async fn try_answer(
             .as_ref()
             .map_or_else(|| directory.grant(Some(key)).map(|_| key), |it| Ok(&it.0))?;
         let theirs = match route {
-            // Without them the page loses its other destinations, and not its events.
+            // If the upstream fails, the page loses its other destinations but still sends events.
             Some(route) => call(route).settings().await,
             None => None,
         };
         return Ok(segment::settings(key, &head.headers, capture.settings.has_tls, theirs));
     }
     match (route, service) {
-        // The answer to a HEAD has no body to keep.
+        // Only GET, since the response to a HEAD has no body to cache.
         (Some(route), Service::Config) if head.method == Method::GET => call(route).config().await,
         (Some(route), _) => call(route).relay(held.bytes().to_vec()).await,
         (None, Service::Config) => Ok(posthog::config()),
@@ -145,7 +136,7 @@ async fn try_answer(
     }
 }
 
-/// The first key of a project's that the request has, in the order of what it costs to look.
+/// The request's first valid project key. The cheapest places are searched first.
 fn find_key<'d>(
     capture: &Capture,
     directory: &'d Directory,

@@ -21,21 +21,21 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::exchange::json_text;
 use super::fallback::Fallbacks;
-use super::proxy::Service;
+
 use super::unserved_route;
 use crate::body::Budget;
-use crate::routing::Route;
+use crate::projects::Route;
 use crate::{Capture, Protocol, Reason, Refusal, cause_of, upstream_client};
 
 const MAX_CALLS: usize = 512;
-/// So that one that hangs leaves places to the others.
+/// The limit for each upstream, so that one that hangs cannot take all permits.
 const MAX_CALLS_TO_ONE: usize = 256;
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// A page sends no events until it has its settings.
 const SETTINGS_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_SETTINGS_BYTES: usize = 4 << 20;
 
-/// Not cookies, which are those of Weir's own site.
+/// Cookies are not passed on, since they belong to Weir's own site.
 const REQUEST_HEADERS: [HeaderName; 10] = [
     header::ACCEPT,
     header::ACCEPT_ENCODING,
@@ -63,9 +63,9 @@ const RESPONSE_HEADERS: [HeaderName; 7] = [
 pub(crate) struct Proxy {
     client: reqwest::Client,
     calls: Arc<Semaphore>,
-    /// By URL, of those that have any.
+    /// The permits of each upstream that has calls in flight, by URL.
     calls_to: Mutex<BTreeMap<String, Arc<Semaphore>>>,
-    /// Its own, so that an upstream that hangs takes no room from events.
+    /// Separate from capture's budget, so that a hanging upstream takes no memory from events.
     pub(super) budget: Budget,
     answered: Counter,
     fallbacks: Fallbacks,
@@ -77,12 +77,10 @@ impl Proxy {
     pub fn register(max_body_bytes: usize, registry: &mut Registry) -> reqwest::Result<Self> {
         let (registry, answered) = (registry.sub_registry_with_prefix("proxy"), Counter::default());
         registry.register("requests", "Requests that an upstream has answered", answered.clone());
-        let (calls, budget) =
-            (Semaphore::new(MAX_CALLS).into(), Budget::register(max_body_bytes, registry));
         Ok(Self {
             client: upstream_client()?,
-            calls,
-            budget,
+            calls: Semaphore::new(MAX_CALLS).into(),
+            budget: Budget::register(max_body_bytes, registry),
             answered,
             fallbacks: Fallbacks::default(),
             failures: Mutex::default(),
@@ -104,7 +102,8 @@ pub(super) struct Call<'a> {
     pub capture: &'a Capture,
     pub route: &'a Arc<Route>,
     pub protocol: Protocol,
-    pub service: Service,
+    /// Whether it goes to the upstream's host for scripts and settings.
+    pub is_asset: bool,
     pub head: &'a Parts,
     pub address: IpAddr,
 }
@@ -115,7 +114,7 @@ impl Call<'_> {
         self.send(headers, body, TIMEOUT).await
     }
 
-    /// PostHog's config. A refusal of the upstream's, such as for an unknown key, is passed on.
+    /// Fetches PostHog's config. An upstream's 4xx, such as for an unknown key, is passed on.
     pub async fn config(&self) -> Result<Response, Refusal> {
         let fallback = self.capture.proxy.fallbacks.get(&self.url()?);
         let timeout = if fallback.is_some() { SETTINGS_TIMEOUT } else { TIMEOUT };
@@ -137,7 +136,7 @@ impl Call<'_> {
         }
     }
 
-    /// Segment's settings. None if the upstream fails and has never given any.
+    /// Fetches Segment's settings. `None` if the upstream fails and no fallback is cached.
     pub async fn settings(&self) -> Option<Map<String, Json>> {
         let fresh = async {
             let response = self.send(HeaderMap::new(), Vec::new(), SETTINGS_TIMEOUT).await?;
@@ -156,7 +155,7 @@ impl Call<'_> {
         serde_json::from_slice(&document).ok()
     }
 
-    /// A JSON object, which also becomes the fallback for its URL.
+    /// Reads a JSON object, and caches it as the fallback for this URL.
     async fn read_document(&self, body: Body) -> Result<Bytes, Refusal> {
         let body = Limited::new(body, MAX_SETTINGS_BYTES).collect().await;
         let document = body.map_err(|error| self.unavailable(error))?.to_bytes();
@@ -173,7 +172,7 @@ impl Call<'_> {
         timeout: Duration,
     ) -> Result<Response, Refusal> {
         let proxy = &self.capture.proxy;
-        let (places, deadline) = (self.take_places()?, Instant::now() + timeout);
+        let (permits, deadline) = (self.take_permits()?, Instant::now() + timeout);
         let request =
             (proxy.client.request(self.head.method.clone(), self.url()?).headers(headers))
                 .header("x-forwarded-for", self.address.to_string())
@@ -188,10 +187,10 @@ impl Call<'_> {
         }
 
         let (status, headers) = (theirs.status(), only(&RESPONSE_HEADERS, theirs.headers()));
-        // In a task, so that a client that stops reading keeps no place past the deadline.
+        // Read in a task, so that a client that stops reading holds no permit past the deadline.
         let (sender, mut chunks) = tokio::sync::mpsc::channel(2);
         tokio::spawn(tokio::time::timeout_at(deadline.into(), async move {
-            let (_places, mut theirs) = (places, theirs);
+            let (_permits, mut theirs) = (permits, theirs);
             loop {
                 let chunk = theirs.chunk().await;
                 let is_last = !matches!(chunk, Ok(Some(_)));
@@ -200,7 +199,7 @@ impl Call<'_> {
                 }
             }
         }));
-        // An answer that is cut short must not look whole.
+        // A truncated response must end in an error, or it would look complete.
         let chunks = futures::stream::poll_fn(move |context| {
             chunks.poll_recv(context).map(|chunk| match chunk {
                 Some(chunk) => chunk.map_err(io::Error::other).transpose(),
@@ -212,7 +211,7 @@ impl Call<'_> {
         Ok(response)
     }
 
-    fn take_places(&self) -> Result<[OwnedSemaphorePermit; 2], Refusal> {
+    fn take_permits(&self) -> Result<[OwnedSemaphorePermit; 2], Refusal> {
         let (proxy, name) = (&self.capture.proxy, self.name());
         let mut calls_to = proxy.calls_to.lock();
         calls_to.retain(|_, it| it.available_permits() < MAX_CALLS_TO_ONE);
@@ -228,12 +227,11 @@ impl Call<'_> {
 
     fn url(&self) -> Result<Url, Refusal> {
         let upstream = &self.route.routing.upstreams[&self.protocol];
-        let is_asset = !matches!(self.service, Service::Flags | Service::Support | Service::Other);
-        let base = upstream.assets_url.as_ref().filter(|_| is_asset).or(upstream.url.as_ref());
-        // Servers differ in what they make of dots and escapes, and may leave the listed paths.
-        let (path, is_plain) = (self.head.uri.path(), |it: u8| {
-            it.is_ascii_alphanumeric() || b"/-_.~@+=".contains(&it)
-        });
+
+        let base = upstream.assets_url.as_ref().filter(|_| self.is_asset).or(upstream.url.as_ref());
+        // An upstream could resolve dots or escapes to a path outside the allowed list.
+        let path = self.head.uri.path();
+        let is_plain = |it: u8| it.is_ascii_alphanumeric() || b"/-_.~@+=".contains(&it);
         let url = base.filter(|_| path.bytes().all(is_plain) && !path.contains(".."));
         let mut url = url
             .and_then(|base| Url::parse(&format!("{base}{path}")).ok())
@@ -257,8 +255,6 @@ impl Call<'_> {
 }
 
 fn only(names: &[HeaderName], headers: &HeaderMap) -> HeaderMap {
-    let kept = headers
-        .iter()
-        .filter(|(name, _)| names.contains(name) || name.as_str().starts_with("posthog-"));
-    kept.map(|(name, value)| (name.clone(), value.clone())).collect()
+    let is_kept = |name: &HeaderName| names.contains(name) || name.as_str().starts_with("posthog-");
+    headers.iter().filter(|it| is_kept(it.0)).map(|it| (it.0.clone(), it.1.clone())).collect()
 }

@@ -1,24 +1,14 @@
-//! Fits a passing refusal to the SDK that gets it. SDKs differ in which statuses they retry and in
-//! how often, and each drops its events when it gives up.
+//! Adapts a transient refusal to the SDK that gets it. SDKs differ in which statuses they retry and
+//! in how often, and each drops its events when it gives up.
 
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::Response;
 
+use crate::client::drops_its_queue;
 use crate::refusal::RETRY_AFTER_SECONDS;
 
-/// PostHog's Android and iOS SDKs, and the names that they take inside other frameworks.
-/// `deploy/nginx.conf` has the same list.
-const POSTHOG_PHONES: [&str; 7] = [
-    "posthog-android/",
-    "posthog-flutter/",
-    "posthog-ios/",
-    "posthog-java/",
-    "posthog-kmp/",
-    "posthog-react-native/",
-    "capacitor-posthog/",
-];
-/// They delete their whole queue at the fourth failure in a row. Three such waits are 15 minutes,
-/// and two are ten if one failure had another cause.
+/// PostHog's phone SDKs delete their queue at the fourth failure in a row. Three such waits last 15
+/// minutes, or two last ten if one failure had another cause.
 const PHONE_WAIT_SECONDS: u32 = 300;
 /// The longest pause of the backoff that Segment's SDKs use when no answer names a wait.
 const LONGEST_SEGMENT_WAIT_SECONDS: u32 = 60;
@@ -27,7 +17,7 @@ const LONGEST_SEGMENT_WAIT_SECONDS: u32 = 60;
 pub(super) struct RetryPolicy {
     drops_on_408: bool,
     drops_on_429: bool,
-    /// For an SDK that would give up too soon with the usual wait, or with none.
+    /// The least `Retry-After`, for an SDK that would otherwise give up too soon.
     least_wait_seconds: Option<u32>,
 }
 
@@ -35,10 +25,9 @@ impl RetryPolicy {
     pub fn of(headers: &HeaderMap) -> Self {
         let agent = headers.get(header::USER_AGENT).map_or(&b""[..], |it| it.as_bytes());
         let is = |name: &str| agent.starts_with(name.as_bytes());
-        let (is_browser, is_phone) =
-            (headers.contains_key(header::ORIGIN), POSTHOG_PHONES.into_iter().any(is));
+        let (is_browser, is_phone) = (headers.contains_key(header::ORIGIN), drops_its_queue(agent));
         Self {
-            // Many SDKs of both makers do, and all of them retry a 503.
+            // Many PostHog and Segment SDKs drop events on a 408, and all of them retry a 503.
             drops_on_408: is_browser || is_phone || is("posthog-") || is("analytics-"),
             drops_on_429: is_browser || is("posthog-server/"),
             least_wait_seconds: match is_phone {
@@ -62,11 +51,11 @@ impl RetryPolicy {
         self.fit_wait(response)
     }
 
-    /// For any request. Phones keep replay and logs in queues of the same kind as events.
+    /// Lengthens `Retry-After` on any route, since phones queue replay and logs as they do events.
     pub fn fit_wait(self, mut response: Response) -> Response {
         let status = response.status();
-        let is_passing = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-        if let Some(least) = self.least_wait_seconds.filter(|_| is_passing) {
+        let is_transient = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+        if let Some(least) = self.least_wait_seconds.filter(|_| is_transient) {
             let asked = number(response.headers(), "retry-after").unwrap_or(0);
             response.headers_mut().insert(header::RETRY_AFTER, asked.max(least).into());
         }

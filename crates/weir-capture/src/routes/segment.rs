@@ -28,19 +28,16 @@ pub(super) fn calls(arrival: &Arrival, default_kind: Option<&'static str>) -> De
             && items[0].fields.names_a_device()
     });
 
-    // The context of a single call is its own, and faults in it are the call's.
+    // A single call's `context` is not shared, so a fault in it rejects only that call.
     let is_batch = items[0].value.raw() != arrival.text.trim_ascii();
     let [shared, integrations] = [envelope.context, envelope.integrations]
         .map(|it| it.filter(|(value, _)| is_batch && value.kind() == Kind::Object));
-    let repaired =
-        shared.map(|it| shared_object(arrival, "context", it, items.len())).transpose()?;
-    let repaired = match arrival.settings.rules.redaction(&grant.project) {
-        Some(redaction) => repaired.map(|it| redaction.of_context(&it).into_owned()),
-        None => repaired,
-    };
-    let integrations = integrations
-        .map(|it| shared_object(arrival, "integrations", it, items.len()))
-        .transpose()?;
+    let check = |name, it| shared_object(arrival, name, it, items.len());
+    let mut repaired = shared.map(|it| check("context", it)).transpose()?;
+    if let Some(redaction) = arrival.settings.rules.redaction(&grant.project) {
+        repaired = repaired.map(|it| redaction.of_context(&it).into_owned());
+    }
+    let integrations = integrations.map(|it| check("integrations", it)).transpose()?;
     let dialect = Segment {
         sender: &arrival.sender,
         sent_at: text_of(envelope.sent_at).and_then(|text| Timestamp::parse(&text)),
@@ -51,10 +48,10 @@ pub(super) fn calls(arrival: &Arrival, default_kind: Option<&'static str>) -> De
     };
     let mut admission = arrival.admission(grant, Protocol::Segment, "segment", false)?;
     let quarantined = items.iter().filter(|item| admission.admit(&dialect, item).is_err()).count();
-    Ok((admission.finish(), success(r#"{"success":true}"#, quarantined)))
+    Ok((admission.admitted, success(r#"{"success":true}"#, quarantined)))
 }
 
-/// A member of the envelope, fit to be copied into each of `calls` events.
+/// Checks and repairs a member of the envelope that is copied into each of `calls` events.
 fn shared_object(
     arrival: &Arrival,
     name: &str,
@@ -106,6 +103,6 @@ pub(super) fn settings(
     ours["apiKey"] = key.into();
     ours["apiHost"] = format!("{}/v1", text("host")).into();
     ours["protocol"] = if is_secure { "https" } else { "http" }.into();
-    // It repeats headers of the request, so no cache may give it to anybody else.
+    // The response repeats request headers, so shared caches must not store it.
     ([(header::CACHE_CONTROL, "private, max-age=300")], axum::Json(settings)).into_response()
 }

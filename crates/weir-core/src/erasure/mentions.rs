@@ -7,7 +7,7 @@ use crate::json::Cursor;
 /// A shorter value, such as `7`, is an id only under a name that says so, or if it has a letter
 /// and the item has no such name.
 const DISTINCTIVE_LEN: usize = 8;
-/// In lower case, and with their letters alone.
+/// Names of members that hold a person's id, reduced to their lower-case letters.
 const ID_NAMES: [&str; 9] = [
     "distinctid",
     "anondistinctid",
@@ -20,18 +20,18 @@ const ID_NAMES: [&str; 9] = [
     "user",
 ];
 
-/// Whether any string or bare value that may be an id is the one. In an import, any column may.
-pub(super) fn any_id(text: &[u8], is_import: bool, is_the_one: impl Fn(&str) -> bool) -> bool {
+/// Whether any value that may be an id is erased. In an import, any column may be an id.
+pub(super) fn any_id(text: &[u8], is_import: bool, is_erased: impl Fn(&str) -> bool) -> bool {
     // An item that was encoded twice is one string, with the whole event in it.
-    search(text, is_import, &is_the_one, &|inner| {
-        search(inner.as_bytes(), is_import, &is_the_one, &|_| false)
+    search(text, is_import, &is_erased, &|inner| {
+        search(inner.as_bytes(), is_import, &is_erased, &|_| false)
     })
 }
 
 fn search(
     text: &[u8],
     is_import: bool,
-    is_the_one: &dyn Fn(&str) -> bool,
+    is_erased: &dyn Fn(&str) -> bool,
     is_in_string: &dyn Fn(&str) -> bool,
 ) -> bool {
     let (mut rest, mut is_named_as_id) = (text, false);
@@ -43,17 +43,17 @@ fn search(
         let letters =
             || token.bytes().filter(u8::is_ascii_alphabetic).map(|it| it.to_ascii_lowercase());
         is_named_as_id = is_name && ID_NAMES.iter().any(|name| letters().eq(name.bytes()));
-        // A name is an id only if it looks like none that a program would choose.
+        // A member's name counts as an id only if it is not a plain word, as programs use.
         let is_word = || token.bytes().all(|it| it.is_ascii_alphabetic() || b"_$".contains(&it));
-        if may_be_id && !(is_name && is_word()) && is_the_one(&token)
+        if may_be_id && !(is_name && is_word()) && is_erased(&token)
             || token.contains('"') && is_in_string(&token)
         {
             return true;
         }
         let is_short_text = !may_be_id && !is_name && letters().next().is_some();
-        has_short_id = has_short_id || is_short_text && !has_sender && is_the_one(&token);
+        has_short_id = has_short_id || is_short_text && !has_sender && is_erased(&token);
     }
-    // Its sender's id is then under a name that Weir does not know.
+    // With no known id member, a short value may be the sender's id under an unknown name.
     has_short_id && !has_sender
 }
 

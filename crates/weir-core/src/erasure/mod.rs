@@ -32,20 +32,20 @@ pub struct Order {
     /// For each id that had events with a `timestamp` after `at`, the last of those times.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub dated_ahead: BTreeMap<Uuid, Timestamp>,
-    /// How often it has been started again, because a restore had brought back what it covers.
+    /// How often the order was restarted because a restore brought back what it covers.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub repeats: u32,
     pub stage: Stage,
-    /// By the passes that have carried it out. Orders that wait together share a pass.
+    /// What the passes that ran this order removed. Orders that wait together share a pass.
     pub removed: Removed,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
-    /// The [`derived_person_id`] of each distinct id.
+    /// The persons to erase, as a hash of each distinct id.
     Persons(BTreeSet<Uuid>),
-    /// `span` is the first and the last `timestamp` among them, whose windows are counted again.
+    /// The events to delete. `span` is their first and last `timestamp`, for recounting windows.
     Events {
         filter: Filter,
         span: Option<[Timestamp; 2]>,
@@ -58,7 +58,7 @@ pub struct Filter {
     /// An event's name, or an item's reason.
     pub name: Option<String>,
     pub key_name: Option<String>,
-    /// Of an event's `timestamp`, or an item's `received_at`.
+    /// The inclusive lower bound on an event's `timestamp`, or on an item's `received_at`.
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
 }
@@ -69,7 +69,7 @@ pub struct Filter {
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     Ordered,
-    /// What was stored is gone, but a batch from before the order may still be under way.
+    /// Stored data is gone, but a batch from before the order may still be in flight.
     Purged,
     Done,
 }
@@ -77,7 +77,7 @@ pub enum Stage {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Removed {
     pub events: u64,
-    /// From quarantine.
+    /// Items removed from quarantine.
     pub items: u64,
 }
 
@@ -87,12 +87,12 @@ pub struct Erasures {
     /// When each id was last erased.
     persons: BTreeMap<Uuid, Timestamp>,
     dated_ahead: BTreeMap<Uuid, Timestamp>,
-    projects: HashMap<String, OfProject>,
+    projects: HashMap<String, ProjectOrders>,
 }
 
 #[derive(Clone, Debug, Default)]
-struct OfProject {
-    /// Of its latest order.
+struct ProjectOrders {
+    /// The time of the project's latest order.
     latest: Timestamp,
     has_persons: bool,
     events: Vec<(Timestamp, Filter)>,
@@ -112,12 +112,12 @@ fn is_zero(number: &u32) -> bool {
 }
 
 impl Order {
-    /// It only rises, so of two copies of an order the one with more is the later.
+    /// Progress only rises, so of two copies of an order the one with more is the newer.
     pub fn progress(&self) -> (u32, Stage) {
         (self.repeats, self.stage)
     }
 
-    /// Whether somebody may have returned since what it covers was removed.
+    /// Whether the order has run before, so that an erased person may have returned since.
     pub fn was_carried_out(&self) -> bool {
         self.progress() > (0, Stage::Ordered)
     }
@@ -152,7 +152,7 @@ impl Erasures {
         self.projects.is_empty()
     }
 
-    /// `is_historical` is said of the topic that has the record.
+    /// Whether an order covers the record. `is_historical` describes the record's topic.
     pub fn covers(&self, record: &Record, is_historical: bool) -> bool {
         let project = self.projects.get(record.project());
         project.is_some_and(|project| {
@@ -186,7 +186,7 @@ impl Erasures {
         self.persons.get(&derived).map_or(derived, |at| successor(derived, *at))
     }
 
-    /// Each erased id behind `after` with its successor, in order.
+    /// Each erased id greater than `after` with its successor, in order.
     pub fn successors(&self, after: Option<Uuid>) -> impl Iterator<Item = (Uuid, Uuid)> {
         let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
         self.persons.range(range).map(|(id, at)| (*id, successor(*id, *at)))
@@ -201,7 +201,7 @@ impl Erasures {
         self.persons.len()
     }
 
-    fn covers_event(&self, project: &OfProject, event: &Event, is_historical: bool) -> bool {
+    fn covers_event(&self, project: &ProjectOrders, event: &Event, is_historical: bool) -> bool {
         // A row without a time is dated by its import, and may be of any age.
         let is_undated =
             event.timestamp == event.received_at && event.key_name.starts_with(IMPORT_PREFIX);
@@ -217,29 +217,29 @@ impl Erasures {
             && self.erased_at(event.project, event.distinct_id).is_some_and(is_before)
             || project.events.iter().any(|(at, filter)| {
                 event.received_at <= *at
-                    && filter.takes(event.name, event.key_name, event.timestamp)
+                    && filter.matches(event.name, event.key_name, event.timestamp)
             })
     }
 
-    fn covers_item(&self, project: &OfProject, item: &Rejected) -> bool {
+    fn covers_item(&self, project: &ProjectOrders, item: &Rejected) -> bool {
         let Rejected { received_at, reason, key_name, .. } = *item;
         let is_import = item.source == "import";
         let is_erased = |id: &str| {
             self.erased_at(item.project, id).is_some_and(|at| received_at <= at || is_import)
         };
         let is_deleted = |(at, filter): &(Timestamp, Filter)| {
-            received_at <= *at && filter.takes(reason, key_name, received_at)
+            received_at <= *at && filter.matches(reason, key_name, received_at)
         };
         project.items.iter().any(is_deleted)
             || project.has_persons
                 && (mentions::any_id(item.original, is_import, is_erased)
-                    // It has a cookieless visitor's id, and the context of a Segment batch.
+                    // The request holds a cookieless visitor's id and a Segment batch's context.
                     || mentions::any_id(item.request.as_bytes(), false, is_erased))
     }
 }
 
 impl Filter {
-    fn takes(&self, name: &str, key_name: &str, time: Timestamp) -> bool {
+    fn matches(&self, name: &str, key_name: &str, time: Timestamp) -> bool {
         self.name.as_ref().is_none_or(|it| it == name)
             && self.key_name.as_ref().is_none_or(|it| it == key_name)
             && self.since.is_none_or(|it| it <= time)

@@ -1,6 +1,7 @@
 use std::borrow::Cow;
 
-use super::value::{Escape, Kind, Value, read_escape};
+use super::string::{Escape, plain_len, read_escape};
+use super::value::{Kind, Value};
 use crate::Warnings;
 
 /// The deepest nesting in one event. Common JSON readers stop at 128, and must be able to
@@ -14,10 +15,10 @@ pub struct SyntaxError {
     at: usize,
 }
 
-/// What the scanner let pass although it is not JSON that can be stored.
+/// What the scanner tolerated in an item, although it cannot be stored as it is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Flaws {
-    /// What `repair` would mend.
+    /// The flaws that `repair` would fix.
     pub repairable: Warnings,
     /// Nested past `MAX_DEPTH`. What lies deeper has not been checked.
     pub is_too_deep: bool,
@@ -44,6 +45,27 @@ impl<'a> Key<'a> {
     #[inline]
     pub fn as_written(self) -> &'a [u8] {
         &self.quoted[1..self.quoted.len() - 1]
+    }
+}
+
+impl<'a> Value<'a> {
+    /// Visits the members of an object. Any other value has none. The value must not be part
+    /// of an item that is too deep.
+    pub fn for_each_member(self, mut visit: impl FnMut(Key<'a>, Value<'a>)) {
+        if self.kind() != Kind::Object {
+            return;
+        }
+        Cursor::new(self.0)
+            .object(|key, cursor| cursor.value().map(|value| visit(key, value)))
+            .expect("a value scans again as it did before");
+    }
+
+    /// See [`Cursor::members`]. As with [`Self::for_each_member`], any other value has none.
+    pub fn members<const N: usize>(self, names: [&str; N]) -> [Option<Self>; N] {
+        if self.kind() != Kind::Object {
+            return [None; N];
+        }
+        Cursor::new(self.0).members(names).expect("a value scans again as it did before")
     }
 }
 
@@ -120,7 +142,7 @@ impl<'a> Cursor<'a> {
         self.sequence(b'[', b']', element)
     }
 
-    /// Lets `read` pass over one event, whose depth and flaws are its own.
+    /// Scans one event with `read`, counting its depth and its flaws apart from the batch's.
     pub fn item(
         &mut self,
         read: impl FnOnce(&mut Self) -> Scan<Value<'a>>,
@@ -302,22 +324,4 @@ impl<'a> Cursor<'a> {
     fn expected(&self, expected: &'static str) -> SyntaxError {
         SyntaxError { expected, at: self.at }
     }
-}
-
-/// How many bytes precede the first quote, backslash or control character, eight at a time.
-#[inline(always)]
-pub(super) fn plain_len(bytes: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
-    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-    let (words, tail) = bytes.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
-        let word = u64::from_le_bytes(*word);
-        let stops = (below(word, 0x20) | equal(word, b'"') | equal(word, b'\\')) & (ONES << 7);
-        if stops != 0 {
-            return index * 8 + stops.trailing_zeros() as usize / 8;
-        }
-    }
-    let plain = |byte: &&u8| !matches!(byte, b'"' | b'\\' | ..0x20);
-    words.len() * 8 + tail.iter().take_while(plain).count()
 }

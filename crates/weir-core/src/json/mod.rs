@@ -6,10 +6,12 @@
 
 mod cursor;
 mod repair;
+mod string;
 #[cfg(test)]
 mod tests;
 mod value;
 
 pub use cursor::{Cursor, Flaws, Key, MAX_DEPTH, SyntaxError};
 pub use repair::repair;
-pub use value::{Kind, Value, write_string};
+pub use string::{quoted, write_string};
+pub use value::{Kind, Value};

@@ -1,5 +1,5 @@
-use super::cursor::plain_len;
-use super::value::{Escape, Value, read_escape};
+use super::string::{Escape, plain_len, read_escape};
+use super::value::Value;
 
 /// The value as JSON that any store can hold. Invalid UTF-8 and half a surrogate pair become
 /// U+FFFD, `NaN` and the infinities become `null`, and every other byte stays.

@@ -1,4 +1,4 @@
-//! What the cells of a column are. CSV does not say, so only what loses nothing is a number.
+//! Inferring a CSV column's type. A cell becomes a number only if that loses nothing.
 
 use anyhow::{Result, bail};
 use weir_capture::is_no_value;
@@ -35,14 +35,14 @@ impl Cells {
             return Ok(Self::Text);
         }
         let [point, comma] = [Decimal::Point, Decimal::Comma].map(Self::Numbers);
-        let doubt = sample.iter().find(|(_, cell)| point.literal(cell) != comma.literal(cell));
-        Ok(match (decimal.map(Self::Numbers), doubt) {
+        let ambiguity = sample.iter().find(|(_, cell)| point.literal(cell) != comma.literal(cell));
+        Ok(match (decimal.map(Self::Numbers), ambiguity) {
             _ if !sample.is_empty() && fits(Self::Booleans) => Self::Booleans,
             (Some(given), _) => Some(given).filter(|it| fits(*it)).unwrap_or(Self::Text),
             _ if !fits(point) && !fits(comma) => Self::Text,
             (_, None) => Self::Undecided(delimiter),
             _ if !fits(comma) => point,
-            // Those who write 1,5 separate their cells by something else. Here it may be a list.
+            // Files with decimal commas use another delimiter. With commas, `1,5` may be a list.
             _ if !fits(point) && delimiter != b',' => comma,
             (_, Some((_, cell))) if fits(point) && delimiter != b';' && !cell.contains(',') => {
                 point
@@ -51,9 +51,9 @@ impl Cells {
         })
     }
 
-    /// In a column that is of text, the first cell that keeps it from being of numbers, if it seems
-    /// meant to be: half of its cells are numbers, or would be without a unit.
-    pub fn odd_one_out(
+    /// The first cell that keeps a text column from being numeric, if the column seems meant to be:
+    /// half of its cells are numbers, or would be without a unit.
+    pub fn first_non_number(
         sample: &[(u64, String)],
         decimal: Option<Decimal>,
     ) -> Option<&(u64, String)> {
@@ -72,11 +72,11 @@ impl Cells {
         sample.into_iter().find(|(_, cell)| best.literal(cell).is_none())
     }
 
-    /// Why a cell behind the first rows cannot be read, if it cannot.
-    pub fn doubt(self, name: &str, cell: &str) -> Option<String> {
-        let is_doubtful =
+    /// The error for a cell past the sample whose decimal sign can be read in two ways.
+    pub fn ambiguity(self, name: &str, cell: &str) -> Option<String> {
+        let is_ambiguous =
             matches!(self, Self::Undecided(delimiter) if delimiter == b';' || cell.contains(','));
-        (is_doubtful && amount(cell, '.', ',')? != amount(cell, ',', '.')?)
+        (is_ambiguous && amount(cell, '.', ',')? != amount(cell, ',', '.')?)
             .then(|| two_readings(name))
     }
 
@@ -125,7 +125,7 @@ pub fn is_named_as_id(name: &str) -> bool {
         || ID_WORDS.iter().any(|it| *it == last_word || *it == plain_name(name))
 }
 
-/// Also with the minus as accountants write it: `(19.99)` or `19.99-`.
+/// Like `number`, but also reads an accountant's minus: `(19.99)` or `19.99-`.
 fn amount(cell: &str, point: char, separator: char) -> Option<String> {
     let in_brackets = cell.strip_prefix('(').and_then(|it| it.strip_suffix(')'));
     match in_brackets.or(cell.strip_suffix('-')) {
@@ -137,7 +137,7 @@ fn amount(cell: &str, point: char, separator: char) -> Option<String> {
 fn number(cell: &str, point: char, separator: char) -> Option<String> {
     let are_digits = |text: &str| !text.is_empty() && text.bytes().all(|it| it.is_ascii_digit());
     let (sign, rest) = cell.strip_prefix(['-', '\u{2212}']).map_or(("", cell), |rest| ("-", rest));
-    // `12e3` may be a hash. Programs write a sign or a point.
+    // `12e3` may be a hash, so an exponent counts only with a sign or a decimal point.
     let exponent_at = rest
         .find(['e', 'E'])
         .filter(|at| rest[at + 1..].starts_with(['+', '-']) || rest.contains(point));

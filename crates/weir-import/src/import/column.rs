@@ -8,19 +8,19 @@ use super::cells::{Cells, is_named_as_id};
 use super::{ImportSource, Layout, Spelling};
 use crate::plain_name;
 
-/// In the exports that have a column for each property.
+/// The columns that hold the event's name, in exports with a column for each property.
 const EVENT_NAME_COLUMNS: [&str; 4] = ["event", "event_text", "event_name", "mp_event_name"];
 
 pub struct Column {
     pub name: String,
-    /// As it counts for a row's id.
+    /// The normalised name, which is hashed into a row's id.
     pub plain_name: String,
     pub cells: Cells,
-    /// By its name or by a flag, and so whatever the rows are.
+    /// Whether its name or a flag makes the column text, whatever its cells hold.
     pub is_always_text: bool,
-    /// If its cells count for a row's id as times, however they are spelled.
+    /// Set if a row's id hashes these cells as parsed times, so that spelling does not matter.
     pub times: Option<Times>,
-    /// Its first rows have numbers or booleans, and no later one has been found to be text.
+    /// The first rows have numbers or booleans, and no later cell has been text so far.
     expects_literals: bool,
 }
 
@@ -54,7 +54,7 @@ impl Column {
         };
         if !is_always_text
             && cells == Cells::Text
-            && let Some((line, _)) = Cells::odd_one_out(sample, flags.decimal)
+            && let Some((line, _)) = Cells::first_non_number(sample, flags.decimal)
         {
             let notice = format!(
                 "The column `{name}` stays text, since its cell on line {line} is no plain number."
@@ -87,7 +87,7 @@ impl Column {
         })
     }
 
-    /// Of a cell that stays text, if it is the first to do so against the column's type.
+    /// A warning for the first cell that is text in a column of numbers or booleans.
     pub fn warn_of_text(&mut self, cell: &str) -> Option<String> {
         (self.expects_literals && !is_no_value(cell)).then(|| {
             self.expects_literals = false;
@@ -99,10 +99,10 @@ impl Column {
 pub fn note_unused_flags(columns: &[Column], flags: &Spelling, layout: &mut Layout) {
     for name in &flags.text {
         if columns.iter().all(|it| it.plain_name != plain_name(name)) {
-            layout.leave_unused("--text", format!("it has no column `{name}`"));
+            layout.note_unused("--text", format!("it has no column `{name}`"));
         }
     }
     if flags.decimal.is_some() && !columns.iter().any(|it| matches!(it.cells, Cells::Numbers(_))) {
-        layout.leave_unused("--decimal", "none of its columns is read as numbers");
+        layout.note_unused("--decimal", "none of its columns is read as numbers");
     }
 }

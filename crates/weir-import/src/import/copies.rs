@@ -1,4 +1,4 @@
-//! Ids for rows that bring none.
+//! Ids for rows that have none.
 //!
 //! A row's id comes from its values and from how often they have come before in its file. So
 //! identical rows in one file are separate events, and a row that two files share is one.
@@ -13,7 +13,7 @@ use super::counts::Counts;
 #[derive(Default)]
 pub struct RowIds {
     in_file: Counts,
-    /// Of all files so far.
+    /// The number of rows in all files so far.
     rows: u64,
     /// The ids of the events that Weir 0.1 has imported.
     inexact: Counts,

@@ -16,7 +16,7 @@ const SPILL_FAILED: &str = "rows cannot be counted in a temporary file; TMPDIR c
 
 pub struct Counts {
     max_in_memory: usize,
-    /// These are newer than any that has been spilled.
+    /// Counts in memory, which override any spilled count of the same hash.
     recent: HashMap<u128, u64>,
     spilled: Option<Spilled>,
 }
@@ -47,7 +47,7 @@ impl Counts {
         }
     }
 
-    /// Returns how often it had been added before.
+    /// Counts the hash, and returns its previous count.
     pub fn add(&mut self, hash: u128) -> Result<u64> {
         let before = self.get(hash)?;
         self.recent.insert(hash, before + 1);
@@ -62,7 +62,7 @@ impl Counts {
             Some(spilled) => spilled,
             none => none.insert(Spilled::new()?),
         };
-        // In order, so that each page of the table is visited once.
+        // Sorted, so that each page of the table is visited once.
         let mut sorted = Vec::from_iter(self.recent.drain());
         sorted.sort_unstable();
         let mut table = transaction.open_table(COUNTS)?;

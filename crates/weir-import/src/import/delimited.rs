@@ -9,27 +9,29 @@ use weir_core::json::write_string;
 use super::cells::canonical;
 use super::column::{Column, note_unused_flags};
 use super::layout::Layout;
-use super::rows::{Row, sample};
+use super::row::{Row, sample};
 use super::{ImportSource, Reading};
 use crate::formulas::without_apostrophe;
-use crate::{Header, NOT_UTF8, Record, Records, Text, plain_name};
+use crate::{Header, NOT_UTF8, Record, Records, Text, plain_name, without_bom};
 
-/// One of them marks the header, unless a flag names the column of ids.
+/// The line that names one of these columns is the header, unless a flag names the id column.
 const ID_NAMES: [&str; 5] = ["distinct_id", "distinct_ids", "user_id", "anonymous_id", "device_id"];
+const ROWS_IN_A_CELL: &str =
+    "a cell in quotes has lines that look like rows. If they are, a quote is stray";
 
 pub struct Table<'a> {
     first: VecDeque<Record>,
     rest: Records<Text<'a>>,
     header: Header,
     columns: Vec<Column>,
-    /// The places of the columns, in the order of their names.
+    /// The indexes of the columns, sorted by name.
     sorted: Vec<usize>,
     is_weirs: bool,
     has_warned: bool,
 }
 
 impl<'a> Table<'a> {
-    /// `None` if it has no rows.
+    /// `None` if the file has no rows.
     pub fn open(
         file: &str,
         text: Text<'a>,
@@ -39,7 +41,7 @@ impl<'a> Table<'a> {
         let keys = flags.columns.distinct_id_from.as_deref().map_or(ID_NAMES.into(), |it| vec![it]);
         let Some(header) = Header::find(head, &keys)? else { return Ok(None) };
         let mut rest = Records::new(text, header.delimiter);
-        // In Weir's own files they are part of a value, and elsewhere of how the file was saved.
+        // A carriage return is data in Weir's own exports, and a line ending in other files.
         rest.keeps_returns =
             header.names.iter().any(|it| it == "reference_data_version" || it == "distinct_ids");
         let first = sample(
@@ -72,7 +74,7 @@ impl<'a> Table<'a> {
             Vec::from_iter(cells.filter(|(_, cell)| !cell.is_empty()))
         };
         let time_at = names.iter().position(|name| Some(name) == layout.time_column.as_ref());
-        layout.settle_times(&time_at.map(cells_of).unwrap_or_default())?;
+        layout.infer_times(&time_at.map(cells_of).unwrap_or_default())?;
         let columns = names.into_iter().enumerate().map(|(at, name)| {
             Column::of(name, &cells_of(at), header.delimiter, &flags.spelling, &mut layout)
         });
@@ -81,31 +83,27 @@ impl<'a> Table<'a> {
         let mut sorted = Vec::from_iter(0..columns.len());
         sorted.sort_by_key(|at| plain_name(&columns[*at].name));
         let is_weirs = matches!(layout.source, ImportSource::Weir | ImportSource::WeirPersons);
-        Ok((!first.is_empty()).then_some((
-            Self { first, rest, header, columns, sorted, is_weirs, has_warned: false },
-            layout,
-        )))
+        let table = Self { first, rest, header, columns, sorted, is_weirs, has_warned: false };
+        Ok((!table.first.is_empty()).then_some((table, layout)))
     }
 
     pub fn read(&mut self) -> Result<Option<Row>> {
-        let record = self
-            .first
-            .pop_front()
-            .map_or_else(|| next_record(&mut self.rest, &self.header), |it| Ok(Some(it)))?;
+        let record = match self.first.pop_front() {
+            None => next_record(&mut self.rest, &self.header)?,
+            first => first,
+        };
         let Some(record) = record else { return Ok(None) };
         let cells = Vec::from_iter(record.cells.iter().map(|it| String::from_utf8_lossy(it)));
         let is_text = cells.iter().all(|it| matches!(it, Cow::Borrowed(_)));
         let flaw = flaw_of(&record, &self.header).or_else(|| (!is_text).then(|| NOT_UTF8.into()));
-        let doubt =
-            |(column, cell): (&Column, &Cow<str>)| column.cells.doubt(&column.name, cell.trim());
-        let flaw = flaw.or_else(|| self.columns.iter().zip(&cells).find_map(doubt));
+        let ambiguity = |(column, cell): (&Column, &Cow<str>)| {
+            column.cells.ambiguity(&column.name, cell.trim())
+        };
+        let flaw = flaw.or_else(|| self.columns.iter().zip(&cells).find_map(ambiguity));
         let mut row = Row { line: record.line, ..Row::default() };
         if !self.has_warned && looks_like_rows(&record, &self.header) {
             self.has_warned = true;
-            row.warning = Some(
-                "a cell in quotes has lines that look like rows. If they are, a quote is stray"
-                    .into(),
-            );
+            row.warning = Some(ROWS_IN_A_CELL.into());
         }
         if flaw.is_some() {
             return Ok(Some(Row { text: serde_json::to_vec(&cells)?, flaw, ..row }));
@@ -146,23 +144,16 @@ impl<'a> Table<'a> {
     }
 }
 
-/// Passes over the title, empty rows, and the headers of files that were joined.
+/// Skips the title, empty rows, and the repeated headers of joined files.
 fn next_record(records: &mut Records<Text>, header: &Header) -> Result<Option<Record>> {
     while let Some(record) = records.read()? {
         if let Some(flaw) = record.flaw.filter(|_| record.line >= header.line) {
-            // The rows that it has swallowed could not be counted.
-            ensure!(
-                record.line > header.line && !records.has_passed(&record),
-                "line {}: {flaw}",
-                record.line
-            );
+            // A stray quote over several lines stops the import: it hides an unknown number of
+            // rows.
+            let is_one_row = record.line > header.line && !records.spans_lines(&record);
+            ensure!(is_one_row, "line {}: {flaw}", record.line);
         }
-        let cells = || {
-            record
-                .cells
-                .iter()
-                .map(|it| it.strip_prefix("\u{feff}".as_bytes()).unwrap_or(it).trim_ascii())
-        };
+        let cells = || record.cells.iter().map(|it| without_bom(it).trim_ascii());
         if record.line > header.line
             && cells().any(|it| !it.is_empty())
             && !cells().eq(header.names.iter().map(String::as_bytes))
@@ -191,7 +182,7 @@ fn flaw_of(Record { cells, flaw, .. }: &Record, Header { names, .. }: &Header) -
     })
 }
 
-/// As `isRobot` is, and unlike `Plan`, `User ID` or `PLAN`, which a spreadsheet's user may have typed.
+/// True for `isRobot`, and false for `Plan`, `User ID` or `PLAN`, as typed in a spreadsheet.
 fn is_mixed_case(name: &str) -> bool {
     name.chars()
         .zip(name.chars().skip(1))

@@ -1,15 +1,13 @@
-//! What a user can say about a file.
+//! The flags that describe an imported file.
 
 use chrono_tz::Tz;
 use clap::{Args, ValueEnum};
 use encoding_rs::Encoding;
 use weir_capture::DateOrder;
 
-use crate::encoding;
-
 #[derive(Args, Debug, Default)]
 pub struct Reading {
-    /// Whose export it is [default: told from the columns]
+    /// The product that exported the file [default: told from the columns]
     #[arg(long, value_enum, value_name = "SOURCE", conflicts_with = "columns")]
     pub from: Option<ImportSource>,
     /// Which of Segment's warehouse tables it is [default: told from the file's name and columns]
@@ -43,13 +41,13 @@ pub struct ColumnFlags {
 
 #[derive(Args, Debug, Default)]
 pub struct Spelling {
-    /// Of dates such as 01/02/2026: dmy, mdy or ymd [default: what the first rows allow]
+    /// The order of dates such as 01/02/2026: dmy, mdy or ymd [default: what the first rows allow]
     #[arg(long, value_name = "ORDER", value_parser = date_order)]
     pub date_order: Option<DateOrder>,
-    /// Of times that name none, or of the Mixpanel project, such as Europe/Berlin [default: UTC]
+    /// The zone of times that name none, or of the Mixpanel project, such as Europe/Berlin [default: UTC]
     #[arg(long, value_name = "ZONE")]
     pub timezone: Option<Tz>,
-    /// Of numbers in CSV such as 1,234 [default: what the first rows allow]
+    /// The decimal sign in CSV numbers such as 1,234 [default: what the first rows allow]
     #[arg(long, value_enum, value_name = "SIGN")]
     pub decimal: Option<Decimal>,
     /// Columns of CSV that stay text, whatever they look like
@@ -58,9 +56,14 @@ pub struct Spelling {
     /// Keep names such as Plan or PLAN in a CSV header, which otherwise become plan
     #[arg(long)]
     pub keep_case: bool,
-    /// Of text that is not UTF-8, such as windows-1252
+    /// The encoding of text that is not UTF-8, such as windows-1252
     #[arg(long, value_parser = encoding)]
     pub encoding: Option<&'static Encoding>,
+}
+
+pub fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label(label.as_bytes())
+        .ok_or("it takes names such as windows-1252, shift_jis and utf-16le")
 }
 
 fn date_order(text: &str) -> Result<DateOrder, &'static str> {
@@ -74,9 +77,10 @@ pub enum Decimal {
     Comma,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
 pub enum ImportSource {
     /// No export, but rows with columns of your own
+    #[default]
     Rows,
     Weir,
     WeirPersons,
@@ -91,7 +95,7 @@ pub enum ImportSource {
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum SegmentTable {
-    /// Or the table of one event
+    /// The table `tracks`, or the table of one event
     Tracks,
     Pages,
     Screens,

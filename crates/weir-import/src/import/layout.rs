@@ -3,23 +3,24 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use chrono_tz::Tz;
 use weir_capture::{Columns, DateOrder, Source, TimeFault, Times};
 
 use super::source::source_of;
 use super::{ColumnFlags, ImportSource, Reading, SegmentTable, warehouse};
-use crate::plain_name;
+use crate::header::{listed, plain_name};
 
 const POSTHOG_NEEDS: &[&[&str]] = &[&["event"], &["distinct_id"], &["timestamp"]];
 const MIXPANEL_NEEDS: &[&[&str]] =
     &[&["event", "event_name", "mp_event_name"], &["properties", "time"]];
 const AMPLITUDE_NEEDS: &[&[&str]] = &[&["event_type"], &["event_time"]];
 
+#[derive(Default)]
 pub struct Layout {
     pub source: ImportSource,
     pub columns: Columns,
-    /// For the user, once.
+    /// Messages to show the user once.
     pub notices: Vec<String>,
     /// The flags that make no difference to this file, each with the reason.
     pub unused_flags: Vec<(&'static str, String)>,
@@ -28,11 +29,6 @@ pub struct Layout {
 }
 
 impl Layout {
-    fn new(source: ImportSource) -> Self {
-        let (columns, notices, unused_flags) = Default::default();
-        Self { source, columns, notices, unused_flags, segment_table: None, time_column: None }
-    }
-
     /// `has_inner_time` is whether `properties` has a member `time`.
     pub(super) fn of(
         file: &str,
@@ -53,7 +49,7 @@ impl Layout {
             _ => Self::of_export(source, file, names, flags, times)?,
         };
         if flags.segment_table.is_some() && layout.segment_table.is_none() {
-            layout.leave_unused("--segment-table", "it is none of Segment's warehouse tables");
+            layout.note_unused("--segment-table", "it is none of Segment's warehouse tables");
         }
         Ok(layout)
     }
@@ -63,15 +59,15 @@ impl Layout {
         matches!(self.source, WeirPersons | PosthogPersons | MixpanelPersons)
     }
 
-    pub(super) fn leave_unused(&mut self, flag: &'static str, reason: impl Into<String>) {
+    pub(super) fn note_unused(&mut self, flag: &'static str, reason: impl Into<String>) {
         self.unused_flags.push((flag, reason.into()));
     }
 
-    /// From the first rows' times, each with its line.
-    pub(super) fn settle_times(&mut self, sample: &[(u64, String)]) -> Result<()> {
+    /// Infers the date order and serial dates from the first rows' times and line numbers.
+    pub(super) fn infer_times(&mut self, sample: &[(u64, String)]) -> Result<()> {
         let given = self.columns.times;
-        self.settle_serial_dates(sample);
-        self.settle_order(sample)?;
+        self.infer_serial_dates(sample);
+        self.infer_order(sample)?;
         let times = self.columns.times;
         let differ = |a: Times, b: Times| sample.iter().any(|it| a.read(&it.1) != b.read(&it.1));
         let in_zone = |zone| Times { zone: Some(zone), ..times };
@@ -87,16 +83,16 @@ impl Layout {
             && self.source != ImportSource::Mixpanel
             && !differ(in_zone(Tz::UTC), in_zone(Tz::Asia__Tokyo))
         {
-            self.leave_unused("--timezone", of_zone);
+            self.note_unused("--timezone", of_zone);
         }
         if given.order.is_some() && !differ(in_order(DateOrder::Dmy), in_order(DateOrder::Mdy)) {
-            self.leave_unused("--date-order", of_order);
+            self.note_unused("--date-order", of_order);
         }
         Ok(())
     }
 
-    /// Only if most are. A lone number among other times is as likely a mistake.
-    fn settle_serial_dates(&mut self, sample: &[(u64, String)]) {
+    /// Assumes serial dates only if most times are such. A lone number may be a mistake.
+    fn infer_serial_dates(&mut self, sample: &[(u64, String)]) {
         let plain = self.columns.times;
         let with_serials = Times { has_serial_dates: true, ..plain };
         let serials = sample.iter().filter(|it| plain.read(&it.1).is_err());
@@ -111,7 +107,7 @@ impl Layout {
         }
     }
 
-    fn settle_order(&mut self, sample: &[(u64, String)]) -> Result<()> {
+    fn infer_order(&mut self, sample: &[(u64, String)]) -> Result<()> {
         let (times, column) = (self.columns.times, self.time_column.clone().unwrap_or_default());
         let failing = |times: Times, fault| {
             Vec::from_iter(sample.iter().filter(move |it| times.read(&it.1) == Err(fault)))
@@ -130,16 +126,12 @@ impl Layout {
         };
         let (orders, (line, text)) =
             (Vec::from_iter(DateOrder::ALL.into_iter().filter(fits)), ambiguous[0]);
-        ensure!(
-            orders.len() == 1,
-            "line {line}: `{column}` is {text:?}, which {}",
-            TimeFault::Ambiguous
-        );
-        self.columns.times.order = Some(orders[0]);
-        self.notices.push(format!(
-            "The first rows' dates allow only --date-order {}.",
-            format!("{:?}", orders[0]).to_lowercase()
-        ));
+        let [order] = orders[..] else {
+            bail!("line {line}: `{column}` is {text:?}, which {}", TimeFault::Ambiguous)
+        };
+        self.columns.times.order = Some(order);
+        let name = format!("{order:?}").to_lowercase();
+        self.notices.push(format!("The first rows' dates allow only --date-order {name}."));
         Ok(())
     }
 
@@ -150,11 +142,11 @@ impl Layout {
         flags: &Reading,
         times: Times,
     ) -> Result<Self> {
-        let mut layout = Self::new(source);
+        let mut layout = Self { source, ..Self::default() };
         let is_table = source == ImportSource::Segment
             && !names.contains("userId")
             && !names.contains("anonymousId");
-        // Of each list of names, a file must have one.
+        // A file must have a column from each list in `needed`.
         let (events, needed, time): (_, &[&[&str]], _) = match source {
             ImportSource::Weir => (Source::Weir, POSTHOG_NEEDS, "timestamp"),
             ImportSource::Posthog => (Source::PostHog, POSTHOG_NEEDS, "timestamp"),
@@ -192,10 +184,8 @@ impl Layout {
 
     fn of_rows(names: &BTreeSet<String>, flags: &ColumnFlags, times: Times) -> Result<Self> {
         let find = |name: &str| {
-            names
-                .get(name)
-                .or_else(|| names.iter().find(|it| plain_name(it) == plain_name(name)))
-                .cloned()
+            let similar = || names.iter().find(|it| plain_name(it) == plain_name(name));
+            names.get(name).or_else(similar).cloned()
         };
         let need = |name: &str, flag: &str| match find(name) {
             None => bail!("the first rows have no column `{name}`. Use {flag}. {}", listed(names)),
@@ -205,10 +195,9 @@ impl Layout {
         let columns = Columns {
             source: Source::Rows,
             event: event.clone(),
-            event_from: if event.is_some() {
-                None
-            } else {
-                need(event_from.as_deref().unwrap_or("event"), "--event or --event-from")?
+            event_from: match event {
+                Some(_) => None,
+                None => need(event_from.as_deref().unwrap_or("event"), "--event or --event-from")?,
             },
             distinct_id_from: need(
                 distinct_id_from.as_deref().unwrap_or("distinct_id"),
@@ -217,31 +206,28 @@ impl Layout {
             timestamp_from: timestamp_from
                 .as_ref()
                 .map_or(Ok(find("timestamp")), |it| need(it, "--timestamp-from"))?,
-            // A column named `uuid` is no default: were it the user's id, a day's rows would be one.
+            // `uuid` is not the default: if it held the user's id, a day's rows would be
+            // deduplicated.
             uuid_from: uuid_from.as_ref().map_or(Ok(None), |it| need(it, "--uuid-from"))?,
             times,
         };
-        let notices = [
-            (
-                columns.timestamp_from.is_none(),
-                "With no `timestamp` column and no --timestamp-from, events are dated now.",
-            ),
-            (
-                uuid_from.is_none()
-                    && find("uuid").is_some()
-                    && find("uuid") != columns.distinct_id_from,
+        let mut notices = Vec::new();
+        if columns.timestamp_from.is_none() {
+            notices
+                .push("With no `timestamp` column and no --timestamp-from, events are dated now.");
+        }
+        if uuid_from.is_none() && find("uuid").is_some() && find("uuid") != columns.distinct_id_from
+        {
+            notices.push(
                 "The column `uuid` becomes a property. If it is the event's id, use --uuid-from.",
-            ),
-        ];
-        let notices = notices.into_iter().filter(|it| it.0).map(|it| it.1.into()).collect();
-        let time_column = columns.timestamp_from.clone();
-        Ok(Self { columns, time_column, notices, ..Self::new(ImportSource::Rows) })
+            );
+        }
+        let notices = notices.into_iter().map(String::from).collect();
+        Ok(Self {
+            time_column: columns.timestamp_from.clone(),
+            columns,
+            notices,
+            ..Self::default()
+        })
     }
-}
-
-pub(super) fn listed(names: &BTreeSet<String>) -> String {
-    format!(
-        "The columns are: {:.1000}",
-        Vec::from_iter(names.iter().map(String::as_str)).join(", ")
-    )
 }

@@ -7,12 +7,16 @@ mod counts;
 mod delimited;
 mod flags;
 mod layout;
+mod row;
 mod rows;
 mod source;
 mod warehouse;
 
 pub use self::copies::RowIds;
-pub use self::flags::{ColumnFlags, Decimal, ImportSource, Reading, SegmentTable, Spelling};
+pub use self::flags::{
+    ColumnFlags, Decimal, ImportSource, Reading, SegmentTable, Spelling, encoding,
+};
 pub use self::layout::Layout;
-pub use self::rows::{Row, Rows, object_in};
+pub use self::row::Row;
+pub use self::rows::{Rows, object_in};
 pub use self::warehouse::is_segments_tracks;

@@ -7,24 +7,9 @@ use weir_core::json::{Cursor, Kind, Value};
 
 use super::delimited::Table;
 use super::layout::Layout;
+use super::row::{Row, sample};
 use super::{Reading, SegmentTable, Spelling, warehouse};
 use crate::{Content, JsonRows};
-
-/// The first rows, from which a file's layout is told.
-const SAMPLE_ROWS: usize = 10_000;
-const SAMPLE_BYTES: usize = 8 << 20;
-
-#[derive(Default)]
-pub struct Row {
-    pub line: u64,
-    /// JSON on one line, unless the file's is broken.
-    pub text: Vec<u8>,
-    /// What is the same however the row is saved.
-    pub values: Vec<u8>,
-    pub flaw: Option<String>,
-    /// For the user: something in it is read in a way that they may not expect.
-    pub warning: Option<String>,
-}
 
 pub struct Rows<'a> {
     form: Form<'a>,
@@ -36,35 +21,29 @@ enum Form<'a> {
     Delimited(Table<'a>),
 }
 
-/// Reads as many of the first rows as a layout is told from.
-pub fn sample<T>(
-    mut read: impl FnMut() -> Result<Option<T>>,
-    size: fn(&T) -> usize,
-) -> Result<VecDeque<T>> {
-    let (mut rows, mut bytes) = (VecDeque::new(), 0);
-    while rows.len() < SAMPLE_ROWS
-        && bytes < SAMPLE_BYTES
-        && let Some(row) = read()?
-    {
-        bytes += size(&row);
-        rows.push_back(row);
-    }
-    Ok(rows)
-}
-
 impl<'a> Rows<'a> {
-    /// `None` if it has no rows.
+    /// `None` if the file has no rows.
     pub fn open(
         file: &str,
         content: Content<'a>,
         flags: &Reading,
     ) -> Result<Option<(Self, Layout)>> {
-        Ok(Form::open(file, content, flags)?
+        let opened = match content {
+            Content::Json(rows) => Form::of_json(file, rows, flags)?,
+            Content::Delimited(text, head) => Table::open(file, text, head, flags)?
+                .map(|(it, layout)| (Form::Delimited(it), layout)),
+        };
+        Ok(opened
             .map(|(form, layout)| (Self { form, segment_table: layout.segment_table }, layout)))
     }
 
     pub fn read(&mut self) -> Result<Option<Row>> {
-        let Some(mut row) = self.form.read()? else { return Ok(None) };
+        let row = match &mut self.form {
+            Form::Delimited(table) => table.read()?,
+            Form::Json(first, rest) if first.is_empty() => rest.read()?.map(json_row),
+            Form::Json(first, _) => first.pop_front().map(json_row),
+        };
+        let Some(mut row) = row else { return Ok(None) };
         if let Some(table) = self.segment_table.filter(|_| row.flaw.is_none())
             && let Some(object) = object_in(&row.text)
         {
@@ -75,14 +54,11 @@ impl<'a> Rows<'a> {
 }
 
 impl<'a> Form<'a> {
-    fn open(file: &str, content: Content<'a>, flags: &Reading) -> Result<Option<(Self, Layout)>> {
-        let mut rest = match content {
-            Content::Json(rows) => rows,
-            Content::Delimited(text, head) => {
-                return Ok(Table::open(file, text, head, flags)?
-                    .map(|(table, layout)| (Self::Delimited(table), layout)));
-            }
-        };
+    fn of_json(
+        file: &str,
+        mut rest: JsonRows<'a>,
+        flags: &Reading,
+    ) -> Result<Option<(Self, Layout)>> {
         let first = sample(|| rest.read(), |row| row.1.len())?;
         let Some((line, _)) = first.front() else { return Ok(None) };
         let objects = first.iter().filter_map(|(line, row)| Some((*line, object_in(row)?)));
@@ -104,7 +80,7 @@ impl<'a> Form<'a> {
         let time = |(line, it): &(u64, Value)| {
             Some((*line, it.members([column.as_deref()?])[0]?.text().into()))
         };
-        layout.settle_times(&Vec::from_iter(objects.iter().filter_map(time)))?;
+        layout.infer_times(&Vec::from_iter(objects.iter().filter_map(time)))?;
         let Spelling { decimal, text, keep_case, .. } = &flags.spelling;
         let of_csv = [
             ("--decimal", decimal.is_some()),
@@ -112,27 +88,17 @@ impl<'a> Form<'a> {
             ("--keep-case", *keep_case),
         ];
         for (flag, _) in of_csv.into_iter().filter(|(_, is_given)| *is_given) {
-            layout.leave_unused(
-                flag,
-                "it is for CSV, and JSON and Parquet keep their names and types",
-            );
+            let reason = "it is for CSV, and JSON and Parquet keep their names and types";
+            layout.note_unused(flag, reason);
         }
         Ok(Some((Self::Json(first, rest), layout)))
     }
+}
 
-    fn read(&mut self) -> Result<Option<Row>> {
-        match self {
-            Self::Delimited(table) => table.read(),
-            Self::Json(first, rest) => Ok(first
-                .pop_front()
-                .map_or_else(|| rest.read(), |it| Ok(Some(it)))?
-                .map(|(line, text)| {
-                    let mut values = Vec::with_capacity(text.len());
-                    JsonRows::minify(&text, &mut values);
-                    Row { line, text, values, ..Row::default() }
-                })),
-        }
-    }
+fn json_row((line, text): (u64, Vec<u8>)) -> Row {
+    let mut values = Vec::with_capacity(text.len());
+    JsonRows::minify(&text, &mut values);
+    Row { line, text, values, ..Row::default() }
 }
 
 pub fn object_in(row: &[u8]) -> Option<Value<'_>> {

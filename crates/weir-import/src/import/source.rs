@@ -1,4 +1,4 @@
-//! Whose export a file is, by the names of its columns.
+//! Detecting which product exported a file, by the names of its columns.
 
 use std::collections::BTreeSet;
 

@@ -6,11 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use weir_capture::is_no_value;
-use weir_core::json::{Value, write_string};
+use weir_core::json::{Value, quoted};
 
 use super::SegmentTable;
-use super::layout::listed;
-use crate::plain_name;
+use crate::header::{listed, plain_name};
 
 /// The columns that every table may have, with their names in a call.
 const COMMON: [(&str, &str); 8] = [
@@ -23,7 +22,7 @@ const COMMON: [(&str, &str); 8] = [
     ("received_at", "receivedAt"),
     ("sent_at", "sentAt"),
 ];
-/// They tell of the warehouse's loading, and nothing of the event.
+/// Columns about the warehouse's loading, which say nothing about the event.
 const BOOKKEEPING: [&str; 3] = ["uuid", "uuid_ts", "loaded_at"];
 const CONTEXT_OBJECTS: [&str; 11] = [
     "app", "campaign", "device", "library", "location", "network", "os", "page", "referrer",
@@ -117,7 +116,7 @@ pub fn call_of(table: SegmentTable, row: Value) -> Vec<u8> {
                 call.extend((!is_no_value(&id)).then(|| (field.to_string(), quoted(&id))));
             }
             Some((_, field)) => drop(call.insert(field.to_string(), raw)),
-            // It is the name of the event's table, where `event_text` is the event's own.
+            // `event` is the name of the event's table, so `event_text` wins if it is there.
             None if name == "event" && table == SegmentTable::Tracks => {
                 call.entry(name).or_insert(raw);
             }
@@ -142,7 +141,7 @@ pub fn call_of(table: SegmentTable, row: Value) -> Vec<u8> {
     json_of(&call)
 }
 
-/// By a word in the file's name, or else in that of its directory.
+/// The table that a word in the file's name, or else in its directory's, names.
 fn table_named(file: &str) -> Option<SegmentTable> {
     file.rsplit('/').take(2).find_map(|part| {
         let mut words = part.split(|it: char| !it.is_alphanumeric());
@@ -158,10 +157,4 @@ fn json_of(object: &Object) -> Vec<u8> {
     let members =
         object.iter().map(|(name, value)| [b"\"", name.as_bytes(), b"\":", value].concat());
     [b"{", &Vec::from_iter(members).join(&b',')[..], b"}"].concat()
-}
-
-fn quoted(text: &str) -> Vec<u8> {
-    let mut out = Vec::new();
-    write_string(&mut out, text);
-    out
 }

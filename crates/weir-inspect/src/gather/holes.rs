@@ -6,21 +6,21 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use weir_core::{Offsets, Ranges};
-use weir_log::LogError;
+
 use weir_log::kafka::ForeignTopic;
 
 use super::ranges;
 use super::table::{BLOCK, Table};
-use crate::InspectError;
+use crate::Result;
 use crate::facts::{Facts, Stored};
 use crate::words::counted;
 
-/// Their bitmaps take 512 MiB of the server's memory.
+/// Bitmaps of this many offsets take 512 MiB of the server's memory.
 const MAX_COUNTED_OFFSETS: u64 = 1 << 32;
-/// These two are of the blocks whose offsets are fetched from the table.
+/// Limits on the blocks whose offsets are fetched from the table.
 const MAX_LISTED_OFFSETS: u64 = 4_000_000;
 const MAX_LISTED_BLOCKS: usize = 2_000;
-/// These two are of looking in the topic. One read serves all partitions at once.
+/// Limits on reading the topic. One read serves all partitions at once.
 const MAX_READS: usize = 200;
 const MAX_READ_BYTES: usize = 1 << 30;
 /// Reading through fewer records than this is quicker than a seek.
@@ -34,7 +34,7 @@ struct Suspect {
     lacking: u64,
 }
 
-/// Of each partition, in order.
+/// Each partition's ranges of offsets without a row, in order.
 type Gaps = BTreeMap<u32, VecDeque<Range<u64>>>;
 
 pub async fn add(
@@ -42,17 +42,17 @@ pub async fn add(
     table: &Table,
     commits: &Offsets,
     facts: &mut Facts,
-) -> Result<(), InspectError> {
+) -> Result<()> {
     let due = due(commits, facts);
     let mut stored: BTreeMap<u32, &mut Stored> = (facts.partitions.iter_mut())
         .map(|it| (it.partition, it.stored.get_or_insert_default()))
         .collect();
     let mut distinct = BTreeMap::new();
-    for block in table.blocks(&due).await? {
-        distinct.insert((block.partition, block.number), block.distinct_offsets);
-        if let Some(stored) = stored.get_mut(&block.partition) {
-            stored.rows += block.rows;
-            stored.distinct_offsets += block.distinct_offsets;
+    for (partition, number, rows, offsets) in table.blocks(&due).await? {
+        distinct.insert((partition, number), offsets);
+        if let Some(stored) = stored.get_mut(&partition) {
+            stored.rows += rows;
+            stored.distinct_offsets += offsets;
         }
     }
     let (listed, unlisted) = suspects(&due, &distinct);
@@ -73,7 +73,7 @@ pub async fn add(
     Ok(())
 }
 
-/// What must have a row by now. A group that never commits is held to its highest row.
+/// The offsets that must have a row by now. Without a commit, they end at the highest row.
 fn due(commits: &Offsets, facts: &mut Facts) -> Ranges {
     let mut due = ranges(facts, |it| {
         let highest = it.stored.as_ref().and_then(|stored| stored.highest_before_watch);
@@ -90,8 +90,8 @@ fn due(commits: &Offsets, facts: &mut Facts) -> Ranges {
     due
 }
 
-/// Those within the limits, and the others. Transactions leave every block short of about the
-/// same share, so the blocks that lack the most come first.
+/// The blocks that lack rows: those within the limits, then the rest. Transactions leave every
+/// block short by about the same share, so the blocks that lack the most come first.
 fn suspects(due: &Ranges, distinct: &BTreeMap<(u32, u64), u64>) -> (Vec<Suspect>, Vec<Suspect>) {
     let mut suspects = Vec::new();
     for (&partition, range) in due {
@@ -114,11 +114,7 @@ fn suspects(due: &Ranges, distinct: &BTreeMap<(u32, u64), u64>) -> (Vec<Suspect>
     (suspects, unlisted)
 }
 
-async fn gaps(
-    table: &Table,
-    due: &Ranges,
-    mut suspects: Vec<Suspect>,
-) -> Result<Gaps, InspectError> {
+async fn gaps(table: &Table, due: &Ranges, mut suspects: Vec<Suspect>) -> Result<Gaps> {
     suspects.sort_by_key(|it| it.offsets.start);
     let block_of = |suspect: &Suspect| (suspect.partition, suspect.offsets.start / BLOCK);
     let listed = table.offsets_in(due, suspects.iter().map(block_of)).await?.into_iter();
@@ -138,12 +134,12 @@ async fn gaps(
     Ok(gaps)
 }
 
-/// Leaves in `gaps` what it did not get to.
+/// Counts the records in the gaps as missing. Gaps beyond the limits stay in `gaps`.
 fn look_up(
     topic: &mut ForeignTopic,
     gaps: &mut Gaps,
     stored: &mut BTreeMap<u32, &mut Stored>,
-) -> Result<(), LogError> {
+) -> Result<()> {
     let mut read_bytes = 0;
     for _ in 0..MAX_READS {
         let runs =
@@ -153,9 +149,9 @@ fn look_up(
         }
         topic.read(runs.clone(), |(record, _)| {
             let gaps = gaps.entry(record.partition).or_default();
-            pass(gaps, record.offset);
+            discard_before(gaps, record.offset);
             let has_no_row = gaps.front().is_some_and(|gap| gap.contains(&record.offset));
-            pass(gaps, record.offset + 1);
+            discard_before(gaps, record.offset + 1);
             // A tombstone has nothing to make a row of.
             if has_no_row
                 && !record.value.is_empty()
@@ -172,7 +168,7 @@ fn look_up(
         if read_bytes >= MAX_READ_BYTES {
             break;
         }
-        runs.into_iter().for_each(|(id, run)| pass(gaps.entry(id).or_default(), run.end));
+        runs.into_iter().for_each(|(id, run)| discard_before(gaps.entry(id).or_default(), run.end));
     }
     Ok(())
 }
@@ -189,8 +185,7 @@ fn first_run(gaps: &VecDeque<Range<u64>>) -> Option<Range<u64>> {
     Some(run)
 }
 
-/// Forgets all before this offset.
-fn pass(gaps: &mut VecDeque<Range<u64>>, offset: u64) {
+fn discard_before(gaps: &mut VecDeque<Range<u64>>, offset: u64) {
     while gaps.pop_front_if(|gap| gap.end <= offset).is_some() {}
     if let Some(gap) = gaps.front_mut() {
         gap.start = gap.start.max(offset);

@@ -8,7 +8,7 @@ use weir_core::partition_of;
 use crate::facts::{HotKey, Misplaced, Placement};
 use crate::words::percent;
 
-/// Keys can be as large as values.
+/// Only a key's first bytes are kept, since keys can be as large as values.
 const KEPT_BYTES: usize = 100;
 const HOT_KEYS: usize = 3;
 const HOT_PERCENT: u64 = 5;
@@ -36,7 +36,7 @@ pub struct Keys {
     /// The bytes of each key's records, by partition.
     bytes: BTreeMap<u32, BTreeMap<Key, u64>>,
     pub keyless: u64,
-    /// Records by partition.
+    /// The number of records with an empty key, by partition.
     pub empty: BTreeMap<u32, u64>,
 }
 

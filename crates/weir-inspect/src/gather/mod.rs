@@ -1,5 +1,5 @@
-//! Asking Kafka and ClickHouse. The order matters: what is held against the pipeline at the end
-//! of the watch was already there at its beginning, so records in flight are never a fault.
+//! Querying Kafka and ClickHouse. The order matters: only records that existed before the watch are
+//! checked after it, so records in flight are never reported.
 
 mod holes;
 mod keys;
@@ -8,23 +8,21 @@ mod sample;
 mod table;
 mod watch;
 
-use std::time::Duration;
-
 use weir_core::{Clock, Offsets, Ranges, Timestamp};
 use weir_log::kafka::ForeignTopic;
 
 pub use self::table::{Table, TableOptions};
 use self::watch::Watched;
 use crate::facts::{Facts, Partition, Stored};
-use crate::{InspectError, Times};
+use crate::{Result, Times};
 
-/// It blocks its thread for as long as Kafka takes.
+/// Blocks its thread while it waits for Kafka.
 pub async fn gather(
     topic: &mut ForeignTopic,
     table: Option<&Table>,
     times: Times,
     clock: &dyn Clock,
-) -> Result<Facts, InspectError> {
+) -> Result<Facts> {
     let retention = topic.retention().await?;
     let highest_before = match table {
         Some(table) => table.highest_offsets(topic.ends()?.len()).await?,
@@ -36,7 +34,7 @@ pub async fn gather(
         retention_seconds: retention.time.map(|time| time.as_secs()),
         retention_bytes: retention.bytes,
         is_silent: watched.before.ends == watched.after.ends
-            && topic.firsts_since(earlier(now, times.max_silence))?.is_empty(),
+            && topic.firsts_since(now.minus(times.max_silence))?.is_empty(),
         partitions: positions(topic, &watched, times, now)?,
         ..Facts::default()
     };
@@ -68,10 +66,10 @@ fn positions(
     watched: &Watched,
     times: Times,
     now: Timestamp,
-) -> Result<Vec<Partition>, InspectError> {
+) -> Result<Vec<Partition>> {
     let Watched { before, after, moved, falls } = watched;
-    let in_window = topic.firsts_since(earlier(now, times.since))?;
-    let in_time = topic.firsts_since(earlier(now, times.max_delay))?;
+    let in_window = topic.firsts_since(now.minus(times.since))?;
+    let in_time = topic.firsts_since(now.minus(times.max_delay))?;
     let partitions = topic.starts()?.into_iter().map(|(id, start)| {
         let (end, stable_end) = (at(&after.ends, id), at(&after.stable_ends, id));
         let is_blocked = stable_end == at(&before.stable_ends, id)
@@ -97,7 +95,7 @@ fn add_lag(
     watched: &Watched,
     now: Timestamp,
     facts: &mut Facts,
-) -> Result<(), InspectError> {
+) -> Result<()> {
     let due = |it: &Partition| watched.due_end(it.partition);
     let unread = ranges(facts, |it| it.commit.unwrap_or(0).max(it.start)..due(it));
     let firsts = probe::first_records(topic, unread, now)?;
@@ -114,7 +112,7 @@ fn add_awaited(
     [highest_before, highest]: [&Offsets; 2],
     now: Timestamp,
     facts: &mut Facts,
-) -> Result<(), InspectError> {
+) -> Result<()> {
     let beyond = ranges(facts, |it| {
         // Rows of committed records before the window may have met the table's TTL.
         let floor = it.commit.unwrap_or(0).min(it.window.start).max(it.start);
@@ -138,8 +136,4 @@ fn ranges(facts: &Facts, range_of: impl Fn(&Partition) -> std::ops::Range<u64>) 
 
 fn at(offsets: &Offsets, partition: u32) -> u64 {
     offsets.get(&partition).copied().unwrap_or(0)
-}
-
-fn earlier(now: Timestamp, by: Duration) -> Timestamp {
-    Timestamp(now.0.saturating_sub(by.as_micros().try_into().unwrap_or(i64::MAX)))
 }

@@ -1,19 +1,19 @@
-//! The questions put to the ClickHouse table.
+//! Queries on the ClickHouse table.
 
 use weir_core::{Offsets, Ranges};
-use weir_store::StoreError;
+
 use weir_store_clickhouse::{ForeignServer, literal};
 
-use crate::InspectError;
 use crate::facts::{DefaultRows, DefaultsOf};
+use crate::{InspectError, Result};
 
 /// Offsets are counted in blocks of this many, each a bitmap of at most 8 KiB on the server.
 pub const BLOCK: u64 = 1 << 16;
-/// Reading one of these takes messages from the pipeline.
+/// Reading a table with one of these engines would consume the pipeline's messages.
 const QUEUES: [&str; 6] = ["Kafka", "RabbitMQ", "NATS", "FileLog", "S3Queue", "AzureQueue"];
 
 pub struct TableOptions {
-    /// In the server's chosen database.
+    /// The table's name, in the connection's database.
     pub name: String,
     pub partition_column: String,
     pub offset_column: String,
@@ -30,15 +30,8 @@ pub struct Table {
     time_column: Option<String>,
 }
 
-pub struct Block {
-    pub partition: u32,
-    pub number: u64,
-    pub rows: u64,
-    pub distinct_offsets: u64,
-}
-
 impl Table {
-    pub async fn open(server: ForeignServer, options: TableOptions) -> Result<Self, InspectError> {
+    pub async fn open(server: ForeignServer, options: TableOptions) -> Result<Self> {
         let columns = Columns::of(&server, &options.name).await?;
         let partition = columns.find(&options.partition_column, "Int", "--partition-column")?;
         let offset = columns.find(&options.offset_column, "Int", "--offset-column")?;
@@ -51,11 +44,8 @@ impl Table {
         };
         let of_topic = match &options.topic {
             Some((name, topic)) => {
-                format!(
-                    " AND {} = {}",
-                    columns.find(name, "String", "--topic-column")?,
-                    literal(topic)
-                )
+                let column = columns.find(name, "String", "--topic-column")?;
+                format!(" AND {column} = {}", literal(topic))
             }
             None => String::new(),
         };
@@ -68,7 +58,7 @@ impl Table {
         Ok(Self { server, rows, time_column })
     }
 
-    pub(super) async fn highest_offsets(&self, partitions: usize) -> Result<Offsets, StoreError> {
+    pub(super) async fn highest_offsets(&self, partitions: usize) -> Result<Offsets> {
         let sql = format!(
             "SELECT weir_partition, max(weir_offset) FROM {} WHERE weir_partition < {partitions} GROUP BY 1",
             self.rows
@@ -76,21 +66,15 @@ impl Table {
         Ok(self.server.select::<(u32, u64)>(&sql).await?.into_iter().collect())
     }
 
-    /// Those that have a row in the ranges.
-    pub(super) async fn blocks(&self, ranges: &Ranges) -> Result<Vec<Block>, StoreError> {
+    /// For each block with rows in the ranges: partition, number, rows and distinct offsets.
+    pub(super) async fn blocks(&self, ranges: &Ranges) -> Result<Vec<(u32, u64, u64, u64)>> {
         let sql = format!(
             "SELECT weir_partition, intDiv(weir_offset, {BLOCK}), count(), \
                     groupBitmap(toUInt16(weir_offset % {BLOCK})) \
              FROM {} GROUP BY 1, 2",
             self.within(ranges)
         );
-        let block = |(partition, number, rows, distinct_offsets)| Block {
-            partition,
-            number,
-            rows,
-            distinct_offsets,
-        };
-        Ok(self.server.select(&sql).await?.into_iter().map(block).collect())
+        Ok(self.server.select(&sql).await?)
     }
 
     /// For each of these blocks that has rows: its partition, its number, and the sorted places
@@ -99,7 +83,7 @@ impl Table {
         &self,
         ranges: &Ranges,
         blocks: impl Iterator<Item = (u32, u64)>,
-    ) -> Result<Vec<(u32, u64, Vec<u16>)>, StoreError> {
+    ) -> Result<Vec<(u32, u64, Vec<u16>)>> {
         let blocks =
             Vec::from_iter(blocks.map(|(partition, number)| format!("({partition},{number})")));
         if blocks.is_empty() {
@@ -112,13 +96,10 @@ impl Table {
             self.within(ranges),
             blocks.join(",")
         );
-        self.server.select(&sql).await
+        Ok(self.server.select(&sql).await?)
     }
 
-    pub(super) async fn default_rows(
-        &self,
-        ranges: &Ranges,
-    ) -> Result<Option<DefaultRows>, StoreError> {
+    pub(super) async fn default_rows(&self, ranges: &Ranges) -> Result<Option<DefaultRows>> {
         let Some(column) = self.time_column.clone() else { return Ok(None) };
         // West of Greenwich the zero time is in 1969.
         let sql = format!(
@@ -153,7 +134,7 @@ impl Table {
 struct Columns(Vec<(String, String)>);
 
 impl Columns {
-    async fn of(server: &ForeignServer, table: &str) -> Result<Self, InspectError> {
+    async fn of(server: &ForeignServer, table: &str) -> Result<Self> {
         let this = format!("database = currentDatabase() AND table = {}", literal(table));
         let sql = format!("SELECT engine FROM system.tables WHERE {this}");
         let Some((engine,)) = server.select::<(String,)>(&sql).await?.pop() else {
@@ -171,16 +152,15 @@ impl Columns {
         Ok(Self(server.select(&sql).await?))
     }
 
-    /// Returns it as SQL.
-    fn find(&self, name: &str, family: &str, flag: &str) -> Result<String, InspectError> {
+    /// Checks that the column exists with a type of that family, and returns its quoted name.
+    fn find(&self, name: &str, family: &str, flag: &str) -> Result<String> {
         let wrong = match self.0.iter().find(|(found, _)| found == name) {
             Some((_, kind)) if is_of(family, kind) => return Ok(identifier(name)),
             Some((_, kind)) => format!("column `{name}` is a {kind}"),
             None => format!("the table has no column `{name}`"),
         };
-        Err(InspectError::Table(format!(
-            "{wrong}. Name a column of some {family} type with {flag}"
-        )))
+        let advice = format!("Name a column of some {family} type with {flag}");
+        Err(InspectError::Table(format!("{wrong}. {advice}")))
     }
 
     /// Columns such as `_timestamp` are copied from Kafka, and are right even in a row of defaults.

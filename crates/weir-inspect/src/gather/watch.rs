@@ -10,25 +10,25 @@ use weir_log::kafka::ForeignTopic;
 use super::at;
 use crate::facts::Fall;
 
-/// A commit that falls and recovers between two looks is not seen.
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// A commit that falls and recovers between two polls is not seen.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Watched {
-    pub before: Look,
-    pub after: Look,
+    pub before: Snapshot,
+    pub after: Snapshot,
     pub moved: BTreeSet<u32>,
-    /// The first of each partition.
+    /// The first time that each partition's commit went back.
     pub falls: BTreeMap<u32, Fall>,
 }
 
-pub struct Look {
+pub struct Snapshot {
     pub commits: Offsets,
     pub stable_ends: Offsets,
     pub ends: Offsets,
 }
 
-impl Look {
-    /// In this order, no value is above the next one while all is well.
+impl Snapshot {
+    /// Read in this order, so that a healthy partition has commit <= stable end <= end.
     fn take(topic: &ForeignTopic) -> Result<Self, LogError> {
         Ok(Self {
             commits: topic.commits()?,
@@ -46,7 +46,7 @@ impl Watched {
 }
 
 pub async fn watch(topic: &ForeignTopic, time: Duration) -> Result<Watched, LogError> {
-    let (before, started) = (Look::take(topic)?, Instant::now());
+    let (before, started) = (Snapshot::take(topic)?, Instant::now());
     let (mut last, mut moved, mut falls) =
         (before.commits.clone(), BTreeSet::new(), BTreeMap::new());
     let mut note = |commits: &Offsets| {
@@ -61,10 +61,10 @@ pub async fn watch(topic: &ForeignTopic, time: Duration) -> Result<Watched, LogE
         }
     };
     while started.elapsed() < time {
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
         note(&topic.commits()?);
     }
-    let after = Look::take(topic)?;
+    let after = Snapshot::take(topic)?;
     note(&after.commits);
     Ok(Watched { before, after, moved, falls })
 }

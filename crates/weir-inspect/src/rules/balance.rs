@@ -3,16 +3,16 @@
 use weir_core::words::grouped;
 
 use super::{Verdict, worst};
-use crate::facts::{Facts, Partition, Placement, Sizes};
+use crate::facts::{Facts, Misplaced, Partition, Placement, Sizes};
 use crate::words::{counted, percent, size};
 
 const LAG_FACTOR: u64 = 3;
 const LEAST_LAG: u64 = 1_000;
 const BYTE_FACTOR: u64 = 2;
-/// Fewer records are uneven by chance.
+/// A smaller sample may be uneven by chance.
 const LEAST_RECORDS: u64 = 200;
-/// Other partitioners put some keys where CRC32 would, so it takes this many above a multiple of
-/// what chance gives.
+/// Other partitioners put some keys where CRC32 would, so a finding needs this many keys more than
+/// `CHANCE_FACTOR` times the number expected by chance.
 const LEAST_CRC32_KEYS: u64 = 5;
 const CHANCE_FACTOR: u64 = 3;
 const GIANT_PERCENT: u64 = 10;
@@ -23,19 +23,14 @@ pub fn lag_skew(facts: &Facts) -> Option<Verdict> {
         if it.lag < others.saturating_mul(LAG_FACTOR).max(LEAST_LAG) {
             return None;
         }
-        let lines = [
-            format!(
-                "Partition {} lags by {} offsets, and the others by {} on average. {}",
-                it.partition,
-                grouped(it.lag),
-                grouped(others),
-                hot_keys(it)
-            ),
-            "Its keys arrive later than the rest, which the total lag does not show.".into(),
-            "More consumers will not help one partition. Look for a hot key, or for a slow or stuck consumer."
-                .into(),
-        ];
-        Some((it.lag, lines))
+        let (id, lag, others, hot) = (it.partition, grouped(it.lag), grouped(others), hot_keys(it));
+        let message = format!(
+            "Partition {id} lags by {lag} offsets, and the others by {others} on average. {hot}\n\
+             Its keys arrive later than the rest, which the total lag does not show.\n\
+             More consumers will not help one partition. Look for a hot key, or for a slow or \
+             stuck consumer."
+        );
+        Some((it.lag, message))
     })
 }
 
@@ -45,19 +40,14 @@ pub fn byte_skew(facts: &Facts) -> Option<Verdict> {
         if it.sampled_records < LEAST_RECORDS || bytes < others.saturating_mul(BYTE_FACTOR).max(1) {
             return None;
         }
-        let lines = [
-            format!(
-                "Partition {} took about {}, and the others {} on average. {}",
-                it.partition,
-                size(bytes),
-                size(others),
-                hot_keys(it)
-            ),
-            "Nothing is lost, but it will fall behind first, with every key that shares it.".into(),
-            "Key by something finer, such as tenant and user, or send hot keys to a topic of their own."
-                .into(),
-        ];
-        Some((bytes, lines))
+        let (id, taken, others, hot) = (it.partition, size(bytes), size(others), hot_keys(it));
+        let message = format!(
+            "Partition {id} took about {taken}, and the others {others} on average. {hot}\n\
+             Nothing is lost, but it will fall behind first, with every key that shares it.\n\
+             Key by something finer, such as tenant and user, or send hot keys to a topic of \
+             their own."
+        );
+        Some((bytes, message))
     })
 }
 
@@ -83,24 +73,20 @@ fn hot_keys(partition: &Partition) -> String {
 
 pub fn empty_keys(facts: &Facts) -> Option<Verdict> {
     let sample = &facts.sample;
-    let lines = [
-        format!(
-            "The key is empty in {} of {}.",
-            grouped(sample.empty_keys),
-            counted(sample.records, "sampled record")
-        ),
-        "An empty key is hashed like any other by most clients, so unrelated records pile up on \
-         one partition."
-            .into(),
-        "Have the producer send the missing id, or no key at all.".into(),
-    ];
+    let (empty, all) = (grouped(sample.empty_keys), counted(sample.records, "sampled record"));
+    let message = format!(
+        "The key is empty in {empty} of {all}.\n\
+         An empty key is hashed like any other by most clients, so unrelated records pile up on \
+         one partition.\n\
+         Have the producer send the missing id, or no key at all."
+    );
     let partitions = sample.partitions_with_empty_keys.clone();
-    (sample.empty_keys > 0).then_some(Verdict { partitions, lines })
+    (sample.empty_keys > 0).then_some(Verdict { partitions, message })
 }
 
 pub fn crc32_keys(facts: &Facts) -> Option<Verdict> {
     let Placement { murmur2, crc32, elsewhere, split, example } = &facts.sample.placement;
-    let example = example.as_ref()?;
+    let Misplaced { key, crc32: found, murmur2: expected } = example.as_ref()?;
     let by_chance = (CHANCE_FACTOR * elsewhere)
         .checked_div((facts.partitions.len() as u64).saturating_sub(1))?;
     let meaning = match split {
@@ -112,37 +98,28 @@ pub fn crc32_keys(facts: &Facts) -> Option<Verdict> {
             counted(*split, "key")
         ),
     };
-    let lines = [
-        format!(
-            "{} of {} sampled keys sit where CRC32 and not murmur2 puts them: {:?} is in partition {}, not {}.",
-            grouped(*crc32),
-            grouped(murmur2 + crc32 + elsewhere - split),
-            example.key,
-            example.crc32,
-            example.murmur2
-        ),
-        meaning,
-        "Set partitioner=murmur2_random in every producer built on librdkafka. Keys move once when you do."
-            .into(),
-    ];
-    (*crc32 >= LEAST_CRC32_KEYS + by_chance).then_some(Verdict { partitions: Vec::new(), lines })
+    let (misplaced, all) = (grouped(*crc32), grouped(murmur2 + crc32 + elsewhere - split));
+    let message = format!(
+        "{misplaced} of {all} sampled keys sit where CRC32 and not murmur2 puts them: {key:?} is \
+         in partition {found}, not {expected}.\n\
+         {meaning}\n\
+         Set partitioner=murmur2_random in every producer built on librdkafka. Keys move once \
+         when you do."
+    );
+    (*crc32 >= LEAST_CRC32_KEYS + by_chance).then_some(Verdict { partitions: Vec::new(), message })
 }
 
 pub fn size_spread(facts: &Facts) -> Option<Verdict> {
     let sizes = &facts.sample.sizes;
     let share = percent(sizes.giant_bytes, sizes.total_bytes);
-    let lines = [
-        format!(
-            "The median value has {} and the largest {}. {share}% of the sampled bytes are in {} of \
-             {} times the median or more.",
-            size(sizes.median_bytes),
-            size(sizes.max_bytes),
-            counted(sizes.giants, "value"),
-            Sizes::GIANT
-        ),
-        "A limit that counts records does not bound memory, and a run of large ones can kill the consumer."
-            .into(),
-        "Limit batches and queues in bytes, or give large payloads a topic of their own.".into(),
-    ];
-    (share >= GIANT_PERCENT).then_some(Verdict { partitions: Vec::new(), lines })
+    let (median, largest) = (size(sizes.median_bytes), size(sizes.max_bytes));
+    let (giants, factor) = (counted(sizes.giants, "value"), Sizes::GIANT);
+    let message = format!(
+        "The median value has {median} and the largest {largest}. {share}% of the sampled bytes \
+         are in {giants} of {factor} times the median or more.\n\
+         A limit that counts records does not bound memory, and a run of large ones can kill the \
+         consumer.\n\
+         Limit batches and queues in bytes, or give large payloads a topic of their own."
+    );
+    (share >= GIANT_PERCENT).then_some(Verdict { partitions: Vec::new(), message })
 }

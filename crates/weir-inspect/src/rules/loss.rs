@@ -3,7 +3,7 @@
 use weir_core::words::grouped;
 
 use super::{Verdict, worst};
-use crate::facts::{Facts, Partition};
+use crate::facts::{DefaultsOf, Facts, Partition};
 use crate::words::{counted, percent, scaled, size, span};
 
 const AGING_PERCENT: u64 = 75;
@@ -21,20 +21,16 @@ pub fn holes(facts: &Facts) -> Option<Verdict> {
                 format!(" A plain count is padded there by {}.", counted(extra, "duplicate row"))
             }
         };
-        let lines = [
-            format!(
-                "The table has no row for {total}; partition {} lacks {} (at {offsets}{more}).{padding}",
-                it.partition,
-                grouped(stored.missing)
-            ),
-            "Unless a view filters them out or the table merges them away, they were dropped, and \
-             only the topic has them until they age out."
-                .into(),
-            "Read those offsets to see why, and load them again. kafka_handle_error_mode = 'stream' \
-             keeps messages that do not parse."
-                .into(),
-        ];
-        Some((stored.missing, lines))
+        let (id, missing) = (it.partition, grouped(stored.missing));
+        let message = format!(
+            "The table has no row for {total}; partition {id} lacks {missing} \
+             (at {offsets}{more}).{padding}\n\
+             Unless a view filters them out or the table merges them away, they were dropped, and \
+             only the topic has them until they age out.\n\
+             Read those offsets to see why, and load them again. kafka_handle_error_mode = \
+             'stream' keeps messages that do not parse."
+        );
+        Some((stored.missing, message))
     })
 }
 
@@ -42,76 +38,61 @@ pub fn aged_out(facts: &Facts) -> Option<Verdict> {
     worst(facts, |it| {
         // A group that has read everything may rest just before a transaction's marker.
         let gone = it.start.checked_sub(it.commit?).filter(|gone| *gone > 1)?;
-        let lines = [
-            format!(
-                "Partition {} now begins at offset {}, which is {} past the group's commit.",
-                it.partition,
-                it.start,
-                grouped(gone)
-            ),
-            "Kafka deleted those records before they were committed, and cannot give them back."
-                .into(),
-            "Send them again from their source, and raise the topic's retention.".into(),
-        ];
-        Some((gone, lines))
+        let (id, start, gap) = (it.partition, it.start, grouped(gone));
+        let message = format!(
+            "Partition {id} now begins at offset {start}, which is {gap} past the group's commit.\n\
+             Kafka deleted those records before they were committed, and cannot give them back.\n\
+             Send them again from their source, and raise the topic's retention."
+        );
+        Some((gone, message))
     })
 }
 
 pub fn aging_out(facts: &Facts) -> Option<Verdict> {
     worst(facts, |it| {
         let (used_percent, what) = aging_by_time(facts, it).max(aging_by_size(facts, it))?;
-        let lines = [
-            what,
-            format!(
-                "Kafka deletes records whether they were read or not: {} at risk.",
-                counted(it.lag, "offset")
-            ),
-            "Raise the topic's retention now, then get the consumer to catch up.".into(),
-        ];
-        (used_percent >= AGING_PERCENT).then_some((used_percent, lines))
+        let lag = counted(it.lag, "offset");
+        let message = format!(
+            "{what}\n\
+             Kafka deletes records whether they were read or not: {lag} at risk.\n\
+             Raise the topic's retention now, then get the consumer to catch up."
+        );
+        (used_percent >= AGING_PERCENT).then_some((used_percent, message))
     })
 }
 
 fn aging_by_time(facts: &Facts, it: &Partition) -> Option<(u64, String)> {
     let (age, limit) = (it.unread?.age_seconds?, facts.retention_seconds?);
+    let (id, old, kept) = (it.partition, span(age), span(limit));
     let what = format!(
-        "The oldest unread record of partition {} is {} old, and the topic keeps records for {}.",
-        it.partition,
-        span(age),
-        span(limit)
+        "The oldest unread record of partition {id} is {old} old, and the topic keeps records for {kept}."
     );
     Some((percent(age, limit.max(1)), what))
 }
 
-/// The limit is on compressed bytes, which only the broker knows. But while much of what the
-/// partition holds has been read, that goes first.
+/// The limit is on compressed bytes, which only the broker knows. Kafka deletes records that were
+/// read first, so the estimate is capped at the partition's unread share.
 fn aging_by_size(facts: &Facts, it: &Partition) -> Option<(u64, String)> {
     let limit = facts.retention_bytes?;
     let bytes = scaled(it.bytes?, it.lag, it.window.end.saturating_sub(it.window.start));
+    let (id, unread, kept) = (it.partition, size(bytes), size(limit));
     let what = format!(
-        "Partition {} has about {} unread, before compression, and the topic keeps {} of each partition.",
-        it.partition,
-        size(bytes),
-        size(limit)
+        "Partition {id} has about {unread} unread, before compression, and the topic keeps {kept} of each partition."
     );
     Some((percent(bytes, limit.max(1)).min(percent(it.lag, it.end.saturating_sub(it.start))), what))
 }
 
 pub fn default_rows(facts: &Facts) -> Option<Verdict> {
     let found = facts.default_rows.as_ref()?;
-    let first = found.partitions.first()?;
-    let lines = [
-        format!(
-            "The table has {} whose {:?} is in 1970 or before, as from offset {} of partition {}.",
-            counted(found.partitions.iter().map(|it| it.rows).sum(), "row"),
-            found.column,
-            first.first_offset,
-            first.partition
-        ),
-        "A message that lacks the expected fields is stored as defaults, so these rows count as \
-         events and what was sent is not in them."
-            .into(),
-        "Read that offset to find the sender, and have the view set such rows aside.".into(),
-    ];
-    Some(Verdict { partitions: found.partitions.iter().map(|it| it.partition).collect(), lines })
+    let DefaultsOf { partition, first_offset, .. } = found.partitions.first()?;
+    let (column, rows) =
+        (&found.column, counted(found.partitions.iter().map(|it| it.rows).sum(), "row"));
+    let message = format!(
+        "The table has {rows} whose {column:?} is in 1970 or before, as from offset \
+         {first_offset} of partition {partition}.\n\
+         A message that lacks the expected fields is stored as defaults, so these rows count as \
+         events and what was sent is not in them.\n\
+         Read that offset to find the sender, and have the view set such rows aside."
+    );
+    Some(Verdict { partitions: found.partitions.iter().map(|it| it.partition).collect(), message })
 }

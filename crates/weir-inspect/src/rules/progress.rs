@@ -1,6 +1,6 @@
 //! Whether commits move, and whether the newest readable data gets newer.
 
-use super::{Lines, Verdict, worst};
+use super::{Verdict, worst};
 use crate::Times;
 use crate::facts::{Facts, Fall, Partition};
 use crate::words::{counted, span};
@@ -30,7 +30,7 @@ pub fn stalled(facts: &Facts, times: Times) -> Option<Verdict> {
         } else {
             "The records wait in the topic, and are lost only if they age out."
         };
-        Some((it.lag, [what, meaning.into(), advice.into()]))
+        Some((it.lag, format!("{what}\n{meaning}\n{advice}")))
     })
 }
 
@@ -38,20 +38,14 @@ pub fn open_transaction(facts: &Facts, times: Times) -> Option<Verdict> {
     worst(facts, |it| {
         let offset = it.blocked_at?;
         let held = it.end.saturating_sub(offset);
-        let lines = [
-            format!(
-                "A transaction at offset {offset} of partition {} has been open for over {}.",
-                it.partition,
-                span(times.max_delay.as_secs())
-            ),
-            format!(
-                "Consumers of committed records cannot pass it: {} held back.",
-                counted(held, "offset")
-            ),
-            "Have its producer end it. If that is gone, use kafka-transactions.sh find-hanging."
-                .into(),
-        ];
-        Some((held, lines))
+        let (id, delay) = (it.partition, span(times.max_delay.as_secs()));
+        let offsets = counted(held, "offset");
+        let message = format!(
+            "A transaction at offset {offset} of partition {id} has been open for over {delay}.\n\
+             Consumers of committed records cannot pass it: {offsets} held back.\n\
+             Have its producer end it. If that is gone, use kafka-transactions.sh find-hanging."
+        );
+        Some((held, message))
     })
 }
 
@@ -59,7 +53,7 @@ pub fn rewound(facts: &Facts) -> Option<Verdict> {
     worst(facts, |it| beyond_the_end(it).or_else(|| gone_back(it)))
 }
 
-fn beyond_the_end(it: &Partition) -> Option<(u64, Lines)> {
+fn beyond_the_end(it: &Partition) -> Option<(u64, String)> {
     let (id, end) = (it.partition, it.end);
     let (what, advice) = match (it.commit, highest_row(it)) {
         (Some(commit), _) if commit > end => (
@@ -75,17 +69,17 @@ fn beyond_the_end(it: &Partition) -> Option<(u64, Lines)> {
     let meaning = "If the topic was truncated or created anew, offsets are given out twice: new \
                    records can be skipped, and old rows hide the holes.";
     let advice = format!("Look for an unclean leader election or a deleted topic. {advice}");
-    Some((u64::MAX, [what, meaning.into(), advice]))
+    Some((u64::MAX, format!("{what}\n{meaning}\n{advice}")))
 }
 
-fn gone_back(it: &Partition) -> Option<(u64, Lines)> {
+fn gone_back(it: &Partition) -> Option<(u64, String)> {
     let id = it.partition;
     let (distance, what) = match (it.commit_fell, it.commit, highest_row(it)) {
         (Some(Fall { from, to }), ..) => (
             from.saturating_sub(to),
             format!("The commit of partition {id} went back from {from} to {to}."),
         ),
-        // It went back before the watch. One that stands still is a stall.
+        // The commit went back before the watch. A commit that stands still is a stall instead.
         (_, Some(commit), Some(highest)) if it.commit_moved && commit <= highest => (
             highest - commit + 1,
             format!(
@@ -95,13 +89,13 @@ fn gone_back(it: &Partition) -> Option<(u64, Lines)> {
         ),
         _ => return None,
     };
-    let lines = [
-        what,
-        format!("The group reads {} again, which makes duplicates.", counted(distance, "offset")),
-        "Unless somebody reset the group, look for a second consumer that commits under its name."
-            .into(),
-    ];
-    Some((distance, lines))
+    let offsets = counted(distance, "offset");
+    let message = format!(
+        "{what}\n\
+         The group reads {offsets} again, which makes duplicates.\n\
+         Unless somebody reset the group, look for a second consumer that commits under its name."
+    );
+    Some((distance, message))
 }
 
 pub fn stale(facts: &Facts, times: Times) -> Option<Verdict> {
@@ -111,29 +105,24 @@ pub fn stale(facts: &Facts, times: Times) -> Option<Verdict> {
             None => (it.unread?, "committed"),
         };
         let age = first.age_seconds.filter(|age| *age > times.max_delay.as_secs())?;
-        let lines = [
-            format!(
-                "Offset {} of partition {} is {} old, and neither it nor a later one is {state}.",
-                first.offset,
-                it.partition,
-                span(age)
-            ),
-            "Queries answer without anything newer from that partition.".into(),
-            "If the commits move, see that the consumer has enough capacity and still writes."
-                .into(),
-        ];
-        Some((age, lines))
+        let (id, offset, old) = (it.partition, first.offset, span(age));
+        let message = format!(
+            "Offset {offset} of partition {id} is {old} old, and neither it nor a later one is {state}.\n\
+             Queries answer without anything newer from that partition.\n\
+             If the commits move, see that the consumer has enough capacity and still writes."
+        );
+        Some((age, message))
     })
 }
 
 pub fn silent(facts: &Facts, times: Times) -> Option<Verdict> {
-    let lines = [
-        format!("No partition has a record from the last {}.", span(times.max_silence.as_secs())),
-        "The consumer looks healthy with nothing to read, while events may be lost before Kafka."
-            .into(),
-        "Check the producers, or raise --max-silence if the topic is this quiet.".into(),
-    ];
-    facts.is_silent.then_some(Verdict { partitions: Vec::new(), lines })
+    let silence = span(times.max_silence.as_secs());
+    let message = format!(
+        "No partition has a record from the last {silence}.\n\
+         The consumer looks healthy with nothing to read, while events may be lost before Kafka.\n\
+         Check the producers, or raise --max-silence if the topic is this quiet."
+    );
+    facts.is_silent.then_some(Verdict { partitions: Vec::new(), message })
 }
 
 fn highest_row(partition: &Partition) -> Option<u64> {

@@ -1,9 +1,9 @@
 //! Amplitude's events, with PostHog's names for what both products record.
 
-use weir_core::json::{Cursor, Kind, Value, write_string};
+use weir_core::json::{Cursor, Kind, Value, quoted};
 
-use super::{Import, draft, offer, unwrapped, value_of};
-use crate::draft::{Draft, Fault};
+use super::{Import, offer, offer_copies, unwrapped, value_of};
+use crate::draft::{Draft, Drafted};
 use crate::item::{present, text_of};
 use crate::properties::Properties;
 
@@ -23,7 +23,7 @@ const RENAMED_COLUMNS: [(&str, &str); 5] = [
     ("country", "$geoip_country_name"),
     ("device_id", "$device_id"),
 ];
-/// These are there as `amplitude_NAME` too.
+/// Unlike renamed columns, these are also kept as `amplitude_NAME`.
 const COPIED_COLUMNS: [(&str, &str); 3] = [
     ("version_name", "$app_version"),
     ("device_manufacturer", "$device_manufacturer"),
@@ -50,26 +50,23 @@ const SYSTEMS: [(&str, &str, &str); 9] = [
 ];
 
 impl Import<'_> {
-    pub(super) fn amplitude<'a>(
-        &self,
-        row: Value<'a>,
-        properties: &mut Properties,
-    ) -> Result<Draft<'a>, Fault> {
-        let [name, time, user, device, uuid, sent, of_user] = row.members(USED_COLUMNS);
+    pub(super) fn amplitude<'a>(&self, row: Value<'a>, properties: &mut Properties) -> Drafted<'a> {
+        let [name, time, user, device, uuid, sent, user_properties] = row.members(USED_COLUMNS);
         let name = text_of(name)
             .map(|it| if it == "[Amplitude] Page Viewed" { "$pageview".into() } else { it });
         let distinct_id = text_of(user).or(text_of(device));
-        let mut draft = draft((name, "event_type"), (distinct_id, "user_id` or `device_id"))?;
+        let mut draft = Draft::new((name, "event_type"), (distinct_id, "user_id` or `device_id"))?;
         let at = self.time(time, "event_time")?;
         draft.claim.timestamp = Some(at);
 
         let sent = unwrapped(sent, Kind::Object, &mut draft.warnings)?;
         let sent = sent.as_deref().map(value_of);
         properties.start_for_offers(sent);
-        if let Some(of_user) = unwrapped(of_user, Kind::Object, &mut draft.warnings)? {
-            let mut set = Properties::default();
-            set.start(None);
-            value_of(&of_user).for_each_member(|key, value| {
+        if let Some(user_properties) =
+            unwrapped(user_properties, Kind::Object, &mut draft.warnings)?
+        {
+            let mut set = Properties::empty();
+            value_of(&user_properties).for_each_member(|key, value| {
                 let is_empty = value.raw() == b"\"EMPTY\"";
                 set.add(key.as_written(), if is_empty { b"null" } else { value.raw() })
             });
@@ -86,7 +83,7 @@ impl Import<'_> {
         let (library, version) = library.as_deref().and_then(|it| it.rsplit_once('/')).unzip();
         offer_text(properties, "$lib", library);
         offer_text(properties, "$lib_version", version);
-        // Where it is no object, `amplitude_groups` has it all the same.
+        // If `groups` is not an object, it is still kept as `amplitude_groups`.
         if let Ok(Some(groups)) = unwrapped(groups, Kind::Object, &mut draft.warnings) {
             offer_groups(properties, value_of(&groups));
         }
@@ -128,10 +125,9 @@ fn offer_device(properties: &mut Properties, row: Value) {
     offer_text(properties, "$device_type", system.map(|(.., kind)| kind));
 }
 
-/// Amplitude lists the groups of each type, and `$groups` has one: the first.
+/// Amplitude lists several groups for each type, and `$groups` takes only the first.
 fn offer_groups(properties: &mut Properties, theirs: Value) {
-    let mut groups = Properties::default();
-    groups.start(None);
+    let mut groups = Properties::empty();
     theirs.for_each_member(|kind, value| {
         let mut first = Some(value).filter(|it| it.kind() != Kind::Array);
         if first.is_none() {
@@ -144,19 +140,8 @@ fn offer_groups(properties: &mut Properties, theirs: Value) {
     offer(properties, "$groups", Some(value_of(groups.finish())));
 }
 
-fn offer_copies<const N: usize>(
-    properties: &mut Properties,
-    from: Value,
-    names: [(&str, &str); N],
-) {
-    let values = from.members(names.map(|(theirs, _)| theirs));
-    names.into_iter().zip(values).for_each(|((_, ours), value)| offer(properties, ours, value));
-}
-
 fn offer_text(properties: &mut Properties, name: &str, text: Option<&str>) {
     if let Some(text) = text {
-        let mut quoted = Vec::new();
-        write_string(&mut quoted, text);
-        properties.offer(name.as_bytes(), &quoted);
+        properties.offer(name.as_bytes(), &quoted(text));
     }
 }

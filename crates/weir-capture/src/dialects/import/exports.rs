@@ -1,21 +1,16 @@
 //! The rows of PostHog's and Segment's exports, and of Weir's own. `docs/import.md` gives the mappings.
 
-use weir_core::Warnings;
-use weir_core::json::{Cursor, Kind, Value};
+use weir_core::json::{Kind, Value};
 
-use super::{Import, draft, offer, unwrapped, value_of};
+use super::{Import, offer, unwrapped, value_of};
 use crate::dialects::forwarded::{POSTHOG_NOTE, SEGMENT_NOTE, apply_note};
 use crate::dialects::segment::{CallFields, Segment};
-use crate::draft::{Authorship, Dialect, Draft, Fault};
+use crate::draft::{Authorship, Dialect, Draft, Drafted};
 use crate::item::{Item, members, present, text_of};
 use crate::properties::Properties;
 
 impl Import<'_> {
-    pub(super) fn weir<'a>(
-        &self,
-        row: Value<'a>,
-        properties: &mut Properties,
-    ) -> Result<Draft<'a>, Fault> {
+    pub(super) fn weir<'a>(&self, row: Value<'a>, properties: &mut Properties) -> Drafted<'a> {
         let mut draft = self.posthog(row, properties)?;
         let [claimed, warnings] = row.members(["client_timestamp", "warnings"]);
         draft.timestamp = draft.timestamp.or(draft.claim.timestamp).filter(|it| it.is_queryable());
@@ -25,25 +20,19 @@ impl Import<'_> {
         }
         // Rows may share a dedup key, if all but one were replayed from quarantine.
         draft.authorship = Authorship::File;
-        // It has been enriched already.
+        // The row has been enriched already, so no lookup runs again.
         draft.reference_version = Some(0);
         if let Some(names) = unwrapped(warnings, Kind::Array, &mut draft.warnings)? {
-            let add = |at: &mut Cursor| {
-                at.value().map(|it| draft.warnings |= Warnings::named(&it.text()))
-            };
-            Cursor::new(&names).array(add).map_err(Fault::invalid_json)?;
+            draft.add_warnings(&names)?;
         }
         Ok(draft)
     }
 
-    pub(super) fn posthog<'a>(
-        &self,
-        row: Value<'a>,
-        properties: &mut Properties,
-    ) -> Result<Draft<'a>, Fault> {
+    pub(super) fn posthog<'a>(&self, row: Value<'a>, properties: &mut Properties) -> Drafted<'a> {
         let [name, distinct_id, timestamp, uuid, sent] =
             row.members(["event", "distinct_id", "timestamp", "uuid", "properties"]);
-        let mut draft = draft((text_of(name), "event"), (text_of(distinct_id), "distinct_id"))?;
+        let mut draft =
+            Draft::new((text_of(name), "event"), (text_of(distinct_id), "distinct_id"))?;
         draft.claim.timestamp = Some(self.time(timestamp, "timestamp")?);
         let sent = unwrapped(sent, Kind::Object, &mut draft.warnings)?;
         properties.start_for_offers(sent.as_deref().map(value_of));
@@ -74,7 +63,7 @@ impl Dialect for SegmentExport<'_> {
         &self,
         item: &Item<'a, CallFields<'a>>,
         properties: &mut Properties,
-    ) -> Result<Draft<'a>, Fault> {
+    ) -> Drafted<'a> {
         let mut draft = self.calls.translate_without_time(item, properties)?;
         let [context, times @ ..] =
             item.value.members(["context", "timestamp", "originalTimestamp", "receivedAt"]);

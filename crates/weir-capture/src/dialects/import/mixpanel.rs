@@ -7,8 +7,9 @@ use uuid::Uuid;
 use weir_core::json::{Cursor, Kind, Value};
 use weir_core::{Timestamp, Warnings, event_uuid};
 
-use super::{Import, Times, draft, offer, read_time, unwrapped, value_of};
-use crate::draft::{Draft, Fault};
+use super::{Import, offer, offer_copies, read_time, unwrapped, value_of};
+use crate::Times;
+use crate::draft::{Draft, Drafted, Fault};
 use crate::item::{Field, present, text_of};
 use crate::properties::Properties;
 
@@ -28,11 +29,7 @@ const STANDARD_NAMES: [(&str, &str); 9] = [
 ];
 
 impl Import<'_> {
-    pub(super) fn mixpanel<'a>(
-        &self,
-        row: Value<'a>,
-        properties: &mut Properties,
-    ) -> Result<Draft<'a>, Fault> {
+    pub(super) fn mixpanel<'a>(&self, row: Value<'a>, properties: &mut Properties) -> Drafted<'a> {
         let (mut gathered, mut warnings) = (Properties::default(), Warnings::NONE);
         gather(row, &mut gathered, &mut warnings)?;
         let sent = value_of(gathered.finish());
@@ -50,7 +47,7 @@ impl Import<'_> {
         let merged = if name.as_deref() == Some("$merge") { merged_ids(merged)? } else { vec![] };
         let distinct_id = [distinct_id, user, device, identified].into_iter().find_map(id_of);
         let distinct_id = distinct_id.or_else(|| merged.first().cloned()).map(Cow::from);
-        let mut draft = draft((name, "event"), (distinct_id, "distinct_id"))?;
+        let mut draft = Draft::new((name, "event"), (distinct_id, "distinct_id"))?;
         draft.warnings = warnings;
 
         // Older projects export the time on their own clocks as if it were UTC. The id and the dedup
@@ -60,15 +57,12 @@ impl Import<'_> {
         let written = read_time(Times { zone: None, ..times }, time, "time")?;
         draft.claim.timestamp = Some(written);
         draft.timestamp = times.as_local(written).filter(|it| it.is_queryable());
-        // Mixpanel takes two events for copies only if they are of one second too.
+        // Mixpanel treats equal `$insert_id`s as duplicates only within the same second.
         let second = written.0.div_euclid(1_000_000);
         draft.uuid = text_of(insert_id).and_then(|id| event_uuid(&format!("{id} {second}")));
 
         properties.start_for_offers(Some(sent));
-        let values = sent.members(STANDARD_NAMES.map(|(theirs, _)| theirs));
-        for ((_, ours), value) in STANDARD_NAMES.into_iter().zip(values) {
-            offer(properties, ours, value);
-        }
+        offer_copies(properties, sent, STANDARD_NAMES);
         let at = draft.timestamp.unwrap_or(written);
         self.link_ids(sent, &draft, at);
         let root = merged.iter().find(|id| Uuid::try_parse(id).is_err()).or(merged.first());
@@ -85,8 +79,8 @@ impl Import<'_> {
         self.link(user.as_deref(), device.as_deref(), at, false);
         self.link(identified.as_deref(), anonymous.as_deref(), at, false);
         self.link(own, previous.as_deref().filter(|_| draft.name == "$identify"), at, false);
-        // Mixpanel has put another id of the person in this one's place. If this one is a user's, only
-        // a merge can have done that. A device may be shared, and must not fuse its users.
+        // Mixpanel replaced the id `before` with another id of the person. Only a merge does that
+        // to a user's id. A device may be shared, so its link must not merge its users.
         let is_of_a_user = text_of(before).is_some_and(|id| {
             !id.starts_with(DEVICE_PREFIX)
                 && device.as_deref() != Some(&*id)
@@ -96,13 +90,13 @@ impl Import<'_> {
     }
 }
 
-/// All that a row says, under the names that the raw export has in `properties`.
+/// Collects a row's values under the names that the raw export has in `properties`.
 fn gather(row: Value, all: &mut Properties, warnings: &mut Warnings) -> Result<(), Fault> {
     let [inner, overflow] = row.members(["properties", "mp_properties"]);
     let inner = unwrapped(present(inner).or(overflow), Kind::Object, warnings)?;
     all.start_for_offers(inner.as_deref().map(value_of));
-    let name_column = NAME_COLUMNS.into_iter().zip(row.members(NAME_COLUMNS));
-    let name_column = name_column.filter(|(_, it)| it.is_some()).map(|(name, _)| name).next();
+    let mut name_column = NAME_COLUMNS.into_iter().zip(row.members(NAME_COLUMNS));
+    let name_column = name_column.find_map(|(name, value)| value.and(Some(name)));
     row.for_each_member(|key, value| match &*String::from_utf8_lossy(key.as_written()) {
         "properties" | "mp_properties" => {}
         name if Some(name) == name_column => {}

@@ -3,50 +3,23 @@
 mod amplitude;
 mod exports;
 mod mixpanel;
-mod times;
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use weir_core::json::{self, Cursor, Key, Kind};
 use weir_core::{Timestamp, Warnings};
 use weir_transform::REDACTED;
 
 pub(crate) use self::exports::SegmentExport;
-pub use self::times::{DateOrder, TimeFault, Times};
-use crate::draft::{Authorship, Dialect, Draft, Fault};
+use crate::columns::{Columns, Source, Times};
+use crate::draft::{Authorship, Dialect, Draft, Drafted, Fault};
 use crate::item::{Field, Fields, Item, Scan, members, present_map, text_of};
 use crate::properties::Properties;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Source {
-    #[default]
-    Rows,
-    Weir,
-    PostHog,
-    Segment,
-    Mixpanel,
-    Amplitude,
-}
-
-/// How a file's rows are read. The names of columns are for [`Source::Rows`].
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Columns {
-    pub source: Source,
-    /// One name for every event.
-    pub event: Option<String>,
-    pub event_from: Option<String>,
-    pub distinct_id_from: Option<String>,
-    /// Without it, events are dated now.
-    pub timestamp_from: Option<String>,
-    pub uuid_from: Option<String>,
-    pub times: Times,
-}
-
-/// Which members matter is not known until translation.
+/// Collects no fields: which members of a row matter is not known until translation.
 #[derive(Default)]
 pub(crate) struct AnyRow;
 
@@ -56,19 +29,19 @@ impl<'a> Fields<'a> for AnyRow {
     }
 }
 
-/// The ids that rows have shown to be of one person: first the user's, then the other.
+/// Pairs of ids that rows show to be one person: the user's id first, then the other id.
 pub type SignIns = BTreeMap<(String, String), Link>;
 
 pub struct Link {
-    /// Of the earliest such row.
+    /// The time of the earliest row with this pair.
     pub at: Timestamp,
-    /// The other product has merged them whoever each was, so it holds between two users too.
+    /// The exporting product merged the ids unconditionally, so even two users are linked.
     pub is_forced: bool,
 }
 
 pub(crate) struct Import<'r> {
     pub columns: &'r Columns,
-    /// For the row at hand, if it brings no id.
+    /// The id for the current row, if the row has none.
     pub uuid: Cell<Uuid>,
     pub sign_ins: RefCell<SignIns>,
 }
@@ -78,11 +51,7 @@ impl<'r> Import<'r> {
         Self { columns, uuid: Cell::new(uuid), sign_ins: RefCell::default() }
     }
 
-    fn row<'a>(
-        &self,
-        row: json::Value<'a>,
-        properties: &mut Properties,
-    ) -> Result<Draft<'a>, Fault> {
+    fn row<'a>(&self, row: json::Value<'a>, properties: &mut Properties) -> Drafted<'a> {
         let Columns { event, event_from, distinct_id_from, timestamp_from, uuid_from, .. } =
             self.columns;
         let used = [
@@ -95,12 +64,12 @@ impl<'r> Import<'r> {
         let [name, distinct_id, timestamp, uuid] = members(Some(row), names);
         let name = event.clone().map(Cow::from).or_else(|| text_of(name));
         let distinct_id = text_of(distinct_id).and(distinct_id).map(|it| it.as_key());
-        let mut draft = draft((name, names[0]), (distinct_id, names[1]))?;
+        let mut draft = Draft::new((name, names[0]), (distinct_id, names[1]))?;
         if timestamp_from.is_some() {
             draft.claim.timestamp = Some(self.time(timestamp, names[2])?);
         }
 
-        // A column goes before a member of `properties` that has its name.
+        // A column wins over a member of `properties` with the same name.
         let mut inner = None;
         properties.start_for_offers(None);
         row.for_each_member(|key, value| match &*key.name() {
@@ -125,7 +94,7 @@ impl<'r> Import<'r> {
         Ok(draft)
     }
 
-    /// The time of the import is no stand-in for a time in the past.
+    /// A missing time is a fault: the time of the import would misdate history.
     fn time(&self, field: Field, name: &str) -> Result<Timestamp, Fault> {
         read_time(self.columns.times, field, name)
     }
@@ -143,9 +112,7 @@ impl<'r> Import<'r> {
 
 fn read_time(times: Times, field: Field, name: &str) -> Result<Timestamp, Fault> {
     let text = text_of(field).ok_or_else(|| Fault::missing("missing_timestamp", name))?;
-    let invalid =
-        |fault| Fault { reason: "invalid_timestamp", detail: format!("`{name}` {fault}") };
-    times.read(&text).map_err(invalid)
+    times.read(&text).map_err(|fault| Fault::new("invalid_timestamp", format!("`{name}` {fault}")))
 }
 
 /// Exports write every column in every row, so one that holds nothing is left out.
@@ -155,14 +122,16 @@ fn offer(properties: &mut Properties, name: &str, field: Field) {
     }
 }
 
+/// Offers each listed member of `from` under its second name.
+fn offer_copies<const N: usize>(to: &mut Properties, from: json::Value, names: [(&str, &str); N]) {
+    let values = from.members(names.map(|(theirs, _)| theirs));
+    names.into_iter().zip(values).for_each(|((_, ours), value)| offer(to, ours, value));
+}
+
 impl Dialect for Import<'_> {
     type Fields<'a> = AnyRow;
 
-    fn translate<'a>(
-        &self,
-        item: &Item<'a, AnyRow>,
-        properties: &mut Properties,
-    ) -> Result<Draft<'a>, Fault> {
+    fn translate<'a>(&self, item: &Item<'a, AnyRow>, properties: &mut Properties) -> Drafted<'a> {
         let mut draft = match self.columns.source {
             Source::Rows | Source::Segment => self.row(item.value, properties),
             Source::Weir => self.weir(item.value, properties),
@@ -182,31 +151,18 @@ pub fn is_no_value(cell: &str) -> bool {
         || ["#N/A", "#ERR", "#ERROR!", "#VALUE!", "#DIV/0!", "#REF!", "#NUM!"].contains(&cell)
 }
 
-/// Each value comes with the name of its column.
-fn draft<'a>(
-    name: (Option<Cow<'a, str>>, &str),
-    distinct_id: (Option<Cow<'a, str>>, &str),
-) -> Result<Draft<'a>, Fault> {
-    Ok(Draft {
-        name: name.0.ok_or_else(|| Fault::missing("missing_event_name", name.1))?,
-        distinct_id: distinct_id
-            .0
-            .ok_or_else(|| Fault::missing("missing_distinct_id", distinct_id.1))?,
-        ..Draft::default()
-    })
-}
-
-/// Sound JSON of that kind, which CSV and Parquet have inside a string. PHP writes an empty map as `[]`.
+/// Valid JSON of that kind, also from inside a string, where CSV and Parquet keep it. PHP writes an
+/// empty map as `[]`.
 fn unwrapped<'a>(
     field: Field<'a>,
     kind: Kind,
     warnings: &mut Warnings,
 ) -> Result<Option<Cow<'a, [u8]>>, Fault> {
-    let invalid = || Fault {
-        reason: "invalid_properties",
-        detail: format!(
+    let invalid = || {
+        let detail = format!(
             "a column of JSON, such as `properties`, is not {kind} or is nested too deeply"
-        ),
+        );
+        Fault::new("invalid_properties", detail)
     };
     match present_map(field) {
         None => Ok(None),
@@ -218,15 +174,14 @@ fn unwrapped<'a>(
                 .filter(|it| it.value.kind() == kind && !it.flaws.is_too_deep)
                 .ok_or_else(invalid)?;
             *warnings |= item.flaws.repairable;
-            let is_sound = item.flaws.repairable.is_empty();
-            Ok(Some(
-                if is_sound { item.value.raw().to_vec() } else { json::repair(item.value) }.into(),
-            ))
+            let is_valid = item.flaws.repairable.is_empty();
+            let json = if is_valid { item.value.raw().to_vec() } else { json::repair(item.value) };
+            Ok(Some(json.into()))
         }
         Some(_) => Err(invalid()),
     }
 }
 
-fn value_of(sound: &[u8]) -> json::Value<'_> {
-    Cursor::new(sound).value().expect("a value scans again as it did before")
+fn value_of(json: &[u8]) -> json::Value<'_> {
+    Cursor::new(json).value().expect("a value scans again as it did before")
 }

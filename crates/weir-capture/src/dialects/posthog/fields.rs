@@ -12,13 +12,7 @@ use crate::item::{Field, Fields, Scan, members, present, present_map, text_of};
 pub(crate) struct Envelope<'a> {
     pub key: Field<'a>,
     pub sent_at: Field<'a>,
-    historical_migration: Field<'a>,
-}
-
-impl Envelope<'_> {
-    pub fn is_historical(&self) -> bool {
-        self.historical_migration.is_some_and(Value::is_true)
-    }
+    pub is_historical: bool,
 }
 
 impl<'a> Fields<'a> for Envelope<'a> {
@@ -27,7 +21,7 @@ impl<'a> Fields<'a> for Envelope<'a> {
         match &*key.name() {
             b"api_key" | b"token" => self.key = present(self.key).or(value),
             b"sent_at" => self.sent_at = value,
-            b"historical_migration" => self.historical_migration = value,
+            b"historical_migration" => self.is_historical = value.is_some_and(Value::is_true),
             _ => {}
         }
         Ok(())
@@ -37,7 +31,7 @@ impl<'a> Fields<'a> for Envelope<'a> {
 #[derive(Default)]
 pub(crate) struct EventFields<'a> {
     pub uuid: Field<'a>,
-    /// The id of SDKs that descend from Segment's.
+    /// The event's id, in SDKs that descend from Segment's.
     pub(super) message_id: Field<'a>,
     pub(super) event: Field<'a>,
     pub(super) distinct_id: Field<'a>,
@@ -53,7 +47,7 @@ pub(crate) struct EventFields<'a> {
     pub(super) inner: Inner<'a>,
 }
 
-/// The members of `properties` that every event is asked about.
+/// The members of `properties` that capture reads for every event.
 #[derive(Default)]
 pub(super) struct Inner<'a> {
     pub(super) distinct_id: Field<'a>,
@@ -64,7 +58,7 @@ pub(super) struct Inner<'a> {
     pub(super) has_lib: bool,
     pub(super) ignores_sent_at: bool,
     pub(super) is_cookieless: bool,
-    /// Whether it has any member that the top level of an event may also give.
+    /// Whether `properties` has a member that the event's top level may also set.
     pub(super) has_movable: bool,
 }
 

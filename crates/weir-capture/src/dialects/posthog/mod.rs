@@ -10,10 +10,14 @@ pub(crate) use self::fields::{Envelope, EventFields};
 use super::Sender;
 use super::forwarded::{POSTHOG_NOTE, note_for};
 use crate::cookieless::{PLACEHOLDER_ID, Salts, Visitor};
-use crate::draft::{Authorship, Cookieless, Dialect, Draft, Fault};
+use crate::draft::{Authorship, Cookieless, Dialect, Draft, Drafted, Fault};
 use crate::item::{Field, Item, members, text_of};
 use crate::properties::{Properties, merged};
 use crate::request::Request;
+
+/// The members of `options` in capture v1.
+const OPTIONS: [&str; 4] =
+    ["process_person_profile", "cookieless_mode", "disable_skew_correction", "product_tour_id"];
 
 pub(crate) struct PostHog<'r> {
     pub sender: &'r Sender,
@@ -24,7 +28,7 @@ pub(crate) struct PostHog<'r> {
     /// The SDK's name and version, where a header gives them.
     pub sdk: Option<(&'r str, &'r str)>,
     pub default_name: Option<&'r str>,
-    /// The request has `historical_migration`, so its times are of the past and not of its clock.
+    /// The request has `historical_migration`, so its times get no skew correction.
     pub is_migration: bool,
     /// In a replay, the id that a cookieless visitor had.
     pub visitor: Option<&'r str>,
@@ -41,26 +45,17 @@ impl Dialect for PostHog<'_> {
         &self,
         Item { fields, .. }: &Item<'a, EventFields<'a>>,
         properties: &mut Properties,
-    ) -> Result<Draft<'a>, Fault> {
+    ) -> Drafted<'a> {
         let name = Fault::expect(fields.event, Kind::String, "invalid_event_name", "event")?;
-        let mut draft = Draft {
-            name: (text_of(name).or_else(|| Some(self.default_name?.to_owned().into())))
-                .ok_or_else(|| Fault::missing("missing_event_name", "event"))?,
-            distinct_id: fields
-                .distinct_id()
-                .ok_or_else(|| Fault::missing("missing_distinct_id", "distinct_id"))?,
-            authorship: if self.is_migration {
-                Authorship::Migration
-            } else {
-                Authorship::Application
-            },
-            ..Draft::default()
-        };
+        let name = text_of(name).or_else(|| Some(self.default_name?.to_owned().into()));
+        let mut draft = Draft::new((name, "event"), (fields.distinct_id(), "distinct_id"))?;
+        draft.authorship =
+            if self.is_migration { Authorship::Migration } else { Authorship::Application };
         Fault::expect(fields.properties, Kind::Object, "invalid_properties", "properties")?;
         Fault::expect(fields.options, Kind::Object, "invalid_options", "options")?;
 
-        let options = Options::of(fields.options);
-        write_properties(fields, &options, properties);
+        let options @ [_, _, disable_skew_correction, _] = members(fields.options, OPTIONS);
+        write_properties(fields, options, properties);
         if let (Some((name, version)), false) = (self.sdk, fields.inner.has_lib) {
             properties.add_text(b"$lib", name);
             properties.add_text(b"$lib_version", version);
@@ -70,11 +65,11 @@ impl Dialect for PostHog<'_> {
             if draft.uuid.is_none()
                 && let Some(id) = text_of(other_id)
             {
-                draft.fall_back_to_id(&id);
+                draft.set_fallback_id(&id);
             }
         }
         draft.set_timestamp(fields.timestamp, properties);
-        draft.claim.is_exact = options.disable_skew_correction.is_some_and(Value::is_true);
+        draft.claim.is_exact = disable_skew_correction.is_some_and(Value::is_true);
         draft.claim.sent_at =
             self.sent_at.filter(|_| !fields.inner.ignores_sent_at && !self.is_migration);
         draft.claim.offset_ms = text_of(fields.offset).and_then(|offset| offset.parse().ok());
@@ -85,7 +80,7 @@ impl Dialect for PostHog<'_> {
         } else if !fields.inner.has_ip {
             self.sender.add_ip(properties);
         }
-        // A cookieless id stands for whoever shares an address and a browser that day.
+        // A cookieless id is shared by all with one address and browser, so it must not merge.
         let is_alias = matches!(&*draft.name, "$create_alias" | "$merge_dangerously");
         if draft.cookieless.is_some() && is_alias
             || self.is_v1 && is_illegal_in_v1(&draft.distinct_id)
@@ -118,21 +113,15 @@ impl Dialect for PostHog<'_> {
         }
     }
 
-    /// In the form of v0, which every PostHog takes.
-    fn copy<'a>(
-        &self,
-        Item { fields, .. }: &Item<'a, EventFields<'a>>,
-        event: &Event,
-        out: &mut Vec<u8>,
-    ) {
-        let sent_id = fields.distinct_id();
-        let (mut copy, mut properties) = (Properties::default(), Properties::default());
-        copy.start(None);
+    /// Writes the event in capture v0's form, which every version of PostHog accepts.
+    fn copy<'a>(&self, item: &Item<'a, EventFields<'a>>, event: &Event, out: &mut Vec<u8>) {
+        let (fields, sent_id) = (&item.fields, item.fields.distinct_id());
+        let (mut copy, mut properties) = (Properties::empty(), Properties::default());
         copy.add_text(b"event", event.name);
         copy.add_text(b"distinct_id", sent_id.as_deref().unwrap_or(event.distinct_id));
         copy.add_text(b"uuid", &event.uuid.to_string());
         copy.add_text(b"timestamp", &event.timestamp.to_string());
-        // The upstream makes its own id of a cookieless visitor's address.
+        // The upstream derives its own id for a cookieless visitor from the address.
         let needs_address =
             fields.is_cookieless(sent_id.as_deref().unwrap_or_default()) && !fields.inner.has_ip;
         let note = note_for(event, sent_id.as_deref() == Some(PLACEHOLDER_ID));
@@ -152,33 +141,10 @@ impl Dialect for PostHog<'_> {
     }
 }
 
-impl<'r> PostHog<'r> {
-    /// Of a request that says nothing more.
-    pub fn plain(sender: &'r Sender, project: &'r str, salts: &'r Salts) -> Self {
-        let (user_agent, sent_at, sdk, default_name, is_migration, visitor, is_v1) =
-            Default::default();
-        Self {
-            sender,
-            project,
-            salts,
-            user_agent,
-            sent_at,
-            sdk,
-            default_name,
-            is_migration,
-            visitor,
-            is_v1,
-        }
-    }
-
-    fn cookieless(
-        &self,
-        sent_id: &str,
-        claim: Claim,
-        properties: Field,
-    ) -> Result<Cookieless, Fault> {
+impl PostHog<'_> {
+    fn cookieless(&self, sent_id: &str, claim: Claim, sent: Field) -> Result<Cookieless, Fault> {
         let names = ["$ip", "$host", "$raw_user_agent", "$timezone", "$cookieless_extra"];
-        let [ip, host, user_agent, time_zone, extra] = members(properties, names).map(text_of);
+        let [ip, host, user_agent, time_zone, extra] = members(sent, names).map(text_of);
         let visitor = Visitor {
             address: ip.and_then(|ip| ip.parse().ok()).unwrap_or(self.sender.address),
             host: host.as_deref().unwrap_or_default(),
@@ -189,51 +155,26 @@ impl<'r> PostHog<'r> {
         let (at, _) = claim.corrected(self.sender.now);
         let distinct_id = match (sent_id, self.visitor) {
             (PLACEHOLDER_ID, Some(known)) => known.into(),
-            (PLACEHOLDER_ID, None) => {
-                self.salts.distinct_id(self.project, &visitor, at).ok_or_else(|| Fault {
-                    reason: "no_cookieless_salt",
-                    detail: "no salt has been made yet".into(),
-                })?
-            }
+            (PLACEHOLDER_ID, None) => (self.salts.distinct_id(self.project, &visitor, at))
+                .ok_or_else(|| Fault::new("no_cookieless_salt", "no salt has been made yet"))?,
             (identified, _) => identified.into(),
         };
         Ok(Cookieless { address: visitor.address, distinct_id })
     }
 }
 
-struct Options<'a> {
-    process_person_profile: Field<'a>,
-    cookieless_mode: Field<'a>,
-    disable_skew_correction: Field<'a>,
-    product_tour_id: Field<'a>,
-}
-
-impl<'a> Options<'a> {
-    fn of(options: Field<'a>) -> Self {
-        let [process_person_profile, cookieless_mode, disable_skew_correction, product_tour_id] =
-            members(
-                options,
-                [
-                    "process_person_profile",
-                    "cookieless_mode",
-                    "disable_skew_correction",
-                    "product_tour_id",
-                ],
-            );
-        Self { process_person_profile, cookieless_mode, disable_skew_correction, product_tour_id }
-    }
-}
-
 /// The properties, and what the top level adds to them. Where both have a member the top
 /// level wins, and two objects such as `$set` are merged.
-fn write_properties(fields: &EventFields, options: &Options, properties: &mut Properties) {
+fn write_properties(fields: &EventFields, options: [Field; 4], properties: &mut Properties) {
+    let [process_person_profile, cookieless_mode, disable_skew_correction, product_tour_id] =
+        options;
     let moved = [
         ("$session_id", fields.session_id),
         ("$window_id", fields.window_id),
-        ("$process_person_profile", options.process_person_profile),
-        ("$cookieless_mode", options.cookieless_mode),
-        ("$ignore_sent_at", options.disable_skew_correction),
-        ("$product_tour_id", options.product_tour_id),
+        ("$process_person_profile", process_person_profile),
+        ("$cookieless_mode", cookieless_mode),
+        ("$ignore_sent_at", disable_skew_correction),
+        ("$product_tour_id", product_tour_id),
         ("$set", fields.set),
         ("$set_once", fields.set_once),
     ];

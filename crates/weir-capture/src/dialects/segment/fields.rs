@@ -72,7 +72,7 @@ impl<'a> Fields<'a> for CallFields<'a> {
 }
 
 impl CallFields<'_> {
-    /// Segment's SDKs do so on a phone, and not on a server.
+    /// Segment's SDKs set `context.device` on a phone, and not on a server.
     pub fn names_a_device(&self) -> bool {
         members(self.context, ["device"])[0].is_some()
     }

@@ -4,19 +4,30 @@ mod fields;
 
 use std::borrow::Cow;
 
-use weir_core::json::{Key, Kind, Value, write_string};
+use weir_core::json::{Key, Kind, Value, quoted};
 use weir_core::{Event, Timestamp, Warnings, is_transit};
 
 pub(crate) use self::fields::{CallFields, Envelope};
 use super::Sender;
 use super::forwarded::{SEGMENT_NOTE, note_for};
-use crate::draft::{Authorship, Dialect, Draft, Fault};
+use crate::draft::{Authorship, Dialect, Draft, Drafted, Fault};
 use crate::item::{Field, Item, members, text_of};
 use crate::properties::Properties;
 use crate::request::Request;
 
 const GROUP_TYPE: &str = "\"segment_group\"";
 
+/// Members that a forwarded copy writes anew or leaves out.
+const REPLACED: [&[u8]; 8] = [
+    b"type",
+    b"messageId",
+    b"timestamp",
+    b"originalTimestamp",
+    b"sentAt",
+    b"writeKey",
+    b"context",
+    b"integrations",
+];
 /// Members of objects in `context` that have a PostHog name.
 const CONTEXT_NAMES: [(&str, &str, &str); 9] = [
     ("page", "url", "$current_url"),
@@ -35,32 +46,25 @@ pub(crate) struct Segment<'r> {
     pub sent_at: Option<Timestamp>,
     /// The type of call that the route stands for.
     pub default_kind: Option<&'r str>,
-    /// The envelope's, already repaired, and what that took.
+    /// The batch's `context`, already repaired, and the warnings from repairing it.
     pub context: Field<'r>,
     pub context_warnings: Warnings,
-    /// Likewise, for an upstream.
+    /// The batch's `integrations`, already repaired. Only forwarded copies use it.
     pub integrations: Field<'r>,
 }
 
 impl<'r> Segment<'r> {
-    /// Of a request that says nothing more.
+    /// The dialect for calls that come without a batch envelope or a route.
     pub fn plain(sender: &'r Sender) -> Self {
-        let (sent_at, default_kind, context) = (None, None, None);
-        Self {
-            sender,
-            sent_at,
-            default_kind,
-            context,
-            context_warnings: Warnings::NONE,
-            integrations: None,
-        }
+        let (sent_at, default_kind, context, context_warnings, integrations) = Default::default();
+        Self { sender, sent_at, default_kind, context, context_warnings, integrations }
     }
 
     pub fn translate_without_time<'a>(
         &self,
         Item { fields, .. }: &Item<'a, CallFields<'a>>,
         properties: &mut Properties,
-    ) -> Result<Draft<'a>, Fault> {
+    ) -> Drafted<'a> {
         let kind = text_of(fields.kind).or(self.default_kind.map(Cow::from));
         let kind = kind.ok_or_else(|| Fault::missing("missing_type", "type"))?;
         let distinct_id = (text_of(fields.user_id).or_else(|| text_of(fields.anonymous_id)))
@@ -108,7 +112,7 @@ impl Dialect for Segment<'_> {
         &self,
         item: &Item<'a, CallFields<'a>>,
         properties: &mut Properties,
-    ) -> Result<Draft<'a>, Fault> {
+    ) -> Drafted<'a> {
         let mut draft = self.translate_without_time(item, properties)?;
         let fields = &item.fields;
         draft.set_timestamp(fields.timestamp.or(fields.original_timestamp), properties);
@@ -132,35 +136,15 @@ impl Dialect for Segment<'_> {
     }
 
     /// The call as it came, with what its request had added to it.
-    fn copy<'a>(
-        &self,
-        Item { value, fields, .. }: &Item<'a, CallFields<'a>>,
-        event: &Event,
-        out: &mut Vec<u8>,
-    ) {
-        const REPLACED: [&[u8]; 8] = [
-            b"type",
-            b"messageId",
-            b"timestamp",
-            b"originalTimestamp",
-            b"sentAt",
-            b"writeKey",
-            b"context",
-            b"integrations",
-        ];
-        let mut copy = Properties::default();
-        copy.start(None);
+    fn copy<'a>(&self, item: &Item<'a, CallFields<'a>>, event: &Event, out: &mut Vec<u8>) {
+        let Item { value, fields, .. } = item;
+        let mut copy = Properties::empty();
         copy.add_members(*value, |key| !REPLACED.contains(&&*key.name()));
-        copy.add_text(
-            b"type",
-            text_of(fields.kind).as_deref().or(self.default_kind).unwrap_or_default(),
-        );
-        copy.add_text(
-            b"messageId",
-            &text_of(fields.message_id).unwrap_or(event.uuid.to_string().into()),
-        );
+        let (kind, id) = (text_of(fields.kind), text_of(fields.message_id));
+        copy.add_text(b"type", kind.as_deref().or(self.default_kind).unwrap_or_default());
+        copy.add_text(b"messageId", &id.unwrap_or(event.uuid.to_string().into()));
         copy.add_text(b"timestamp", &event.timestamp.to_string());
-        let mut context = filled_up(fields.context, self.context);
+        let mut context = with_defaults(fields.context, self.context);
         let is_of_a_device = [fields.context, self.context].into_iter().any(is_of_a_device);
         if let Some(address) = self.sender.recorded_address.as_ref().filter(|_| is_of_a_device) {
             context.offer(b"ip", address.as_bytes());
@@ -170,7 +154,7 @@ impl Dialect for Segment<'_> {
         }
         copy.add(b"context", context.finish());
         let [own] = members(Some(*value), ["integrations"]);
-        copy.add(b"integrations", filled_up(own, self.integrations).finish());
+        copy.add(b"integrations", with_defaults(own, self.integrations).finish());
         out.extend_from_slice(copy.finish());
     }
 }
@@ -180,13 +164,13 @@ fn library_in(context: Field<'_>) -> Cow<'_, str> {
     text_of(members(library, ["name"])[0]).unwrap_or_default()
 }
 
-/// These SDKs write `sentAt` when they close a batch's file, which may be uploaded days later. It
-/// then says nothing about their clock.
+/// These SDKs write `sentAt` when they close a batch's file, which may be uploaded days later.
+/// Their `sentAt` therefore says nothing about clock skew.
 fn stamps_batches_when_closed(context: Field) -> bool {
     matches!(&*library_in(context), "analytics-kotlin" | "analytics-swift" | "Analytics.CSharp")
 }
 
-/// Segment notes the address only of such calls. That of any other is a server's.
+/// Segment records the client address only for a device's calls, and not for a server's.
 fn is_of_a_device(context: Field) -> bool {
     const LIBRARIES: [&str; 7] =
         ["analytics.js", "android", "flutter", "ios", "kotlin", "react-native", "swift"];
@@ -194,13 +178,13 @@ fn is_of_a_device(context: Field) -> bool {
     direct.is_some_and(Value::is_true) || LIBRARIES.iter().any(|it| name.contains(it))
 }
 
-/// A call's object, with the members of its envelope's that it lacks.
-fn filled_up(own: Field, shared: Field) -> Properties {
+/// The call's own object, plus the members that only the batch's object has.
+fn with_defaults(own: Field, shared: Field) -> Properties {
     let mut all = Properties::default();
     all.start_for_offers(own.filter(|it| it.kind() == Kind::Object));
-    shared
-        .into_iter()
-        .for_each(|it| it.for_each_member(|key, value| all.offer(key.as_written(), value.raw())));
+    if let Some(shared) = shared {
+        shared.for_each_member(|key, value| all.offer(key.as_written(), value.raw()));
+    }
     all
 }
 
@@ -210,10 +194,11 @@ fn translate_call<'a>(
     fields: &CallFields<'a>,
     properties: &mut Properties,
 ) -> Result<Cow<'a, str>, Fault> {
+    let required = |field, reason, name| text_of(field).ok_or_else(|| Fault::missing(reason, name));
     let name = match kind {
         "track" => {
             let name = Fault::expect(fields.event, Kind::String, "invalid_event_name", "event")?;
-            return text_of(name).ok_or_else(|| Fault::missing("missing_event_name", "event"));
+            return required(name, "missing_event_name", "event");
         }
         "page" => {
             let [url] = members(fields.properties, ["url"]);
@@ -234,14 +219,12 @@ fn translate_call<'a>(
             if is_known { "$identify" } else { "$set" }
         }
         "alias" => {
-            let previous = text_of(fields.previous_id);
-            let previous = previous.ok_or_else(|| Fault::missing("missing_alias", "previousId"))?;
+            let previous = required(fields.previous_id, "missing_alias", "previousId")?;
             properties.offer(b"alias", &quoted(&previous));
             "$create_alias"
         }
         "group" => {
-            let group = text_of(fields.group_id);
-            let group = group.ok_or_else(|| Fault::missing("missing_group_id", "groupId"))?;
+            let group = required(fields.group_id, "missing_group_id", "groupId")?;
             properties.offer(b"$group_type", GROUP_TYPE.as_bytes());
             properties.offer(b"$group_key", &quoted(&group));
             offer(properties, "$group_set", fields.traits);
@@ -280,10 +263,4 @@ fn offer(properties: &mut Properties, name: &str, field: Field) {
     if let Some(value) = field {
         properties.offer(name.as_bytes(), value.raw());
     }
-}
-
-fn quoted(text: &str) -> Vec<u8> {
-    let mut out = Vec::new();
-    write_string(&mut out, text);
-    out
 }

@@ -1,4 +1,4 @@
-//! Times as people and spreadsheets write them. Nothing that could be two times is guessed.
+//! Parsing times as people and spreadsheets write them. An ambiguous time is never guessed.
 
 use std::ops::Range;
 
@@ -28,7 +28,7 @@ pub enum DateOrder {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Times {
     pub order: Option<DateOrder>,
-    /// Of times that name none. Without it they are in UTC.
+    /// The zone of times that name none. The default is UTC.
     #[serde(with = "zone_by_name")]
     pub zone: Option<Tz>,
     /// Whether a number such as 45293.5 is a spreadsheet's count of days.
@@ -50,26 +50,26 @@ impl DateOrder {
 
 impl Times {
     pub fn read(&self, text: &str) -> Result<Timestamp, TimeFault> {
-        let (standard, own) = (|| Timestamp::parse(text), || self.spelled(text.trim()));
+        let (standard, own) = (|| Timestamp::parse(text), || self.parse_local(text.trim()));
         let time =
             if self.zone.is_some() { own().or_else(standard) } else { standard().or_else(own) };
         time.or_else(|| self.serial(text.trim())).ok_or_else(|| {
             let reads_as =
-                |order| Self { order: Some(order), ..*self }.spelled(text.trim()).is_some();
+                |order| Self { order: Some(order), ..*self }.parse_local(text.trim()).is_some();
             let is_ambiguous = self.order.is_none() && DateOrder::ALL.into_iter().any(reads_as);
             if is_ambiguous { TimeFault::Ambiguous } else { TimeFault::Unreadable }
         })
     }
 
-    /// The time at which the zone's clocks showed what those of UTC showed at `shown`.
-    pub(super) fn as_local(&self, shown: Timestamp) -> Option<Timestamp> {
+    /// Reinterprets a UTC wall-clock time as local time in the zone.
+    pub(crate) fn as_local(&self, shown: Timestamp) -> Option<Timestamp> {
         in_zone(shown.to_utc().naive_utc(), self.zone?).map(Timestamp)
     }
 
     fn serial(&self, text: &str) -> Option<Timestamp> {
         let text = self.has_serial_dates.then(|| text.replace(',', "."))?;
         let days = text.parse::<f64>().ok().filter(|days| SERIALS.contains(days))?;
-        // A millisecond is in the eighth place. With fewer, what is below a second is rounding.
+        // A millisecond takes eight decimals. With fewer, a fraction of a second is rounding.
         let has_millis = text.split_once('.').is_some_and(|(_, fraction)| fraction.len() >= 8);
         let step_micros = if has_millis { 1e3 } else { 1e6 };
         let steps = ((days - SERIAL_OF_1970) * 86_400e6 / step_micros).round();
@@ -77,7 +77,7 @@ impl Times {
         Some(self.as_local(shown).unwrap_or(shown))
     }
 
-    fn spelled(&self, text: &str) -> Option<Timestamp> {
+    fn parse_local(&self, text: &str) -> Option<Timestamp> {
         let (date, rest) = self.date(text)?;
         let rest = rest.trim_start_matches([' ', ',', 'T']);
         let (clock, zone) = match rest {
@@ -119,7 +119,7 @@ impl Times {
     }
 }
 
-/// The first of an hour that the clocks repeat. In one that they skip, as if they had not yet.
+/// A repeated hour resolves to its first occurrence. A skipped hour keeps the earlier offset.
 fn in_zone(local: NaiveDateTime, zone: Tz) -> Option<i64> {
     let hour = TimeDelta::hours(1);
     let skipped = || Some(zone.from_local_datetime(&(local - hour)).earliest()? + hour);

@@ -1,4 +1,4 @@
-//! The real capture, before a log that checks what it is given.
+//! The real capture, writing to a log that checks each record.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -15,14 +15,14 @@ use weir_log::{AppendError, Consumer, DueCanary, Log, LogError, Position, Record
 pub const PROJECT: &str = "shop";
 const NOW: Timestamp = Timestamp(1_800_000_000_000_000);
 
-pub struct Door {
+pub struct Harness {
     pub runtime: Runtime,
     pub capture: Arc<Capture>,
     pub routes: Routes,
     log: Arc<CheckingLog>,
 }
 
-pub static DOOR: LazyLock<Door> = LazyLock::new(|| {
+pub static HARNESS: LazyLock<Harness> = LazyLock::new(|| {
     let mut projects = Projects::default();
     projects.create(PROJECT, NOW).and(projects.add_key(None, "web", "k", NOW)).unwrap();
     projects.rotate_salts(NOW, || [1; 16]);
@@ -50,11 +50,11 @@ pub static DOOR: LazyLock<Door> = LazyLock::new(|| {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_time().build();
     let routes = weir_capture::routes(capture.clone(), axum::Router::new());
-    Door { runtime: runtime.unwrap(), routes, capture, log }
+    Harness { runtime: runtime.unwrap(), routes, capture, log }
 });
 
-impl Door {
-    /// Since the last call.
+impl Harness {
+    /// The number of records appended since the last call.
     pub fn take_count_of_records(&self) -> usize {
         self.log.0.swap(0, Ordering::Relaxed)
     }

@@ -1,4 +1,4 @@
-//! The old system that a project runs beside.
+//! Upstreams: the PostHog or Segment service that a project runs beside.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_core::{Timestamp, Topic};
 
-use crate::ProjectError;
+use super::{ProjectError, Result};
 
 const MAX_URL_LEN: usize = 1_000;
 
@@ -20,18 +20,18 @@ pub enum Protocol {
     Segment,
 }
 
-/// Never removed from its project, since its outbox may hold events.
+/// A service that a project proxies and forwards to. It stays listed when switched off.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Upstream {
-    /// With no final slash. `None` switches it off.
+    /// The base URL, with no trailing slash. Null switches the upstream off.
     pub url: Option<String>,
-    /// Where scripts and settings are, if that is another host.
+    /// The base URL of scripts and settings, if they are on another host.
     pub assets_url: Option<String>,
     pub forwards: bool,
-    /// Whether it has an outbox. Weir sets this, and the next.
+    /// Whether events were ever forwarded, so that its outbox may hold some. Set by Weir.
     #[serde(default)]
     pub has_forwarded: bool,
-    /// When it was last removed. What was received by then is not sent.
+    /// When it was last removed. Events received before then are not sent. Set by Weir.
     pub removed_at: Option<Timestamp>,
 }
 
@@ -52,21 +52,21 @@ impl fmt::Display for Protocol {
 }
 
 impl Upstream {
-    pub fn checked(self) -> Result<Self, ProjectError> {
-        let check = |text: Option<String>| {
-            let base = |text: String| {
-                let url = Url::parse(text.trim()).ok().filter(|url| {
-                    ["http", "https"].contains(&url.scheme())
-                        && (url.username(), url.password()) == ("", None)
-                        && (url.query(), url.fragment()) == (None, None)
-                        && text.len() <= MAX_URL_LEN
-                });
-                Some(url?.as_str().trim_end_matches('/').to_owned())
-            };
-            text.map(|text| base(text).ok_or(ProjectError::BadUpstream)).transpose()
-        };
+    pub fn checked(self) -> Result<Self> {
+        let check = |url: Option<String>| url.as_deref().map(base_url).transpose();
         Ok(Self { url: check(self.url)?, assets_url: check(self.assets_url)?, ..self })
     }
+}
+
+fn base_url(text: &str) -> Result<String> {
+    let is_plain = |url: &Url| {
+        ["http", "https"].contains(&url.scheme())
+            && (url.username(), url.password()) == ("", None)
+            && (url.query(), url.fragment()) == (None, None)
+            && text.len() <= MAX_URL_LEN
+    };
+    let url = Url::parse(text.trim()).ok().filter(is_plain).ok_or(ProjectError::BadUpstream)?;
+    Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
 /// Follows no redirect, so that it calls no host but the ones that it is given.

@@ -1,4 +1,4 @@
-//! Who may not send, and who may read.
+//! The block list for senders, and read tokens.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use weir_core::Timestamp;
 
-use crate::{Project, ProjectError, Projects, check_name};
+use super::{Project, ProjectError, Projects, Result, check_limit, check_name};
 
 const MAX_BLOCKED: usize = 10_000;
 const MIN_TOKEN_LEN: usize = 32;
@@ -28,15 +28,12 @@ impl Projects {
         &self.blocked
     }
 
-    pub fn block(&mut self, networks: &[IpNet]) -> Result<(), ProjectError> {
+    pub fn block(&mut self, networks: &[IpNet]) -> Result<()> {
         self.blocked.extend(networks.iter().map(IpNet::trunc));
-        match self.blocked.len() {
-            ..=MAX_BLOCKED => Ok(()),
-            _ => Err(ProjectError::Limit(MAX_BLOCKED, "blocked addresses and networks")),
-        }
+        check_limit(self.blocked.len(), MAX_BLOCKED, "blocked addresses and networks")
     }
 
-    pub fn unblock(&mut self, networks: &[IpNet]) -> Result<(), ProjectError> {
+    pub fn unblock(&mut self, networks: &[IpNet]) -> Result<()> {
         let missing = networks.iter().find(|it| !self.blocked.remove(&it.trunc()));
         missing.map_or(Ok(()), |it| Err(ProjectError::NotBlocked(*it)))
     }
@@ -49,12 +46,7 @@ impl Projects {
 }
 
 impl Project {
-    pub fn add_token(
-        &mut self,
-        name: &str,
-        token: &str,
-        now: Timestamp,
-    ) -> Result<(), ProjectError> {
+    pub fn add_token(&mut self, name: &str, token: &str, now: Timestamp) -> Result<()> {
         check_name(name)?;
         if token.len() < MIN_TOKEN_LEN {
             return Err(ProjectError::ShortToken(MIN_TOKEN_LEN));
@@ -62,22 +54,24 @@ impl Project {
         if self.read_tokens.iter().any(|it| it.name == name) {
             return Err(ProjectError::TokenNameTaken(name.into()));
         }
-        if self.read_tokens.len() >= MAX_TOKENS_PER_PROJECT {
-            return Err(ProjectError::Limit(MAX_TOKENS_PER_PROJECT, "read tokens in a project"));
-        }
+        check_limit(
+            self.read_tokens.len() + 1,
+            MAX_TOKENS_PER_PROJECT,
+            "read tokens in a project",
+        )?;
         let hash = Sha256::digest(token).into();
         self.read_tokens.push(ReadToken { name: name.into(), hash, created_at: now });
         Ok(())
     }
 
-    pub fn revoke_token(&mut self, name: &str) -> Result<(), ProjectError> {
+    pub fn revoke_token(&mut self, name: &str) -> Result<()> {
         let index = self.read_tokens.iter().position(|it| it.name == name);
         self.read_tokens.remove(index.ok_or_else(|| ProjectError::NoSuchToken(self.name.clone()))?);
         Ok(())
     }
 }
 
-/// In order, and with none inside another.
+/// Blocked networks, sorted and without overlaps, for binary search.
 pub(crate) struct BlockList(Vec<IpNet>);
 
 impl BlockList {

@@ -8,34 +8,29 @@ use anyhow::{Context, Result, bail, ensure};
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::ProgressBar;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 use zip::ZipArchive;
 
 use super::{Content, JsonRows};
 use crate::import::is_segments_tracks;
 
 const HEAD_BYTES: u64 = 256 << 10;
-/// Amplitude's exports have two.
+/// The most layers of archives and compression. Amplitude's exports have two.
 const MAX_LAYERS: usize = 4;
 const PARQUET: &[u8] = b"PAR1";
+const WORKBOOK: &str = "it is a workbook. Save the sheet as CSV";
 const ZIP: &[u8] = b"PK\x03\x04";
 
 type Visit<'v> = dyn FnMut(&str, Content) -> Result<()> + 'v;
 
 pub struct Opening {
-    /// A byte-order mark overrides it.
+    /// The encoding of text files, unless a byte-order mark names another.
     pub encoding: Option<&'static Encoding>,
     /// Advances by the bytes of the file as it is stored.
     pub progress: ProgressBar,
 }
 
-/// For the flag `--encoding`.
-pub fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
-    Encoding::for_label(label.as_bytes())
-        .ok_or("it takes names such as windows-1252, shift_jis and utf-16le")
-}
-
-/// With the files under each directory in its place, in the order of their names.
+/// Replaces each directory by the files under it, in the order of their names.
 pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in paths {
@@ -43,21 +38,20 @@ pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
             files.push(path.clone());
             continue;
         }
-        let (entries, before) =
-            (WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter(), files.len());
-        for entry in entries
-            .filter_entry(|it| it.depth() == 0 || has_rows(&it.file_name().to_string_lossy()))
-        {
-            files.extend(
-                Some(entry?).filter(|it| it.file_type().is_file()).map(|it| it.into_path()),
-            );
+        let before = files.len();
+        let walk = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
+        let is_data =
+            |it: &DirEntry| it.depth() == 0 || has_rows(&it.file_name().to_string_lossy());
+        for entry in walk.filter_entry(is_data) {
+            let entry = entry?;
+            files.extend(entry.file_type().is_file().then(|| entry.into_path()));
         }
         ensure!(files.len() > before, "{} has no files", path.display());
     }
     Ok(files)
 }
 
-/// Not what exporters and desktops put beside the data.
+/// False for the metadata files that exporters and desktops put beside the data.
 fn has_rows(name: &str) -> bool {
     !name.starts_with('.')
         && !name.ends_with("manifest.json")
@@ -91,18 +85,18 @@ impl Opening {
         layers: usize,
         visit: &mut Visit,
     ) -> Result<()> {
-        ensure!(layers <= MAX_LAYERS, "it is packed over {MAX_LAYERS} times");
+        ensure!(layers <= MAX_LAYERS, "it is compressed over {MAX_LAYERS} times");
         let mut magic = Vec::new();
         bytes.take(6).read_to_end(&mut magic)?;
         let mut bytes = BufReader::with_capacity(1 << 16, magic.chain(bytes));
-        let (mut inner, name): (Box<dyn Read>, _) = match &magic[..] {
-            [0x1f, 0x8b, ..] => (Box::new(flate2::bufread::MultiGzDecoder::new(bytes)), name),
-            [0x28, 0xb5, 0x2f, 0xfd, ..] => (Box::new(zstd::Decoder::with_buffer(bytes)?), name),
+        let mut inner: Box<dyn Read> = match &magic[..] {
+            [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(bytes)?),
             [b'B', b'Z', b'h', b'1'..=b'9', ..] => {
-                (Box::new(bzip2::bufread::MultiBzDecoder::new(bytes)), name)
+                Box::new(bzip2::bufread::MultiBzDecoder::new(bytes))
             }
-            b"\xfd7zXZ\0" => (Box::new(lzma_rust2::XzReader::new(bytes, true)), name),
-            [0xd0, 0xcf, 0x11, 0xe0, ..] => bail!("it is a workbook. Save the sheet as CSV"),
+            b"\xfd7zXZ\0" => Box::new(lzma_rust2::XzReader::new(bytes, true)),
+            [0xd0, 0xcf, 0x11, 0xe0, ..] => bail!(WORKBOOK),
             _ if magic.starts_with(PARQUET) || magic.starts_with(ZIP) => {
                 let mut file = tempfile::tempfile()?;
                 io::copy(&mut bytes, &mut file)
@@ -127,18 +121,15 @@ impl Opening {
         layers: usize,
         visit: &mut Visit,
     ) -> Result<()> {
-        // What was copied has been counted.
+        // A nested archive's bytes were counted while it was copied to a temporary file.
         let progress = if layers == 0 { self.progress.clone() } else { ProgressBar::hidden() };
         if magic == PARQUET {
-            self.leave_encoding_unused(name, "Parquet is always in UTF-8");
+            self.warn_of_unused_encoding(name, "Parquet is always in UTF-8");
             return visit(name, Content::Json(JsonRows::of_parquet(file, progress)?));
         }
         let mut archive =
             ZipArchive::new(progress.wrap_read(file)).context("it is no whole zip file")?;
-        ensure!(
-            archive.index_for_name("[Content_Types].xml").is_none(),
-            "it is a workbook. Save the sheet as CSV"
-        );
+        ensure!(archive.index_for_name("[Content_Types].xml").is_none(), WORKBOOK);
         let mut indexes = Vec::from_iter(0..archive.len());
         indexes.sort_by_key(|index| archive.name_for_index(*index).is_some_and(is_segments_tracks));
         for index in indexes {
@@ -152,7 +143,7 @@ impl Opening {
         Ok(())
     }
 
-    /// Of bytes that are not packed.
+    /// Decodes uncompressed bytes, and gives them to `visit` as JSON or as CSV.
     pub fn text(&self, name: &str, mut bytes: impl Read, visit: &mut Visit) -> Result<()> {
         let mut start = Vec::new();
         (&mut bytes).take(3).read_to_end(&mut start)?;
@@ -160,7 +151,7 @@ impl Opening {
             Encoding::for_bom(&start).filter(|it| Some(it.0) != self.encoding)
         {
             let reason = format!("its byte-order mark says that it is in {}", marked.name());
-            self.leave_encoding_unused(name, &reason);
+            self.warn_of_unused_encoding(name, &reason);
         }
         let mut decoding = DecodeReaderBytesBuilder::new();
         let mut text = decoding
@@ -176,14 +167,13 @@ impl Opening {
             "it is a tar archive. Unpack it, and name the directory"
         );
         let text = BufReader::with_capacity(1 << 16, Box::new(head.chain(text)) as Box<dyn Read>);
-        visit(
-            name,
-            JsonRows::of_text(text, &head)
-                .map_or_else(|text| Content::Delimited(text, &head), Content::Json),
-        )
+        match JsonRows::of_text(text, &head) {
+            Ok(rows) => visit(name, Content::Json(rows)),
+            Err(text) => visit(name, Content::Delimited(text, &head)),
+        }
     }
 
-    fn leave_encoding_unused(&self, name: &str, reason: &str) {
+    fn warn_of_unused_encoding(&self, name: &str, reason: &str) {
         if self.encoding.is_some() {
             let name = name.escape_debug();
             self.progress

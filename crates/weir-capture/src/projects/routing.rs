@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use weir_core::reference::References;
 use weir_core::{Purpose, Timestamp, Topic};
 
-use crate::{ProjectError, Protocol, Upstream};
+use super::{Project, ProjectError, Protocol, Result, Upstream, check_limit};
 
 const MAX_FORCED_SENDERS: usize = 1_000;
 const MAX_SENDER_BYTES: usize = 4_096;
 
-/// What may be changed about a project's way through the log, at run time.
+/// A project's routing settings, which may change at run time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Routing {
     /// Never removed, since the project's own topics may hold events.
@@ -21,7 +21,7 @@ pub struct Routing {
     pub is_forced_to_overflow: bool,
     /// Distinct ids, and the addresses of cookieless visitors.
     pub forced_senders: BTreeSet<String>,
-    /// Whether the event's name is part of the key.
+    /// Whether the event's name is part of the partition key.
     pub partitions_by_event: bool,
     #[serde(default)]
     pub upstreams: BTreeMap<Protocol, Upstream>,
@@ -29,15 +29,15 @@ pub struct Routing {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Transform {
-    /// None switches it off.
+    /// An empty list switches the transform off.
     pub urls: Vec<String>,
     pub secret: String,
-    /// Events otherwise wait while all workers are down.
+    /// Whether events go to quarantine while all workers are down. Otherwise they wait.
     pub quarantines_when_down: bool,
 }
 
 impl Routing {
-    /// The sender is the one in the key: the address if there is one.
+    /// The sender is as in the partition key: a cookieless address, or else the distinct id.
     pub(crate) fn forces(&self, distinct_id: &str, cookieless_address: Option<IpAddr>) -> bool {
         let is_listed = || match cookieless_address {
             Some(address) => self.forced_senders.contains(&address.to_string()),
@@ -46,23 +46,21 @@ impl Routing {
         self.is_forced_to_overflow || !self.forced_senders.is_empty() && is_listed()
     }
 
-    /// With no sender, the whole project.
-    pub fn force(&mut self, sender: Option<&str>) -> Result<(), ProjectError> {
+    /// Forces a sender to overflow or, with `None`, the whole project.
+    pub fn force(&mut self, sender: Option<&str>) -> Result<()> {
         match sender {
             None => self.is_forced_to_overflow = true,
-            Some(sender) if sender.len() > MAX_SENDER_BYTES => {
-                return Err(ProjectError::Limit(MAX_SENDER_BYTES, "bytes in a forced sender"));
+            Some(sender) => {
+                check_limit(sender.len(), MAX_SENDER_BYTES, "bytes in a forced sender")?;
+                check_limit(self.forced_senders.len() + 1, MAX_FORCED_SENDERS, "forced senders")?;
+                self.forced_senders.insert(sender.into());
             }
-            Some(_) if self.forced_senders.len() >= MAX_FORCED_SENDERS => {
-                return Err(ProjectError::Limit(MAX_FORCED_SENDERS, "forced senders"));
-            }
-            Some(sender) => _ = self.forced_senders.insert(sender.into()),
         }
         Ok(())
     }
 
-    /// With no sender, everything that is forced.
-    pub fn lift(&mut self, sender: Option<&str>) -> Result<(), ProjectError> {
+    /// Stops forcing a sender or, with `None`, the project and all its senders.
+    pub fn lift(&mut self, sender: Option<&str>) -> Result<()> {
         match sender {
             None => (self.is_forced_to_overflow, self.forced_senders) = Default::default(),
             Some(sender) if self.forced_senders.remove(sender) => {}
@@ -82,32 +80,21 @@ pub(crate) struct Route {
     pub via: String,
 }
 
-/// The `Via` header of a project's calls to its upstreams, by which it knows any that come back.
+/// The `Via` header of a project's calls to its upstreams, which reveals a forwarding loop.
 pub fn via(created_at: Timestamp) -> String {
     format!("1.1 weir-{:x}", created_at.0)
 }
 
 impl Route {
-    pub fn of(
-        project: &str,
-        created_at: Timestamp,
-        routing: &Routing,
-        references: &References,
-    ) -> Self {
+    pub fn of(Project { name, created_at, routing, references, .. }: &Project) -> Self {
         let has_workers = routing.transform.as_ref().is_some_and(|it| !it.urls.is_empty());
         let [events, overflow, historical] =
-            Purpose::CAPTURED.map(|purpose| Topic::of(purpose, has_workers.then_some(project)));
-        Self {
-            routing: routing.clone(),
-            references: references.clone(),
-            events,
-            overflow,
-            historical,
-            via: via(created_at),
-        }
+            Purpose::CAPTURED.map(|purpose| Topic::of(purpose, has_workers.then_some(name)));
+        let (routing, references) = (routing.clone(), references.clone());
+        Self { routing, references, events, overflow, historical, via: via(*created_at) }
     }
 
-    /// None for a request that this project has sent there itself.
+    /// `None` also for a request that this project sent itself, which would otherwise loop.
     pub fn upstream(&self, protocol: Protocol, headers: &HeaderMap) -> Option<&Upstream> {
         let upstream = self.routing.upstreams.get(&protocol).filter(|it| it.url.is_some())?;
         let mut vias = headers.get_all(header::VIA).iter().flat_map(|it| it.to_str());

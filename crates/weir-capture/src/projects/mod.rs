@@ -1,5 +1,9 @@
 //! Projects, and the keys that admit events to them.
 
+mod access;
+mod routing;
+mod upstream;
+
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
@@ -8,17 +12,19 @@ use serde::{Deserialize, Serialize};
 use weir_core::reference::{MAX_LOOKUPS, MAX_VERSIONS, References};
 use weir_core::{Timestamp, Topic};
 
-use crate::access::ReadToken;
+pub(crate) use self::access::BlockList;
+pub use self::access::ReadToken;
+pub(crate) use self::routing::Route;
+pub use self::routing::{Routing, Transform, via};
+pub use self::upstream::{Protocol, Upstream, cause_of, upstream_client};
 use crate::cookieless::Salts;
-use crate::routing::Routing;
-use crate::{Protocol, Rates, Upstream};
 
 const MAX_NAME_LEN: usize = 64;
 const MAX_KEY_LEN: usize = 256;
 const MAX_PROJECTS: usize = 10_000;
-/// Each has eight topics, with a consumer for each.
+/// A project with workers has eight topics, with a consumer for each.
 const MAX_PROJECTS_WITH_WORKERS: usize = 32;
-/// Each has a log and a forwarder.
+/// Each upstream has a log and a forwarder.
 const MAX_UPSTREAMS: usize = 64;
 const MAX_KEYS_PER_PROJECT: usize = 1_000;
 
@@ -31,9 +37,9 @@ pub struct Projects {
     pub(crate) blocked: BTreeSet<IpNet>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Project {
-    /// Never changes: identities and partition keys are made from it.
+    /// Never changes: dedup keys and partition keys are made from it.
     pub name: String,
     pub created_at: Timestamp,
     pub keys: Vec<Key>,
@@ -45,25 +51,35 @@ pub struct Project {
     pub read_tokens: Vec<ReadToken>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Key {
-    /// What events record, so that the value stays out of the tables.
+    /// Events record this name, so that the key's value stays out of the tables.
     pub name: String,
     pub value: String,
     pub created_at: Timestamp,
     pub revoked_at: Option<Timestamp>,
-    /// Anybody may know it, as from a web page.
+    /// Whether anybody may know the key, as when it is in a web page.
     #[serde(default)]
     pub is_public: bool,
-    /// It is marked so. A key that is neither becomes public when a browser or a phone uses it.
+    /// Whether it is marked private. An unmarked key becomes public once a browser or phone uses
+    /// it.
     #[serde(default)]
     pub is_private: bool,
-    /// When that has happened, unless it has been marked since.
+    /// When a browser or a phone made the key public. Marking the key clears this.
     #[serde(default)]
     pub exposed_at: Option<Timestamp>,
     #[serde(default)]
     pub quota: Rates,
 }
+
+/// A quota in bytes a second, for a key and for each address. 0 is no limit, and null the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Rates {
+    pub key: Option<u64>,
+    pub address: Option<u64>,
+}
+
+type Result<T> = std::result::Result<T, ProjectError>;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ProjectError {
@@ -126,33 +142,23 @@ impl Projects {
     }
 
     /// The project of that name or, with no name, the only one.
-    pub fn find(&self, name: Option<&str>) -> Result<&Project, ProjectError> {
+    pub fn find(&self, name: Option<&str>) -> Result<&Project> {
         self.index_of(name).map(|index| &self.projects[index])
     }
 
-    /// A key that is in use goes before one that was revoked.
+    /// A key in use wins over a revoked key with the same value.
     pub fn find_key(&self, value: &str) -> Option<(&Project, &Key)> {
         let matches = self.keys().filter(|(_, key)| key.value == value.trim());
         matches.min_by_key(|(_, key)| key.revoked_at.is_some())
     }
 
-    pub fn create(&mut self, name: &str, now: Timestamp) -> Result<(), ProjectError> {
+    pub fn create(&mut self, name: &str, now: Timestamp) -> Result<()> {
         check_name(name)?;
         if self.find(Some(name)).is_ok() {
             return Err(ProjectError::ProjectExists(name.into()));
         }
-        if self.projects.len() >= MAX_PROJECTS {
-            return Err(ProjectError::Limit(MAX_PROJECTS, "projects"));
-        }
-        let (keys, routing, references, read_tokens) = Default::default();
-        self.projects.push(Project {
-            name: name.into(),
-            created_at: now,
-            keys,
-            routing,
-            references,
-            read_tokens,
-        });
+        check_limit(self.projects.len() + 1, MAX_PROJECTS, "projects")?;
+        self.projects.push(Project { name: name.into(), created_at: now, ..Project::default() });
         Ok(())
     }
 
@@ -162,7 +168,7 @@ impl Projects {
         name: &str,
         value: &str,
         now: Timestamp,
-    ) -> Result<(), ProjectError> {
+    ) -> Result<()> {
         let (index, value) = (self.index_of(project)?, value.trim());
         check_name(name)?;
         check_key(value)?;
@@ -174,30 +180,19 @@ impl Projects {
         if keys.iter().any(|key| key.name == name) {
             return Err(ProjectError::KeyNameTaken(name.into()));
         }
-        if keys.len() >= MAX_KEYS_PER_PROJECT {
-            return Err(ProjectError::Limit(MAX_KEYS_PER_PROJECT, "keys in a project"));
-        }
+        check_limit(keys.len() + 1, MAX_KEYS_PER_PROJECT, "keys in a project")?;
         keys.push(Key {
             name: name.into(),
             value: value.into(),
             created_at: now,
-            revoked_at: None,
-            is_public: false,
-            is_private: false,
-            exposed_at: None,
-            quota: Rates::default(),
+            ..Key::default()
         });
         Ok(())
     }
 
-    /// A revoked key is kept, so that its refusals can say whose it was.
-    pub fn revoke_key(
-        &mut self,
-        project: Option<&str>,
-        name_or_value: &str,
-        now: Timestamp,
-    ) -> Result<(), ProjectError> {
-        self.key_mut(project, name_or_value)?.revoked_at.get_or_insert(now);
+    /// Takes a key's name or value. A revoked key is kept, so that refusals can name it.
+    pub fn revoke_key(&mut self, project: Option<&str>, key: &str, now: Timestamp) -> Result<()> {
+        self.key_mut(project, key)?.revoked_at.get_or_insert(now);
         Ok(())
     }
 
@@ -209,11 +204,7 @@ impl Projects {
         }
     }
 
-    pub fn key_mut(
-        &mut self,
-        project: Option<&str>,
-        name_or_value: &str,
-    ) -> Result<&mut Key, ProjectError> {
+    pub fn key_mut(&mut self, project: Option<&str>, name_or_value: &str) -> Result<&mut Key> {
         let wanted = name_or_value.trim();
         let owner = self.find_key(wanted).map(|(owner, _)| &*owner.name);
         let index = self.index_of(project.or(owner))?;
@@ -222,11 +213,11 @@ impl Projects {
         key.ok_or_else(|| ProjectError::NoSuchKey(name.clone()))
     }
 
-    pub fn find_mut(&mut self, name: Option<&str>) -> Result<&mut Project, ProjectError> {
+    pub fn find_mut(&mut self, name: Option<&str>) -> Result<&mut Project> {
         self.index_of(name).map(|index| &mut self.projects[index])
     }
 
-    /// Also those that are switched off.
+    /// Every project's upstreams, including those that are switched off.
     pub fn upstreams(&self) -> impl Iterator<Item = (&Project, Protocol, &Upstream)> {
         self.projects.iter().flat_map(|project| {
             project.routing.upstreams.iter().map(move |(protocol, it)| (project, *protocol, it))
@@ -236,45 +227,34 @@ impl Projects {
     pub fn reroute(
         &mut self,
         project: Option<&str>,
-        change: impl FnOnce(&mut Routing) -> Result<(), ProjectError>,
-    ) -> Result<(), ProjectError> {
+        change: impl FnOnce(&mut Routing) -> Result<()>,
+    ) -> Result<()> {
         change(&mut self.find_mut(project)?.routing)?;
-        if self.upstreams().count() > MAX_UPSTREAMS {
-            return Err(ProjectError::Limit(MAX_UPSTREAMS, "upstreams, past ones included"));
-        }
-        match self.with_own_topics().count() {
-            ..=MAX_PROJECTS_WITH_WORKERS => Ok(()),
-            _ => Err(ProjectError::Limit(
-                MAX_PROJECTS_WITH_WORKERS,
-                "projects that have had workers",
-            )),
-        }
+        check_limit(self.upstreams().count(), MAX_UPSTREAMS, "upstreams, past ones included")?;
+        let with_workers = self.with_own_topics().count();
+        check_limit(with_workers, MAX_PROJECTS_WITH_WORKERS, "projects that have had workers")
     }
 
     pub fn change_references<T>(
         &mut self,
         project: &str,
         change: impl FnOnce(&mut References) -> T,
-    ) -> Result<T, ProjectError> {
+    ) -> Result<T> {
         let references = &mut self.find_mut(Some(project))?.references;
         let newest = |it: &References| it.snapshots().map(|it| it.taken_at).max();
         let (before, result) = (newest(references), change(references));
-        match references.versions() {
-            [.., last] if last.lookups.len() > MAX_LOOKUPS => {
-                Err(ProjectError::Limit(MAX_LOOKUPS, "lookups in a project"))
-            }
-            // A lookup can always be ended.
-            all if all.len() > MAX_VERSIONS && newest(references) > before => {
-                Err(ProjectError::Limit(
-                    MAX_VERSIONS,
-                    "versions of reference data that the log and quarantine still need",
-                ))
-            }
-            _ => Ok(result),
+        let versions = references.versions();
+        let lookups = versions.last().map_or(0, |it| it.lookups.len());
+        check_limit(lookups, MAX_LOOKUPS, "lookups in a project")?;
+        // Only a new snapshot is refused, so that a lookup can always be removed.
+        if newest(references) > before {
+            let what = "versions of reference data that the log and quarantine still need";
+            check_limit(versions.len(), MAX_VERSIONS, what)?;
         }
+        Ok(result)
     }
 
-    /// All that may hold events.
+    /// Every topic that may hold events.
     pub fn topics(&self) -> Vec<Topic> {
         let own = self.with_own_topics().flat_map(|project| Topic::own(&project.name));
         Topic::shared().into_iter().chain(own).collect()
@@ -284,12 +264,12 @@ impl Projects {
         self.projects.iter().filter(|project| project.routing.transform.is_some())
     }
 
-    /// Makes the salts of the coming days and destroys old ones. Due at least daily.
+    /// Makes the salts of the coming days and destroys old ones. Call this at least daily.
     pub fn rotate_salts(&mut self, now: Timestamp, random: impl FnMut() -> [u8; 16]) {
         self.cookieless_salts.rotate(now, random);
     }
 
-    fn index_of(&self, name: Option<&str>) -> Result<usize, ProjectError> {
+    fn index_of(&self, name: Option<&str>) -> Result<usize> {
         match name {
             None if self.projects.len() == 1 => Ok(0),
             None => Err(ProjectError::Ambiguous),
@@ -303,14 +283,18 @@ impl Projects {
     }
 }
 
-pub fn check_name(name: &str) -> Result<(), ProjectError> {
+fn check_limit(count: usize, limit: usize, what: &'static str) -> Result<()> {
+    if count > limit { Err(ProjectError::Limit(limit, what)) } else { Ok(()) }
+}
+
+pub fn check_name(name: &str) -> Result<()> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     let is_valid = is_plain && (1..=MAX_NAME_LEN).contains(&name.len());
     if is_valid { Ok(()) } else { Err(ProjectError::BadName(name.into())) }
 }
 
 /// Segment's SDKs send the key as the user of Basic authentication, which a colon would end.
-fn check_key(value: &str) -> Result<(), ProjectError> {
+fn check_key(value: &str) -> Result<()> {
     let is_plain = value.bytes().all(|byte| byte.is_ascii_graphic() && byte != b':');
     if !is_plain || !(1..=MAX_KEY_LEN).contains(&value.len()) {
         return Err(ProjectError::BadKey);

@@ -1,0 +1,32 @@
+//! Import settings: the format of a file's rows, and the columns that make an event.
+
+mod times;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::times::{DateOrder, TimeFault, Times};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    #[default]
+    Rows,
+    Weir,
+    PostHog,
+    Segment,
+    Mixpanel,
+    Amplitude,
+}
+
+/// How a file's rows are read. The names of columns are for [`Source::Rows`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Columns {
+    pub source: Source,
+    /// One name for every event.
+    pub event: Option<String>,
+    pub event_from: Option<String>,
+    pub distinct_id_from: Option<String>,
+    /// Without it, events are dated now.
+    pub timestamp_from: Option<String>,
+    pub uuid_from: Option<String>,
+    pub times: Times,
+}
