@@ -2,21 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::cast::{fit, normalized};
-use crate::{Call, Error, Result, Type, Value};
+use crate::cast::normalized;
+use crate::value::fit;
+use crate::{Call, Error, Fold, Result, Type, Value};
 
-/// A group's state starts as null. `merge` is only given two that are not.
-#[derive(Clone, Copy, Debug)]
-pub struct Fold {
-    pub add: fn(&Call, &mut Value<'static>, &[Value]) -> Result<()>,
-    pub merge: fn(&Call, &mut Value<'static>, &Value<'static>) -> Result<()>,
-    pub finish: fn(&Call, &Value<'static>) -> Result<Value<'static>>,
-}
-
-/// In all but the first, each row ends with a [sort key](crate::forms::SORT_KEY).
+/// How an aggregate orders its rows. Except with `Arrival`, each row ends with a [sort
+/// key](crate::forms::SORT_KEY).
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RowOrder {
-    AsTheyCome,
+    Arrival,
     Sorted,
     /// One row for each key.
     Distinct,
@@ -43,14 +37,14 @@ impl Aggregator {
             return Ok(());
         }
         match self.order {
-            RowOrder::AsTheyCome => return (self.fold.add)(&self.call, state, row),
+            RowOrder::Arrival => return (self.fold.add)(&self.call, state, row),
             _ => self.hold(state.items_mut(), Value::list(row)),
         }
         Ok(())
     }
 
     fn hold(&self, rows: &mut Vec<Value<'static>>, row: Value<'static>) {
-        // Before the list grows, so that its size follows the distinct rows and not all.
+        // Deduplicate before the list grows, so that memory follows the distinct rows only.
         if self.order != RowOrder::Sorted && rows.len() == rows.capacity() {
             self.sort(rows);
             rows.reserve(rows.len());
@@ -71,7 +65,7 @@ impl Aggregator {
         match self.order {
             _ if other.is_null() => {}
             _ if state.is_null() => *state = other.clone(),
-            RowOrder::AsTheyCome => (self.fold.merge)(&self.call, state, other)?,
+            RowOrder::Arrival => (self.fold.merge)(&self.call, state, other)?,
             _ => other.items().iter().for_each(|row| self.hold(state.items_mut(), row.clone())),
         }
         Ok(())
@@ -79,7 +73,7 @@ impl Aggregator {
 
     pub fn finish(&self, state: &Value<'static>) -> Result<Value<'static>> {
         let mut folded = state.clone();
-        if let (Value::List(rows), false) = (state, self.order == RowOrder::AsTheyCome) {
+        if let (Value::List(rows), false) = (state, self.order == RowOrder::Arrival) {
             let mut rows = Arc::unwrap_or_clone(rows.clone());
             self.sort(&mut rows);
             folded = Value::Null;
@@ -96,7 +90,7 @@ impl Aggregator {
         Ok(if builds_jsonb { normalized(value) } else { value })
     }
 
-    /// A state on its way from one thread's part of the rows to the merge.
+    /// Serializes one thread's partial state for the final merge.
     pub fn encode(state: &Value) -> Result<Vec<u8>> {
         postcard::to_stdvec(state).map_err(|error| Error::new("XX000", error.to_string()))
     }

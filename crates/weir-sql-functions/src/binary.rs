@@ -1,17 +1,17 @@
 //! The binary form of values in PostgreSQL's protocol.
 
-use crate::cast::fit;
 use crate::time::DAY;
+use crate::value::fit;
 use crate::{Context, Error, Interval, Result, Type, Value, input};
 
-/// From 1970 to 2000, which the protocol counts from.
+/// Days from 1970 to 2000, the protocol's epoch.
 const EPOCH_DAYS: i64 = 10_957;
 const JSONB_VERSION: u8 = 1;
 const NEGATIVE: u16 = 0x4000;
 const SPECIAL_NUMERICS: [(&str, u16); 3] =
     [("NaN", 0xC000), ("Infinity", 0xD000), ("-Infinity", 0xF000)];
 
-/// Appends what `write` does after its length, or -1 for a null.
+/// Appends a length prefix and the output of `write`, or only the length -1 for a null.
 pub fn with_length(
     out: &mut Vec<u8>,
     is_null: bool,
@@ -27,7 +27,7 @@ pub fn with_length(
     Ok(())
 }
 
-/// Clients would cut a text at NUL.
+/// Replaces NUL with U+FFFD, because clients would end the text there.
 pub fn write_text(text: &str, out: &mut Vec<u8>) {
     match memchr::memchr(0, text.as_bytes()) {
         None => out.extend_from_slice(text.as_bytes()),
@@ -35,7 +35,7 @@ pub fn write_text(text: &str, out: &mut Vec<u8>) {
     }
 }
 
-/// With its length.
+/// Appends the value in binary form, after its length.
 pub fn send(value: &Value, kind: &Type, out: &mut Vec<u8>) -> Result<()> {
     with_length(out, value.is_null(), |out| {
         let mut int = |it: i64| out.extend(&it.to_be_bytes()[8 - kind.size_bytes() as usize..]);
@@ -59,11 +59,8 @@ pub fn send(value: &Value, kind: &Type, out: &mut Vec<u8>) -> Result<()> {
             (Type::Array(element), Value::List(items)) => {
                 let (length, has_nulls) = (items.len() as u32, items.iter().any(Value::is_null));
                 let header = [length.min(1), has_nulls.into(), element.oid(), length, 1];
-                out.extend(
-                    header[..if length == 0 { 3 } else { 5 }]
-                        .iter()
-                        .flat_map(|it| it.to_be_bytes()),
-                );
+                let header = &header[..if length == 0 { 3 } else { 5 }];
+                out.extend(header.iter().flat_map(|it| it.to_be_bytes()));
                 items.iter().try_for_each(|it| send(it, element, out))?;
             }
             (Type::Record(fields), Value::List(items)) => {
@@ -82,7 +79,7 @@ pub fn send(value: &Value, kind: &Type, out: &mut Vec<u8>) -> Result<()> {
     })
 }
 
-/// In digits of base 10,000, after their count, the first one's weight, the sign and the scale.
+/// Writes the digit count, the first digit's weight, the sign, the scale, then digits in base 10,000.
 fn send_numeric(text: &str, out: &mut Vec<u8>) {
     let mut words = vec![0; 4];
     if let Some(special) = SPECIAL_NUMERICS.iter().find(|it| it.0 == text) {
@@ -107,7 +104,7 @@ fn send_numeric(text: &str, out: &mut Vec<u8>) {
 }
 
 fn malformed(kind: &Type) -> Error {
-    Error::new("22P03", format!("incorrect binary data format for type {kind}"))
+    sql_error!("22P03", "incorrect binary data format for type {kind}")
 }
 
 pub fn receive(bytes: &[u8], kind: &Type, context: &Context) -> Result<Value<'static>> {
@@ -142,7 +139,7 @@ pub fn receive(bytes: &[u8], kind: &Type, context: &Context) -> Result<Value<'st
             let length = match signed(&take(12)?[..4]) {
                 0 => 0,
                 1 => signed(&take(8)?[..4]),
-                _ => return Err(Error::unsupported("an array of arrays")),
+                _ => refuse!("an array of arrays"),
             };
             let items = (0..length).map(|_| match usize::try_from(signed(take(4)?)) {
                 Ok(length) => receive(take(length)?, element, context),

@@ -1,11 +1,12 @@
 //! Which casts there are, and what they give.
 
 use crate::json::{self, Json, Kind};
-use crate::numeric::Numeric;
-use crate::time::{DAY, SECOND, check_range};
+use crate::numeric::{Numeric, whole};
+use crate::time::{DAY, SECOND};
+use crate::value::fit;
 use crate::{Context, Error, Interval, Result, Type, Value, input, output};
 
-/// Whether it happens without being asked for.
+/// Whether PostgreSQL applies this cast without an explicit `CAST`.
 pub fn is_implicit(from: &Type, to: &Type) -> bool {
     use Type::*;
     let width = |kind| [Int2, Int4, Int8, Numeric, Float4, Float8].iter().position(|it| it == kind);
@@ -44,7 +45,7 @@ pub fn exists(from: &Type, to: &Type) -> bool {
     }
 }
 
-/// Whether the value stays as it is, and cannot fail.
+/// Whether the cast leaves the value unchanged, and so cannot fail.
 pub fn is_relabeling(from: &Type, to: &Type) -> bool {
     from == to
         || from.is_text() && *from != Type::Bpchar && matches!(to, Type::Text | Type::Varchar)
@@ -120,35 +121,6 @@ fn from_jsonb(value: &Value, to: &Type, context: &Context) -> Result<Value<'stat
     }
 }
 
-pub(crate) fn whole(float: f64, kind: &Type) -> Result<i64> {
-    let is_in_range = float >= i64::MIN as f64 && float < -(i64::MIN as f64);
-    if is_in_range { Ok(float as i64) } else { Err(Error::out_of_range(kind)) }
-}
-
-/// Functions calculate in 64 bits. This narrows a result to its type, or fails.
-#[inline]
-pub(crate) fn fit(value: Value<'static>, kind: &Type) -> Result<Value<'static>> {
-    let is_in_range = match (&value, kind) {
-        (Value::Int(it), Type::Int2) => i16::try_from(*it).is_ok(),
-        (Value::Int(it), Type::Int4) => i32::try_from(*it).is_ok(),
-        (Value::Int(it), Type::Date) => check_range(it.saturating_mul(DAY)).map(|_| true)?,
-        (Value::Int(it), Type::Timestamp | Type::Timestamptz) => check_range(*it).map(|_| true)?,
-        (Value::Int(it), _) if kind.is_object_id() => u32::try_from(*it).is_ok(),
-        // Its sign would decide where it is sorted.
-        (Value::Float(it), _) if it.is_nan() => return Ok(f64::NAN.into()),
-        (Value::Float(it), Type::Float4) => {
-            let narrow = f64::from(*it as f32);
-            if narrow.is_finite() == it.is_finite() && (narrow == 0.0) == (*it == 0.0) {
-                return Ok(narrow.into());
-            }
-            false
-        }
-        (Value::Numeric(it), _) => it.is_in_range(),
-        _ => true,
-    };
-    if is_in_range { Ok(value) } else { Err(Error::out_of_range(kind)) }
-}
-
 pub(crate) fn normalized(value: Value<'static>) -> Value<'static> {
     match &value {
         Value::Text(text) => json::normalize(Json::new(text)).into(),
@@ -157,7 +129,7 @@ pub(crate) fn normalized(value: Value<'static>) -> Value<'static> {
     }
 }
 
-/// Applies the numbers of `numeric(10, 2)`, `varchar(5)` or `timestamp(0)`.
+/// Applies the type modifiers of `numeric(10, 2)`, `varchar(5)` or `timestamp(0)`.
 pub(crate) fn limit(value: &Value, kind: &Type, modifiers: &[i64]) -> Result<Value<'static>> {
     // Halves round away from the year 2000, which PostgreSQL counts from.
     let round = |micros: i64, origin: i64| {
@@ -183,11 +155,6 @@ pub(crate) fn limit(value: &Value, kind: &Type, modifiers: &[i64]) -> Result<Val
         Type::Interval => {
             Interval { micros: round(value.interval().micros, 0), ..value.interval() }.into()
         }
-        _ => {
-            return Err(Error::new(
-                "42601",
-                format!("type modifier is not allowed for type {kind}"),
-            ));
-        }
+        _ => bail!("42601", "type modifier is not allowed for type {kind}"),
     })
 }

@@ -6,9 +6,9 @@ use arrow::array::*;
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::*;
 
-use crate::{Error, Interval, Result, Type, Value};
+use crate::{Interval, Result, Type, Value};
 
-/// A `numeric` is its text, since each value has a scale of its own.
+/// A `numeric` is stored as text, since each value has a scale of its own.
 pub fn arrow_type(kind: &Type) -> DataType {
     match kind {
         Type::Bool => DataType::Boolean,
@@ -55,7 +55,7 @@ enum Values<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// Of an array whose type is one of [`arrow_type`]'s.
+    /// The array's type must be one that [`arrow_type`] returns.
     pub fn new(array: &'a dyn Array) -> Self {
         fn values<T: ArrowPrimitiveType>(array: &dyn Array) -> &[T::Native] {
             array.as_primitive::<T>().values()
@@ -116,10 +116,8 @@ pub fn to_array(values: &[Value], kind: &Type) -> Result<ArrayRef> {
         kind: &Type,
         native: impl Fn(&Value) -> T::Native,
     ) -> ArrayRef {
-        let array = PrimitiveArray::<T>::from_iter(
-            values.iter().map(|it| (!it.is_null()).then(|| native(it))),
-        );
-        Arc::new(array.with_data_type(arrow_type(kind)))
+        let natives = values.iter().map(|it| (!it.is_null()).then(|| native(it)));
+        Arc::new(PrimitiveArray::<T>::from_iter(natives).with_data_type(arrow_type(kind)))
     }
     let present = || values.iter().map(|it| (!it.is_null()).then_some(it));
     let nulls = || Some(present().map(|it| it.is_some()).collect());
@@ -139,7 +137,7 @@ pub fn to_array(values: &[Value], kind: &Type) -> Result<ArrayRef> {
         Type::Float8 => primitive::<Float64Type>(values, kind, |it| it.float()),
         Type::Interval => {
             if present().flatten().any(|it| it.interval().micros.checked_mul(1_000).is_none()) {
-                return Err(Error::unsupported("an interval of over 2,562,047 hours"));
+                refuse!("an interval of over 2,562,047 hours");
             }
             primitive::<IntervalMonthDayNanoType>(values, kind, |it| {
                 let Interval { months, days, micros } = it.interval();

@@ -7,10 +7,10 @@ use crate::{Error, Result, Type, Zone};
 pub struct Context {
     pub settings: Settings,
     pub zone: Zone,
-    /// In microseconds, as are the next.
+    /// Microseconds since 1970, as is `statement_start`.
     pub transaction_start: i64,
     pub statement_start: i64,
-    /// By which the client knows its session.
+    /// The id by which the client knows its session.
     pub process_id: i64,
     pub objects: Vec<Object>,
 }
@@ -25,7 +25,7 @@ pub struct Object {
 }
 
 impl Object {
-    /// Whether its name alone finds it.
+    /// Whether the object can be named without its schema.
     pub fn is_visible(&self) -> bool {
         self.schema != "information_schema"
     }
@@ -49,7 +49,7 @@ impl Context {
             let is_in_schema = parts.get(1).map_or(it.is_visible(), |schema| schema == it.schema);
             it.kind == *kind && it.name == parts[0] && is_in_schema
         };
-        let missing = || Error::new("42P01", format!("{} does not exist", Error::quoted(written)));
+        let missing = || sql_error!("42P01", "{} does not exist", Error::quoted(written));
         self.objects.iter().find(is_named).map(|it| it.oid).ok_or_else(missing)
     }
 

@@ -3,6 +3,7 @@
 //! A signature has names, parameters, the result, any flags, and what `T` stands for in turn:
 //! `"ceil ceiling(T) T, flag; T: float8 numeric"`. A parameter may end in `?` if it can be left
 //! out, and the last in `...` if it repeats. A result with column names is `key:text value:json`.
+//! `J` stands for `jsonb` in a function whose name has that word, and otherwise for `json`.
 //!
 //! | Flag | Meaning |
 //! | --- | --- |
@@ -17,9 +18,17 @@ use std::sync::Arc;
 
 use crate::json::Json;
 use crate::numeric::Numeric;
-use crate::{Context, Fold, Interval, Result, Type, Value};
+use crate::{Context, Interval, Result, Type, Value};
 
 pub type Scalar = fn(&Call, &[Value]) -> Result<Value<'static>>;
+
+/// The steps of an aggregate. A group's state starts as null, and `merge` never gets a null state.
+#[derive(Clone, Copy, Debug)]
+pub struct Fold {
+    pub add: fn(&Call, &mut Value<'static>, &[Value]) -> Result<()>,
+    pub merge: fn(&Call, &mut Value<'static>, &Value<'static>) -> Result<()>,
+    pub finish: fn(&Call, &Value<'static>) -> Result<Value<'static>>,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Body {
@@ -27,7 +36,7 @@ pub enum Body {
     /// An expression with `$1`, `$2` and so on.
     Sql(&'static str),
     Aggregate(Fold),
-    /// DataFusion's of the same name.
+    /// DataFusion's window function of the same name.
     Window,
 }
 
@@ -50,7 +59,7 @@ pub struct Overload {
     pub required: usize,
     pub is_variadic: bool,
     pub returns: Type,
-    /// Of the only column of its rows, unless that is named after the function.
+    /// The name of a set-returning function's only column, if that differs from the function's name.
     pub column: Option<&'static str>,
     flags: &'static str,
     pub body: Body,
@@ -73,32 +82,29 @@ impl Definition {
         let rest = signature.split_once('(').and_then(|it| it.1.split_once(") "));
         let (parameters, rest) = rest.expect("a signature has a result");
         let (result, flags) = rest.split_once(", ").unwrap_or((rest, ""));
+        let json = if name.contains("jsonb") { "jsonb" } else { "json" };
         variants.split(' ').map(move |variant| {
-            let parse = |written: &str| match &*written
-                .trim_end_matches(['?', '.'])
-                .replace('T', variant)
-            {
+            let spell =
+                |it: &str| it.trim_end_matches(['?', '.']).replace('T', variant).replace('J', json);
+            let parse = |written: &str| match &*spell(written) {
                 "any" => Type::Any,
                 "anyelement" => Type::AnyElement,
                 "anyarray" => Type::AnyArray,
                 name => Type::parse(name).expect("a signature has known types").0,
             };
             let columns = Vec::from_iter(result.split(' ').filter_map(|it| it.split_once(':')));
+            let fields = || columns.iter().map(|it| (it.0.into(), parse(it.1))).collect();
             let (returns, column) = match columns[..] {
                 [] => (parse(result), None),
                 [(name, kind)] => (parse(kind), Some(name)),
-                _ => (
-                    Type::Record(columns.iter().map(|it| (it.0.into(), parse(it.1))).collect()),
-                    None,
-                ),
+                _ => (Type::Record(fields()), None),
             };
             let written = || parameters.split_terminator(", ");
+            let is_required = |it: &&str| !it.ends_with('?') && !it.ends_with("?...");
             Overload {
                 name,
                 parameters: written().map(parse).collect(),
-                required: written()
-                    .filter(|it| !it.ends_with('?') && !it.ends_with("?..."))
-                    .count(),
+                required: written().filter(is_required).count(),
                 is_variadic: parameters.ends_with("..."),
                 returns,
                 column,
@@ -109,7 +115,7 @@ impl Definition {
     }
 }
 
-/// A function whose body is a closure. That may take the [`Call`] before its arguments.
+/// Defines a function by a closure, which may take the [`Call`] before its arguments.
 macro_rules! f {
     ($signature:literal, |$($name:ident: $type:ty),+| $body:expr) => {
         f!($signature, |_call, $($name: $type),+| $body)

@@ -7,11 +7,29 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// A line and a column, both counted from 1.
 pub type Position = (u64, u64);
 
+/// An [`Error`] with this SQLSTATE and a formatted message.
+#[macro_export]
+macro_rules! sql_error {
+    ($code:literal, $($text:tt)+) => { $crate::Error::new($code, format!($($text)+)) };
+}
+
+/// Returns a [`sql_error!`].
+#[macro_export]
+macro_rules! bail {
+    ($($error:tt)+) => { return Err($crate::sql_error!($($error)+)) };
+}
+
+/// Returns an error which says that the formatted text "is not supported".
+#[macro_export]
+macro_rules! refuse {
+    ($($what:tt)+) => { return Err($crate::Error::unsupported(format!($($what)+))) };
+}
+
 const UNSUPPORTED: &str = "0A000";
 /// A value in a message is cut here, since it may be a whole event.
 const MAX_SHOWN_CHARS: usize = 100;
 
-/// Boxed, since every function returns one or a value for every row.
+/// Boxed to keep `Result<Value>` small, since every function returns one for every row.
 #[derive(Clone, Debug)]
 pub struct Error(Box<(&'static str, String, Option<Position>)>);
 
@@ -41,7 +59,7 @@ impl Error {
         Self::new("22012", "division by zero").hint("Divide by nullif(x, 0) to get null instead")
     }
 
-    /// Users' text for a message, on one line.
+    /// Quotes a user's text for a message: on one line, and cut to a bounded length.
     pub fn quoted(text: &str) -> String {
         let mut shown = String::new();
         for char in text.chars().take(MAX_SHOWN_CHARS) {
@@ -55,7 +73,7 @@ impl Error {
         self
     }
 
-    /// The innermost place stays.
+    /// Sets the position, unless an inner expression has already set it.
     pub fn at(mut self, position: Option<Position>) -> Self {
         self.0.2 = self.0.2.or(position);
         self

@@ -14,7 +14,7 @@ const fn lax(name: &'static str, body: Scalar) -> Callee {
 pub const NOT: Callee = strict("NOT", |_, it| Ok((!it[0].is_true()).into()));
 pub const IS_NULL: Callee = lax("IS NULL", |_, it| Ok(it[0].is_null().into()));
 
-/// Of values as they are stored, so `1.0` is not the same as `1.00`.
+/// Null-safe equality, which compares the [`key`] of each value.
 pub const SAME: Callee = lax("IS NOT DISTINCT FROM", |call, it| {
     Ok((key(&it[0], &call.types[0]) == key(&it[1], &call.types[1])).into())
 });
@@ -24,19 +24,17 @@ pub const CAST: Callee = strict("CAST", |call, it| {
         let is_fraction = call.types[0].is_text()
             && call.returns.is_integer()
             && it[0].str().trim().parse::<f64>().is_ok();
-        let fix = match is_fraction {
-            true => "Cast to numeric".into(),
-            false => format!("try_cast(x AS {}) gives null for such a value", call.returns),
-        };
-        if call.types[0].is_text() && error.code().starts_with("22") {
-            error.hint(fix)
-        } else {
-            error
+        match is_fraction {
+            _ if !call.types[0].is_text() || !error.code().starts_with("22") => error,
+            true => error.hint("Cast to numeric"),
+            false => {
+                error.hint(format!("try_cast(x AS {}) gives null for such a value", call.returns))
+            }
         }
     })
 });
 
-/// A cast, or with more arguments a [`LIMIT`] after it, that gives null for a bad value.
+/// A cast that gives null for a bad value. Further arguments are type modifiers, as for [`LIMIT`].
 pub const TRY_CAST: Callee = strict("TRY_CAST", |call, it| {
     let cast = cast::cast(&it[0], &call.types[0], &call.returns, &call.context);
     let limited = cast.and_then(|value| match modifiers(it)[..] {
@@ -46,7 +44,7 @@ pub const TRY_CAST: Callee = strict("TRY_CAST", |call, it| {
     Ok(limited.unwrap_or_default())
 });
 
-/// The value, and the numbers that follow its type's name.
+/// Applies type modifiers, such as the 5 of `varchar(5)`, which follow the value as arguments.
 pub const LIMIT: Callee =
     strict("LIMIT", |call, it| cast::limit(&it[0], &call.returns, &modifiers(it)));
 
@@ -54,10 +52,10 @@ fn modifiers(arguments: &[Value]) -> Vec<i64> {
     arguments[1..].iter().map(Value::int).collect()
 }
 
-/// An array or a record.
+/// Builds an array or a record from its arguments.
 pub const LIST: Callee = lax("LIST", |_, it| Ok(Value::list(it)));
 
-/// Of an array or a record, counted from 1.
+/// An array's element or a record's field, by its position from 1.
 pub const ITEM: Callee = strict("ITEM", |_, it| {
     Ok(usize::try_from(it[1].int() - 1).ok().and_then(|at| it[0].items().get(at)).into())
 });
@@ -67,7 +65,7 @@ pub const SLICE: Callee = strict("SLICE", |_, it| {
     Ok(Value::list(items.skip(it[1].int().max(1) as usize - 1)))
 });
 
-/// From 1 to the length of the longest of these arrays.
+/// The numbers from 1 to the length of the longest array among the arguments.
 pub const ORDINALS: Callee = lax("ORDINALS", |_, it| {
     let lengths = it.iter().filter(|it| !it.is_null()).map(|it| it.items().len());
     Ok(Value::list(1..=lengths.max().unwrap_or(0)))
@@ -84,7 +82,7 @@ pub const LEAST: Callee = lax("LEAST", |call, it| {
 
 /// What the engine compares in the place of a value that is not [plain](crate::order::is_plain).
 pub const KEY: Callee = strict("KEY", |call, it| match call.types[0] {
-    // The sum of the two zeros has no sign.
+    // Adding 0.0 turns -0.0 into 0.0, so that the two compare equal.
     Type::Float4 | Type::Float8 => Ok((it[0].float() + 0.0).into()),
     ref kind => Ok(key(&it[0], kind).into()),
 });
@@ -104,14 +102,14 @@ pub const SORT_KEY: Callee = lax("SORT_KEY", |call, it| {
     Ok(key.into())
 });
 
-/// `x IN (subquery)`, from whether a row matches, whether `x` is null, and whether a row may match
-/// for all that is known. The last is null if there are no rows.
+/// `x IN (subquery)`. The arguments say whether a row matches, whether `x` is null, and whether a
+/// null leaves the match unknown. The third is null if the subquery has no rows.
 pub const ANY: Callee = lax("ANY", |_, it| {
     let is_unknown = it[2].is_true() || it[1].is_true() && !it[2].is_null();
     Ok((it[0].is_true() || !is_unknown).then(|| it[0].is_true()).into())
 });
 
-/// The value of a subquery, after the number of its rows.
+/// A scalar subquery's value. The first argument is its row count, and more than one is an error.
 pub const ONLY_ROW: Callee = lax("ONLY_ROW", |_, it| match it[0] {
     Value::Int(2..) => {
         Err(Error::new("21000", "more than one row returned by a subquery used as an expression"))

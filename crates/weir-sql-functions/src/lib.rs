@@ -7,6 +7,8 @@
 //! Text is ordered by code point and classified by Unicode, as in the locale `C.UTF-8`.
 
 #[macro_use]
+mod error;
+#[macro_use]
 mod definition;
 
 mod aggregate;
@@ -14,10 +16,10 @@ pub mod binary;
 pub mod cast;
 pub mod columns;
 mod context;
-mod error;
 pub mod forms;
 pub mod functions;
 mod json;
+mod lexical;
 mod literal;
 mod numeric;
 pub mod order;
@@ -26,17 +28,18 @@ mod resolve;
 pub mod settings;
 mod text;
 mod time;
+mod to_json;
 mod types;
 mod value;
 
-pub use self::aggregate::{Aggregator, Fold, RowOrder};
+pub use self::aggregate::{Aggregator, RowOrder};
 pub use self::context::{Context, Object};
-pub use self::definition::{Body, Call, Overload, Scalar};
+pub use self::definition::{Body, Call, Fold, Overload, Scalar};
 pub use self::error::{Error, Position, Result};
-pub use self::json::write_for_api;
 pub use self::literal::{MAX_NAME_BYTES, input, output, printed};
 pub use self::program::{Callee, Operation, Program};
 pub use self::resolve::{Resolved, Unresolved, common_type, resolve};
 pub use self::time::{Interval, Zone};
+pub use self::to_json::write_for_api;
 pub use self::types::{Category, SCALAR_TYPES, Type};
 pub use self::value::Value;

@@ -5,26 +5,19 @@ use std::iter::Peekable;
 use std::num::IntErrorKind;
 use std::str::Chars;
 
-use crate::cast::fit;
 use crate::json::{self, Json};
+use crate::lexical::{integer, is_space};
 use crate::numeric::Numeric;
+use crate::value::fit;
 use crate::{Context, Error, Interval, Result, Type, Value, time};
 
-/// Of an identifier, and of a value of the type `name`.
+/// The longest identifier, and the longest value of the type `name`.
 pub const MAX_NAME_BYTES: usize = 63;
-
-pub(crate) fn is_space(char: char) -> bool {
-    matches!(char, ' ' | '\t'..='\r')
-}
 
 pub fn input(text: &str, kind: &Type, context: &Context) -> Result<Value<'static>> {
     let (trimmed, invalid) = (text.trim_matches(is_space), || Error::syntax(kind, text));
-    let too_large = || {
-        Error::new(
-            "22003",
-            format!("value {} is out of range for type {kind}", Error::quoted(text)),
-        )
-    };
+    let too_large =
+        || sql_error!("22003", "value {} is out of range for type {kind}", Error::quoted(text));
     Ok(match kind {
         Type::Bool => boolean(trimmed).ok_or_else(invalid)?.into(),
         Type::Int2 | Type::Int4 | Type::Int8 | Type::Oid => match integer(trimmed) {
@@ -49,7 +42,7 @@ pub fn input(text: &str, kind: &Type, context: &Context) -> Result<Value<'static
         Type::Numeric => text.parse::<Numeric>()?.into(),
         Type::Name => text[..text.floor_char_boundary(MAX_NAME_BYTES)].into(),
         Type::Char if text.starts_with(|it: char| it == '\\' || !it.is_ascii()) => {
-            return Err(Error::unsupported("a \"char\" that is not plain ASCII"));
+            refuse!("a \"char\" that is not plain ASCII")
         }
         Type::Char => text[..text.floor_char_boundary(1)].into(),
         _ if kind.is_object_id() => match text.parse::<u32>() {
@@ -58,7 +51,7 @@ pub fn input(text: &str, kind: &Type, context: &Context) -> Result<Value<'static
             Err(_) => context.oid_of(kind, text)?.into(),
         },
         Type::Date | Type::Time | Type::Timestamp | Type::Timestamptz => {
-            fit(time::parse(text, kind, context)?.into(), kind)?
+            fit(time::parse(text, kind, &context.zone, context.transaction_start)?.into(), kind)?
         }
         Type::Interval => Interval::parse(text, None)?.into(),
         Type::Json => json::check(text, false).map(|_| text)?.into(),
@@ -69,16 +62,16 @@ pub fn input(text: &str, kind: &Type, context: &Context) -> Result<Value<'static
             let is_nested =
                 trimmed.strip_prefix('{').is_some_and(|it| it.trim_start().starts_with('{'));
             if is_nested || trimmed.starts_with('[') && trimmed.contains("]=") {
-                return Err(Error::unsupported("an array of arrays, or with bounds,"));
+                refuse!("an array of arrays, or with bounds,");
             }
             let malformed =
-                || Error::new("22P02", format!("malformed array literal: {}", Error::quoted(text)));
+                || sql_error!("22P02", "malformed array literal: {}", Error::quoted(text));
             let read =
                 |it: Option<String>| it.map_or(Ok(Value::Null), |it| input(&it, element, context));
             let items = array(trimmed).ok_or_else(malformed)?.into_iter().map(read);
             Value::list(items.collect::<Result<Vec<_>>>()?)
         }
-        Type::Record(_) => return Err(Error::unsupported("reading a record from text")),
+        Type::Record(_) => refuse!("reading a record from text"),
         _ => text.into(),
     })
 }
@@ -88,24 +81,6 @@ fn boolean(text: &str) -> Option<bool> {
     let starts = |words: [&str; 4]| words.iter().any(|it| it.starts_with(&text));
     let is_true = starts(["true", "yes", "on", "1"]);
     (is_true != starts(["false", "no", "off", "0"])).then_some(is_true)
-}
-
-/// Also `1_000` and `0x1F`.
-pub(crate) fn integer(text: &str) -> Result<i64, IntErrorKind> {
-    text.parse().or_else(|_| {
-        let (sign, rest) = text.split_at(text.starts_with(['-', '+']).into());
-        let (radix, digits) = match rest.as_bytes() {
-            [b'0', b'x' | b'X', ..] => (16, &rest[2..]),
-            [b'0', b'o' | b'O', ..] => (8, &rest[2..]),
-            [b'0', b'b' | b'B', ..] => (2, &rest[2..]),
-            _ => (10, rest),
-        };
-        if !digits.split('_').all(|it| it.starts_with(|it: char| it.is_digit(radix))) {
-            return Err(IntErrorKind::InvalidDigit);
-        }
-        i64::from_str_radix(&format!("{sign}{}", digits.replace('_', "")), radix)
-            .map_err(|it| *it.kind())
-    })
 }
 
 /// A hyphen may follow any group of four digits.
@@ -170,12 +145,12 @@ fn array_item(chars: &mut Peekable<Chars>) -> Option<Option<String>> {
     (!is_quoted && !item.is_empty()).then_some((!is_null).then_some(item))
 }
 
-/// As a result shows it, where stored JSON is the text that arrived.
+/// A value as a query's result shows it. Unlike in [`output`], `jsonb` is the text that arrived.
 pub fn printed<'a>(value: &'a Value, kind: &Type, context: &Context) -> Result<Cow<'a, str>> {
     if *kind == Type::Jsonb { Ok(value.text()) } else { output(value, kind, context) }
 }
 
-/// Of a value that is not null.
+/// A value's text form. The value must not be null.
 pub fn output<'a>(value: &'a Value, kind: &Type, context: &Context) -> Result<Cow<'a, str>> {
     Ok(Cow::Owned(match kind {
         Type::Bool => if value.is_true() { "t" } else { "f" }.into(),
@@ -190,41 +165,34 @@ pub fn output<'a>(value: &'a Value, kind: &Type, context: &Context) -> Result<Co
         Type::Jsonb => return Ok(json::normalize(Json::new(value.str()))),
         Type::Bytea => format!("\\x{}", hex::encode(value.bytes())),
         Type::Array(element) => {
-            let item = |it: &Value| match it {
-                Value::Null => Ok("NULL".into()),
-                _ => Ok(match output(it, element, context)? {
-                    text if needs_quotes(&text, "{}") || text.eq_ignore_ascii_case("null") => {
-                        format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
-                    }
-                    text => text.into_owned(),
-                }),
-            };
-            let items = value.items().iter().map(item);
+            let items = value.items().iter().map(|it| member(it, element, context, true));
             format!("{{{}}}", items.collect::<Result<Vec<_>>>()?.join(","))
         }
         Type::Record(fields) => {
-            let field = |it: &Value, kind| match it {
-                Value::Null => Ok(String::new()),
-                _ => Ok(match output(it, kind, context)? {
-                    text if needs_quotes(&text, "()") => {
-                        format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\"\""))
-                    }
-                    text => text.into_owned(),
-                }),
-            };
-            let fields = value.items().iter().zip(fields.iter()).map(|it| field(it.0, &it.1.1));
+            let fields = value.items().iter().zip(fields.iter());
+            let fields = fields.map(|(it, field)| member(it, &field.1, context, false));
             format!("({})", fields.collect::<Result<Vec<_>>>()?.join(","))
         }
         _ => return Ok(value.text()),
     }))
 }
 
-fn needs_quotes(text: &str, brackets: &str) -> bool {
+/// An element of an array or a field of a record, quoted if it could be misread there.
+fn member(value: &Value, kind: &Type, context: &Context, is_element: bool) -> Result<String> {
+    let (null, brackets, quote) =
+        if is_element { ("NULL", "{}", "\\\"") } else { ("", "()", "\"\"") };
+    if value.is_null() {
+        return Ok(null.into());
+    }
+    let text = output(value, kind, context)?;
     let is_special = |it| matches!(it, '"' | '\\' | ',') || is_space(it) || brackets.contains(it);
-    text.is_empty() || text.contains(is_special)
+    if text.is_empty() || text.contains(is_special) || text.eq_ignore_ascii_case(null) {
+        return Ok(format!("\"{}\"", text.replace('\\', "\\\\").replace('"', quote)));
+    }
+    Ok(text.into_owned())
 }
 
-/// From the shortest digits that read back alike. Only the very small and the very large get an exponent.
+/// Reformats a float's shortest round-trip digits. Only very small or large values get an exponent.
 fn float(shortest: &str, digits: u32) -> String {
     let (mantissa, exponent) = shortest.split_once('e').unwrap_or((shortest, "0"));
     let (sign, mantissa) = mantissa.split_at(mantissa.starts_with('-').into());

@@ -26,14 +26,14 @@ pub fn is_comparable(kind: &Type) -> bool {
     }
 }
 
-/// Of two values that are not null.
+/// Neither value may be null.
 #[inline]
 pub fn compare(left: &Value, right: &Value, kind: &Type) -> Ordering {
     match (left, right) {
         (Value::Int(left), Value::Int(right)) => left.cmp(right),
         (Value::Float(left), Value::Float(right)) => (left + 0.0).total_cmp(&(right + 0.0)),
         (Value::Text(left), Value::Text(right)) if is_plain(kind) => left.cmp(right),
-        // `properties <> '{}'` need not read them.
+        // A shortcut, so that `properties <> '{}'` does not parse each event's properties.
         (Value::Text(left), Value::Text(right)) if right == "{}" && left.starts_with("{\"") => {
             Ordering::Greater
         }
@@ -47,7 +47,7 @@ pub fn key(value: &Value, kind: &Type) -> Vec<u8> {
     key
 }
 
-/// No key is the start of another, so several can be joined. Nulls come last.
+/// No key is a prefix of another, so keys can be concatenated. Nulls sort last.
 pub(crate) fn write_key(value: &Value, kind: &Type, out: &mut Vec<u8>) {
     out.push(1 + u8::from(value.is_null()));
     match (value, kind) {
@@ -68,10 +68,7 @@ pub(crate) fn write_key(value: &Value, kind: &Type, out: &mut Vec<u8>) {
         (Value::Interval(it), _) => out.extend((it.span() ^ i128::MIN).to_be_bytes()),
         (Value::Bytes(it), _) => write_bytes(it, out),
         (Value::List(items), Type::Record(fields)) => {
-            items
-                .iter()
-                .zip(fields.iter())
-                .for_each(|(item, field)| write_key(item, &field.1, out));
+            items.iter().zip(&**fields).for_each(|(it, field)| write_key(it, &field.1, out));
         }
         (Value::List(items), Type::Array(element)) => {
             items.iter().for_each(|item| write_key(item, element, out));
@@ -93,7 +90,7 @@ fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     out.extend([0, 0]);
 }
 
-/// From a `numeric` or a JSON number, as text.
+/// Writes the key of a `numeric` or a JSON number, given as text.
 fn write_number(text: &str, out: &mut Vec<u8>) {
     if let Some(rank) =
         ["-Infinity", "", "", "", "Infinity", "NaN"].iter().position(|it| *it == text)
@@ -139,5 +136,28 @@ fn write_json(json: Json, out: &mut Vec<u8>) {
                 write_json(value, out);
             }
         }
+    }
+}
+
+/// The `@>` of `jsonb`. Only at the top level does an array also contain a bare scalar.
+pub(crate) fn contains(json: Json, part: Json) -> bool {
+    let is_scalar = !matches!(part.kind(), Kind::Array | Kind::Object);
+    covers(json, part) || is_scalar && json.elements().iter().any(|it| covers(*it, part))
+}
+
+fn covers(json: Json, part: Json) -> bool {
+    let key = |number: Json| key(&Value::Text(number.raw().into()), &Type::Jsonb);
+    match part.kind() {
+        kind if kind != json.kind() => false,
+        Kind::Object => part
+            .sorted_members()
+            .iter()
+            .all(|(name, value)| json.member(name).is_some_and(|it| covers(it, *value))),
+        Kind::Array => {
+            let elements = json.elements();
+            part.elements().iter().all(|wanted| elements.iter().any(|it| covers(*it, *wanted)))
+        }
+        Kind::Number => key(json) == key(part),
+        _ => json.text() == part.text(),
     }
 }

@@ -1,15 +1,16 @@
 //! An expression that is evaluated row by row, as in PostgreSQL.
 //!
-//! So a branch that is not taken cannot fail: `CASE`, `coalesce`, `AND` and `OR` guard a cast.
+//! A branch that is not taken cannot fail, so `CASE`, `coalesce`, `AND` and `OR` guard a cast.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::TimestampMicrosecondType;
 
-use crate::cast::{fit, normalized};
+use crate::cast::normalized;
 use crate::columns::{Reader, to_array};
 use crate::time::Truncation;
+use crate::value::fit;
 use crate::{Call, Position, Result, Scalar, Type, Value};
 
 #[derive(Clone, Copy, Debug)]
@@ -18,11 +19,11 @@ pub struct Callee {
     pub body: Scalar,
     pub takes_null: bool,
     pub is_volatile: bool,
-    /// Whether its JSON must be brought into the form in which `jsonb` prints.
+    /// Whether the function's result must be normalized to the form in which `jsonb` prints.
     pub normalizes: bool,
 }
 
-/// With the types of the arguments, the name tells functions apart.
+/// Compares only names, since the arguments' types tell overloads apart.
 impl PartialEq for Callee {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
@@ -34,10 +35,10 @@ pub enum Operation {
     Function(Callee),
     And,
     Or,
-    /// Conditions and their results in turn, and then the result for the other rows.
+    /// The arguments are pairs of a condition and its result, and then any `ELSE` result.
     Case,
     Coalesce,
-    /// The second argument, in which `Local` is the first.
+    /// Evaluates the first argument once, and then the second, which reads that value as `Local`.
     Let,
     Local,
     /// An operator between a value and each element of an array.
@@ -60,7 +61,7 @@ struct Row<'a, 'b> {
 }
 
 impl Program {
-    /// Of one without inputs.
+    /// Evaluates a program that has no inputs.
     pub fn value(&self) -> Result<Value<'static>> {
         Ok(self.evaluate(Row { columns: &[], number: 0, local: &Value::Null })?.into_owned())
     }
@@ -76,7 +77,7 @@ impl Program {
         to_array(&values, kind)
     }
 
-    /// `date_trunc('day', timestamp)` is in most queries, and takes a tenth of the time this way.
+    /// A fast path for `date_trunc('day', timestamp)`, which most queries use. It is ten times as fast.
     fn truncate_times(&self, inputs: &[ArrayRef]) -> Option<Result<ArrayRef>> {
         let Self::Apply { call: call @ Call { name: "date_trunc", .. }, arguments, .. } = self
         else {
@@ -139,16 +140,13 @@ fn apply<'a>(
             if array.is_null() {
                 return Ok(Value::Null);
             }
-            let tests = array
-                .items()
-                .iter()
-                .map(|item| it.call(call, &[value.borrowed(), item.borrowed()]));
-            first(matches!(operation, Operation::Any(_)), tests)
+            let test = |item: &Value| it.call(call, &[value.borrowed(), item.borrowed()]);
+            first(matches!(operation, Operation::Any(_)), array.items().iter().map(test))
         }
     }
 }
 
-/// `OR` if the deciding value is true, and `AND` if it is false.
+/// Three-valued `OR` if `deciding` is true, else `AND`. Stops at the first deciding value.
 fn first<'a>(
     deciding: bool,
     values: impl Iterator<Item = Result<Value<'a>>>,

@@ -18,7 +18,7 @@ pub enum Unresolved {
     Ambiguous,
 }
 
-/// Of the branches of a `CASE`, a `UNION` or the like.
+/// The result type of a `CASE`, a `UNION` or the like, or else the two types that conflict.
 pub fn common_type<'a>(types: impl IntoIterator<Item = &'a Type>) -> Result<Type, (Type, Type)> {
     let mut common = Type::Unknown;
     for next in types.into_iter().filter(|it| **it != Type::Unknown) {
@@ -57,10 +57,8 @@ pub fn resolve(overloads: &[Overload], given: &[Type]) -> Result<Resolved, Unres
     let mut by_category = fitting.clone();
     for at in (0..given.len()).filter(|at| given[*at] == Type::Unknown) {
         keep_best(&mut by_category, |it| (declared(it, at).category() == 'S').into());
-        if by_category
-            .windows(2)
-            .any(|it| declared(&it[0], at).category() != declared(&it[1], at).category())
-        {
+        let category = |it: &Resolved| declared(it, at).category();
+        if by_category.windows(2).any(|it| category(&it[0]) != category(&it[1])) {
             by_category = fitting.clone();
             break;
         }

@@ -9,13 +9,13 @@ use crate::{Error, Interval, Result, Zone};
 
 pub const SERVER_VERSION: &str = "16.0";
 pub const DATABASE: &str = "weir";
-/// Whatever name a client logs in with.
+/// The user of every session, whatever name the client logs in with.
 pub const USER: &str = "reader";
 pub const TIME_ZONE: &str = "TimeZone";
 const MAX_SETTINGS: usize = 100;
 const MAX_SETTING_BYTES: usize = 1 << 10;
 
-/// Each with its default, and the values that mean the same. Any value is taken where none is listed.
+/// Each setting's name, its default, and the only values that `SET` accepts (any, if none is listed).
 const KNOWN: [(&str, &str, &[&str]); 34] = [
     ("application_name", "", &[]),
     ("array_nulls", "on", ON),
@@ -52,7 +52,7 @@ const KNOWN: [(&str, &str, &[&str]); 34] = [
     ("transaction_read_only", "on", &[]),
     ("transform_null_equals", "off", OFF),
 ];
-/// Parts of the names of PostgreSQL's settings that change no answer.
+/// `SET` accepts a name that contains one of these, since such settings change no answer.
 const TUNING: [&str; 12] = [
     "_cost",
     "_mem",
@@ -70,7 +70,7 @@ const TUNING: [&str; 12] = [
 const ON: &[&str] = &["on", "true", "1"];
 const OFF: &[&str] = &["off", "false", "0"];
 
-/// Those that differ from their defaults, by their names as `SHOW` writes them.
+/// The settings that a session has set, keyed by [`spelling`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings(pub BTreeMap<String, String>);
 
@@ -79,16 +79,11 @@ fn known(name: &str) -> Option<(&'static str, &'static str, &'static [&'static s
 }
 
 fn unknown(name: &str) -> Error {
-    Error::new(
-        "42704",
-        format!(
-            "the configuration parameter {} does not exist, or is not supported",
-            Error::quoted(name)
-        ),
-    )
+    let name = Error::quoted(name);
+    sql_error!("42704", "the configuration parameter {name} does not exist, or is not supported")
 }
 
-/// As `SHOW` writes it.
+/// A setting's name in the letter case that `SHOW` prints.
 pub fn spelling(name: &str) -> String {
     known(name).map_or_else(|| name.to_lowercase(), |it| it.0.into())
 }
@@ -110,16 +105,17 @@ impl Settings {
             let limit = format!("a session may have {MAX_SETTINGS} settings, of 1 KiB each");
             return Err(Error::new("54000", limit));
         }
-        let refusal = || Error::unsupported(format!("{name} = {}", Error::quoted(value)));
+
         let value = match known(&name) {
             Some((TIME_ZONE, ..)) => Zone::of_session(value)?.name,
             Some(("statement_timeout", ..)) => milliseconds(value).map(|_| value.into())?,
             Some((_, default, same @ [_, ..])) => {
                 let is_same = same.contains(&&*value.to_lowercase().replace(' ', ""));
+                let refusal = Error::unsupported(format!("{name} = {}", Error::quoted(value)));
                 return if is_same {
                     Ok(())
                 } else {
-                    Err(refusal().hint(format!("It is {default}")))
+                    Err(refusal.hint(format!("It is {default}")))
                 };
             }
             None if !name.contains('.') && !TUNING.iter().any(|it| name.contains(it)) => {

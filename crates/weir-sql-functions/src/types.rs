@@ -7,7 +7,7 @@ use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
-    /// Of a quoted literal, a null or a parameter, until its use decides.
+    /// The type of a quoted literal, a null or a parameter, until its use decides.
     Unknown,
     Bool,
     Int2,
@@ -18,10 +18,10 @@ pub enum Type {
     Numeric,
     Text,
     Varchar,
-    /// `char(n)`, whose spaces at the end do not count.
+    /// `char(n)`, whose trailing spaces are ignored in comparisons.
     Bpchar,
     Name,
-    /// `"char"`, of the catalog.
+    /// The catalog's one-byte `"char"`.
     Char,
     Oid,
     Regclass,
@@ -37,7 +37,7 @@ pub enum Type {
     Jsonb,
     Uuid,
     Bytea,
-    /// Of one dimension.
+    /// Arrays have one dimension.
     Array(Arc<Type>),
     Record(Arc<[(String, Type)]>),
     /// These three are only in signatures. All `AnyElement` and `AnyArray` of a call agree.
@@ -85,7 +85,7 @@ const RECORD_OID: u32 = 2249;
 const RECORD_ARRAY_OID: u32 = 2287;
 
 impl Type {
-    /// Such as `character varying(10)[]`. The numbers in parentheses come with it.
+    /// Parses a name such as `character varying(10)[]`, and also returns the numbers in parentheses.
     pub fn parse(written: &str) -> Result<(Self, Vec<i64>)> {
         let unknown = || Error::unsupported(format!("the type {}", Error::quoted(written)));
         let text = written.trim().to_lowercase();
@@ -153,7 +153,7 @@ impl Type {
         }
     }
 
-    /// As in `pg_type`, where an array has its element's after an underscore.
+    /// The name in `pg_type`, where an array is its element's name after an underscore.
     pub fn catalog_name(&self) -> String {
         match self {
             Self::Array(element) => format!("_{}", element.catalog_name()),
@@ -161,7 +161,7 @@ impl Type {
         }
     }
 
-    /// -1 if it varies.
+    /// -1 for a type of variable size.
     pub fn size_bytes(&self) -> i16 {
         self.facts().map_or(-1, |it| it.5)
     }
@@ -174,7 +174,7 @@ impl Type {
         }
     }
 
-    /// Within its category, when a call fits several signatures.
+    /// Whether this type wins within its category when a call fits several signatures.
     pub fn is_preferred(&self) -> bool {
         use Type::*;
         matches!(self, Bool | Float8 | Oid | Text | Timestamptz | Interval)

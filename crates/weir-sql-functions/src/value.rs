@@ -1,12 +1,13 @@
-//! One value, whose [`Type`](crate::Type) is known from the plan.
+//! One value, whose [`Type`] is known from the plan.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Interval;
 use crate::numeric::Numeric;
+use crate::time::{DAY, check_range};
+use crate::{Error, Interval, Result, Type};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Value<'a> {
@@ -56,7 +57,7 @@ impl Value<'_> {
         if let Self::Text(it) = self { it } else { self.mismatch() }
     }
 
-    /// Unlike [`Self::str`], of a `numeric` too.
+    /// Like [`Self::str`], but also formats a `numeric`.
     #[inline]
     pub fn text(&self) -> Cow<'_, str> {
         if let Self::Numeric(it) = self { it.to_string().into() } else { self.str().into() }
@@ -74,7 +75,7 @@ impl Value<'_> {
         if let Self::List(it) = self { it } else { self.mismatch() }
     }
 
-    /// Null becomes the empty list.
+    /// The items, to change in place. A null first becomes the empty list.
     pub(crate) fn items_mut(&mut self) -> &mut Vec<Value<'static>> {
         if self.is_null() {
             *self = Self::List(Arc::default());
@@ -155,4 +156,28 @@ impl<T: Into<Value<'static>>> From<Option<T>> for Value<'static> {
     fn from(value: Option<T>) -> Self {
         value.map_or(Self::Null, Into::into)
     }
+}
+
+/// Functions calculate in 64 bits. This narrows a result to its type, or fails.
+#[inline]
+pub(crate) fn fit(value: Value<'static>, kind: &Type) -> Result<Value<'static>> {
+    let is_in_range = match (&value, kind) {
+        (Value::Int(it), Type::Int2) => i16::try_from(*it).is_ok(),
+        (Value::Int(it), Type::Int4) => i32::try_from(*it).is_ok(),
+        (Value::Int(it), Type::Date) => check_range(it.saturating_mul(DAY)).map(|_| true)?,
+        (Value::Int(it), Type::Timestamp | Type::Timestamptz) => check_range(*it).map(|_| true)?,
+        (Value::Int(it), _) if kind.is_object_id() => u32::try_from(*it).is_ok(),
+        // A NaN's sign bit would decide where it sorts, so all NaNs become the same one.
+        (Value::Float(it), _) if it.is_nan() => return Ok(f64::NAN.into()),
+        (Value::Float(it), Type::Float4) => {
+            let narrow = f64::from(*it as f32);
+            if narrow.is_finite() == it.is_finite() && (narrow == 0.0) == (*it == 0.0) {
+                return Ok(narrow.into());
+            }
+            false
+        }
+        (Value::Numeric(it), _) => it.is_in_range(),
+        _ => true,
+    };
+    if is_in_range { Ok(value) } else { Err(Error::out_of_range(kind)) }
 }

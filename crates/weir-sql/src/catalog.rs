@@ -19,7 +19,7 @@ pub(crate) enum Definition<'a> {
     Rows(Box<Step>, Vec<(&'static str, Type)>),
 }
 
-/// Each one's schema, name, and the text that follows that.
+/// Each catalog relation's schema, its name, and the SQL that follows the name.
 fn definitions() -> impl Iterator<Item = (&'static str, &'static str, &'static str)> {
     DEFINITIONS.split("\nCREATE ").skip(1).filter_map(|statement| {
         let (name, rest) = statement.split_once(' ')?.1.split_once(' ')?;
@@ -28,20 +28,20 @@ fn definitions() -> impl Iterator<Item = (&'static str, &'static str, &'static s
     })
 }
 
-/// Drivers tell types apart by the names of these.
+/// The names of a type's input and output functions, by which drivers tell types apart.
 fn type_functions(kind: &Type) -> [String; 4] {
     let name = if kind.element().is_some() { "array".into() } else { kind.catalog_name() };
-    let is_parted = matches!(kind.category(), 'A' | 'D' | 'T')
+    let has_underscore = matches!(kind.category(), 'A' | 'D' | 'T')
         || matches!(kind, Type::Numeric | Type::Json | Type::Jsonb | Type::Uuid);
     ["in", "out", "recv", "send"]
-        .map(|it| format!("{name}{}{it}", if is_parted { "_" } else { "" }))
+        .map(|it| format!("{name}{}{it}", if has_underscore { "_" } else { "" }))
 }
 
 fn types() -> impl Iterator<Item = Type> {
     SCALAR_TYPES.into_iter().flat_map(|it| [it.0.clone(), Type::Array(it.0.into())])
 }
 
-/// What `::regclass` and its kin find by name.
+/// The objects that `::regclass` and similar casts find by name.
 pub fn objects(tables: &[Table]) -> Vec<Object> {
     let object =
         |kind: Type, schema, name: &str, oid| Object { kind, oid, schema, name: name.into() };
@@ -60,12 +60,12 @@ pub fn objects(tables: &[Table]) -> Vec<Object> {
 pub(crate) fn find(
     schema: Option<&str>,
     name: &str,
-    is_own: bool,
+    is_internal: bool,
     tables: &[Table],
     context: &Context,
 ) -> Result<Option<Definition<'static>>> {
     let found = definitions().find(|it| it.0 == schema.unwrap_or("pg_catalog") && it.1 == name);
-    let Some((.., text)) = found.filter(|_| is_own || !name.starts_with("weir_")) else {
+    let Some((.., text)) = found.filter(|_| is_internal || !name.starts_with("weir_")) else {
         return Ok(None);
     };
     if let Some(query) = text.strip_prefix("AS") {
@@ -76,46 +76,30 @@ pub(crate) fn find(
     let columns =
         columns.map(|(name, kind)| Ok((name, Type::parse(kind)?.0))).collect::<Result<_>>()?;
     let listed = tables.iter().filter(|it| it.is_listed).zip(FIRST_TABLE_OID..);
+    let size = |kind: &Type| Value::Int(kind.size_bytes().into());
     let rows: Vec<Vec<Value>> = match name {
         "weir_tables" => listed
             .map(|(it, oid)| vec![oid.into(), it.name.into(), it.columns.len().into()])
             .collect(),
         "weir_columns" => {
-            let columns = listed.flat_map(|(table, oid)| {
-                table.columns.iter().zip(1_i64..).map(move |it| (table, oid, it))
-            });
-            let row =
-                |(table, oid, ((name, kind), number)): (&Table, u32, (&(&str, Type), i64))| {
-                    let (type_name, size) =
-                        (kind.catalog_name().into(), i64::from(kind.size_bytes()).into());
-                    vec![
-                        oid.into(),
-                        table.name.into(),
-                        (*name).into(),
-                        number.into(),
-                        kind.oid().into(),
-                        type_name,
-                        size,
-                    ]
-                };
-            columns.map(row).collect()
+            let mut rows = Vec::new();
+            for (table, oid) in listed {
+                for (&(name, ref kind), number) in table.columns.iter().zip(1_i64..) {
+                    let column = [oid.into(), table.name.into(), name.into(), number.into()];
+                    let of_type = [kind.oid().into(), kind.catalog_name().into(), size(kind)];
+                    rows.push(column.into_iter().chain(of_type).collect());
+                }
+            }
+            rows
         }
         "weir_types" => {
             let row = |kind: Type| {
-                let related = [kind.element().cloned(), kind.clone().array().ok()]
-                    .map(|it| it.map_or(0, |it| it.oid()).into());
-                let size = i64::from(kind.size_bytes()).into();
-                let own = [
-                    kind.oid().into(),
-                    kind.catalog_name().into(),
-                    size,
-                    kind.category().to_string().into(),
-                    kind.is_preferred().into(),
-                ];
-                own.into_iter()
-                    .chain(related)
-                    .chain(type_functions(&kind).map(Value::from))
-                    .collect()
+                let mut row = vec![kind.oid().into(), kind.catalog_name().into(), size(&kind)];
+                row.extend([Value::from(kind.category().to_string()), kind.is_preferred().into()]);
+                let related = [kind.element().cloned(), kind.clone().array().ok()];
+                row.extend(related.map(|it| Value::from(it.map_or(0, |it| it.oid()))));
+                row.extend(type_functions(&kind).map(Value::from));
+                row
             };
             types().map(row).collect()
         }

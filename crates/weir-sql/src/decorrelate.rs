@@ -7,12 +7,12 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use weir_sql_functions::{Error, Operation, Result, Type};
+use weir_sql_functions::{Error, Result, Type, refuse};
 
-use crate::expr::{Column, Expr, Ids, Op, Window};
-use crate::rel::{Items, JoinKind, Node, Rel, Shared, Step, unchanged};
+use crate::rel::{Column, Expr, Ids, Items, JoinKind, Node, Op, Rel, Shared, Step, unchanged};
 
-/// `base` has at least the values of `left` for which `right` is wanted.
+/// Joins `left` to the correlated `right`. The domain is taken from `base`, which must have every
+/// value of `left` for which `right` is needed.
 pub(crate) fn join(
     left: Rel,
     base: Rel,
@@ -27,9 +27,7 @@ pub(crate) fn join(
         return Ok(left.join(kind, right, Expr::all(conditions.into_iter().chain([condition]))));
     }
     if right.is_volatile {
-        return Err(Error::unsupported(
-            "random() in a subquery that reads a column of an outer query",
-        ));
+        refuse!("random() in a subquery that reads a column of an outer query");
     }
     if base.is_recursive {
         return Err(Error::unsupported("that subquery in the recursive part of a query")
@@ -44,7 +42,7 @@ pub(crate) fn join(
     Ok(left.join(kind, right, Expr::all([same, condition])))
 }
 
-/// The relation without the conditions that read those columns, if nothing else in it does.
+/// Splits off the conditions that read `ids`. Gives `None` if anything else in `rel` reads them.
 pub(crate) fn pull_up_conditions(rel: &Rel, ids: &Ids) -> Option<(Rel, Vec<Expr>)> {
     let is_own = |it: &Expr| it.ids().is_disjoint(ids);
     match &rel.step {
@@ -63,8 +61,8 @@ pub(crate) fn pull_up_conditions(rel: &Rel, ids: &Ids) -> Option<(Rel, Vec<Expr>
     }
 }
 
-/// An inner join with a relation that reads no table, such as the elements of an array, as steps
-/// on top of `left`.
+/// Rewrites a join with a relation that reads no table, such as an array's elements, as steps on
+/// top of `left`.
 pub(crate) fn flatten(left: &Rel, right: &Rel, keeps_empty: bool) -> Option<Rel> {
     let input = || flatten(left, &right.inputs[0], keeps_empty);
     Some(match &right.step {
@@ -79,15 +77,16 @@ pub(crate) fn flatten(left: &Rel, right: &Rel, keeps_empty: bool) -> Option<Rel>
 }
 
 struct Pusher {
-    /// Its columns are those that the relation reads, so no expression has to change.
+    /// Has the same column ids that the correlated relation reads, so no expression has to change.
     domain: Rel,
     ids: Ids,
-    /// So that what was shared stays shared.
+    /// The result for each node already pushed, so that a shared subplan stays shared.
     done: HashMap<*const Node, Rel>,
 }
 
 impl Pusher {
-    /// With copies in the place of the domain's columns, and the condition that they are the same.
+    /// Replaces the domain's columns by copies. Also returns the copies, and the condition that
+    /// they match the originals.
     fn renamed(&self, rel: Rel, kept: &[Column]) -> (Rel, Vec<Column>, Expr) {
         let copies = Items::from_iter(self.domain.columns.iter().map(|it| (it.copy(), it.expr())));
         let same =
@@ -115,14 +114,12 @@ impl Pusher {
                 self.domain.clone().join(JoinKind::Inner, rel.clone(), Expr::truth(true))
             }
             Step::Join(kind, condition) => self.join(*kind, &rel.inputs, condition)?,
-            Step::Union => Rel::new(
-                Step::Union,
-                rel.inputs.iter().map(|it| self.push(it)).collect::<Result<_>>()?,
-            ),
+            Step::Union => {
+                let inputs = rel.inputs.iter().map(|it| self.push(it));
+                Rel::new(Step::Union, inputs.collect::<Result<_>>()?)
+            }
             Step::Recursive { .. } => {
-                return Err(Error::unsupported(
-                    "a recursive query that reads a column of an outer query",
-                ));
+                refuse!("a recursive query that reads a column of an outer query")
             }
             step => {
                 let input = self.push(&rel.inputs[0])?;
@@ -138,22 +135,16 @@ impl Pusher {
             Step::Project(items) => input.project(self.with_domain(items)),
             Step::Aggregate(keys, aggregates) if keys.is_empty() => {
                 // A value of the domain that has no rows still has an aggregate.
-                let copies = Items::from_iter(
-                    aggregates.iter().map(|(column, it)| (column.copy(), it.clone())),
-                );
-                let results =
-                    aggregates.iter().zip(&copies).map(|((column, it), (copy, _))| match &it.op {
-                        Op::Aggregate(it) if it.name.ends_with("count") => (
-                            column.clone(),
-                            Expr::new(
-                                Op::Scalar(Operation::Coalesce),
-                                vec![copy.expr(), Expr::number(0)],
-                                Type::Int8,
-                            ),
-                        ),
-                        _ => (column.clone(), copy.expr()),
-                    });
-                let results = self.with_domain(&results.collect());
+                let (mut copies, mut results) = (Items::new(), Items::new());
+                for (column, call) in aggregates {
+                    let copy = column.copy();
+                    let is_count =
+                        matches!(&call.op, Op::Aggregate(it) if it.name.ends_with("count"));
+                    let or_zero = || Expr::coalesce(vec![copy.expr(), Expr::number(0)]);
+                    results.push((column.clone(), if is_count { or_zero() } else { copy.expr() }));
+                    copies.push((copy, call.clone()));
+                }
+                let results = self.with_domain(&results);
                 let grouped = input.then(Step::Aggregate(self.with_domain(keys), copies));
                 let (grouped, _, same) = self.renamed(grouped.clone(), &grouped.columns);
                 self.domain.clone().join(JoinKind::Left, grouped, same).project(results)
@@ -162,38 +153,27 @@ impl Pusher {
                 self.with_domain(keys),
                 self.without_domain(aggregates.clone()),
             )),
-            Step::Window(items) => input.then(Step::Window(
-                items
-                    .iter()
-                    .map(|(column, it)| (column.clone(), self.partitioned(it.clone())))
-                    .collect(),
-            )),
+            Step::Window(items) => {
+                let items = items.iter().cloned().map(|it| (it.0, self.partitioned(it.1)));
+                input.then(Step::Window(items.collect()))
+            }
             Step::Limit { order, skip, fetch } => {
-                let window = Window::ordered("row_number", order);
-                let numbering = Expr::new(
-                    Op::Window(Box::new(window)),
-                    order.iter().map(|it| it.expr.clone()).collect(),
-                    Type::Int8,
-                );
+                let numbering = self.partitioned(Expr::ranking("row_number", order));
                 let (number, columns) =
                     (Column::new("number", Type::Int8), unchanged(&input.columns));
                 let bound = |operator, count: usize| {
-                    number
-                        .expr()
-                        .compare(operator, Expr::number(count.min(i64::MAX as usize) as i64))
+                    let count = Expr::number(count.min(i64::MAX as usize) as i64);
+                    number.expr().compare(operator, count)
                 };
                 let kept =
                     [bound(">", *skip)].into_iter().chain(fetch.map(|it| bound("<=", skip + it)));
-                input
-                    .then(Step::Window(vec![(number.clone(), self.partitioned(numbering))]))
-                    .filter(Expr::all(kept))
-                    .project(columns)
+                let numbered = input.then(Step::Window(vec![(number.clone(), numbering)]));
+                numbered.filter(Expr::all(kept)).project(columns)
             }
-            Step::Shared(it) => input.then(Step::Shared(Rc::new(Shared {
-                held: Default::default(),
-                readers: it.readers.clone(),
-                ..**it
-            }))),
+            Step::Shared(it) => {
+                let (held, readers) = (Default::default(), it.readers.clone());
+                input.then(Step::Shared(Rc::new(Shared { held, readers, ..**it })))
+            }
             step => input.then(step.clone()),
         }
     }
@@ -222,16 +202,9 @@ impl Pusher {
         if kind != JoinKind::Full {
             return Ok(joined);
         }
-        let either = self.domain.columns.iter().zip(copies).map(|(it, copy)| {
-            (
-                it.clone(),
-                Expr::new(
-                    Op::Scalar(Operation::Coalesce),
-                    vec![it.expr(), copy.expr()],
-                    it.kind.clone(),
-                ),
-            )
-        });
+        let either = self.domain.columns.iter().zip(copies);
+        let either =
+            either.map(|(it, copy)| (it.clone(), Expr::coalesce(vec![it.expr(), copy.expr()])));
         let items = either.chain(self.without_domain(unchanged(&joined.columns))).collect();
         Ok(joined.project(items))
     }

@@ -1,4 +1,4 @@
-//! `sqlparser`'s dialect for PostgreSQL, set right where it binds operators otherwise.
+//! `sqlparser`'s dialect for PostgreSQL, corrected where its operator precedence is not PostgreSQL's.
 
 use std::any::TypeId;
 
@@ -10,10 +10,11 @@ use sqlparser::tokenizer::Token;
 
 /// Above `AT TIME ZONE` and `^`, and below `::`.
 const SIGN_PRECEDENCE: u8 = 125;
-/// Stands before the lower bound of a `BETWEEN SYMMETRIC`, which the tree has no place for.
+const CLAUSES: [Keyword; 4] = [Keyword::FROM, Keyword::WHERE, Keyword::GROUP, Keyword::ORDER];
+/// Marks the lower bound of a `BETWEEN SYMMETRIC`, which the syntax tree cannot otherwise express.
 pub(crate) const SYMMETRIC: UnaryOperator = UnaryOperator::BangNot;
 
-/// In lower case, and empty for any other token.
+/// An unquoted word in lower case, or an empty string for any other token.
 pub(crate) fn word(token: &Token) -> String {
     match token {
         Token::Word(word) if word.quote_style.is_none() => word.value.to_ascii_lowercase(),
@@ -87,25 +88,16 @@ impl Dialect for Postgres {
                 parser.advance_token();
                 let data_type =
                     DataType::Custom(vec![name.to_ident(first.span)].into(), Vec::new());
-                let cast = |it| Expr::Cast {
-                    kind: CastKind::Cast,
-                    expr: Box::new(Expr::Value(it)),
-                    data_type,
-                    format: None,
-                };
-                return Some(parser.parse_value().map(cast));
+                let cast =
+                    |expr| Expr::Cast { kind: CastKind::Cast, expr, data_type, format: None };
+                return Some(parser.parse_value().map(|it| cast(Box::new(Expr::Value(it)))));
             }
             Token::Word(name) if name.keyword == Keyword::INTERVAL && !is_string => {
                 parser.advance_token();
                 return Some(Ok(Expr::Identifier(name.to_ident(first.span))));
             }
-            // The library would take it for a column, and complain of what follows.
-            Token::Word(name)
-                if matches!(
-                    name.keyword,
-                    Keyword::FROM | Keyword::WHERE | Keyword::GROUP | Keyword::ORDER
-                ) =>
-            {
+            // `sqlparser` would take the keyword for a column, and report an error at the wrong token.
+            Token::Word(name) if CLAUSES.contains(&name.keyword) => {
                 return Some(parser.expected("an expression", first));
             }
             _ => return None,

@@ -7,14 +7,14 @@
 //! 2. `bind` resolves names and types as PostgreSQL does, and refuses whatever it does not know.
 //!    Functions come from the table in `weir_sql_functions::functions`.
 //! 3. `subquery` and `decorrelate` turn subqueries into joins.
-//! 4. `lower` makes DataFusion's plan of the result.
+//! 4. `lower` turns the resulting tree (`rel`) into DataFusion's plan.
 
 mod bind;
 mod catalog;
-mod compile;
+
 mod decorrelate;
 mod dialect;
-mod expr;
+
 mod lower;
 mod rel;
 mod subquery;
@@ -36,18 +36,18 @@ pub const READ_ONLY: &str = "SQL is read-only here: use SELECT, SHOW, DESCRIBE o
 pub struct Table {
     pub name: &'static str,
     pub columns: Vec<(&'static str, Type)>,
-    /// A query in the place of stored rows.
+    /// For a view, the query that gives its rows.
     pub view: Option<String>,
-    /// If not, only views can read it.
+    /// Whether users can read the table. Otherwise only views can.
     pub is_listed: bool,
-    /// Whether a join should stream it rather than hold it.
+    /// Whether a join should stream the table rather than hold it in memory.
     pub is_large: bool,
 }
 
-/// The value of `$1` or one of the next.
+/// The value of a parameter such as `$1`.
 #[derive(Clone, Default)]
 pub struct Parameter {
-    /// `None` until the client or the statement has said.
+    /// `None` until the client or the statement decides the type.
     pub kind: Option<Type>,
     pub bytes: Option<Vec<u8>>,
     pub is_binary: bool,
@@ -60,8 +60,8 @@ pub struct Plan {
     pub columns: Vec<(String, Type)>,
     pub parameter_types: Vec<Type>,
     rel: Rel,
-    order: Vec<expr::Sort>,
-    output: Vec<expr::Column>,
+    order: Vec<rel::Sort>,
+    output: Vec<rel::Column>,
     explain: Option<Explain>,
     context: Arc<Context>,
 }
@@ -75,21 +75,13 @@ impl Plan {
     ) -> Result<Self> {
         let (query, explain) = syntax::statement(sql)?;
         let binder = bind::Binder::new(tables, context.clone(), parameters);
-        let (rel, columns, order) = bind::statement(&binder, &query)?;
-        let output = columns.iter().map(|it| it.1.clone()).collect();
+        let (rel, output, order) = bind::statement(&binder, &query)?;
         let columns = match explain {
             Some(_) => vec![("QUERY PLAN".into(), Type::Text)],
-            None => columns.into_iter().map(|(name, column)| (name, column.kind)).collect(),
+            None => output.iter().map(|it| (it.name.to_string(), it.kind.clone())).collect(),
         };
-        Ok(Self {
-            columns,
-            parameter_types: binder.parameter_types(),
-            rel,
-            order,
-            output,
-            explain,
-            context,
-        })
+        let parameter_types = binder.parameter_types();
+        Ok(Self { columns, parameter_types, rel, order, output, explain, context })
     }
 
     /// The precision and the scale of a column that is cast to `numeric(p, s)`.
@@ -101,13 +93,13 @@ impl Plan {
         Some((number(1)?, number(2).unwrap_or(0)))
     }
 
-    /// Its errors, and those of the rows, are for [`user_error`].
+    /// Pass any error, including one from the stream, to [`user_error`].
     pub async fn run(
         &self,
         state: &SessionState,
         scan: Scan<'_>,
     ) -> datafusion::error::Result<SendableRecordBatchStream> {
-        let plan = lower::root(&self.rel, &self.order, &self.output, &self.context, scan)?;
+        let plan = lower::root(self, scan)?;
         lower::execute(plan, self.explain, state).await
     }
 }

@@ -1,64 +1,29 @@
-//! Takes the subqueries out of expressions, and joins them to the rows that those are evaluated on.
-
-use std::rc::Rc;
+//! Takes the subqueries out of expressions, and joins them to the rows that the expressions read.
 
 use weir_sql_functions::{Operation, Result, Type};
 
 use crate::decorrelate;
-use crate::expr::{Column, Expr, Ids, Op};
-use crate::rel::{Items, JoinKind, Rel, Step, count};
-
-#[derive(Debug)]
-pub(crate) struct Subquery {
-    /// The columns as which it reads the arguments of its expression.
-    inputs: Vec<Column>,
-    rel: Rel,
-    /// From the only row of `rel`. With `None`, the result is whether `rel` has rows.
-    value: Option<Expr>,
-}
-
-impl PartialEq for Subquery {
-    fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self, other)
-    }
-}
-
-impl Subquery {
-    pub fn expr(inputs: &Items, rel: Rel, value: Option<Expr>) -> Expr {
-        let (inputs, arguments) =
-            inputs.iter().filter(|it| rel.outer.contains(&it.0.id)).cloned().unzip();
-        let kind = value.as_ref().map_or(Type::Bool, |it| it.kind.clone());
-        Expr::new(Op::Subquery(Rc::new(Self { inputs, rel, value })), arguments, kind)
-    }
-
-    pub fn outer_ids(&self) -> impl Iterator<Item = usize> {
-        self.rel.outer.iter().copied().filter(|id| self.inputs.iter().all(|it| it.id != *id))
-    }
-
-    fn with_inputs(&self, rel: Rel, arguments: &[Expr]) -> Rel {
-        rel.extend(self.inputs.iter().cloned().zip(arguments.iter().cloned()).collect())
-    }
-}
+use crate::rel::{Column, Expr, Ids, Items, JoinKind, Op, Rel, Step, Subquery, count};
 
 pub(crate) fn has_subquery(expr: &Expr) -> bool {
     expr.has(|op| matches!(op, Op::Subquery(_)))
 }
 
-/// `rel` with a column for each subquery, which the expressions then read.
+/// Joins each subquery in `exprs` to `rel`, and rewrites the expressions to read the joined columns.
 pub(crate) fn hoist<'a>(rel: Rel, exprs: impl IntoIterator<Item = &'a mut Expr>) -> Result<Rel> {
-    hoist_those(rel, exprs, &Ids::new())
+    hoist_except(rel, exprs, &Ids::new())
 }
 
-/// Likewise, but not those that read a column among `barred`.
-pub(crate) fn hoist_those<'a>(
+/// Like [`hoist`], but leaves in place the subqueries that read a column among `barred`.
+pub(crate) fn hoist_except<'a>(
     rel: Rel,
     exprs: impl IntoIterator<Item = &'a mut Expr>,
     barred: &Ids,
 ) -> Result<Rel> {
     let exprs = Vec::from_iter(exprs.into_iter().filter(|it| has_subquery(it)));
     let is_correlated = |it: &Expr| matches!(it.op, Op::Subquery(_)) && !it.ids().is_empty();
-    let base =
-        if exprs.iter().any(|it| it.find(&is_correlated).is_some()) { rel.shared() } else { rel };
+    let is_read_again = exprs.iter().any(|it| it.find(&is_correlated).is_some());
+    let base = if is_read_again { rel.shared() } else { rel };
     let mut hoister = Hoister { rel: base.clone(), base, barred };
     exprs.into_iter().try_for_each(|it| hoister.visit(it, &[]))?;
     Ok(hoister.rel)
@@ -72,8 +37,8 @@ struct Hoister<'a> {
 }
 
 impl Hoister<'_> {
-    /// The guards hold for the rows on which `expr` is evaluated. A subquery runs for no others,
-    /// since it might fail there.
+    /// `guards` are true for the rows on which `expr` is evaluated. A subquery must not run for
+    /// other rows, since it might fail there.
     fn visit(&mut self, expr: &mut Expr, guards: &[Expr]) -> Result<()> {
         let mut guards = guards.to_vec();
         let is_not = |it: &Expr, value| it.clone().same(Expr::truth(value)).negated();
@@ -112,8 +77,8 @@ impl Hoister<'_> {
         arguments: &[Expr],
         mut guards: Vec<Expr>,
     ) -> Result<Expr> {
-        let (mut rel, value) = (subquery.rel.clone(), subquery.value.clone());
-        let (rel, value) = match value {
+        let mut rel = subquery.rel.clone();
+        let (rel, mut value) = match subquery.value.clone() {
             Some(value) => (rel, value),
             None => {
                 if rel.outer.is_empty() {
@@ -124,10 +89,9 @@ impl Hoister<'_> {
             }
         };
         // The same subquery may be joined twice, as in `x BETWEEN`.
-        let (mut value, mut copies) = (value, Items::new());
+        let mut copies = Items::new();
         value.extract(&|it| it.column().is_some(), &mut copies);
-        let inputs =
-            Items::from_iter(subquery.inputs.iter().cloned().zip(arguments.iter().cloned()));
+
         let joined = &self.rel.ids() - &self.base.ids();
         let is_from_base = |it: &Expr| it.ids().is_disjoint(&joined);
         if !rel.can_fail && !arguments.iter().any(Expr::can_fail) {
@@ -141,28 +105,21 @@ impl Hoister<'_> {
         let guarded = |(column, it): (Column, Expr)| {
             (column, if it.can_fail() { Expr::case(vec![guard.clone(), it]) } else { it })
         };
-        let inputs = Items::from_iter(inputs.into_iter().map(guarded));
-        let (left, base) = (
-            self.rel.clone().extend(inputs.clone()),
-            self.base.clone().filter(guard).extend(inputs),
-        );
+        let inputs = Items::from_iter(subquery.bound_inputs(arguments).into_iter().map(guarded));
+        let left = self.rel.clone().extend(inputs.clone());
+        let base = self.base.clone().filter(guard).extend(inputs);
         let kind =
             if rel.outer.is_disjoint(&left.ids()) { JoinKind::Inner } else { JoinKind::Left };
-        let kept = self
-            .rel
-            .columns
-            .iter()
-            .chain(copies.iter().map(|it| &it.0))
-            .map(|it| (it.clone(), it.expr()))
-            .collect();
+        let kept = self.rel.columns.iter().chain(copies.iter().map(|it| &it.0));
+        let kept = kept.map(|it| (it.clone(), it.expr())).collect();
         self.rel = decorrelate::join(left, base, kind, rel.project(copies), Expr::truth(true))?
             .project(kept);
         Ok(value)
     }
 }
 
-/// The rows for which the condition is true. Its parts without a subquery come first, except for a
-/// cast of text that a subquery before it may guard.
+/// Filters by a condition that may have subqueries. Conjuncts without a subquery run first, except
+/// for a cast of text that an earlier subquery may guard.
 pub(crate) fn filter(rel: Rel, condition: Expr) -> Result<Rel> {
     let reads_text = |it: &Expr| {
         it.function() == Some("CAST")
@@ -181,14 +138,14 @@ pub(crate) fn filter(rel: Rel, condition: Expr) -> Result<Rel> {
     for conjunct in later {
         let (kind, test) = match (conjunct.function(), &conjunct.arguments[..]) {
             (Some("NOT"), [test]) => (JoinKind::Anti, test),
-            // Here null and false are all one.
+            // A filter treats null like false, so only the test for a match is needed.
             (Some("ANY"), [test, ..]) => (JoinKind::Semi, test),
             _ => (JoinKind::Semi, &conjunct),
         };
         if let Op::Subquery(subquery) = &test.op
             && subquery.value.is_none()
             && !test.arguments.iter().any(has_subquery)
-            && let left = subquery.with_inputs(rel.clone(), &test.arguments)
+            && let left = rel.clone().extend(subquery.bound_inputs(&test.arguments))
             && let Some((right, conditions)) =
                 decorrelate::pull_up_conditions(&subquery.rel, &left.ids())
             && !conditions.is_empty()

@@ -6,14 +6,15 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer, Whitespace};
 use weir_sql_functions::settings::spelling;
-use weir_sql_functions::{Error, MAX_NAME_BYTES, Position, Result};
+use weir_sql_functions::{Error, MAX_NAME_BYTES, Position, Result, bail, sql_error};
 
 use crate::READ_ONLY;
 use crate::dialect::{Postgres, word};
 
+const BAD_SYNTAX: &str = "syntax that is wrong or not supported";
 const MAX_NESTING: usize = 200;
 
-/// Any other word is a name. The parser would take `a semi JOIN b` or `top` as other dialects do.
+/// The only keywords. Otherwise the parser would read `a semi JOIN b` or `top` as other dialects do.
 const KEYWORDS: &str = "ALL AND ANY ARRAY AS ASC AT BETWEEN BOTH BY CASE CAST CHAR CHARACTER COLLATE CROSS CUBE CURRENT \
     DAY DELETE DESC DISTINCT DOUBLE ELSE END ESCAPE EXCEPT EXISTS EXTRACT FALSE FETCH FILTER FIRST FOLLOWING FOR FROM \
     FULL GROUP GROUPING GROUPS HAVING HOUR ILIKE IN INNER INSERT INTERSECT INTERVAL INTO IS JOIN LAST LATERAL LEADING \
@@ -29,12 +30,13 @@ pub(crate) enum Explain {
 }
 
 pub(crate) fn name(ident: &Ident) -> String {
-    let name = if ident.quote_style.is_some() {
-        ident.value.clone()
-    } else {
-        ident.value.to_ascii_lowercase()
-    };
-    name[..name.floor_char_boundary(MAX_NAME_BYTES)].into()
+    let name = &ident.value[..ident.value.floor_char_boundary(MAX_NAME_BYTES)];
+    if ident.quote_style.is_some() { name.into() } else { name.to_ascii_lowercase() }
+}
+
+/// The unqualified name, without its schema or database.
+pub(crate) fn last_part(name: &ObjectName) -> &Ident {
+    parts(name)[name.0.len() - 1]
 }
 
 pub(crate) fn parts(name: &ObjectName) -> Vec<&Ident> {
@@ -56,19 +58,15 @@ pub(crate) fn statement(sql: &str) -> Result<(Box<Query>, Option<Explain>)> {
     };
     let shown = match Vec::from_iter(words.iter().map(String::as_str))[..] {
         ["explain", ..] => {
-            let start = tokens
-                .iter()
-                .position(|it| matches!(&*word(&it.token), "select" | "with" | "values"));
-            let options = Vec::from_iter(
-                tokens.drain(..start.unwrap_or(tokens.len())).skip(1).map(|it| word(&it.token)),
-            );
+            let is_query =
+                |it: &TokenWithSpan| matches!(&*word(&it.token), "select" | "with" | "values");
+            let start = tokens.iter().position(is_query);
+            let options = tokens.drain(..start.unwrap_or(tokens.len())).skip(1);
+            let options = Vec::from_iter(options.map(|it| word(&it.token)));
             if start.is_none()
                 || options.iter().any(|it| !matches!(&**it, "analyze" | "verbose" | ""))
             {
-                return Err(Error::new(
-                    "25006",
-                    format!("{READ_ONLY}, whose only option is ANALYZE"),
-                ));
+                bail!("25006", "{READ_ONLY}, whose only option is ANALYZE");
             }
             let explain =
                 if options.contains(&"analyze".into()) { Explain::Analyze } else { Explain::Plan };
@@ -96,7 +94,7 @@ pub(crate) fn statement(sql: &str) -> Result<(Box<Query>, Option<Explain>)> {
             });
             format!("current_setting('{name}') AS \"{name}\"")
         }
-        [] => return Err(Error::new("42601", "there is no statement")),
+        [] => bail!("42601", "there is no statement"),
         ["set", ..] => {
             let message = format!("{READ_ONLY}. SET is not supported outside a PostgreSQL session");
             return Err(Error::new("25006", message).hint("For the time zone, use --timezone"));
@@ -109,7 +107,7 @@ pub(crate) fn statement(sql: &str) -> Result<(Box<Query>, Option<Explain>)> {
     Ok((query(&format!("SELECT {shown}"))?, None))
 }
 
-/// Of Weir's own text, which has no place in the user's statement.
+/// Parses an internal query. Its tokens get no positions, since they are not in the user's statement.
 pub(crate) fn query(sql: &str) -> Result<Box<Query>> {
     parse(unplaced(sql)?, Parser::parse_query)
 }
@@ -131,14 +129,12 @@ fn parse<T>(
         Parser::new(&Postgres).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
     let parsed = read(&mut parser).and_then(|tree| match parser.peek_token() {
         last if last.token == Token::EOF => Ok(tree),
-        next => parser.expected(
-            if next.token == Token::SemiColon { "one statement" } else { "the end" },
-            next,
-        ),
+        next if next.token == Token::SemiColon => parser.expected("one statement", next),
+        next => parser.expected("the end", next),
     });
     parsed.map_err(|error| {
         let (ParserError::ParserError(text) | ParserError::TokenizerError(text)) = error else {
-            return Error::new("54001", format!("a statement may be nested {MAX_NESTING} deep"));
+            return sql_error!("54001", "a statement may be nested {MAX_NESTING} deep");
         };
         let (text, place) = text.rsplit_once(" at Line: ").unwrap_or((&text, ""));
         let place = place
@@ -148,26 +144,21 @@ fn parse<T>(
             match text.strip_prefix("Expected: ").and_then(|it| it.split_once(", found: ")) {
                 Some((expected, "EOF")) => format!("syntax error at the end: expected {expected}"),
                 Some((expected, found)) => {
-                    format!(
-                        "syntax that is wrong or not supported at {}: expected {expected}",
-                        Error::quoted(found)
-                    )
+                    format!("{BAD_SYNTAX} at {}: expected {expected}", Error::quoted(found))
                 }
-                None => format!("syntax that is wrong or not supported: {}", Error::quoted(text)),
+                None => format!("{BAD_SYNTAX}: {}", Error::quoted(text)),
             };
         Error::new("42601", message).at(place.or(end))
     })
 }
 
-/// Without spaces and comments.
+/// Tokenizes as PostgreSQL does, and drops whitespace and comments.
 fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
     let scanned =
         Tokenizer::new(&PostgreSqlDialect {}, sql).tokenize_with_location().map_err(|error| {
-            let message = format!(
-                "syntax that is wrong or not supported: {}",
-                error.message.to_lowercase().replace(char::is_control, " ")
-            );
-            Error::new("42601", message).at(Some((error.location.line, error.location.column)))
+            let cause = error.message.to_lowercase().replace(char::is_control, " ");
+            let at = Some((error.location.line, error.location.column));
+            sql_error!("42601", "{BAD_SYNTAX}: {cause}").at(at)
         })?;
     let scanned = scanned.into_iter().flat_map(without_trailing_sign);
     let (mut tokens, mut has_newline) = (Vec::<TokenWithSpan>::new(), false);
@@ -180,7 +171,7 @@ fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
                     matches!(space, Whitespace::Newline | Whitespace::SingleLineComment { .. });
                 continue;
             }
-            // A string goes on after a line break.
+            // Two string literals with a line break between them are one literal.
             (Token::SingleQuotedString(more), Some(Token::SingleQuotedString(text)))
                 if has_newline =>
             {
@@ -203,7 +194,8 @@ fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
                 {
                     word.keyword = Keyword::NoKeyword;
                 }
-                // The parser takes only a bare operator before these.
+                // Before these words the parser takes only a bare operator, so unwrap
+                // `OPERATOR(pg_catalog.=)`.
                 if matches!(&*text, "any" | "all" | "some")
                     && let [.., operator, _, _, _, symbol, _] = &tokens[..]
                     && word(&operator.token) == "operator"
@@ -229,7 +221,7 @@ fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
     Ok(tokens)
 }
 
-/// `->>-1` is an operator and a negative number.
+/// Splits a token such as the `->>-` of `->>-1` into an operator and a sign.
 fn without_trailing_sign(it: TokenWithSpan) -> Vec<TokenWithSpan> {
     let Token::CustomBinaryOperator(symbol) = &it.token else { return vec![it] };
     let operator = symbol.trim_end_matches(['+', '-']);
@@ -239,11 +231,9 @@ fn without_trailing_sign(it: TokenWithSpan) -> Vec<TokenWithSpan> {
     {
         return vec![it];
     }
-    let first = Tokenizer::new(&PostgreSqlDialect {}, operator)
-        .tokenize()
-        .unwrap_or_else(|_| vec![it.token.clone()]);
-    let signs = symbol[operator.len()..]
-        .chars()
-        .map(|it| if it == '-' { Token::Minus } else { Token::Plus });
+    let first = Tokenizer::new(&PostgreSqlDialect {}, operator).tokenize();
+    let first = first.unwrap_or_else(|_| vec![it.token.clone()]);
+    let sign = |it| if it == '-' { Token::Minus } else { Token::Plus };
+    let signs = symbol[operator.len()..].chars().map(sign);
     first.into_iter().chain(signs).map(|token| TokenWithSpan::new(token, it.span)).collect()
 }

@@ -1,36 +1,35 @@
 //! Counts, sums, extremes, and aggregates that gather their rows.
 
 use super::numbers::arithmetic;
-use crate::cast::fit;
 use crate::definition::Definition;
-use crate::json::{array, key_of, object, to_json};
+use crate::json::{array, object};
 use crate::numeric::Numeric;
 use crate::order::compare;
+use crate::to_json::{key_of, to_json};
+use crate::value::fit;
 use crate::{Body, Call, Error, Fold, Result, Type, Value};
 
-/// An aggregate whose state is a value of its argument's type, and which combines two of them.
+/// Defines an aggregate whose state has its argument's type, by how two such values combine.
 macro_rules! reduce {
     ($signature:literal, $combine:expr) => {{
         const COMBINE: fn(&Call, &Value<'static>, &Value) -> Result<Option<Value<'static>>> =
             $combine;
-        const fn fold() -> Fold {
-            fn step(call: &Call, state: &mut Value<'static>, next: &Value) -> Result<()> {
-                let combined =
-                    if state.is_null() { Some(next.owned()) } else { COMBINE(call, state, next)? };
-                *state = combined.unwrap_or_else(|| std::mem::take(state));
-                Ok(())
-            }
-            Fold {
-                add: |call, state, row| step(call, state, &row[0]),
-                merge: |call, state, other| step(call, state, other),
-                finish: |_, state| Ok(state.clone()),
-            }
+        fn step(call: &Call, state: &mut Value<'static>, next: &Value) -> Result<()> {
+            let combined =
+                if state.is_null() { Some(next.owned()) } else { COMBINE(call, state, next)? };
+            *state = combined.unwrap_or_else(|| std::mem::take(state));
+            Ok(())
         }
-        Definition($signature, Body::Aggregate(fold()))
+        let fold = Fold {
+            add: |call, state, row| step(call, state, &row[0]),
+            merge: |call, state, other| step(call, state, other),
+            finish: |_, state| Ok(state.clone()),
+        };
+        Definition($signature, Body::Aggregate(fold))
     }};
 }
 
-/// One that gets all its rows at the end, with their values one after another.
+/// Defines an aggregate whose `finish` gets the values of all rows in one flat list.
 pub(super) const fn gather(
     signature: &'static str,
     finish: fn(&Call, &Value<'static>) -> Result<Value<'static>>,
@@ -122,10 +121,8 @@ pub(super) const ALL: &[Definition] = &[
         };
         Ok(first.map(|first| rows.fold(first, next)).into())
     }),
-    gather("json_agg(any) json, lax", json_array),
-    gather("jsonb_agg(any) jsonb, lax", json_array),
-    gather("json_object_agg(any, any) json, lax", json_object),
-    gather("jsonb_object_agg(any, any) jsonb, lax", json_object),
+    gather("json_agg jsonb_agg(any) J, lax", json_array),
+    gather("json_object_agg jsonb_object_agg(any, any) J, lax", json_object),
 ];
 
 fn json_array(call: &Call, all: &Value<'static>) -> Result<Value<'static>> {
@@ -139,10 +136,8 @@ fn json_array(call: &Call, all: &Value<'static>) -> Result<Value<'static>> {
 
 fn json_object(call: &Call, all: &Value<'static>) -> Result<Value<'static>> {
     let member = |row: &[Value]| {
-        Ok((
-            key_of(&row[0], &call.types[0], &call.context)?,
-            to_json(&row[1], &call.types[1], &call.context)?,
-        ))
+        let key = key_of(&row[0], &call.types[0], &call.context)?;
+        Ok((key, to_json(&row[1], &call.types[1], &call.context)?))
     };
     let text = object(all.items().chunks(2).map(member).collect::<Result<Vec<_>>>()?, " : ", ", ");
     Ok(format!("{{ {} }}", &text[1..text.len() - 1]).into())

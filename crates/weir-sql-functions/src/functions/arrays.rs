@@ -2,17 +2,17 @@
 
 use crate::definition::{Definition, List, sql};
 use crate::order::key;
-use crate::{Call, Error, Result, Value, output};
+use crate::{Call, Result, Value, output};
 
 pub(super) const ALL: &[Definition] = &[
     f!("unnest(anyarray) anyelement, set", |a: &Value| a),
-    f!("generate_subscripts(anyarray, int4) int4, set", |a: List, dimension: i64| Value::list(
-        1..=length(a, dimension).unwrap_or(0)
-    )),
+    f!("generate_subscripts(anyarray, int4) int4, set", |a: List, dimension: i64| {
+        Value::list(1..=length(a, dimension).unwrap_or(0))
+    }),
     f!("cardinality(anyarray) int4", |a: List| a.len()),
-    f!("array_length array_upper(anyarray, int4) int4", |a: List, dimension: i64| length(
-        a, dimension
-    )),
+    f!("array_length array_upper(anyarray, int4) int4", |a: List, dimension: i64| {
+        length(a, dimension)
+    }),
     f!("array_lower(anyarray, int4) int4", |a: List, dimension: i64| length(a, dimension)
         .map(|_| 1_i64)),
     sql("array_dims(anyarray) text", "'[1:' || array_upper($1, 1) || ']'"),
@@ -33,7 +33,7 @@ pub(super) const ALL: &[Definition] = &[
         "array_position(anyarray, anyelement, int4?) int4, lax",
         |call, a: Option<List>, wanted: &Value, from: Option<&Value>| {
             if call.types.len() == 3 && from.is_none() && a.is_some_and(|it| !it.is_empty()) {
-                return Err(Error::new("22004", "initial position must not be null"));
+                bail!("22004", "initial position must not be null");
             }
             let from = from.map_or(1, |it| it.int().max(1) as usize);
             a.and_then(|a| (from..=a.len()).find(|at| is_same(call, &a[at - 1], wanted)))
@@ -83,7 +83,7 @@ fn length(array: List, dimension: i64) -> Option<usize> {
     Some(array.len()).filter(|it| *it > 0 && dimension == 1)
 }
 
-/// Two nulls are the same.
+/// Unlike with `=`, two nulls are equal.
 fn is_same(call: &Call, a: &Value, b: &Value) -> bool {
     call.types[0].element().is_some_and(|kind| key(a, kind) == key(b, kind))
 }

@@ -5,14 +5,13 @@ use crate::settings::{DATABASE, SERVER_VERSION, USER};
 use crate::text::KEYWORDS;
 use crate::{Error, Type, Value};
 
-/// Setting these changes no answer.
+/// `set_config` accepts and ignores these, since they change no answer.
 const HARMLESS_SETTINGS: [&str; 2] = ["jit", "application_name"];
 
 pub(super) const ALL: &[Definition] = &[
-    f!("version() text, server", |_call| format!(
-        "PostgreSQL {SERVER_VERSION} (Weir {})",
-        env!("CARGO_PKG_VERSION")
-    )),
+    f!("version() text, server", |_call| {
+        format!("PostgreSQL {SERVER_VERSION} (Weir {})", env!("CARGO_PKG_VERSION"))
+    }),
     f!("current_database() name, server", |_call| DATABASE),
     f!("current_user session_user() name, server", |_call| USER),
     f!("pg_get_userbyid(oid) name, server", |_any: i64| USER),
@@ -34,13 +33,11 @@ pub(super) const ALL: &[Definition] = &[
         }
     ),
     f!("set_config(text, text, bool) text, server", |name: &str, value: &str| {
-        match HARMLESS_SETTINGS.contains(&name) {
-            true => value,
-            false => {
-                return Err(Error::unsupported(format!("set_config of {}", Error::quoted(name)))
-                    .hint("Use SET"));
-            }
+        if !HARMLESS_SETTINGS.contains(&name) {
+            let what = format!("set_config of {}", Error::quoted(name));
+            return Err(Error::unsupported(what).hint("Use SET"));
         }
+        value
     }),
     f!("pg_get_keywords() word:text catcode:\"char\", set, server", |_call| {
         Value::list(KEYWORDS.split(' ').map(|it| Value::list([it, "R"])))
@@ -49,7 +46,7 @@ pub(super) const ALL: &[Definition] = &[
     f!("pg_typeof(any) regtype, lax", |call| call.types[0].oid()),
     f!("format_type(oid, int4) text, lax", |call, oid: Option<i64>, modifier: Option<i64>| {
         if modifier.is_some_and(|it| it >= 0) {
-            return Err(Error::unsupported("format_type with a modifier"));
+            refuse!("format_type with a modifier");
         }
         oid.map(|oid| match call.context.name_of(&Type::Regtype, oid) {
             name if name == oid.to_string() => "???".into(),
@@ -59,14 +56,12 @@ pub(super) const ALL: &[Definition] = &[
             name => name,
         })
     }),
-    f!("to_regtype(text) regtype", |call, name: &str| call
-        .context
-        .oid_of(&Type::Regtype, name)
-        .ok()),
-    f!("to_regclass(text) regclass", |call, name: &str| call
-        .context
-        .oid_of(&Type::Regclass, name)
-        .ok()),
+    f!("to_regtype(text) regtype", |call, name: &str| {
+        call.context.oid_of(&Type::Regtype, name).ok()
+    }),
+    f!("to_regclass(text) regclass", |call, name: &str| {
+        call.context.oid_of(&Type::Regclass, name).ok()
+    }),
     f!("parse_ident(text) text[]", |text: &str| {
         let parts = text.split('.').map(str::trim).map(|part| {
             match part.strip_prefix('"').and_then(|it| it.strip_suffix('"')) {
@@ -89,10 +84,9 @@ pub(super) const ALL: &[Definition] = &[
         )
     }),
     //
-    f!("pg_table_is_visible(oid) bool, server", |call, oid: i64| call
-        .context
-        .object(&Type::Regclass, oid)
-        .map(|it| it.is_visible())),
+    f!("pg_table_is_visible(oid) bool, server", |call, oid: i64| {
+        call.context.object(&Type::Regclass, oid).map(|it| it.is_visible())
+    }),
     sql(
         "pg_type_is_visible pg_function_is_visible pg_collation_is_visible(oid) bool, server",
         "true",
@@ -127,7 +121,7 @@ pub(super) const ALL: &[Definition] = &[
         "NULL::int8",
     ),
     sql("pg_stat_get_numscans(oid) int8, server", "NULL::int8"),
-    // Connection pools call it before they hand a connection on. No lock can be held.
+    // Connection pools call this before they reuse a connection. Weir has no locks to release.
     sql("pg_advisory_unlock_all() text, own", "''::text"),
 ];
 

@@ -1,87 +1,69 @@
 //! JSON. What a function returns as `jsonb` is normalized afterwards, so most bodies serve both types.
 
 use crate::definition::{Definition, List, Rest, sql};
-use crate::json::{self, Json, Kind, Member, array, key_of, object, to_json};
+use crate::json::{self, Json, Kind, Member, array, object};
+use crate::order::contains;
+use crate::to_json::{key_of, to_json};
 use crate::{Call, Error, Result, Type, Value};
 
 pub(super) const ALL: &[Definition] = &[
     f!("->(T, text) T; T: json jsonb", |a: Json, key: &str| a.member(key)),
     f!("->(T, int4) T; T: json jsonb", |call, a: Json, index: i64| element(call, a, index)),
-    f!("->>(T, text) text; T: json jsonb", |call, a: Json, key: &str| unquoted(
-        call,
-        a.member(key)
-    )),
-    f!("->>(T, int4) text; T: json jsonb", |call, a: Json, index: i64| unquoted(
-        call,
-        element(call, a, index)
-    )),
+    f!("->>(T, text) text; T: json jsonb", |call, a: Json, key: &str| {
+        unquoted(call, a.member(key))
+    }),
+    f!("->>(T, int4) text; T: json jsonb", |call, a: Json, index: i64| {
+        unquoted(call, element(call, a, index))
+    }),
     f!("#>(T, text[]) T; T: json jsonb", |a: Json, path: List| a.at(path)),
-    f!("#>>(T, text[]) text; T: json jsonb", |call, a: Json, path: List| unquoted(
-        call,
-        a.at(path)
-    )),
-    f!("json_extract_path(json, text...) json", |a: Json, path: Rest| a.at(path.0)),
-    f!("jsonb_extract_path(jsonb, text...) jsonb", |a: Json, path: Rest| a.at(path.0)),
-    f!("json_extract_path_text(json, text...) text", |call, a: Json, path: Rest| unquoted(
-        call,
-        a.at(path.0)
-    )),
-    f!("jsonb_extract_path_text(jsonb, text...) text", |call, a: Json, path: Rest| unquoted(
-        call,
-        a.at(path.0)
-    )),
+    f!("#>>(T, text[]) text; T: json jsonb", |call, a: Json, path: List| {
+        unquoted(call, a.at(path))
+    }),
+    f!("json_extract_path jsonb_extract_path(J, text...) J", |a: Json, path: Rest| a.at(path.0)),
+    f!(
+        "json_extract_path_text jsonb_extract_path_text(J, text...) text",
+        |call, a: Json, path: Rest| unquoted(call, a.at(path.0))
+    ),
     f!("? jsonb_exists(jsonb, text) bool", |a: Json, key: &str| a.has(key)),
     f!("?| jsonb_exists_any(jsonb, text[]) bool", |a: Json, keys: List| present(keys)
         .any(|it| a.has(it))),
     f!("?& jsonb_exists_all(jsonb, text[]) bool", |a: Json, keys: List| present(keys)
         .all(|it| a.has(it))),
-    f!("@> jsonb_contains(jsonb, jsonb) bool", |a: Json, b: Json| a.contains(b)),
+    f!("@> jsonb_contains(jsonb, jsonb) bool", |a: Json, b: Json| contains(a, b)),
     sql("<@(jsonb, jsonb) bool", "$2 @> $1"),
-    f!("json_typeof(json) text", |a: Json| a.kind().name()),
-    f!("jsonb_typeof(jsonb) text", |a: Json| a.kind().name()),
-    f!("json_array_length(json) int4", |call, a: Json| elements(call, a)?.len()),
-    f!("jsonb_array_length(jsonb) int4", |call, a: Json| elements(call, a)?.len()),
+    f!("json_typeof jsonb_typeof(J) text", |a: Json| a.kind().name()),
+    f!("json_array_length jsonb_array_length(J) int4", |call, a: Json| elements(call, a)?.len()),
     //
-    f!("json_array_elements(json) value:json, set", |call, a: Json| Value::list(elements(
-        call, a
-    )?)),
-    f!("jsonb_array_elements(jsonb) value:jsonb, set", |call, a: Json| Value::list(elements(
-        call, a
-    )?)),
-    f!("json_array_elements_text(json) value:text, set", |call, a: Json| texts(call, a)?),
-    f!("jsonb_array_elements_text(jsonb) value:text, set", |call, a: Json| texts(call, a)?),
-    f!("json_object_keys(json) text, set", |call, a: Json| Value::list(
-        members(call, a)?.into_iter().map(|it| it.0)
-    )),
-    f!("jsonb_object_keys(jsonb) text, set", |call, a: Json| Value::list(
-        members(call, a)?.into_iter().map(|it| it.0)
-    )),
-    f!("json_each(json) key:text value:json, set", |call, a: Json| each(call, a, Into::into)?),
-    f!("jsonb_each(jsonb) key:text value:jsonb, set", |call, a: Json| each(call, a, |it| {
-        json::normalize(it).into()
-    })?),
-    f!("json_each_text(json) key:text value:text, set", |call, a: Json| each(call, a, |it| {
-        unquoted(call, Some(it))
-    })?),
-    f!("jsonb_each_text(jsonb) key:text value:text, set", |call, a: Json| each(call, a, |it| {
-        unquoted(call, Some(it))
-    })?),
+    f!("json_array_elements jsonb_array_elements(J) value:J, set", |call, a: Json| {
+        Value::list(elements(call, a)?)
+    }),
+    f!("json_array_elements_text jsonb_array_elements_text(J) value:text, set", |call, a: Json| {
+        Value::list(elements(call, a)?.into_iter().map(|it| unquoted(call, Some(it))))
+    }),
+    f!("json_object_keys jsonb_object_keys(J) text, set", |call, a: Json| {
+        Value::list(members(call, a)?.into_iter().map(|it| it.0))
+    }),
+    f!("json_each jsonb_each(J) key:text value:J, set", |call, a: Json| {
+        each(call, a, |it| if is_jsonb(call) { json::normalize(it).into() } else { it.into() })?
+    }),
+    f!("json_each_text jsonb_each_text(J) key:text value:text, set", |call, a: Json| {
+        each(call, a, |it| unquoted(call, Some(it)))?
+    }),
     //
-    f!("to_json row_to_json(any) json", |call, a: &Value| to_json(
-        a,
-        &call.types[0],
-        &call.context
-    )?),
-    f!("array_to_json(anyarray) json", |call, a: &Value| to_json(
-        a,
-        &call.types[0],
-        &call.context
-    )?),
+    f!("to_json row_to_json(any) json", |call, a: &Value| {
+        to_json(a, &call.types[0], &call.context)?
+    }),
+    f!("array_to_json(anyarray) json", |call, a: &Value| {
+        to_json(a, &call.types[0], &call.context)?
+    }),
     f!("to_jsonb(any) jsonb", |call, a: &Value| to_json(a, &call.types[0], &call.context)?),
-    f!("json_build_array(any?...) json, lax", |call, all: Rest| build_array(call, all.0)?),
-    f!("jsonb_build_array(any?...) jsonb, lax", |call, all: Rest| build_array(call, all.0)?),
-    f!("json_build_object(any?...) json, lax", |call, all: Rest| build_object(call, all.0)?),
-    f!("jsonb_build_object(any?...) jsonb, lax", |call, all: Rest| build_object(call, all.0)?),
+    f!("json_build_array jsonb_build_array(any?...) J, lax", |call, all: Rest| {
+        let elements = all.0.iter().zip(&call.types).map(|it| to_json(it.0, it.1, &call.context));
+        array(elements.collect::<Result<Vec<_>>>()?, ", ")
+    }),
+    f!("json_build_object jsonb_build_object(any?...) J, lax", |call, all: Rest| {
+        build_object(call, all.0)?
+    }),
     f!("||(jsonb, jsonb) jsonb", |a: Json, b: Json| json::concatenate(a, b)),
     f!("-(jsonb, text) jsonb", |a: Json, key: &Value| without(a, std::slice::from_ref(key))?),
     f!("-(jsonb, text[]) jsonb", |a: Json, keys: List| without(a, keys)?),
@@ -95,8 +77,10 @@ pub(super) const ALL: &[Definition] = &[
             set(a, path, Some(new), creates.unwrap_or(true))?
         }
     ),
-    f!("json_strip_nulls(json) json", |a: Json| json::strip_nulls(a, false)),
-    f!("jsonb_strip_nulls(jsonb) jsonb", |a: Json| json::strip_nulls(a, true)),
+    f!("json_strip_nulls jsonb_strip_nulls(J) J", |call, a: Json| json::strip_nulls(
+        a,
+        is_jsonb(call)
+    )),
     f!("jsonb_pretty(jsonb) text", |a: Json| json::pretty(a, 0)),
     //
     f!("json_get_json(jsonb, any?...) text, own", |a: Json, path: Rest| a.at(path.0)),
@@ -106,12 +90,9 @@ pub(super) const ALL: &[Definition] = &[
         .map(|it| it.raw() == "true")),
     f!("json_get_int(jsonb, any?...) int8, own", |a: Json, path: Rest| at(a, path, Kind::Number)
         .and_then(|it| it.raw().parse::<i64>().ok())),
-    f!("json_get_float(jsonb, any?...) float8, own", |a: Json, path: Rest| at(
-        a,
-        path,
-        Kind::Number
-    )
-    .and_then(|it| it.raw().parse::<f64>().ok())),
+    f!("json_get_float(jsonb, any?...) float8, own", |a: Json, path: Rest| {
+        at(a, path, Kind::Number).and_then(|it| it.raw().parse::<f64>().ok())
+    }),
     f!("json_length(jsonb, any?...) int8, own", |a: Json, path: Rest| {
         a.at(path.0)
             .and_then(|it| container(it).ok())
@@ -130,7 +111,7 @@ fn unquoted(call: &Call, json: Option<Json>) -> Value<'static> {
     json.and_then(|it| it.unquoted(is_jsonb(call))).into()
 }
 
-/// PostgreSQL stores a `jsonb` scalar as an array of one, and it shows here.
+/// PostgreSQL stores a `jsonb` scalar as an array of one, so index 0 or -1 gives the scalar itself.
 fn element<'a>(call: &Call, json: Json<'a>, index: i64) -> Option<Json<'a>> {
     let is_itself = is_jsonb(call) && matches!(index, 0 | -1) && container(json).is_err();
     if is_itself { Some(json) } else { json.element(index) }
@@ -159,7 +140,7 @@ fn container(json: Json<'_>) -> Result<Json<'_>> {
     }
 }
 
-/// Where nothing can change, the path is not looked at.
+/// As in PostgreSQL, the path is not checked if the container is empty and nothing may be created.
 fn set(json: Json, path: List, new: Option<Json>, creates: bool) -> Result<String> {
     let is_empty = container(json)?.elements().is_empty() && json.members().is_empty();
     json::set(json, if is_empty && !creates { &[] } else { path }, new, creates)
@@ -169,29 +150,14 @@ fn elements<'a>(call: &Call, json: Json<'a>) -> Result<Vec<Json<'a>>> {
     Ok(of_kind(call, json, Kind::Array)?.elements())
 }
 
-fn texts(call: &Call, json: Json) -> Result<Value<'static>> {
-    Ok(Value::list(elements(call, json)?.into_iter().map(|it| unquoted(call, Some(it)))))
-}
-
 fn members<'a>(call: &Call, json: Json<'a>) -> Result<Vec<Member<'a>>> {
     let json = of_kind(call, json, Kind::Object)?;
     Ok(if is_jsonb(call) { json.sorted_members() } else { json.members() })
 }
 
-fn each<'a>(
-    call: &Call,
-    json: Json<'a>,
-    value: impl Fn(Json<'a>) -> Value<'static>,
-) -> Result<Value<'static>> {
-    Ok(Value::list(
-        members(call, json)?.into_iter().map(|(name, it)| Value::list([name.into(), value(it)])),
-    ))
-}
-
-fn build_array(call: &Call, values: &[Value]) -> Result<String> {
-    let elements =
-        values.iter().zip(&call.types).map(|(it, kind)| to_json(it, kind, &call.context));
-    Ok(array(elements.collect::<Result<Vec<_>>>()?, ", "))
+fn each(call: &Call, json: Json, value: impl Fn(Json) -> Value<'static>) -> Result<Value<'static>> {
+    let members = members(call, json)?.into_iter();
+    Ok(Value::list(members.map(|(name, it)| Value::list([name.into(), value(it)]))))
 }
 
 fn build_object(call: &Call, values: &[Value]) -> Result<String> {
@@ -207,20 +173,9 @@ fn build_object(call: &Call, values: &[Value]) -> Result<String> {
 fn without(json: Json, keys: &[Value]) -> Result<String> {
     let is_kept = |name: &str| present(keys).all(|it| it != name);
     if container(json)?.kind() == Kind::Object {
-        return Ok(object(
-            json.members()
-                .into_iter()
-                .filter(|it| is_kept(&it.0))
-                .map(|(name, it)| (name, it.raw())),
-            ":",
-            ",",
-        ));
+        let kept = json.members().into_iter().filter(|it| is_kept(&it.0));
+        return Ok(object(kept.map(|(name, it)| (name, it.raw())), ":", ","));
     }
-    Ok(array(
-        json.elements()
-            .into_iter()
-            .filter(|it| it.kind() != Kind::String || is_kept(&it.text()))
-            .map(Json::raw),
-        ",",
-    ))
+    let stays = |it: &Json| it.kind() != Kind::String || is_kept(&it.text());
+    Ok(array(json.elements().into_iter().filter(stays).map(Json::raw), ","))
 }

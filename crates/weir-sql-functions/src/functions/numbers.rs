@@ -7,17 +7,16 @@ use crate::{Call, Error, Result, Type, Value};
 /// Rows that a set-returning function may give for one call. Only a series of constant integers is streamed.
 pub(super) const MAX_SET_ROWS: usize = 10_000_000;
 
-/// The next has more digits than a `numeric` can.
+/// Any larger factorial overflows `numeric`.
 const MAX_FACTORIAL: i64 = 32_177;
 
 pub(super) const ALL: &[Definition] = &[
     f!("+(T, T) T; T: int2 int4 int8", |call, a: i64, b: i64| checked(call, a.checked_add(b))?),
     f!("-(T, T) T; T: int2 int4 int8", |call, a: i64, b: i64| checked(call, a.checked_sub(b))?),
     f!("*(T, T) T; T: int2 int4 int8", |call, a: i64, b: i64| checked(call, a.checked_mul(b))?),
-    f!("/(T, T) T; T: int2 int4 int8", |call, a: i64, b: i64| checked(
-        call,
-        a.checked_div(divisor(b)?)
-    )?),
+    f!("/(T, T) T; T: int2 int4 int8", |call, a: i64, b: i64| {
+        checked(call, a.checked_div(divisor(b)?))?
+    }),
     f!("% mod(T, T) T; T: int2 int4 int8", |a: i64, b: i64| a.wrapping_rem(divisor(b)?)),
     f!("-(T) T; T: int2 int4 int8", |call, a: i64| checked(call, a.checked_neg())?),
     f!("abs @(T) T; T: int2 int4 int8", |call, a: i64| checked(call, a.checked_abs())?),
@@ -28,14 +27,13 @@ pub(super) const ALL: &[Definition] = &[
     f!("<<(int2, int4) int2", |a: i64, b: i64| i64::from((a as i32).wrapping_shl(b as u32) as i16)),
     f!("<<(int4, int4) int4", |a: i64, b: i64| i64::from((a as i32).wrapping_shl(b as u32))),
     f!("<<(int8, int4) int8", |a: i64, b: i64| a.wrapping_shl(b as u32)),
-    f!(">>(T, int4) T; T: int2 int4", |a: i64, b: i64| i64::from(
-        (a as i32).wrapping_shr(b as u32)
-    )),
+    f!(">>(T, int4) T; T: int2 int4", |a: i64, b: i64| {
+        i64::from((a as i32).wrapping_shr(b as u32))
+    }),
     f!(">>(int8, int4) int8", |a: i64, b: i64| a.wrapping_shr(b as u32)),
-    f!("gcd(T, T) T; T: int4 int8", |call, a: i64, b: i64| checked(
-        call,
-        gcd(a, b).try_into().ok()
-    )?),
+    f!("gcd(T, T) T; T: int4 int8", |call, a: i64, b: i64| {
+        checked(call, gcd(a, b).try_into().ok())?
+    }),
     f!("lcm(T, T) T; T: int4 int8", |call, a: i64, b: i64| {
         checked(call, (i128::from(a) * i128::from(b) / gcd(a, b).max(1)).abs().try_into().ok())?
     }),
@@ -52,16 +50,16 @@ pub(super) const ALL: &[Definition] = &[
     f!("floor(float8) float8", |a: f64| a.floor()),
     f!("sign(float8) float8", |a: f64| f64::from(i8::from(a > 0.0) - i8::from(a < 0.0))),
     f!("sqrt |/(float8) float8", |a: f64| defined(a.sqrt(), &[a])?),
-    f!("exp(float8) float8", |a: f64| not_vanished(defined(a.exp(), &[a])?, a.is_finite())?),
+    f!("exp(float8) float8", |a: f64| check_underflow(defined(a.exp(), &[a])?, a.is_finite())?),
     f!("ln(float8) float8", |a: f64| defined(a.ln(), &[a])?),
     f!("log log10(float8) float8", |a: f64| defined(a.log10(), &[a])?),
     f!("^ power pow(float8, float8) float8", |a: f64, b: f64| {
-        // `powf` has an answer for this if the base is infinite.
+        // `powf` would answer this for an infinite base, where PostgreSQL fails.
         if a < 0.0 && b.is_finite() && b.fract() != 0.0 {
             let message = "a negative number raised to a non-integer power yields a complex result";
             return Err(Error::new("2201F", message));
         }
-        not_vanished(defined(a.powf(b), &[a, b])?, a != 0.0 && a.is_finite() && b.is_finite())?
+        check_underflow(defined(a.powf(b), &[a, b])?, a != 0.0 && a.is_finite() && b.is_finite())?
     }),
     f!("sin(float8) float8", |a: f64| defined(a.sin(), &[a])?),
     f!("cos(float8) float8", |a: f64| defined(a.cos(), &[a])?),
@@ -80,20 +78,9 @@ pub(super) const ALL: &[Definition] = &[
             let is_valid = !x.is_nan() && from != to && (to - from).is_finite();
             let (is_before, is_after) =
                 if from < to { (x < from, x >= to) } else { (x > from, x <= to) };
-            let inside = ((count as f64 * (x - from) / (to - from) + 1.0) as i64)
-                .clamp(1, count.max(0) + 1)
-                - 1;
-            bucket(
-                is_valid,
-                count,
-                if is_before {
-                    -1
-                } else if is_after {
-                    count
-                } else {
-                    inside
-                },
-            )?
+            let bucket_number = (count as f64 * (x - from) / (to - from) + 1.0) as i64;
+            let inside = bucket_number.clamp(1, count.max(0) + 1) - 1;
+            bucket(is_valid, count, is_before, if is_after { count } else { inside })?
         }
     ),
     //
@@ -132,15 +119,9 @@ pub(super) const ALL: &[Definition] = &[
             let (width, since) = (to.subtract(&from), x.subtract(&from));
             let is_valid = width.sign().abs() == 1.0 && !x.sign().is_nan();
             let inside = || since.multiply(&count.into()).whole_quotient(&width).ok()?.to_integer();
-            bucket(
-                is_valid,
-                count,
-                if since.sign() * width.sign() < 0.0 {
-                    -1
-                } else {
-                    inside().unwrap_or(count).min(count)
-                },
-            )?
+            let is_before = since.sign() * width.sign() < 0.0;
+            let index = if is_before { 0 } else { inside().unwrap_or(count).min(count) };
+            bucket(is_valid, count, is_before, index)?
         }
     ),
     //
@@ -188,13 +169,10 @@ pub(super) fn series<T: Into<Value<'static>>>(
     }
     let values =
         values.take(MAX_SET_ROWS + 1).map(|it| it.map(Into::into)).collect::<Result<Vec<_>>>()?;
-    match values.len() {
-        ..=MAX_SET_ROWS => Ok(Value::List(values.into())),
-        _ => Err(Error::new(
-            "54000",
-            format!("a series that is not of constant integers may have {MAX_SET_ROWS} rows"),
-        )),
+    if values.len() > MAX_SET_ROWS {
+        bail!("54000", "a series that is not of constant integers may have {MAX_SET_ROWS} rows");
     }
+    Ok(Value::List(values.into()))
 }
 
 fn checked(call: &Call, result: Option<i64>) -> Result<i64> {
@@ -213,17 +191,17 @@ pub(super) fn arithmetic(operator: &str, a: f64, b: f64) -> Result<f64> {
     let result = match operator {
         "+" => a + b,
         "-" => a - b,
-        "*" => not_vanished(a * b, a != 0.0 && b != 0.0)?,
+        "*" => check_underflow(a * b, a != 0.0 && b != 0.0)?,
         _ if b == 0.0 && !a.is_nan() => return Err(Error::division_by_zero()),
-        _ => not_vanished(a / b, a != 0.0 && b.is_finite())?,
+        _ => check_underflow(a / b, a != 0.0 && b.is_finite())?,
     };
     if result.is_nan() { Ok(result) } else { defined(result, &[a, b]) }
 }
 
-/// Fails if an infinity or NaN comes from arguments that were none.
+/// Fails on an infinite result from finite arguments, and on a NaN that no argument caused.
 fn defined(result: f64, arguments: &[f64]) -> Result<f64> {
     if result.is_infinite() && arguments.iter().all(|it| it.is_finite()) {
-        return Err(Error::new("22003", "value out of range: the result would be infinite"));
+        bail!("22003", "value out of range: the result would be infinite");
     }
     match result.is_nan() && !arguments.iter().any(|it| it.is_nan()) {
         true => Err(Error::new("22003", "input is out of range")),
@@ -231,20 +209,16 @@ fn defined(result: f64, arguments: &[f64]) -> Result<f64> {
     }
 }
 
-fn not_vanished(result: f64, cannot_be_zero: bool) -> Result<f64> {
+fn check_underflow(result: f64, cannot_be_zero: bool) -> Result<f64> {
     if result == 0.0 && cannot_be_zero {
-        Err(Error::new("22003", "value out of range: underflow"))
-    } else {
-        Ok(result)
+        bail!("22003", "value out of range: underflow");
     }
+    Ok(result)
 }
 
-fn bucket(is_valid: bool, count: i64, index: i64) -> Result<i64> {
-    let invalid = || {
-        Error::new(
-            "2201G",
-            "width_bucket needs a number, two finite bounds that differ, and a count above zero",
-        )
-    };
-    (is_valid && count > 0).then_some(index + 1).ok_or_else(invalid)
+/// Buckets count from 1, and 0 is for values before the first.
+fn bucket(is_valid: bool, count: i64, is_before: bool, index: i64) -> Result<i64> {
+    let rule = "width_bucket needs a number, two finite bounds that differ, and a count above zero";
+    let number = if is_before { 0 } else { index + 1 };
+    if is_valid && count > 0 { Ok(number) } else { Err(Error::new("2201G", rule)) }
 }

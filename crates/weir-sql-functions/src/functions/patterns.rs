@@ -3,10 +3,8 @@
 use std::ops::Range;
 
 use crate::definition::{Definition, Rest, sql};
-use crate::text::{Pattern, Syntax, lower, similar_to_regex};
+use crate::text::{Match, Pattern, Syntax, lower, similar_to_regex};
 use crate::{Error, Result, Value};
-
-type Match = (Range<usize>, Vec<Option<Range<usize>>>);
 
 pub(super) const ALL: &[Definition] = &[
     f!("~~ !~~(T, text) bool; T: text bpchar", |call, a: &str, pattern: &str| {
@@ -60,13 +58,8 @@ pub(super) const ALL: &[Definition] = &[
         let ([a, pattern, new], number) =
             ([0, 1, 2].map(|at| all.0[at].str()), all.0.get(4).map_or(1, Value::int));
         let flags = without_global(all.0.get(5).map(Value::str)).0;
-        let found = find(
-            a,
-            pattern,
-            Some(&flags),
-            all.0[3].int(),
-            if number == 0 { usize::MAX } else { positive(number)? },
-        )?;
+        let most = if number == 0 { usize::MAX } else { positive(number)? };
+        let found = find(a, pattern, Some(&flags), all.0[3].int(), most)?;
         replace(a, found.get(number.max(1) as usize - 1..).unwrap_or_default(), new)
     }),
     f!(
@@ -109,13 +102,11 @@ fn escape_char(text: &str) -> Result<Option<char>> {
 }
 
 fn positive(number: i64) -> Result<usize> {
-    usize::try_from(number)
-        .ok()
-        .filter(|it| *it > 0)
-        .ok_or_else(|| Error::invalid(format!("invalid position or count: {number}")))
+    let invalid = || Error::invalid(format!("invalid position or count: {number}"));
+    usize::try_from(number).ok().filter(|it| *it > 0).ok_or_else(invalid)
 }
 
-/// With how many matches are wanted.
+/// Returns the flags without `g`, and how many matches to find.
 fn without_global(flags: Option<&str>) -> (String, usize) {
     let flags = flags.unwrap_or("");
     (flags.replace('g', ""), if flags.contains('g') { usize::MAX } else { 1 })
@@ -148,7 +139,7 @@ fn nth(
     }))
 }
 
-/// The whole match, if the pattern has no groups.
+/// The text of each group, or of the whole match if the pattern has no groups.
 fn groups(text: &str, (whole, groups): &Match) -> Value<'static> {
     match groups[..] {
         [] => Value::list([&text[whole.clone()]]),
@@ -164,13 +155,10 @@ fn replace(text: &str, matches: &[Match], new: &str) -> String {
         while let Some(char) = chars.next() {
             match chars.next_if(|next| char == '\\' && matches!(next, '1'..='9' | '&' | '\\')) {
                 Some('&') => out += &text[whole.clone()],
-                Some(digit @ '1'..='9') => out.extend(
-                    groups
-                        .get(digit as usize - '1' as usize)
-                        .cloned()
-                        .flatten()
-                        .map(|it| &text[it]),
-                ),
+                Some(digit @ '1'..='9') => {
+                    let span = groups.get(digit as usize - '1' as usize).cloned().flatten();
+                    out.extend(span.map(|it| &text[it]));
+                }
                 _ => out.push(char),
             }
         }

@@ -4,7 +4,7 @@ use super::aggregates::COUNT;
 use crate::definition::Definition;
 use crate::numeric::Numeric;
 use crate::order::{compare, key};
-use crate::{Body, Call, Error, Fold, Result, Type, Value};
+use crate::{Body, Call, Fold, Result, Type, Value};
 
 pub(super) const ALL: &[Definition] = &[
     Definition(
@@ -42,9 +42,8 @@ const EXACT_MOMENTS: Fold = Fold {
         (EXACT_MOMENTS.merge)(call, state, &alone)
     },
     merge: |_, state, other| {
-        *state = Value::list(
-            state.items().iter().zip(other.items()).map(|(a, b)| a.numeric().add(&b.numeric())),
-        );
+        let pairs = state.items().iter().zip(other.items());
+        *state = Value::list(pairs.map(|(a, b)| a.numeric().add(&b.numeric())));
         Ok(())
     },
     finish: |call, state| {
@@ -78,7 +77,7 @@ const MOMENTS: Fold = Fold {
         if next.iter().any(|it| it.is_infinite())
             && (x + y + moments(state).iter().sum::<f64>()).is_finite()
         {
-            return Err(Error::new("22003", "value out of range: overflow"));
+            bail!("22003", "value out of range: overflow");
         }
         state.items_mut().splice(.., next.map(Value::Float));
         Ok(())
@@ -114,8 +113,8 @@ const MOMENTS: Fold = Fold {
     },
 };
 
-/// A row ends with its value and with whether the order ascends. The state is the first row whole,
-/// and then every value.
+/// Ordered-set aggregates. A row ends with its value and whether the order ascends. The state is
+/// the whole first row, followed by every row's value.
 const RANKED: Fold = Fold {
     add: |_, state, row| {
         let head = state.is_null().then(|| Value::list(row));
@@ -158,10 +157,7 @@ fn percentile(
 ) -> Result<Value<'static>> {
     let Value::Float(fraction) = *fraction else { return Ok(Value::Null) };
     if !(0.0..=1.0).contains(&fraction) {
-        return Err(Error::new(
-            "22003",
-            format!("percentile value {fraction} is not between 0 and 1"),
-        ));
+        bail!("22003", "percentile value {fraction} is not between 0 and 1");
     }
     if call.name == "percentile_disc" {
         return Ok(sorted[((fraction * sorted.len() as f64).ceil() as usize).max(1) - 1].owned());
@@ -170,12 +166,10 @@ fn percentile(
     let (low, high, part) = (sorted[place as usize], sorted[place.ceil() as usize], place.fract());
     Ok(match kind {
         _ if part == 0.0 => low.owned(),
-        Type::Interval => high
-            .interval()
-            .add(low.interval().negate()?)?
-            .scale(|it| it * part)?
-            .add(low.interval())?
-            .into(),
+        Type::Interval => {
+            let gap = high.interval().add(low.interval().negate()?)?;
+            gap.scale(|it| it * part)?.add(low.interval())?.into()
+        }
         _ => (low.float() + part * (high.float() - low.float())).into(),
     })
 }

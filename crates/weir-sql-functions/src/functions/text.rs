@@ -6,10 +6,11 @@ use md5::{Digest, Md5};
 use sha2::Sha256;
 
 use crate::definition::{Definition, Rest, sql};
+use crate::lexical::is_space;
 use crate::text::{self, lower, quote_literal, quote_name, upper};
 use crate::{Call, Error, Result, Type, Value, cast, input, literal, output};
 
-/// PostgreSQL's limit too.
+/// The same limit as PostgreSQL's.
 const MAX_TEXT_BYTES: usize = 1 << 30;
 
 pub(super) const ALL: &[Definition] = &[
@@ -21,9 +22,9 @@ pub(super) const ALL: &[Definition] = &[
     f!("concat_ws(text, any...) text, lax", |call, all: Rest| {
         (!all.0[0].is_null()).then(|| joined(call, all.0, 1, all.0[0].str())).transpose()?
     }),
-    f!("format(text, any?...) text, lax", |call, all: Rest| (!all.0[0].is_null())
-        .then(|| text::format(call, all.0))
-        .transpose()?),
+    f!("format(text, any?...) text, lax", |call, all: Rest| {
+        (!all.0[0].is_null()).then(|| text::format(call, all.0)).transpose()?
+    }),
     f!("length char_length character_length(text) int4", |a: &str| a.chars().count()),
     f!("octet_length(T) int4; T: text bpchar", |a: &str| a.len()),
     f!("length octet_length(bytea) int4", |a: &[u8]| a.len()),
@@ -31,13 +32,10 @@ pub(super) const ALL: &[Definition] = &[
     f!("lower(text) text", |a: &str| String::from_iter(a.chars().map(lower))),
     f!("upper(text) text", |a: &str| String::from_iter(a.chars().map(upper))),
     f!("initcap(text) text", |a: &str| {
-        let is_in_word = [false]
-            .into_iter()
-            .chain(a.chars().map(|it| it.is_alphabetic() || it.is_ascii_digit()));
+        let is_letter = |it: char| it.is_alphabetic() || it.is_ascii_digit();
+        let pairs = a.chars().zip([false].into_iter().chain(a.chars().map(is_letter)));
         String::from_iter(
-            a.chars()
-                .zip(is_in_word)
-                .map(|(it, is_in_word)| if is_in_word { lower(it) } else { upper(it) }),
+            pairs.map(|(it, is_in_word)| if is_in_word { lower(it) } else { upper(it) }),
         )
     }),
     f!("btrim(text, text?) text", |a: &str, of: Option<&str>| a
@@ -48,29 +46,23 @@ pub(super) const ALL: &[Definition] = &[
         .trim_end_matches(|it| of.unwrap_or(" ").contains(it))),
     f!("lpad rpad(text, int4, text?) text", |call, a: &str, length: i64, fill: Option<&str>| {
         let (kept, fill) = (first(a, length), fill.unwrap_or(" "));
-        let padding = String::from_iter(
-            fill.chars().cycle().take(within_limit(length, 4)? - kept.chars().count()),
-        );
+        let missing = within_limit(length, 4)? - kept.chars().count();
+        let padding = String::from_iter(fill.chars().cycle().take(missing));
         if call.name == "lpad" { padding + kept } else { [kept, &padding].concat() }
     }),
-    f!("left(text, int4) text", |a: &str, count: i64| first(
-        a,
-        if count < 0 { a.chars().count() as i64 + count } else { count }
-    )),
+    f!("left(text, int4) text", |a: &str, count: i64| {
+        first(a, if count < 0 { a.chars().count() as i64 + count } else { count })
+    }),
     f!("right(text, int4) text", |a: &str, count: i64| {
-        &a[first(
-            a,
-            if count < 0 {
-                (count as i32).wrapping_neg().into()
-            } else {
-                a.chars().count() as i64 - count
-            },
-        )
-        .len()..]
+        let skipped = match count {
+            ..0 => (count as i32).wrapping_neg().into(),
+            _ => a.chars().count() as i64 - count,
+        };
+        &a[first(a, skipped).len()..]
     }),
     f!("substr substring(text, int4, int4?) text", |a: &str, from: i64, count: Option<i64>| {
         if count.is_some_and(|it| it < 0) {
-            return Err(Error::new("22011", "negative substring length not allowed"));
+            bail!("22011", "negative substring length not allowed");
         }
         let kept = count.map_or(a, |count| first(a, from - 1 + count));
         &kept[first(kept, from - 1).len()..]
@@ -80,21 +72,17 @@ pub(super) const ALL: &[Definition] = &[
         |a: &str, new: &str, from: i64, count: Option<i64>| {
             let end = from + count.unwrap_or(new.chars().count() as i64);
             if from < 1 || end > i32::MAX.into() {
-                return Err(Error::new("22011", "the part to overlay is out of range"));
+                bail!("22011", "the part to overlay is out of range");
             }
             [first(a, from - 1), new, &a[first(a, end - 1).len()..]].concat()
         }
     ),
-    f!("strpos position(text, text) int4", |a: &str, part: &str| a.find(part).map_or(0, |at| a
-        [..at]
-        .chars()
-        .count()
-        + 1)),
+    f!("strpos position(text, text) int4", |a: &str, part: &str| {
+        a.find(part).map_or(0, |at| a[..at].chars().count() + 1)
+    }),
     f!("starts_with ^@(text, text) bool", |a: &str, start: &str| a.starts_with(start)),
-    f!("replace(text, text, text) text", |a: &str, old: &str, new: &str| if old.is_empty() {
-        a.into()
-    } else {
-        a.replace(old, new)
+    f!("replace(text, text, text) text", |a: &str, old: &str, new: &str| {
+        if old.is_empty() { a.into() } else { a.replace(old, new) }
     }),
     f!("translate(text, text, text) text", |a: &str, from: &str, to: &str| {
         String::from_iter(a.chars().filter_map(|char| {
@@ -143,8 +131,8 @@ pub(super) const ALL: &[Definition] = &[
     }),
     f!("decode(text, text) bytea", |a: &str, format: &str| {
         let bytes = match &*format.to_lowercase() {
-            "hex" => hex::decode(a.replace(literal::is_space, "")).ok(),
-            "base64" => STANDARD.decode(a.replace(literal::is_space, "")).ok(),
+            "hex" => hex::decode(a.replace(is_space, "")).ok(),
+            "base64" => STANDARD.decode(a.replace(is_space, "")).ok(),
             "escape" if !a.starts_with("\\x") => literal::bytes(a),
             _ => None,
         };
@@ -168,13 +156,12 @@ pub(super) const ALL: &[Definition] = &[
             }
             _ => cast::limit(&value, &kind, &modifiers).map(|_| true),
         });
-        limited.or_else(|error| {
-            if error.is_unsupported() {
-                Err(error.hint("try_cast gives null for it"))
-            } else {
-                Ok(false)
+        match limited {
+            Err(error) if error.is_unsupported() => {
+                return Err(error.hint("try_cast gives null for it"));
             }
-        })?
+            other => other.unwrap_or(false),
+        }
     }),
 ];
 
@@ -187,7 +174,7 @@ fn within_limit(count: i64, bytes_each: usize) -> Result<usize> {
     count.ok_or_else(|| Error::new("54000", "requested length too large"))
 }
 
-/// Those from the argument `from` on that are not null.
+/// Joins the text of the arguments from index `from` on, skipping nulls.
 fn joined(call: &Call, values: &[Value], from: usize, separator: &str) -> Result<String> {
     let present = values.iter().zip(&call.types).skip(from).filter(|it| !it.0.is_null());
     let texts = present.map(|(value, kind)| output(value, kind, &call.context));

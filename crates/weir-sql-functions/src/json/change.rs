@@ -7,11 +7,8 @@ use crate::{Error, Result, Value};
 
 pub(crate) fn concatenate(left: Json, right: Json) -> String {
     if (left.kind(), right.kind()) == (Kind::Object, Kind::Object) {
-        return object(
-            [left, right].iter().flat_map(|it| it.members()).map(|(name, it)| (name, it.raw())),
-            ":",
-            ",",
-        );
+        let members = left.members().into_iter().chain(right.members());
+        return object(members.map(|(name, it)| (name, it.raw())), ":", ",");
     }
     let elements =
         [left, right].map(|it| if it.kind() == Kind::Array { it.elements() } else { vec![it] });
@@ -21,7 +18,7 @@ pub(crate) fn concatenate(left: Json, right: Json) -> String {
 /// Puts `new` at the path, or with `None` removes what is there.
 pub(crate) fn set(json: Json, path: &[Value], new: Option<Json>, creates: bool) -> Result<String> {
     let Some((step, rest)) = path.split_first() else { return Ok(json.raw().into()) };
-    let Value::Text(step) = step else { return Err(Error::new("22004", "a path element is null")) };
+    let Value::Text(step) = step else { bail!("22004", "a path element is null") };
     let changed = |old: Json| match rest {
         [] => Ok(new.map(|it| it.raw().to_owned())),
         _ => set(old, rest, new, creates).map(Some),
@@ -30,11 +27,8 @@ pub(crate) fn set(json: Json, path: &[Value], new: Option<Json>, creates: bool) 
     Ok(match json.kind() {
         Kind::Object => {
             let value = json.member(step).map_or(Ok(created), changed)?;
-            let others = json
-                .members()
-                .into_iter()
-                .filter(|it| it.0 != *step)
-                .map(|(name, it)| (name, Cow::from(it.raw())));
+            let others = json.members().into_iter().filter(|it| it.0 != *step);
+            let others = others.map(|(name, it)| (name, Cow::from(it.raw())));
             object(others.chain(value.map(|it| (step.clone(), it.into()))), ":", ",")
         }
         Kind::Array => {

@@ -1,6 +1,5 @@
 //! `json` and `jsonb`. Both are kept as text that is known to be valid.
 
-mod build;
 mod change;
 
 use std::borrow::Cow;
@@ -8,15 +7,13 @@ use std::borrow::Cow;
 pub(crate) use weir_core::json::Kind;
 use weir_core::json::{Cursor, MAX_DEPTH, Value as Scanned};
 
-pub use self::build::write_for_api;
-pub(crate) use self::build::{array, key_of, object, quote, to_json};
 pub(crate) use self::change::{concatenate, pretty, set, strip_nulls};
 use crate::numeric::Numeric;
 use crate::{Error, Result, Value};
 
 const VALID: &str = "JSON is checked before it becomes a value";
 
-/// Without spaces around it.
+/// Valid JSON text, without surrounding whitespace.
 #[derive(Clone, Copy)]
 pub(crate) struct Json<'a>(&'a str);
 
@@ -28,7 +25,7 @@ pub(crate) fn check(text: &str, is_jsonb: bool) -> Result<Json<'_>> {
     let (_, flaws) = cursor.item(Cursor::value).map_err(|_| invalid())?;
     cursor.end().map_err(|_| invalid())?;
     if flaws.is_too_deep {
-        return Err(Error::unsupported(format!("JSON that is nested over {MAX_DEPTH} deep")));
+        refuse!("JSON that is nested over {MAX_DEPTH} deep");
     }
     let has_nul = is_jsonb && text.replace("\\\\", "").contains("\\u0000");
     if flaws != Default::default() || has_nul { Err(invalid()) } else { Ok(Json::new(text)) }
@@ -78,7 +75,7 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// Anything but an array has none.
+    /// Empty for anything but an array.
     pub fn elements(self) -> Vec<Self> {
         let mut elements = Vec::new();
         if self.kind() == Kind::Array {
@@ -89,7 +86,7 @@ impl<'a> Json<'a> {
         elements
     }
 
-    /// As they are written. Anything but an object has none.
+    /// The members in written order. Empty for anything but an object.
     pub fn members(self) -> Vec<Member<'a>> {
         let mut members = Vec::new();
         if self.kind() == Kind::Object {
@@ -105,7 +102,7 @@ impl<'a> Json<'a> {
         members
     }
 
-    /// As `jsonb` keeps them: shorter keys first, and of a repeated key the last value.
+    /// The members in `jsonb` order, shorter keys first. A repeated key keeps its last value.
     pub fn sorted_members(self) -> Vec<Member<'a>> {
         let mut members = self.members();
         members.reverse();
@@ -137,7 +134,7 @@ impl<'a> Json<'a> {
         elements.get(position(index, elements.len())?).copied()
     }
 
-    /// Each step is a key or an index.
+    /// Follows a path of keys and array indexes.
     pub fn at(self, path: &[Value]) -> Option<Self> {
         path.iter().try_fold(self, |json, step| match (step, json.kind()) {
             (Value::Int(index), _) => json.element(*index),
@@ -147,53 +144,25 @@ impl<'a> Json<'a> {
         })
     }
 
-    /// What `?` asks: whether it is a key, or a string at the top.
+    /// The `?` operator: whether `name` is a key, a top-level array element, or the string itself.
     pub fn has(self, name: &str) -> bool {
         let is_it = |it: &Self| it.kind() == Kind::String && it.text() == name;
         self.member(name).is_some() || is_it(&self) || self.elements().iter().any(is_it)
     }
-
-    pub fn contains(self, other: Self) -> bool {
-        let is_scalar = !matches!(other.kind(), Kind::Array | Kind::Object);
-        self.covers(other) || is_scalar && self.elements().iter().any(|it| it.covers(other))
-    }
-
-    fn covers(self, other: Self) -> bool {
-        match other.kind() {
-            kind if kind != self.kind() => false,
-            Kind::Object => other
-                .sorted_members()
-                .iter()
-                .all(|(name, value)| self.member(name).is_some_and(|it| it.covers(*value))),
-            Kind::Array => {
-                let elements = self.elements();
-                other.elements().iter().all(|wanted| elements.iter().any(|it| it.covers(*wanted)))
-            }
-            Kind::Number => {
-                let [a, b] = [self, other]
-                    .map(|it| crate::order::key(&Value::Text(it.0.into()), &crate::Type::Jsonb));
-                a == b
-            }
-            _ => self.text() == other.text(),
-        }
-    }
 }
 
 pub(crate) fn position(index: i64, length: usize) -> Option<usize> {
-    usize::try_from(if index < 0 { index + length as i64 } else { index })
-        .ok()
-        .filter(|it| *it < length)
+    let from_start = if index < 0 { index + length as i64 } else { index };
+    usize::try_from(from_start).ok().filter(|it| *it < length)
 }
 
-/// As PostgreSQL prints `jsonb`. A number that no `numeric` can hold keeps its spelling.
+/// Formats JSON as PostgreSQL prints `jsonb`. A number too large for `numeric` keeps its spelling.
 pub(crate) fn normalize(json: Json<'_>) -> Cow<'_, str> {
     match json.kind() {
-        Kind::Object => object(
-            json.sorted_members().into_iter().map(|(name, it)| (name, normalize(it))),
-            ": ",
-            ", ",
-        )
-        .into(),
+        Kind::Object => {
+            let members = json.sorted_members().into_iter();
+            object(members.map(|(name, it)| (name, normalize(it))), ": ", ", ").into()
+        }
         Kind::Array => array(json.elements().into_iter().map(normalize), ", ").into(),
         Kind::String if json.0.contains('\\') => quote(&json.text()).into(),
         Kind::Number if json.0.contains(['e', 'E', '-']) => {
@@ -207,4 +176,22 @@ impl From<Json<'_>> for Value<'static> {
     fn from(json: Json) -> Self {
         json.0.into()
     }
+}
+
+pub(crate) fn quote(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+pub(crate) fn array(elements: impl IntoIterator<Item = impl Into<String>>, comma: &str) -> String {
+    format!("[{}]", Vec::from_iter(elements.into_iter().map(Into::into)).join(comma))
+}
+
+pub(crate) fn object(
+    members: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    colon: &str,
+    comma: &str,
+) -> String {
+    let members =
+        members.into_iter().map(|(name, it)| [&quote(name.as_ref()), colon, it.as_ref()].concat());
+    format!("{{{}}}", Vec::from_iter(members).join(comma))
 }

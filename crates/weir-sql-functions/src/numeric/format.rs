@@ -4,7 +4,7 @@ use crate::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Piece {
-    /// Whether it shows a zero that does not count.
+    /// `0` in the pattern (true) prints a leading or trailing zero, and `9` (false) does not.
     Digit(bool),
     Point,
     Comma,
@@ -31,9 +31,7 @@ fn parse(pattern: &str) -> Result<(Vec<Piece>, bool)> {
             (Some(sign @ ("MI" | "PR" | "S")), _) => pieces.push(Sign(sign)),
             (Some("D"), _) | (_, '.') => pieces.push(Point),
             (Some("G"), _) | (_, ',') => pieces.push(Comma),
-            (Some(other), _) => {
-                return Err(Error::unsupported(format!("{other} in the pattern of a number")));
-            }
+            (Some(other), _) => refuse!("{other} in the pattern of a number"),
             (_, '9' | '0') => pieces.push(Digit(char == '0')),
             (_, '"') => {
                 let (text, after) = rest.split_once('"').unwrap_or((rest, ""));
@@ -46,41 +44,32 @@ fn parse(pattern: &str) -> Result<(Vec<Piece>, bool)> {
     Ok((pieces, is_trimmed))
 }
 
-/// `round` writes the number with so many decimals.
+/// `round` formats the number with the given count of decimals.
 pub(crate) fn to_char(
     pattern: &str,
     round: impl FnOnce(usize) -> Result<String>,
 ) -> Result<String> {
     let (pieces, is_trimmed) = parse(pattern)?;
     let point = pieces.iter().position(|it| *it == Point).unwrap_or(pieces.len());
-    let zeros = |pieces: &[Piece]| {
-        Vec::from_iter(
-            pieces.iter().filter_map(|it| if let Digit(zero) = it { Some(*zero) } else { None }),
-        )
-    };
+    let zero = |it: &Piece| if let Digit(zero) = it { Some(*zero) } else { None };
+    let zeros = |pieces: &[Piece]| Vec::from_iter(pieces.iter().filter_map(zero));
     let (before, after) = (zeros(&pieces[..point]), zeros(&pieces[point..]));
     let last_digit = pieces.iter().rposition(|it| matches!(it, Digit(_)));
-    let sign = pieces
-        .iter()
-        .enumerate()
-        .find_map(|(at, it)| if let Sign(sign) = it { Some((at, *sign)) } else { None });
+    let sign_at =
+        |(at, it): (usize, &Piece)| if let Sign(sign) = *it { Some((at, sign)) } else { None };
+    let sign = pieces.iter().enumerate().find_map(sign_at);
     let first_digit = pieces.iter().position(|it| matches!(it, Digit(_)));
     let is_inside = sign.is_some_and(|(at, _)| first_digit < Some(at) && Some(at) < last_digit);
     let count = |is_one: fn(&Piece) -> bool| pieces.iter().filter(|it| is_one(it)).count();
-    if before.is_empty()
-        || is_inside
-        || count(|it| *it == Point).max(count(|it| matches!(it, Sign(_)))) > 1
-    {
-        return Err(Error::unsupported(format!(
-            "the pattern {} for a number",
-            Error::quoted(pattern)
-        )));
+    let is_repeated = count(|it| *it == Point) > 1 || count(|it| matches!(it, Sign(_))) > 1;
+    if before.is_empty() || is_inside || is_repeated {
+        refuse!("the pattern {} for a number", Error::quoted(pattern));
     }
 
     let number = round(after.len())?;
     let (is_negative, unsigned) = (number.starts_with('-'), number.trim_start_matches('-'));
     if !unsigned.starts_with(|it: char| it.is_ascii_digit()) {
-        return Err(Error::unsupported(format!("to_char of {number}")));
+        refuse!("to_char of {number}");
     }
     let overflow = ["#".repeat(before.len()), "#".repeat(after.len())];
     let (mut whole, mut fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));

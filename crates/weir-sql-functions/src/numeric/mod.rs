@@ -6,24 +6,24 @@ mod powers;
 use std::fmt;
 use std::str::FromStr;
 
-use bigdecimal::num_bigint::BigInt;
+use bigdecimal::num_bigint::{BigInt, Sign};
 use bigdecimal::{BigDecimal, RoundingMode, Signed, ToPrimitive, Zero};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::format::to_char;
-use crate::literal::{integer, is_space};
-use crate::{Error, Result};
+use crate::lexical::{integer, is_space};
+use crate::{Error, Result, Type};
 
 const MAX_WHOLE_DIGITS: i64 = 131_072;
 const MAX_SCALE: i64 = 16_383;
-/// A quotient or a root has at least so many significant digits, and at most that scale.
+/// A quotient or a root gets this many significant digits, up to a scale of `MAX_INEXACT_SCALE`.
 const MIN_DIGITS: i64 = 16;
 const MAX_INEXACT_SCALE: i64 = 1_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub enum Numeric {
-    /// Its scale is not negative.
+    /// The scale is never negative.
     Finite(BigDecimal),
     /// NaN or an infinity.
     Special(f64),
@@ -36,7 +36,7 @@ impl Numeric {
         Finite(BigDecimal::new(digits.into(), scale))
     }
 
-    /// With so many significant digits, and no zeros at the end.
+    /// Rounds to `digits` significant digits, and drops trailing zeros.
     pub fn from_float(float: f64, digits: usize) -> Result<Self> {
         Ok(format!("{float:.*e}", digits - 1).parse::<Self>()?.trim())
     }
@@ -51,7 +51,7 @@ impl Numeric {
         if let Finite(it) = self { Some(it.fractional_digit_count()) } else { None }
     }
 
-    /// -1, 0, 1, or itself if it is special: all that matters beside a special one.
+    /// -1, 0 or 1, or the NaN or infinity itself. Arithmetic with a special value needs nothing more.
     pub fn sign(&self) -> f64 {
         match self {
             Finite(it) => it.signum().to_f64().unwrap_or_default(),
@@ -107,11 +107,9 @@ impl Numeric {
                 Ok(Finite(it))
             }
             Special(it) if it.is_nan() => Ok(Special(it)),
-            _ => Err(Error::new(
+            _ => Err(sql_error!(
                 "22003",
-                format!(
-                    "numeric field overflow: the value does not fit numeric({precision}, {scale})"
-                ),
+                "numeric field overflow: the value does not fit numeric({precision}, {scale})"
             )),
         }
     }
@@ -120,7 +118,7 @@ impl Numeric {
         if result.is_finite() { Self::from(0) } else { Special(result) }
     }
 
-    /// The digits of both at the larger scale, and that scale.
+    /// Returns the digits of both numbers at the larger of their scales, and that scale.
     fn aligned(a: &BigDecimal, b: &BigDecimal) -> (BigInt, BigInt, i64) {
         let scale = a.fractional_digit_count().max(b.fractional_digit_count());
         let [a, b] = [a, b].map(|it| it.with_scale(scale).into_bigint_and_scale().0);
@@ -192,7 +190,7 @@ fn leading_digit(number: &BigDecimal) -> (i64, i64) {
     (weight, digit.abs().to_i64().unwrap_or_default())
 }
 
-/// For a result of about ten to the power of `magnitude`.
+/// The scale that PostgreSQL gives a result of about ten to the power of `magnitude`.
 fn inexact_scale(magnitude: i64, operands: &[&BigDecimal]) -> i64 {
     let scales = operands.iter().map(|it| it.fractional_digit_count());
     scales.fold(MIN_DIGITS - magnitude, i64::max).clamp(0, MAX_INEXACT_SCALE)
@@ -219,21 +217,12 @@ impl FromStr for Numeric {
         let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
         let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
         let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-        let is_digits = |part: &str| {
-            part.is_empty()
-                || part
-                    .split('_')
-                    .all(|it| !it.is_empty() && it.bytes().all(|it| it.is_ascii_digit()))
-        };
+        let is_group = |it: &str| !it.is_empty() && it.bytes().all(|it| it.is_ascii_digit());
+        let is_digits = |part: &str| part.is_empty() || part.split('_').all(is_group);
         if !is_digits(whole) || !is_digits(fraction) || whole.len() + fraction.len() == 0 {
-            let special = text
-                .parse()
-                .ok()
-                .filter(|it: &f64| it.is_infinite() || text.eq_ignore_ascii_case("nan"));
-            return special
-                .map(Special)
-                .or_else(|| integer(text).ok().map(Self::from))
-                .ok_or_else(invalid);
+            let is_special = |it: &f64| it.is_infinite() || text.eq_ignore_ascii_case("nan");
+            let special = text.parse().ok().filter(is_special).map(Special);
+            return special.or_else(|| integer(text).ok().map(Self::from)).ok_or_else(invalid);
         }
         let digits =
             || whole.bytes().chain(fraction.bytes()).filter(u8::is_ascii_digit).map(|it| it - b'0');
@@ -242,16 +231,12 @@ impl FromStr for Numeric {
             (fraction.bytes().filter(u8::is_ascii_digit).count() as i64).saturating_sub(exponent);
         let length = digits().skip_while(|it| *it == 0).count() as i64;
         if scale > MAX_SCALE || length.saturating_sub(scale) > MAX_WHOLE_DIGITS {
-            return Err(Error::new("22003", "value overflows numeric format"));
+            bail!("22003", "value overflows numeric format");
         }
         let number = match length {
             ..=18 => BigInt::from(digits().fold(0, |sum, it| sum * 10 + i64::from(it))),
-            _ => BigInt::from_radix_be(
-                bigdecimal::num_bigint::Sign::Plus,
-                &Vec::from_iter(digits()),
-                10,
-            )
-            .ok_or_else(invalid)?,
+            _ => BigInt::from_radix_be(Sign::Plus, &Vec::from_iter(digits()), 10)
+                .ok_or_else(invalid)?,
         };
         let number =
             BigDecimal::new(if mantissa.starts_with('-') { -number } else { number }, scale);
@@ -268,7 +253,7 @@ impl fmt::Display for Numeric {
     }
 }
 
-/// As they are written: `1.0` is not `1.00`.
+/// Compares the written form, so `1.0` differs from `1.00`.
 impl PartialEq for Numeric {
     fn eq(&self, other: &Self) -> bool {
         self.to_string() == other.to_string()
@@ -287,4 +272,9 @@ impl TryFrom<String> for Numeric {
     fn try_from(text: String) -> Result<Self> {
         text.parse()
     }
+}
+
+pub(crate) fn whole(float: f64, kind: &Type) -> Result<i64> {
+    let is_in_range = float >= i64::MIN as f64 && float < -(i64::MIN as f64);
+    if is_in_range { Ok(float as i64) } else { Err(Error::out_of_range(kind)) }
 }

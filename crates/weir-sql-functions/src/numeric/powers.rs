@@ -11,7 +11,7 @@ use super::Numeric::{self, Finite, Special};
 use super::{MAX_SCALE, MAX_WHOLE_DIGITS, inexact_scale, leading_digit, quotient};
 use crate::{Error, Result};
 
-/// Calculated beyond those that are kept, so that rounding is right.
+/// Extra digits to calculate with, so that the result rounds correctly.
 const GUARD_DIGITS: i64 = 20;
 const MAX_EXPONENT: f64 = 2_000.0;
 
@@ -34,7 +34,7 @@ impl Numeric {
 
     pub fn sqrt_to(&self, scale: i64) -> Result<Self> {
         if self.sign() < 0.0 {
-            return Err(Error::new("2201F", "cannot take square root of a negative number"));
+            bail!("2201F", "cannot take square root of a negative number");
         }
         let digits = self.finite()?.with_scale(2 * scale + 2).into_bigint_and_scale().0;
         Ok(Finite(BigDecimal::new(digits.sqrt(), scale + 1)).round(scale))
@@ -68,7 +68,7 @@ impl Numeric {
             return Ok(Special(f64::NAN));
         }
         let (base, exponent) = (self.finite()?, exponent.finite()?);
-        let undefined = |what: &str| Err(Error::new("2201F", format!("{what} is undefined")));
+        let undefined = |what: &str| Err(sql_error!("2201F", "{what} is undefined"));
         if base.is_zero() && exponent.is_negative() {
             return undefined("zero raised to a negative power");
         }
@@ -76,7 +76,7 @@ impl Numeric {
             return whole_power(base, times);
         }
         if base.is_negative() && exponent.is_integer() {
-            return Err(Error::unsupported("a negative numeric to a power beyond 32 bits"));
+            refuse!("a negative numeric to a power beyond 32 bits");
         }
         if base.is_negative() {
             return undefined("a negative number raised to a fraction");
@@ -108,7 +108,7 @@ fn float(number: &BigDecimal) -> f64 {
     number.to_f64().unwrap_or(f64::INFINITY)
 }
 
-/// Also of a number that no float can hold.
+/// Approximates the logarithm, even of a number beyond a float's range.
 fn rough_ln(number: &BigDecimal) -> f64 {
     let (magnitude, (digits, scale)) =
         (number.order_of_magnitude(), number.as_bigint_and_exponent());
@@ -125,7 +125,7 @@ fn magnitude_of_ln(number: &BigDecimal) -> i64 {
 
 fn exp(number: &BigDecimal, scale: i64) -> Result<BigDecimal> {
     if float(number).abs() > MAX_EXPONENT {
-        return Err(Error::unsupported("a numeric power beyond exp(2000)"));
+        refuse!("a numeric power beyond exp(2000)");
     }
     let digits = scale + GUARD_DIGITS + (float(number).abs() * LOG10_E) as i64;
     let context =
@@ -133,7 +133,7 @@ fn exp(number: &BigDecimal, scale: i64) -> Result<BigDecimal> {
     Ok(number.exp_with_context(&context))
 }
 
-/// By Newton's method, where each step doubles the digits that are right.
+/// Uses Newton's method, where each step doubles the correct digits.
 fn ln(number: &BigDecimal, scale: i64) -> Result<BigDecimal> {
     let (scale, mut right_digits) = (scale + GUARD_DIGITS, 10);
     let mut guess = BigDecimal::from_f64(rough_ln(number)).unwrap_or_default();

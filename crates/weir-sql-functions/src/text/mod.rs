@@ -4,7 +4,7 @@ mod regex;
 mod submatches;
 mod translate;
 
-pub(crate) use self::regex::{Pattern, Syntax};
+pub(crate) use self::regex::{Match, Pattern, Syntax};
 pub(crate) use self::translate::similar_to_regex;
 use crate::{Call, Error, Result, Value, output};
 
@@ -21,12 +21,10 @@ pub(crate) const KEYWORDS: &str = "all analyse analyze and any array as asc asym
     varchar variadic verbose when where window with xmlattributes xmlconcat xmlelement xmlexists xmlforest \
     xmlnamespaces xmlparse xmlpi xmlroot xmlserialize xmltable";
 
-/// A letter stays one letter, so `ß` has no upper case.
+/// Maps one character to one character, so `ß` stays as it is.
 pub(crate) fn upper(char: char) -> char {
-    Some(char.to_uppercase())
-        .filter(|it| it.len() == 1)
-        .and_then(|mut it| it.next())
-        .unwrap_or(char)
+    let mut upper = char.to_uppercase();
+    if upper.len() == 1 { upper.next().unwrap_or(char) } else { char }
 }
 
 pub(crate) fn lower(char: char) -> char {
@@ -45,14 +43,13 @@ pub(crate) fn quote_literal(text: &str) -> String {
     format!("{prefix}'{}'", text.replace('\'', "''").replace('\\', "\\\\"))
 }
 
-/// `arguments` are those of the call, so the template is the first.
+/// SQL's `format`. The first of `arguments` is the template.
 pub(crate) fn format(call: &Call, arguments: &[Value]) -> Result<String> {
     let (mut rest, mut out, mut last) = (arguments[0].str(), String::new(), 0);
     while let Some((before, after)) = rest.split_once('%') {
         out += before;
-        let end = after
-            .find(|it: char| !it.is_ascii_digit() && !"$-".contains(it))
-            .unwrap_or(after.len());
+        let is_layout = |it: char| it.is_ascii_digit() || "$-".contains(it);
+        let end = after.find(|it| !is_layout(it)).unwrap_or(after.len());
         let (place, layout) = after[..end].split_once('$').unwrap_or(("", &after[..end]));
         let kind = after[end..].chars().next();
         rest = &after[end + kind.map_or(0, char::len_utf8)..];
@@ -61,28 +58,17 @@ pub(crate) fn format(call: &Call, arguments: &[Value]) -> Result<String> {
             continue;
         }
         last = place.parse().unwrap_or(last + 1);
-        let value = arguments
-            .get(last)
-            .filter(|_| last > 0)
-            .ok_or_else(|| Error::invalid("too few arguments for format()"))?;
-        let text = (!value.is_null())
-            .then(|| output(value, &call.types[last], &call.context))
-            .transpose()?;
-        let text = match (kind, text) {
+        let missing = || Error::invalid("too few arguments for format()");
+        let value = arguments.get(last).filter(|_| last > 0).ok_or_else(missing)?;
+        let text = (!value.is_null()).then(|| output(value, &call.types[last], &call.context));
+        let text = match (kind, text.transpose()?) {
             (Some('s'), text) => text.unwrap_or_default().into_owned(),
             (Some('L'), text) => text.map_or("NULL".into(), |it| quote_literal(&it)),
             (Some('I'), Some(text)) => quote_name(&text),
             (Some('I'), None) => {
-                return Err(Error::new(
-                    "22004",
-                    "null values cannot be formatted as an SQL identifier",
-                ));
+                bail!("22004", "null values cannot be formatted as an SQL identifier")
             }
-            _ => {
-                return Err(Error::unsupported(
-                    "a specifier in format() other than %s, %I, %L and %%",
-                ));
-            }
+            _ => refuse!("a specifier in format() other than %s, %I, %L and %%"),
         };
         let width: usize = layout.trim_start_matches('-').parse().unwrap_or(0);
         let padding = " ".repeat(width.saturating_sub(text.chars().count()));

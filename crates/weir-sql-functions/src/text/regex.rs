@@ -12,6 +12,9 @@ use super::submatches::{Node, Spans};
 use super::translate;
 use crate::{Error, Result};
 
+/// The span of a whole match, and then that of each group.
+pub(crate) type Match = (Range<usize>, Spans);
+
 const CACHED_PATTERNS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,17 +27,13 @@ pub(crate) struct Pattern {
     source: (Syntax, String, String),
     groups: usize,
     hir: Hir,
-    /// Finds whether and where a match starts. Its end, and its groups, would be Perl's.
+    /// Only finds where a match starts. `tree` finds the end and the groups, by POSIX's rules.
     regex: Regex,
     tree: OnceCell<Result<Node>>,
 }
 
 thread_local! {
     static CACHE: RefCell<Vec<Rc<Pattern>>> = const { RefCell::new(Vec::new()) };
-}
-
-pub(super) fn too_large() -> Error {
-    Error::unsupported("a pattern so large")
 }
 
 impl Pattern {
@@ -54,7 +53,8 @@ impl Pattern {
                 regex_syntax::Error::Parse(error) => translate::invalid(&error.kind().to_string()),
                 _ => translate::invalid(&Error::quoted(pattern)),
             })?;
-            let regex = Regex::builder().build_from_hir(&hir).map_err(|_| too_large())?;
+            let regex =
+                Regex::builder().build_from_hir(&hir).map_err(|_| translate::too_large())?;
             cache.truncate(CACHED_PATTERNS - 1);
             let source = (syntax, pattern.into(), flags.into());
             cache.insert(0, Rc::new(Self { source, groups, hir, regex, tree: OnceCell::new() }));
@@ -66,8 +66,8 @@ impl Pattern {
         self.regex.is_match(text)
     }
 
-    /// The first from this byte on: its own span, and then each group's.
-    pub fn find(&self, text: &str, from: usize) -> Result<Option<(Range<usize>, Spans)>> {
+    /// The first match that starts at or after byte `from`.
+    pub fn find(&self, text: &str, from: usize) -> Result<Option<Match>> {
         let Some(found) = self.regex.find(Input::new(text).range(from..)) else { return Ok(None) };
         let tree = self.tree.get_or_init(|| Node::new(&self.hir)).as_ref().map_err(Clone::clone)?;
         let (span, mut groups) = (tree.preferred(text, found.range()), vec![None; self.groups]);
@@ -75,12 +75,7 @@ impl Pattern {
         Ok(Some((span, groups)))
     }
 
-    pub fn find_all(
-        &self,
-        text: &str,
-        mut from: usize,
-        most: usize,
-    ) -> Result<Vec<(Range<usize>, Spans)>> {
+    pub fn find_all(&self, text: &str, mut from: usize, most: usize) -> Result<Vec<Match>> {
         let mut all = Vec::new();
         while all.len() < most
             && let Some(found) = self.find(text, from)?

@@ -10,7 +10,7 @@ use regex_automata::meta::Regex;
 use regex_automata::{Anchored, Input, MatchKind};
 use regex_syntax::hir::{Hir, HirKind, Repetition};
 
-use super::regex::too_large;
+use super::translate::too_large;
 use crate::Result;
 
 pub(super) type Spans = Vec<Option<Range<usize>>>;
@@ -22,22 +22,22 @@ pub(super) struct Node {
 }
 
 enum Shape {
-    /// It has no groups.
+    /// A part of the pattern without groups.
     Plain,
     Group(usize, Box<Node>),
     Either(Vec<Node>),
     Then(Box<[Node; 2]>),
-    /// What is repeated, and any number of it. The groups are those of the last round.
+    /// The repeated part, and the whole repetition. Groups capture from the last round.
     Rounds(Box<[Node; 2]>),
 }
 
-/// Of the pattern as it was written, which are those with names.
+/// Only named groups count, since the translation adds unnamed ones that the user did not write.
 fn has_groups(hir: &Hir) -> bool {
     matches!(hir.kind(), HirKind::Capture(it) if it.name.is_some())
         || hir.kind().subs().iter().any(has_groups)
 }
 
-/// `None` if it has no preference.
+/// Whether the pattern prefers the shortest match, or `None` if it has no preference.
 fn laziness(hir: &Hir) -> Option<bool> {
     match hir.kind() {
         HirKind::Repetition(it) if Some(it.min) == it.max && it.greedy => laziness(&it.sub),
@@ -63,7 +63,8 @@ impl Node {
                 Shape::Either(all.iter().map(Self::new).collect::<Result<_>>()?)
             }
             HirKind::Concat(all) => {
-                // What comes before the first group is one part, while its preference is one.
+                // Items before the first group form one part, as long as they agree on being greedy
+                // or lazy.
                 let first = laziness(hir);
                 let plain =
                     all.iter().take_while(|it| !has_groups(it) && laziness(it).or(first) == first);
@@ -76,10 +77,8 @@ impl Node {
             HirKind::Repetition(it) if it.min > 0 => {
                 let before =
                     Repetition { min: it.min - 1, max: it.max.map(|it| it - 1), ..it.clone() };
-                Shape::Then(Box::new([
-                    Self::with(&Hir::repetition(before), Shape::Plain)?,
-                    Self::new(&it.sub)?,
-                ]))
+                let before = Self::with(&Hir::repetition(before), Shape::Plain)?;
+                Shape::Then(Box::new([before, Self::new(&it.sub)?]))
             }
             HirKind::Repetition(it) => {
                 Shape::Rounds(Box::new([Self::new(&it.sub)?, Self::with(hir, Shape::Plain)?]))
@@ -96,18 +95,17 @@ impl Node {
         Ok(Self { longest, is_lazy: laziness(hir) == Some(true), shape })
     }
 
-    /// Of the longest match that starts the span and lies within it.
+    /// The end of the longest match that starts where the span does and lies within it.
     fn end(&self, text: &str, span: Range<usize>) -> Option<usize> {
-        self.longest
-            .search_half(&Input::new(text).range(span).anchored(Anchored::Yes))
-            .map(|it| it.offset())
+        let input = Input::new(text).range(span).anchored(Anchored::Yes);
+        self.longest.search_half(&input).map(|it| it.offset())
     }
 
     fn fills(&self, text: &str, span: Range<usize>) -> bool {
         self.end(text, span.clone()) == Some(span.end)
     }
 
-    /// The best end of a match from the start of the span, among those that `is_fine`.
+    /// The preferred end of a match from the span's start, among the ends that `is_fine` accepts.
     fn best_end(
         &self,
         text: &str,
@@ -120,20 +118,18 @@ impl Node {
             return ends.find(|end| self.fills(text, start..*end) && is_fine(*end));
         }
         let shorter = |end: &usize| {
-            self.end(
-                text,
-                start..text.floor_char_boundary(end.checked_sub(1).filter(|it| *it >= start)?),
-            )
+            let last = end.checked_sub(1).filter(|it| *it >= start)?;
+            self.end(text, start..text.floor_char_boundary(last))
         };
         std::iter::successors(self.end(text, span), shorter).find(|end| is_fine(*end))
     }
 
-    /// In the place of a match that was found by Perl's rules.
+    /// Corrects the end of a match that was found by Perl's rules.
     pub fn preferred(&self, text: &str, found: Range<usize>) -> Range<usize> {
         found.start..self.best_end(text, found.start..text.len(), |_| true).unwrap_or(found.end)
     }
 
-    /// For a span that it fills.
+    /// Records the spans of the groups. The node must match the whole of the given span.
     pub fn assign(&self, text: &str, Range { mut start, end }: Range<usize>, groups: &mut Spans) {
         match &self.shape {
             Shape::Plain => {}

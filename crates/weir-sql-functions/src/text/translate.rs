@@ -10,7 +10,11 @@ const SPACE: &str =
     r"\t-\r \x{1680}\x{2000}-\x{2006}\x{2008}-\x{200A}\x{2028}\x{2029}\x{205F}\x{3000}";
 
 pub(super) fn invalid(cause: &str) -> Error {
-    Error::new("2201B", format!("invalid regular expression: {cause}"))
+    sql_error!("2201B", "invalid regular expression: {cause}")
+}
+
+pub(super) fn too_large() -> Error {
+    Error::unsupported("a pattern so large")
 }
 
 fn literal(char: char) -> String {
@@ -33,7 +37,8 @@ pub(super) fn like(pattern: &str) -> Result<String> {
     Ok(format!("(?s){}", regex.trim_start_matches(r"\A.*").trim_end_matches(r".*\z")))
 }
 
-/// To one of PostgreSQL's. What is between two escaped double quotes becomes its only group.
+/// Translates `SIMILAR TO` to a PostgreSQL regular expression. The text between two escaped double
+/// quotes becomes the only group.
 pub(crate) fn similar_to_regex(pattern: &str, escape: Option<char>) -> String {
     let (mut chars, mut regex) = (pattern.chars(), String::from("^(?:"));
     let (mut is_in_class, mut separators) = (false, ["){1,1}?(", "){1,1}(?:"].into_iter());
@@ -62,13 +67,12 @@ pub(crate) fn similar_to_regex(pattern: &str, escape: Option<char>) -> String {
     regex + ")$"
 }
 
-/// Matches nothing, and gives what it starts the preference of a greedy quantifier.
+/// Matches the empty string, and makes the group that starts with it greedy.
 const GREEDY: &str = r"[^\x00-\x{10FFFF}]?";
 
-/// With the number of its groups, which are named `g0`, `g1` and so on.
-///
-/// The library simplifies `a|b` and `a{1,1}`, and drops plain parentheses, all of which decide how
-/// long a match is. So those become groups too, and start with [`GREEDY`].
+/// Returns the translated pattern and the number of its groups, named `g0`, `g1` and so on. The
+/// library simplifies `a|b` and `a{1,1}`, and drops plain parentheses, although these decide a
+/// match's length. So they become groups too, and start with [`GREEDY`].
 pub(super) fn regex(pattern: &str, flags: &str) -> Result<(String, usize)> {
     let embedded = pattern.strip_prefix("(?").and_then(|it| it.split_once(')'));
     let embedded = embedded.filter(|it| it.0.bytes().all(|it| it.is_ascii_alphabetic()));
@@ -80,21 +84,18 @@ pub(super) fn regex(pattern: &str, flags: &str) -> Result<(String, usize)> {
             'n' | 'm' | 's' => has_lines = flag != 's',
             'q' => is_literal = true,
             't' => {}
-            _ => {
-                return Err(Error::unsupported(format!(
-                    "the regular expression option {}",
-                    Error::quoted(&flag.to_string())
-                )));
-            }
+            _ => refuse!("the regular expression option {}", Error::quoted(&flag.to_string())),
         }
     }
     let (mut chars, mut out, mut groups) = (pattern.chars(), String::new(), 0);
-    // Where each open group and its content start, and where the atom does that a quantifier would repeat.
+    // `open` has each open group's start, its content's start, and whether it has a `|`. `atom` is
+    // the start of what a quantifier would repeat.
     let (mut open, mut atom) = (vec![(0, 0, false)], None);
     let as_written = |char: char| match [upper(char), lower(char)] {
         cases if ignores_case => format!("[{}]", cases.map(literal).concat()),
         _ => literal(char),
     };
+    let case_flag = if ignores_case { "i" } else { "" };
     let close = |out: &mut String, (_, content, has_branches): (usize, usize, bool)| {
         if has_branches {
             out.insert_str(content, &format!("{GREEDY}(?:"));
@@ -104,19 +105,14 @@ pub(super) fn regex(pattern: &str, flags: &str) -> Result<(String, usize)> {
     while let Some(char) = chars.next() {
         let rest = chars.as_str();
         let is_bound = char == '{' && rest.starts_with(|it: char| it.is_ascii_digit());
-        let last = std::mem::replace(
-            &mut atom,
-            (is_literal || !"(|^$".contains(char)).then_some(out.len()),
-        );
+        let is_atom = is_literal || !"(|^$".contains(char);
+        let last = std::mem::replace(&mut atom, is_atom.then_some(out.len()));
         match char {
             _ if is_literal => out += &as_written(char),
             _ if is_bound || "*+?".contains(char) => {
                 let start = last.ok_or_else(|| invalid("quantifier operand invalid"))?;
-                let end = if is_bound {
-                    rest.find('}').ok_or_else(|| invalid("braces {} not balanced"))? + 1
-                } else {
-                    0
-                };
+                let unbalanced = || invalid("braces {} not balanced");
+                let end = if is_bound { rest.find('}').ok_or_else(unbalanced)? + 1 } else { 0 };
                 let (bounds, lazy) =
                     (&rest[..end], if rest[end..].starts_with('?') { "?" } else { "" });
                 out.extend([char].into_iter().chain(bounds.chars()));
@@ -138,9 +134,7 @@ pub(super) fn regex(pattern: &str, flags: &str) -> Result<(String, usize)> {
                         out.push('(');
                     }
                     None if rest.starts_with('?') => {
-                        return Err(Error::unsupported(
-                            "lookahead or lookbehind in a regular expression",
-                        ));
+                        refuse!("lookahead or lookbehind in a regular expression")
                     }
                     None => {
                         out += &format!("(?<g{groups}>");
@@ -150,10 +144,8 @@ pub(super) fn regex(pattern: &str, flags: &str) -> Result<(String, usize)> {
                 open.push((start, out.len(), false));
             }
             ')' => {
-                let group = open
-                    .pop()
-                    .filter(|_| !open.is_empty())
-                    .ok_or_else(|| invalid("parentheses () not balanced"))?;
+                let group = open.pop().filter(|_| !open.is_empty());
+                let group = group.ok_or_else(|| invalid("parentheses () not balanced"))?;
                 close(&mut out, group);
                 out.push(')');
                 atom = Some(group.0);
@@ -163,17 +155,8 @@ pub(super) fn regex(pattern: &str, flags: &str) -> Result<(String, usize)> {
                 out.push(char);
             }
             '^' | '$' | '.' => out.push(char),
-            '[' => {
-                out += &format!(
-                    "(?{}:{})",
-                    if ignores_case { "i" } else { "" },
-                    class(&mut chars, has_lines)?
-                )
-            }
-            '\\' => {
-                out +=
-                    &format!("(?{}:{})", if ignores_case { "i" } else { "" }, escape(&mut chars)?)
-            }
+            '[' => out += &format!("(?{case_flag}:{})", class(&mut chars, has_lines)?),
+            '\\' => out += &format!("(?{case_flag}:{})", escape(&mut chars)?),
             _ => out += &as_written(char),
         }
     }
@@ -207,15 +190,13 @@ fn escape(chars: &mut Chars) -> Result<String> {
         'e' => literal('\u{1b}'),
         'u' => code(4)?,
         'U' | 'x' => code(8)?,
-        '1'..='9' => return Err(Error::unsupported("a back reference in a regular expression")),
-        _ if char.is_ascii_alphanumeric() => {
-            return Err(Error::unsupported(format!("\\{char} in a regular expression")));
-        }
+        '1'..='9' => refuse!("a back reference in a regular expression"),
+        _ if char.is_ascii_alphanumeric() => refuse!("\\{char} in a regular expression"),
         _ => literal(char),
     })
 }
 
-/// From after its opening bracket.
+/// Translates a bracket expression. `chars` starts after the `[`.
 fn class(chars: &mut Chars, has_lines: bool) -> Result<String> {
     let is_negated = chars.as_str().starts_with('^');
     let mut members = String::new();
@@ -243,7 +224,7 @@ fn class(chars: &mut Chars, has_lines: bool) -> Result<String> {
                     "cntrl" => r"\p{Cc}".into(),
                     "print" => r"[^\p{Cc}\p{Cn}\p{Zl}\p{Zp}]".into(),
                     "digit" | "xdigit" | "blank" | "ascii" => format!("[:{name}:]"),
-                    _ => return Err(Error::unsupported("that class in a regular expression")),
+                    _ => refuse!("that class in a regular expression"),
                 };
                 *chars = after.chars();
             }

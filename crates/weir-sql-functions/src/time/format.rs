@@ -3,7 +3,7 @@
 use super::parts::JULIAN_DAYS;
 use super::pattern::{Field, Piece, pieces};
 use super::{DAY, HOUR, Interval, MINUTE, MONTHS, SECOND, WEEKDAYS, Zone, date_of, write_offset};
-use crate::{Error, Result};
+use crate::Result;
 
 const ROMAN_MONTHS: [&str; 12] =
     ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII"];
@@ -30,11 +30,8 @@ pub(crate) fn to_char(time: i64, zone: &Zone, pattern: &str) -> Result<Option<St
                 (i64::from(iso.year()) % 10_i64.pow(digits as u32), digits)
             }
             "Y,YYY" => {
-                return Ok(format!(
-                    "{},{}",
-                    year / 1_000,
-                    Field { is_trimmed: false, ..field }.number(year % 1_000, 3)
-                ));
+                let rest = Field { is_trimmed: false, ..field }.number(year % 1_000, 3);
+                return Ok(format!("{},{rest}", year / 1_000));
             }
             "CC" => ((year + 99) / 100, 2),
             "Q" => (month as i64 / 3 + 1, 1),
@@ -101,9 +98,7 @@ impl Field {
             "AM" | "PM" => self.word(if hour % 24 < 12 { "AM" } else { "PM" }, 0),
             "A.M." | "P.M." => self.word(if hour % 24 < 12 { "A.M." } else { "P.M." }, 0),
             "FX" => String::new(),
-            name => {
-                return Err(Error::unsupported(format!("{name} in the pattern of an interval")));
-            }
+            name => refuse!("{name} in the pattern of an interval"),
         })
     }
 
@@ -119,14 +114,11 @@ impl Field {
         };
         let ending =
             self.ordinal.map(|it| if it == "TH" { ending.to_uppercase() } else { ending.into() });
-        format!(
-            "{number:00$}{1}",
-            if self.is_trimmed { 0 } else { width },
-            ending.unwrap_or_default()
-        )
+        let width = if self.is_trimmed { 0 } else { width };
+        format!("{number:0width$}{}", ending.unwrap_or_default())
     }
 
-    /// In the case that the pattern has.
+    /// Writes a word in the letter case of the pattern's field.
     fn word(self, word: &str, width: usize) -> String {
         let word = match self.name.contains(char::is_lowercase) {
             _ if self.is_lower_case => word.to_lowercase(),

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{DAY, SECOND, clock};
-use crate::cast::whole;
+use crate::numeric::whole;
 use crate::{Error, Result, Type};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ impl Interval {
         (self.months.into(), self.days.into(), self.micros)
     }
 
-    /// In microseconds, with months of 30 days. Intervals are compared by it.
+    /// The length in microseconds, with months of 30 days. Intervals compare by this.
     pub fn span(self) -> i128 {
         (i128::from(self.months) * 30 + i128::from(self.days)) * i128::from(DAY)
             + i128::from(self.micros)
@@ -81,7 +81,7 @@ impl Interval {
     }
 }
 
-/// Leaves the small field below its unit, and with the sign of the large one.
+/// Carries so that `small` is below `unit` and has the same sign as `large`.
 fn carry(large: i64, small: i64, unit: i64) -> (i64, i64) {
     let (total, unit) =
         (i128::from(large) * i128::from(unit) + i128::from(small), i128::from(unit));
@@ -101,13 +101,8 @@ impl fmt::Display for Interval {
             }
         }
         if parts.is_empty() || self.micros != 0 {
-            let sign = if self.micros < 0 {
-                "-"
-            } else if is_after_negative {
-                "+"
-            } else {
-                ""
-            };
+            let plus = if is_after_negative { "+" } else { "" };
+            let sign = if self.micros < 0 { "-" } else { plus };
             parts.push(format!("{sign}{}", clock(self.micros.unsigned_abs())));
         }
         formatter.write_str(&parts.join(" "))

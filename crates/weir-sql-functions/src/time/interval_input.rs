@@ -7,19 +7,19 @@ use super::{DAY, HOUR, Interval, MINUTE};
 use crate::{Error, Result};
 
 impl Interval {
-    /// `last` is the smallest unit that is kept, and that of a number alone: `INTERVAL '3' DAY`.
+    /// `last` is the smallest unit kept, and the unit of a bare number: `INTERVAL '3' DAY`.
     pub fn parse(text: &str, last: Option<&str>) -> Result<Self> {
         let last = last.map(Unit::named).transpose()?;
         let invalid = || Error::new("22007", Error::syntax("interval", text).message());
         if text.to_lowercase().contains("infinity") {
-            return Err(Error::unsupported("an infinite interval"));
+            refuse!("an infinite interval");
         }
         let amounts = match text.strip_prefix('P') {
             Some(rest) if rest.contains(':') || rest.ends_with(|it: char| it.is_ascii_digit()) => {
-                return Err(Error::unsupported("an ISO 8601 interval without unit letters"));
+                refuse!("an ISO 8601 interval without unit letters")
             }
             Some(rest) => iso(rest),
-            None => spoken(text, last.unwrap_or(Unit::Second)),
+            None => verbose(text, last.unwrap_or(Unit::Second)),
         };
         let mut sum = Self::default();
         for (whole, fraction, unit) in amounts.filter(|it| !it.is_empty()).ok_or_else(invalid)? {
@@ -38,11 +38,8 @@ fn amount(whole: i64, fraction: f64, unit: Unit) -> Option<Result<Interval>> {
         float as i64 + if float.fract().abs() > 0.5 { float.signum() as i64 } else { 0 }
     };
     let days = |months, days: i64, more: f64| {
-        Some(Interval::new(
-            months,
-            days.checked_add(more as i64)?,
-            micros(more.fract() * DAY as f64),
-        ))
+        let time = micros(more.fract() * DAY as f64);
+        Some(Interval::new(months, days.checked_add(more as i64)?, time))
     };
     match (unit, unit.months(), unit.micros()) {
         (Unit::Month, ..) => days(whole, 0, fraction * 30.0),
@@ -66,8 +63,8 @@ fn number(text: &str, unit: Unit) -> Option<Amount> {
     Some((whole, if text.starts_with('-') { -fraction } else { fraction }, unit))
 }
 
-/// Read from the end, since a unit follows its number.
-fn spoken(text: &str, mut unit: Unit) -> Option<Vec<Amount>> {
+/// Parses `1 day 02:00` and the like, from the end, since a unit follows its number.
+fn verbose(text: &str, mut unit: Unit) -> Option<Vec<Amount>> {
     let (mut amounts, mut seen) = (Vec::new(), Vec::new());
     let mut fields = fields(&text.to_lowercase())?;
     let is_ago = fields.pop_if(|it| matches!(it, Field::Word(word) if word == "ago")).is_some();
@@ -91,11 +88,8 @@ fn spoken(text: &str, mut unit: Unit) -> Option<Vec<Amount>> {
             vec![Unit::Hour, Unit::Minute, Unit::Second, Unit::Millisecond, Unit::Microsecond]
         } else if let Some((years, months)) = unsigned.split_once('-') {
             let months = months.parse().ok().filter(|it: &i64| (0..12).contains(it))?;
-            amounts.push((
-                sign * years.parse::<i64>().ok()?.checked_mul(12)?.checked_add(months)?,
-                0.0,
-                Unit::Month,
-            ));
+            let months = years.parse::<i64>().ok()?.checked_mul(12)?.checked_add(months)?;
+            amounts.push((sign * months, 0.0, Unit::Month));
             unit = Unit::Month;
             vec![unit]
         } else {

@@ -20,7 +20,7 @@ use jiff::civil::{Date, date};
 pub(crate) use self::format::{interval_to_char, to_char};
 pub use self::interval::Interval;
 pub(crate) use self::parse::parse;
-pub(crate) use self::parts::{Truncation, extract, truncate_interval};
+pub(crate) use self::parts::{Truncation, extract, extract_from_interval, truncate_interval};
 pub(crate) use self::read::read;
 pub use self::zone::Zone;
 use crate::{Error, Result, Type};
@@ -31,9 +31,9 @@ pub(crate) const HOUR: i64 = 60 * MINUTE;
 pub(crate) const DAY: i64 = 24 * HOUR;
 const EPOCH: Date = date(1970, 1, 1);
 const YEARS_1_TO_9999: Range<i64> = -719_162 * DAY..2_932_897 * DAY;
-/// From PostgreSQL's first day to the year 270,000, which leaves room to add an offset.
+/// From PostgreSQL's first day to the year 270,000, which leaves headroom to add an offset.
 const ALL_TIMES: Range<i64> = -parts::JULIAN_DAYS * DAY..98_000_000 * DAY;
-/// The calendar repeats after it.
+/// The period after which the Gregorian calendar repeats.
 const FOUR_CENTURIES: i64 = 146_097 * DAY;
 
 const MONTHS: [&str; 12] = [
@@ -63,22 +63,20 @@ pub(crate) fn check_range(micros: i64) -> Result<i64> {
 }
 
 fn date_of(local: i64) -> Result<Date> {
-    let days = Some(local)
-        .filter(|it| YEARS_1_TO_9999.contains(it))
-        .ok_or_else(beyond_range)?
-        .div_euclid(DAY);
-    EPOCH.checked_add(SignedDuration::from_hours(24 * days)).map_err(|_| beyond_range())
+    let local = Some(local).filter(|it| YEARS_1_TO_9999.contains(it)).ok_or_else(beyond_range)?;
+    EPOCH
+        .checked_add(SignedDuration::from_hours(24 * local.div_euclid(DAY)))
+        .map_err(|_| beyond_range())
 }
 
 fn midnight(date: Date) -> i64 {
     date.duration_since(EPOCH).as_secs() * SECOND
 }
 
-/// Its midnight.
+/// Returns the date's midnight, in microseconds.
 pub(crate) fn make_date(year: i64, month: i64, day: i64) -> Result<i64> {
-    let invalid = || {
-        Error::new("22008", format!("date field value out of range: {year}-{month:02}-{day:02}"))
-    };
+    let invalid =
+        || sql_error!("22008", "date field value out of range: {year}-{month:02}-{day:02}");
     if !(0..=9999).contains(&year) {
         return Err(beyond_range());
     }
@@ -86,7 +84,7 @@ pub(crate) fn make_date(year: i64, month: i64, day: i64) -> Result<i64> {
     Date::new(year as i16, month, day).ok().filter(|_| year > 0).map(midnight).ok_or_else(invalid)
 }
 
-/// A leap second, and `24:00`, run over.
+/// Accepts a leap second and `24:00`, which carry into the next minute or day.
 pub(crate) fn make_time(hour: i64, minute: i64, micros: i64) -> Result<i64> {
     let fits =
         (0..=24).contains(&hour) && (0..60).contains(&minute) && (0..=MINUTE).contains(&micros);
@@ -94,7 +92,7 @@ pub(crate) fn make_time(hour: i64, minute: i64, micros: i64) -> Result<i64> {
     time.ok_or_else(|| Error::new("22008", "time field value out of range"))
 }
 
-/// The day stays, unless the month is too short for it.
+/// Keeps the day of the month, or takes the last day of a month that is too short.
 fn add_months(local: i64, months: i64) -> Result<i64> {
     let date = date_of(local)?;
     let month = i64::from(date.year()) * 12 + i64::from(date.month() - 1) + months;
@@ -116,7 +114,7 @@ pub(crate) fn add(mut time: i64, interval: Interval, zone: &Zone) -> Result<i64>
     check_range(time.saturating_add(interval.micros))
 }
 
-/// In years, months and days of the zone's calendar.
+/// The time from `from` to `to`, in years, months and days of the zone's calendar.
 pub(crate) fn age(to: i64, from: i64, zone: &Zone) -> Result<Interval> {
     if to < from {
         return age(from, to, zone)?.negate();
@@ -168,15 +166,11 @@ pub(crate) fn write(value: i64, kind: &Type, zone: &Zone, style: Style) -> Resul
     Ok(format!("{year}-{:02}-{:02}{time}{era}", date.month(), date.day()))
 }
 
-/// Such as `07:05:00.25`.
+/// Formats a time of day, such as `07:05:00.25`.
 fn clock(micros: u64) -> String {
     let (seconds, fraction) = (micros / SECOND as u64, micros % SECOND as u64);
-    let text = format!(
-        "{:02}:{:02}:{:02}.{fraction:06}",
-        seconds / 3_600,
-        seconds / 60 % 60,
-        seconds % 60
-    );
+    let (hour, minute, second) = (seconds / 3_600, seconds / 60 % 60, seconds % 60);
+    let text = format!("{hour:02}:{minute:02}:{second:02}.{fraction:06}");
     text.trim_end_matches('0').trim_end_matches('.').into()
 }
 

@@ -1,7 +1,7 @@
 //! A date or a time from text, in the spellings that PostgreSQL takes with `DateStyle` `ISO, MDY`.
 
 use super::{DAY, HOUR, MINUTE, MONTHS, SECOND, WEEKDAYS, Zone, date_of, make_date, make_time};
-use crate::{Context, Error, Result, Type};
+use crate::{Error, Result, Type};
 
 pub(super) enum Field {
     Number(String),
@@ -13,7 +13,7 @@ pub(super) enum Field {
     Word(String),
 }
 
-/// Of text in lower case.
+/// Splits the text, which must be in lower case, into fields.
 pub(super) fn fields(text: &str) -> Option<Vec<Field>> {
     let (mut rest, mut fields) = (text, Vec::new());
     let span = |text: &str, from: usize, is_part: &dyn Fn(char) -> bool| {
@@ -29,10 +29,11 @@ pub(super) fn fields(text: &str) -> Option<Vec<Field>> {
                     let is_number = separator == b'.' && rest[..end].matches('.').count() == 1;
                     (if is_number { Field::Number } else { Field::Date }, end)
                 }
-                [separator @ (b'-' | b'/' | b'.'), ..] => (
-                    Field::Date,
-                    span(rest, 0, &|it| it.is_ascii_alphanumeric() || it == char::from(separator)),
-                ),
+                [separator @ (b'-' | b'/' | b'.'), ..] => {
+                    let is_part =
+                        |it: char| it.is_ascii_alphanumeric() || it == char::from(separator);
+                    (Field::Date, span(rest, 0, &is_part))
+                }
                 _ => (Field::Number, span(rest, 0, &is_digit)),
             },
             '.' => (Field::Number, span(rest, 1, &is_digit)),
@@ -40,12 +41,12 @@ pub(super) fn fields(text: &str) -> Option<Vec<Field>> {
                 let end = span(rest, 0, &|it| it.is_ascii_lowercase());
                 let is_keyword = ["t", "d", "h", "m", "s", "y", "j"].contains(&&rest[..end])
                     || month(&rest[..end]).is_some();
+                let is_part = |it: char| it.is_ascii_alphanumeric() || "+-/_.:".contains(it);
                 match rest.as_bytes().get(end) {
                     Some(b'+' | b'0'..=b'9') if is_keyword => (Field::Word, end),
-                    Some(b'-' | b'/' | b'.' | b'+' | b'0'..=b'9') => (
-                        Field::Date,
-                        span(rest, 0, &|it| it.is_ascii_alphanumeric() || "+-/_.:".contains(it)),
-                    ),
+                    Some(b'-' | b'/' | b'.' | b'+' | b'0'..=b'9') => {
+                        (Field::Date, span(rest, 0, &is_part))
+                    }
                     _ => (Field::Word, end),
                 }
             }
@@ -66,7 +67,7 @@ pub(super) fn fields(text: &str) -> Option<Vec<Field>> {
     Some(fields)
 }
 
-/// Hours, minutes and microseconds.
+/// Returns hours, minutes and microseconds.
 pub(super) fn clock_fields(text: &str) -> Option<(i64, i64, i64)> {
     let whole = |it: &str| {
         if it.is_empty() { Some(0) } else { it.parse::<i64>().ok().filter(|it| *it >= 0) }
@@ -84,21 +85,22 @@ pub(super) fn clock_fields(text: &str) -> Option<(i64, i64, i64)> {
     }
 }
 
+/// Matches a whole name, or its first three letters.
+fn find_name(names: &[&str], word: &str) -> Option<usize> {
+    names.iter().position(|it| it.eq_ignore_ascii_case(word) || it[..3].eq_ignore_ascii_case(word))
+}
+
 fn month(word: &str) -> Option<i64> {
-    let is_it =
-        |name: &&str| name.eq_ignore_ascii_case(word) || name[..3].eq_ignore_ascii_case(word);
-    MONTHS.iter().position(is_it).map(|at| at as i64 + 1).or((word == "sept").then_some(9))
+    find_name(&MONTHS, word).map(|at| at as i64 + 1).or((word == "sept").then_some(9))
 }
 
 fn is_weekday(word: &str) -> bool {
-    let is_it =
-        |name: &&str| name.eq_ignore_ascii_case(word) || name[..3].eq_ignore_ascii_case(word);
-    WEEKDAYS.iter().any(is_it) || ["tues", "weds", "thur", "thurs"].contains(&word)
+    find_name(&WEEKDAYS, word).is_some() || ["tues", "weds", "thur", "thurs"].contains(&word)
 }
 
 #[derive(Default)]
 struct Parts {
-    /// With whether it had at most two digits.
+    /// The year, and whether it was written with at most two digits.
     year: Option<(i64, bool)>,
     month: Option<i64>,
     is_month_named: bool,
@@ -109,7 +111,7 @@ struct Parts {
     zone: Option<Zone>,
 }
 
-/// Fails if it is given twice.
+/// Returns `None` if the part was already set.
 fn set<T>(part: &mut Option<T>, value: T) -> Option<()> {
     part.replace(value).is_none().then_some(())
 }
@@ -125,14 +127,14 @@ impl Parts {
             Field::Signed(text) => self.offset(text),
             Field::Date(text) if self.has_date() || is_time_alone && self.clock.is_some() => {
                 match text.find('-').filter(|_| text.starts_with(|it: char| it.is_ascii_digit())) {
-                    Some(at) => self.run_together(&text[..at], true).and(self.offset(&text[at..])),
+                    Some(at) => self.concatenated(&text[..at], true).and(self.offset(&text[at..])),
                     None => set(&mut self.zone, Zone::named(text).ok()?),
                 }
             }
             Field::Date(text) => self.date(text),
-            Field::Number(text) if is_time_alone => self.run_together(text, true),
+            Field::Number(text) if is_time_alone => self.concatenated(text, true),
             Field::Number(text)
-                if text.contains('.') && self.year.or(self.month.map(|_| (0, false))).is_none() =>
+                if text.contains('.') && self.year.is_none() && self.month.is_none() =>
             {
                 self.date(text)
             }
@@ -140,7 +142,7 @@ impl Parts {
                 if text.len() >= 6 && !(self.has_date() && self.clock.is_some())
                     || self.has_date() =>
             {
-                self.run_together(text, self.has_date())
+                self.concatenated(text, self.has_date())
             }
             Field::Number(text) => self.number(text),
             Field::Word(word) => match (word.as_str(), month(word)) {
@@ -176,7 +178,7 @@ impl Parts {
         (self.has_date() && self.clock.is_none()).then_some(())
     }
 
-    /// What it stands for follows from its length and from what is known.
+    /// Takes a number as the year, month or day, by its length and by the parts already read.
     fn number(&mut self, text: &str) -> Option<()> {
         let (number, is_short) = (text.parse::<i32>().ok()?.into(), text.len() <= 2);
         match (self.year, self.month, self.day) {
@@ -195,8 +197,8 @@ impl Parts {
         Some(())
     }
 
-    /// `20260301` or `120000`.
-    fn run_together(&mut self, text: &str, is_clock: bool) -> Option<()> {
+    /// Reads a date or a time without separators: `20260301` or `120000`.
+    fn concatenated(&mut self, text: &str, is_clock: bool) -> Option<()> {
         let digits = text.find('.').unwrap_or(text.len());
         if !is_clock && digits == text.len() {
             let (year, rest) = text.split_at(digits - 4);
@@ -224,29 +226,27 @@ impl Parts {
     }
 }
 
-pub(crate) fn parse(text: &str, kind: &Type, context: &Context) -> Result<i64> {
+/// Text without a zone is read in `zone`. Words such as `today` count from `instant`.
+pub(crate) fn parse(text: &str, kind: &Type, zone: &Zone, instant: i64) -> Result<i64> {
     let invalid = || Error::new("22007", Error::syntax(kind, text).message());
     let refusal = || Error::unsupported(format!("the {kind} {}", Error::quoted(text)));
     let (lower, mut parts) = (text.to_lowercase(), Parts::default());
     if lower.trim().trim_start_matches(['+', '-']) == "infinity" {
         return Err(refusal());
     }
-    let now = context.zone.to_local(context.transaction_start);
+    let now = zone.to_local(instant);
     let mut relative = None;
     for field in fields(&lower).ok_or_else(invalid)? {
         let word = if let Field::Word(word) = &field { word.as_str() } else { "" };
-        if *kind == Type::Time
-            && (word == "t"
-                || word == "epoch"
-                || matches!(&field, Field::Date(it) if it.matches('-').count() == 1))
-        {
+        let is_dashed = matches!(&field, Field::Date(it) if it.matches('-').count() == 1);
+        if *kind == Type::Time && (word == "t" || word == "epoch" || is_dashed) {
             return Err(refusal());
         }
         if let Some(days) =
             ["yesterday", "today", "tomorrow", "now", "epoch"].iter().position(|it| *it == word)
         {
             let start = match word {
-                "now" => (now, Some(context.zone.offset_at(context.transaction_start))),
+                "now" => (now, Some(zone.offset_at(instant))),
                 "epoch" => (0, Some(0)),
                 _ => ((now.div_euclid(DAY) + days as i64 - 1) * DAY, None),
             };
@@ -256,11 +256,8 @@ pub(crate) fn parse(text: &str, kind: &Type, context: &Context) -> Result<i64> {
             let may_be_zone = (2..=6).contains(&word.len())
                 && parts.zone.is_none()
                 && (parts.has_date() || parts.clock.is_some());
-            return Err(if may_be_zone || word == "j" && lower.len() > 1 {
-                refusal()
-            } else {
-                invalid()
-            });
+            let is_julian = word == "j" && lower.len() > 1;
+            return Err(if may_be_zone || is_julian { refusal() } else { invalid() });
         }
     }
     let (hour, minute, micros) = parts.clock.unwrap_or_default();
@@ -277,18 +274,13 @@ pub(crate) fn parse(text: &str, kind: &Type, context: &Context) -> Result<i64> {
         }
         _ if *kind == Type::Time => return parts.clock.map(|_| time).ok_or_else(invalid),
         (None, Some((year, is_short)), Some(month), Some(day)) => {
-            let century = if !is_short {
-                0
-            } else if year < 70 {
-                2000
-            } else {
-                1900
+            let century = match year {
+                _ if !is_short => 0,
+                ..70 => 2000,
+                _ => 1900,
             };
             if !(1..=12).contains(&month) || !(1..=31).contains(&day) || year > 5_874_897 {
-                return Err(Error::new(
-                    "22008",
-                    format!("date field value out of range: {}", Error::quoted(text)),
-                ));
+                bail!("22008", "date field value out of range: {}", Error::quoted(text));
             }
             make_date(year + century, month, day)? + (parts.day_of_year.unwrap_or(1) - 1) * DAY
         }
@@ -298,6 +290,6 @@ pub(crate) fn parse(text: &str, kind: &Type, context: &Context) -> Result<i64> {
     Ok(match kind {
         Type::Date => day.div_euclid(DAY),
         Type::Timestamp => day + time,
-        _ => parts.zone.as_ref().unwrap_or(&context.zone).to_utc(day + time),
+        _ => parts.zone.as_ref().unwrap_or(zone).to_utc(day + time),
     })
 }

@@ -1,9 +1,9 @@
 //! `extract` and `date_trunc`.
 
 use super::{DAY, HOUR, Interval, MINUTE, SECOND, Zone, date_of, make_date};
-use crate::{Error, Result, Type, Value};
+use crate::{Error, Result, Type};
 
-/// From 24 November 4714 BC to 1970.
+/// Days from 24 November 4714 BC to 1970.
 pub(super) const JULIAN_DAYS: i64 = 2_440_588;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,7 +82,7 @@ impl Truncation {
         Unit::named(unit).map(Self)
     }
 
-    /// Below a day the offset stays, so the hour that comes twice is two hours.
+    /// Units below a day keep the UTC offset, so a repeated hour in autumn stays two separate hours.
     #[inline]
     pub fn in_zone(self, time: i64, zone: &Zone) -> Result<i64> {
         let local = zone.to_local(time);
@@ -103,44 +103,56 @@ impl Truncation {
     }
 }
 
-/// Its digits and their scale.
-pub(crate) fn extract(field: &str, value: &Value, kind: &Type, zone: &Zone) -> Result<(i128, i64)> {
-    let refusal =
-        || Error::unsupported(format!("the unit {} of type {kind}", Error::quoted(field)));
-    let (field, whole) = (&*field.to_ascii_lowercase(), |it: i64| Ok((it.into(), 0)));
-    let of_clock = |unit, micros: i64| match unit {
-        Microsecond | Millisecond | Second => Ok(((micros % MINUTE).into(), 3 * unit as i64)),
-        Minute => whole(micros / MINUTE % 60),
-        Hour => whole(micros / HOUR),
-        _ => Err(refusal()),
-    };
-    if let Value::Interval(interval) = value {
-        let (months, days, micros) = interval.fields();
-        if field == "epoch" {
-            // A year has 365.25 days.
-            let quarter_days = 1_461 * (months / 12) + 120 * (months % 12) + 4 * days;
-            return Ok((i128::from(quarter_days) * i128::from(DAY / 4) + i128::from(micros), 6));
-        }
-        return match Unit::named(field)? {
-            Day => whole(days),
-            Month => whole(months % 12),
-            Quarter => whole(months % 12 / 3 + 1),
-            unit => unit.months().map_or_else(|| of_clock(unit, micros), |it| whole(months / it)),
-        };
+fn unsupported_field(field: &str, kind: &Type) -> Error {
+    Error::unsupported(format!("the unit {} of type {kind}", Error::quoted(field)))
+}
+
+fn extract_from_clock(unit: Unit, micros: i64) -> Option<(i128, i64)> {
+    match unit {
+        Microsecond | Millisecond | Second => Some(((micros % MINUTE).into(), 3 * unit as i64)),
+        Minute => Some(((micros / MINUTE % 60).into(), 0)),
+        Hour => Some(((micros / HOUR).into(), 0)),
+        _ => None,
     }
-    let offset = if *kind == Type::Timestamptz { zone.offset_at(value.int()) } else { 0 };
-    let local = if *kind == Type::Date { value.int() * DAY } else { value.int() + offset };
+}
+
+/// Returns the field's digits and their scale.
+pub(crate) fn extract_from_interval(field: &str, interval: Interval) -> Result<(i128, i64)> {
+    let refusal = || unsupported_field(field, &Type::Interval);
+    let (months, days, micros) = interval.fields();
+    if field.eq_ignore_ascii_case("epoch") {
+        // A year has 365.25 days.
+        let quarter_days = 1_461 * (months / 12) + 120 * (months % 12) + 4 * days;
+        return Ok((i128::from(quarter_days) * i128::from(DAY / 4) + i128::from(micros), 6));
+    }
+    let whole = match Unit::named(&field.to_ascii_lowercase())? {
+        Day => days,
+        Month => months % 12,
+        Quarter => months % 12 / 3 + 1,
+        unit if let Some(length) = unit.months() => months / length,
+        unit => return extract_from_clock(unit, micros).ok_or_else(refusal),
+    };
+    Ok((whole.into(), 0))
+}
+
+/// Returns the field's digits and their scale.
+pub(crate) fn extract(field: &str, time: i64, kind: &Type, zone: &Zone) -> Result<(i128, i64)> {
+    let refusal = || unsupported_field(field, kind);
+    let (field, whole) = (&*field.to_ascii_lowercase(), |it: i64| Ok((it.into(), 0)));
+    let of_clock = |unit, micros| extract_from_clock(unit, micros).ok_or_else(refusal);
+    let offset = if *kind == Type::Timestamptz { zone.offset_at(time) } else { 0 };
+    let local = if *kind == Type::Date { time * DAY } else { time + offset };
     let (date, is_zoned) = (date_of(local)?, *kind == Type::Timestamptz);
     let (year, month) = (i64::from(date.year()), i64::from(date.month()));
     whole(match field {
         "epoch" if *kind == Type::Date => local / SECOND,
-        "epoch" => return Ok((value.int().into(), 6)),
+        "epoch" => return Ok((time.into(), 6)),
         _ if *kind == Type::Time => return of_clock(Unit::named(field)?, local),
         "dow" => date.weekday().to_sunday_zero_offset().into(),
         "isodow" => date.weekday().to_monday_one_offset().into(),
         "doy" => date.day_of_year().into(),
         "isoyear" => date.iso_week_date().year().into(),
-        "julian" if *kind == Type::Date => value.int() + JULIAN_DAYS,
+        "julian" if *kind == Type::Date => time + JULIAN_DAYS,
         "timezone" if is_zoned => offset / SECOND,
         "timezone_hour" if is_zoned => offset / HOUR,
         "timezone_minute" if is_zoned => offset / MINUTE % 60,

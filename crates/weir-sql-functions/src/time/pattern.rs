@@ -1,6 +1,6 @@
 //! The patterns of `to_char` and `to_timestamp`, such as `YYYY-MM-DD`.
 
-/// None comes after one that it starts with. Each may also be all in lower case.
+/// A name comes before any name that is its prefix. Each may also be written in lower case.
 const FIELDS: [&str; 55] = [
     "A.D.", "A.M.", "AD", "AM", "B.C.", "BC", "CC", "DAY", "DDD", "DD", "DY", "Day", "Dy", "D",
     "FF1", "FF2", "FF3", "FF4", "FF5", "FF6", "FX", "HH24", "HH12", "HH", "IDDD", "ID", "IW",
@@ -21,7 +21,7 @@ pub(super) enum Piece {
 pub(super) struct Field {
     pub name: &'static str,
     pub is_lower_case: bool,
-    /// By `FM`, or for a name by `TM`.
+    /// The prefix `FM` drops padding. `TM` (`is_translated`) drops it from names only.
     pub is_trimmed: bool,
     pub is_translated: bool,
     /// `TH` or `th`.
@@ -49,24 +49,16 @@ pub(super) fn pieces(mut pattern: &str) -> Vec<Piece> {
             let ordinal = take(&mut pattern, &["TH", "th", "SP"]).filter(|it| *it != "SP");
             let [is_trimmed, is_translated] =
                 ["fm", "tm"].map(|it| prefix.eq_ignore_ascii_case(it));
-            pieces.push(Piece::Field(Field {
-                name,
-                is_lower_case,
-                is_trimmed,
-                is_translated,
-                ordinal,
-            }));
+            let field = Field { name, is_lower_case, is_trimmed, is_translated, ordinal };
+            pieces.push(Piece::Field(field));
             continue;
         }
         let mut chars = pattern.chars();
         match chars.next() {
             Some('"') => {
                 while let Some(char) = chars.next().filter(|it| *it != '"') {
-                    pieces.push(Piece::Quoted(if char == '\\' {
-                        chars.next().unwrap_or(char)
-                    } else {
-                        char
-                    }));
+                    let char = if char == '\\' { chars.next().unwrap_or(char) } else { char };
+                    pieces.push(Piece::Quoted(char));
                 }
             }
             Some('\\') if pattern.starts_with("\\\"") => {

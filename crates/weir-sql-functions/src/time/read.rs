@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::pattern::{Field, Piece, pieces};
 use super::{DAY, HOUR, MINUTE, MONTHS, SECOND, WEEKDAYS, date_of, make_date, make_time};
-use crate::literal::is_space;
+use crate::lexical::is_space;
 use crate::{Error, Result};
 
 type Fields = HashMap<&'static str, i64>;
@@ -12,7 +12,7 @@ type Fields = HashMap<&'static str, i64>;
 /// The local time, and the offset if the text has one.
 pub(crate) fn read(text: &str, pattern: &str) -> Result<(i64, Option<i64>)> {
     let (pieces, mut fields, mut rest) = (pieces(pattern), Fields::new(), text);
-    // Spaces of the text that were passed over, and that characters of the pattern may stand for.
+    // How many spaces of the text were skipped. Literal characters of the pattern may match those.
     let mut skipped = 0;
     let skip_spaces = |rest: &mut &str| {
         let before = std::mem::replace(rest, rest.trim_start_matches(is_space));
@@ -54,14 +54,13 @@ pub(crate) fn read(text: &str, pattern: &str) -> Result<(i64, Option<i64>)> {
     assemble(&fields)
 }
 
-/// Of a field that is a number.
+/// The number of digits of a numeric field, or `None` for any other field.
 fn width(name: &str) -> Option<usize> {
     Some(match name {
-        "HH" | "HH12" | "HH24" => 2,
+        "HH" | "HH12" | "HH24" | "TZM" => 2,
         "MS" => 3,
         "US" => 6,
         "SSSS" | "SSSSS" => 5,
-        "TZM" => 2,
         "ID" => 1,
         "FF1" | "FF2" | "FF3" | "FF4" | "FF5" | "FF6" => name[2..].parse().ok()?,
         "YYYY" | "YYY" | "YY" | "Y" | "IYYY" | "MM" | "DDD" | "DD" | "D" | "IW" | "MI" | "SS"
@@ -77,8 +76,7 @@ fn read_field(
     fields: &mut Fields,
 ) -> Result<()> {
     let (name, text) = (field.name, *rest);
-    let invalid =
-        || Error::new("22007", format!("invalid value {} for \"{name}\"", Error::quoted(text)));
+    let invalid = || sql_error!("22007", "invalid value {} for \"{name}\"", Error::quoted(text));
     let mut word = |words: &[&str], length: usize| {
         let words = words.iter().map(|it| &it[..length.min(it.len())]).enumerate();
         let is_next = |it: &(usize, &str)| {
@@ -95,18 +93,15 @@ fn read_field(
         ("DY" | "Dy", _) => ("D", word(&WEEKDAYS, 3)? + 1),
         ("AM" | "PM", _) => ("PM", word(&["AM", "PM"], 2)?),
         ("A.M." | "P.M.", _) => ("PM", word(&["A.M.", "P.M."], 4)?),
-        (_, None) => {
-            return Err(Error::unsupported(format!("{name} in the pattern of a time to read")));
-        }
+        (_, None) => refuse!("{name} in the pattern of a time to read"),
         (_, Some(width)) => {
             let sign = usize::from(text.starts_with(['+', '-']));
             let digits = sign + text[sign..].bytes().take_while(u8::is_ascii_digit).count();
             let is_free = is_delimited || field.is_trimmed || field.ordinal.is_some();
-            let length = if is_free {
-                digits
-            } else {
-                Some(width).filter(|it| *it <= digits).ok_or_else(invalid)?
-            };
+            let length = if is_free { digits } else { width };
+            if length > digits {
+                return Err(invalid());
+            }
             let number = i64::from(text[..length].parse::<i32>().map_err(|_| invalid())?);
             *rest = &text[length..];
             if field.ordinal.is_some() {
@@ -121,17 +116,11 @@ fn read_field(
                     ("US", (scaled(6) + unit / 2) / unit * unit)
                 }
                 // The year is the one nearest to 2020.
-                "YYY" | "YY" | "Y" if length < 4 => (
-                    "YYYY",
-                    number
-                        + if matches!(number, 70..100) {
-                            1900
-                        } else if number < 520 {
-                            2000
-                        } else {
-                            1000
-                        },
-                ),
+                "YYY" | "YY" | "Y" if length < 4 => match number {
+                    70..100 => ("YYYY", number + 1900),
+                    ..520 => ("YYYY", number + 2000),
+                    _ => ("YYYY", number + 1000),
+                },
                 "YYY" | "YY" | "Y" => ("YYYY", number),
                 "HH" => ("HH12", number),
                 "SSSSS" => ("SSSS", number),
@@ -141,7 +130,7 @@ fn read_field(
     };
     match fields.insert(key, value) {
         Some(before) if before != value => {
-            Err(Error::new("22007", format!("conflicting values for \"{name}\"")))
+            Err(sql_error!("22007", "conflicting values for \"{name}\""))
         }
         _ => Ok(()),
     }
@@ -157,14 +146,12 @@ fn assemble(fields: &Fields) -> Result<(i64, Option<i64>)> {
         || has("DDD") && has_any(&["MM", "DD"])
         || has("SSSS") && has_any(&["HH24", "HH12", "MI", "SS", "PM"]);
     if is_mixed {
-        return Err(Error::unsupported("that mix of fields in the pattern of a time"));
+        refuse!("that mix of fields in the pattern of a time");
     }
     let mut hour = get("HH24").max(get("HH12"));
     if has_any(&["HH12", "PM"]) {
-        hour = (1..=12)
-            .contains(&hour)
-            .then(|| hour % 12 + 12 * get("PM"))
-            .ok_or_else(out_of_range)?;
+        let is_valid = (1..=12).contains(&hour);
+        hour = is_valid.then(|| hour % 12 + 12 * get("PM")).ok_or_else(out_of_range)?;
     }
     let fraction = get("MS") * 1_000 + get("US");
     let limits = [
@@ -185,7 +172,7 @@ fn assemble(fields: &Fields) -> Result<(i64, Option<i64>)> {
     let or_first = |name| Some(get(name)).filter(|it| *it != 0).unwrap_or(1);
     let year = get(if is_iso { "IYYY" } else { "YYYY" });
     if year == 0 {
-        return Err(Error::unsupported("a time without a year"));
+        refuse!("a time without a year");
     }
     let day = if is_iso {
         let fourth = make_date(year, 1, 4)?;

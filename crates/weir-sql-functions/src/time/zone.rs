@@ -6,8 +6,8 @@ use jiff::tz::TimeZone;
 use super::{DAY, FOUR_CENTURIES, HOUR, MINUTE, SECOND, write_offset};
 use crate::{Error, Result};
 
-/// With their minutes east of Greenwich. Each is one offset all year, also where a zone has the
-/// same name.
+/// Abbreviations, with their minutes east of Greenwich. Each is a fixed offset all year, even where
+/// a zone has the same name.
 const ABBREVIATIONS: [(&str, i64); 42] = [
     ("ACDT", 630),
     ("ACST", 570),
@@ -76,7 +76,7 @@ impl Zone {
         Self { name: format!("<{east}>{west}"), rules: Rules::Fixed(offset, east) }
     }
 
-    /// As `SET TIME ZONE` reads it, where a number alone is hours east of Greenwich.
+    /// Reads a name as `SET TIME ZONE` does, where a bare number is hours east of Greenwich.
     pub fn of_session(name: &str) -> Result<Self> {
         match name.parse::<f64>() {
             Ok(hours) if hours.abs() <= 24.0 => Ok(Self::fixed((hours * 3_600.0) as i64 * SECOND)),
@@ -84,7 +84,7 @@ impl Zone {
         }
     }
 
-    /// As `AT TIME ZONE` reads it.
+    /// Reads a name as `AT TIME ZONE` does, which tries abbreviations first.
     pub(crate) fn named(name: &str) -> Result<Self> {
         match ABBREVIATIONS.iter().find(|it| it.0.eq_ignore_ascii_case(name)) {
             Some((_, minutes)) => Ok(Self::fixed(minutes * MINUTE)),
@@ -92,41 +92,35 @@ impl Zone {
         }
     }
 
-    /// For a flag or a field, where nobody would expect `+02:00` to be two hours west.
+    /// Rejects a POSIX offset in a flag or a field, where nobody expects `+02:00` to be two hours west.
     pub fn check_plain(name: &str) -> Result<()> {
         let is_posix = name.parse::<f64>().is_err()
             && TimeZone::get(name).is_err()
             && Self::posix(name).is_some();
-        let ambiguous = || {
-            Error::invalid(format!("the time zone {} could be east or west", Error::quoted(name)))
-        };
-        if is_posix {
-            Err(ambiguous().hint("Use a name such as Europe/Berlin, or hours east such as +2"))
-        } else {
-            Ok(())
+        if !is_posix {
+            return Ok(());
         }
+        let message = format!("the time zone {} could be east or west", Error::quoted(name));
+        Err(Error::invalid(message)
+            .hint("Use a name such as Europe/Berlin, or hours east such as +2"))
     }
 
     fn from_database(name: &str) -> Result<Self> {
         let known = TimeZone::get(name).ok().and_then(|it| Some((it.iana_name()?.to_owned(), it)));
         if let Some((name, zone)) = known {
             let is_utc = matches!(&*name, "UTC" | "Etc/UTC");
-            return Ok(Self {
-                name,
-                rules: if is_utc { Rules::Fixed(0, "UTC".into()) } else { Rules::Changing(zone) },
-            });
+            let rules = if is_utc { Rules::Fixed(0, "UTC".into()) } else { Rules::Changing(zone) };
+            return Ok(Self { name, rules });
         }
         let name = name.to_uppercase();
         Self::posix(&name).ok_or_else(|| {
-            Error::invalid(format!(
-                "time zone {} not recognized, or not supported",
-                Error::quoted(&name)
-            ))
-            .hint("Use a name such as Europe/Berlin")
+            let name = Error::quoted(&name);
+            Error::invalid(format!("time zone {name} not recognized, or not supported"))
+                .hint("Use a name such as Europe/Berlin")
         })
     }
 
-    /// Such as `UTC+3`, which by that standard is three hours west.
+    /// Reads a POSIX zone such as `UTC+3`, which by that standard is three hours west.
     fn posix(name: &str) -> Option<Self> {
         let (abbreviation, offset) = match name.strip_prefix('<') {
             Some(quoted) => quoted.split_once('>')?,
@@ -164,16 +158,16 @@ impl Zone {
         time + self.offset_at(time)
     }
 
-    /// A time that the clock shows twice is the second. One that it skips has the offset from before.
+    /// A repeated local time means its second occurrence. A skipped one gets the earlier offset.
     #[inline]
     pub(crate) fn to_utc(&self, local: i64) -> i64 {
         let (before, after) = (self.offset_at(local - DAY), self.offset_at(local + DAY));
-        local
-            - if before == after || self.offset_at(local - after) == after { after } else { before }
+        let is_after = before == after || self.offset_at(local - after) == after;
+        local - if is_after { after } else { before }
     }
 }
 
-/// Past the library's range, an earlier time with the same rules.
+/// A time beyond `jiff`'s range is moved back by whole 400-year cycles, where the rules are the same.
 fn instant(time: i64) -> Timestamp {
     let cycles = (time / FOUR_CENTURIES - 2).max(0);
     Timestamp::from_second((time - cycles * FOUR_CENTURIES).div_euclid(SECOND))

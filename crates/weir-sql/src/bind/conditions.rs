@@ -1,17 +1,17 @@
-//! Comparisons, `IS`, `IN`, `BETWEEN`, `LIKE` and `CASE`.
+//! Binary operators, `IS`, `IN`, `BETWEEN`, `LIKE` and `CASE`.
 
-use sqlparser::ast::{self, Expr as Syntax, InTarget};
+use sqlparser::ast::{self, BinaryOperator, Expr as Syntax, InTarget};
 use weir_sql_functions::functions::COMPARISONS;
-use weir_sql_functions::{Error, Operation, Result, Type, common_type, forms};
+use weir_sql_functions::{Error, Operation, Result, Type, common_type, forms, refuse, sql_error};
 
-use super::call::{apply, arguments_of, template};
-use super::expression::{bind, bind_all, condition, symbol};
+use super::comparison::{arguments_of, compare, operands, pairs};
 use super::labels::unparenthesized;
+use super::overloads::apply;
 use super::scope::Scope;
 use super::types::{coerce, known, unify};
-use super::{refuse, subqueries};
+use super::{bind, bind_all, condition, subqueries, template};
 use crate::dialect::SYMMETRIC;
-use crate::expr::{Expr, Op};
+use crate::rel::{Expr, Op};
 use crate::subquery::has_subquery;
 
 pub(super) fn bind_condition(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
@@ -34,10 +34,8 @@ pub(super) fn bind_condition(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
                 Ok(a.key()?.same(b.key()?))
             };
             let pairs = pairs(operands(scope, a)?, operands(scope, b)?)?;
-            (
-                Expr::all(pairs.into_iter().map(same).collect::<Result<Vec<_>>>()?),
-                matches!(syntax, Syntax::IsDistinctFrom(..)),
-            )
+            let tests = pairs.into_iter().map(same).collect::<Result<Vec<_>>>()?;
+            (Expr::all(tests), matches!(syntax, Syntax::IsDistinctFrom(..)))
         }
         Syntax::Between { expr, negated, low, high } => {
             let value = operands(scope, expr)?;
@@ -69,11 +67,8 @@ pub(super) fn bind_condition(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
         }
         Syntax::Like { negated, any, expr, pattern, escape_char }
         | Syntax::ILike { negated, any, expr, pattern, escape_char } => {
-            let operator = format!(
-                "{}~~{}",
-                if *negated { "!" } else { "" },
-                if matches!(syntax, Syntax::Like { .. }) { "" } else { "*" }
-            );
+            let case = if matches!(syntax, Syntax::Like { .. }) { "" } else { "*" };
+            let operator = format!("{}~~{case}", if *negated { "!" } else { "" });
             let test = match (&**pattern, escape_char) {
                 (_, None) if *any => quantified(scope, &operator, expr, pattern, false)?,
                 (Syntax::Function(all), None)
@@ -83,26 +78,23 @@ pub(super) fn bind_condition(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
                     quantified(scope, &operator, expr, array, true)?
                 }
                 (_, None) => binary(scope, &operator, expr, pattern)?,
-                (_, Some(escape)) => template(
-                    scope,
-                    &format!("$1 {operator} like_escape($2, $3)"),
-                    &bind_all(scope, [&**expr, pattern, escape])?,
-                )?,
+                (_, Some(escape)) => {
+                    let arguments = bind_all(scope, [&**expr, pattern, escape])?;
+                    template(scope, &format!("$1 {operator} like_escape($2, $3)"), &arguments)?
+                }
             };
             (test, false)
         }
         Syntax::SimilarTo { negated, expr, pattern, escape_char } => {
-            let pattern = apply(
-                scope,
-                "similar_to_escape",
-                bind_all(scope, [&**pattern].into_iter().chain(escape_char.as_deref()))?,
-            )?;
+            let arguments =
+                bind_all(scope, [&**pattern].into_iter().chain(escape_char.as_deref()))?;
+            let pattern = apply(scope, "similar_to_escape", arguments)?;
             (apply(scope, "~", vec![bind(scope, expr)?, pattern])?, *negated)
         }
         Syntax::Case { operand, conditions, else_result, .. } => {
             (case(scope, operand.as_deref(), conditions, else_result.as_deref())?, false)
         }
-        _ => return refuse(format!("the expression {}", Error::quoted(&syntax.to_string()))),
+        _ => refuse!("the expression {}", Error::quoted(&syntax.to_string())),
     };
     Ok(if is_negated { test.negated() } else { test })
 }
@@ -114,64 +106,22 @@ fn null_test(expr: Expr, wants_null: bool) -> Expr {
     Expr::all(fields.iter().enumerate().map(|(at, it)| test(expr.clone().field(at, it.1.clone()))))
 }
 
-/// The fields of `(a, b)` or `ROW(a, b)`, and otherwise the one value.
-pub(super) fn operands(scope: &Scope, syntax: &Syntax) -> Result<Vec<Expr>> {
-    match unparenthesized(syntax) {
-        Syntax::Tuple(items) => bind_all(scope, items),
-        Syntax::Function(row) if row.name.to_string().eq_ignore_ascii_case("row") => {
-            bind_all(scope, arguments_of(row)?)
-        }
-        _ => bind_all(scope, [syntax]),
-    }
-}
-
-fn pairs(left: Vec<Expr>, right: Vec<Expr>) -> Result<Vec<(Expr, Expr)>> {
-    if left.len() != right.len() {
-        return refuse(format!("comparing {} values with {}", left.len(), right.len()));
-    }
-    Ok(left.into_iter().zip(right).collect())
-}
-
-/// Both as `=` would take them, and of one type.
+/// Casts both values as `=` would, and then to one type.
 fn comparable(scope: &Scope, a: Expr, b: Expr) -> Result<[Expr; 2]> {
     let unified = unify(scope, apply(scope, "=", vec![a, b])?.arguments, "comparison")?;
     Ok([unified[0].clone(), unified[1].clone()])
 }
 
 pub(super) fn binary(scope: &Scope, operator: &str, left: &Syntax, right: &Syntax) -> Result<Expr> {
-    match COMPARISONS.contains(&operator) {
-        true => compare(scope, operator, operands(scope, left)?, operands(scope, right)?),
-        false => {
-            let is_cast_key = operator.starts_with("->") && matches!(right, Syntax::Cast { .. });
-            let hinted = |error: Error| match is_cast_key && error.code().starts_with("22") {
-                true => {
-                    error.hint("A cast binds tighter than ->>, so write (properties->>'key')::type")
-                }
-                false => error,
-            };
-            apply(scope, operator, vec![bind(scope, left)?, bind(scope, right).map_err(hinted)?])
-        }
+    if COMPARISONS.contains(&operator) {
+        return compare(scope, operator, operands(scope, left)?, operands(scope, right)?);
     }
-}
-
-/// Rows are compared field by field, and the first that differs decides.
-pub(super) fn compare(
-    scope: &Scope,
-    operator: &str,
-    left: Vec<Expr>,
-    right: Vec<Expr>,
-) -> Result<Expr> {
-    let mut pairs = pairs(left, right)?.into_iter().rev();
-    let test =
-        |operator: &str, (a, b): &(Expr, Expr)| apply(scope, operator, vec![a.clone(), b.clone()]);
-    let last = pairs.next().map_or(Ok(Expr::truth(true)), |it| test(operator, &it))?;
-    pairs.try_fold(last, |rest, pair| {
-        Ok(match operator {
-            "=" => Expr::all([test("=", &pair)?, rest]),
-            "<>" => Expr::connect(Operation::Or, [test("<>", &pair)?, rest]),
-            _ => Expr::case(vec![test("=", &pair)?, rest, test(operator, &pair)?]),
-        })
-    })
+    let is_cast_key = operator.starts_with("->") && matches!(right, Syntax::Cast { .. });
+    let hinted = |error: Error| match is_cast_key && error.code().starts_with("22") {
+        true => error.hint("A cast binds tighter than ->>, so write (properties->>'key')::type"),
+        false => error,
+    };
+    apply(scope, operator, vec![bind(scope, left)?, bind(scope, right).map_err(hinted)?])
 }
 
 fn among(scope: &Scope, left: &Syntax, list: &[Syntax]) -> Result<Expr> {
@@ -180,10 +130,8 @@ fn among(scope: &Scope, left: &Syntax, list: &[Syntax]) -> Result<Expr> {
     {
         return subqueries::any(scope, "=", left, query, false);
     }
-    let (left, rows) = (
-        operands(scope, left)?,
-        list.iter().map(|it| operands(scope, it)).collect::<Result<Vec<_>>>()?,
-    );
+    let left = operands(scope, left)?;
+    let rows = list.iter().map(|it| operands(scope, it)).collect::<Result<Vec<_>>>()?;
     // Two or more values that read no column take one type with the left side.
     let is_fixed = |row: &Vec<Expr>| left.len() == 1 && row.len() == 1 && row[0].ids().is_empty();
     let fixed = Vec::from_iter(rows.iter().filter(|it| is_fixed(it)).flatten());
@@ -193,13 +141,8 @@ fn among(scope: &Scope, left: &Syntax, list: &[Syntax]) -> Result<Expr> {
     if let Some(kind) = &kind {
         let items =
             fixed.iter().map(|it| coerce(scope, Expr::clone(it), kind)).collect::<Result<_>>()?;
-        tests.push(over_array(
-            scope,
-            "=",
-            left[0].clone(),
-            Expr::call(forms::LIST, items, kind.clone().array()?),
-            false,
-        )?);
+        let array = Expr::call(forms::LIST, items, kind.clone().array()?);
+        tests.push(over_array(scope, "=", left[0].clone(), array, false)?);
     }
     for row in rows.iter().filter(|it| kind.is_none() || !is_fixed(it)) {
         tests.push(compare(scope, "=", left.clone(), row.clone())?);
@@ -231,31 +174,25 @@ fn over_array(
         Type::Array(element) => Type::clone(element),
         Type::Unknown => Type::Unknown,
         other => {
-            return Err(Error::new(
-                "42809",
-                format!("ANY and ALL need an array, and not type {other}"),
-            )
-            .at(array.at));
+            let error = sql_error!("42809", "ANY and ALL need an array, and not type {other}");
+            return Err(error.at(array.at));
         }
     };
     let Expr { op, mut arguments, kind, .. } =
         apply(scope, operator, vec![left, Expr::null(element)])?;
     let (Op::Scalar(Operation::Function(callee)), Type::Bool) = (op, kind) else {
-        return refuse(format!("{operator} with ANY or ALL"));
+        refuse!("{operator} with ANY or ALL");
     };
-    // Only then is an element as the operator would have it.
+    // The operator mixes `real` and `double precision`, but the array's elements need one type.
     if arguments[0].kind != arguments[1].kind && arguments[0].kind.is_float() {
         arguments = unify(scope, arguments, "comparison")?;
     }
     arguments[1] = coerce(scope, array, &arguments[1].kind.clone().array()?)?;
-    Ok(Expr::new(
-        Op::Scalar(if is_all { Operation::All(callee) } else { Operation::Any(callee) }),
-        arguments,
-        Type::Bool,
-    ))
+    let operation = if is_all { Operation::All(callee) } else { Operation::Any(callee) };
+    Ok(Expr::new(Op::Scalar(operation), arguments, Type::Bool))
 }
 
-/// `body` gets what stands for `value`, which is evaluated once.
+/// Evaluates `value` once. `body` gets an expression that refers to the result.
 pub(super) fn with_value(
     value: Expr,
     is_inlined: bool,
@@ -277,48 +214,49 @@ fn case(
 ) -> Result<Expr> {
     // PostgreSQL looks at the type of ELSE first.
     let otherwise = otherwise.map_or(Ok(Expr::null(Type::Unknown)), |it| bind(scope, it))?;
-    let results = unify(
-        scope,
-        [vec![otherwise], bind_all(scope, branches.iter().map(|it| &it.result))?].concat(),
-        "CASE",
-    )?;
+    let results = bind_all(scope, branches.iter().map(|it| &it.result))?;
+    let results = unify(scope, [vec![otherwise], results].concat(), "CASE")?;
     let with_tests = |tests: Result<Vec<Expr>>| {
         let branches =
             tests?.into_iter().zip(&results[1..]).flat_map(|(test, result)| [test, result.clone()]);
         Ok(Expr::case(branches.chain([results[0].clone()]).collect()))
     };
     let Some(operand) = operand else {
-        return with_tests(
-            branches.iter().map(|it| condition(scope, &it.condition, "WHEN")).collect(),
-        );
+        let tests = branches.iter().map(|it| condition(scope, &it.condition, "WHEN"));
+        return with_tests(tests.collect());
     };
     with_value(known(scope, bind(scope, operand)?)?, results.iter().any(has_subquery), |value| {
-        with_tests(
-            branches
-                .iter()
-                .map(|it| apply(scope, "=", vec![value.clone(), bind(scope, &it.condition)?]))
-                .collect(),
-        )
+        let test = |it| apply(scope, "=", vec![value.clone(), bind(scope, it)?]);
+        with_tests(branches.iter().map(|it| test(&it.condition)).collect())
     })
 }
 
-/// A period holds its start and not its end, and may be given by its length.
+/// `OVERLAPS`. A period includes its start and not its end, and may be given by its length.
 pub(super) fn overlaps(scope: &Scope, left: &Syntax, right: &Syntax) -> Result<Expr> {
     let mut ends = Vec::new();
     for period in [left, right] {
         let Ok([start, end]) = <[Expr; 2]>::try_from(operands(scope, period)?) else {
-            return refuse("OVERLAPS of anything but pairs");
+            refuse!("OVERLAPS of anything but pairs");
         };
-        ends.extend([
-            start.clone(),
-            if end.kind == Type::Interval { apply(scope, "+", vec![start, end])? } else { end },
-        ]);
+        ends.push(start.clone());
+        ends.push(if end.kind == Type::Interval {
+            apply(scope, "+", vec![start, end])?
+        } else {
+            end
+        });
     }
-    // With an end missing, it is true if the other period starts within what is known, and otherwise null.
+    // With a null end, the result is true if the other period starts in the known part, else null.
     let test = "CASE WHEN least($1, $2) > least($3, $4) AND least($1, $2) < greatest($3, $4) THEN true \
         WHEN least($3, $4) > least($1, $2) AND least($3, $4) < greatest($1, $2) THEN true \
         WHEN num_nulls($1, $2, $3, $4) = 0 THEN least($1, $2) = least($3, $4) \
         WHEN least($1, $2) > least($3, $4) AND num_nulls($3, $4) = 0 THEN false \
         WHEN least($3, $4) > least($1, $2) AND num_nulls($1, $2) = 0 THEN false END";
     template(scope, test, &unify(scope, ends, "OVERLAPS")?)
+}
+
+pub(super) fn symbol(operator: &BinaryOperator) -> String {
+    match operator {
+        BinaryOperator::PGCustomBinaryOperator(path) => path[path.len() - 1].replace("!=", "<>"),
+        _ => operator.to_string(),
+    }
 }

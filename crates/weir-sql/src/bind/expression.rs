@@ -1,67 +1,22 @@
-//! An expression, by its syntax.
+//! Dispatches on the syntax of an expression, and binds arrays and subscripts.
 
 use sqlparser::ast::{
-    self, AccessExpr, BinaryOperator, CastKind, Expr as Syntax, Subscript, TrimWhereField,
-    UnaryOperator,
+    self, AccessExpr, BinaryOperator, CastKind, Expr as Syntax, Subscript, UnaryOperator,
 };
-use weir_sql_functions::{Error, Operation, Result, Type, forms};
+use weir_sql_functions::{Error, Operation, Result, Type, forms, refuse};
 
-use super::call::{apply, template};
-use super::labels::{start, unparenthesized};
-use super::scope::{Scope, record};
+use super::call::{row, special_value};
+use super::conditions::symbol;
+use super::labels::{trim_name, unparenthesized};
+use super::overloads::apply;
+use super::scope::Scope;
 use super::types::{self, expect, known};
-use super::{call, conditions, refuse, subqueries};
-use crate::expr::Expr;
-use crate::syntax::{name, parts};
+use super::{bind, bind_all, call, condition, conditions, subqueries, template};
+use crate::rel::Expr;
+use crate::syntax::{last_part, name, parts};
 
-const MAX_DEPTH: usize = 2_000;
-
-/// The words that are values.
-const SPECIAL_VALUES: [(&str, &str); 10] = [
-    ("current_timestamp", "now()"),
-    ("current_date", "now()::date"),
-    ("localtimestamp", "now()::timestamp"),
-    ("localtime", "now()::time"),
-    ("current_user", "\"current_user\"()"),
-    ("current_role", "\"current_user\"()"),
-    ("session_user", "\"current_user\"()"),
-    ("user", "\"current_user\"()"),
-    ("current_catalog", "current_database()"),
-    ("current_schema", "\"current_schema\"()"),
-];
-
-pub(super) fn special_value(scope: &Scope, ident: &ast::Ident) -> Option<Result<Expr>> {
-    let found = SPECIAL_VALUES
-        .iter()
-        .find(|it| ident.quote_style.is_none() && ident.value.eq_ignore_ascii_case(it.0));
-    found.map(|it| template(scope, it.1, &[]))
-}
-
-pub(super) fn bind(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
-    let depth = scope.binder.depth.replace(scope.binder.depth.get() + 1);
-    if depth > MAX_DEPTH {
-        return Err(Error::new(
-            "54001",
-            format!("an expression may be {MAX_DEPTH} operators deep"),
-        ));
-    }
-    let bound = bind_unplaced(scope, syntax).map_err(|error| error.at(start(syntax)))?;
-    scope.binder.depth.set(depth);
-    Ok(if bound.at.is_some() { bound } else { bound.placed(start(syntax)) })
-}
-
-pub(super) fn bind_all<'a>(
-    scope: &Scope,
-    all: impl IntoIterator<Item = &'a Syntax>,
-) -> Result<Vec<Expr>> {
-    all.into_iter().map(|it| bind(scope, it)).collect()
-}
-
-pub(super) fn condition(scope: &Scope, syntax: &Syntax, clause: &str) -> Result<Expr> {
-    expect(scope, bind(scope, syntax)?, &Type::Bool, clause)
-}
-
-fn bind_unplaced(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
+/// [`bind`] adds the depth check and the position in the statement.
+pub(super) fn bind_unplaced(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
     let call = |name: &str, arguments: &[Option<&Box<Syntax>>]| {
         apply(scope, name, bind_all(scope, arguments.iter().flatten().map(|it| &***it))?)
     };
@@ -78,14 +33,12 @@ fn bind_unplaced(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
             special_value(scope, ident).unwrap_or_else(|| scope.column(&[ident]))
         }
         Syntax::CompoundIdentifier(path) => scope.column(&Vec::from_iter(path)),
-        Syntax::QualifiedWildcard(table, _) => whole_row(scope, table),
+        Syntax::QualifiedWildcard(table, _) => Ok(scope.range(last_part(table))?.whole()),
         Syntax::CompoundFieldAccess { root, access_chain } => access(scope, root, access_chain),
-        Syntax::TypedString(it) => types::explicit(
-            scope,
-            types::literal(scope, &it.value.value)?,
-            &it.data_type.to_string(),
-            false,
-        ),
+        Syntax::TypedString(it) => {
+            let text = types::literal(scope, &it.value.value)?;
+            types::explicit(scope, text, &it.data_type.to_string(), false)
+        }
         Syntax::Cast { kind, expr, data_type, format: None } => {
             let written = data_type.to_string();
             let inner = match (unparenthesized(expr), Type::parse(&written)?.0) {
@@ -101,7 +54,7 @@ fn bind_unplaced(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
         Syntax::Collate { expr, collation } => {
             match parts(collation).last().map(|it| name(it)).as_deref() {
                 Some("default" | "C" | "POSIX" | "ucs_basic" | "C.utf8") => bind(scope, expr),
-                _ => refuse(format!("the collation {collation}")),
+                _ => refuse!("the collation {collation}"),
             }
         }
         Syntax::UnaryOp { op: UnaryOperator::Not, expr } => {
@@ -117,7 +70,7 @@ fn bind_unplaced(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
             _ => call(&op.to_string(), &[Some(expr)]),
         },
         Syntax::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
-            // In a loop, since a tool may write thousands in a row.
+            // Flattened without recursion, since a tool may chain thousands of conditions.
             let (mut operands, mut rest) = (Vec::new(), syntax);
             while let Syntax::BinaryOp { left, op: next, right } = rest
                 && next == op
@@ -125,11 +78,8 @@ fn bind_unplaced(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
                 operands.push(&**right);
                 rest = left;
             }
-            let operands = operands
-                .into_iter()
-                .chain([rest])
-                .rev()
-                .map(|it| condition(scope, it, &op.to_string()));
+            operands.push(rest);
+            let operands = operands.iter().rev().map(|it| condition(scope, it, &op.to_string()));
             let operation = if *op == BinaryOperator::And { Operation::And } else { Operation::Or };
             Ok(Expr::connect(operation, operands.collect::<Result<Vec<_>>>()?))
         }
@@ -141,11 +91,8 @@ fn bind_unplaced(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
             call("timezone", &[Some(time_zone), Some(timestamp)])
         }
         Syntax::Extract { field, expr, .. } => {
-            let field = Expr::constant(
-                field.to_string().replace(['\'', '"'], "").to_lowercase(),
-                Type::Text,
-            );
-            apply(scope, "extract", vec![field, bind(scope, expr)?])
+            let field = field.to_string().replace(['\'', '"'], "").to_lowercase();
+            apply(scope, "extract", vec![Expr::constant(field, Type::Text), bind(scope, expr)?])
         }
         Syntax::Position { expr, r#in } => call("position", &[Some(r#in), Some(expr)]),
         Syntax::Substring { expr, substring_from: None, substring_for: Some(count), .. } => {
@@ -159,11 +106,13 @@ fn bind_unplaced(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
             &[Some(expr), Some(overlay_what), Some(overlay_from), overlay_for.as_ref()],
         ),
         Syntax::Trim { trim_where, trim_what, expr, trim_characters } => {
-            let arguments = [&**expr]
-                .into_iter()
-                .chain(trim_what.as_deref())
-                .chain(trim_characters.iter().flatten());
-            apply(scope, trim_name(trim_where), bind_all(scope, arguments)?)
+            let characters =
+                trim_what.as_deref().into_iter().chain(trim_characters.iter().flatten());
+            apply(
+                scope,
+                trim_name(trim_where),
+                bind_all(scope, [&**expr].into_iter().chain(characters))?,
+            )
         }
         Syntax::Function(function) => call::function(scope, function),
         Syntax::Subquery(query) => subqueries::scalar(scope, query),
@@ -174,40 +123,13 @@ fn bind_unplaced(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
     }
 }
 
-pub(super) fn trim_name(side: &Option<TrimWhereField>) -> &'static str {
-    match side {
-        Some(TrimWhereField::Leading) => "ltrim",
-        Some(TrimWhereField::Trailing) => "rtrim",
-        _ => "btrim",
-    }
-}
-
-pub(super) fn symbol(operator: &BinaryOperator) -> String {
-    match operator {
-        BinaryOperator::PGCustomBinaryOperator(path) => path[path.len() - 1].replace("!=", "<>"),
-        _ => operator.to_string(),
-    }
-}
-
-pub(super) fn whole_row(scope: &Scope, table: &ast::ObjectName) -> Result<Expr> {
-    Ok(scope.range(parts(table)[table.0.len() - 1])?.whole())
-}
-
-pub(super) fn row<'a>(scope: &Scope, items: impl Iterator<Item = &'a Syntax>) -> Result<Expr> {
-    let fields = items.zip(1..).map(|(it, number)| match it {
-        Syntax::QualifiedWildcard(..) => refuse("* inside a row"),
-        _ => Ok((format!("f{number}"), known(scope, bind(scope, it)?)?)),
-    });
-    Ok(record(fields.collect::<Result<_>>()?))
-}
-
 fn array(scope: &Scope, items: &[Syntax], element: Option<&Type>) -> Result<Expr> {
     let items = bind_all(scope, items)?;
     let items = match element {
-        Some(element) => items
-            .into_iter()
-            .map(|it| types::explicit(scope, it, &element.catalog_name(), false))
-            .collect::<Result<_>>()?,
+        Some(element) => {
+            let cast = |it| types::explicit(scope, it, &element.catalog_name(), false);
+            items.into_iter().map(cast).collect::<Result<_>>()?
+        }
         None => types::unify(scope, items, "ARRAY")?,
     };
     let untyped = || {
@@ -242,11 +164,10 @@ fn access(scope: &Scope, root: &Syntax, mut chain: &[AccessExpr]) -> Result<Expr
             {
                 expr.field(at, fields[at].1.clone())
             }
-            (AccessExpr::Subscript(Subscript::Index { index }), Type::Jsonb) => template(
-                scope,
-                "$1 #> ARRAY[$2::text]",
-                &[expr, known(scope, bind(scope, index)?)?],
-            )?,
+            (AccessExpr::Subscript(Subscript::Index { index }), Type::Jsonb) => {
+                let index = known(scope, bind(scope, index)?)?;
+                template(scope, "$1 #> ARRAY[$2::text]", &[expr, index])?
+            }
             (AccessExpr::Subscript(Subscript::Index { index: at }), Type::Array(element))
                 if expr.function() != Some("SLICE")
                     || matches!(root, Syntax::Nested(_)) && chain.len() == 1 =>
@@ -256,17 +177,12 @@ fn access(scope: &Scope, root: &Syntax, mut chain: &[AccessExpr]) -> Result<Expr
             (
                 AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride: None }),
                 kind @ Type::Array(_),
-            ) if chain.len() == 1 => Expr::call(
-                forms::SLICE,
-                vec![expr, index(lower_bound.as_ref(), 1)?, index(upper_bound.as_ref(), i64::MAX)?],
-                kind,
-            ),
-            (_, kind) => {
-                return refuse(format!(
-                    "{} of a value of type {kind}",
-                    Error::quoted(&step.to_string())
-                ));
+            ) if chain.len() == 1 => {
+                let (from, to) =
+                    (index(lower_bound.as_ref(), 1)?, index(upper_bound.as_ref(), i64::MAX)?);
+                Expr::call(forms::SLICE, vec![expr, from, to], kind)
             }
+            (_, kind) => refuse!("{} of a value of type {kind}", Error::quoted(&step.to_string())),
         };
     }
     Ok(expr)

@@ -1,18 +1,16 @@
 //! `FROM` and its joins.
 
 use sqlparser::ast::{JoinConstraint, JoinOperator, TableFactor, TableWithJoins};
-use weir_sql_functions::{Error, Operation, Result, Type};
+use weir_sql_functions::{Error, Result, Type, bail, refuse, sql_error};
 
-use super::call::apply;
-use super::expression::condition;
+use super::overloads::apply;
 use super::relations::{self, Source};
 use super::scope::{Names, Scope, only};
 use super::types::unify;
-use super::{refuse, refuse_any};
+use super::{condition, refuse_any};
 use crate::decorrelate::{self, flatten};
-use crate::expr::{Column, Expr, Op};
-use crate::rel::{Items, JoinKind, Rel};
-use crate::subquery::{self, has_subquery, hoist_those};
+use crate::rel::{Column, Expr, Items, JoinKind, Rel};
+use crate::subquery::{self, has_subquery, hoist_except};
 use crate::syntax::{name, parts};
 
 pub(super) fn all(scope: &Scope, items: &[TableWithJoins]) -> Result<Source> {
@@ -27,16 +25,14 @@ pub(super) fn all(scope: &Scope, items: &[TableWithJoins]) -> Result<Source> {
     all.map_or(Ok(Source::new(Rel::one_row(), Names::default())), Ok)
 }
 
-/// What is `LATERAL` in it can see the names `before`.
+/// Binds one item of `FROM` with its joins. Its `LATERAL` parts can see the names in `before`.
 fn joined(scope: &Scope, before: &Names, item: &TableWithJoins) -> Result<Source> {
     let factor = |before: &Names, syntax: &TableFactor| match syntax {
         TableFactor::NestedJoin { table_with_joins, alias } => {
             let source = joined(scope, before, table_with_joins)?;
             let Some(alias) = alias else { return Ok(source) };
-            let names = Names::of(
-                Some(name(&alias.name)),
-                relations::renamed(source.names.columns.clone(), alias)?,
-            );
+            let columns = relations::renamed(source.names.columns.clone(), alias)?;
+            let names = Names::of(Some(name(&alias.name)), columns);
             Ok(Source { names, ..source })
         }
         _ => relations::relation(scope, before, syntax),
@@ -49,10 +45,10 @@ fn joined(scope: &Scope, before: &Names, item: &TableWithJoins) -> Result<Source
             Left(it) | LeftOuter(it) => (JoinKind::Left, it, false),
             Right(it) | RightOuter(it) => (JoinKind::Left, it, true),
             FullOuter(it) => (JoinKind::Full, it, false),
-            _ => return refuse("that kind of join"),
+            _ => refuse!("that kind of join"),
         };
         if *constraint == JoinConstraint::None && !matches!(next.join_operator, CrossJoin(_)) {
-            return Err(Error::new("42601", "a JOIN needs ON or USING"));
+            bail!("42601", "a JOIN needs ON or USING");
         }
         let right = factor(&before.and(&left.names), &next.relation)?;
         left = join(scope, left, kind, right, constraint, is_swapped)?;
@@ -60,14 +56,14 @@ fn joined(scope: &Scope, before: &Names, item: &TableWithJoins) -> Result<Source
     Ok(left)
 }
 
-/// So that a whole row can be told from one whose columns are all null.
-fn mark(source: &mut Source) {
+/// Adds a column that tells a row of all nulls from an outer join's missing row.
+fn add_row_marker(source: &mut Source) {
     let marker = Column::new("present", Type::Bool);
     source.rel = source.rel.clone().extend(vec![(marker.clone(), Expr::truth(true))]);
     source.names.ranges.iter_mut().for_each(|it| _ = it.marker.get_or_insert(marker.expr()));
 }
 
-/// A right join is a left one whose sides `is_swapped`.
+/// A right join is passed as a left join with `is_swapped`.
 fn join(
     scope: &Scope,
     mut left: Source,
@@ -86,37 +82,35 @@ fn join(
         }
         JoinConstraint::Natural => {
             let names = left.names.columns.iter().map(|it| it.0.clone());
-            using(
-                scope,
-                &left,
-                &right,
-                names.filter(|name| right.names.columns.iter().any(|it| it.0 == *name)).collect(),
-            )?
+            let common = names.filter(|name| right.names.columns.iter().any(|it| it.0 == *name));
+            using(scope, &left, &right, common.collect())?
         }
-        JoinConstraint::UsingAlias(..) => return refuse("a name after USING"),
+        JoinConstraint::UsingAlias(..) => refuse!("a name after USING"),
     };
-    // Paths from a table further left wait for the join with that one.
+    // JSON paths into a table further left are deferred to the join with that table.
     let ids = left.rel.ids();
     let (paths, later): (Items, Items) =
         std::mem::take(&mut right.paths).into_iter().partition(|it| it.1.ids().is_subset(&ids));
     left.rel = left.rel.extend(paths);
     let is_lateral = !right.rel.outer.is_disjoint(&left.rel.ids());
     if is_lateral && (is_swapped || kind == JoinKind::Full) {
-        return Err(Error::new("42P10", "the join to a LATERAL item must be INNER or LEFT"));
+        bail!("42P10", "the join to a LATERAL item must be INNER or LEFT");
     }
     let is_always = kind == JoinKind::Left && on == Expr::truth(true);
     let is_flat = is_lateral
         && (kind == JoinKind::Inner || is_always && (right.is_function || right.rel.is_one_row()));
     let flat = is_flat.then(|| flatten(&left.rel, &right.rel, is_always)).flatten();
-    // Each row of the one side stays where it was, and what is joined to it comes in turn.
+    // Rows keep the order that PostgreSQL gives them, if one side is a single row or is flattened.
     let order = match (&left.order[..], left.rel.is_one_row()) {
         ([_, ..], _) | (_, true) if flat.is_some() => [&left.order[..], &right.order].concat(),
         _ if right.rel.is_one_row() && !is_swapped && kind != JoinKind::Full => left.order.clone(),
         (_, true) if kind == JoinKind::Inner => right.order.clone(),
         _ => Vec::new(),
     };
-    if let (true, Some(_), Some(ordinal)) =
-        (is_always && right.is_function, &flat, right.order.first())
+    if is_always
+        && right.is_function
+        && flat.is_some()
+        && let Some(ordinal) = right.order.first()
     {
         right.names.ranges[0].marker = Some(ordinal.expr.clone().null_test().negated());
     }
@@ -126,18 +120,17 @@ fn join(
             let base = if is_lateral { left.rel.clone().shared() } else { left.rel.clone() };
             let (later, now): (Vec<_>, Vec<_>) =
                 on.conjuncts().into_iter().partition(|it| has_subquery(it) || it.is_volatile());
-            subquery::filter(
-                decorrelate::join(base.clone(), base, kind, right.rel.clone(), Expr::all(now))?,
-                Expr::all(later),
-            )?
+            let now = Expr::all(now);
+            let joined = decorrelate::join(base.clone(), base, kind, right.rel.clone(), now)?;
+            subquery::filter(joined, Expr::all(later))?
         }
         None => {
             [(&mut left, is_swapped), (&mut right, !is_swapped)]
                 .into_iter()
                 .filter(|it| it.1 || kind == JoinKind::Full)
-                .for_each(|it| mark(it.0));
-            let right_rel = hoist_those(right.rel.clone(), [&mut on], &left.rel.ids())?;
-            let left_rel = hoist_those(left.rel.clone(), [&mut on], &right_rel.ids())?;
+                .for_each(|it| add_row_marker(it.0));
+            let right_rel = hoist_except(right.rel.clone(), [&mut on], &left.rel.ids())?;
+            let left_rel = hoist_except(left.rel.clone(), [&mut on], &right_rel.ids())?;
             refuse_any([
                 (has_subquery(&on), "a subquery in the ON of an outer join that reads both sides"),
                 (on.is_volatile(), "random() in the ON of an outer join"),
@@ -153,7 +146,7 @@ fn join(
     let items = Items::from_iter(merged.into_iter().map(|(name, mut both)| {
         let column = Column::new(&name, both[0].kind.clone());
         let value = match kind {
-            JoinKind::Full => Expr::new(Op::Scalar(Operation::Coalesce), both, column.kind.clone()),
+            JoinKind::Full => Expr::coalesce(both),
             JoinKind::Inner if both[0].column().is_none() && both[1].column().is_some() => {
                 both.swap_remove(1)
             }
@@ -162,18 +155,13 @@ fn join(
         (column, value)
     }));
     names.columns.splice(..0, items.iter().map(|(it, _)| (it.name.to_string(), it.expr())));
-    Ok(Source {
-        rel: rel.extend(items),
-        names,
-        order,
-        paths: [left.paths, later].concat(),
-        is_function: false,
-    })
+    let paths = [left.paths, later].concat();
+    Ok(Source { rel: rel.extend(items), names, order, paths, is_function: false })
 }
 
 type Merged = Vec<(String, Vec<Expr>)>;
 
-/// The condition, and for each name its two columns in one type.
+/// Returns the join's condition, and each name's two columns cast to a common type.
 fn using(
     scope: &Scope,
     left: &Source,
@@ -182,16 +170,10 @@ fn using(
 ) -> Result<(Expr, Merged)> {
     let (mut tests, mut merged) = (Vec::new(), Merged::new());
     for name in names {
-        let missing = || {
-            Error::new(
-                "42703",
-                format!("column {} of USING is not on both sides", Error::quoted(&name)),
-            )
-        };
-        let both = [left, right]
-            .iter()
-            .map(|it| only(&it.names.columns, &name)?.ok_or_else(missing))
-            .collect::<Result<Vec<_>>>()?;
+        let quoted = Error::quoted(&name);
+        let missing = || sql_error!("42703", "column {quoted} of USING is not on both sides");
+        let column = |side: &Source| only(&side.names.columns, &name)?.ok_or_else(missing);
+        let both = vec![column(left)?, column(right)?];
         tests.push(apply(scope, "=", both.clone())?);
         merged.push((name, unify(scope, both, "JOIN/USING")?));
     }

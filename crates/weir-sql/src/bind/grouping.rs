@@ -1,26 +1,25 @@
 //! `GROUP BY` and `HAVING`.
 
 use sqlparser::ast::{Expr as Syntax, GroupByExpr};
-use weir_sql_functions::{Error, Result, Type};
+use weir_sql_functions::{Error, Result, Type, refuse};
 
-use super::expression::bind;
+use super::bind;
 use super::labels::unparenthesized;
-use super::refuse;
 use super::scope::{Scope, only};
-use super::select::{Targets, sets};
+use super::targets::{Targets, sets};
 use super::types::known;
-use crate::expr::{Column, Expr, Op};
-use crate::rel::{Items, Rel, Step, unchanged};
+use crate::rel::{Column, Expr, Items, Op, Rel, Step, index_or_push, unchanged};
 use crate::subquery::{self, hoist};
 use crate::syntax::name;
 
-/// Each is a pass over the rows.
+/// Limits grouping sets, since each set costs a pass over the rows.
 const MAX_SETS: usize = 64;
 
-/// Places in the list of keys.
+/// A grouping set, as indexes into the list of keys.
 type Set = Vec<usize>;
 
-/// Afterwards the targets read the groups. It also says whether there are any.
+/// Groups the rows, and rewrites `targets` to read the groups. The flag is false for an ungrouped
+/// query.
 pub(super) fn group(
     scope: &Scope,
     rel: Rel,
@@ -28,10 +27,10 @@ pub(super) fn group(
     targets: &mut Targets,
     mut having: Option<Expr>,
 ) -> Result<(Rel, bool)> {
-    let GroupByExpr::Expressions(items, modifiers) = syntax else { return refuse("GROUP BY ALL") };
+    let GroupByExpr::Expressions(items, modifiers) = syntax else { refuse!("GROUP BY ALL") };
     let is_aggregate = |op: &Op| matches!(op, Op::Aggregate(_) | Op::Grouping);
     if !modifiers.is_empty() {
-        return refuse("WITH after GROUP BY");
+        refuse!("WITH after GROUP BY");
     }
     if items.is_empty() && having.is_none() && !targets.exprs.iter().any(|it| it.has(is_aggregate))
     {
@@ -42,18 +41,14 @@ pub(super) fn group(
     for item in items {
         let more = keys.sets(item)?;
         check_count(sets_of_keys.len() * more.len())?;
-        sets_of_keys = sets_of_keys
-            .iter()
-            .flat_map(|set| more.iter().map(move |it| [&set[..], it].concat()))
-            .collect();
+        let extended = |set: &Set| Vec::from_iter(more.iter().map(|it| [&set[..], it].concat()));
+        sets_of_keys = sets_of_keys.iter().flat_map(extended).collect();
     }
     // A plain column keeps its id, which the subqueries of the select list read.
     let own = rel.ids();
-    let column_of = |it: &Expr| {
-        it.column()
-            .filter(|it| own.contains(&it.id))
-            .cloned()
-            .unwrap_or_else(|| Column::new("key", it.kind.clone()))
+    let column_of = |it: &Expr| match it.column() {
+        Some(column) if own.contains(&column.id) => column.clone(),
+        _ => Column::new("key", it.kind.clone()),
     };
     let (mut exprs, mut aggregates) = (keys.exprs, Items::new());
     let keys = Items::from_iter(exprs.iter().map(|it| (column_of(it), it.clone())));
@@ -61,9 +56,9 @@ pub(super) fn group(
     for expr in targets.exprs.iter_mut().chain(&mut having) {
         expr.extract(&|it| is_aggregate(&it.op), &mut aggregates);
         replace_keys(expr, &keys, true);
-        let is_loose = |id: usize| own.contains(&id) && !grouped.contains(&id);
-        if expr.ids().into_iter().any(is_loose) {
-            let column = expr.find(&|it| it.column().is_some_and(|it| is_loose(it.id)));
+        let is_ungrouped = |id: usize| own.contains(&id) && !grouped.contains(&id);
+        if expr.ids().into_iter().any(is_ungrouped) {
+            let column = expr.find(&|it| it.column().is_some_and(|it| is_ungrouped(it.id)));
             let name = column
                 .and_then(Expr::column)
                 .map_or("that a subquery reads".into(), |it| Error::quoted(&it.name));
@@ -82,25 +77,20 @@ pub(super) fn group(
     let rel = if sets_of_keys.len() > 1 { rel.shared() } else { rel };
     let mut branches = Vec::new();
     for set in sets_of_keys {
-        let by = Vec::from_iter(
-            columns.iter().enumerate().filter(|it| set.contains(&it.0)).map(|it| it.1.clone()),
-        );
+        let by = (0..columns.len()).filter(|at| set.contains(at));
+        let by = Vec::from_iter(by.map(|at| columns[at].clone()));
         let value =
             |it: &Column| if by.contains(it) { it.expr() } else { Expr::null(it.kind.clone()) };
         let mut items = Items::from_iter(columns.iter().map(|it| (it.clone(), value(it))));
         items.extend(unchanged(&Vec::from_iter(aggregates.iter().map(|it| it.0.clone()))));
         for (column, grouping) in &groupings {
-            let no_key = || {
-                Error::new("42803", "arguments to GROUPING must be grouping expressions")
-                    .at(grouping.at)
-            };
-            let mut places = grouping
-                .arguments
-                .iter()
-                .map(|it| keys.iter().position(|key| key.1 == *it).ok_or_else(no_key));
-            let bits = places.try_fold(0, |bits: i64, at| {
-                at.map(|at| bits << 1 | i64::from(!set.contains(&at)))
-            })?;
+            let mut bits = 0_i64;
+            for argument in &grouping.arguments {
+                let message = "arguments to GROUPING must be grouping expressions";
+                let at = keys.iter().position(|key| key.1 == *argument);
+                let at = at.ok_or_else(|| Error::new("42803", message).at(grouping.at))?;
+                bits = bits << 1 | i64::from(!set.contains(&at));
+            }
             items.push((column.clone(), Expr::constant(bits, Type::Int4)));
         }
         branches.push(rel.clone().group(&by, aggregates.clone())?.project(items));
@@ -125,10 +115,9 @@ fn is_nested(syntax: &Syntax) -> bool {
 
 fn check_count(sets: usize) -> Result<()> {
     if sets > MAX_SETS {
-        refuse(format!("a query with over {MAX_SETS} grouping sets"))
-    } else {
-        Ok(())
+        refuse!("a query with over {MAX_SETS} grouping sets");
     }
+    Ok(())
 }
 
 struct Keys<'a> {
@@ -143,7 +132,7 @@ impl Keys<'_> {
             |lists: &[Vec<Syntax>]| lists.iter().map(|it| self.set(it)).collect::<Result<Vec<_>>>();
         Ok(match unparenthesized(syntax) {
             Syntax::GroupingSets(all) if all.iter().flatten().any(is_nested) => {
-                return refuse("ROLLUP or CUBE inside GROUPING SETS");
+                refuse!("ROLLUP or CUBE inside GROUPING SETS")
             }
             Syntax::GroupingSets(all) => lists(all)?,
             Syntax::Rollup(all) => lists(all)
@@ -180,15 +169,9 @@ impl Keys<'_> {
             None => known(self.scope, bind(self.scope, syntax)?)?,
         };
         if let Some(inner) = expr.find(&|it| matches!(it.op, Op::Aggregate(_) | Op::Window(_))) {
-            return Err(Error::new(
-                "42803",
-                "aggregates and window functions are not allowed in GROUP BY",
-            )
-            .at(inner.at));
+            let message = "aggregates and window functions are not allowed in GROUP BY";
+            return Err(Error::new("42803", message).at(inner.at));
         }
-        Ok(self.exprs.iter().position(|it| *it == expr).unwrap_or_else(|| {
-            self.exprs.push(expr);
-            self.exprs.len() - 1
-        }))
+        Ok(index_or_push(&mut self.exprs, expr))
     }
 }

@@ -1,17 +1,16 @@
 //! What an expression's column is called, and where it starts in the statement.
 
-use sqlparser::ast::{AccessExpr, BinaryOperator, Expr as Syntax, Spanned};
+use sqlparser::ast::{AccessExpr, BinaryOperator, Expr as Syntax, Spanned, TrimWhereField};
 use weir_sql_functions::{Position, Type};
 
 use super::Binder;
-use super::expression::trim_name;
 use crate::syntax::{name, parts, position};
 
 pub(super) fn unparenthesized(syntax: &Syntax) -> &Syntax {
     if let Syntax::Nested(inner) = syntax { unparenthesized(inner) } else { syntax }
 }
 
-/// The library's span would walk the whole expression, at each of its levels.
+/// Where an expression starts. `sqlparser`'s span would walk the whole tree again at each level.
 pub(super) fn start(mut syntax: &Syntax) -> Option<Position> {
     loop {
         syntax = match syntax {
@@ -31,7 +30,7 @@ pub(super) fn label(binder: &Binder, syntax: &Syntax) -> String {
     suggestion(binder, syntax).map_or("?column?".into(), |it| it.0)
 }
 
-/// With whether a cast around it keeps it.
+/// The column name that an expression suggests, and whether that name survives a cast.
 fn suggestion(binder: &Binder, syntax: &Syntax) -> Option<(String, bool)> {
     let of_type = |written: String| {
         let kind = Type::parse(&written).ok()?.0;
@@ -51,10 +50,10 @@ fn suggestion(binder: &Binder, syntax: &Syntax) -> Option<(String, bool)> {
             return else_result.as_deref().and_then(strong).or(Some(("case".into(), false)));
         }
         Syntax::CompoundFieldAccess { root, access_chain } => {
-            let field = access_chain
-                .iter()
-                .rev()
-                .find_map(|it| if let AccessExpr::Dot(field) = it { Some(field) } else { None });
+            let field = access_chain.iter().rev().find_map(|it| match it {
+                AccessExpr::Dot(field) => Some(field),
+                _ => None,
+            });
             return suggestion(binder, field.unwrap_or(root));
         }
         Syntax::Identifier(ident) => &name(ident),
@@ -75,4 +74,12 @@ fn suggestion(binder: &Binder, syntax: &Syntax) -> Option<(String, bool)> {
         _ => return None,
     };
     Some((word.into(), true))
+}
+
+pub(super) fn trim_name(side: &Option<TrimWhereField>) -> &'static str {
+    match side {
+        Some(TrimWhereField::Leading) => "ltrim",
+        Some(TrimWhereField::Trailing) => "rtrim",
+        _ => "btrim",
+    }
 }

@@ -1,6 +1,9 @@
 //! Resolving names and types by PostgreSQL's rules.
+//!
+//! The grammar is recursive, so the child modules call back to [`bind`] and [`bind_query`].
 
 mod call;
+mod comparison;
 mod conditions;
 mod expression;
 mod from;
@@ -12,6 +15,7 @@ mod relations;
 mod scope;
 mod select;
 mod subqueries;
+mod targets;
 mod types;
 mod window;
 
@@ -19,20 +23,23 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use sqlparser::ast;
-use weir_sql_functions::{Context, Error, Result, Type};
+use sqlparser::ast::{Expr as Syntax, Query};
+use weir_sql_functions::{Context, Error, Result, Type, bail};
 
+use self::labels::start;
 use self::scope::Scope;
-use crate::expr::{Column, Expr, Sort};
-use crate::rel::{Items, Rel};
-use crate::{Parameter, Table};
+use self::types::expect;
+use crate::rel::{Column, Expr, Items, Rel, Sort};
+use crate::{Parameter, Table, syntax};
+
+const MAX_DEPTH: usize = 2_000;
 
 pub(crate) struct Binder<'a> {
     tables: &'a [Table],
     context: Arc<Context>,
     parameters: RefCell<Vec<Parameter>>,
     /// The name of each subquery's first column, which names the subquery too.
-    labels: RefCell<HashMap<*const ast::Query, String>>,
+    labels: RefCell<HashMap<*const Query, String>>,
     /// How many expressions are around the one that is being bound.
     depth: Cell<usize>,
 }
@@ -41,21 +48,16 @@ pub(crate) struct Binder<'a> {
 #[derive(Clone)]
 struct Output {
     rel: Rel,
-    /// Each is a column of `rel`, or a literal whose type is still open.
+    /// Each expression is a column of `rel`, or a literal whose type is still unknown.
     columns: Vec<(String, Expr)>,
-    /// By columns of `rel`. An outer query that has no order keeps it, as it does in PostgreSQL.
+    /// Sort keys over `rel`. As in PostgreSQL, an outer query without `ORDER BY` keeps this order.
     order: Vec<Sort>,
 }
 
 impl<'a> Binder<'a> {
     pub fn new(tables: &'a [Table], context: Arc<Context>, parameters: Vec<Parameter>) -> Self {
-        Self {
-            tables,
-            context,
-            parameters: parameters.into(),
-            labels: RefCell::default(),
-            depth: Cell::new(0),
-        }
+        let (labels, depth) = Default::default();
+        Self { tables, context, parameters: parameters.into(), labels, depth }
     }
 
     pub fn parameter_types(&self) -> Vec<Type> {
@@ -64,45 +66,68 @@ impl<'a> Binder<'a> {
 }
 
 impl Output {
-    /// With new columns, so that it can be joined to itself. Literals become text.
-    fn renewed(self, scope: &Scope) -> Result<Self> {
+    /// Projects to new column ids. Literals of unknown type become text.
+    fn with_fresh_columns(self, scope: &Scope) -> Result<Self> {
         let mut items = Items::new();
         let mut add = |name: &str, expr: Expr| {
             let column = Column::new(name, expr.kind.clone());
             items.push((column.clone(), expr));
             column.expr()
         };
-        let columns = self
-            .columns
-            .into_iter()
-            .map(|(name, it)| Ok((name.clone(), add(&name, types::known(scope, it)?))));
-        let columns = columns.collect::<Result<_>>()?;
+        let mut columns = Vec::new();
+        for (name, expr) in self.columns {
+            columns.push((name.clone(), add(&name, types::known(scope, expr)?)));
+        }
         let order =
             self.order.into_iter().map(|it| Sort { expr: add("order", it.expr), ..it }).collect();
         Ok(Self { rel: self.rel.project(items), columns, order })
     }
 
-    /// Of one that is renewed.
+    /// The visible columns. Only valid after [`Self::with_fresh_columns`].
     fn plain_columns(&self) -> Vec<Column> {
         self.rel.columns[..self.columns.len()].to_vec()
     }
 }
 
-type Named = Vec<(String, Column)>;
-
-pub(crate) fn statement(binder: &Binder, query: &ast::Query) -> Result<(Rel, Named, Vec<Sort>)> {
-    let scope = Scope::new(binder);
-    let output = query::query(&scope, query)?.renewed(&scope)?;
-    let columns =
-        output.columns.iter().map(|it| it.0.clone()).zip(output.plain_columns()).collect();
+/// Returns the relation, its visible columns, and the order of its rows.
+pub(crate) fn statement(binder: &Binder, query: &Query) -> Result<(Rel, Vec<Column>, Vec<Sort>)> {
+    let output = bind_query(&Scope::new(binder), query)?;
+    let columns = output.plain_columns();
     Ok((output.rel, columns, output.order))
 }
 
-fn refuse<T>(what: impl std::fmt::Display) -> Result<T> {
-    Err(Error::unsupported(what))
+/// The result has columns of its own, so the same query can be joined to itself.
+fn bind_query(scope: &Scope, syntax: &Query) -> Result<Output> {
+    query::query(scope, syntax)?.with_fresh_columns(scope)
 }
 
-/// The parser takes the clauses of other dialects too, and none may be passed over.
+fn bind(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
+    let depth = scope.binder.depth.replace(scope.binder.depth.get() + 1);
+    if depth > MAX_DEPTH {
+        bail!("54001", "an expression may be {MAX_DEPTH} operators deep");
+    }
+    let bound =
+        expression::bind_unplaced(scope, syntax).map_err(|error| error.at(start(syntax)))?;
+    scope.binder.depth.set(depth);
+    Ok(if bound.at.is_some() { bound } else { bound.placed(start(syntax)) })
+}
+
+fn bind_all<'a>(scope: &Scope, all: impl IntoIterator<Item = &'a Syntax>) -> Result<Vec<Expr>> {
+    all.into_iter().map(|it| bind(scope, it)).collect()
+}
+
+fn condition(scope: &Scope, syntax: &Syntax, clause: &str) -> Result<Expr> {
+    expect(scope, bind(scope, syntax)?, &Type::Bool, clause)
+}
+
+/// Binds an internal SQL expression, in which `$1` is the first of `arguments`.
+fn template(scope: &Scope, sql: &str, arguments: &[Expr]) -> Result<Expr> {
+    let scope = Scope { arguments: Some(arguments), ..Scope::new(scope.binder) };
+    bind(&scope, &syntax::expression(sql)?)
+}
+
+/// Refuses the first clause that is present. The parser accepts other dialects' clauses too, and
+/// ignoring one would give a wrong answer.
 fn refuse_any<const N: usize>(clauses: [(bool, &str); N]) -> Result<()> {
-    clauses.iter().find(|it| it.0).map_or(Ok(()), |it| refuse(it.1))
+    clauses.iter().find(|it| it.0).map_or(Ok(()), |it| Err(Error::unsupported(it.1)))
 }

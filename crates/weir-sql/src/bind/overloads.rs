@@ -1,14 +1,18 @@
 //! Choosing a function for its arguments, and saying what to write if none fits.
 
 use weir_sql_functions::functions::{self, COMPARISONS};
-use weir_sql_functions::{Error, Overload, Resolved, Result, Type, Unresolved, resolve};
+use weir_sql_functions::{
+    Body, Error, Overload, Resolved, Result, Type, Unresolved, bail, resolve, sql_error,
+};
 
 use super::scope::Scope;
-use super::types::{coerce, known};
-use crate::expr::{Expr, Op};
+use super::template;
+use super::types::{coerce, known, unify};
+use crate::rel::{Expr, Op, callee};
 
+const PATH_OPERATORS: [&str; 4] = ["->", "->>", "#>", "#>>"];
 /// Functions of other dialects that people reach for, with PostgreSQL's way.
-const OTHER_WAYS: [(&str, &str); 10] = [
+const EQUIVALENTS: [(&str, &str); 10] = [
     ("todate tostring toint64", "x::date, or another type after ::"),
     ("ifnull nvl isnull", "coalesce(a, b)"),
     ("if iif", "CASE WHEN … THEN … ELSE … END"),
@@ -27,7 +31,7 @@ const OTHER_WAYS: [(&str, &str); 10] = [
     ("array_has array_contains has", "x = ANY(array)"),
 ];
 
-/// The overload that PostgreSQL would choose, and the arguments as it takes them.
+/// Returns the overload that PostgreSQL would choose, and the arguments cast to its types.
 pub(super) fn choose(
     scope: &Scope,
     name: &str,
@@ -38,9 +42,9 @@ pub(super) fn choose(
     let (resolved, arguments) = match resolve(&overloads, &types(&arguments)) {
         Ok(resolved) => (resolved, arguments),
         Err(cause) => {
-            let eased = Vec::from_iter(arguments.iter().map(|it| eased(name, it.clone())));
-            let resolved = resolve(&overloads, &types(&eased));
-            (resolved.map_err(|_| unresolved(name, &overloads, &arguments, cause))?, eased)
+            let lenient = Vec::from_iter(arguments.iter().map(|it| lenient(name, it.clone())));
+            let resolved = resolve(&overloads, &types(&lenient));
+            (resolved.map_err(|_| unresolved(name, &overloads, &arguments, cause))?, lenient)
         }
     };
     let arguments =
@@ -52,8 +56,8 @@ pub(super) fn choose(
     Ok((resolved, arguments))
 }
 
-/// Where PostgreSQL has an error and the meaning is plain, an argument is taken as another type.
-fn eased(function: &str, argument: Expr) -> Expr {
+/// Casts an argument where PostgreSQL would report an error although the intent is clear.
+fn lenient(function: &str, argument: Expr) -> Expr {
     match argument.kind {
         // `length(properties)`: the text that arrived.
         Type::Jsonb if argument.column().is_some_and(|it| &*it.name == "properties") => {
@@ -79,25 +83,26 @@ fn unresolved(name: &str, overloads: &[Overload], arguments: &[Expr], cause: Unr
         [only] if is_operator => format!("operator {name} {only}"),
         _ => format!("function {}({})", name.replace(char::is_control, " "), types.join(", ")),
     };
+    let error = sql_error!("42883", "{call} does not exist, or is not supported");
     if overloads.is_empty() {
-        let error = Error::new("42883", format!("{call} does not exist, or is not supported"));
-        let other_way = OTHER_WAYS.iter().find(|it| it.0.split(' ').any(|it| it == name));
-        return other_way.map_or(error.clone(), |it| error.hint(format!("Write {}", it.1)));
+        let equivalent = EQUIVALENTS.iter().find(|it| it.0.split(' ').any(|it| it == name));
+        return equivalent.map_or(error.clone(), |it| error.hint(format!("Write {}", it.1)));
     }
     if cause == Unresolved::Ambiguous {
-        return Error::new("42725", format!("{call} is not unique")).hint("Cast its arguments");
+        return sql_error!("42725", "{call} is not unique").hint("Cast its arguments");
     }
-    let error = Error::new("42883", format!("{call} does not exist, or is not supported"));
     if let [time, number] = arguments
         && is_operator
         && time.kind.category() == 'D'
         && number.kind.is_number()
     {
-        return error.hint(if COMPARISONS.contains(&name) {
+        let is_comparison = COMPARISONS.contains(&name);
+        let fix = if is_comparison {
             "From seconds, write to_timestamp(x)"
         } else {
             "Write interval '7 days'"
-        });
+        };
+        return error.hint(fix);
     }
     for (at, argument) in arguments.iter().enumerate() {
         for to in
@@ -121,15 +126,48 @@ fn unresolved(name: &str, overloads: &[Overload], arguments: &[Expr], cause: Unr
                 }),
                 _ => None,
             };
+            let column = argument.column().map(|it| &*it.name);
             let fix = match path {
                 Some(path) if to == Type::Text => path,
-                path => format!(
-                    "({})::{to}",
-                    path.as_deref().or(argument.column().map(|it| &*it.name)).unwrap_or("…")
-                ),
+                path => format!("({})::{to}", path.as_deref().or(column).unwrap_or("…")),
             };
             return error.hint(format!("Write {fix}")).at(argument.at.filter(|_| is_operator));
         }
     }
     error
+}
+
+/// Binds a call of an operator, or of a scalar or set-returning function.
+pub(super) fn apply(scope: &Scope, name: &str, arguments: Vec<Expr>) -> Result<Expr> {
+    if COMPARISONS.contains(&name) && arguments.iter().all(|it| matches!(it.kind, Type::Record(_)))
+    {
+        return Ok(Expr::named(name, unify(scope, arguments, "record")?, Type::Bool));
+    }
+    let (resolved, arguments) = choose(scope, name, arguments)?;
+    finish(scope, resolved, arguments)
+}
+
+pub(super) fn finish(scope: &Scope, resolved: Resolved, arguments: Vec<Expr>) -> Result<Expr> {
+    let Resolved { overload, returns, .. } = resolved;
+    if let Body::Sql(body) = overload.body {
+        return template(scope, body, &arguments);
+    }
+    let Some(callee) = callee(&overload) else {
+        bail!("42809", "{} needs an OVER clause or a SELECT to be in", overload.name)
+    };
+    if overload.is("set") {
+        let array = Expr::call(callee, arguments, Type::Array(returns.clone().into()));
+        return Ok(Expr::new(Op::Rows, vec![array], returns));
+    }
+    let mut call = Expr::call(callee, arguments, returns);
+    // Extract the outer query's JSON path, so that the subquery runs once for each value of the
+    // path, and not once for each event's whole properties.
+    if let Some((outer, paths)) = scope.paths
+        && PATH_OPERATORS.contains(&overload.name)
+        && call.arguments[0].column().is_some_and(|it| outer.contains(&it.id))
+        && call.arguments[1].is_constant()
+    {
+        call.extract(&|_| true, &mut paths.borrow_mut());
+    }
+    Ok(call)
 }

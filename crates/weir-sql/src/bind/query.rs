@@ -7,18 +7,15 @@ use sqlparser::ast::{
     SetQuantifier,
 };
 use weir_sql_functions::order::is_plain;
-use weir_sql_functions::{Error, Result, Type, Value};
+use weir_sql_functions::{Error, Result, Type, Value, bail, refuse, sql_error};
 
-use super::call::template;
-use super::expression::{bind, bind_all};
 use super::relations::renamed;
-use super::scope::{Cte, Names, Scope};
+use super::scope::{Cte, Names, Scope, named};
 use super::select::{ordered, select};
 use super::types::{coerce, expect, unify};
-use super::{Output, refuse, refuse_any};
+use super::{Output, bind, bind_all, bind_query, refuse_any, template};
 use crate::READ_ONLY;
-use crate::expr::{Column, Expr, Op, Sort, Window};
-use crate::rel::{Items, Rel, Shared, Step, count};
+use crate::rel::{Column, Expr, Items, Rel, Shared, Sort, Step, count, unchanged};
 use crate::subquery::hoist;
 use crate::syntax::name;
 
@@ -47,15 +44,15 @@ pub(super) fn query(outer: &Scope, syntax: &ast::Query) -> Result<Output> {
     }
     let order = match order_by.as_ref().map(|it| &it.kind) {
         Some(OrderByKind::Expressions(keys)) => &keys[..],
-        Some(OrderByKind::All(_)) => return refuse("ORDER BY ALL"),
+        Some(OrderByKind::All(_)) => refuse!("ORDER BY ALL"),
         None => &[],
     };
-    let output = self::body(&scope, body, order)?;
+    let Output { mut rel, columns, order } = self::body(&scope, body, order)?;
     let (limit, offset) = match limit_clause {
         Some(LimitClause::LimitOffset { limit, offset, limit_by }) if limit_by.is_empty() => {
             (limit.as_ref(), offset.as_ref().map(|it| &it.value))
         }
-        Some(_) => return refuse("that form of LIMIT"),
+        Some(_) => refuse!("that form of LIMIT"),
         None => (None, None),
     };
     let number = |syntax: Option<&ast::Expr>, clause| {
@@ -63,7 +60,7 @@ pub(super) fn query(outer: &Scope, syntax: &ast::Query) -> Result<Output> {
         let expr = expect(&scope, bind(&scope, syntax)?, &Type::Int8, clause)?;
         match expr.value(&format!("a {clause}"), &scope.binder.context)? {
             Value::Int(..0) => {
-                Err(Error::new("2201W", format!("{clause} must not be negative")).at(expr.at))
+                Err(sql_error!("2201W", "{clause} must not be negative").at(expr.at))
             }
             Value::Int(count) => Ok(Some(count as usize)),
             _ => Ok(None),
@@ -74,21 +71,13 @@ pub(super) fn query(outer: &Scope, syntax: &ast::Query) -> Result<Output> {
         Some(fetch) if fetch.quantity.is_none() => Some(1),
         _ => number(fetch.as_ref().map_or(limit, |it| it.quantity.as_ref()), "LIMIT")?,
     };
-    let (Output { mut rel, columns, order }, has_ties) =
-        (output, fetch.as_ref().is_some_and(|it| it.with_ties));
+    let has_ties = fetch.as_ref().is_some_and(|it| it.with_ties);
     if let (true, Some(count)) = (has_ties, count) {
-        // A row is kept if one that it ties with is within the limit.
-        let window = Window::ordered("rank", &order);
-        let (rank, keys) =
-            (Column::new("rank", Type::Int8), order.iter().map(|it| it.expr.clone()).collect());
-        let last =
-            Expr::number(if count == 0 { 0 } else { (skip + count).min(i64::MAX as usize) as i64 });
-        rel = rel
-            .then(Step::Window(vec![(
-                rank.clone(),
-                Expr::new(Op::Window(Box::new(window)), keys, Type::Int8),
-            )]))
-            .filter(rank.expr().compare("<=", last));
+        // `WITH TIES` keeps every row whose rank is within the limit.
+        let rank = Column::new("rank", Type::Int8);
+        let last = if count == 0 { 0 } else { (skip + count).min(i64::MAX as usize) as i64 };
+        let ranked = rel.then(Step::Window(vec![(rank.clone(), Expr::ranking("rank", &order))]));
+        rel = ranked.filter(rank.expr().compare("<=", Expr::number(last)));
     }
     let fetch = count.filter(|_| !has_ties);
     if fetch.is_some() || skip > 0 {
@@ -115,19 +104,15 @@ fn body(scope: &Scope, syntax: &SetExpr, order: &[OrderByExpr]) -> Result<Output
                 first = left;
             }
             let branches = branches.into_iter().chain([first]).rev().map(|it| body(scope, it, &[]));
-            combine(
-                scope,
-                *op,
-                *set_quantifier == SetQuantifier::All,
-                branches.collect::<Result<_>>()?,
-            )?
+            let is_all = *set_quantifier == SetQuantifier::All;
+            combine(scope, *op, is_all, branches.collect::<Result<_>>()?)?
         }
         _ => return Err(Error::new("25006", READ_ONLY)),
     };
     if order.is_empty() { Ok(output) } else { ordered(scope, output, order) }
 }
 
-/// The same columns for all rows, with the types that they have in common.
+/// Casts each column of `rows` to its common type, and returns new columns of those types.
 fn common_columns(
     scope: &Scope,
     rows: &mut [Vec<Expr>],
@@ -135,29 +120,21 @@ fn common_columns(
     clause: &str,
 ) -> Result<Vec<Column>> {
     if rows.iter().any(|it| it.len() != names.len()) {
-        return Err(Error::new(
-            "42601",
-            format!("each part of a {clause} must have the same number of columns"),
-        ));
+        bail!("42601", "each part of a {clause} must have the same number of columns");
     }
     let column = |(at, name): (usize, &String)| {
         // A set operation widens what it has so far at each step, so a value may pass through `real`.
-        for end in (2..rows.len()).filter(|_| clause != "VALUES") {
-            if rows[end - 1][at].kind == Type::Float4 || rows[end - 2][at].kind == Type::Float4 {
-                let unified =
-                    unify(scope, rows[..end].iter().map(|it| it[at].clone()).collect(), clause)?;
+        for end in rows.len().min(2)..=rows.len() {
+            let has_real = || rows[end - 2..end].iter().any(|it| it[at].kind == Type::Float4);
+            if end == rows.len() || clause != "VALUES" && has_real() {
+                let values = rows[..end].iter().map(|it| it[at].clone()).collect();
+                let unified = unify(scope, values, clause)?;
                 rows.iter_mut().zip(unified).for_each(|(row, it)| row[at] = it);
             }
         }
-        let unified = unify(scope, rows.iter().map(|it| it[at].clone()).collect(), clause)?;
-        rows.iter_mut().zip(unified).for_each(|(row, it)| row[at] = it);
         Ok(Column::new(name, rows[0][at].kind.clone()))
     };
     names.iter().enumerate().map(column).collect()
-}
-
-fn named(columns: &[Column]) -> Vec<(String, Expr)> {
-    columns.iter().map(|it| (it.name.to_string(), it.expr())).collect()
 }
 
 fn values(scope: &Scope, values: &ast::Values) -> Result<Output> {
@@ -168,30 +145,22 @@ fn values(scope: &Scope, values: &ast::Values) -> Result<Output> {
     let number = Column::new("number", Type::Int8);
     let order = vec![Sort::ascending(number.expr())];
     let constants = rows.iter().zip(0..).map(|(row, number)| {
-        row.iter()
-            .map(|it| it.value("", &scope.binder.context))
-            .chain([Ok(Value::Int(number))])
-            .collect()
+        let values = row.iter().map(|it| it.value("", &scope.binder.context));
+        values.chain([Ok(Value::Int(number))]).collect()
     });
     if let Ok(constants) = constants.collect() {
-        return Ok(Output {
-            columns: named(&columns),
-            rel: Rel::leaf(Step::Values(constants), [columns, vec![number]].concat()),
-            order,
-        });
+        let rel = Rel::leaf(Step::Values(constants), [&columns[..], &[number]].concat());
+        return Ok(Output { rel, columns: named(&columns), order });
     }
     // One row for each number, so that a lateral join can be flattened.
     let mut items = Items::new();
     for (at, column) in columns.iter().enumerate() {
-        let branches = rows
-            .iter()
-            .zip(0..)
-            .flat_map(|(row, it)| [number.expr().compare("=", Expr::number(it)), row[at].clone()]);
+        let is_row = |it| number.expr().compare("=", Expr::number(it));
+        let branches = rows.iter().zip(0..).flat_map(|(row, it)| [is_row(it), row[at].clone()]);
         items.push((column.clone(), Expr::case(branches.collect())));
     }
     let numbers = Expr::constant(Value::list(0..rows.len()), Type::Int8.array()?);
-    let rel =
-        Rel::one_row().then(Step::Unnest { arrays: vec![(number, numbers)], keeps_empty: false });
+    let rel = Rel::one_row().unnest(vec![(number, numbers)]);
     let rel = hoist(rel, items.iter_mut().map(|it| &mut it.1))?;
     Ok(Output { rel: rel.extend(items), columns: named(&columns), order })
 }
@@ -202,9 +171,8 @@ fn combine(
     is_all: bool,
     branches: Vec<Output>,
 ) -> Result<Output> {
-    let mut rows = Vec::from_iter(
-        branches.iter().map(|it| it.columns.iter().map(|it| it.1.clone()).collect()),
-    );
+    let exprs = |branch: &Output| branch.columns.iter().map(|it| it.1.clone()).collect();
+    let mut rows = Vec::from_iter(branches.iter().map(exprs));
     let names = Vec::from_iter(branches[0].columns.iter().map(|it| it.0.clone()));
     let columns = common_columns(scope, &mut rows, &names, &operator.to_string())?;
     let (side, within) = (Column::new("branch", Type::Int8), Column::new("order", Type::Bytea));
@@ -217,13 +185,11 @@ fn combine(
     let (all, mut order) = (Rel::new(Step::Union, inputs.collect()), Vec::new());
     let rel = match operator {
         SetOperator::Union if is_all => {
-            // People count on a report's lines coming as they were written.
-            order.extend(
-                [side, within]
-                    .map(|it| Sort::ascending(it.expr()))
-                    .into_iter()
-                    .filter(|_| is_small),
-            );
+            // Users expect the branches of a small `UNION ALL` in written order, as PostgreSQL
+            // gives them.
+            if is_small {
+                order.extend([side, within].map(|it| Sort::ascending(it.expr())));
+            }
             all
         }
         SetOperator::Union => all.group(&columns, Items::new())?,
@@ -239,13 +205,10 @@ fn combine(
                 (_, true) => "$1 - $2",
                 (_, false) => "least($1, 1) - $2",
             };
-            let mut copies = template(
-                scope,
-                &format!("generate_series(1, {times})"),
-                &counts.each_ref().map(|it| it.0.expr()),
-            )?;
+            let arguments = counts.each_ref().map(|it| it.0.expr());
+            let mut copies = template(scope, &format!("generate_series(1, {times})"), &arguments)?;
             let arrays = vec![(Column::new("copy", Type::Int8), copies.arguments.remove(0))];
-            all.group(&columns, counts.into())?.then(Step::Unnest { arrays, keeps_empty: false })
+            all.group(&columns, counts.into())?.unnest(arrays)
         }
     };
     Ok(Output { rel, columns: named(&columns), order })
@@ -253,13 +216,14 @@ fn combine(
 
 fn common_table(scope: &Scope, cte: &ast::Cte, may_recurse: bool) -> Result<Cte> {
     let name = name(&cte.alias.name);
-    // Each such name is seen by all of the list, and would hide the table from those before it too.
+    // A recursive name is visible to the whole `WITH` list, so it would hide the table from earlier
+    // queries too.
     if may_recurse && scope.binder.tables.iter().any(|it| it.name == name) {
-        return refuse("naming a query of WITH RECURSIVE after a table");
+        refuse!("naming a query of WITH RECURSIVE after a table");
     }
     let mut output = match recursive(scope, cte, may_recurse)? {
         Some(output) => output,
-        None => query(scope, &cte.query)?.renewed(scope)?,
+        None => bind_query(scope, &cte.query)?,
     };
     output.columns = renamed(output.columns, &cte.alias)?;
     let is_materialized = cte.materialized == Some(CteAsMaterialized::Materialized);
@@ -268,14 +232,14 @@ fn common_table(scope: &Scope, cte: &ast::Cte, may_recurse: bool) -> Result<Cte>
     Ok(Cte { name, output, shared })
 }
 
-/// `None` if it does not read itself.
+/// Binds a recursive query of `WITH`, or gives `None` if the query does not read itself.
 fn recursive(scope: &Scope, cte: &ast::Cte, may_recurse: bool) -> Result<Option<Output>> {
     let (true, SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right }, None) =
         (may_recurse, &*cte.query.body, &cte.query.with)
     else {
         return Ok(None);
     };
-    let first = body(scope, left, &[])?.renewed(scope)?;
+    let first = body(scope, left, &[])?.with_fresh_columns(scope)?;
     let (columns, is_distinct) = (first.plain_columns(), *set_quantifier != SetQuantifier::All);
     let (round, shared) =
         (format!("round {}", Column::new("", Type::Bool).id), Rc::<Shared>::default());
@@ -283,11 +247,8 @@ fn recursive(scope: &Scope, cte: &ast::Cte, may_recurse: bool) -> Result<Option<
     let last =
         Output { rel, columns: renamed(first.columns.clone(), &cte.alias)?, order: Vec::new() };
     let mut inner = scope.with(Names::default());
-    inner.ctes.push(Rc::new(Cte {
-        name: name(&cte.alias.name),
-        output: last,
-        shared: shared.clone(),
-    }));
+    let name = name(&cte.alias.name);
+    inner.ctes.push(Rc::new(Cte { name, output: last, shared: shared.clone() }));
     let next = body(&inner, right, &[])?;
     if shared.readers.get() == 0 {
         return Ok(None);
@@ -296,33 +257,20 @@ fn recursive(scope: &Scope, cte: &ast::Cte, may_recurse: bool) -> Result<Option<
         weir_sql_functions::cast::is_implicit(&next.1.kind, &first.kind)
     };
     if next.columns.len() != columns.len() || !next.columns.iter().zip(&columns).all(fits) {
-        return Err(Error::new(
-            "42804",
-            "both parts of a recursive query must have the same columns",
-        )
-        .hint("Cast those of the first part"));
+        let error =
+            Error::new("42804", "both parts of a recursive query must have the same columns");
+        return Err(error.hint("Cast those of the first part"));
     }
-    refuse_any([
-        (
-            cte.query.order_by.is_some() || cte.query.limit_clause.is_some(),
-            "ORDER BY or LIMIT in a recursive query",
-        ),
-        (
-            is_distinct && !columns.iter().all(|it| is_plain(&it.kind)),
-            "a recursive UNION without ALL of floats, numerics, JSON or arrays",
-        ),
-    ])?;
-    let items = columns
-        .iter()
-        .zip(next.columns)
-        .map(|(column, it)| Ok((column.clone(), coerce(scope, it.1, &column.kind)?)));
-    let inputs = vec![
-        first.rel.project(crate::rel::unchanged(&columns)),
-        next.rel.project(items.collect::<Result<_>>()?),
-    ];
-    Ok(Some(Output {
-        rel: Rel::new(Step::Recursive { name: round, is_distinct }, inputs),
-        columns: first.columns,
-        order: Vec::new(),
-    }))
+    if cte.query.order_by.is_some() || cte.query.limit_clause.is_some() {
+        refuse!("ORDER BY or LIMIT in a recursive query");
+    }
+    if is_distinct && !columns.iter().all(|it| is_plain(&it.kind)) {
+        refuse!("a recursive UNION without ALL of floats, numerics, JSON or arrays");
+    }
+    let items = columns.iter().zip(next.columns);
+    let items = items.map(|(column, it)| Ok((column.clone(), coerce(scope, it.1, &column.kind)?)));
+    let next = next.rel.project(items.collect::<Result<_>>()?);
+    let inputs = vec![first.rel.project(unchanged(&columns)), next];
+    let rel = Rel::new(Step::Recursive { name: round, is_distinct }, inputs);
+    Ok(Some(Output { rel, columns: first.columns, order: Vec::new() }))
 }

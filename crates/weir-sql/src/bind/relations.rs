@@ -2,27 +2,23 @@
 
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, ObjectName, TableAlias, TableFactor};
 use weir_sql_functions::settings::DATABASE;
-use weir_sql_functions::{Error, Result, Type, Value, forms};
+use weir_sql_functions::{Error, Result, Type, Value, forms, refuse};
 
-use super::call::{apply, finish, template};
-use super::expression::bind;
-use super::overloads::choose;
-use super::query::query;
-use super::scope::{Names, Scope};
+use super::overloads::{apply, choose, finish};
+use super::scope::{Names, Scope, named};
 use super::subqueries::correlated;
 use super::types::explicit;
-use super::{Output, refuse, refuse_any};
+use super::{Output, bind, bind_query, refuse_any, template};
 use crate::catalog::{self, Definition};
-use crate::expr::{Column, Expr, Op, Sort};
-use crate::rel::{Items, Rel, Step};
+use crate::rel::{Column, Expr, Items, Op, Rel, Sort, Step};
 use crate::subquery::hoist;
-use crate::syntax::{self, name, parts, position};
+use crate::syntax::{self, last_part, name, parts, position};
 
 pub(super) struct Source {
     pub rel: Rel,
     pub names: Names,
     pub order: Vec<Sort>,
-    /// What it reads of the items before it as columns, which they have yet to be given.
+    /// JSON paths into earlier `FROM` items, which the join must still add to those items as columns.
     pub paths: Items,
     pub is_function: bool,
 }
@@ -44,11 +40,8 @@ pub(super) fn renamed(
     alias: &TableAlias,
 ) -> Result<Vec<(String, Expr)>> {
     if alias.columns.len() > columns.len() || alias.at.is_some() {
-        let message = format!(
-            "{} has {} columns, and more are named",
-            Error::quoted(&name(&alias.name)),
-            columns.len()
-        );
+        let (table, count) = (Error::quoted(&name(&alias.name)), columns.len());
+        let message = format!("{table} has {count} columns, and more are named");
         return Err(Error::new("42P10", message).at(position(alias.name.span)));
     }
     columns.iter_mut().zip(&alias.columns).for_each(|(column, new)| column.0 = name(&new.name));
@@ -77,25 +70,22 @@ pub(super) fn relation(scope: &Scope, before: &Names, syntax: &TableFactor) -> R
             ..
         } => {
             let is_foreign = !with_hints.is_empty() || !partitions.is_empty() || *with_ordinality;
-            let own_name = name(parts(path)[path.0.len() - 1]);
+            let own_name = name(last_part(path));
             let checked = refuse_any([
                 (sample.is_some(), "TABLESAMPLE"),
                 (is_foreign, "that clause after a table"),
             ]);
-            placed(
-                path,
-                checked
-                    .and_then(|()| Source::of(table(scope, path)?, Some(own_name), alias.as_ref())),
-            )
+            let output = checked.and_then(|()| table(scope, path));
+            placed(path, output.and_then(|it| Source::of(it, Some(own_name), alias.as_ref())))
         }
         TableFactor::Derived { lateral: false, subquery, alias, sample: None } => {
-            Source::of(query(scope, subquery)?.renewed(scope)?, None, alias.as_ref())
+            Source::of(bind_query(scope, subquery)?, None, alias.as_ref())
         }
         TableFactor::Derived { subquery, alias, sample: None, .. } => {
             let (output, paths) = correlated(&lateral(), subquery)?;
             Ok(Source { paths, ..Source::of(output, None, alias.as_ref())? })
         }
-        _ => refuse(format!("{} in FROM", Error::quoted(&syntax.to_string()))),
+        _ => refuse!("{} in FROM", Error::quoted(&syntax.to_string())),
     }
 }
 
@@ -110,15 +100,18 @@ fn table(scope: &Scope, path: &ObjectName) -> Result<Output> {
     let (schema, name) = match &path[..] {
         [name] if let Some(cte) = scope.cte(name) => {
             cte.shared.readers.update(|it| it + 1);
-            return cte.output.clone().renewed(scope);
+            return cte.output.clone().with_fresh_columns(scope);
         }
         [name] => (None, name),
         [schema, name] => (Some(&**schema), name),
         [database, schema, name] if database == DATABASE => (Some(&**schema), name),
         _ => return Err(missing()),
     };
-    let stored =
-        scope.binder.tables.iter().find(|it| it.name == name && (it.is_listed || scope.is_own));
+    let stored = scope
+        .binder
+        .tables
+        .iter()
+        .find(|it| it.name == name && (it.is_listed || scope.is_internal));
     let definition = match stored.filter(|_| matches!(schema, None | Some("public"))) {
         Some(table) => match &table.view {
             Some(view) => Definition::View(view),
@@ -127,21 +120,28 @@ fn table(scope: &Scope, path: &ObjectName) -> Result<Output> {
                 table.columns.clone(),
             ),
         },
-        None => {
-            catalog::find(schema, name, scope.is_own, scope.binder.tables, &scope.binder.context)?
-                .ok_or_else(missing)?
-        }
+        None => catalog::find(
+            schema,
+            name,
+            scope.is_internal,
+            scope.binder.tables,
+            &scope.binder.context,
+        )?
+        .ok_or_else(missing)?,
     };
     match definition {
-        Definition::View(sql) => {
-            query(&Scope { is_own: true, ..Scope::new(scope.binder) }, &*syntax::query(sql)?)?
-                .renewed(scope)
-        }
+        Definition::View(sql) => bind_query(
+            &Scope { is_internal: true, ..Scope::new(scope.binder) },
+            &*syntax::query(sql)?,
+        ),
         Definition::Rows(step, columns) => {
             let columns =
                 Vec::from_iter(columns.into_iter().map(|(name, kind)| Column::new(name, kind)));
-            let named = columns.iter().map(|it| (it.name.to_string(), it.expr())).collect();
-            Ok(Output { rel: Rel::leaf(*step, columns), columns: named, order: Vec::new() })
+            Ok(Output {
+                columns: named(&columns),
+                rel: Rel::leaf(*step, columns),
+                order: Vec::new(),
+            })
         }
     }
 }
@@ -153,26 +153,19 @@ fn function(
     has_ordinals: bool,
     alias: Option<&TableAlias>,
 ) -> Result<Source> {
-    let own_name = name(parts(path)[path.0.len() - 1]);
-    let plain = list.iter().map(|it| {
-        if let FunctionArg::Unnamed(FunctionArgExpr::Expr(it)) = it {
-            bind(scope, it)
-        } else {
-            refuse("a named argument")
-        }
+    let own_name = name(last_part(path));
+    let plain = list.iter().map(|it| match it {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(it)) => bind(scope, it),
+        _ => refuse!("a named argument"),
     });
     let arguments = plain.collect::<Result<Vec<_>>>()?;
-    let (mut label, typed) = (
-        alias.map_or(own_name.clone(), |it| name(&it.name)),
-        alias.map_or(&[][..], |it| &it.columns),
-    );
+    let mut label = alias.map_or(own_name.clone(), |it| name(&it.name));
+    let typed = alias.map_or(&[][..], |it| &it.columns);
     let mut calls = match &*own_name {
         "unnest" if arguments.len() > 1 => {
             label.clone_from(&own_name);
-            arguments
-                .into_iter()
-                .map(|it| apply(scope, "unnest", vec![it]))
-                .collect::<Result<_>>()?
+            let calls = arguments.into_iter().map(|it| apply(scope, "unnest", vec![it]));
+            calls.collect::<Result<_>>()?
         }
         "jsonb_to_record" if arguments.len() == 1 => {
             vec![template(scope, "$1::jsonb", &arguments)?]
@@ -190,12 +183,9 @@ fn function(
     let mut order = vec![Sort::ascending(ordinal.expr())];
     let rel = match series(scope, &calls[0]).filter(|_| !has_ordinals) {
         Some(numbers) => {
-            // By itself it comes in order, and sorting it would hold it all.
-            order =
-                Vec::from_iter(scope.paths.map(|_| Sort {
-                    ascends: numbers[2] > 0,
-                    ..Sort::ascending(columns[0].expr())
-                }));
+            // Outside a subquery a series already comes in order, and a sort would hold all its rows.
+            order[0] = Sort { ascends: numbers[2] > 0, ..Sort::ascending(columns[0].expr()) };
+            order.retain(|_| scope.paths.is_some());
             Rel::leaf(Step::Series(numbers), columns.clone())
         }
         None => {
@@ -203,21 +193,13 @@ fn function(
                 Op::Rows => it.arguments[0].clone().placed(position(parts(path)[0].span)),
                 _ => Expr::call(forms::LIST, vec![it.clone()], Type::Array(it.kind.into())),
             };
-            let mut arrays = Items::from_iter(
-                columns
-                    .iter()
-                    .map(|it| Column::new("array", Type::Array(it.kind.clone().into())))
-                    .zip(calls.into_iter().map(as_array)),
-            );
-            let rel = rel.extend(arrays.clone());
-            arrays = columns.iter().cloned().zip(arrays.iter().map(|it| it.0.expr())).collect();
-            let numbers = Expr::call(
-                forms::ORDINALS,
-                arrays.iter().map(|it| it.1.clone()).collect(),
-                Type::Int8.array()?,
-            );
-            arrays.push((ordinal.clone(), numbers));
-            rel.then(Step::Unnest { arrays, keeps_empty: false })
+            let array = |it: &Column| Column::new("array", Type::Array(it.kind.clone().into()));
+            let items =
+                Items::from_iter(columns.iter().map(array).zip(calls.into_iter().map(as_array)));
+            let arrays = Vec::from_iter(items.iter().map(|it| it.0.expr()));
+            let numbers = Expr::call(forms::ORDINALS, arrays.clone(), Type::Int8.array()?);
+            let unnested = columns.iter().cloned().zip(arrays).chain([(ordinal.clone(), numbers)]);
+            rel.extend(items).unnest(unnested.collect())
         }
     };
     let mut named = Vec::new();
@@ -226,19 +208,21 @@ fn function(
             _ if own_name.starts_with("jsonb_to_record") => named.extend(
                 typed.iter().map(|it| member(scope, column, it)).collect::<Result<Vec<_>>>()?,
             ),
-            Type::Record(fields) => named.extend(
-                fields
-                    .iter()
-                    .enumerate()
-                    .map(|(at, it)| (it.0.clone(), column.expr().field(at, it.1.clone()))),
-            ),
+            Type::Record(fields) => {
+                for (at, (name, kind)) in fields.iter().enumerate() {
+                    named.push((name.clone(), column.expr().field(at, kind.clone())));
+                }
+            }
             _ => named.push((label.clone(), column.expr())),
         }
     }
     let is_scalar = !has_ordinals && named.len() == 1 && named[0].1.column().is_some();
     named.extend(has_ordinals.then(|| (ordinal.name.to_string(), ordinal.expr())));
-    let mut source =
-        Source::of(Output { rel, columns: named, order }.renewed(scope)?, Some(own_name), alias)?;
+    let mut source = Source::of(
+        Output { rel, columns: named, order }.with_fresh_columns(scope)?,
+        Some(own_name),
+        alias,
+    )?;
     source.names.ranges[0].is_scalar = is_scalar;
     Ok(Source { is_function: true, ..source })
 }
@@ -262,12 +246,10 @@ fn member(
     json: &Column,
     column: &ast::TableAliasColumnDef,
 ) -> Result<(String, Expr)> {
-    let (name, written) = (
-        name(&column.name),
-        column.data_type.as_ref().map(|it| it.to_string()).unwrap_or_default(),
-    );
+    let name = name(&column.name);
+    let written = column.data_type.as_ref().map(|it| it.to_string()).unwrap_or_default();
     let path = match Type::parse(&written)?.0 {
-        Type::Array(_) => return refuse("an array among the columns of jsonb_to_record"),
+        Type::Array(_) => refuse!("an array among the columns of jsonb_to_record"),
         Type::Json | Type::Jsonb => "nullif($1 -> $2, 'null')",
         _ => "$1 ->> $2",
     };

@@ -4,11 +4,10 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use sqlparser::ast::{Ident, NamedWindowDefinition};
-use weir_sql_functions::{Error, Result, Type, forms};
+use weir_sql_functions::{Error, Result, Type, bail, forms, sql_error};
 
 use super::{Binder, Output};
-use crate::expr::{Expr, Ids, Sort};
-use crate::rel::{Items, Shared};
+use crate::rel::{Column, Expr, Ids, Items, Shared, Sort};
 use crate::syntax::{name, position};
 
 #[derive(Clone)]
@@ -22,17 +21,17 @@ pub(super) struct Scope<'a> {
     pub order: Vec<Sort>,
     /// What `$1` is in the body of a function.
     pub arguments: Option<&'a [Expr]>,
-    /// In a subquery: the columns of the query around it, and the paths that it takes from them.
+    /// In a subquery: the outer query's columns, and the JSON paths extracted from them so far.
     pub paths: Option<&'a (Ids, RefCell<Items>)>,
-    /// In Weir's own views, which read tables that users cannot.
-    pub is_own: bool,
+    /// True inside Weir's own views, which may read tables that users cannot.
+    pub is_internal: bool,
 }
 
-/// Those that a `FROM` brings.
+/// The names that a `FROM` clause brings into scope.
 #[derive(Clone, Default)]
 pub(super) struct Names {
     pub ranges: Vec<Range>,
-    /// What `*` stands for. A join's `USING` makes one of two.
+    /// The columns that `*` stands for. A join's `USING` merges two columns into one.
     pub columns: Vec<(String, Expr)>,
 }
 
@@ -41,9 +40,9 @@ pub(super) struct Names {
 pub(super) struct Range {
     pub name: String,
     pub columns: Vec<(String, Expr)>,
-    /// Whether its name alone is its only column, and not a record.
+    /// Whether the bare name means the only column, rather than a record of the row.
     pub is_scalar: bool,
-    /// On the nullable side of a join, true only where it has a row.
+    /// On the nullable side of an outer join: true only where this side has a row.
     pub marker: Option<Expr>,
 }
 
@@ -51,6 +50,10 @@ pub(super) struct Cte {
     pub name: String,
     pub output: Output,
     pub shared: Rc<Shared>,
+}
+
+pub(super) fn named(columns: &[Column]) -> Vec<(String, Expr)> {
+    columns.iter().map(|it| (it.name.to_string(), it.expr())).collect()
 }
 
 pub(super) fn record(fields: Vec<(String, Expr)>) -> Expr {
@@ -82,13 +85,8 @@ impl Range {
 
 impl Names {
     pub fn of(name: Option<String>, columns: Vec<(String, Expr)>) -> Self {
-        let range = name.map(|name| Range {
-            name,
-            columns: columns.clone(),
-            is_scalar: false,
-            marker: None,
-        });
-        Self { ranges: range.into_iter().collect(), columns }
+        let range = |name| Range { name, columns: columns.clone(), is_scalar: false, marker: None };
+        Self { ranges: Vec::from_iter(name.map(range)), columns }
     }
 
     pub fn and(&self, other: &Self) -> Self {
@@ -106,25 +104,25 @@ impl Names {
 
 impl<'a> Scope<'a> {
     pub fn new(binder: &'a Binder<'a>) -> Self {
-        let (names, ctes, order) = Default::default();
+        let (outer, names, ctes, order, arguments, paths) = Default::default();
         Self {
             binder,
-            outer: None,
+            outer,
             names,
             ctes,
             windows: &[],
             order,
-            arguments: None,
-            paths: None,
-            is_own: false,
+            arguments,
+            paths,
+            is_internal: false,
         }
     }
 
-    /// One level further in.
+    /// A nested scope with these names.
     pub fn with(&'a self, names: Names) -> Self {
-        let (binder, arguments, paths, is_own) =
-            (self.binder, self.arguments, self.paths, self.is_own);
-        Self { outer: Some(self), names, arguments, paths, is_own, ..Self::new(binder) }
+        let (binder, arguments, paths, is_internal) =
+            (self.binder, self.arguments, self.paths, self.is_internal);
+        Self { outer: Some(self), names, arguments, paths, is_internal, ..Self::new(binder) }
     }
 
     fn levels(&self) -> impl Iterator<Item = &Scope<'a>> {
@@ -137,32 +135,21 @@ impl<'a> Scope<'a> {
 
     pub fn range(&self, ident: &Ident) -> Result<&Range> {
         let name = name(ident);
-        let missing = || {
-            Error::new(
-                "42P01",
-                format!("missing FROM-clause entry for table {}", Error::quoted(&name)),
-            )
-        };
         let level = self.levels().find(|it| it.names.ranges.iter().any(|it| it.name == name));
-        match Vec::from_iter(
-            level.iter().flat_map(|it| &it.names.ranges).filter(|it| it.name == name),
-        )[..]
-        {
-            [range] => Ok(range),
-            [] if self.names.columns.iter().any(|it| it.0 == name && it.1.kind == Type::Jsonb) => {
-                Err(missing()
-                    .hint(format!("A property is {name}->>'key'"))
-                    .at(position(ident.span)))
-            }
-            [] => Err(missing().at(position(ident.span))),
-            _ => Err(Error::new(
-                "42712",
-                format!("table name {} specified more than once", Error::quoted(&name)),
-            )),
-        }
+        let mut found =
+            level.into_iter().flat_map(|it| &it.names.ranges).filter(|it| it.name == name);
+        let quoted = Error::quoted(&name);
+        let error = match (found.next(), found.next()) {
+            (Some(range), None) => return Ok(range),
+            (Some(_), _) => bail!("42712", "table name {quoted} specified more than once"),
+            _ => sql_error!("42P01", "missing FROM-clause entry for table {quoted}")
+                .at(position(ident.span)),
+        };
+        let is_json = self.names.columns.iter().any(|it| it.0 == name && it.1.kind == Type::Jsonb);
+        Err(if is_json { error.hint(format!("A property is {name}->>'key'")) } else { error })
     }
 
-    /// Its name may follow those of its table, its schema and its database.
+    /// Resolves a column, whose name may be qualified by table, schema and database.
     pub fn column(&self, path: &[&Ident]) -> Result<Expr> {
         let (last, at) = (name(path[path.len() - 1]), position(path[0].span));
         let found = match path {
@@ -173,14 +160,13 @@ impl<'a> Scope<'a> {
         };
         let whole = || self.range(path[0]).ok().filter(|_| path.len() == 1).map(Range::whole);
         let found = found.map_err(|error| error.at(at))?.or_else(whole);
-        found
-            .map(|it| Expr { at, ..it })
-            .ok_or_else(|| self.missing_column(path[path.len() - 1]).at(at))
+        let missing = || self.missing_column(path[path.len() - 1]).at(at);
+        found.map(|it| Expr { at, ..it }).ok_or_else(missing)
     }
 
     fn missing_column(&self, ident: &Ident) -> Error {
         let (name, columns) = (name(ident), &self.names.columns);
-        let error = Error::new("42703", format!("column {} does not exist", Error::quoted(&name)));
+        let error = sql_error!("42703", "column {} does not exist", Error::quoted(&name));
         let plain = |it: &str| it.to_lowercase().replace('_', "").trim_end_matches('s').to_owned();
         match columns.iter().find(|it| plain(&it.0) == plain(&name)) {
             Some((other, _)) => error.hint(format!("Perhaps you meant {}", Error::quoted(other))),

@@ -1,28 +1,15 @@
 //! One `SELECT`, in the order in which its clauses take effect.
 
 use datafusion::logical_expr::WindowFrameUnits;
-use sqlparser::ast::{
-    self, Distinct, Expr as Syntax, OrderByExpr, OrderBySort, SelectItem,
-    SelectItemQualifiedWildcardKind as Qualifier,
-};
-use weir_sql_functions::{Error, Result, RowOrder, Type};
+use sqlparser::ast::{self, Distinct, Expr as Syntax, OrderByExpr};
+use weir_sql_functions::{Error, Result, RowOrder, Type, bail, refuse};
 
-use super::expression::{bind, condition};
-use super::labels::{label, start, unparenthesized};
-use super::scope::{Names, Scope, record};
-use super::types::known;
-use super::{Output, from, grouping, refuse, refuse_any};
+use super::scope::{Names, Scope, named, record};
+use super::targets::{Targets, sets, targets};
+use super::{Output, condition, from, grouping};
 use crate::READ_ONLY;
-use crate::expr::{Column, Expr, Op, Sort};
-use crate::rel::{Items, Rel, Step};
+use crate::rel::{Column, Expr, Items, Op, Rel, Sort, Step};
 use crate::subquery::{self, hoist};
-use crate::syntax::{name, parts, position};
-
-/// The select list, followed by what only `ORDER BY` and `DISTINCT ON` need.
-pub(super) struct Targets {
-    pub names: Vec<String>,
-    pub exprs: Vec<Expr>,
-}
 
 pub(super) fn select(
     outer: &Scope,
@@ -32,16 +19,12 @@ pub(super) fn select(
     if syntax.into.is_some() {
         return Err(Error::new("25006", READ_ONLY));
     }
-    refuse_any([(
-        syntax.flavor != ast::SelectFlavor::Standard || syntax.value_table_mode.is_some(),
-        "that form of SELECT",
-    )])?;
+    if syntax.flavor != ast::SelectFlavor::Standard || syntax.value_table_mode.is_some() {
+        refuse!("that form of SELECT");
+    }
     let source = from::all(outer, &syntax.from)?;
-    let scope = &Scope {
-        windows: &syntax.named_window,
-        order: source.order.clone(),
-        ..outer.with(source.names)
-    };
+    let (windows, order) = (&syntax.named_window, source.order.clone());
+    let scope = &Scope { windows, order, ..outer.with(source.names) };
     let mut targets = targets(scope, &syntax.projection)?;
     let filter = |syntax: &Option<Syntax>, clause| {
         syntax.as_ref().map(|it| condition(scope, it, clause)).transpose().map_err(|error| {
@@ -56,10 +39,8 @@ pub(super) fn select(
             })
         })
     };
-    let mut rel = subquery::filter(
-        source.rel,
-        filter(&syntax.selection, "WHERE")?.unwrap_or(Expr::truth(true)),
-    )?;
+    let selection = filter(&syntax.selection, "WHERE")?.unwrap_or(Expr::truth(true));
+    let mut rel = subquery::filter(source.rel, selection)?;
     let having = filter(&syntax.having, "HAVING")?;
     let mut order = targets.order(scope, order_by)?;
     let distinct = match &syntax.distinct {
@@ -67,10 +48,7 @@ pub(super) fn select(
             Some(keys.iter().map(|it| targets.place(scope, it)).collect::<Result<Vec<_>>>()?)
         }
         Some(Distinct::Distinct) if targets.exprs.len() > targets.names.len() => {
-            return Err(Error::new(
-                "42P10",
-                "for SELECT DISTINCT, ORDER BY expressions must appear in select list",
-            ));
+            bail!("42P10", "for SELECT DISTINCT, ORDER BY expressions must appear in select list")
         }
         Some(Distinct::Distinct) => Some(
             (0..targets.names.len()).map(|at| targets.decide(scope, at)).collect::<Result<_>>()?,
@@ -80,7 +58,7 @@ pub(super) fn select(
     let is_grouped;
     (rel, is_grouped) = grouping::group(scope, rel, &syntax.group_by, &mut targets, having)?;
     let inherited = if is_grouped { &[][..] } else { &source.order };
-    rel = windows(rel, &mut targets.exprs, inherited)?;
+    rel = add_windows(rel, &mut targets.exprs, inherited)?;
     let is_on = matches!(syntax.distinct, Some(Distinct::On(_)));
     let has_set = |at: &usize| targets.exprs[*at].has(|op| *op == Op::Rows);
     if is_on
@@ -103,122 +81,18 @@ pub(super) fn select(
 
 /// `ORDER BY` after a set operation, `VALUES`, or a query in parentheses.
 pub(super) fn ordered(scope: &Scope, output: Output, order_by: &[OrderByExpr]) -> Result<Output> {
-    let Output { rel, columns, .. } = output.renewed(scope)?;
+    let Output { rel, columns, .. } = output.with_fresh_columns(scope)?;
     let (names, exprs) = columns.iter().cloned().unzip();
     let mut targets = Targets { names, exprs };
     let order = targets.order(&scope.with(Names::of(None, columns)), order_by)?;
     finish(hoist(rel, &mut targets.exprs)?, targets, order, None)
 }
 
-pub(super) fn sort(scope: &Scope, expr: Expr, syntax: &OrderByExpr) -> Result<Sort> {
-    let ascends = match &syntax.options.sort {
-        None | Some(OrderBySort::Asc) => true,
-        Some(OrderBySort::Desc) => false,
-        Some(OrderBySort::Using(operator)) if let symbol @ ("<" | ">") = &*operator.to_string() => {
-            symbol == "<"
-        }
-        Some(OrderBySort::Using(operator)) => return refuse(format!("USING {operator}")),
-    };
-    Ok(Sort {
-        expr: known(scope, expr)?,
-        ascends,
-        nulls_first: syntax.options.nulls_first.unwrap_or(!ascends),
-    })
-}
-
-fn targets(scope: &Scope, items: &[SelectItem]) -> Result<Targets> {
-    let mut all = Vec::new();
-    for item in items {
-        let (SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options)) = item
-        else {
-            all.push(match item {
-                SelectItem::ExprWithAlias { expr, alias } => (name(alias), bind(scope, expr)?),
-                SelectItem::UnnamedExpr(syntax) => {
-                    bind(scope, syntax).map(|it| (label(scope.binder, syntax), it))?
-                }
-                _ => return refuse("several names for one column"),
-            });
-            continue;
-        };
-        let columns = match item {
-            SelectItem::QualifiedWildcard(Qualifier::ObjectName(table), _) => {
-                &scope.range(parts(table)[table.0.len() - 1])?.columns
-            }
-            SelectItem::Wildcard(_) => &scope.names.columns,
-            _ => return refuse("(…).*"),
-        };
-        all.extend(columns.iter().map(|(name, it)| {
-            (name.clone(), it.clone().placed(position(options.wildcard_token.0.span)))
-        }));
-    }
-    let (names, exprs) = all.into_iter().unzip();
-    Ok(Targets { names, exprs })
-}
-
-impl Targets {
-    /// The column of the select list that a name or a number stands for.
-    pub fn find(&self, syntax: &Syntax) -> Result<Option<usize>> {
-        let wrong = |code, message: String| Err(Error::new(code, message).at(start(syntax)));
-        match unparenthesized(syntax) {
-            Syntax::Identifier(ident) => {
-                let mut found = (0..self.names.len()).filter(|at| self.names[*at] == name(ident));
-                let first = found.next();
-                match found.any(|at| first.is_some_and(|it| self.exprs[it] != self.exprs[at])) {
-                    true => wrong(
-                        "42702",
-                        format!("{} is the name of several columns", Error::quoted(&name(ident))),
-                    ),
-                    false => Ok(first),
-                }
-            }
-            Syntax::Value(value) if !matches!(value.value, ast::Value::Placeholder(_)) => {
-                match value.to_string().parse::<usize>() {
-                    Ok(number) if (1..=self.names.len()).contains(&number) => Ok(Some(number - 1)),
-                    _ => wrong(
-                        "42P10",
-                        format!(
-                            "{} is no position in the select list",
-                            Error::quoted(&value.to_string())
-                        ),
-                    ),
-                }
-            }
-            _ => Ok(None),
-        }
-    }
-
-    /// What is sorted or grouped by needs a type.
-    pub fn decide(&mut self, scope: &Scope, at: usize) -> Result<usize> {
-        self.exprs[at] = known(scope, self.exprs[at].clone())?;
-        Ok(at)
-    }
-
-    fn place(&mut self, scope: &Scope, syntax: &Syntax) -> Result<usize> {
-        if let Some(at) = self.find(syntax)? {
-            return self.decide(scope, at);
-        }
-        let expr = known(scope, bind(scope, syntax)?)?;
-        Ok(self.exprs.iter().position(|it| *it == expr).unwrap_or_else(|| {
-            self.exprs.push(expr);
-            self.exprs.len() - 1
-        }))
-    }
-
-    fn order(&mut self, scope: &Scope, keys: &[OrderByExpr]) -> Result<Vec<(usize, Sort)>> {
-        keys.iter()
-            .map(|key| {
-                self.place(scope, &key.expr)
-                    .and_then(|at| Ok((at, sort(scope, self.exprs[at].clone(), key)?)))
-            })
-            .collect()
-    }
-}
-
-fn windows(rel: Rel, exprs: &mut [Expr], inherited: &[Sort]) -> Result<Rel> {
+fn add_windows(rel: Rel, exprs: &mut [Expr], inherited: &[Sort]) -> Result<Rel> {
     let mut items = Items::new();
     exprs.iter_mut().for_each(|it| it.extract(&|it| matches!(it.op, Op::Window(_)), &mut items));
     for (_, Expr { op, arguments, .. }) in &mut items {
-        // Ranks would count rows as peers no more.
+        // Windows inherit the order of `FROM`, except ranking functions, whose ties it would break.
         if let Op::Window(window) = op
             && window.order.is_empty()
             && window.frame.units == WindowFrameUnits::Rows
@@ -233,26 +107,7 @@ fn windows(rel: Rel, exprs: &mut [Expr], inherited: &[Sort]) -> Result<Rel> {
     Ok(if items.is_empty() { rel } else { rel.then(Step::Window(items)) })
 }
 
-/// Set-returning functions run side by side, and those inside others run first.
-pub(super) fn sets(mut rel: Rel, exprs: &mut [Expr]) -> Result<Rel> {
-    let is_innermost = |it: &Expr| it.op == Op::Rows && !it.arguments[0].has(|op| *op == Op::Rows);
-    loop {
-        let mut items = Items::new();
-        exprs.iter_mut().for_each(|it| it.extract(&is_innermost, &mut items));
-        if items.is_empty() {
-            return Ok(rel);
-        }
-        let mut arrays = Items::from_iter(
-            items
-                .into_iter()
-                .map(|(column, mut it)| (column, it.arguments.remove(0).placed(it.at))),
-        );
-        rel = hoist(rel, arrays.iter_mut().map(|it| &mut it.1))?
-            .then(Step::Unnest { arrays, keeps_empty: false });
-    }
-}
-
-/// `distinct` has the places of the keys, and whether it is `DISTINCT ON`.
+/// `distinct` has the keys' indexes among the targets, and whether it is `DISTINCT ON`.
 fn finish(
     rel: Rel,
     Targets { names, exprs }: Targets,
@@ -260,41 +115,28 @@ fn finish(
     distinct: Option<(Vec<usize>, bool)>,
 ) -> Result<Output> {
     let label = |at: usize| names.get(at).map_or("order", String::as_str);
-    let columns = Vec::from_iter(
-        exprs.iter().enumerate().map(|(at, it)| Column::new(label(at), it.kind.clone())),
-    );
-    let items = Items::from_iter(
-        columns.iter().cloned().zip(exprs.clone()).filter(|it| it.0.kind != Type::Unknown),
-    );
-    let mut order = Vec::from_iter(
-        order
-            .into_iter()
-            .map(|(at, it)| Sort { expr: columns[at].expr().placed(it.expr.at), ..it }),
-    );
-    let mut rel = rel.project(items);
+    let columns = exprs.iter().enumerate().map(|(at, it)| Column::new(label(at), it.kind.clone()));
+    let columns = Vec::from_iter(columns);
+    let items = columns.iter().cloned().zip(exprs.clone()).filter(|it| it.0.kind != Type::Unknown);
+    let by_column =
+        |(at, it): (usize, Sort)| Sort { expr: columns[at].expr().placed(it.expr.at), ..it };
+    let mut order = Vec::from_iter(order.into_iter().map(by_column));
+    let mut rel = rel.project(items.collect());
     match distinct {
         Some((_, false)) => rel = rel.clone().group(&rel.columns, Items::new())?,
         Some((keys, true)) => {
-            let fields =
-                Vec::from_iter(rel.columns.iter().map(|it| (it.name.to_string(), it.expr())));
-            let row = record(fields);
+            let row = record(named(&rel.columns));
             let (chosen, kind) = (Column::new("row", row.kind.clone()), row.kind.clone());
-            let mut first = Expr::named("any_value", vec![row, Expr::sort_key(&order)], kind);
-            if let Op::Aggregate(aggregate) = &mut first.op {
-                aggregate.order = RowOrder::First;
-            }
+            let first = Expr::named("any_value", vec![row, Expr::sort_key(&order)], kind);
+            let first = first.with_row_order(RowOrder::First);
             let keys = keys.into_iter().map(|at| {
                 columns[at].expr().key().map(|it| (Column::new("key", it.kind.clone()), it))
             });
-            let items = rel
-                .columns
-                .iter()
-                .enumerate()
-                .map(|(at, it)| (it.clone(), chosen.expr().field(at, it.kind.clone())))
-                .collect();
-            rel = rel
-                .then(Step::Aggregate(keys.collect::<Result<_>>()?, vec![(chosen, first)]))
-                .project(items);
+            let field =
+                |(at, it): (usize, &Column)| (it.clone(), chosen.expr().field(at, it.kind.clone()));
+            let items = rel.columns.iter().enumerate().map(field).collect();
+            let step = Step::Aggregate(keys.collect::<Result<_>>()?, vec![(chosen, first)]);
+            rel = rel.then(step).project(items);
         }
         None => {}
     }
@@ -306,9 +148,6 @@ fn finish(
     let visible = columns.iter().zip(exprs).map(|(column, it)| {
         if it.kind == Type::Unknown { it } else { column.expr().placed(it.at) }
     });
-    Ok(Output {
-        rel: rel.extend(keys),
-        columns: names.iter().cloned().zip(visible).collect(),
-        order,
-    })
+    let columns = names.iter().cloned().zip(visible).collect();
+    Ok(Output { rel: rel.extend(keys), columns, order })
 }

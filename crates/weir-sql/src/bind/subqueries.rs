@@ -1,26 +1,20 @@
 //! Subqueries in expressions.
 
 use sqlparser::ast;
-use weir_sql_functions::{Error, Operation, Result, RowOrder, Type, Value, forms};
+use weir_sql_functions::{Error, Result, RowOrder, Type, Value, forms};
 
-use super::Output;
-use super::conditions::{compare, operands};
-use super::query::query;
+use super::comparison::{compare, operands};
 use super::scope::{Names, Scope};
-use crate::expr::{Column, Expr, Op};
-use crate::rel::{Items, count};
-use crate::subquery::Subquery;
+use super::{Output, bind_query};
+use crate::rel::{Column, Expr, Items, Subquery, count};
 
-/// With the paths that it takes from the columns of `scope`, which it reads as columns.
+/// Binds a subquery. Also returns the JSON paths into `scope` that the subquery reads as columns.
 pub(super) fn correlated(scope: &Scope, syntax: &ast::Query) -> Result<(Output, Items)> {
     let paths = (scope.names.ids(), Default::default());
-    let output = query(&Scope { paths: Some(&paths), ..scope.with(Names::default()) }, syntax)?
-        .renewed(scope)?;
-    scope
-        .binder
-        .labels
-        .borrow_mut()
-        .extend(output.columns.first().map(|it| (syntax as *const _, it.0.clone())));
+    let inner = Scope { paths: Some(&paths), ..scope.with(Names::default()) };
+    let output = bind_query(&inner, syntax)?;
+    let label = output.columns.first().map(|it| (syntax as *const _, it.0.clone()));
+    scope.binder.labels.borrow_mut().extend(label);
     Ok((output, paths.1.into_inner()))
 }
 
@@ -43,9 +37,8 @@ pub(super) fn scalar(scope: &Scope, syntax: &ast::Query) -> Result<Expr> {
         return Ok(Subquery::expr(&paths, output.rel, Some(value)));
     }
     let kind = value.kind.clone();
-    let (rel, results) = output
-        .rel
-        .summarize([count(Vec::new()), Expr::named("any_value", vec![value], kind.clone())]);
+    let any = Expr::named("any_value", vec![value], kind.clone());
+    let (rel, results) = output.rel.summarize([count(Vec::new()), any]);
     Ok(Subquery::expr(&paths, rel, Some(Expr::call(forms::ONLY_ROW, results.into(), kind))))
 }
 
@@ -53,18 +46,10 @@ pub(super) fn array(scope: &Scope, syntax: &ast::Query) -> Result<Expr> {
     let (output, paths) = correlated(scope, syntax)?;
     let value = only_column(&output)?;
     let kind = value.kind.clone().array()?;
-    let mut all =
-        Expr::named("array_agg", vec![value, Expr::sort_key(&output.order)], kind.clone());
-    if let Op::Aggregate(aggregate) = &mut all.op {
-        aggregate.order = RowOrder::Sorted;
-    }
-    let (rel, [all]) = output.rel.summarize([all]);
-    let none = Expr::constant(Value::List(Default::default()), kind.clone());
-    Ok(Subquery::expr(
-        &paths,
-        rel,
-        Some(Expr::new(Op::Scalar(Operation::Coalesce), vec![all, none], kind)),
-    ))
+    let all = Expr::named("array_agg", vec![value, Expr::sort_key(&output.order)], kind.clone());
+    let (rel, [all]) = output.rel.summarize([all.with_row_order(RowOrder::Sorted)]);
+    let none = Expr::constant(Value::List(Default::default()), kind);
+    Ok(Subquery::expr(&paths, rel, Some(Expr::coalesce(vec![all, none]))))
 }
 
 /// `left operator ANY (query)`, or with `ALL`.
@@ -87,7 +72,7 @@ pub(super) fn any(
     let test = compare(scope, operator, left.iter().map(stand_in).collect(), right.clone())?;
     let (test, rel) = (if is_all { test.negated() } else { test }, output.rel.shared());
     let (is_null, is_unknown) = match (&left[..], &right[..]) {
-        // One look at the subquery serves all rows.
+        // Whether the subquery has a null does not depend on the left side, so it is counted once.
         ([left], [right]) if left.kind != Type::Unknown => {
             let (rel, [rows, values]) =
                 rel.clone().summarize([count(Vec::new()), count(vec![right.clone()])]);
@@ -101,10 +86,7 @@ pub(super) fn any(
             Subquery::expr(&inputs, rel.clone().filter(test.clone().null_test()), None),
         ),
     };
-    let any = Expr::call(
-        forms::ANY,
-        vec![Subquery::expr(&inputs, rel.filter(test), None), is_null, is_unknown],
-        Type::Bool,
-    );
+    let has_match = Subquery::expr(&inputs, rel.filter(test), None);
+    let any = Expr::call(forms::ANY, vec![has_match, is_null, is_unknown], Type::Bool);
     Ok(if is_all { any.negated() } else { any })
 }

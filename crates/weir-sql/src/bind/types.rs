@@ -2,15 +2,15 @@
 
 use sqlparser::ast;
 use weir_sql_functions::{
-    Error, Interval, Result, Type, Value, binary, cast, common_type, forms, input,
+    Error, Interval, Result, Type, Value, bail, binary, cast, common_type, forms, input, refuse,
+    sql_error,
 };
 
-use super::refuse;
 use super::scope::Scope;
 use crate::Parameter;
-use crate::expr::{Expr, Op};
+use crate::rel::{Expr, Op};
 
-/// PostgreSQL's protocol counts them in 16 bits.
+/// PostgreSQL's protocol counts parameters in 16 bits.
 const MAX_PARAMETERS: usize = 65_535;
 
 pub(super) fn literal(scope: &Scope, value: &ast::Value) -> Result<Expr> {
@@ -24,11 +24,11 @@ pub(super) fn literal(scope: &Scope, value: &ast::Value) -> Result<Expr> {
         Boolean(it) => Expr::truth(*it),
         Null => Expr::null(Type::Unknown),
         Placeholder(name) => parameter(scope, name)?,
-        other => return refuse(format!("the literal {}", Error::quoted(&other.to_string()))),
+        other => refuse!("the literal {}", Error::quoted(&other.to_string())),
     })
 }
 
-/// Of the narrowest type that holds it.
+/// A numeric literal gets the narrowest type that holds it.
 pub(super) fn number(scope: &Scope, digits: &str) -> Result<Expr> {
     let read =
         |kind: Type| input(digits, &kind, &scope.binder.context).map(|it| Expr::constant(it, kind));
@@ -36,13 +36,11 @@ pub(super) fn number(scope: &Scope, digits: &str) -> Result<Expr> {
 }
 
 fn parameter(scope: &Scope, name: &str) -> Result<Expr> {
-    let number = name
-        .strip_prefix('$')
-        .and_then(|it| it.parse::<usize>().ok())
-        .filter(|it| (1..=MAX_PARAMETERS).contains(it));
-    let index = number.ok_or_else(|| {
-        Error::new("42P02", format!("there is no parameter {}", Error::quoted(name)))
-    })? - 1;
+    let number = name.strip_prefix('$').and_then(|it| it.parse::<usize>().ok());
+    let Some(number @ 1..=MAX_PARAMETERS) = number else {
+        bail!("42P02", "there is no parameter {}", Error::quoted(name))
+    };
+    let index = number - 1;
     if let Some(arguments) = scope.arguments {
         return Ok(arguments[index].clone());
     }
@@ -56,7 +54,7 @@ fn parameter(scope: &Scope, name: &str) -> Result<Expr> {
     known.map_or(Ok(open.clone()), |kind| coerce(scope, open, &kind))
 }
 
-/// To a type that it has a cast to. A literal or a parameter is read as one of that type.
+/// Casts to `to`, which must be a valid cast. An untyped literal or parameter is parsed as that type.
 pub(super) fn coerce(scope: &Scope, expr: Expr, to: &Type) -> Result<Expr> {
     let context = &scope.binder.context;
     let value = match &expr.op {
@@ -77,40 +75,35 @@ pub(super) fn coerce(scope: &Scope, expr: Expr, to: &Type) -> Result<Expr> {
                     .and_then(|it| input(it.str(), kind, context)),
             };
             let known = Expr::constant(value.map_err(|error| error.at(expr.at))?, kind.clone());
-            return match cast::exists(kind, to) {
-                true => Ok(known.cast(to)),
-                false => Err(Error::new(
-                    "42P08",
-                    format!("inconsistent types deduced for parameter ${}", index + 1),
-                )),
-            };
+            if !cast::exists(kind, to) {
+                bail!("42P08", "inconsistent types deduced for parameter ${}", index + 1);
+            }
+            return Ok(known.cast(to));
         }
         _ => Ok(Value::Null),
     };
     Ok(Expr::constant(value.map_err(|error| error.at(expr.at))?, to.clone()).placed(expr.at))
 }
 
-/// Text, if nothing has decided its type.
+/// Makes an expression text if nothing has decided its type.
 pub(super) fn known(scope: &Scope, expr: Expr) -> Result<Expr> {
     if expr.kind == Type::Unknown { coerce(scope, expr, &Type::Text) } else { Ok(expr) }
 }
 
-/// For a clause that takes only one type.
+/// Casts to the one type that `clause` takes, or fails.
 pub(super) fn expect(scope: &Scope, expr: Expr, to: &Type, clause: &str) -> Result<Expr> {
     if cast::is_implicit(&expr.kind, to) || expr.kind.is_number() && to.is_integer() {
         return coerce(scope, expr, to);
     }
-    let error = Error::new(
-        "42804",
-        format!("argument of {clause} must be type {to}, not type {}", expr.kind),
-    );
+    let error =
+        sql_error!("42804", "argument of {clause} must be type {to}, not type {}", expr.kind);
     Err(error.hint(format!("Write (…)::{to}")).at(expr.at))
 }
 
 pub(super) fn unify(scope: &Scope, exprs: Vec<Expr>, clause: &str) -> Result<Vec<Expr>> {
     let kind = common_type(exprs.iter().map(|it| &it.kind)).map_err(|(first, second)| {
         let at = exprs.iter().find(|it| it.kind == second).and_then(|it| it.at);
-        Error::new("42804", format!("{clause} types {first} and {second} cannot be matched"))
+        sql_error!("42804", "{clause} types {first} and {second} cannot be matched")
             .hint("Cast one to the other")
             .at(at)
     })?;
@@ -121,7 +114,7 @@ pub(super) fn explicit(scope: &Scope, expr: Expr, written: &str, is_tried: bool)
     let (to, modifiers) = Type::parse(written)?;
     let modifiers = modifiers.into_iter().map(Expr::number);
     if !cast::exists(&expr.kind, &to) {
-        let error = Error::new("42846", format!("cannot cast type {} to {to}", expr.kind));
+        let error = sql_error!("42846", "cannot cast type {} to {to}", expr.kind);
         return Err(match (expr.kind.category(), to.category()) {
             ('D' | 'T', 'N') => error.hint("For seconds, write extract(epoch FROM x)"),
             ('N', 'D') => error.hint("From seconds, write to_timestamp(x)"),
@@ -132,15 +125,12 @@ pub(super) fn explicit(scope: &Scope, expr: Expr, written: &str, is_tried: bool)
         });
     }
     if is_tried {
-        return Ok(Expr::call(
-            forms::TRY_CAST,
-            [known(scope, expr)?].into_iter().chain(modifiers).collect(),
-            to,
-        ));
+        let arguments = [known(scope, expr)?].into_iter().chain(modifiers);
+        return Ok(Expr::call(forms::TRY_CAST, arguments.collect(), to));
     }
-    let arguments = Vec::from_iter([coerce(scope, expr, &to)?].into_iter().chain(modifiers));
-    Ok(if let [only] = &arguments[..] {
-        only.clone()
+    let mut arguments = Vec::from_iter([coerce(scope, expr, &to)?].into_iter().chain(modifiers));
+    Ok(if arguments.len() == 1 {
+        arguments.remove(0)
     } else {
         Expr::call(forms::LIMIT, arguments, to)
     })
@@ -148,11 +138,11 @@ pub(super) fn explicit(scope: &Scope, expr: Expr, written: &str, is_tried: bool)
 
 pub(super) fn interval(scope: &Scope, interval: &ast::Interval) -> Result<Expr> {
     use ast::DateTimeField::{Minute, Second};
-    let ast::Expr::Value(value) = &*interval.value else { return refuse("that form of INTERVAL") };
+    let ast::Expr::Value(value) = &*interval.value else { refuse!("that form of INTERVAL") };
     let text = literal(scope, &value.value)?.value("an interval", &scope.binder.context)?;
     let is_odd = (&interval.leading_field, &interval.last_field) == (&Some(Minute), &Some(Second));
     if is_odd || interval.leading_precision.or(interval.fractional_seconds_precision).is_some() {
-        return refuse("INTERVAL with a precision, or with MINUTE TO SECOND,");
+        refuse!("INTERVAL with a precision, or with MINUTE TO SECOND,");
     }
     let last =
         interval.last_field.as_ref().or(interval.leading_field.as_ref()).map(|it| it.to_string());

@@ -2,18 +2,18 @@
 
 use datafusion::logical_expr::{WindowFrame, WindowFrameBound as Bound, WindowFrameUnits as Units};
 use datafusion::scalar::ScalarValue;
+use sqlparser::ast::WindowFrameBound::{CurrentRow, Following, Preceding};
 use sqlparser::ast::{
     self, NamedWindowExpr, WindowFrameBound, WindowFrameUnits, WindowSpec, WindowType,
 };
-use weir_sql_functions::{Error, Resolved, Result, Type, Value, output};
+use weir_sql_functions::{Error, Resolved, Result, Type, Value, bail, output, refuse, sql_error};
 
-use super::call::apply;
-use super::expression::bind;
-use super::refuse;
+use super::bind;
+use super::overloads::apply;
 use super::scope::Scope;
-use super::select::sort;
+use super::targets::sort_keys;
 use super::types::{expect, known};
-use crate::expr::{Aggregate, Expr, Op, Sort, Window};
+use crate::rel::{Aggregate, Expr, Op, Sort, Window};
 use crate::syntax::name;
 
 pub(super) fn aggregate(scope: &Scope, call: Expr, function: &ast::Function) -> Result<Expr> {
@@ -21,7 +21,7 @@ pub(super) fn aggregate(scope: &Scope, call: Expr, function: &ast::Function) -> 
     over(scope, aggregate.name, Some(aggregate), call.arguments, call.kind, function)
 }
 
-/// One that is no aggregate.
+/// Binds a window function that is not an aggregate.
 pub(super) fn ranking(
     scope: &Scope,
     resolved: Resolved,
@@ -49,38 +49,26 @@ pub(super) fn ranking(
         return Ok(Expr::case(vec![Expr::truth(false), value]));
     }
     let Some(default) = default else { return Ok(value) };
-    // The engine would take only a constant for it.
+    // The engine takes only a constant default, so a second call finds the rows that need the default.
     arguments[0] = Expr::truth(true);
-    Ok(Expr::case(vec![
-        over(scope, name, None, arguments, Type::Bool, function)?.null_test(),
-        default,
-        value,
-    ]))
+    let is_outside = over(scope, name, None, arguments, Type::Bool, function)?.null_test();
+    Ok(Expr::case(vec![is_outside, default, value]))
 }
 
-/// With all that it takes from the windows that it names.
+/// Merges a window's clauses with those of the named window that it extends.
 fn specification(scope: &Scope, own: &WindowSpec, known: usize) -> Result<WindowSpec> {
     let Some(ident) = &own.window_name else { return Ok(own.clone()) };
-    let missing =
-        || Error::new("42704", format!("window {} does not exist", Error::quoted(&name(ident))));
-    let at = scope.windows[..known]
-        .iter()
-        .position(|it| name(&it.0) == name(ident))
-        .ok_or_else(missing)?;
+    let missing = || sql_error!("42704", "window {} does not exist", Error::quoted(&name(ident)));
+    let at = scope.windows[..known].iter().position(|it| name(&it.0) == name(ident));
+    let at = at.ok_or_else(missing)?;
     let NamedWindowExpr::WindowSpec(base) = &scope.windows[at].1 else { return Err(missing()) };
     let base = specification(scope, base, at)?;
     if !own.partition_by.is_empty() || !own.order_by.is_empty() && !base.order_by.is_empty() {
-        return Err(Error::new(
-            "42P20",
-            format!("cannot override a clause of window {}", Error::quoted(&name(ident))),
-        ));
+        bail!("42P20", "cannot override a clause of window {}", Error::quoted(&name(ident)));
     }
     let order_by = [&base.order_by[..], &own.order_by].concat();
-    Ok(WindowSpec {
-        order_by,
-        window_frame: own.window_frame.clone().or(base.window_frame),
-        ..base
-    })
+    let window_frame = own.window_frame.clone().or(base.window_frame);
+    Ok(WindowSpec { order_by, window_frame, ..base })
 }
 
 fn over(
@@ -96,70 +84,42 @@ fn over(
         named => {
             let window_name =
                 if let Some(WindowType::NamedWindow(it)) = named { Some(it) } else { None };
-            WindowSpec {
-                window_name,
-                partition_by: Vec::new(),
-                order_by: Vec::new(),
-                window_frame: None,
-            }
+            WindowSpec { window_name, partition_by: vec![], order_by: vec![], window_frame: None }
         }
     };
     let WindowSpec { partition_by, order_by, window_frame, .. } =
         specification(scope, &own, scope.windows.len())?;
-    let order = order_by
-        .iter()
-        .map(|it| sort(scope, bind(scope, &it.expr)?, it))
-        .collect::<Result<Vec<_>>>()?;
+    let order = sort_keys(scope, &order_by)?;
     let mut window =
         Window { aggregate, partitions: partition_by.len(), ..Window::ordered(name, &order) };
-    let (units, start) = window_frame
-        .as_ref()
-        .map_or((WindowFrameUnits::Range, &WindowFrameBound::Preceding(None)), |it| {
-            (it.units, &it.start_bound)
-        });
-    let ends = [
-        start,
-        window_frame
-            .as_ref()
-            .and_then(|it| it.end_bound.as_ref())
-            .unwrap_or(&WindowFrameBound::CurrentRow),
-    ];
-    if *ends[0] == WindowFrameBound::Following(None)
-        || *ends[1] == WindowFrameBound::Preceding(None)
-    {
-        return Err(Error::new("42P20", "a frame cannot start after all rows, or end before them"));
+    let ast::WindowFrame { units, start_bound, end_bound } = window_frame.unwrap_or_default();
+    let ends = [&start_bound, end_bound.as_ref().unwrap_or(&CurrentRow)];
+    if *ends[0] == Following(None) || *ends[1] == Preceding(None) {
+        bail!("42P20", "a frame cannot start after all rows, or end before them");
     }
     match units {
         _ if aggregate.is_none() && !name.ends_with("_value") => {}
         WindowFrameUnits::Range if ends.iter().any(|it| offset_of(it).is_some()) => {
             let ([key], Some(_)) = (&order[..], aggregate) else {
-                return refuse(
-                    "RANGE with an offset, other than of an aggregate with one ORDER BY column,",
+                refuse!(
+                    "RANGE with an offset, other than of an aggregate with one ORDER BY column,"
                 );
             };
-            // Wide enough that the ends are of the key's type, and cannot overflow.
+            // Widen the key, so that the frame's ends have the key's type and cannot overflow.
             let wide = match &key.expr.kind {
                 Type::Date => Type::Timestamp,
                 Type::Float4 => Type::Float8,
                 Type::Time => Type::Interval,
-                kind => {
-                    if kind.is_integer() {
-                        Type::Numeric
-                    } else {
-                        kind.clone()
-                    }
-                }
+                kind if kind.is_integer() => Type::Numeric,
+                kind => kind.clone(),
             };
             let key = &Sort { expr: key.expr.clone().cast(&wide), ..key.clone() };
             arguments.push(Expr::sort_key(std::slice::from_ref(key)));
             for end in ends {
-                arguments.push(Expr::sort_key(&[Sort {
-                    expr: range_end(scope, key, end)?,
-                    ..key.clone()
-                }]));
+                let expr = range_end(scope, key, end)?;
+                arguments.push(Expr::sort_key(&[Sort { expr, ..key.clone() }]));
             }
-            window.range =
-                Some(ends.map(|it| *it == WindowFrameBound::CurrentRow || offset_of(it).is_some()));
+            window.range = Some(ends.map(|it| *it == CurrentRow || offset_of(it).is_some()));
         }
         // Without an order all rows are peers.
         WindowFrameUnits::Range | WindowFrameUnits::Groups if order.is_empty() => {}
@@ -175,14 +135,13 @@ fn over(
 }
 
 fn offset_of(end: &WindowFrameBound) -> Option<&ast::Expr> {
-    if let WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset) = end {
-        offset.as_deref()
-    } else {
-        None
+    match end {
+        Preceding(it) | Following(it) => it.as_deref(),
+        CurrentRow => None,
     }
 }
 
-/// Null for a parameter of a statement that is only described.
+/// A frame's offset. It is null only for a parameter of a statement that is described but not run.
 fn offset(scope: &Scope, syntax: &ast::Expr, kind: &Type) -> Result<Value<'static>> {
     let value = expect(scope, bind(scope, syntax)?, kind, "a frame's offset")?
         .value("a frame's offset", &scope.binder.context)?;
@@ -192,10 +151,9 @@ fn offset(scope: &Scope, syntax: &ast::Expr, kind: &Type) -> Result<Value<'stati
         _ => output(&value, kind, &scope.binder.context)?.starts_with(['-', 'N']),
     };
     if is_wrong {
-        Err(Error::new("22013", "a frame's offset must not be null or negative"))
-    } else {
-        Ok(value)
+        bail!("22013", "a frame's offset must not be null or negative");
     }
+    Ok(value)
 }
 
 /// The value of the key at one end of a `RANGE`. Days are those of the session's zone.
@@ -204,15 +162,11 @@ fn range_end(scope: &Scope, key: &Sort, end: &WindowFrameBound) -> Result<Expr> 
     let kind = match &key.expr.kind {
         Type::Timestamp | Type::Timestamptz | Type::Interval => &Type::Interval,
         Type::Numeric | Type::Float8 => &key.expr.kind,
-        other => return refuse(format!("RANGE with an offset over type {other}")),
+        other => refuse!("RANGE with an offset over type {other}"),
     };
-    let operator =
-        if matches!(end, WindowFrameBound::Following(_)) == key.ascends { "+" } else { "-" };
-    apply(
-        scope,
-        operator,
-        vec![key.expr.clone(), Expr::constant(offset(scope, syntax, kind)?, kind.clone())],
-    )
+    let operator = if matches!(end, Following(_)) == key.ascends { "+" } else { "-" };
+    let offset = Expr::constant(offset(scope, syntax, kind)?, kind.clone());
+    apply(scope, operator, vec![key.expr.clone(), offset])
 }
 
 fn frame(
@@ -225,16 +179,14 @@ fn frame(
         let count = count.map(|it| if it.is_null() { 0 } else { it.int() });
         let scalar = ScalarValue::UInt64(count.map(|it| it as u64));
         Ok::<_, Error>(match end {
-            WindowFrameBound::CurrentRow => (Bound::CurrentRow, 0),
-            WindowFrameBound::Preceding(_) => {
-                (Bound::Preceding(scalar), -count.unwrap_or(i64::MAX))
-            }
-            WindowFrameBound::Following(_) => (Bound::Following(scalar), count.unwrap_or(i64::MAX)),
+            CurrentRow => (Bound::CurrentRow, 0),
+            Preceding(_) => (Bound::Preceding(scalar), -count.unwrap_or(i64::MAX)),
+            Following(_) => (Bound::Following(scalar), count.unwrap_or(i64::MAX)),
         })
     };
     let (start, end) = (bound(ends[0])?, bound(ends[1])?);
     let units = match units {
-        _ if start.1 > end.1 => return refuse("a frame that ends before it starts"),
+        _ if start.1 > end.1 => refuse!("a frame that ends before it starts"),
         WindowFrameUnits::Rows => Units::Rows,
         WindowFrameUnits::Range => Units::Range,
         WindowFrameUnits::Groups => Units::Groups,

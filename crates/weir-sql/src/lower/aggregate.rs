@@ -1,6 +1,5 @@
 //! An [`Aggregator`] as one of the engine's aggregate functions.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray};
@@ -19,25 +18,13 @@ use super::sliding::Sliding;
 
 #[derive(Clone, Debug)]
 pub(super) struct Folded {
-    /// No two have the same.
+    /// Unique, since the engine tells functions apart by name.
     pub name: String,
     pub signature: Signature,
     pub aggregator: Arc<Aggregator>,
 }
 
-impl PartialEq for Folded {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
-}
-
-impl Eq for Folded {}
-
-impl Hash for Folded {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name.hash(state);
-    }
-}
+identified_by_name!(Folded);
 
 impl Folded {
     fn groups(&self, count: usize) -> Groups {
@@ -91,12 +78,8 @@ struct Groups {
 
 impl Groups {
     fn encode(states: &[Value]) -> Result<Vec<ArrayRef>> {
-        let encoded = states
-            .iter()
-            .map(Aggregator::encode)
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(failure)?;
-        Ok(vec![Arc::new(BinaryArray::from_iter_values(encoded))])
+        let encoded = states.iter().map(Aggregator::encode).collect::<Result<Vec<_>, _>>();
+        Ok(vec![Arc::new(BinaryArray::from_iter_values(encoded.map_err(failure)?))])
     }
 
     fn finish(&self, states: &[Value<'static>]) -> Result<ArrayRef> {
@@ -129,10 +112,8 @@ impl GroupsAccumulator for Groups {
     fn merge_batch(&mut self, values: &[ArrayRef], groups: &[usize], count: usize) -> Result<()> {
         self.states.resize(count, Value::Null);
         for (bytes, group) in values[0].as_binary::<i32>().iter().zip(groups) {
-            let other = bytes.map_or(Ok(Value::Null), Aggregator::decode);
-            other
-                .and_then(|it| self.aggregator.merge(&mut self.states[*group], &it))
-                .map_err(failure)?;
+            let other = bytes.map_or(Ok(Value::Null), Aggregator::decode).map_err(failure)?;
+            self.aggregator.merge(&mut self.states[*group], &other).map_err(failure)?;
         }
         Ok(())
     }
@@ -142,15 +123,9 @@ impl GroupsAccumulator for Groups {
         values: &[ArrayRef],
         filter: Option<&BooleanArray>,
     ) -> Result<Vec<ArrayRef>> {
-        let (mut alone, rows) =
-            (Self { aggregator: self.aggregator.clone(), states: Vec::new() }, values[0].len());
-        GroupsAccumulator::update_batch(
-            &mut alone,
-            values,
-            &Vec::from_iter(0..rows),
-            filter,
-            rows,
-        )?;
+        let mut alone = Self { aggregator: self.aggregator.clone(), states: Vec::new() };
+        let groups = Vec::from_iter(0..values[0].len());
+        GroupsAccumulator::update_batch(&mut alone, values, &groups, filter, groups.len())?;
         Self::encode(&alone.states)
     }
 
@@ -163,7 +138,7 @@ impl GroupsAccumulator for Groups {
         self.finish(&states)
     }
 
-    /// What the states point to is not counted. The process's own limit holds all the same.
+    /// Omits the states' heap memory, which the process's own memory limit still bounds.
     fn size(&self) -> usize {
         self.states.capacity() * size_of::<Value>()
     }

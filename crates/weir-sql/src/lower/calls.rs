@@ -8,18 +8,17 @@ use datafusion::functions_window::all_default_window_functions;
 use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
 use datafusion::logical_expr::{
     self as engine, AggregateUDF, LogicalPlan, LogicalPlanBuilder as Builder, Signature,
-    Volatility, WindowFunctionDefinition, WindowUDF,
+    Volatility, WindowUDF,
 };
 use weir_sql_functions::columns::arrow_type;
 use weir_sql_functions::{Aggregator, Call, Error, RowOrder, Type};
 
 use super::aggregate::Folded;
-use super::failure;
-use super::operators::{Lowering, project};
+use super::operators::Lowering;
 use super::range::OverRange;
 use super::scalar::{column, lower, name};
-use crate::expr::{Aggregate, Column, Expr, Op};
-use crate::rel::{Items, Rel};
+use super::{failure, project};
+use crate::rel::{Aggregate, Column, Expr, Items, Op, Rel, index_or_push};
 
 impl Lowering<'_> {
     pub fn aggregate(&self, input: &Rel, keys: &Items, aggregates: &Items) -> Result<LogicalPlan> {
@@ -35,22 +34,12 @@ impl Lowering<'_> {
             let (function, arguments, filter) =
                 self.function(aggregate, expr, &expr.arguments, true, &mut items);
             let is_distinct = aggregate.name == "count" && aggregate.order == RowOrder::Distinct;
-            let call = engine::Expr::AggregateFunction(AggregateFunction::new_udf(
-                function,
-                arguments,
-                is_distinct,
-                filter,
-                Vec::new(),
-                None,
-            ));
-            places.push(calls.iter().position(|it| *it == call).unwrap_or(calls.len()));
-            calls.extend((places.last() == Some(&calls.len())).then_some(call));
+            let call =
+                AggregateFunction::new_udf(function, arguments, is_distinct, filter, vec![], None);
+            places.push(index_or_push(&mut calls, engine::Expr::AggregateFunction(call)));
         }
-        let plan = LogicalPlan::Aggregate(engine::Aggregate::try_new(
-            self.items(input, &items)?.into(),
-            groups,
-            calls,
-        )?);
+        let input = self.items(input, &items)?.into();
+        let plan = LogicalPlan::Aggregate(engine::Aggregate::try_new(input, groups, calls)?);
         let places = (0..keys.len()).chain(places.into_iter().map(|it| keys.len() + it));
         let exprs = places.zip(keys.iter().chain(aggregates)).map(|(at, it)| {
             engine::Expr::from(plan.schema().qualified_field(at)).alias(name(&it.0))
@@ -61,12 +50,8 @@ impl Lowering<'_> {
 
     fn folded(&self, aggregate: &Aggregate, expr: &Expr, arguments: &[Expr]) -> Folded {
         let types = arguments.iter().map(|it| it.kind.clone()).collect();
-        let call = Call {
-            name: aggregate.name,
-            types,
-            returns: expr.kind.clone(),
-            context: self.context.clone(),
-        };
+        let (returns, context) = (expr.kind.clone(), self.context.clone());
+        let call = Call { name: aggregate.name, types, returns, context };
         let Aggregate { fold, takes_null, order, .. } = *aggregate;
         Folded {
             name: name(&Column::new(aggregate.name, Type::Unknown)),
@@ -75,7 +60,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// With its arguments and its filter, which become columns among `items`.
+    /// Returns the engine's function, its arguments and its filter. Their columns are added to `items`.
     fn function(
         &self,
         aggregate: &Aggregate,
@@ -88,23 +73,15 @@ impl Lowering<'_> {
             (Some(&arguments[0]).filter(|it| **it != Expr::truth(true)), &arguments[1..]);
         let is_ordered =
             expr.kind.is_integer() || expr.kind == Type::Text || expr.kind.category() == 'D';
+        let is_plain_sum = expr.kind == Type::Int8 && aggregate.order == RowOrder::Arrival;
         let native = match aggregate.name {
             "count" => Some(count::count_udaf()),
             "min" if is_ordered && may_be_native => Some(min_max::min_udaf()),
             "max" if is_ordered && may_be_native => Some(min_max::max_udaf()),
-            "sum"
-                if expr.kind == Type::Int8
-                    && aggregate.order == RowOrder::AsTheyCome
-                    && may_be_native =>
-            {
-                Some(sum::sum_udaf())
-            }
+            "sum" if is_plain_sum && may_be_native => Some(sum::sum_udaf()),
             _ => None,
         };
-        let mut place = |mut it: Expr| {
-            it.extract(&|_| true, items);
-            it.column().map(column)
-        };
+        let mut place = |it: Expr| column(&it.intern(items));
         // The engine evaluates the arguments for the rows that are filtered out too.
         let guarded = |it: &Expr| match filter {
             Some(filter) if it.can_fail() => Expr::case(vec![filter.clone(), it.clone()]),
@@ -114,11 +91,11 @@ impl Lowering<'_> {
             if native.is_some() && aggregate.name == "sum" { it.cast(&Type::Int8) } else { it }
         };
         let mut columns =
-            Vec::from_iter(arguments.iter().map(guarded).map(widened).filter_map(&mut place));
+            Vec::from_iter(arguments.iter().map(guarded).map(widened).map(&mut place));
         columns.extend(arguments.is_empty().then(|| engine::lit(1_i64)));
         let function =
             native.unwrap_or_else(|| Arc::new(self.folded(aggregate, expr, arguments).into()));
-        (function, columns, filter.cloned().and_then(place).map(Box::new))
+        (function, columns, filter.cloned().map(place).map(Box::new))
     }
 
     pub fn windows(&self, input: &Rel, passed: Items, windows: &Items) -> Result<LogicalPlan> {
@@ -128,11 +105,7 @@ impl Lowering<'_> {
             let (arguments, keys) = expr
                 .arguments
                 .split_at(expr.arguments.len() - window.partitions - window.order.len());
-            let place = |it: &Expr, items: &mut Items| {
-                let mut it = it.clone();
-                it.extract(&|_| true, items);
-                lower(&it, self.context)
-            };
+            let place = |it: &Expr, items: &mut Items| column(&it.intern(items));
             let mut call = match &window.aggregate {
                 Some(aggregate) if let Some(is_limited) = window.range => {
                     let (own, keys) = arguments.split_at(arguments.len() - 3);
@@ -142,48 +115,35 @@ impl Lowering<'_> {
                         own[1..].iter().map(|it| Expr::case(vec![own[0].clone(), it.clone()]));
                     let all =
                         [own[0].clone()].into_iter().chain(guarded).chain(keys.iter().cloned());
-                    WindowFunction::new(
-                        Arc::new(WindowUDF::from(function)),
-                        all.map(|it| place(&it, &mut items)).collect::<Result<_>>()?,
-                    )
+                    let columns = all.map(|it| place(&it, &mut items)).collect();
+                    WindowFunction::new(Arc::new(WindowUDF::from(function)), columns)
                 }
                 Some(aggregate) => {
-                    let (function, arguments, filter) = self.function(
-                        aggregate,
-                        expr,
-                        arguments,
-                        window.frame.start_bound.is_unbounded(),
-                        &mut items,
-                    );
-                    let mut call = WindowFunction::new(
-                        WindowFunctionDefinition::AggregateUDF(function),
-                        arguments,
-                    );
+                    let only_grows = window.frame.start_bound.is_unbounded();
+                    let (function, arguments, filter) =
+                        self.function(aggregate, expr, arguments, only_grows, &mut items);
+                    let mut call = WindowFunction::new(function, arguments);
                     call.params.filter = filter;
                     call
                 }
                 None => {
-                    let function = all_default_window_functions()
-                        .into_iter()
-                        .find(|it| it.name() == window.name);
+                    let mut all = all_default_window_functions().into_iter();
+                    let unknown = || failure(Error::unsupported(window.name));
+                    let function = all.find(|it| it.name() == window.name).ok_or_else(unknown)?;
                     let is_number = |at: usize| at > 0 || window.name == "ntile";
                     let arguments = arguments.iter().enumerate().map(|(at, it)| {
-                        if is_number(at) { lower(it, self.context) } else { place(it, &mut items) }
+                        if is_number(at) {
+                            lower(it, self.context)
+                        } else {
+                            Ok(place(it, &mut items))
+                        }
                     });
-                    WindowFunction::new(
-                        function.ok_or_else(|| failure(Error::unsupported(window.name)))?,
-                        arguments.collect::<Result<_>>()?,
-                    )
+                    WindowFunction::new(function, arguments.collect::<Result<_>>()?)
                 }
             };
-            let mut keys =
-                keys.iter().map(|it| place(it, &mut items)).collect::<Result<Vec<_>>>()?;
-            call.params.order_by = keys
-                .split_off(window.partitions)
-                .into_iter()
-                .zip(&window.order)
-                .map(|(key, it)| key.sort(it.0, it.1))
-                .collect();
+            let mut keys = Vec::from_iter(keys.iter().map(|it| place(it, &mut items)));
+            let order = keys.split_off(window.partitions).into_iter().zip(&window.order);
+            call.params.order_by = order.map(|(key, it)| key.sort(it.0, it.1)).collect();
             (call.params.partition_by, call.params.window_frame) = (keys, window.frame.clone());
             calls.push(call);
         }
@@ -191,20 +151,14 @@ impl Lowering<'_> {
             (self.items(input, &items)?, Vec::from_iter(passed.iter().map(|it| column(&it.0))));
         for (call, (output, _)) in calls.into_iter().zip(windows) {
             let alias = name(&output.copy());
-            plan = LogicalPlan::Window(engine::Window::try_new(
-                vec![engine::Expr::from(call).alias(&alias)],
-                plan.into(),
-            )?);
-            // The engine counts rows without a sign.
-            let result = engine::ident(alias);
-            results.push(
-                if output.kind.is_integer() {
-                    engine::cast(result, arrow_type(&output.kind))
-                } else {
-                    result
-                }
-                .alias(name(output)),
-            );
+            let calls = vec![engine::Expr::from(call).alias(&alias)];
+            plan = LogicalPlan::Window(engine::Window::try_new(calls, plan.into())?);
+            // The engine's row numbers are unsigned, and SQL's are signed.
+            let mut result = engine::ident(alias);
+            if output.kind.is_integer() {
+                result = engine::cast(result, arrow_type(&output.kind));
+            }
+            results.push(result.alias(name(output)));
         }
         project(plan, results)
     }

@@ -27,15 +27,12 @@ pub(super) fn order_conditions(plan: LogicalPlan) -> Result<LogicalPlan> {
 fn guarded(condition: Expr) -> Result<Expr> {
     let (mut cheap, mut safe, mut risky) = (Vec::new(), Vec::new(), Vec::new());
     let can_fail = |it: &Expr| {
-        Ok(
-            matches!(it, Expr::ScalarFunction(it) if it.func.inner().downcast_ref::<Interpreted>().is_some_and(|it| it.can_fail)),
-        )
+        let Expr::ScalarFunction(call) = it else { return Ok(false) };
+        Ok(call.func.inner().downcast_ref::<Interpreted>().is_some_and(|it| it.can_fail))
     };
+    let is_call = |it: &Expr| Ok(matches!(it, Expr::ScalarFunction(_)));
     for conjunct in split_conjunction_owned(condition.clone()) {
-        match (
-            conjunct.exists(can_fail)?,
-            conjunct.exists(|it| Ok(matches!(it, Expr::ScalarFunction(_))))?,
-        ) {
+        match (conjunct.exists(can_fail)?, conjunct.exists(is_call)?) {
             (true, _) => risky.push(conjunct),
             (_, true) => safe.push(conjunct),
             _ => cheap.push(conjunct),
@@ -46,6 +43,6 @@ fn guarded(condition: Expr) -> Result<Expr> {
     };
     let mut guards = conjunction(cheap.clone()).into_iter().chain(safe).chain(risky).rev();
     let nested = guards.try_fold(last, |inner, guard| when(guard, inner).end())?;
-    // The cheap ones also stand alone, where files are skipped by them.
+    // The cheap conditions are also repeated outside the `CASE`, where the scan can skip files by them.
     Ok(conjunction(cheap.into_iter().chain([nested])).unwrap_or(condition))
 }

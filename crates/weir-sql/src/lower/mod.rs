@@ -1,5 +1,22 @@
 //! From relational operators to DataFusion's plan, and running that.
 
+/// The engine compares and hashes its functions. Ours have unique names, so the name is enough.
+macro_rules! identified_by_name {
+    ($function:ty) => {
+        impl Eq for $function {}
+        impl PartialEq for $function {
+            fn eq(&self, other: &Self) -> bool {
+                self.name == other.name
+            }
+        }
+        impl std::hash::Hash for $function {
+            fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+                std::hash::Hash::hash(&self.name, state);
+            }
+        }
+    };
+}
+
 mod aggregate;
 mod calls;
 mod guards;
@@ -14,7 +31,7 @@ use std::sync::{Arc, OnceLock};
 use datafusion::arrow::array::{RecordBatch, StringArray};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use datafusion::optimizer::{self, OptimizerRule};
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -22,16 +39,14 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use futures::TryStreamExt;
-use weir_sql_functions::{Context, Error};
+use weir_sql_functions::Error;
 
 use self::operators::Lowering;
-use crate::Scan;
-use crate::expr::{Column, Sort};
-use crate::rel::Rel;
 use crate::syntax::Explain;
+use crate::{Plan, Scan};
 
-/// Those that move work and change no expression. The rest would simplify by other rules than
-/// PostgreSQL's, or evaluate what a condition guards.
+/// Only the rules that move work and change no expression. The others would simplify by different
+/// rules from PostgreSQL's, or evaluate what a condition guards.
 pub fn optimizer_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     vec![
         Arc::new(optimizer::eliminate_filter::EliminateFilter::new()),
@@ -46,18 +61,18 @@ pub fn optimizer_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
 }
 
 pub fn configured(config: SessionConfig) -> SessionConfig {
-    // Dealing batches out to threads would mix up the elements of an array, or a series.
+    // Round-robin repartitioning would reorder the elements of an array or a series.
     config
         .with_round_robin_repartition(false)
         .set_bool("datafusion.optimizer.enable_topk_aggregation", false)
         .set_usize("datafusion.optimizer.max_passes", 2)
 }
 
-/// A process runs one statement.
+/// Can be global, because each process runs only one statement.
 static FIRST_FAILURE: OnceLock<Error> = OnceLock::new();
 
-/// The error in the user's terms, if the statement or its values caused it. Parquet's reader keeps
-/// only the text of one from a condition, so the first is also remembered.
+/// The SQL error behind an engine error, if the statement or its values caused it. Parquet's reader
+/// keeps only the text of a condition's error, so the first failure is the fallback.
 pub fn user_error(error: &DataFusionError) -> Option<&Error> {
     let first: &dyn std::error::Error = error;
     let carried =
@@ -65,24 +80,19 @@ pub fn user_error(error: &DataFusionError) -> Option<&Error> {
     carried.or(FIRST_FAILURE.get())
 }
 
-/// For [`user_error`] to find.
+/// Wraps a SQL error so that [`user_error`] can find it again.
 pub fn failure(error: Error) -> DataFusionError {
     FIRST_FAILURE.get_or_init(|| error.clone());
     DataFusionError::External(error.into())
 }
 
-pub(crate) fn root(
-    rel: &Rel,
-    order: &[Sort],
-    output: &[Column],
-    context: &Arc<Context>,
-    scan: Scan,
-) -> Result<LogicalPlan> {
+pub(crate) fn root(plan: &Plan, scan: Scan) -> Result<LogicalPlan> {
+    let Plan { rel, order, output, context, .. } = plan;
     let lowering = Lowering { context, scan };
     let needed =
         output.iter().map(|it| it.id).chain(order.iter().flat_map(|it| it.expr.ids())).collect();
     let sorted = lowering.sort(lowering.plan(rel, &needed)?, order)?;
-    operators::project(sorted, output.iter().map(scalar::column).collect())
+    project(sorted, output.iter().map(scalar::column).collect())
 }
 
 async fn physical(plan: &LogicalPlan, state: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
@@ -106,9 +116,11 @@ pub(crate) async fn execute(
             DisplayableExecutionPlan::with_metrics(&*plan).indent(false).to_string()
         }
     };
-    let batch = RecordBatch::try_from_iter([(
-        "plan",
-        Arc::new(StringArray::from(Vec::from_iter(text.lines()))) as _,
-    )])?;
+    let lines = StringArray::from(Vec::from_iter(text.lines()));
+    let batch = RecordBatch::try_from_iter([("plan", Arc::new(lines) as _)])?;
     Ok(Box::pin(RecordBatchStreamAdapter::new(batch.schema(), futures::stream::iter([Ok(batch)]))))
+}
+
+fn project(plan: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
+    Ok(LogicalPlan::Projection(Projection::try_new(exprs, plan.into())?))
 }

@@ -1,11 +1,11 @@
-//! Each operator, with only the columns that are needed above it.
+//! Lowers each relational operator, with only the columns that are needed above it.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
-use datafusion::common::{NullEquality, NullHandling, UnnestOptions};
+use datafusion::common::{self, NullEquality, NullHandling, UnnestOptions};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::error::Result;
@@ -16,20 +16,17 @@ use datafusion::logical_expr::{
 use weir_sql_functions::Context;
 use weir_sql_functions::columns::{arrow_type, to_array};
 
-use super::failure;
 use super::scalar::{column, lower, name};
 use super::spool::Spool;
+use super::{failure, project};
 use crate::Scan;
-use crate::expr::{Column, Expr, Ids, Sort};
-use crate::rel::{Items, JoinKind, MAX_REPEATED_STEPS, Rel, Step, unchanged};
+use crate::rel::{
+    Column, Expr, Ids, Items, JoinKind, MAX_REPEATED_STEPS, Rel, Sort, Step, unchanged,
+};
 
 pub(super) struct Lowering<'a> {
     pub context: &'a Arc<Context>,
     pub scan: Scan<'a>,
-}
-
-pub(super) fn project(plan: LogicalPlan, exprs: Vec<engine::Expr>) -> Result<LogicalPlan> {
-    Ok(LogicalPlan::Projection(engine::Projection::try_new(exprs, plan.into())?))
 }
 
 /// Gives the columns of `plan`, in their order, these names and types.
@@ -39,19 +36,16 @@ fn rename<'a>(
 ) -> Result<LogicalPlan> {
     let exprs = plan.schema().iter().zip(columns).filter_map(|(field, column)| {
         let (expr, kind) = (engine::Expr::from(field), arrow_type(&column?.kind));
-        Some(
-            if *field.1.data_type() == kind { expr } else { engine::cast(expr, kind) }
-                .alias(name(column?)),
-        )
+        let expr = if *field.1.data_type() == kind { expr } else { engine::cast(expr, kind) };
+        Some(expr.alias(name(column?)))
     });
     let exprs = exprs.collect();
     project(plan, exprs)
 }
 
 fn schema(columns: &[&Column]) -> SchemaRef {
-    Arc::new(Schema::new(Vec::from_iter(
-        columns.iter().map(|it| Field::new(name(it), arrow_type(&it.kind), true)),
-    )))
+    let fields = columns.iter().map(|it| Field::new(name(it), arrow_type(&it.kind), true));
+    Arc::new(Schema::new(Vec::from_iter(fields)))
 }
 
 fn scan(name: &str, rows: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
@@ -66,41 +60,29 @@ fn with_ids<'a>(needed: &Ids, exprs: impl IntoIterator<Item = &'a Expr>) -> Ids 
 
 impl Lowering<'_> {
     pub fn sort(&self, plan: LogicalPlan, order: &[Sort]) -> Result<LogicalPlan> {
-        let keys = order
-            .iter()
-            .map(|it| Ok(lower(&it.expr, self.context)?.sort(it.ascends, it.nulls_first)));
         if order.is_empty() {
-            Ok(plan)
-        } else {
-            Builder::from(plan).sort(keys.collect::<Result<Vec<_>>>()?)?.build()
+            return Ok(plan);
         }
+        let key = |it: &Sort| Ok(lower(&it.expr, self.context)?.sort(it.ascends, it.nulls_first));
+        Builder::from(plan).sort(order.iter().map(key).collect::<Result<Vec<_>>>()?)?.build()
     }
 
-    /// With exactly these columns.
+    /// Plans `input` with exactly the columns of `items`.
     pub fn items(&self, input: &Rel, items: &[(Column, Expr)]) -> Result<LogicalPlan> {
         let plan = self.plan(input, &with_ids(&Ids::new(), items.iter().map(|it| &it.1)))?;
         let is_kept = |(column, it): &(Column, Expr)| it.column() == Some(column);
-        if items.iter().all(is_kept)
-            && plan
-                .schema()
-                .fields()
-                .iter()
-                .map(|it| it.name().clone())
-                .eq(items.iter().map(|it| name(&it.0)))
-        {
+        let names = plan.schema().fields().iter().map(|it| it.name().clone());
+        if items.iter().all(is_kept) && names.eq(items.iter().map(|it| name(&it.0))) {
             return Ok(plan);
         }
-        let exprs = items.iter().map(|it| {
-            Ok(if is_kept(it) {
-                column(&it.0)
-            } else {
-                lower(&it.1, self.context)?.alias(name(&it.0))
-            })
+        let exprs = items.iter().map(|it| match is_kept(it) {
+            true => Ok(column(&it.0)),
+            false => Ok(lower(&it.1, self.context)?.alias(name(&it.0))),
         });
         project(plan, exprs.collect::<Result<_>>()?)
     }
 
-    /// It has those of `needed` that are its own, and perhaps more of its own.
+    /// The plan has at least those columns of `rel` that are in `needed`.
     pub fn plan(&self, rel: &Rel, needed: &Ids) -> Result<LogicalPlan> {
         let is_needed = |it: &&Column| needed.contains(&it.id);
         let kept = Vec::from_iter(rel.columns.iter().filter(is_needed));
@@ -118,34 +100,22 @@ impl Lowering<'_> {
             }
             Step::Values(rows) => {
                 let arrays = picked().enumerate().filter_map(|(at, column)| {
-                    Some(to_array(
-                        &Vec::from_iter(rows.iter().map(|row| row[at].borrowed())),
-                        &column?.kind,
-                    ))
+                    let values = rows.iter().map(|row| row[at].borrowed());
+                    column.map(|it| to_array(&Vec::from_iter(values), &it.kind))
                 });
-                let (arrays, options) =
-                    (arrays.collect::<Result<_, _>>().map_err(failure)?, RecordBatchOptions::new());
-                let batch = RecordBatch::try_new_with_options(
-                    schema(&kept),
-                    arrays,
-                    &options.with_row_count(Some(rows.len())),
-                )?;
+                let arrays = arrays.collect::<Result<_, _>>().map_err(failure)?;
+                let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+                let batch = RecordBatch::try_new_with_options(schema(&kept), arrays, &options)?;
                 let table = MemTable::try_new(batch.schema(), vec![vec![batch]])?;
                 rename(scan("values", Arc::new(table))?, kept.into_iter().map(Some))
             }
             &Step::Series([start, end, step]) => {
-                let arguments = GenSeriesArgs::Int64Args {
-                    start,
-                    end,
-                    step,
-                    include_end: true,
-                    name: "generate_series",
-                };
+                let name = "generate_series";
+                let arguments =
+                    GenSeriesArgs::Int64Args { start, end, step, include_end: true, name };
                 let schema = Schema::new(vec![Field::new("value", DataType::Int64, false)]);
-                rename(
-                    scan("series", Arc::new(GenerateSeriesTable::new(schema.into(), arguments)))?,
-                    picked(),
-                )
+                let table = GenerateSeriesTable::new(schema.into(), arguments);
+                rename(scan("series", Arc::new(table))?, picked())
             }
             Step::Project(items) => self.items(&rel.inputs[0], &only_needed(items)),
             Step::Filter(condition) => {
@@ -161,25 +131,14 @@ impl Lowering<'_> {
                     JoinKind::Semi => JoinType::LeftSemi,
                     JoinKind::Anti => JoinType::LeftAnti,
                 };
-                let (held, streamed, kind) = if holds_right {
-                    (input(1)?, input(0)?, kind.swap())
-                } else {
-                    (input(0)?, input(1)?, kind)
-                };
+                let (held, kind) = if holds_right { (1, kind.swap()) } else { (0, kind) };
+                let (held, streamed) = (input(held)?.into(), input(1 - held)?.into());
                 let filter = (*condition != Expr::truth(true) || kind != JoinType::Inner)
                     .then(|| self.condition(condition))
                     .transpose()?;
                 let (on, nulls) = (JoinConstraint::On, NullEquality::NullEqualsNothing);
-                Ok(LogicalPlan::Join(engine::Join::try_new(
-                    held.into(),
-                    streamed.into(),
-                    Vec::new(),
-                    filter,
-                    kind,
-                    on,
-                    nulls,
-                    false,
-                )?))
+                engine::Join::try_new(held, streamed, Vec::new(), filter, kind, on, nulls, false)
+                    .map(LogicalPlan::Join)
             }
             Step::Aggregate(keys, aggregates) => {
                 self.aggregate(&rel.inputs[0], keys, &only_needed(aggregates))
@@ -195,21 +154,13 @@ impl Lowering<'_> {
                 });
                 let plan = self
                     .items(&rel.inputs[0], &Items::from_iter(passed().into_iter().chain(lists)))?;
-                let null_handling = if *keeps_empty {
-                    NullHandling::PreserveAndExpandEmpty
-                } else {
-                    NullHandling::Drop
+                let null_handling = match keeps_empty {
+                    true => NullHandling::PreserveAndExpandEmpty,
+                    false => NullHandling::Drop,
                 };
-                let columns = arrays
-                    .iter()
-                    .map(|it| datafusion::common::Column::new_unqualified(name(&it.0)))
-                    .collect();
-                Builder::from(plan)
-                    .unnest_columns_with_options(
-                        columns,
-                        UnnestOptions { null_handling, recursions: Vec::new() },
-                    )?
-                    .build()
+                let options = UnnestOptions { null_handling, recursions: Vec::new() };
+                let columns = arrays.iter().map(|it| common::Column::new_unqualified(name(&it.0)));
+                Builder::from(plan).unnest_columns_with_options(columns.collect(), options)?.build()
             }
             Step::Limit { order, skip, fetch } => {
                 let fetch = fetch.filter(|it| it + skip < i64::MAX as usize);
@@ -221,11 +172,9 @@ impl Lowering<'_> {
             }
             Step::Shared(shared) => {
                 let inner = &rel.inputs[0];
-                if inner.is_recursive
-                    || !shared.is_materialized
-                        && (inner.is_repeatable && inner.size <= MAX_REPEATED_STEPS
-                            || shared.readers.get() < 2)
-                {
+                let is_cheap = inner.is_repeatable && inner.size <= MAX_REPEATED_STEPS;
+                let is_inlined = !shared.is_materialized && (is_cheap || shared.readers.get() < 2);
+                if inner.is_recursive || is_inlined {
                     return input(0);
                 }
                 let held = match shared.held.get() {
@@ -243,24 +192,17 @@ impl Lowering<'_> {
                     [0, 1].map(|at| self.items(&rel.inputs[at], &unchanged(&rel.columns)));
                 Builder::from(first?).to_recursive_query(name.clone(), next?, *is_distinct)?.build()
             }
-            Step::LastRound(name) => rename(
-                scan(
-                    name,
-                    Arc::new(CteWorkTable::new(name, schema(&Vec::from_iter(&rel.columns)))),
-                )?,
-                picked(),
-            ),
+            Step::LastRound(name) => {
+                let table = CteWorkTable::new(name, schema(&Vec::from_iter(&rel.columns)));
+                rename(scan(name, Arc::new(table))?, picked())
+            }
         }
     }
 
-    /// Its conjuncts stay apart, so that each can be moved. `guards` puts them in order afterwards.
+    /// Conjuncts stay separate, so that the optimizer can move each. `guards` orders them afterwards.
     fn condition(&self, condition: &Expr) -> Result<engine::Expr> {
-        let conjuncts = condition
-            .clone()
-            .conjuncts()
-            .iter()
-            .map(|it| lower(it, self.context))
-            .collect::<Result<Vec<_>>>()?;
+        let conjuncts = condition.clone().conjuncts().into_iter();
+        let conjuncts = conjuncts.map(|it| lower(&it, self.context)).collect::<Result<Vec<_>>>()?;
         Ok(engine::utils::conjunction(conjuncts).unwrap_or(engine::lit(true)))
     }
 }

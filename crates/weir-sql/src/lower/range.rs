@@ -11,7 +11,8 @@ use super::aggregate::Folded;
 use super::failure;
 use super::sliding::Sliding;
 
-/// It takes the filter, the aggregate's arguments, and three [sort keys](crate::expr::Window::range).
+/// The inputs are the filter, the aggregate's arguments, and three [sort
+/// keys](crate::rel::Window::range).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct OverRange {
     pub function: Folded,
@@ -41,7 +42,7 @@ impl WindowUDFImpl for OverRange {
 }
 
 impl PartitionEvaluator for OverRange {
-    /// Both ends only move on, as they do in PostgreSQL.
+    /// Both ends of the frame only move forward, as they do in PostgreSQL.
     fn evaluate_all(&mut self, inputs: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
         let (columns, aggregator) = (Reader::of_all(inputs), &self.function.aggregator);
         let [filter, arguments @ .., key, start, end] = &columns[..] else {
@@ -58,9 +59,8 @@ impl PartitionEvaluator for OverRange {
                 let values = || arguments.iter().map(|it| it.get(at).into_owned()).collect();
                 frame.rows.push_back(filter.get(at).is_true().then(values));
             }
-            frame.drop_first(
-                (frame.first..frame.first + frame.rows.len()).take_while(is_before).count(),
-            );
+            let held = frame.first..frame.first + frame.rows.len();
+            frame.drop_first(held.take_while(is_before).count());
             values.push(frame.value().map_err(failure)?);
         }
         to_array(&values, &aggregator.call.returns).map_err(failure)

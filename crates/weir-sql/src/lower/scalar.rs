@@ -1,7 +1,6 @@
 //! Expressions. The engine compares plain values itself, so that it can skip files and hash joins.
 //! All else is a [`Program`], which it calls as a function.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
@@ -16,7 +15,7 @@ use weir_sql_functions::order::is_plain;
 use weir_sql_functions::{Context, Operation, Program, Type, Value, cast};
 
 use super::failure;
-use crate::expr::{Column, Expr, Op};
+use crate::rel::{Column, Expr, Op};
 
 pub(super) fn name(column: &Column) -> String {
     format!("{}#{}", column.name.replace(|it: char| !it.is_ascii_alphanumeric(), "_"), column.id)
@@ -45,12 +44,10 @@ pub(super) fn lower(expr: &Expr, context: &Arc<Context>) -> Result<engine::Expr>
         program => program,
     };
     let volatility = if expr.is_volatile() { Volatility::Volatile } else { Volatility::Immutable };
+    let types = inputs.iter().map(|it| arrow_type(&it.kind)).collect();
     let function = Interpreted {
         name: name(&Column::new(expr.function().unwrap_or("case"), Type::Unknown)),
-        signature: Signature::exact(
-            inputs.iter().map(|it| arrow_type(&it.kind)).collect(),
-            volatility,
-        ),
+        signature: Signature::exact(types, volatility),
         program,
         kind: expr.kind.clone(),
         can_fail: expr.can_fail(),
@@ -110,7 +107,7 @@ fn native(expr: &Expr, context: &Arc<Context>) -> Result<Option<engine::Expr>> {
     }))
 }
 
-/// The engine recurses over it, and a tool may write thousands in a row.
+/// Builds a balanced tree, since the engine recurses and a tool may chain thousands of conditions.
 fn balanced(mut all: Vec<engine::Expr>, operator: Operator) -> engine::Expr {
     if all.len() == 1 {
         return all.remove(0);
@@ -121,7 +118,7 @@ fn balanced(mut all: Vec<engine::Expr>, operator: Operator) -> engine::Expr {
 
 #[derive(Debug)]
 pub(super) struct Interpreted {
-    /// No two have the same.
+    /// Unique, since the engine tells functions apart by name.
     name: String,
     signature: Signature,
     program: Program,
@@ -129,19 +126,7 @@ pub(super) struct Interpreted {
     pub can_fail: bool,
 }
 
-impl PartialEq for Interpreted {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
-}
-
-impl Eq for Interpreted {}
-
-impl Hash for Interpreted {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name.hash(state);
-    }
-}
+identified_by_name!(Interpreted);
 
 impl ScalarUDFImpl for Interpreted {
     fn name(&self) -> &str {
@@ -157,13 +142,11 @@ impl ScalarUDFImpl for Interpreted {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let inputs = call
-            .args
-            .into_iter()
-            .map(|it| it.into_array(call.number_rows))
-            .collect::<Result<Vec<_>>>()?;
-        Ok(ColumnarValue::Array(
-            self.program.run(&inputs, call.number_rows, &self.kind).map_err(failure)?,
-        ))
+        let inputs = call.args.into_iter().map(|it| it.into_array(call.number_rows));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        self.program
+            .run(&inputs, call.number_rows, &self.kind)
+            .map(ColumnarValue::Array)
+            .map_err(failure)
     }
 }

@@ -22,9 +22,9 @@ const BLOCK_ROWS: usize = 128;
 #[derive(Debug)]
 pub(super) struct Sliding {
     aggregator: Arc<Aggregator>,
-    /// `None` for one that the aggregate's filter leaves out.
+    /// The frame's rows, with `None` for each row that the aggregate's filter leaves out.
     pub rows: VecDeque<Option<Vec<Value<'static>>>>,
-    /// How many rows have left.
+    /// How many rows have left the frame.
     pub first: usize,
     blocks: BTreeMap<usize, Value<'static>>,
 }
@@ -50,10 +50,8 @@ impl Sliding {
             }
             let block = self.blocks.entry(self.first + at).or_default();
             if block.is_null() {
-                self.rows
-                    .range(at..at + BLOCK_ROWS)
-                    .flatten()
-                    .try_for_each(|row| aggregator.add(block, row))?;
+                let mut rows = self.rows.range(at..at + BLOCK_ROWS).flatten();
+                rows.try_for_each(|row| aggregator.add(block, row))?;
             }
             aggregator.merge(&mut state, block)?;
             at += BLOCK_ROWS;
@@ -65,10 +63,8 @@ impl Sliding {
 impl Accumulator for Sliding {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         let columns = Reader::of_all(values);
-        self.rows.extend(
-            (0..values[0].len())
-                .map(|at| Some(columns.iter().map(|it| it.get(at).into_owned()).collect())),
-        );
+        let row = |at| Some(columns.iter().map(|it| it.get(at).into_owned()).collect());
+        self.rows.extend((0..values[0].len()).map(row));
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! Rows that are computed once and held, so that all their readers see the same.
+//! Rows that are materialized once, so that all readers see the same rows.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use datafusion::physical_plan::{ExecutionPlan, collect};
 use futures::{TryFutureExt, TryStreamExt, stream};
 use tokio::sync::{Mutex, OnceCell};
 
-use super::operators::project;
+use super::project;
 
 #[derive(Debug)]
 pub(super) struct Spool(Arc<Held>);
@@ -27,7 +27,7 @@ type Planned = (Vec<usize>, Arc<dyn ExecutionPlan>);
 #[derive(Debug)]
 struct Held {
     plan: LogicalPlan,
-    /// For the columns that any reader wants. All readers are planned before the first runs.
+    /// The plan for the columns that any reader wants. All readers are planned before the first runs.
     planned: Mutex<Option<Planned>>,
     rows: OnceCell<Result<Vec<RecordBatch>, Arc<DataFusionError>>>,
 }
@@ -64,53 +64,36 @@ impl TableProvider for Spool {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let columns =
             projection.cloned().unwrap_or_else(|| (0..self.schema().fields().len()).collect());
-        // Readers are planned side by side, and each new plan must have the columns of the last.
+        // Readers are planned concurrently, so lock: each new plan must keep the previous plan's
+        // columns.
         let mut planned = self.0.planned.lock().await;
         let known = planned.as_ref().map(|it| it.0.clone());
         let wanted =
             Vec::from_iter(BTreeSet::from_iter(known.iter().flatten().chain(&columns).copied()));
         let state: &SessionState =
             state.as_any().downcast_ref().ok_or_else(|| internal_datafusion_err!("no session"))?;
-        // Planned now, so that the spools which it reads learn in time what it wants of them.
+        // Plan now, so that nested spools learn which columns are needed before any of them runs.
         if known.as_ref() != Some(&wanted) {
             let columns =
                 wanted.iter().map(|at| self.0.plan.schema().qualified_field(*at).into()).collect();
-            *planned = Some((
-                wanted,
-                super::physical(&project(self.0.plan.clone(), columns)?, state).await?,
-            ));
+            let plan = super::physical(&project(self.0.plan.clone(), columns)?, state).await?;
+            *planned = Some((wanted, plan));
         }
         let schema = Arc::new(self.schema().project(&columns)?);
         let reader = Reader { held: self.0.clone(), columns, schema: schema.clone() };
-        Ok(Arc::new(StreamingTableExec::try_new(
-            schema,
-            vec![Arc::new(reader)],
-            None,
-            [],
-            false,
-            None,
-        )?))
+        let partitions: Vec<Arc<dyn PartitionStream>> = vec![Arc::new(reader)];
+        Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], false, None)?))
     }
 }
 
 impl Reader {
     async fn batches(self, context: Arc<TaskContext>) -> Result<Vec<Result<RecordBatch>>> {
-        let (wanted, plan) = self
-            .held
-            .planned
-            .lock()
-            .await
-            .clone()
-            .ok_or_else(|| internal_datafusion_err!("no plan"))?;
-        let rows = self
-            .held
-            .rows
-            .get_or_init(|| collect(plan, context).map_err(Arc::new))
-            .await
-            .as_ref()?;
-        let places = Vec::from_iter(
-            self.columns.iter().map(|it| wanted.partition_point(|other| other < it)),
-        );
+        let planned = self.held.planned.lock().await.clone();
+        let (wanted, plan) = planned.ok_or_else(|| internal_datafusion_err!("no plan"))?;
+        let rows = self.held.rows.get_or_init(|| collect(plan, context).map_err(Arc::new));
+        let rows = rows.await.as_ref()?;
+        let place = |column| wanted.partition_point(|it| it < column);
+        let places = Vec::from_iter(self.columns.iter().map(place));
         Ok(rows.iter().map(|it| Ok(it.project(&places)?)).collect())
     }
 }

@@ -1,5 +1,8 @@
 //! A tree of relational operators. Part of it may read columns of an outer query.
 
+mod compile;
+mod expr;
+
 use std::cell::{Cell, OnceCell};
 use std::ops::Deref;
 use std::rc::Rc;
@@ -9,9 +12,9 @@ use datafusion::catalog::TableProvider;
 use weir_sql_functions::order::is_plain;
 use weir_sql_functions::{Result, Type, Value};
 
-use crate::expr::{Column, Expr, Ids, Op, Sort};
+pub(crate) use self::expr::{Aggregate, Column, Expr, Ids, Op, Sort, Window, callee};
 
-/// A larger plan is not run again for a second reader, or it could double with each subquery.
+/// A plan with more steps is materialized for a second reader, or it could double with each subquery.
 pub(crate) const MAX_REPEATED_STEPS: usize = 16;
 
 pub(crate) type Items = Vec<(Column, Expr)>;
@@ -24,17 +27,17 @@ pub(crate) struct Node {
     pub step: Step,
     pub inputs: Vec<Rel>,
     pub columns: Vec<Column>,
-    /// The columns of outer queries that it reads.
+    /// The columns of outer queries that this subtree reads.
     pub outer: Ids,
-    /// Whether running it twice gives the same rows.
+    /// Whether running this subtree twice gives the same rows.
     pub is_repeatable: bool,
-    /// Whether it may have as many rows as there are events.
+    /// Whether the result may have as many rows as there are events.
     pub is_large: bool,
-    /// Whether it reads the last round of a recursive query.
+    /// Whether this subtree reads the previous round of a recursive query.
     pub is_recursive: bool,
     pub is_volatile: bool,
     pub can_fail: bool,
-    /// How many steps, projections aside, it adds to the engine's plan each time that it is read.
+    /// How many steps, projections aside, each read of this subtree adds to the engine's plan.
     pub size: usize,
 }
 
@@ -45,16 +48,16 @@ pub(crate) enum Step {
         is_large: bool,
     },
     Values(Vec<Vec<Value<'static>>>),
-    /// From, to, and the step.
+    /// A series of integers: start, end and step.
     Series([i64; 3]),
-    /// Its rows have only these columns.
+    /// The result has only these columns.
     Project(Items),
     Filter(Expr),
     Join(JoinKind, Expr),
     /// The keys, which are compared as they are stored, and the aggregates.
     Aggregate(Items, Items),
     Window(Items),
-    /// The arrays side by side. A row without elements may be kept, with nulls.
+    /// Unnests the arrays side by side. `keeps_empty` keeps a row without elements, with nulls.
     Unnest {
         arrays: Items,
         keeps_empty: bool,
@@ -64,10 +67,11 @@ pub(crate) enum Step {
         skip: usize,
         fetch: Option<usize>,
     },
-    /// Its inputs have the same columns.
+    /// `UNION ALL` of inputs that have the same columns.
     Union,
     Shared(Rc<Shared>),
-    /// The first round, and the next from [`Step::LastRound`] of the same name.
+    /// The inputs are the first round, and the next round, which reads [`Step::LastRound`] of this
+    /// name.
     Recursive {
         name: String,
         is_distinct: bool,
@@ -75,7 +79,7 @@ pub(crate) enum Step {
     LastRound(String),
 }
 
-/// Rows that several parts of a plan read. They are held if they could differ from run to run.
+/// Rows that several parts of a plan read. They are materialized if they could differ between runs.
 #[derive(Debug, Default)]
 pub(crate) struct Shared {
     pub readers: Cell<usize>,
@@ -98,6 +102,14 @@ impl Deref for Rel {
     fn deref(&self) -> &Node {
         &self.0
     }
+}
+
+/// The index of `item` in `list`, to which it is appended if it is not there yet.
+pub(crate) fn index_or_push<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+    list.iter().position(|it| *it == item).unwrap_or_else(|| {
+        list.push(item);
+        list.len() - 1
+    })
 }
 
 pub(crate) fn unchanged(columns: &[Column]) -> Items {
@@ -187,6 +199,8 @@ impl Rel {
         let is_shared = matches!(&step, Step::Shared(it) if it.is_materialized);
         let is_reduced = matches!(step, Step::Aggregate(..) | Step::Limit { fetch: Some(_), .. });
         let is_finished = matches!(step, Step::Recursive { .. });
+        let own_size = usize::from(!matches!(step, Step::Project(_)));
+        let size = inputs.iter().map(|it| it.size).fold(own_size, usize::saturating_add);
         Self(Rc::new(Node {
             is_repeatable: is_shared
                 || step.is_repeatable() && inputs.iter().all(|it| it.is_repeatable),
@@ -195,13 +209,7 @@ impl Rel {
                 || inputs.iter().any(|it| it.is_volatile),
             can_fail: step.expressions().iter().any(|it| it.can_fail())
                 || inputs.iter().any(|it| it.can_fail),
-            size: if is_shared {
-                1
-            } else {
-                inputs.iter().fold(usize::from(!matches!(step, Step::Project(_))), |sum, it| {
-                    sum.saturating_add(it.size)
-                })
-            },
+            size: if is_shared { 1 } else { size },
             is_recursive: !is_finished && inputs.iter().any(|it| it.is_recursive),
             step,
             inputs,
@@ -235,21 +243,23 @@ impl Rel {
         Self::new(step, vec![self])
     }
 
+    /// One row for each element of the arrays, side by side. Rows without elements are dropped.
+    pub fn unnest(self, arrays: Items) -> Self {
+        self.then(Step::Unnest { arrays, keeps_empty: false })
+    }
+
     pub fn project(self, items: Items) -> Self {
         self.then(Step::Project(items))
     }
 
-    /// Its own columns stay.
+    /// Adds columns, and keeps the existing ones.
     pub fn extend(self, items: Items) -> Self {
         if items.is_empty() {
             return self;
         }
         let (ids, kept) = (self.ids(), unchanged(&self.columns));
-        self.project(
-            kept.into_iter()
-                .chain(items.into_iter().filter(|it| !ids.contains(&it.0.id)))
-                .collect(),
-        )
+        let added = items.into_iter().filter(|it| !ids.contains(&it.0.id));
+        self.project(kept.into_iter().chain(added).collect())
     }
 
     pub fn filter(self, condition: Expr) -> Self {
@@ -258,22 +268,20 @@ impl Rel {
             let (volatile, others): (Vec<_>, Vec<_>) =
                 condition.conjuncts().into_iter().partition(Expr::is_volatile);
             let is_kept = Column::new("kept", Type::Bool);
-            return self
-                .filter(Expr::all(others))
-                .extend(vec![(is_kept.clone(), Expr::all(volatile))])
-                .filter(is_kept.expr());
+            let items = vec![(is_kept.clone(), Expr::all(volatile))];
+            return self.filter(Expr::all(others)).extend(items).filter(is_kept.expr());
         }
         if condition == Expr::truth(true) { self } else { self.then(Step::Filter(condition)) }
     }
 
-    /// What a column was computed as, before it was passed on.
+    /// The expression that computed a column, followed through the steps that only pass it on.
     pub fn definition(&self, column: &Column) -> Option<&Expr> {
-        let input = self
-            .inputs
-            .iter()
-            .filter(|_| !matches!(self.step, Step::Union | Step::Recursive { .. }));
+        let is_merged = matches!(self.step, Step::Union | Step::Recursive { .. });
         let below = |column: &Column| {
-            input.clone().find(|it| it.columns.contains(column))?.definition(column)
+            self.inputs
+                .iter()
+                .find(|it| !is_merged && it.columns.contains(column))?
+                .definition(column)
         };
         let Step::Project(items) = &self.step else { return below(column) };
         let expr = &items.iter().find(|it| it.0 == *column)?.1;
@@ -282,25 +290,24 @@ impl Rel {
 
     pub fn join(self, kind: JoinKind, other: Self, condition: Expr) -> Self {
         if kind == JoinKind::Left && other.is_empty() {
-            return self.extend(
-                other.columns.iter().map(|it| (it.clone(), Expr::null(it.kind.clone()))).collect(),
-            );
+            let nulls = other.columns.iter().map(|it| (it.clone(), Expr::null(it.kind.clone())));
+            return self.extend(nulls.collect());
         }
         Self::new(Step::Join(kind, condition), vec![self, other])
     }
 
-    /// For several readers.
+    /// Prepares for several readers, by materializing rows that are costly or unsafe to compute twice.
     pub fn shared(self) -> Self {
         if self.is_repeatable && self.size <= MAX_REPEATED_STEPS { self } else { self.held() }
     }
 
-    /// Computed once, however many read it.
+    /// Materializes the rows, so that they are computed once for all readers.
     pub fn held(self) -> Self {
         self.then(Step::Shared(Rc::new(Shared { is_materialized: true, ..Shared::default() })))
     }
 
-    /// By columns of its own, as SQL tells values apart. Of equal values that are written
-    /// differently, any stands for the group.
+    /// Groups by these columns, with SQL's equality. Of equal values such as `1.0` and `1.00`, any
+    /// may stand for the group.
     pub fn group(self, by: &[Column], mut aggregates: Items) -> Result<Self> {
         let mut keys = Items::new();
         for column in by {
@@ -310,15 +317,13 @@ impl Rel {
             }
             let key = column.expr().key()?;
             keys.push((Column::new("key", key.kind.clone()), key));
-            aggregates.push((
-                column.clone(),
-                Expr::named("any_value", vec![column.expr()], column.kind.clone()),
-            ));
+            let any = Expr::named("any_value", vec![column.expr()], column.kind.clone());
+            aggregates.push((column.clone(), any));
         }
         Ok(self.then(Step::Aggregate(keys, aggregates)))
     }
 
-    /// One row, with these aggregates.
+    /// Aggregates all rows into one. Also returns an expression for each aggregate's result.
     pub fn summarize<const N: usize>(self, aggregates: [Expr; N]) -> (Self, [Expr; N]) {
         let items = aggregates.map(|it| (Column::new("value", it.kind.clone()), it));
         let results = items.each_ref().map(|it| it.0.expr());
@@ -328,4 +333,37 @@ impl Rel {
 
 pub(crate) fn count(arguments: Vec<Expr>) -> Expr {
     Expr::named("count", arguments, Type::Int8)
+}
+
+#[derive(Debug)]
+pub(crate) struct Subquery {
+    /// The columns through which `rel` reads the arguments of the subquery's expression.
+    pub inputs: Vec<Column>,
+    pub rel: Rel,
+    /// The result, computed from the only row of `rel`. With `None`, it is whether `rel` has rows.
+    pub value: Option<Expr>,
+}
+
+impl PartialEq for Subquery {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Subquery {
+    pub fn expr(inputs: &Items, rel: Rel, value: Option<Expr>) -> Expr {
+        let (inputs, arguments) =
+            inputs.iter().filter(|it| rel.outer.contains(&it.0.id)).cloned().unzip();
+        let kind = value.as_ref().map_or(Type::Bool, |it| it.kind.clone());
+        Expr::new(Op::Subquery(Rc::new(Self { inputs, rel, value })), arguments, kind)
+    }
+
+    /// Pairs each input column with the argument that supplies its value.
+    pub fn bound_inputs(&self, arguments: &[Expr]) -> Items {
+        self.inputs.iter().cloned().zip(arguments.iter().cloned()).collect()
+    }
+
+    pub fn outer_ids(&self) -> impl Iterator<Item = usize> {
+        self.rel.outer.iter().copied().filter(|id| self.inputs.iter().all(|it| it.id != *id))
+    }
 }

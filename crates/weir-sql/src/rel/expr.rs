@@ -11,9 +11,9 @@ use weir_sql_functions::{
     forms, functions,
 };
 
-use crate::subquery::Subquery;
+use super::{Items, Subquery};
 
-/// These give a value for any row, so they may be evaluated early.
+/// Functions that cannot fail, so they may be evaluated before the conditions that guard them.
 const INFALLIBLE: [&str; 22] = [
     "=",
     "<>",
@@ -39,7 +39,7 @@ const INFALLIBLE: [&str; 22] = [
     "pg_input_is_valid",
 ];
 
-/// Its id is unique in the statement, so an expression means the same wherever it is moved.
+/// A column's id is unique in the statement, so an expression means the same wherever it is moved.
 #[derive(Clone, Debug)]
 pub(crate) struct Column {
     pub id: usize,
@@ -57,15 +57,16 @@ pub(crate) struct Expr {
     pub at: Option<Position>,
 }
 
-/// Those after `Scalar` are taken out of the expression by the step of a query that evaluates them.
+/// The variants after `Scalar` cannot be compiled. The step that evaluates them replaces them by
+/// columns.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Op {
     Column(Column),
     Constant(Value<'static>),
-    /// Until its type is known. It is then a constant.
+    /// A parameter whose type is still unknown. It then becomes a constant.
     Parameter(usize),
     Scalar(Operation),
-    /// The first argument is its filter.
+    /// The first argument is the aggregate's `FILTER` condition.
     Aggregate(Aggregate),
     /// The function's arguments are followed by the keys of the partition, and those of the order.
     Window(Box<Window>),
@@ -104,23 +105,23 @@ pub(crate) struct Sort {
 }
 
 impl Window {
-    /// With no partitions, and the whole of them for its frame.
+    /// A window with no `PARTITION BY`, whose frame is all rows.
     pub fn ordered(name: &'static str, order: &[Sort]) -> Self {
         let order = order.iter().map(|it| (it.ascends, it.nulls_first)).collect();
-        Self {
-            name,
-            aggregate: None,
-            partitions: 0,
-            order,
-            frame: WindowFrame::new(None),
-            range: None,
-        }
+        let frame = WindowFrame::new(None);
+        Self { name, aggregate: None, partitions: 0, order, frame, range: None }
     }
 }
 
 impl PartialEq for Column {
     fn eq(&self, other: &Self) -> bool {
         self.id == other.id
+    }
+}
+
+impl Aggregate {
+    pub fn new(overload: &Overload, fold: Fold) -> Self {
+        Self { name: overload.name, fold, takes_null: overload.is("lax"), order: RowOrder::Arrival }
     }
 }
 
@@ -160,13 +161,8 @@ impl Column {
 pub(crate) fn callee(overload: &Overload) -> Option<Callee> {
     let Body::Scalar(body) = overload.body else { return None };
     let (takes_null, is_volatile) = (overload.is("lax"), overload.is("volatile"));
-    Some(Callee {
-        name: overload.name,
-        body,
-        takes_null,
-        is_volatile,
-        normalizes: overload.returns == Type::Jsonb,
-    })
+    let normalizes = overload.returns == Type::Jsonb;
+    Some(Callee { name: overload.name, body, takes_null, is_volatile, normalizes })
 }
 
 impl Expr {
@@ -194,33 +190,44 @@ impl Expr {
         Self::new(Op::Scalar(Operation::Function(callee)), arguments, kind)
     }
 
-    /// Of a function in the table whose first overload serves all types, as a comparison's does.
+    /// Calls a function by its first overload, which must serve all types, as a comparison's does.
     pub fn named(name: &str, arguments: Vec<Self>, kind: Type) -> Self {
         let overload = &functions::named(name)[0];
-        match overload.body {
-            Body::Aggregate(fold) => {
-                let (name, takes_null) = (overload.name, overload.is("lax"));
-                let op = Op::Aggregate(Aggregate {
-                    name,
-                    fold,
-                    takes_null,
-                    order: RowOrder::AsTheyCome,
-                });
-                Self::new(op, [vec![Self::truth(true)], arguments].concat(), kind)
-            }
-            _ => Self::call(
-                callee(overload).expect("the planner names only functions in Rust"),
-                arguments,
-                kind,
-            ),
+        if let Body::Aggregate(fold) = overload.body {
+            let op = Op::Aggregate(Aggregate::new(overload, fold));
+            return Self::new(op, [vec![Self::truth(true)], arguments].concat(), kind);
         }
+        Self::call(
+            callee(overload).expect("the planner names only functions in Rust"),
+            arguments,
+            kind,
+        )
+    }
+
+    /// Makes an aggregate order its rows by the sort key that is its last argument.
+    pub fn with_row_order(mut self, order: RowOrder) -> Self {
+        if let Op::Aggregate(aggregate) = &mut self.op {
+            aggregate.order = order;
+        }
+        self
+    }
+
+    /// A window function without arguments, such as `rank`, over all rows in this order.
+    pub fn ranking(name: &'static str, order: &[Sort]) -> Self {
+        let keys = order.iter().map(|it| it.expr.clone()).collect();
+        Self::new(Op::Window(Box::new(Window::ordered(name, order))), keys, Type::Int8)
+    }
+
+    pub fn coalesce(arguments: Vec<Self>) -> Self {
+        let kind = arguments[0].kind.clone();
+        Self::new(Op::Scalar(Operation::Coalesce), arguments, kind)
     }
 
     pub fn compare(self, operator: &str, other: Self) -> Self {
         Self::named(operator, vec![self, other], Type::Bool)
     }
 
-    /// `AND` or `OR` of any number.
+    /// `AND` or `OR` of any number of conditions.
     pub fn connect(operation: Operation, all: impl IntoIterator<Item = Self>) -> Self {
         let (neutral, op) = (Self::truth(operation == Operation::And), Op::Scalar(operation));
         let flat = all.into_iter().flat_map(|it| if it.op == op { it.arguments } else { vec![it] });
@@ -248,27 +255,26 @@ impl Expr {
         Self::call(forms::SAME, vec![self, other], Type::Bool)
     }
 
-    /// Conditions and results in turn, and perhaps the result for other rows.
+    /// `CASE`, from pairs of a condition and its result, and then any `ELSE` result.
     pub fn case(arguments: Vec<Self>) -> Self {
         let kind = arguments[1].kind.clone();
         Self::new(Op::Scalar(Operation::Case), arguments, kind)
     }
 
-    /// Of a type that is known, to one that it has a cast to.
+    /// The expression's type must be known, and must have a cast to `to`.
     pub fn cast(self, to: &Type) -> Self {
         let at = self.at;
         if self.kind == *to {
-            self
-        } else {
-            Self::call(forms::CAST, vec![self], to.clone()).placed(at)
+            return self;
         }
+        Self::call(forms::CAST, vec![self], to.clone()).placed(at)
     }
 
     pub fn field(self, index: usize, kind: Type) -> Self {
         Self::call(forms::ITEM, vec![self, Self::number(index as i64 + 1)], kind)
     }
 
-    /// What the engine sorts, groups and joins by in its place.
+    /// The value that the engine sorts, groups and joins by in place of this expression.
     pub fn key(self) -> Result<Self> {
         if !is_comparable(&self.kind) {
             let message = format!("values of type {} cannot be compared", self.kind);
@@ -305,7 +311,7 @@ impl Expr {
         self.find(&|it| is_it(&it.op)).is_some()
     }
 
-    /// The columns that it reads, also through its subqueries.
+    /// The columns that the expression reads, including through its subqueries.
     pub fn ids(&self) -> Ids {
         let mut ids = Ids::new();
         self.add_ids(&mut ids);
@@ -343,17 +349,20 @@ impl Expr {
         !self.has(varies) && !self.is_volatile()
     }
 
-    /// Puts a column in the place of each outermost part that `is_it`, and adds the pair to `taken`.
-    pub fn extract(&mut self, is_it: &impl Fn(&Self) -> bool, taken: &mut Vec<(Column, Self)>) {
+    /// Replaces each outermost part that `is_it` accepts by a column, and adds the pair to `taken`.
+    pub fn extract(&mut self, is_it: &impl Fn(&Self) -> bool, taken: &mut Items) {
         if !is_it(self) {
             return self.arguments.iter_mut().for_each(|it| it.extract(is_it, taken));
         }
-        let known =
-            taken.iter().find(|it| it.1 == *self && !self.is_volatile()).map(|it| it.0.clone());
-        let column = known.unwrap_or_else(|| {
-            taken.push((Column::new("value", self.kind.clone()), self.clone()));
-            taken[taken.len() - 1].0.clone()
-        });
-        *self = column.expr().placed(self.at);
+        *self = self.intern(taken).expr().placed(self.at);
+    }
+
+    /// The column of `items` that computes this expression. One is added if there is none.
+    pub fn intern(&self, items: &mut Items) -> Column {
+        let known = items.iter().position(|it| it.1 == *self && !self.is_volatile());
+        items.extend(
+            known.is_none().then(|| (Column::new("value", self.kind.clone()), self.clone())),
+        );
+        items[known.unwrap_or(items.len() - 1)].0.clone()
     }
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use weir_sql_functions::{Call, Context, Error, Operation, Program, Result, Value};
+use weir_sql_functions::{Call, Context, Error, Operation, Program, Result, Value, sql_error};
 
-use crate::expr::{Column, Expr, Op};
+use super::{Column, Expr, Op, index_or_push};
 
 impl Expr {
-    /// Of one that the plan needs before it runs.
+    /// Evaluates a constant at planning time. `what` names it in the error if it is not constant.
     pub fn value(&self, what: &str, context: &Arc<Context>) -> Result<Value<'static>> {
         if !self.is_constant() {
             return Err(Error::unsupported(format!("{what} that is not a constant")).at(self.at));
@@ -15,17 +15,13 @@ impl Expr {
         self.compile(context, &mut Vec::new())?.value()
     }
 
-    /// The program's inputs are the columns that are added to `inputs`.
+    /// Adds the columns that the program reads to `inputs`, in the order in which it expects them.
     pub fn compile(&self, context: &Arc<Context>, inputs: &mut Vec<Column>) -> Result<Program> {
         let misplaced =
-            |what: &str| Err(Error::new("42803", format!("{what} not allowed here")).at(self.at));
+            |what: &str| Err(sql_error!("42803", "{what} not allowed here").at(self.at));
         let operation = match &self.op {
             Op::Constant(value) => return Ok(Program::Constant(value.clone())),
-            Op::Column(column) => {
-                let known = inputs.iter().position(|it| it == column);
-                inputs.extend(known.is_none().then(|| column.clone()));
-                return Ok(Program::Input(known.unwrap_or(inputs.len() - 1)));
-            }
+            Op::Column(it) => return Ok(Program::Input(index_or_push(inputs, it.clone()))),
             Op::Scalar(operation) => operation.clone(),
             Op::Aggregate(_) | Op::Grouping => {
                 return misplaced("an aggregate, which HAVING can filter by, is");
@@ -40,16 +36,13 @@ impl Expr {
                 return Err(Error::unsupported("a subquery in this place").at(self.at));
             }
         };
-        let mut arguments = self
-            .arguments
-            .iter()
-            .map(|it| it.compile(context, inputs))
-            .collect::<Result<Vec<_>>>()?;
-        // A step on the way to a value is not printed, and that value keeps its spelling.
-        if let (
-            Some("->" | "->>" | "#>" | "#>>"),
-            [Program::Apply { operation: Operation::Function(step), .. }, ..],
-        ) = (self.function(), &mut arguments[..])
+        let arguments = self.arguments.iter().map(|it| it.compile(context, inputs));
+        let mut arguments = arguments.collect::<Result<Vec<_>>>()?;
+        // An inner step of a JSON path is never printed, and normalizing it would respell the final
+        // value.
+        if let Some("->" | "->>" | "#>" | "#>>") = self.function()
+            && let [Program::Apply { operation: Operation::Function(step), .. }, ..] =
+                &mut arguments[..]
         {
             step.normalizes &= !matches!(step.name, "->" | "#>");
         }
@@ -62,11 +55,8 @@ impl Expr {
         let is_foldable =
             arguments.iter().all(|it| matches!(it, Program::Constant(_))) && self.is_constant();
         let program = Program::Apply { operation, call, arguments, at: self.at };
-        // One that fails does so when a row reaches it.
-        Ok(if is_foldable && let Ok(value) = program.value() {
-            Program::Constant(value)
-        } else {
-            program
-        })
+        // A constant that fails is not folded, so it fails only if a row reaches it.
+        let folded = is_foldable.then(|| program.value().ok()).flatten();
+        Ok(folded.map_or(program, Program::Constant))
     }
 }

@@ -2,28 +2,11 @@
 
 use std::borrow::Cow;
 
+use crate::json::{array, object, quote};
 use crate::time::{self, Style};
 use crate::{Context, Error, Result, Type, Value, output, printed};
 
-pub(crate) fn quote(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
-}
-
-pub(crate) fn array(elements: impl IntoIterator<Item = impl Into<String>>, comma: &str) -> String {
-    format!("[{}]", Vec::from_iter(elements.into_iter().map(Into::into)).join(comma))
-}
-
-pub(crate) fn object(
-    members: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
-    colon: &str,
-    comma: &str,
-) -> String {
-    let members =
-        members.into_iter().map(|(name, it)| [&quote(name.as_ref()), colon, it.as_ref()].concat());
-    format!("{{{}}}", Vec::from_iter(members).join(comma))
-}
-
-/// Text that is JSON as it stands, or else `Err` with the content of a string.
+/// Gives `Ok` with finished JSON, or `Err` with the content of a string that still needs quoting.
 fn unquoted<'a>(
     value: &'a Value,
     kind: &Type,
@@ -34,13 +17,12 @@ fn unquoted<'a>(
         _ if value.is_null() => Ok("null".into()),
         Type::Bool => Ok(value.is_true().to_string().into()),
         _ if kind.is_number() || kind.is_object_id() && style == Style::Api => {
-            match output(value, kind, context)? {
-                text if text.ends_with(|it: char| it.is_ascii_digit())
-                    && (kind.is_number() || *kind == Type::Oid) =>
-                {
-                    Ok(text)
-                }
-                text => Err(text),
+            let text = output(value, kind, context)?;
+            let is_number = kind.is_number() || *kind == Type::Oid;
+            if is_number && text.ends_with(|it: char| it.is_ascii_digit()) {
+                Ok(text)
+            } else {
+                Err(text)
             }
         }
         Type::Date | Type::Timestamp | Type::Timestamptz => {
@@ -82,7 +64,7 @@ pub(crate) fn key_of(value: &Value, kind: &Type, context: &Context) -> Result<St
     Ok(unquoted(value, kind, context, Style::Json)?.unwrap_or_else(|text| text).into_owned())
 }
 
-/// As the HTTP API sends a value: JSON as a string, bytes in hex, and times in RFC 3339.
+/// Writes a value for the HTTP API: JSON as a string, bytes in hex, and times in RFC 3339.
 pub fn write_for_api(
     value: &Value,
     kind: &Type,
@@ -93,7 +75,7 @@ pub fn write_for_api(
         Ok(json) => out.extend_from_slice(json.as_bytes()),
         Err(text) => weir_core::json::write_string(out, &text),
     }
-    // So that a reader which tells floats from integers gets one type for the column.
+    // Whole floats get `.0`, so that a client does not read part of the column as integers.
     if matches!(value, Value::Float(it) if it.fract() == 0.0 && it.abs() < 1e6 || *kind == Type::Float8 && it.fract() == 0.0 && it.abs() < 1e15)
     {
         out.extend(b".0");
