@@ -17,7 +17,7 @@ use weir_transform::{Findings, REDACTED, Redaction, Rules};
 
 use crate::cookieless::PLACEHOLDER_ID;
 use crate::directory::Grant;
-use crate::draft::{Authorship, Dialect, Draft, Fault};
+use crate::draft::{Authorship, Dialect, Draft, Fault, ItemOf};
 use crate::item::Item;
 use crate::properties::Properties;
 use crate::request::Request;
@@ -80,11 +80,7 @@ impl<'r> Admission<'r> {
     }
 
     /// Always adds one record: the event, or a rejected item for quarantine.
-    pub fn admit<'a, D: Dialect>(
-        &mut self,
-        dialect: &D,
-        item: &Item<'a, D::Fields<'a>>,
-    ) -> Result<Warnings, Fault> {
+    pub fn admit<D: Dialect>(&mut self, dialect: &D, item: &ItemOf<D>) -> Result<Warnings, Fault> {
         self.try_admit(dialect, item).inspect_err(|fault| {
             self.reject(item.value.raw(), D::STRUCTURE, dialect.request(item), fault);
         })
@@ -119,11 +115,7 @@ impl<'r> Admission<'r> {
         self.try_admit(dialect, &Item::parse(text).map_err(Fault::invalid_json)?).map(drop)
     }
 
-    fn try_admit<'a, D: Dialect>(
-        &mut self,
-        dialect: &D,
-        item: &Item<'a, D::Fields<'a>>,
-    ) -> Result<Warnings, Fault> {
+    fn try_admit<D: Dialect>(&mut self, dialect: &D, item: &ItemOf<D>) -> Result<Warnings, Fault> {
         self.check_shape(item)?;
         let flaws = item.flaws.repairable;
         if flaws.is_empty() {
@@ -152,7 +144,7 @@ impl<'r> Admission<'r> {
     fn translate<'a, D: Dialect>(
         &mut self,
         dialect: &D,
-        item: &Item<'a, D::Fields<'a>>,
+        item: &ItemOf<'a, D>,
     ) -> Result<(Draft<'a>, bool), Fault> {
         let draft = dialect.translate(item, &mut self.properties)?;
         let sent = self.properties.finish();
@@ -219,10 +211,10 @@ impl<'r> Admission<'r> {
         }
     }
 
-    fn accept<'a, D: Dialect>(
+    fn accept<D: Dialect>(
         &mut self,
         dialect: &D,
-        item: &Item<'a, D::Fields<'a>>,
+        item: &ItemOf<D>,
         flaws: Warnings,
     ) -> Result<Warnings, Fault> {
         let (draft, is_dropped) = self.translate(dialect, item)?;

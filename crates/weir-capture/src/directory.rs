@@ -106,8 +106,7 @@ impl Directory {
                 Err(Reason::RevokedKey.because(format!("the key `{key_name}` was revoked")))
             }
             None => {
-                // Only a prefix is shown, since the value may be a secret pasted in the wrong
-                // place.
+                // Only a prefix is shown: the value may be a secret pasted in the wrong place.
                 let start = String::from_iter(key.chars().take(8.min(key.len() / 2)));
                 let detail = format!("no project has the key that begins with {start:?}");
                 Err(Reason::UnknownKey.because(detail))

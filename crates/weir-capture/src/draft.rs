@@ -13,6 +13,8 @@ use crate::item::{Field, Fields, Item, present, text_of};
 use crate::properties::Properties;
 use crate::request::Request;
 
+/// An item with the fields that the dialect `D` reads.
+pub(crate) type ItemOf<'a, D> = Item<'a, <D as Dialect>::Fields<'a>>;
 pub(crate) type Drafted<'a> = Result<Draft<'a>, Fault>;
 
 /// How one protocol writes an event.
@@ -23,20 +25,16 @@ pub(crate) trait Dialect {
     const STRUCTURE: &'static [&'static str] = &[];
 
     /// The item is an object, and valid JSON within the limits. Must start `properties`.
-    fn translate<'a>(
-        &self,
-        item: &Item<'a, Self::Fields<'a>>,
-        properties: &mut Properties,
-    ) -> Drafted<'a>;
+    fn translate<'a>(&self, item: &ItemOf<'a, Self>, properties: &mut Properties) -> Drafted<'a>;
 
     /// The request's context, for replaying a rejected item. The item may have any shape.
-    fn request<'a>(&self, _item: &Item<'a, Self::Fields<'a>>) -> Request {
+    fn request<'a>(&self, _item: &ItemOf<'a, Self>) -> Request {
         Request::default()
     }
 
     /// Writes an accepted item so that an upstream derives the same event, whenever and from
     /// whichever address it arrives. Only protocols with upstreams implement this.
-    fn copy<'a>(&self, _item: &Item<'a, Self::Fields<'a>>, _event: &Event, _out: &mut Vec<u8>) {}
+    fn copy<'a>(&self, _item: &ItemOf<'a, Self>, _event: &Event, _out: &mut Vec<u8>) {}
 }
 
 /// A protocol-neutral event, with the values as they were sent.

@@ -10,8 +10,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use bytesize::ByteSize;
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
+use percent_encoding::percent_decode;
 
-use crate::{Reason, Refusal, form, lz_string};
+use crate::{Reason, Refusal, lz_string};
 
 /// zlib's fast loop stops short of the end of its buffer.
 const INFLATE_SLACK_BYTES: usize = 512;
@@ -72,7 +73,7 @@ fn inflate(bytes: Cow<[u8]>, limit: usize) -> Result<Cow<[u8]>, Refusal> {
 
 /// A form, bare base64 or LZ-String. With no body, the query string is the form.
 fn unwrap_text(body: &[u8], hints: &Hints, limit: usize) -> Result<Vec<u8>, Refusal> {
-    let field = |name| form::field(body, name).or_else(|| form::field(hints.query, name));
+    let field = |name| form_field(body, name).or_else(|| form_field(hints.query, name));
     let mut data = field("data").unwrap_or_else(|| body.to_vec());
     if is_json(&data) {
         return Ok(data);
@@ -93,6 +94,14 @@ fn unwrap_text(body: &[u8], hints: &Hints, limit: usize) -> Result<Vec<u8>, Refu
         Reason::Undecodable.because("the body is not a JSON object or array, in any known encoding")
     })?;
     inflate(decoded.into(), limit).map(Cow::into_owned)
+}
+
+/// A field of a form or a query string, as bytes: its value need not be UTF-8.
+pub(crate) fn form_field(form: &[u8], name: &str) -> Option<Vec<u8>> {
+    let mut pairs = form.split(|byte| *byte == b'&');
+    let value = pairs.find_map(|pair| pair.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    let spaced = Vec::from_iter(value.iter().map(|byte| if *byte == b'+' { b' ' } else { *byte }));
+    Some(percent_decode(&spaced).collect())
 }
 
 fn read_within(

@@ -12,7 +12,6 @@ mod dialects;
 mod directory;
 mod draft;
 mod encoding;
-mod form;
 mod item;
 mod limiter;
 mod lz_string;

@@ -26,7 +26,9 @@ pub(crate) struct Properties {
 impl Properties {
     /// An object that is started and has no members.
     pub fn empty() -> Self {
-        Self { text: b"{".into(), ..Self::default() }
+        let mut empty = Self::default();
+        empty.start(None);
+        empty
     }
 
     pub fn start(&mut self, object: Field) {

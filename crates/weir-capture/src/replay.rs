@@ -151,7 +151,7 @@ fn admit_imported(
         (None, false) => Err(Fault::new(
             "unknown_columns",
             "the flags of its import were not kept. Use --file, with the columns `event`, \
-                     `distinct_id` and `timestamp`",
+             `distinct_id` and `timestamp`",
         )),
     }
 }

@@ -82,8 +82,7 @@ impl Header {
         }
         let mut names =
             self.names.iter().filter(|name| !name.is_empty()).map(|name| name.to_lowercase());
-        names
-            .find(|name| !seen.insert(name.clone()))
-            .map_or(Ok(()), |name| bail!("two columns are named `{name}`"))
+        let repeated = names.find(|name| !seen.insert(name.clone()));
+        repeated.map_or(Ok(()), |name| bail!("two columns are named `{name}`"))
     }
 }

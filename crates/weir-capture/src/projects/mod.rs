@@ -61,8 +61,7 @@ pub struct Key {
     /// Whether anybody may know the key, as when it is in a web page.
     #[serde(default)]
     pub is_public: bool,
-    /// Whether it is marked private. An unmarked key becomes public once a browser or phone uses
-    /// it.
+    /// Whether the key is marked private. An unmarked key turns public when a device uses it.
     #[serde(default)]
     pub is_private: bool,
     /// When a browser or a phone made the key public. Marking the key clears this.

@@ -11,8 +11,9 @@ use super::exchange::{Arrival, Decoded, agreed_key, json_text, success};
 use crate::dialects::posthog::{Envelope, EventFields, PostHog};
 use crate::directory::Grant;
 use crate::draft::Fault;
+use crate::encoding::form_field;
 use crate::item::{Item, read_batch, text_of};
-use crate::{Protocol, Refusal, form};
+use crate::{Protocol, Refusal};
 
 /// The start of 2021. An earlier value of `_` is a cache buster and no time.
 const EARLIEST_QUERY_TIME: Timestamp = Timestamp(1_609_459_200_000_000);
@@ -25,7 +26,7 @@ pub(super) fn v0(arrival: &Arrival, default_name: Option<&'static str>) -> Decod
     let items = read_batch(arrival.text, &mut envelope)?;
     let grant = find_grant(arrival, &envelope, &items)?;
     let in_query =
-        |name| Timestamp::parse(str::from_utf8(&form::field(arrival.query(), name)?).ok()?);
+        |name| Timestamp::parse(str::from_utf8(&form_field(arrival.query(), name)?).ok()?);
     let sent_at =
         text_of(envelope.sent_at).and_then(|text| Timestamp::parse(&text)).or_else(|| {
             in_query("sent_at").or_else(|| in_query("_")).filter(|at| *at >= EARLIEST_QUERY_TIME)
@@ -35,7 +36,7 @@ pub(super) fn v0(arrival: &Arrival, default_name: Option<&'static str>) -> Decod
     let mut admission =
         arrival.admission(grant, Protocol::PostHog, "posthog_v0", envelope.is_historical)?;
     let quarantined = items.iter().filter(|item| admission.admit(&dialect, item).is_err()).count();
-    let response = match form::field(arrival.query(), "beacon").as_deref() {
+    let response = match form_field(arrival.query(), "beacon").as_deref() {
         Some(b"1") => StatusCode::NO_CONTENT.into_response(),
         _ => success(r#"{"status":"Ok"}"#, quarantined),
     };

@@ -15,8 +15,9 @@ use super::exchange::{decoded, header_of, query_of, sender_of};
 use super::relay::Call;
 use super::{posthog, segment, unserved_route};
 use crate::directory::{Directory, Grant};
+use crate::encoding::form_field;
 use crate::projects::Route;
-use crate::{Capture, Protocol, Refusal, client, form};
+use crate::{Capture, Protocol, Refusal, client};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Service {
@@ -151,7 +152,7 @@ fn find_key<'d>(
         });
     let in_query = ["token", "api_key"]
         .into_iter()
-        .filter_map(|name| String::from_utf8(form::field(query_of(head), name)?).ok());
+        .filter_map(|name| String::from_utf8(form_field(query_of(head), name)?).ok());
     let bearer = header_of(head, header::AUTHORIZATION).and_then(|it| it.strip_prefix("Bearer "));
     let in_body = || posthog::key_in(&decoded(head, body, &capture.settings).ok()?);
     let mut keys = (in_path.chain(in_query).chain(bearer.map(String::from)))

@@ -148,8 +148,7 @@ impl<'a> Table<'a> {
 fn next_record(records: &mut Records<Text>, header: &Header) -> Result<Option<Record>> {
     while let Some(record) = records.read()? {
         if let Some(flaw) = record.flaw.filter(|_| record.line >= header.line) {
-            // A stray quote over several lines stops the import: it hides an unknown number of
-            // rows.
+            // A stray quote over several lines is fatal: it hides an unknown number of rows.
             let is_one_row = record.line > header.line && !records.spans_lines(&record);
             ensure!(is_one_row, "line {}: {flaw}", record.line);
         }

@@ -206,8 +206,7 @@ impl Layout {
             timestamp_from: timestamp_from
                 .as_ref()
                 .map_or(Ok(find("timestamp")), |it| need(it, "--timestamp-from"))?,
-            // `uuid` is not the default: if it held the user's id, a day's rows would be
-            // deduplicated.
+            // `uuid` is not the default: if it held the user's id, rows would share a dedup key.
             uuid_from: uuid_from.as_ref().map_or(Ok(None), |it| need(it, "--uuid-from"))?,
             times,
         };

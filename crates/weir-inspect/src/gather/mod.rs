@@ -53,9 +53,8 @@ pub async fn gather(
         holes::add(topic, table, &watched.before.commits, &mut facts).await?;
         facts.default_rows = table.default_rows(&ranges(&facts, |it| it.window.clone())).await?;
         if facts.default_rows.is_none() {
-            facts
-                .notes
-                .push("Rows of 1970 were not looked for: the table has no time column.".into());
+            let note = "Rows of 1970 were not looked for: the table has no time column.";
+            facts.notes.push(note.into());
         }
     }
     Ok(facts)

@@ -53,10 +53,9 @@ pub fn add(topic: &mut ForeignTopic, now: Timestamp, facts: &mut Facts) -> Resul
             tally.offsets += if is_cut { reached } else { slice.end }.saturating_sub(slice.start);
         }
         if is_cut {
-            let limit = size(MAX_BYTES);
-            facts
-                .notes
-                .push(format!("The sample stopped at {limit}, so it favours recent records."));
+            let note =
+                format!("The sample stopped at {}, so it favours recent records.", size(MAX_BYTES));
+            facts.notes.push(note);
             break;
         }
     }

@@ -3,7 +3,7 @@
 use weir_core::words::grouped;
 
 use super::{Verdict, worst};
-use crate::facts::{DefaultsOf, Facts, Partition};
+use crate::facts::{DefaultRows, DefaultsOf, Facts, Partition};
 use crate::words::{counted, percent, scaled, size, span};
 
 const AGING_PERCENT: u64 = 75;
@@ -83,10 +83,9 @@ fn aging_by_size(facts: &Facts, it: &Partition) -> Option<(u64, String)> {
 }
 
 pub fn default_rows(facts: &Facts) -> Option<Verdict> {
-    let found = facts.default_rows.as_ref()?;
+    let found @ DefaultRows { column, .. } = facts.default_rows.as_ref()?;
     let DefaultsOf { partition, first_offset, .. } = found.partitions.first()?;
-    let (column, rows) =
-        (&found.column, counted(found.partitions.iter().map(|it| it.rows).sum(), "row"));
+    let rows = counted(found.partitions.iter().map(|it| it.rows).sum(), "row");
     let message = format!(
         "The table has {rows} whose {column:?} is in 1970 or before, as from offset \
          {first_offset} of partition {partition}.\n\

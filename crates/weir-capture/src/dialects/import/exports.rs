@@ -5,8 +5,8 @@ use weir_core::json::{Kind, Value};
 use super::{Import, offer, unwrapped, value_of};
 use crate::dialects::forwarded::{POSTHOG_NOTE, SEGMENT_NOTE, apply_note};
 use crate::dialects::segment::{CallFields, Segment};
-use crate::draft::{Authorship, Dialect, Draft, Drafted};
-use crate::item::{Item, members, present, text_of};
+use crate::draft::{Authorship, Dialect, Draft, Drafted, ItemOf};
+use crate::item::{members, present, text_of};
 use crate::properties::Properties;
 
 impl Import<'_> {
@@ -59,11 +59,7 @@ pub(crate) struct SegmentExport<'r> {
 impl Dialect for SegmentExport<'_> {
     type Fields<'a> = CallFields<'a>;
 
-    fn translate<'a>(
-        &self,
-        item: &Item<'a, CallFields<'a>>,
-        properties: &mut Properties,
-    ) -> Drafted<'a> {
+    fn translate<'a>(&self, item: &ItemOf<'a, Self>, properties: &mut Properties) -> Drafted<'a> {
         let mut draft = self.calls.translate_without_time(item, properties)?;
         let [context, times @ ..] =
             item.value.members(["context", "timestamp", "originalTimestamp", "receivedAt"]);

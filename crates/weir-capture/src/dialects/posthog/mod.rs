@@ -10,7 +10,7 @@ pub(crate) use self::fields::{Envelope, EventFields};
 use super::Sender;
 use super::forwarded::{POSTHOG_NOTE, note_for};
 use crate::cookieless::{PLACEHOLDER_ID, Salts, Visitor};
-use crate::draft::{Authorship, Cookieless, Dialect, Draft, Drafted, Fault};
+use crate::draft::{Authorship, Cookieless, Dialect, Draft, Drafted, Fault, ItemOf};
 use crate::item::{Field, Item, members, text_of};
 use crate::properties::{Properties, merged};
 use crate::request::Request;
@@ -41,11 +41,8 @@ impl Dialect for PostHog<'_> {
     const STRUCTURE: &'static [&'static str] =
         &["event", "uuid", "messageId", "distinct_id", "$distinct_id", "timestamp", "offset"];
 
-    fn translate<'a>(
-        &self,
-        Item { fields, .. }: &Item<'a, EventFields<'a>>,
-        properties: &mut Properties,
-    ) -> Drafted<'a> {
+    fn translate<'a>(&self, item: &ItemOf<'a, Self>, properties: &mut Properties) -> Drafted<'a> {
+        let fields = &item.fields;
         let name = Fault::expect(fields.event, Kind::String, "invalid_event_name", "event")?;
         let name = text_of(name).or_else(|| Some(self.default_name?.to_owned().into()));
         let mut draft = Draft::new((name, "event"), (fields.distinct_id(), "distinct_id"))?;
@@ -114,7 +111,7 @@ impl Dialect for PostHog<'_> {
     }
 
     /// Writes the event in capture v0's form, which every version of PostHog accepts.
-    fn copy<'a>(&self, item: &Item<'a, EventFields<'a>>, event: &Event, out: &mut Vec<u8>) {
+    fn copy<'a>(&self, item: &ItemOf<'a, Self>, event: &Event, out: &mut Vec<u8>) {
         let (fields, sent_id) = (&item.fields, item.fields.distinct_id());
         let (mut copy, mut properties) = (Properties::empty(), Properties::default());
         copy.add_text(b"event", event.name);

@@ -10,7 +10,7 @@ use weir_core::{Event, Timestamp, Warnings, is_transit};
 pub(crate) use self::fields::{CallFields, Envelope};
 use super::Sender;
 use super::forwarded::{SEGMENT_NOTE, note_for};
-use crate::draft::{Authorship, Dialect, Draft, Drafted, Fault};
+use crate::draft::{Authorship, Dialect, Draft, Drafted, Fault, ItemOf};
 use crate::item::{Field, Item, members, text_of};
 use crate::properties::Properties;
 use crate::request::Request;
@@ -108,11 +108,7 @@ impl Dialect for Segment<'_> {
         "originalTimestamp",
     ];
 
-    fn translate<'a>(
-        &self,
-        item: &Item<'a, CallFields<'a>>,
-        properties: &mut Properties,
-    ) -> Drafted<'a> {
+    fn translate<'a>(&self, item: &ItemOf<'a, Self>, properties: &mut Properties) -> Drafted<'a> {
         let mut draft = self.translate_without_time(item, properties)?;
         let fields = &item.fields;
         draft.set_timestamp(fields.timestamp.or(fields.original_timestamp), properties);
@@ -136,7 +132,7 @@ impl Dialect for Segment<'_> {
     }
 
     /// The call as it came, with what its request had added to it.
-    fn copy<'a>(&self, item: &Item<'a, CallFields<'a>>, event: &Event, out: &mut Vec<u8>) {
+    fn copy<'a>(&self, item: &ItemOf<'a, Self>, event: &Event, out: &mut Vec<u8>) {
         let Item { value, fields, .. } = item;
         let mut copy = Properties::empty();
         copy.add_members(*value, |key| !REPLACED.contains(&&*key.name()));
