@@ -8,7 +8,7 @@ name: weir
 x-weir: &weir
   build: ..
   restart: unless-stopped
-  # Above shutdown_timeout.
+  # Longer than shutdown_timeout.
   stop_grace_period: 15s
   environment:
     WEIR_KAFKA_BROKERS: kafka:9092

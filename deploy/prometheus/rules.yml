@@ -27,7 +27,7 @@ groups:
         labels: { severity: warning }
         annotations: *problem
 
-      # A loss beyond repair keeps `unexplained` firing, and a silence on that would hide the next.
+      # A loss beyond repair keeps `unexplained` firing, and silencing it would hide the next loss.
       - alert: WeirLossGrowing
         expr: |
           max by (job) (weir_accounting_events{term="unexplained"})
@@ -38,7 +38,7 @@ groups:
           summary: More accepted events have gone missing, {{ $value }} in all.
           runbook: docs/runbook.md#weirlossgrowing
 
-  # What a process that is dead, or wrong about itself, does not report.
+  # Alerts for what a dead or confused process cannot report itself.
   - name: weir-from-outside
     rules:
       - alert: WeirDown

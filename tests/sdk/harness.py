@@ -32,6 +32,8 @@ ENVIRONMENT = {
     for name, value in os.environ.items()
     if not name.upper().startswith(("WEIR_", "POSTHOG_")) and not name.upper().endswith("_PROXY")
 }
+# No test needs the system's authorities, and loading them is most of the cost of a server's start.
+ENVIRONMENT["SSL_CERT_FILE"] = os.devnull
 
 PYTHON, PREVIOUS_PYTHON = os.environ["SDK_PYTHON_CURRENT"], os.environ["SDK_PYTHON_PREVIOUS"]
 BROWSER = SENDERS / "browser.cjs"

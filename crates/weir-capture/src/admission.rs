@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use foldhash::HashMap;
 use uuid::Uuid;
 use weir_core::json::{self, Kind, MAX_DEPTH};
-use weir_core::reference::Standing;
+use weir_core::reference::Availability;
 use weir_core::{
     DedupKey, Event, Fingerprint, PartitionKey, Record, Rejected, Timestamp, Warnings, mint_uuid,
     uuid_from_parts,
@@ -243,7 +243,7 @@ impl<'r> Admission<'r> {
             warnings: flaws | draft.warnings | time_warnings,
             // A corrected item may name an unknown version, which nodes would wait for forever.
             reference_version: (draft.reference_version)
-                .filter(|it| route.references.standing(*it, self.now) != Standing::Coming)
+                .filter(|it| route.references.availability(*it, self.now) != Availability::Coming)
                 .unwrap_or(self.reference_version),
             name,
             distinct_id: stored_id,

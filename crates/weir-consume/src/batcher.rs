@@ -7,7 +7,7 @@ pub struct BatchLimits {
     pub count: usize,
     /// The size at which a batch is full. Without it, memory depends on the size of items.
     pub bytes: Option<usize>,
-    /// The longest that the first item waits for company.
+    /// The longest that the first item waits for more items.
     pub wait: Duration,
 }
 
@@ -20,11 +20,11 @@ pub enum Bound {
     Bytes,
 }
 
-/// How full a batch is, against the bound that it is closest to. Measured against the other
-/// one, a saturated consumer would seem to have room to spare.
+/// How full a batch is, measured against its nearest bound. Against the other bound, a saturated
+/// consumer would seem to have spare capacity.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Utilisation {
-    /// The bound that is binding.
+    /// The bound that the batch is nearest to.
     pub bound: Bound,
     /// 1.0 is full. The last item can take the bytes past that.
     pub ratio: f64,
@@ -66,7 +66,7 @@ impl<T> Batcher<T> {
         !self.items.is_empty() && (has_all_bytes || self.items.len() >= self.limits.count)
     }
 
-    /// When the batch must go, full or not. `None` while it is empty.
+    /// When the batch is due, full or not. `None` while it is empty.
     pub fn deadline(&self) -> Option<Instant> {
         self.deadline
     }

@@ -5,18 +5,18 @@ use std::time::{Duration, Instant};
 pub struct Breaker {
     first_pause: Duration,
     longest_pause: Duration,
-    /// While it is open: the current pause, and its end.
+    /// While the breaker is open: the current pause, and its end.
     pause: Option<(Duration, Instant)>,
 }
 
 impl Breaker {
-    /// A closed one. The pause between probes doubles from the first to the longest.
+    /// A closed breaker. The pause between probes doubles from the first to the longest.
     pub fn new(first_pause: Duration, longest_pause: Duration) -> Self {
         Self { first_pause, longest_pause, pause: None }
     }
 
-    /// Opens it or keeps it open, and returns when to probe. Failures within one pause count as
-    /// one, since everything that was under way fails together.
+    /// Opens the breaker or keeps it open, and returns when to probe. Failures within one pause
+    /// count once, since all work in flight fails together.
     pub fn fail(&mut self, now: Instant) -> Instant {
         let pause = match self.pause {
             Some((_, end)) if now < end => return end,
@@ -26,7 +26,7 @@ impl Breaker {
         self.pause.insert((pause, now + pause)).1
     }
 
-    /// Closes it.
+    /// Closes the breaker.
     pub fn succeed(&mut self) {
         self.pause = None;
     }

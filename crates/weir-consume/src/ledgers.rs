@@ -5,9 +5,9 @@ use crate::window::Window;
 
 /// A record that knows its place in the log.
 pub trait Positioned {
-    /// The partition that it was read from.
+    /// The partition that the record was read from.
     fn partition(&self) -> u32;
-    /// Its offset there.
+    /// The record's offset in its partition.
     fn offset(&self) -> u64;
 }
 
@@ -44,7 +44,7 @@ impl AssignmentId {
     }
 }
 
-/// A poll could be accepted only in part. No commit can be honest after that: drop the
+/// A poll could be charged only in part, so any further commit could skip records. Drop the
 /// consumer, and start a new one from the last commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -75,7 +75,7 @@ pub struct Ledgers {
 }
 
 impl Ledgers {
-    /// Starts an empty ledger. One kept across assignments would take the normal redelivery
+    /// Starts an empty ledger. A ledger kept across assignments would mistake the normal redelivery
     /// from the last commit for a fault.
     pub fn assign(&mut self, partition: u32) {
         self.assigned.insert(partition, (AssignmentId::next(), Window::default()));

@@ -3,10 +3,10 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-/// With this many, a worker's share is within about a tenth of its due.
+/// With this many points on the ring, a worker's share is within about a tenth of even.
 const VIRTUAL_NODES: u32 = 160;
 
-/// The same in every process of one build.
+/// Hashes alike in every process of one build.
 pub(crate) fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
@@ -16,7 +16,7 @@ pub(crate) fn hash(value: impl Hash) -> u64 {
 #[derive(Debug, Default)]
 pub(crate) struct Ring {
     pub workers: Vec<Arc<str>>,
-    /// Sorted, each with the index of its worker.
+    /// The ring's points in order, each with the index of its worker.
     points: Vec<(u64, usize)>,
 }
 

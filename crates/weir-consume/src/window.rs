@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 /// A dense window of slots, one per polled record, in offset order.
 ///
-/// Slots are numbered as they are charged, not by offset, so completion indexes straight in
-/// and a gap in the offsets takes no room however wide it is.
+/// Slots are numbered as they are charged, not by offset, so completion indexes straight in and a
+/// gap in the offsets takes no memory however wide it is.
 #[derive(Debug, Default)]
 pub(crate) struct Window {
     slots: VecDeque<Slot>,

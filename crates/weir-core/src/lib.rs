@@ -14,6 +14,7 @@ mod key;
 mod origin;
 mod record;
 pub mod reference;
+pub mod tables;
 mod time;
 mod topic;
 mod warnings;

@@ -63,7 +63,7 @@ pub struct Snapshot {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Standing<'a> {
+pub enum Availability<'a> {
     Here(&'a Version),
     /// Another node has made the version, and this node has not loaded it yet.
     Coming,
@@ -89,19 +89,19 @@ impl References {
 
     /// Looks up the version that an event names. Projects restored from an old backup lack some
     /// versions for good and reuse their numbers, so times are compared as well.
-    pub fn standing(&self, number: u32, received_at: Timestamp) -> Standing<'_> {
+    pub fn availability(&self, number: u32, received_at: Timestamp) -> Availability<'_> {
         let found = self.versions.binary_search_by_key(&number, |it| it.number);
         let is_later = |it: &Version| it.created_at > received_at.plus(CLOCK_SLACK);
         match found {
             Ok(index) if self.versions[index].since <= received_at => {
-                Standing::Here(&self.versions[index])
+                Availability::Here(&self.versions[index])
             }
             Err(index)
                 if index == self.versions.len() && !self.versions.last().is_some_and(is_later) =>
             {
-                Standing::Coming
+                Availability::Coming
             }
-            _ => Standing::Gone,
+            _ => Availability::Gone,
         }
     }
 
@@ -195,20 +195,20 @@ mod tests {
         set(&mut references, "a1", 23, 23);
         let in_force = [22, 23, 24].map(|hour| ids(references.in_force(at(hour)).unwrap()));
         assert_eq!(in_force, ["p1", "a1p1", "a1p2"]);
-        let Standing::Here(version) = references.standing(due, at(25)) else { panic!() };
+        let Availability::Here(version) = references.availability(due, at(25)) else { panic!() };
         assert_eq!(ids(version), "p2");
     }
 
     #[test]
     fn an_unknown_version_is_waited_for_until_a_later_change_shows_that_it_will_not_come() {
         let mut references = References::default();
-        assert_eq!(references.standing(1, at(5)), Standing::Coming);
+        assert_eq!(references.availability(1, at(5)), Availability::Coming);
         set(&mut references, "p1", 24, 4);
-        assert_eq!(references.standing(3, at(5)), Standing::Coming);
+        assert_eq!(references.availability(3, at(5)), Availability::Coming);
         set(&mut references, "p2", 25, 6);
         assert_eq!(
-            [2, 3].map(|it| references.standing(it, at(5))),
-            [Standing::Gone, Standing::Gone]
+            [2, 3].map(|it| references.availability(it, at(5))),
+            [Availability::Gone, Availability::Gone]
         );
     }
 

@@ -1,6 +1,7 @@
-//! A directory that passes for a disk of its own, so that all that guards a disk guards it too.
+//! Presents a directory's size limit as disk capacity, so the checks on free space enforce it.
 
 use std::io;
+use std::io::ErrorKind::{NotFound, PermissionDenied};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -11,10 +12,10 @@ use crate::{File, Fs, OsFs, Space};
 
 pub struct BudgetFs {
     dir: PathBuf,
-    /// Under `dir`. It holds hard links, which take no room.
+    /// A subdirectory of hard links, which use no extra space.
     uncounted: PathBuf,
     max_bytes: Option<u64>,
-    /// As last measured, and what has been written and removed through this since.
+    /// The last measurement, plus the writes and removals made through this file system since.
     used_bytes: Arc<AtomicI64>,
 }
 
@@ -34,6 +35,11 @@ impl BudgetFs {
         self.used_bytes.load(Ordering::Relaxed).max(0) as u64
     }
 
+    fn freeing(&self, path: &Path, change: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        let size = std::fs::metadata(path).map_or(0, |it| it.len());
+        change().inspect(|()| _ = self.used_bytes.fetch_sub(size as i64, Ordering::Relaxed))
+    }
+
     /// Adds up the directory's files, since databases write theirs by themselves.
     pub fn measure(&self) -> io::Result<()> {
         let mut total = 0;
@@ -41,16 +47,10 @@ impl BudgetFs {
             WalkDir::new(&self.dir).into_iter().filter_entry(|it| it.path() != self.uncounted)
         {
             match entry.and_then(|it| it.metadata()).map_err(io::Error::from) {
-                Ok(metadata) => {
-                    total += if metadata.is_file() { size_on_disk(&metadata) } else { 0 }
-                }
-                // It was deleted meanwhile, or is not Weir's, as `lost+found`.
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied
-                    ) => {}
-                Err(error) => return Err(error),
+                Ok(metadata) if metadata.is_file() => total += size_on_disk(&metadata),
+                // An entry may just have been deleted, or not be Weir's, such as `lost+found`.
+                Err(it) if !matches!(it.kind(), NotFound | PermissionDenied) => return Err(it),
+                _ => {}
             }
         }
         self.used_bytes.store(total as i64, Ordering::Relaxed);
@@ -58,7 +58,7 @@ impl BudgetFs {
     }
 }
 
-/// A database's file may be mostly holes.
+/// Counts allocated blocks, since a database's file may be sparse.
 fn size_on_disk(metadata: &std::fs::Metadata) -> u64 {
     metadata.len().min(512 * std::os::unix::fs::MetadataExt::blocks(metadata))
 }
@@ -98,13 +98,6 @@ impl Fs for BudgetFs {
             free_bytes: disk.free_bytes.min(most.saturating_sub(self.used_bytes())),
             total_bytes: disk.total_bytes.min(most),
         })
-    }
-}
-
-impl BudgetFs {
-    fn freeing(&self, path: &Path, change: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-        let size = std::fs::metadata(path).map_or(0, |it| it.len());
-        change().inspect(|()| _ = self.used_bytes.fetch_sub(size as i64, Ordering::Relaxed))
     }
 }
 

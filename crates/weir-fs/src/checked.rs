@@ -9,7 +9,8 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
@@ -20,7 +21,7 @@ use rustix::io::Errno;
 const PAGE_BYTES: u64 = 4_096;
 const UNKNOWN: u32 = 0;
 
-/// Locked through each read and write, so that bytes and checksums change together.
+/// Locked during each read and write, so that bytes and checksums change together.
 #[derive(Debug, Default)]
 pub struct PageChecksums(RwLock<Pages>);
 
@@ -47,7 +48,7 @@ impl Pages {
         self.checksums.resize_with((size / PAGE_BYTES) as usize, AtomicU32::default);
     }
 
-    /// The whole pages among the bytes: each one's position, known checksum and actual checksum.
+    /// For each whole page in `bytes`: its position, its known checksum and its actual checksum.
     fn within(&self, position: u64, bytes: &[u8]) -> impl Iterator<Item = (u64, &AtomicU32, u32)> {
         let first = position.div_ceil(PAGE_BYTES);
         let aligned = bytes.get((first * PAGE_BYTES - position) as usize..).unwrap_or_default();
@@ -67,9 +68,9 @@ impl CheckedFile {
         Ok(Arc::new(Self { file, pages, damage: OnceLock::new(), has_backend: false.into() }))
     }
 
-    /// For one database at a time.
+    /// Fails while another database has the file open.
     pub fn backend(self: &Arc<Self>) -> Result<Backend, redb::Error> {
-        match self.has_backend.swap(true, Ordering::AcqRel) {
+        match self.has_backend.swap(true, AcqRel) {
             true => Err(redb::Error::DatabaseAlreadyOpen),
             false => Ok(Backend(self.clone())),
         }
@@ -88,7 +89,7 @@ impl CheckedFile {
         io::Error::new(io::ErrorKind::InvalidData, self.damage.get_or_init(|| cause).clone())
     }
 
-    /// Up to so many bytes, and none at the end of the file.
+    /// Reads up to `len` bytes. Returns none at the end of the file.
     pub fn read_up_to(&self, position: u64, len: u64) -> io::Result<Vec<u8>> {
         let pages = self.pages.0.read();
         self.check_size(&pages)?;
@@ -97,12 +98,9 @@ impl CheckedFile {
     }
 
     fn check_size(&self, pages: &Pages) -> io::Result<()> {
-        match self.file.metadata()?.len() {
-            size if size < pages.size => {
-                Err(self.set_damaged(format!("it has {size} of its {} bytes", pages.size)))
-            }
-            _ => Ok(()),
-        }
+        let size = self.file.metadata()?.len();
+        let cut_short = || self.set_damaged(format!("it has {size} of its {} bytes", pages.size));
+        if size < pages.size { Err(cut_short()) } else { Ok(()) }
     }
 
     fn check_whole(&self) -> io::Result<()> {
@@ -120,8 +118,7 @@ impl CheckedFile {
             }
         })?;
         for (position, known, found) in pages.within(position, out) {
-            let learned =
-                known.compare_exchange(UNKNOWN, found, Ordering::Relaxed, Ordering::Relaxed);
+            let learned = known.compare_exchange(UNKNOWN, found, Relaxed, Relaxed);
             if learned.is_err_and(|known| known != found) {
                 return Err(self.set_damaged(format!("the page at byte {position} has changed")));
             }
@@ -154,22 +151,22 @@ impl StorageBackend for Backend {
     fn write(&self, position: u64, bytes: &[u8]) -> Result<(), BackendError> {
         let (mut pages, end) = (self.0.pages.0.write(), position + bytes.len() as u64);
         self.0.check_whole()?;
-        // A write that fails may have changed any of them.
+        // Forget the checksums first, since a failed write may have changed any of the pages.
         let touched = pages.checksums.iter().take(end.div_ceil(PAGE_BYTES) as usize);
         let touched = touched.skip((position / PAGE_BYTES) as usize);
-        touched.for_each(|known| known.store(UNKNOWN, Ordering::Relaxed));
+        touched.for_each(|known| known.store(UNKNOWN, Relaxed));
         self.0.file.write_all_at(bytes, position)?;
         if end > pages.size {
             pages.resize(end);
         }
         for (_, known, written) in pages.within(position, bytes) {
-            known.store(written, Ordering::Relaxed);
+            known.store(written, Relaxed);
         }
         Ok(())
     }
 
     fn close(&self) -> Result<(), BackendError> {
-        self.0.has_backend.store(false, Ordering::Release);
+        self.0.has_backend.store(false, Release);
         Ok(())
     }
 }

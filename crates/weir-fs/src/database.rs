@@ -23,9 +23,9 @@ pub struct DatabaseFile {
     path: PathBuf,
     cache_bytes: usize,
     create_tables: CreateTables,
-    /// Locked through the verification, which health must not wait for.
+    /// Locked during the slow verification, so health checks must not take this lock.
     open: Mutex<Option<Arc<Database>>>,
-    /// Once it has been verified.
+    /// `None` until the file has been verified.
     file: Mutex<Option<Arc<CheckedFile>>>,
     fault: Mutex<Option<String>>,
     scrubbed_bytes: AtomicU64,
@@ -41,8 +41,8 @@ impl DatabaseFile {
         &self.path
     }
 
-    /// An error names the file. Commit in two phases, or redb takes damage to the latest commit
-    /// for a crash, and silently goes back to the one before.
+    /// Runs `work` on the database. Errors name the file. Use two-phase commits, or redb takes
+    /// damage to the latest commit for a crash, and silently goes back to the commit before.
     pub fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T, Error>) -> Result<T, String> {
         self.fault().map_or(Ok(()), Err)?;
         let result = crate::blocking(|| {
@@ -51,14 +51,13 @@ impl DatabaseFile {
         result.map_err(|error| self.describe(error))
     }
 
-    /// Why it refuses all work. It names what is damaged or missing.
+    /// Why the file is out of use. The message names what is damaged or missing.
     pub fn fault(&self) -> Option<String> {
-        let damage =
-            self.file.lock().as_ref().and_then(|it| it.damage().map(|it| self.damaged(it)));
+        let damage = self.file.lock().as_ref().and_then(|it| Some(self.damaged(it.damage()?)));
         self.fault.lock().clone().or(damage)
     }
 
-    /// For content that is known to be incomplete. Only the first cause is kept.
+    /// Takes the file out of use, because its content is incomplete. The first cause is kept.
     pub fn set_fault(&self, cause: String) {
         self.fault.lock().get_or_insert(cause);
     }
@@ -70,7 +69,7 @@ impl DatabaseFile {
         Ok(())
     }
 
-    /// Reads all of it.
+    /// Reads the whole file, to find any damage.
     pub fn check(&self) -> Result<(), String> {
         let mut position = 0;
         while let next @ 1.. = self.scrub(position)? {
@@ -83,14 +82,12 @@ impl DatabaseFile {
         *self.open.lock() = None;
     }
 
-    /// A file to rebuild this one in, after a fault. It begins as a copy if that passes
-    /// verification, and else empty. Also returns whether it is a copy.
+    /// Creates a file to rebuild this one in, after a fault. It starts as a copy if the copy passes
+    /// verification, and empty otherwise. Also returns whether it is a copy.
     pub fn draft(&self, path: PathBuf) -> Result<(Self, bool), String> {
         let new = || Self::new(path.clone(), self.cache_bytes, self.create_tables);
-        let copied = crate::blocking(|| {
-            self.close();
-            self.copy_bytes(&path)
-        });
+        crate::blocking(|| self.close());
+        let copied = crate::blocking(|| self.copy_bytes(&path));
         let (is_copy, draft) = (copied.map_err(|it| format!("{}: {it}", path.display()))?, new());
         match draft.with(|_| Ok(())) {
             Err(_) if draft.fault().is_some() => {
@@ -101,7 +98,7 @@ impl DatabaseFile {
         }
     }
 
-    /// Ends any fault.
+    /// Moves `other` into this file's place, and clears any fault.
     pub fn replace_with(&self, other: &Path) -> Result<(), Error> {
         let mut open = self.open.lock();
         fs::create_dir_all(self.path.parent().unwrap_or(&self.path))?;
@@ -134,7 +131,7 @@ impl DatabaseFile {
         })
     }
 
-    /// Writes to a file that has lost its name would succeed, and be gone at the next start.
+    /// Detects a deleted or replaced file. Writes to it would succeed, and be gone after a restart.
     fn check_name(&self, file: &CheckedFile) -> io::Result<()> {
         let what = match fs::metadata(&self.path) {
             Ok(named) if named.ino() == file.file.metadata()?.ino() => return Ok(()),
@@ -146,7 +143,7 @@ impl DatabaseFile {
         Err(io::Error::other(what))
     }
 
-    /// Returns whether there were any. A file that was deleted while it was open still has them.
+    /// Returns whether any bytes were copied. A file that was deleted while open can still be read.
     fn copy_bytes(&self, to: &Path) -> io::Result<bool> {
         let mut from = match (File::open(&self.path), self.file.lock().clone()) {
             (Err(error), _) if error.kind() != io::ErrorKind::NotFound => return Err(error),

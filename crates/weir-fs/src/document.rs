@@ -75,7 +75,7 @@ impl Document {
         }
     }
 
-    /// The content of a file that has been read, perhaps from where nothing can be written.
+    /// Decodes a document that the caller has read, perhaps from a read-only place.
     pub fn parse<T: DeserializeOwned>(path: &Path, bytes: &[u8], known: u32) -> io::Result<T> {
         let damaged = |error| invalid_data(path, format_args!("damaged ({error})"));
         let Version { format } = serde_json::from_slice(bytes).map_err(damaged)?;

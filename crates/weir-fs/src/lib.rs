@@ -26,9 +26,9 @@ pub use threads::{blocking, is_single_threaded};
 /// A new or removed name survives a power cut only after `sync_dir`, and written bytes only
 /// after [`File::sync`].
 pub trait Fs: Send + Sync {
-    /// Durable on return.
+    /// The directories are durable when this returns.
     fn create_dir_all(&self, dir: &Path) -> io::Result<()>;
-    /// An empty file, in place of any other of that name.
+    /// Creates an empty file, replacing any file of that name.
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -52,8 +52,8 @@ pub trait File: Send + Sync {
     fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()>;
     fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
-    /// After a failure, the bytes that it covered may read well and yet never reach the disk,
-    /// even if a later call succeeds.
+    /// After a failed sync, the unsynced bytes may still be readable and yet never reach the disk,
+    /// even if a later sync succeeds.
     fn sync(&self) -> io::Result<()>;
 
     fn read_vec(&self, position: u64, len: usize) -> io::Result<Vec<u8>> {
@@ -63,7 +63,7 @@ pub trait File: Send + Sync {
     }
 }
 
-/// The log's syncs wait behind any other. One of 64 MiB held them up for 60 ms, and these do for a few.
+/// Sync this often, since the log's syncs queue behind others. A 64 MiB sync delayed them by 60 ms.
 const SYNC_BYTES: u64 = 2 << 20;
 
 /// Writes a new file from start to end, and keeps its size and checksum.

@@ -1,4 +1,4 @@
-//! A file system in memory that keeps only the promises that a real one makes.
+//! An in-memory file system that gives only the durability that a real one guarantees.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fastrand::Rng;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use crate::{File, Fs, Space};
 
@@ -19,15 +19,15 @@ pub struct Faults {
     pub error_rate: f64,
     /// Writes past this total fail with `StorageFull`, after writing what fits.
     pub capacity_bytes: Option<u64>,
-    /// After this many more changes the process is as good as dead: every change fails.
+    /// After this many more changes, every change fails, as if the process had crashed.
     pub changes_until_crash: Option<u32>,
 }
 
-/// How often faults have really done something.
+/// How often injected faults had an effect.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Harm {
     pub failed_syncs: u64,
-    pub writes_without_room: u64,
+    pub writes_on_full_disk: u64,
     /// Files that a power cut has changed.
     pub lost_or_torn_files: u64,
 }
@@ -40,6 +40,7 @@ type InodeId = usize;
 /// Names that change together: a creation, a removal, or both ends of a rename.
 type NameChange = Vec<(PathBuf, Option<InodeId>)>;
 
+#[derive(Default)]
 struct Disk {
     rng: Rng,
     faults: Faults,
@@ -124,23 +125,14 @@ impl Disk {
 
 impl SimFs {
     pub fn new(seed: u64) -> Self {
-        Self(Arc::new(Mutex::new(Disk {
-            rng: Rng::with_seed(seed),
-            faults: Faults::default(),
-            injected: 0,
-            harm: Harm::default(),
-            inodes: Vec::new(),
-            names: BTreeMap::new(),
-            durable_names: BTreeMap::new(),
-            unsynced_names: Vec::new(),
-        })))
+        Self(Arc::new(Mutex::new(Disk { rng: Rng::with_seed(seed), ..Disk::default() })))
     }
 
     pub fn set_faults(&self, faults: Faults) {
         self.0.lock().faults = faults;
     }
 
-    /// How many calls were made to fail. A test with none has tested nothing.
+    /// How many calls were made to fail. Tests check this to be sure that faults occurred.
     pub fn injected_faults(&self) -> u64 {
         self.0.lock().injected
     }
@@ -153,7 +145,7 @@ impl SimFs {
         self.0.lock().used_bytes()
     }
 
-    /// Loses any part of what was not synced, and comes back without faults.
+    /// Loses a random part of what was not synced, and clears the faults.
     pub fn cut_power(&self) {
         let disk = &mut *self.0.lock();
         for change in std::mem::take(&mut disk.unsynced_names) {
@@ -227,19 +219,13 @@ struct SimFile {
     inode: InodeId,
 }
 
-impl SimFile {
-    fn disk(&self) -> MutexGuard<'_, Disk> {
-        self.fs.0.lock()
-    }
-}
-
 impl File for SimFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.disk().inodes[self.inode].cached.len() as u64)
+        Ok(self.fs.0.lock().inodes[self.inode].cached.len() as u64)
     }
 
     fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let disk = self.disk();
+        let disk = self.fs.0.lock();
         let range = position as usize..position as usize + buffer.len();
         let bytes = disk.inodes[self.inode].cached.get(range);
         buffer.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);
@@ -247,7 +233,7 @@ impl File for SimFile {
     }
 
     fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
-        let disk = &mut *self.disk();
+        let disk = &mut *self.fs.0.lock();
         disk.may_fail()?;
         let (start, free) = (position as usize, disk.free_bytes() as usize);
         let inode = &mut disk.inodes[self.inode];
@@ -257,21 +243,21 @@ impl File for SimFile {
         inode.dirty_sectors.extend(start / SECTOR..end.div_ceil(SECTOR));
         if end < start + bytes.len() {
             disk.injected += 1;
-            disk.harm.writes_without_room += 1;
+            disk.harm.writes_on_full_disk += 1;
             return Err(io::ErrorKind::StorageFull.into());
         }
         Ok(())
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        let mut disk = self.disk();
+        let mut disk = self.fs.0.lock();
         disk.may_fail()?;
         disk.inodes[self.inode].cached.resize(size as usize, 0);
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        let disk = &mut *self.disk();
+        let disk = &mut *self.fs.0.lock();
         let result = disk.may_fail();
         let has_crashed = disk.has_crashed();
         disk.harm.failed_syncs += u64::from(result.is_err() && !has_crashed);

@@ -1,4 +1,4 @@
-//! Waiting for a disk beside an async runtime.
+//! Blocking disk I/O on an async runtime.
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
@@ -8,7 +8,7 @@ pub fn is_single_threaded() -> bool {
     Handle::try_current().is_ok_and(|it| it.runtime_flavor() == RuntimeFlavor::CurrentThread)
 }
 
-/// Lets the runtime's other tasks move to another thread meanwhile, if there is one.
+/// Runs blocking `work`. On a multi-threaded runtime, other tasks move to another thread meanwhile.
 pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
     if is_single_threaded() { work() } else { tokio::task::block_in_place(work) }
 }

@@ -9,41 +9,42 @@ use uuid::Uuid;
 use crate::{Error, Properties};
 
 const FORMAT: u8 = 1;
-/// The format and the version.
+/// The length of the format byte and the version that precede an encoded entity.
 const PREFIX_LEN: usize = 9;
 
-/// A distinct id, a group, or a project's jobs. One that was never written is the default.
+/// A distinct id, a group, or a project's pending operation. An unwritten key has the default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entity {
-    /// First, so that it can be decoded alone.
+    /// The first field, so that it can be decoded without the others.
     pub head: Head,
-    /// Of a root: every id that links to it, and perhaps some whose link was then refused.
+    /// For a root: every id that links to it, and perhaps some whose link was then refused.
     pub members: BTreeSet<String>,
-    pub job: Option<Job>,
+    pub pending: Option<Operation>,
     pub properties: Properties,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     pub link: Option<Link>,
-    /// Only an erasure takes it back. Only an identified id is linked to, and only a job links one.
+    /// Only an erasure resets this. Links go to identified ids, and only an operation links such an
+    /// id.
     pub is_identified: bool,
-    /// The time of the earliest event that concerned it.
+    /// The time of the earliest event about this entity.
     pub created_at_micros: Option<i64>,
     pub tombstone: Option<Tombstone>,
-    /// The number of the latest job that has reached it.
-    pub last_job: u64,
+    /// The number of the latest [`Operation`] that has changed this entity.
+    pub last_operation: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Link {
     pub root: String,
-    /// The other id in the event. A split takes along the ids that came by way of its own.
+    /// The other id in the merging event. Splitting an id off also takes the ids linked via it.
     pub via: String,
     pub cause: Cause,
 }
 
-/// The event behind a link.
+/// The event that created a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cause {
     pub kind: MergeKind,
@@ -58,28 +59,23 @@ pub enum MergeKind {
     Forced,
 }
 
-/// Left by a split. It overrides every merge from before it, and any later copy of `undone`.
+/// Records a split. It overrides every earlier merge, and any later copy of the event `undone`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tombstone {
     pub at_micros: i64,
     pub undone: Uuid,
 }
 
-/// Work on several entities. A project has one at a time, and anybody may finish it.
+/// A change to several entities. A project runs one at a time, and any node may finish it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Job {
-    /// The root `from` and its members go to the link's root.
-    Join {
-        from: String,
-        link: Link,
-    },
-    Split {
-        root: String,
-        branches: Vec<Branch>,
-    },
+pub enum Operation {
+    /// A forced merge: the root `from` and its members move to the link's root.
+    Join { from: String, link: Link },
+    /// Each branch leaves the person of `root`.
+    Split { root: String, branches: Vec<Branch> },
 }
 
-/// Ids that leave a person together, and become one with `top` as its root.
+/// Ids that leave a person together, and become a new person with `top` as its root.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Branch {
     pub top: String,
@@ -98,12 +94,12 @@ impl MergeKind {
 }
 
 impl Head {
-    /// Whether an ordinary merge may link it.
+    /// Whether a merge that is not forced may link this id.
     pub fn is_free(&self) -> bool {
         self.link.is_none() && !self.is_identified
     }
 
-    /// `id` is its own.
+    /// The root of this entity's person, given the entity's own `id`.
     pub fn root<'a>(&'a self, id: &'a str) -> &'a str {
         self.link.as_ref().map_or(id, |link| &link.root)
     }
@@ -114,8 +110,8 @@ impl Head {
 }
 
 impl Entity {
-    /// Of two values of one key, the one with the higher version is the later. An entity with
-    /// nothing in it has no bytes, which makes the changelog and its followers drop the key.
+    /// A higher `version` marks the later value of a key. An empty entity encodes to no bytes,
+    /// which makes the changelog and its followers delete the key.
     pub fn encode(&self, version: u64) -> Vec<u8> {
         if *self == Self::default() {
             return Vec::new();
@@ -126,7 +122,7 @@ impl Entity {
         postcard::to_extend(self, value).expect("a Vec accepts every write")
     }
 
-    /// No bytes are an entity that was never written.
+    /// An empty value decodes to the default entity.
     pub fn decode(value: &[u8]) -> Result<Self, Error> {
         decode(value)
     }

@@ -1,5 +1,5 @@
-//! What an event asks of persons and groups. Most events ask nothing, and are told apart
-//! without being parsed.
+//! The changes to persons and groups that an event asks for. Most events ask for none, and a byte
+//! search finds that out without parsing them.
 
 use std::sync::LazyLock;
 
@@ -15,14 +15,14 @@ use crate::{Action, EntityKey, Properties, Subject, Write};
 
 const PERSON_FIELDS: [&str; 6] =
     ["$set", "$set_once", "$unset", "$process_person_profile", "$anon_distinct_id", "alias"];
-/// Of a Segment call that has a `userId` too, which links the two as an identify does.
+/// Set on a Segment call that also has a `userId`. It links the two ids, as an identify does.
 const ANONYMOUS_ID: &str = "segment_anonymousId";
 const GROUP_FIELDS: [&str; 3] = ["$group_type", "$group_key", "$group_set"];
 
 #[derive(Debug, Default)]
 pub(crate) struct Intent {
     pub update: Option<(EntityKey, Properties)>,
-    /// The source. The target is the event's own distinct id.
+    /// The kind of merge and its source id. The target is the event's own distinct id.
     pub merge: Option<(MergeKind, String)>,
     pub warnings: Warnings,
 }
@@ -30,7 +30,7 @@ pub(crate) struct Intent {
 fn may_have_updates(properties: &[u8]) -> bool {
     static SET: LazyLock<Finder> = LazyLock::new(|| Finder::new("set"));
     let is_update = |at: usize| [&b"$"[..], b"$un"].iter().any(|it| properties[..at].ends_with(it));
-    // An escape could spell either name.
+    // A `\u` escape could spell `$set` or `$unset`.
     let is_letter =
         |at: usize| matches!(properties[at + 1..], [b'u', b'0', b'0', b'2' | b'5'..=b'7', ..]);
     SET.find_iter(properties).any(is_update) || memchr_iter(b'\\', properties).any(is_letter)
@@ -41,8 +41,8 @@ fn may_have_anonymous_id(properties: &[u8]) -> bool {
     NAME.find(properties).is_some()
 }
 
-/// The time and the id by which an event's writes are ordered. One that is dated ahead counts from
-/// its receipt, or it would override all that really follows. Its own time then only breaks ties.
+/// The time and the id that order an event's writes. An event dated in the future counts from its
+/// receipt, or it would override later events. Its claimed time then only breaks ties.
 fn order_of(event: &Event) -> (i64, Uuid) {
     let is_ahead = event.timestamp > event.received_at.plus(TRANSIT)
         || event.warnings.contains(Warnings::FUTURE_TIMESTAMP);
@@ -50,34 +50,29 @@ fn order_of(event: &Event) -> (i64, Uuid) {
         return (event.timestamp.0, event.uuid);
     }
     let claimed = event.client_timestamp.unwrap_or(event.timestamp);
-    // An import of it is received again, long after.
+    // A re-imported event has a much later time of receipt, which must not count.
     let at = event.received_at.min(event.timestamp);
     (at.0, Uuid::from_u64_pair(claimed.0 as u64, event.uuid.as_u64_pair().1))
 }
 
 impl Intent {
     pub fn of(event: &Event) -> Option<Self> {
-        let merge_kind = [MergeKind::Identify, MergeKind::Alias, MergeKind::Forced]
-            .into_iter()
-            .find(|kind| kind.event_name() == event.name);
-        let may_sign_in =
-            merge_kind.is_none() && may_have_anonymous_id(event.properties.as_bytes());
+        let kinds = [MergeKind::Identify, MergeKind::Alias, MergeKind::Forced];
+        let merge_kind = kinds.into_iter().find(|kind| kind.event_name() == event.name);
+        let properties = event.properties.as_bytes();
+        let may_sign_in = merge_kind.is_none() && may_have_anonymous_id(properties);
         match event.name {
             "$exception" | "$$heatmap" => return None,
             "$groupidentify" | "$set" => {}
             _ if may_sign_in => {}
-            _ if merge_kind.is_some() || may_have_updates(event.properties.as_bytes()) => {}
+            _ if merge_kind.is_some() || may_have_updates(properties) => {}
             _ => return None,
         }
         let mut intent = Self::default();
-        let mut properties = Cursor::new(event.properties.as_bytes());
+        let mut cursor = Cursor::new(properties);
         let read = match event.name {
-            "$groupidentify" => {
-                properties.members(GROUP_FIELDS).map(|it| intent.read_group(event, it))
-            }
-            _ => properties
-                .members(PERSON_FIELDS)
-                .map(|it| intent.read_person(event, it, merge_kind)),
+            "$groupidentify" => cursor.members(GROUP_FIELDS).map(|it| intent.read_group(event, it)),
+            _ => cursor.members(PERSON_FIELDS).map(|it| intent.read_person(event, it, merge_kind)),
         };
         if read.is_err() {
             intent.warnings |= Warnings::INVALID_PROFILE_UPDATE;
@@ -98,32 +93,25 @@ impl Intent {
         }
     }
 
-    fn read_person(
-        &mut self,
-        event: &Event,
-        fields: [Option<Value>; 6],
-        merge_kind: Option<MergeKind>,
-    ) {
+    fn read_person(&mut self, event: &Event, fields: [Option<Value>; 6], kind: Option<MergeKind>) {
         let [set, set_once, unset, flag, anon_distinct_id, alias] = fields;
-        let patch = self.read_patch(
-            event,
-            [(Action::SetOnce, set_once), (Action::Set, set), (Action::Unset, unset)],
-        );
-        if patch.is_empty() && merge_kind.is_none() && event.name != "$set" {
+        let writes = [(Action::SetOnce, set_once), (Action::Set, set), (Action::Unset, unset)];
+        let patch = self.read_patch(event, &writes);
+        if patch.is_empty() && kind.is_none() && event.name != "$set" {
             return;
         }
         if !self.may_change_person(event, flag) {
             return;
         }
         self.update = Some((EntityKey::of_id(event.project, event.distinct_id), patch));
-        let is_identify = merge_kind == Some(MergeKind::Identify);
+        let is_identify = kind == Some(MergeKind::Identify);
         let source = if is_identify { anon_distinct_id } else { alias };
-        if let Some((kind, source)) = merge_kind.zip(source) {
+        if let Some((kind, source)) = kind.zip(source) {
             self.read_merge(event, kind, source);
         }
     }
 
-    /// `flag` is its `$process_person_profile`.
+    /// `flag` is the event's `$process_person_profile`.
     fn may_change_person(&mut self, event: &Event, flag: Option<Value>) -> bool {
         if event.warnings.contains(Warnings::PERSON_PROCESSING_DISABLED)
             || flag.is_some_and(|flag| flag.raw() == b"false")
@@ -142,7 +130,7 @@ impl Intent {
     }
 
     fn read_merge(&mut self, event: &Event, kind: MergeKind, source: Value) {
-        // An event from an export may come in another order than at first, and must be refused again.
+        // Re-imported events may come in another order, so an earlier refusal must stand.
         if event.warnings.0 & Warnings::MERGE_REFUSED.0 != 0 {
             return;
         }
@@ -172,17 +160,13 @@ impl Intent {
         if kind.len() + key.len() > MAX_ID_BYTES {
             return self.warnings |= Warnings::ID_TOO_LONG;
         }
-        let patch = self.read_patch(event, [(Action::Set, set)]);
+        let patch = self.read_patch(event, &[(Action::Set, set)]);
         self.update = Some((EntityKey::new(event.project, Subject::Group { kind, key }), patch));
     }
 
-    fn read_patch<const N: usize>(
-        &mut self,
-        event: &Event,
-        fields: [(Action, Option<Value>); N],
-    ) -> Properties {
+    fn read_patch(&mut self, event: &Event, fields: &[(Action, Option<Value>)]) -> Properties {
         let (mut patch, (at_micros, uuid)) = (Properties::default(), order_of(event));
-        for (action, field) in fields {
+        for &(action, field) in fields {
             let Some(field) = field else { continue };
             let mut add = |name: &str, value: &[u8]| {
                 let value = if action == Action::Unset { &[] } else { value };
@@ -191,7 +175,7 @@ impl Intent {
             };
             let mut cursor = Cursor::new(field.raw());
             let read = match (action, field.kind()) {
-                // It could never be kept, and would take many times its size to hold.
+                // Such a patch could never be stored, and parsing it would multiply its size.
                 _ if field.raw().len() > MAX_PROPERTY_BYTES => {
                     self.warnings |= Warnings::PROFILE_TOO_LARGE;
                     continue;
@@ -199,7 +183,7 @@ impl Intent {
                 (Action::Unset, Kind::Array) => {
                     cursor.array(|cursor| cursor.value().map(|name| add(&name.text(), b"")))
                 }
-                // PHP writes an empty object so.
+                // PHP encodes an empty object as `[]`.
                 (_, Kind::Array) if field.raw() == b"[]" => continue,
                 _ => cursor.object(|key, cursor| {
                     cursor.value().map(|it| add(&String::from_utf8_lossy(&key.name()), it.raw()))

@@ -1,4 +1,4 @@
-//! The names of entities. A project's name has no colon, so no two can be confused.
+//! The keys of entities. A project's name has no colon, so keys cannot collide.
 
 use std::sync::Arc;
 
@@ -10,13 +10,12 @@ pub struct EntityKey(Arc<str>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject<'a> {
+    /// One distinct id of a person.
     DistinctId(&'a str),
-    Group {
-        kind: &'a str,
-        key: &'a str,
-    },
-    /// The project's one place for a forced merge or a split.
-    Jobs,
+    /// A group, by its type and its key.
+    Group { kind: &'a str, key: &'a str },
+    /// The entity that holds the project's pending forced merge or split.
+    Operations,
 }
 
 impl EntityKey {
@@ -24,7 +23,7 @@ impl EntityKey {
         let text = match subject {
             Subject::DistinctId(id) => [project, ":i:", id].concat(),
             Subject::Group { kind, key } => format!("{project}:g:{}:{kind}{key}", kind.len()),
-            Subject::Jobs => format!("{project}:j:"),
+            Subject::Operations => format!("{project}:j:"),
         };
         Self(text.into())
     }
@@ -46,7 +45,6 @@ impl EntityKey {
         &self.0
     }
 
-    /// The project, and what in it.
     pub fn parts(&self) -> Option<(&str, Subject<'_>)> {
         parts_of(&self.0)
     }
@@ -71,7 +69,7 @@ pub(crate) fn parts_of(key: &str) -> Option<(&str, Subject<'_>)> {
             let (kind, key) = rest.split_at_checked(length.parse().ok()?)?;
             Subject::Group { kind, key }
         }
-        ("j", "") => Subject::Jobs,
+        ("j", "") => Subject::Operations,
         _ => return None,
     };
     Some((project, subject))
@@ -84,8 +82,12 @@ mod tests {
     #[test]
     fn a_key_gives_back_its_parts_whatever_they_hold() {
         let group = |kind, key| Subject::Group { kind, key };
-        let subjects =
-            [Subject::DistinctId("a:j:\0"), group("a:", "b"), group("a", ":b"), Subject::Jobs];
+        let subjects = [
+            Subject::DistinctId("a:j:\0"),
+            group("a:", "b"),
+            group("a", ":b"),
+            Subject::Operations,
+        ];
         for subject in subjects {
             let key = EntityKey::from_bytes(EntityKey::new("shop", subject).as_bytes()).unwrap();
             assert_eq!(key.parts(), Some(("shop", subject)));

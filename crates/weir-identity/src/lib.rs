@@ -10,6 +10,7 @@
 
 pub mod cluster;
 mod entity;
+mod feeds;
 pub mod follower;
 mod intent;
 mod key;
@@ -26,6 +27,7 @@ use serde::{Deserialize, Serialize};
 use weir_log::changelog::ChangeError;
 
 pub use self::entity::{Cause, Entity, Head, Link};
+pub use self::feeds::Feeds;
 pub use self::key::{EntityKey, Subject};
 pub use self::owner::{Lease, Owner, OwnerOptions};
 pub use self::persons::{Authority, Person, PersonId, Persons, Restored};
@@ -33,15 +35,15 @@ pub use self::properties::{Action, Properties, Write};
 pub use self::router::{Route, Router};
 use self::rules::{Call, Reply};
 
-/// Whoever can reach the owner of every entity.
+/// Sends calls to the owners of entities, wherever they run.
 #[async_trait]
 pub trait Owners: Send + Sync {
-    /// One reply for each call. Calls on one entity take effect in order. After an error any of
-    /// them may take effect all the same, even later.
+    /// Returns one reply for each call. Calls on one entity take effect in order. After an error,
+    /// any of the calls may still take effect, even later.
     async fn call(&self, calls: Vec<Call>) -> Result<Vec<Reply>, Error>;
 }
 
-/// Never the fault of an event: whatever failed is tried again.
+/// No error here is an event's fault, so callers always retry.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Error {
     #[error("partition {0} of the persons has no owner that is ready")]
@@ -63,7 +65,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// With its causes, since the first words of an error seldom name one.
+    /// Includes the error's chain of sources, since the outermost message seldom names the cause.
     pub fn unavailable(what: &str, error: &dyn std::error::Error) -> Self {
         let causes = std::iter::successors(Some(error), |error| error.source());
         let causes = Vec::from_iter(causes.map(ToString::to_string));

@@ -7,10 +7,10 @@ use uuid::Uuid;
 
 /// A `$set_once` that is not the first matters only if a late `$unset` falls before it.
 const MAX_KEPT_ONCE: usize = 8;
-/// What a write takes in an encoded entity beside its value, at most.
+/// The most that a write adds to an encoded entity, beside its value.
 const WRITE_OVERHEAD_BYTES: usize = 32;
 
-/// In the order in which they apply within one event.
+/// The variants are in the order in which they apply within one event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Action {
     SetOnce,
@@ -18,7 +18,7 @@ pub enum Action {
     Unset,
 }
 
-/// Ordered by event time. The rest breaks ties, in ClickHouse's views as well.
+/// Writes sort by event time. The other fields break ties, as they do in ClickHouse's views.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Write {
     pub at_micros: i64,
@@ -29,14 +29,14 @@ pub struct Write {
 }
 
 impl Write {
-    /// SDKs send `$set_once` of null for what they do not know yet. It must not block the value.
+    /// SDKs send a `$set_once` of null for unknown values. It must not block the real value.
     fn is_void(&self) -> bool {
         self.action == Action::SetOnce && self.value == "null"
     }
 }
 
-/// For each name, as a JSON string: the latest write that overrides, and the earliest
-/// [`Action::SetOnce`] writes behind it.
+/// Maps each name, quoted as JSON, to its latest `Set` or `Unset` and the first few
+/// [`Action::SetOnce`] writes after that.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Properties(BTreeMap<String, Vec<Write>>);
 
@@ -66,7 +66,7 @@ impl Properties {
         self.0.iter().map(|(name, writes)| size_of_entry(name, writes)).sum()
     }
 
-    /// Whether anything has changed. Past the limit only growth is refused, and all of it.
+    /// Applies `other`, and returns whether that changed anything. Refuses growth past the limit.
     pub(crate) fn join(&mut self, other: &Self, limit_bytes: usize) -> Result<bool, TooLarge> {
         let (mut changed, mut added, mut removed) = (Vec::new(), 0, 0);
         for (name, theirs) in &other.0 {
@@ -86,7 +86,7 @@ impl Properties {
         Ok(has_changed)
     }
 
-    /// Keeps every write, since what one id's makes irrelevant may matter after another's.
+    /// Keeps every write, since a write that is obsolete on one id may still count for the person.
     pub(crate) fn absorb(&mut self, other: Self) {
         other.0.into_iter().for_each(|(name, it)| self.0.entry(name).or_default().extend(it));
     }

@@ -1,6 +1,5 @@
 //! Calls between nodes: postcard over HTTP, to the admin listener, with that node's own token.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,16 +11,16 @@ use crate::rules::{Call, Reply};
 use crate::{Error, Owner};
 
 pub const PATH: &str = "/identity/v1";
-/// Several times what a router sends.
+/// Several times the largest request that a router sends.
 pub const MAX_BODY_BYTES: usize = 16 << 20;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 type Answer = Result<Vec<Reply>, Error>;
 
-/// The way to other nodes.
+/// The transport to other nodes.
 #[async_trait]
 pub trait Network: Send + Sync {
-    /// Returns what [`answer`] gives there.
+    /// Returns the result of [`answer`] on the node at `url`.
     async fn post(&self, url: &str, token: &str, body: Vec<u8>) -> Result<Bytes, Error>;
 }
 
@@ -38,7 +37,6 @@ fn failed(error: &dyn std::error::Error) -> Error {
     Error::unavailable("the owner's node", error)
 }
 
-/// Another node.
 #[derive(Clone)]
 pub struct Peer {
     pub network: Arc<dyn Network>,
@@ -47,14 +45,12 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// It follows no redirect and uses no proxy, so a token goes only where it belongs.
-    pub(crate) fn client() -> reqwest::ClientBuilder {
-        let builder = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-        builder.connect_timeout(Duration::from_secs(2)).pool_max_idle_per_host(16).timeout(TIMEOUT)
-    }
-
+    /// The client follows no redirect and uses no proxy, so a token reaches only its own node.
     pub fn network() -> Result<Arc<dyn Network>, Error> {
-        Ok(Arc::new(Self::client().build().map_err(|it| Error::unavailable("HTTP", &it))?))
+        let builder = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        let builder = builder.connect_timeout(Duration::from_secs(2)).timeout(TIMEOUT);
+        let client = builder.pool_max_idle_per_host(16).build();
+        Ok(Arc::new(client.map_err(|it| Error::unavailable("HTTP", &it))?))
     }
 
     pub async fn call(&self, partition: u32, calls: &[Call]) -> Answer {
@@ -64,7 +60,7 @@ impl Peer {
     }
 }
 
-/// The other side of [`Peer::call`], once the token is checked.
+/// Serves a [`Peer::call`]. The caller must have checked the token.
 pub async fn answer(owner: &Arc<Owner>, request: &[u8]) -> Result<Vec<u8>, postcard::Error> {
     let (partition, calls) = postcard::from_bytes(request)?;
     postcard::to_stdvec::<Answer>(&owner.call(partition, Arc::new(calls)).await)
@@ -73,13 +69,5 @@ pub async fn answer(owner: &Arc<Owner>, request: &[u8]) -> Result<Vec<u8>, postc
 impl PartialEq for Peer {
     fn eq(&self, other: &Self) -> bool {
         (&self.url, &self.token) == (&other.url, &other.token)
-    }
-}
-
-impl Eq for Peer {}
-
-impl fmt::Debug for Peer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.url)
     }
 }

@@ -1,4 +1,4 @@
-//! Taking calls to the owners of their partitions, wherever those are just now.
+//! Routing each call to the current owner of its partition.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,13 +16,13 @@ use crate::remote::Peer;
 use crate::rules::{Call, Reply};
 use crate::{Error, Owner, Owners};
 
-/// An owner locks all entities of a request at once.
+/// Requests are small, because an owner locks all entities of a request at once.
 const MAX_REQUEST_CALLS: usize = 512;
 const MAX_REQUEST_BYTES: usize = 2 << 20;
-/// How long a call is stashed or tried again before its caller hears of it. A handoff is shorter.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a call is held or retried before it fails. A handoff takes less time.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq)]
 pub enum Route {
     Local,
     Remote(Peer),
@@ -33,9 +33,9 @@ pub enum Route {
 
 pub struct Router {
     owner: Arc<Owner>,
-    /// By partition.
+    /// Indexed by partition.
     routes: Mutex<Vec<Route>>,
-    /// A `watch` channel would wake calls in a random order, which no seed repeats.
+    /// Not a `watch` channel, whose random wake order would make simulations unrepeatable.
     rerouted: Notify,
     retries: Counter,
 }
@@ -64,6 +64,8 @@ impl Router {
                 request.push(call);
             }
             replies.extend(self.send(partition, Arc::new(request)).await?);
+            // Erasures, splits and rebuilds make many calls, and each answer is progress.
+            weir_runtime::heartbeat();
         }
         Ok(replies)
     }
@@ -73,7 +75,7 @@ impl Router {
             (|| self.routes.lock()[partition as usize].clone(), Instant::now());
         loop {
             let route = current();
-            // An owner that is frozen never answers, but it does get replaced.
+            // A frozen owner never answers, so stop waiting once it has been replaced.
             let replaced = async {
                 loop {
                     let (rerouted, now) = (self.rerouted.notified(), current());
@@ -94,7 +96,7 @@ impl Router {
             };
             match result {
                 Err(Error::WrongPartition { .. }) | Ok(_) => return result,
-                Err(_) if started.elapsed() >= PATIENCE => return result,
+                Err(_) if started.elapsed() >= RETRY_TIMEOUT => return result,
                 Err(_) => self.retries.inc(),
             };
             sleep(Duration::from_millis(10) + started.elapsed() / 8).await;

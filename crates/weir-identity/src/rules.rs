@@ -1,22 +1,22 @@
-//! What may happen to one entity. No I/O.
+//! The changes that an owner can apply to one entity. No I/O.
 //!
-//! Every operation may be repeated, and may arrive long after its caller has given up.
+//! Every [`Op`] is idempotent, and may arrive long after its caller has given up.
 //!
-//! Links cannot form a cycle: [`Op::Link`] goes from an id that is not identified to one that
-//! is, and the [`Step`]s that link an identified id run one job at a time, from root to root.
+//! Links cannot form a cycle: [`Op::Link`] goes from an id that is not identified to one that is.
+//! The [`Step`]s that link an identified id run one operation at a time, from root to root.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::entity::{Job, Tombstone};
+use crate::entity::{Operation, Tombstone};
 use crate::{Entity, EntityKey, Link, Properties};
 
-/// For a distinct id, and for a group's type and key together.
+/// The longest distinct id, and the longest type and key of a group together.
 pub const MAX_ID_BYTES: usize = 1_000;
-/// For each distinct id and each group.
+/// The most that the properties of one distinct id or group may take.
 pub const MAX_PROPERTY_BYTES: usize = 512 << 10;
-/// For each person.
+/// The most distinct ids of one person.
 pub const MAX_IDS: usize = 2_500;
 pub const MAX_BYTES_OF_IDS: usize = 256 << 10;
 
@@ -24,74 +24,53 @@ pub type Call = (EntityKey, Op);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Op {
+    /// Returns a part of the entity, and changes nothing.
     Read(Part),
-    Update {
-        at_micros: i64,
-        patch: Properties,
-    },
+    /// Applies property writes, unless they would exceed [`MAX_PROPERTY_BYTES`].
+    Update { at_micros: i64, patch: Properties },
     /// Marks a root identified, and lists the id that is about to link to it.
-    Adopt {
-        at_micros: i64,
-        member: Option<String>,
-    },
-    /// Links a free id, unless a job has reached it since it was read.
-    Link {
-        link: Link,
-        seen_job: u64,
-    },
-    /// On a project's jobs: starts the next, unless another has started since `seen_job` ended.
-    Begin {
-        job: Job,
-        seen_job: u64,
-    },
-    Finish {
-        job: u64,
-    },
-    /// Takes effect once for each job.
-    Step {
-        job: u64,
-        step: Step,
-    },
-    /// Leaves nothing of an entity but the members that are not named.
-    Erase {
-        members: BTreeSet<String>,
-        at_micros: i64,
-    },
-    /// A root that stays stops listing members that are erased.
+    Adopt { at_micros: i64, member: Option<String> },
+    /// Links a free id, unless an operation has changed it since it was read.
+    Link { link: Link, last_seen: u64 },
+    /// Makes an operation pending, unless another has begun since the caller's read.
+    Begin { operation: Operation, last_seen: u64 },
+    /// Clears the pending operation, if it still has this number.
+    Finish { number: u64 },
+    /// Applies one step of an operation. An entity takes at most one step of each operation.
+    Step { number: u64, step: Step },
+    /// Clears the entity, except for its members that are not in `members`.
+    Erase { members: BTreeSet<String>, at_micros: i64 },
+    /// Removes erased ids from the members of a root that is not erased.
     Disown(BTreeSet<String>),
 }
 
-/// Each includes those before it.
+/// How much of an entity to read. Each part includes the parts before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Part {
     Head,
-    MembersAndJob,
+    /// Also the pending operation, which only the entity of [`crate::Subject::Operations`] has.
+    Members,
     Properties,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Step {
-    /// A root links to another. Its members stay listed, for whoever finishes the job.
+    /// Links a root to another. Its members stay listed, so any node can finish the merge.
     Submit(Link),
-    Enlist(BTreeSet<String>),
-    Discharge(BTreeSet<String>),
-    /// A member of `from` goes to `to`.
-    Repoint {
-        from: String,
-        to: String,
-        tombstone: Option<Tombstone>,
-    },
-    /// A member becomes a root.
-    Detach {
-        followers: BTreeSet<String>,
-        tombstone: Tombstone,
-    },
+    /// Lists the ids that a forced merge brings to a root.
+    AddMembers(BTreeSet<String>),
+    /// Removes the ids that a split takes from a root.
+    RemoveMembers(BTreeSet<String>),
+    /// Moves a member of `from` to `to`.
+    Repoint { from: String, to: String, tombstone: Option<Tombstone> },
+    /// Makes a member the root of `followers`.
+    Detach { followers: BTreeSet<String>, tombstone: Tombstone },
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Reply {
     pub refusal: Option<Refusal>,
-    /// As much of it as the caller needs.
+    /// Only the [`Part`] of the entity that the call needs.
     pub entity: Entity,
 }
 
@@ -108,7 +87,7 @@ pub fn fit_one_person<'a>(members: impl Iterator<Item = &'a String>) -> bool {
 }
 
 impl Op {
-    /// Roughly what it takes in a request.
+    /// The approximate size in a request.
     pub fn size_bytes(&self) -> usize {
         match self {
             Self::Update { patch, .. } => patch.size_bytes(),
@@ -116,20 +95,20 @@ impl Op {
         }
     }
 
-    /// Also says whether the entity has changed.
+    /// Returns the reply, and whether the entity has changed.
     pub fn apply(&self, entity: &mut Entity) -> (Reply, bool) {
         let result = self.change(entity);
         let part = match self {
             Self::Read(part) => Some(*part),
-            Self::Step { step: Step::Submit(_), .. } => Some(Part::MembersAndJob),
+            Self::Step { step: Step::Submit(_), .. } => Some(Part::Members),
             _ => None,
         };
         let mut shown = Entity::default();
         if part >= Some(Part::Head) {
             shown.head = entity.head.clone();
         }
-        if part >= Some(Part::MembersAndJob) {
-            (shown.members, shown.job) = (entity.members.clone(), entity.job.clone());
+        if part >= Some(Part::Members) {
+            (shown.members, shown.pending) = (entity.members.clone(), entity.pending.clone());
         }
         if part >= Some(Part::Properties) {
             shown.properties = entity.properties.clone();
@@ -138,7 +117,7 @@ impl Op {
     }
 
     fn change(&self, entity: &mut Entity) -> Result<bool, Refusal> {
-        let Entity { head, members, job: current_job, properties } = entity;
+        let Entity { head, members, pending, properties } = entity;
         let require = |holds: bool, refusal| if holds { Ok(()) } else { Err(refusal) };
         match self {
             Self::Read(_) => Ok(false),
@@ -155,18 +134,18 @@ impl Op {
                 Ok(entity.note_time(*at_micros) || new.is_some() || !was_identified)
             }
             Self::Link { link, .. } if head.link.as_ref() == Some(link) => Ok(false),
-            Self::Link { link, seen_job } => {
-                require(head.is_free() && head.last_job == *seen_job, Refusal::Conflict)?;
+            Self::Link { link, last_seen } => {
+                require(head.is_free() && head.last_operation == *last_seen, Refusal::Conflict)?;
                 head.link = Some(link.clone());
                 entity.note_time(link.cause.at_micros);
                 Ok(true)
             }
-            Self::Begin { job, seen_job } => {
-                if head.last_job == seen_job + 1 && current_job.as_ref() == Some(job) {
+            Self::Begin { operation, last_seen } => {
+                if head.last_operation == last_seen + 1 && pending.as_ref() == Some(operation) {
                     return Ok(false);
                 }
-                require(head.last_job == *seen_job && current_job.is_none(), Refusal::Conflict)?;
-                (head.last_job, *current_job) = (seen_job + 1, Some(job.clone()));
+                require(head.last_operation == *last_seen && pending.is_none(), Refusal::Conflict)?;
+                (head.last_operation, *pending) = (last_seen + 1, Some(operation.clone()));
                 Ok(true)
             }
             Self::Erase { members: leaving, at_micros } => {
@@ -180,10 +159,12 @@ impl Op {
             Self::Disown(leaving) => {
                 Ok(members.extract_if(.., |it| leaving.contains(it)).count() > 0)
             }
-            Self::Finish { job } => Ok(current_job.take_if(|_| head.last_job == *job).is_some()),
-            Self::Step { job, .. } if head.last_job >= *job => Ok(false),
-            Self::Step { job, step } => {
-                head.last_job = *job;
+            Self::Finish { number } => {
+                Ok(pending.take_if(|_| head.last_operation == *number).is_some())
+            }
+            Self::Step { number, .. } if head.last_operation >= *number => Ok(false),
+            Self::Step { number, step } => {
+                head.last_operation = *number;
                 step.take(entity);
                 Ok(true)
             }
@@ -195,13 +176,13 @@ impl Step {
     fn take(&self, Entity { head, members, .. }: &mut Entity) {
         match self {
             Self::Submit(link) => head.link = Some(link.clone()),
-            Self::Enlist(ids) => members.extend(ids.iter().cloned()),
-            Self::Discharge(ids) => members.retain(|id| !ids.contains(id)),
+            Self::AddMembers(ids) => members.extend(ids.iter().cloned()),
+            Self::RemoveMembers(ids) => members.retain(|id| !ids.contains(id)),
             Self::Repoint { from, to, tombstone } => {
                 if let Some(link) = head.link.as_mut().filter(|link| link.root == *from) {
                     link.root = to.clone();
                     head.tombstone = tombstone.or(head.tombstone);
-                    // From its time as a root. Every later job would write them again.
+                    // Members left from when it was a root would be rewritten by each operation.
                     members.clear();
                 }
             }
@@ -215,7 +196,7 @@ impl Step {
 }
 
 impl Entity {
-    /// Whether that is the earliest yet.
+    /// Lowers the time of creation to `at_micros`. Returns whether it changed.
     fn note_time(&mut self, at_micros: i64) -> bool {
         let is_earliest = self.head.created_at_micros.is_none_or(|known| at_micros < known);
         if is_earliest {

@@ -8,7 +8,7 @@ use weir_core::{Loss, Offsets, Topic};
 
 use crate::{LogError, LogRecord};
 
-/// What a changelog must be able to hold under one key.
+/// The largest value that a changelog must accept.
 pub const MAX_CHANGE_BYTES: usize = 2 << 20;
 
 pub(crate) fn topic() -> Topic {
@@ -19,28 +19,28 @@ pub(crate) fn topic() -> Topic {
 pub struct Change {
     /// Never empty.
     pub key: Bytes,
-    /// Empty deletes the key.
+    /// An empty value deletes the key.
     pub value: Bytes,
 }
 
 #[async_trait]
 pub trait Changelog: Send + Sync {
-    /// Tells this log's offsets from those of any other.
+    /// Identifies the log, so that its offsets are never applied to another.
     fn id(&self) -> &str;
 
     fn partitions(&self) -> u32;
 
-    /// Makes every earlier writer of the partition fail from now on. Whatever they have made
-    /// durable is below the offset that comes with the new writer.
+    /// Fences every earlier writer of the partition. Returns the new writer, and an offset above
+    /// all that the earlier writers made durable.
     async fn claim(&self, partition: u32) -> Result<(Box<dyn ChangeWriter>, u64), ChangeError>;
 
-    /// The offsets behind every acknowledged change.
+    /// For each partition, an offset above every acknowledged change.
     async fn ends(&self) -> Result<Offsets, LogError>;
 
     /// `longest_wait` is how long one read may wait for changes.
     fn reader(&self, longest_wait: Duration) -> Result<Box<dyn ChangeReader>, LogError>;
 
-    /// Nobody needs the changes below these offsets any more.
+    /// Allows the changes below these offsets to be deleted.
     fn release(&self, _below: &Offsets) -> Result<(), LogError> {
         Ok(())
     }
@@ -58,23 +58,23 @@ pub trait Changelog: Send + Sync {
 
 #[async_trait]
 pub trait ChangeWriter: Send {
-    /// Makes all of the changes durable or none, and returns their offsets. Without changes it
-    /// only proves that this is still the writer. After an error it must not be used again.
+    /// Makes all of the changes durable or none, and returns their offsets. An empty append only
+    /// checks that this writer is not fenced. After an error, the writer must not be used again.
     async fn append(&mut self, changes: &[Change]) -> Result<Vec<u64>, ChangeError>;
 }
 
 #[async_trait]
 pub trait ChangeReader: Send {
-    /// From now on reads these partitions and no others.
+    /// Assigns exactly these partitions, starting at these offsets.
     fn seek(&mut self, from: &Offsets) -> Result<(), LogError>;
 
-    /// Loses nothing if it is cancelled.
+    /// Cancel-safe: a cancelled read loses no change.
     async fn read(&mut self) -> Result<Changes, LogError>;
 }
 
 #[derive(Default)]
 pub struct Changes {
-    /// Each has a key.
+    /// Every record has a key.
     pub records: Vec<LogRecord>,
     /// No change is left to read below these offsets.
     pub reached: Offsets,

@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use prometheus_client::registry::{Metric, Registry};
 use weir_consume::{Poll, Positioned};
-use weir_core::{CanaryMark, Depth, Loss, Offsets, PartitionId, Ranges, Timestamp, Topic};
+use weir_core::{Canary, CanaryMark, Depth, Loss, Offsets, PartitionId, Ranges, Timestamp, Topic};
 
 pub use records::Records;
 
@@ -20,17 +21,17 @@ pub type Cutoff = dyn Fn(&Topic) -> Timestamp + Sync;
 
 #[async_trait]
 pub trait Log: Send + Sync {
-    /// Opens those of the topics that are not open yet, and creates them if need be.
+    /// Opens the topics that are not open yet, and creates any that are missing.
     async fn add_topics(&self, topics: &[Topic]) -> Result<(), LogError>;
 
-    /// Succeeds only when every record is durable. After an error any of them may be in the
-    /// log all the same, so a sender's retry can make copies.
+    /// Succeeds only when every record is durable. After an error, any of the records may still be
+    /// in the log, so a sender's retry can create duplicates.
     async fn append(&self, topic: &Topic, records: Records) -> Result<(), AppendError>;
 
     /// Why an append would fail just now, as far as is known without trying one.
     fn append_fault(&self) -> Option<AppendError>;
 
-    /// What else is wrong, in sentences for the engineer on call.
+    /// Health messages about faults that do not stop appends.
     fn problems(&self) -> Vec<String> {
         Vec::new()
     }
@@ -40,7 +41,7 @@ pub trait Log: Send + Sync {
     /// A consumer that starts from the last commit.
     async fn subscribe(&self, topic: &Topic) -> Result<Box<dyn Consumer>, LogError>;
 
-    /// Where every partition of every topic stands.
+    /// The offsets of every partition of every topic.
     async fn positions(&self) -> Result<Vec<Position>, LogError>;
 
     /// Appends a canary to each of these partitions, unless another node just has.
@@ -51,8 +52,8 @@ pub trait Log: Send + Sync {
         now: Timestamp,
     ) -> Result<(), LogError>;
 
-    /// Reads what is left of these ranges, apart from any consumer. One that ends at `u64::MAX`
-    /// follows its partition for ever, and no other may reach past its end.
+    /// Reads what remains of these ranges, without affecting any consumer. A range that ends at
+    /// `u64::MAX` follows its partition for ever. No other range may pass its partition's end.
     async fn scan(&self, topic: &Topic, ranges: &Ranges) -> Result<Box<dyn Scan>, LogError>;
 
     /// Whether the log has lost its end, so that a committed offset may now hold another record.
@@ -61,7 +62,8 @@ pub trait Log: Send + Sync {
     }
 
     /// The next records that the audit must pass, because they are about to be deleted. A log that
-    /// cannot wait for the audit gives those from before `cutoff`, with any that it has deleted.
+    /// cannot delay deletion returns the records from before `cutoff`, including any already
+    /// deleted.
     async fn due_for_audit(&self, _cutoff: &Cutoff) -> Result<Vec<(Topic, Ranges)>, LogError> {
         Ok(Vec::new())
     }
@@ -71,7 +73,7 @@ pub trait Log: Send + Sync {
         Ok(())
     }
 
-    /// How each topic is set up, if that is not Weir's alone to decide.
+    /// Each topic's settings, for a log whose operator can change them outside Weir.
     async fn review(&self) -> Result<Vec<(Topic, Review)>, LogError> {
         Ok(Vec::new())
     }
@@ -79,18 +81,27 @@ pub trait Log: Send + Sync {
 
 #[async_trait]
 pub trait Scan: Send {
-    /// Some more records, perhaps none, within a fraction of a second. `None` at the end.
+    /// Returns the next records, perhaps none, within a fraction of a second. `None` at the end.
     async fn next(&mut self) -> Result<Option<Vec<LogRecord>>, LogError>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DueCanary {
     pub partition: u32,
-    /// These two are for its mark.
+    /// `number` and `lost` are copied into the canary's [`CanaryMark`].
     pub number: u64,
     pub lost: u64,
-    /// The time of the latest that the sender knows of.
+    /// When the latest canary that the sender knows of was sent.
     pub follows: Option<Timestamp>,
+}
+
+impl DueCanary {
+    fn record(&self, topic: &Topic, now: Timestamp) -> Records {
+        let place = PartitionId { topic: topic.clone(), partition: self.partition };
+        let mut records = Records::default();
+        records.push(None, |out| Canary::of(&place, now).encode(out));
+        records
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -106,22 +117,22 @@ pub struct Retention {
     pub time: Option<Duration>,
     /// How much longer a record may stay, because its segment was still open.
     pub segment_time: Duration,
-    /// Of each partition.
+    /// The size limit of each partition.
     pub bytes: Option<u64>,
 }
 
 #[async_trait]
 pub trait Consumer: Send {
-    /// What comes next, or `Idle` after `wait`.
+    /// The next records or change of assignment, or `Idle` after `wait`.
     async fn poll(&mut self, wait: Duration) -> Result<Polled, LogError>;
 
-    /// In place of a poll while there is no room for records. A few may come all the same.
+    /// Replaces `poll` while the caller applies backpressure. A few records may still come.
     async fn poll_paused(&mut self) -> Result<Polled, LogError> {
         Ok(Polled::Idle)
     }
 
-    /// Records that everything below these offsets is done. A commit that must wait, as during
-    /// a rebalance, is tried again by later polls, and fails one of them if it never lands.
+    /// Records that everything below these offsets is done. A commit that must wait, as during a
+    /// rebalance, is retried by later polls. If it never succeeds, a poll fails.
     async fn commit(&mut self, offsets: &Offsets) -> Result<(), LogError>;
 }
 
@@ -133,7 +144,7 @@ pub enum Polled {
     /// No record is left below these offsets, as after the marker that ends a transaction.
     Skipped(Offsets),
     Records(Poll<LogRecord>),
-    /// Records that cannot be delivered. Reading goes on behind them.
+    /// Records that cannot be delivered. Reading continues after them.
     Lost(Vec<Loss>),
 }
 
@@ -166,11 +177,11 @@ pub struct Position {
     pub end: u64,
     /// How many offsets below `committed` never held a record.
     pub gaps: u64,
-    /// It may be newer than `end`.
+    /// The latest canary, which may be newer than `end`.
     pub canary: Option<CanaryMark>,
 }
 
-/// All but `TooLarge` may pass, so the sender should try again.
+/// Every error except `TooLarge` is transient, so the sender should retry.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AppendError {
     #[error("{0}")]
@@ -195,4 +206,11 @@ pub enum LogError {
     Append(#[from] AppendError),
     #[error("{0}")]
     Kafka(String),
+}
+
+/// Creates a metric and registers it.
+pub fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
 }

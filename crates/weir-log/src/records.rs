@@ -6,7 +6,7 @@ const HEADER_LEN: usize = 12;
 
 /// Records to append together, in one buffer.
 ///
-/// Each is three little-endian `u32` (partition, key length, value length), the key and the
+/// Each record is three little-endian `u32` (partition, key length, value length), the key and the
 /// value. The disk log fills in the partitions and stores the buffer as it is.
 #[derive(Debug, Default)]
 pub struct Records {
@@ -48,8 +48,8 @@ impl Records {
         self.push_with(|out| out.extend_from_slice(key.unwrap_or_default()), write_value);
     }
 
-    /// How many bytes they would take in the embedded log, and as they are.
-    pub fn packed_size_and_bytes(&self) -> (usize, &[u8]) {
+    /// The records' compressed size in the embedded log, and their uncompressed bytes.
+    pub fn compressed_size_and_bytes(&self) -> (usize, &[u8]) {
         (lz4_flex::compress(&self.bytes).len(), &self.bytes)
     }
 
@@ -58,7 +58,7 @@ impl Records {
         self.count += other.count;
     }
 
-    /// Moves the records to `other` whose keys, as the partitioner will see them, are chosen.
+    /// Moves each record to `other` if `is_chosen` accepts its encoded key.
     pub fn move_to(&mut self, other: &mut Self, mut is_chosen: impl FnMut(&[u8]) -> bool) {
         let (mut at, mut kept) = (0, 0);
         while let Some(Span { key, value, .. }) = Span::read(&self.bytes, at) {
@@ -95,9 +95,7 @@ impl Records {
     }
 
     pub fn values(&self) -> impl Iterator<Item = &[u8]> {
-        let first = Span::read(&self.bytes, 0);
-        let spans = std::iter::successors(first, |it| Span::read(&self.bytes, it.value.end));
-        spans.map(|it| &self.bytes[it.value])
+        self.iter().map(|(_, value)| value)
     }
 
     pub fn count(&self) -> u64 {

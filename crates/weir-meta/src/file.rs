@@ -29,7 +29,7 @@ pub struct FileMetaStore {
 struct State {
     loaded_collections: BTreeSet<String>,
     documents: BTreeMap<String, (Version, Instant, String)>,
-    /// The token, the holder and the expiry of each.
+    /// Each lease's token, holder and expiry.
     leases: BTreeMap<&'static str, (i64, String, Instant)>,
     last_number: i64,
 }

@@ -60,14 +60,14 @@ pub trait MetaStore: Send + Sync {
 pub struct Document {
     pub key: String,
     pub version: Version,
-    /// Since the last write, by the store's clock.
+    /// The time since the last write, by the store's clock.
     pub age: Duration,
     pub content: String,
 }
 
 pub struct Page {
     pub documents: Vec<Document>,
-    /// Of the whole collection, as of this page. Only the last page has it.
+    /// The whole collection's checksum. Only the last page has it.
     pub checksum: Option<i64>,
 }
 

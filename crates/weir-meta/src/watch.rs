@@ -38,15 +38,17 @@ impl Watch {
     /// What has changed since the last poll. Call [`Self::acknowledge`] once that is applied:
     /// otherwise the next poll reads everything, so a failed or cancelled caller misses nothing.
     pub async fn poll(&mut self) -> Result<Changes> {
-        let mut is_complete = !std::mem::take(&mut self.is_acknowledged);
+        let mut is_complete = !self.is_acknowledged;
         loop {
             if is_complete {
-                (self.versions, self.cursor) = Default::default();
+                (self.versions, self.cursor, self.is_acknowledged) = Default::default();
             }
             let mut documents = BTreeMap::new();
             let checksum = loop {
                 let page =
                     self.store.list(self.collection, (self.cursor.0, &self.cursor.1)).await?;
+                // Not before, so that an outage alone does not make the next poll read everything.
+                self.is_acknowledged = false;
                 for document in page.documents {
                     self.cursor = (document.version, document.key.clone());
                     self.versions.insert(document.key.clone(), document.version);
@@ -72,7 +74,7 @@ impl Watch {
         self.versions.contains_key(key)
     }
 
-    /// Writes a document unless somebody else has since the last poll. Returns whether it has.
+    /// Writes a document. `false` if another writer has changed it since the last poll.
     pub async fn put(&mut self, key: &str, content: &str) -> Result<bool> {
         let version = self.store.put(key, content, self.versions.get(key).copied()).await?;
         self.versions.extend(version.map(|it| (key.to_owned(), it)));

@@ -7,13 +7,14 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 
+use crate::metric;
+
 #[derive(Clone)]
 pub(crate) struct Attempts {
     worked: Counter,
     failed: Counter,
 }
 
-#[derive(Default)]
 pub(crate) struct AllAttempts {
     family: Family<[(&'static str, String); 2], Counter>,
     known: Mutex<BTreeMap<String, Attempts>>,
@@ -27,21 +28,14 @@ impl Attempts {
 
 impl AllAttempts {
     pub fn register(registry: &mut Registry) -> Self {
-        let it = Self::default();
-        registry.register(
-            "dependency_calls",
-            "Calls to a dependency, by result",
-            it.family.clone(),
-        );
-        it
+        let family = metric(registry, "dependency_calls", "Calls to a dependency, by result");
+        Self { family, known: Mutex::default() }
     }
 
     pub fn of(&self, dependency: &str) -> Attempts {
         let [worked, failed] = ["ok", "failed"].map(|result| {
-            self.family.get_or_create_owned(&[
-                ("dependency", dependency.into()),
-                ("result", result.into()),
-            ])
+            let labels = [("dependency", dependency.into()), ("result", result.into())];
+            self.family.get_or_create_owned(&labels)
         });
         self.known.lock().entry(dependency.into()).or_insert(Attempts { worked, failed }).clone()
     }

@@ -7,50 +7,61 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::Instant;
 use weir_consume::Breaker;
 
+use crate::StallReason;
 use crate::attempts::Attempts;
 use crate::metrics::Metrics;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
-pub(crate) struct Breakers {
-    pub store: Shared,
-    pub persons: Shared,
-    pub log: Shared,
-    pub reference: Shared,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Dependency {
+    Store,
+    Persons,
+    Log,
+    Reference,
 }
 
-pub(crate) struct Shared {
-    breaker: Mutex<Breaker>,
-    is_open: Gauge,
-    pub attempts: Attempts,
+/// For each [`Dependency`] in order: its breaker, whether that is open, and its counts of calls.
+pub(crate) struct Breakers([(Mutex<Breaker>, Gauge, Attempts); 4]);
+
+impl Dependency {
+    pub fn of(stall: &StallReason) -> Option<Self> {
+        match stall {
+            StallReason::StoreFails(_) => Some(Self::Store),
+            StallReason::PersonsFail(_) => Some(Self::Persons),
+            StallReason::RetriesFail(_) => Some(Self::Log),
+            StallReason::ReferenceMissing(_) => Some(Self::Reference),
+            StallReason::ErasuresUnknown(_) | StallReason::ConsumerFailed(_) => None,
+        }
+    }
 }
 
 impl Breakers {
     pub fn new(metrics: &Metrics) -> Self {
-        let [store, persons, log, reference] =
-            ["store", "persons", "log", "reference"].map(|dependency| Shared {
-                breaker: Mutex::new(Breaker::new(FIRST_PAUSE, LONGEST_PAUSE)),
-                is_open: metrics.breaker_of(dependency),
-                attempts: metrics.attempts.of(dependency),
-            });
-        Self { store, persons, log, reference }
+        Self(["store", "persons", "log", "reference"].map(|name| {
+            let breaker = Mutex::new(Breaker::new(FIRST_PAUSE, LONGEST_PAUSE));
+            (breaker, metrics.breaker_of(name), metrics.attempts.of(name))
+        }))
     }
-}
 
-impl Shared {
     /// Returns when to try again.
-    pub fn fail(&self) -> Instant {
-        let mut breaker = self.breaker.lock();
-        self.is_open.set(1);
-        self.attempts.note(false);
+    pub fn fail(&self, dependency: Dependency) -> Instant {
+        let (breaker, is_open, attempts) = &self.0[dependency as usize];
+        let mut breaker = breaker.lock();
+        is_open.set(1);
+        attempts.note(false);
         breaker.fail(Instant::now().into()).into()
     }
 
-    pub fn succeed(&self) {
-        let mut breaker = self.breaker.lock();
-        self.is_open.set(0);
-        self.attempts.note(true);
-        breaker.succeed();
+    pub fn succeed(&self, dependency: Dependency, had_stalled: bool) {
+        let (breaker, is_open, attempts) = &self.0[dependency as usize];
+        attempts.note(true);
+        // A batch that changes no person succeeds even while the owners of persons are down.
+        if had_stalled || dependency != Dependency::Persons {
+            let mut breaker = breaker.lock();
+            is_open.set(0);
+            breaker.succeed();
+        }
     }
 }

@@ -1,70 +1,55 @@
-//! The life of one consumer: poll, charge, enrich, transform, gather, write, settle, commit.
+//! The life of one consumer: poll, run the first stages, call workers, batch, run the rest, commit.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use weir_consume::{Batcher, LedgerError, Ledgers, NoProgress};
-use weir_core::{Loss, Record};
-use weir_log::{Consumer, LogError, Polled};
+use weir_consume::{Batcher, Ledgers};
+use weir_core::Loss;
+use weir_log::{Consumer, Polled};
 
-use crate::held::Held;
+use crate::envelope::Envelope;
 use crate::metrics::LaneMetrics;
 use crate::order::KeyOrder;
-use crate::stage::Stage;
-use crate::write::Writer;
-use crate::{Lane, Pipeline, StallReason};
+use crate::stage::Context;
+use crate::workers::WorkerQueue;
+use crate::{Failure, Lane, Pipeline};
 
-/// Also how long an idle lane takes to notice that it should drain.
+/// The longest wait for records, and so for an idle lane to notice that it should drain.
 const LONGEST_POLL: Duration = Duration::from_millis(200);
+/// How long a new consumer must last before being idle clears its stall.
 const PROBATION: Duration = Duration::from_secs(15);
 /// How long a lane that is stopping waits for workers.
 const LAST_CALLS: Duration = Duration::from_secs(3);
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
-    #[error(transparent)]
-    Log(#[from] LogError),
-    #[error(transparent)]
-    Ledger(#[from] LedgerError),
-    #[error("the workers do nothing: {0} (transform.patience)")]
-    Workers(#[from] NoProgress),
-    #[error("a call to a worker has failed: {0}")]
-    Call(#[from] tokio::task::JoinError),
-    #[error("it is stopping, and leaves its batch to another node")]
-    Abandoned,
-    #[error("{0}")]
-    StallReason(StallReason),
-}
-
 pub(crate) struct Consumption<'a> {
     pipeline: &'a Pipeline,
     lane: &'a Lane,
-    metrics: LaneMetrics,
+    metrics: &'a LaneMetrics,
     consumer: Box<dyn Consumer>,
     started_at: Instant,
     ledgers: Ledgers,
-    stage: Option<Stage<'a>>,
-    /// The rest of a poll that the stage has no room for. Enriching may multiply its size.
-    unstaged: VecDeque<Held>,
+    workers: Option<WorkerQueue<'a>>,
+    /// The rest of a poll, which waits unenriched while the workers' queue is full.
+    unprocessed: VecDeque<Envelope>,
     order: KeyOrder,
-    batcher: Batcher<Held>,
+    batcher: Batcher<Envelope>,
 }
 
 impl<'a> Consumption<'a> {
-    /// Returns when drained, or when no further commit could be honest.
-    pub async fn run(pipeline: &'a Pipeline, lane: &'a Lane) -> Result<(), Failure> {
-        let metrics = pipeline.metrics.of(&lane.topic);
+    /// Returns when drained, or after a failure that makes further commits unsafe.
+    pub async fn run(pipeline: &Pipeline, lane: &Lane) -> Result<(), Failure> {
+        let metrics = &pipeline.metrics.of(&lane.topic);
         metrics.heartbeat.beat("subscribing");
-        let mut consumption = Self {
+        let mut consumption = Consumption {
             pipeline,
             lane,
             metrics,
             consumer: pipeline.log.subscribe(&lane.topic).await?,
             started_at: Instant::now(),
             ledgers: Ledgers::default(),
-            stage: Stage::of(pipeline, &pipeline.metrics, &lane.topic),
-            unstaged: VecDeque::new(),
+            workers: WorkerQueue::of(pipeline, &pipeline.metrics, &lane.topic),
+            unprocessed: VecDeque::new(),
             order: KeyOrder::new(),
             batcher: Batcher::new(lane.limits),
         };
@@ -77,16 +62,16 @@ impl<'a> Consumption<'a> {
 
     async fn drain(&mut self) -> Result<(), Failure> {
         let started = Instant::now();
-        while !self.lane.is_shared && self.stage.is_none() {
+        while !self.lane.is_shared && self.workers.is_none() {
             match self.consumer.poll(Duration::ZERO).await? {
                 Polled::Idle => break,
                 polled => self.take(polled).await?,
             }
         }
-        while let Some(stage) =
-            self.stage.as_mut().filter(|it| it.is_calling() && started.elapsed() < LAST_CALLS)
+        while let Some(workers) =
+            self.workers.as_mut().filter(|it| it.is_calling() && started.elapsed() < LAST_CALLS)
         {
-            stage.wait().await?;
+            workers.wait().await?;
             self.take(Polled::Idle).await?;
         }
         self.flush(&[]).await
@@ -96,15 +81,14 @@ impl<'a> Consumption<'a> {
         self.metrics.heartbeat.beat("polling");
         let left = self.batcher.deadline().map(|at| Instant::from_std(at) - Instant::now());
         let wait = left.map_or(LONGEST_POLL, |left| left.min(LONGEST_POLL));
-        let Some(stage) = self.stage.as_mut().filter(|it| it.is_calling() || !it.has_room()) else {
-            return Ok(self.consumer.poll(wait).await?);
-        };
-        let polled = match stage.has_room() {
+        let busy = self.workers.as_mut().filter(|it| it.is_calling() || !it.has_capacity());
+        let Some(workers) = busy else { return Ok(self.consumer.poll(wait).await?) };
+        let polled = match workers.has_capacity() {
             true => self.consumer.poll(Duration::ZERO).await?,
             false => self.consumer.poll_paused().await?,
         };
         if matches!(polled, Polled::Idle) {
-            stage.wait().await?;
+            workers.wait().await?;
         }
         Ok(polled)
     }
@@ -112,8 +96,8 @@ impl<'a> Consumption<'a> {
     async fn take(&mut self, polled: Polled) -> Result<(), Failure> {
         match polled {
             Polled::Idle => {
-                let is_empty = self.stage.as_ref().is_none_or(Stage::has_nothing_due);
-                // A consumer that fails again and again is idle at first each time.
+                let is_empty = self.workers.as_ref().is_none_or(WorkerQueue::has_nothing_due);
+                // Even a consumer that keeps failing is idle just after each restart.
                 if is_empty
                     && self.batcher.deadline().is_none()
                     && self.started_at.elapsed() >= PROBATION
@@ -122,14 +106,14 @@ impl<'a> Consumption<'a> {
                 }
             }
             Polled::Assigned(partitions) => {
-                // Redelivery from the commit is in order, and must not meet its first copy.
-                self.let_go(&partitions).await?;
+                // The log delivers again from the commit, so drop the copies that are still queued.
+                self.release(&partitions).await?;
                 self.order.reset();
                 partitions.into_iter().for_each(|partition| self.ledgers.assign(partition));
             }
             Polled::Revoked(partitions) => {
                 partitions.iter().for_each(|partition| self.ledgers.revoke(*partition));
-                self.let_go(&partitions).await?;
+                self.release(&partitions).await?;
             }
             Polled::Skipped(offsets) => {
                 offsets.into_iter().for_each(|(partition, to)| self.ledgers.skip_to(partition, to));
@@ -139,30 +123,19 @@ impl<'a> Consumption<'a> {
             }
             Polled::Lost(losses) => self.flush(&losses).await?,
             Polled::Records(poll) => {
-                let now = Instant::now();
-                for (record, charge) in self.ledgers.charge(poll)? {
-                    let mut held = Held::new(record, charge);
-                    if self.stage.is_some() {
-                        self.unstaged.push_back(held);
-                        continue;
-                    }
-                    self.writer().enrich(&mut held).await?;
-                    held.apply_rules(&self.pipeline.rules);
-                    self.gather(held, now).await?;
+                for charged in self.ledgers.charge(poll)? {
+                    let envelope = Envelope::read(charged, &self.lane.topic, &*self.pipeline.clock);
+                    self.unprocessed.push_back(envelope);
                 }
-                // Workers see events before the writer does.
-                self.writer().refresh_erasures(&self.unstaged).await?;
             }
         }
-        self.fill_stage().await?;
-        self.stage.as_mut().map_or(Ok(()), Stage::turn)?;
+        self.process().await?;
         let now = Instant::now();
-        while let Some(held) = self.stage.as_mut().and_then(Stage::pop) {
-            self.gather(held, now).await?;
+        while let Some(envelope) = self.workers.as_mut().and_then(WorkerQueue::pop) {
+            self.add_to_batch(envelope, now).await?;
         }
-        if !self.unstaged.is_empty() {
-            self.fill_stage().await?;
-            self.stage.as_mut().map_or(Ok(()), Stage::turn)?;
+        if !self.unprocessed.is_empty() {
+            self.process().await?;
         }
         if self.batcher.is_due(Instant::now().into()) {
             self.flush(&[]).await?;
@@ -170,37 +143,45 @@ impl<'a> Consumption<'a> {
         Ok(())
     }
 
-    /// Leaves records only if the stage is full, and so no poll follows.
-    async fn fill_stage(&mut self) -> Result<(), Failure> {
-        while let Some(mut held) = self.unstaged.pop_front_if(|held| {
-            self.stage.as_ref().is_some_and(Stage::has_room)
-                || !Record::has_reference_version(&held.record.value)
-        }) {
-            self.writer().enrich(&mut held).await?;
-            if let Some(stage) = &mut self.stage {
-                stage.push(held);
+    /// Runs the stages before the workers, and passes the records on. Records stay behind only if
+    /// the workers' queue is full, and then no poll follows.
+    async fn process(&mut self) -> Result<(), Failure> {
+        let (cx, now) = (self.context(), Instant::now());
+        loop {
+            let has_capacity = self.workers.as_ref().is_none_or(WorkerQueue::has_capacity);
+            let mut growing = self.unprocessed.iter().zip(0..).filter(|it| it.0.needs_enrichment);
+            // One at a time, since an event may grow many times over before any limit sees it.
+            let end = growing.nth(has_capacity.into());
+            let count = end.map_or(self.unprocessed.len(), |(_, index)| index);
+            if count == 0 {
+                return self.workers.as_mut().map_or(Ok(()), WorkerQueue::turn);
+            }
+            let mut chunk = Vec::from_iter(self.unprocessed.drain(..count));
+            self.pipeline.stages.before_workers(&mut chunk, &cx).await?;
+            for envelope in chunk {
+                match &mut self.workers {
+                    Some(workers) => workers.push(envelope),
+                    None => self.add_to_batch(envelope, now).await?,
+                }
             }
         }
-        Ok(())
     }
 
-    /// What has its verdict is still written, which at worst repeats the next owner. That comes
-    /// first, while the stage can still tell the store what it must leave room for.
-    async fn let_go(&mut self, partitions: &[u32]) -> Result<(), Failure> {
+    /// Writes the batch, which at worst repeats the next owner's work. That comes first, while the
+    /// workers' queue can still tell the store which earlier offsets are unsettled.
+    async fn release(&mut self, partitions: &[u32]) -> Result<(), Failure> {
         self.flush(&[]).await?;
-        self.unstaged.retain(|held| !partitions.contains(&held.record.partition));
-        if let Some(stage) = &mut self.stage {
-            partitions.iter().for_each(|partition| stage.revoke(*partition));
+        self.unprocessed.retain(|envelope| !partitions.contains(&envelope.origin.partition));
+        if let Some(workers) = &mut self.workers {
+            partitions.iter().for_each(|partition| workers.revoke(*partition));
         }
         Ok(())
     }
 
-    async fn gather(&mut self, held: Held, now: Instant) -> Result<(), Failure> {
-        let bytes = held.record.value.len();
-        assert!(
-            self.batcher.push(held, bytes, now.into()).is_ok(),
-            "a full batch is flushed at once"
-        );
+    async fn add_to_batch(&mut self, envelope: Envelope, now: Instant) -> Result<(), Failure> {
+        let bytes = envelope.bytes().len();
+        let pushed = self.batcher.push(envelope, bytes, now.into());
+        assert!(pushed.is_ok(), "a full batch is flushed at once");
         if self.batcher.is_full() { self.flush(&[]).await } else { Ok(()) }
     }
 
@@ -210,19 +191,22 @@ impl<'a> Consumption<'a> {
             return Ok(());
         }
         self.metrics.observe(utilisation);
-        let misplaced = batch
-            .iter()
-            .filter(|held| !held.skips_workers && !self.order.is_in_order(&held.record))
-            .count();
+        let ordered = batch.iter().filter(|it| !it.skips_workers);
+        let misplaced = ordered.filter(|it| !self.order.is_in_order(&it.origin)).count();
         self.metrics.order_violations.inc_by(misplaced as u64);
         self.metrics.order_checks.inc_by(batch.len() as u64);
-        let mut unsettled = self.stage.as_ref().map(Stage::unsettled).unwrap_or_default();
-        for Held { record, .. } in &self.unstaged {
-            unsettled.entry(record.partition).or_insert(record.offset);
+        let mut unsettled = self.workers.as_ref().map(WorkerQueue::unsettled).unwrap_or_default();
+        // Without workers, records stay in order, so no unprocessed one is below the batch.
+        let unprocessed = self.unprocessed.iter().take_while(|_| self.workers.is_some());
+        for Envelope { origin, .. } in unprocessed {
+            unsettled.entry(origin.partition).or_insert(origin.offset);
         }
-        let written = self.writer().write(&mut batch, losses, unsettled).await?;
+        let cx = Context { losses, unsettled, ..self.context() };
+        self.pipeline.stages.after_workers(&mut batch, &cx).await?;
+        drop(cx);
+        let written = batch.iter().filter(|it| it.canary().is_none()).count();
         self.metrics.written_records.inc_by(written as u64);
-        batch.into_iter().for_each(|held| self.ledgers.settle(held.charge));
+        batch.into_iter().for_each(|envelope| self.ledgers.settle(envelope.charge));
         for loss in losses {
             tracing::error!(%loss, "accepted events are lost");
             self.ledgers.skip_to(loss.place.partition, loss.offsets.end);
@@ -232,9 +216,9 @@ impl<'a> Consumption<'a> {
         Ok(())
     }
 
-    fn writer(&self) -> Writer<'_> {
-        let Self { pipeline, lane, metrics, .. } = self;
-        Writer { pipeline, topic: &lane.topic, lane: Some(lane), metrics }
+    fn context(&self) -> Context<'a> {
+        let cx = Context::new(self.pipeline, &self.lane.topic, self.metrics);
+        Context { lane: Some(self.lane), ..cx }
     }
 
     async fn commit(&mut self) -> Result<(), Failure> {

@@ -1,5 +1,5 @@
-//! A sign of life from a lane, given in every phase of a batch and at every attempt. So a lane
-//! that is slow, or whose store fails, keeps beating, and only one that hangs does not.
+//! A lane's heartbeat, given in every phase of a batch and at every attempt. So a lane
+//! that is slow, or whose store fails, keeps beating, and only a lane that hangs stops.
 
 use std::time::{Duration, Instant};
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use hdrhistogram::Histogram;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -13,14 +14,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_core::{Event, Timestamp, Windows};
 
+use crate::metric;
+
 const PERIOD: Duration = Duration::from_secs(3_600);
-/// So a percentile is at most a fifth too high.
+/// The resolution of [`Delays`], which makes its percentiles at most 20% too high.
 const BUCKETS_PER_DOUBLING: f64 = 4.0;
 
 pub struct Lateness {
     windows: Windows,
-    /// By the start of their period: this one and the one before.
-    delays: Mutex<BTreeMap<Timestamp, Delays>>,
+    /// By start, the current and the previous period: delays in milliseconds, and their totals.
+    periods: Mutex<BTreeMap<Timestamp, (Histogram<u64>, Delays)>>,
     late: Counter,
     percentiles: Family<[(&'static str, &'static str); 1], Gauge<f64, AtomicU64>>,
 }
@@ -35,43 +38,43 @@ pub struct Delays {
 
 impl Lateness {
     pub fn new(windows: Windows, registry: &mut Registry) -> Self {
-        let late = Counter::default();
-        registry.register(
-            "late_events",
-            "Live events received past their window's cutoff",
-            late.clone(),
-        );
-        let (percentiles, help) = (Family::default(), "From their time to receipt, this hour");
-        registry.register("lateness_seconds", help, percentiles.clone());
-        Self { windows, delays: Mutex::default(), late, percentiles }
+        let late =
+            metric(registry, "late_events", "Live events received past their window's cutoff");
+        let percentiles =
+            metric(registry, "lateness_seconds", "From their time to receipt, this hour");
+        Self { windows, periods: Mutex::default(), late, percentiles }
     }
 
     pub(crate) fn observe<'a>(&self, events: impl Iterator<Item = &'a Event<'a>>, now: Timestamp) {
-        let mut periods = self.delays.lock();
+        let mut periods = self.periods.lock();
         periods.retain(|start, _| now.since(*start) < 2 * PERIOD);
-        let delays = periods.entry(now.floor(PERIOD)).or_default();
+        let empty = || (Histogram::new(2).expect("two digits are allowed"), Delays::default());
+        let (millis, delays) = periods.entry(now.floor(PERIOD)).or_insert_with(empty);
         let late_before = delays.late;
         for &Event { timestamp, received_at, .. } in events {
             let delay = received_at.since(timestamp);
-            delays.add(
-                ((delay.as_secs_f64() * 1e3).max(1.0).log2() * BUCKETS_PER_DOUBLING).ceil()
-                    as usize,
-                1,
-            );
+            *millis += delay.as_millis() as u64;
             delays.within_bound += u64::from(delay <= self.windows.lateness);
             delays.late += u64::from(received_at >= self.windows.cutoff_of(timestamp));
         }
         self.late.inc_by(delays.late - late_before);
         for (name, share) in [("50", 0.5), ("99", 0.99), ("99.9", 0.999)] {
-            let seconds = delays.percentile(share).as_secs_f64();
+            let seconds = millis.value_at_quantile(share) as f64 / 1e3;
             self.percentiles.get_or_create(&[("percentile", name)]).set(seconds);
         }
     }
 
-    /// Of live events, over the last hour or two.
+    /// The delays of live events over the last one to two hours.
     pub fn delays(&self, now: Timestamp) -> Delays {
-        let periods = self.delays.lock();
-        Delays::sum(periods.range(now.minus(2 * PERIOD)..).map(|(_, delays)| delays))
+        let mut sum = Delays::default();
+        for (_, (millis, totals)) in self.periods.lock().range(now.minus(2 * PERIOD)..) {
+            sum.merge(totals);
+            for step in millis.iter_recorded() {
+                let doublings = (step.value_iterated_to().max(1) as f64).log2();
+                sum.add((doublings * BUCKETS_PER_DOUBLING).ceil() as usize, step.count_at_value());
+            }
+        }
+        sum
     }
 }
 
@@ -86,7 +89,7 @@ impl Delays {
         self.buckets.iter().sum()
     }
 
-    /// The delay that this share of the events has not passed.
+    /// The delay that `share` of the events do not exceed.
     pub fn percentile(&self, share: f64) -> Duration {
         let (wanted, mut so_far) = (self.events() as f64 * share, 0);
         let bucket = self.buckets.iter().position(|count| {

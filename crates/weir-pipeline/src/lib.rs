@@ -1,13 +1,14 @@
-//! From the log to the store. Internal to Weir, with no stable API.
+//! From the log to the store. Internal to Weir, with no stable API. `stages/mod.rs` lists the steps.
 //!
 //! Invariants:
 //! - An offset is committed only after the store has made its record durable.
 //! - An event reaches the store only after its person has changed as it asks.
-//! - What is read under an erasure that covers it reaches no worker, person or table.
+//! - A record that is read while an erasure covers it reaches no worker, person or table.
 //! - Rules see an event after it has been enriched, before any worker does, and again if a worker
 //!   has changed it.
-//! - An import, a replay or a repair is written only under erasures that were read after it was.
-//! - An event that is put off is durable in a retry topic before its offset counts as done.
+//! - An import, a replay or a repair is written only under erasures that were refreshed after
+//!   its records were read.
+//! - A deferred event is durable in a retry topic before its offset counts as done.
 //! - A record that cannot be read is quarantined. A store or an owner of persons that fails
 //!   pauses the lane, and quarantines nothing.
 //! - A consumer that fails starts again from its last commit, and never stops capture.
@@ -16,54 +17,53 @@ mod attempts;
 mod breakers;
 pub mod catalog;
 mod consume;
-mod enrich;
+mod envelope;
 mod heartbeat;
-mod held;
+mod jobs;
 mod lateness;
 mod metrics;
 mod order;
 mod pools;
 mod repair;
 mod stage;
+mod stages;
 mod stragglers;
 #[cfg(test)]
 mod tests;
-mod write;
+mod workers;
 
 use std::collections::BTreeMap;
-use std::io;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use prometheus_client::registry::Registry;
-use tokio::runtime::Handle;
+use prometheus_client::registry::{Metric, Registry};
 use tokio_util::sync::CancellationToken;
-use weir_consume::BatchLimits;
+use weir_consume::{BatchLimits, LedgerError, NoProgress};
 use weir_core::erasure::InForce;
 use weir_core::{Clock, Depth, Purpose, Topic};
 use weir_identity::Persons;
-use weir_log::Log;
+use weir_log::{Log, LogError};
 use weir_reference::Library;
 use weir_store::StoreWriter;
 use weir_transform::Rules;
 
 use self::breakers::Breakers;
 use self::catalog::Catalog;
-use self::consume::{Consumption, Failure};
+use self::consume::Consumption;
 pub use self::lateness::{Delays, Lateness};
 use self::metrics::Metrics;
 pub use self::pools::{Pool, PoolSettings, Pools};
-pub use self::stage::StageOptions;
+use self::stages::Stages;
 pub use self::stragglers::{LEAST_SLACK, Stragglers};
+pub use self::workers::WorkerOptions;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
-/// One topic, and how its records are gathered.
+/// One topic, and how its records are batched.
 #[derive(Clone, Debug)]
 pub struct Lane {
     pub topic: Topic,
@@ -72,32 +72,44 @@ pub struct Lane {
     pub is_shared: bool,
 }
 
-/// Why a lane is not moving.
+/// Why a lane is not moving. Unless its consumer has failed, it keeps retrying its batch.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StallReason {
-    /// The batch at hand is being tried again.
     #[error("The store cannot write: {0}")]
     StoreFails(String),
-    /// Likewise.
     #[error("Persons are not changing: {0}")]
     PersonsFail(String),
-    /// Likewise.
     #[error("Retries cannot be saved: {0}")]
     RetriesFail(String),
-    /// Likewise.
     #[error("Reference data is missing: {0}")]
     ReferenceMissing(String),
-    /// Likewise.
     #[error(
         "Erasures cannot be read, and an import or a replay could bring back who was erased: {0}"
     )]
     ErasuresUnknown(String),
-    /// The consumer was dropped, and a new one has yet to get anywhere.
+    /// The consumer was dropped, and its replacement has made no progress yet.
     #[error("A consumer failed: {0}")]
     ConsumerFailed(String),
 }
 
-/// Puts the erasures in force that other nodes have ordered by now.
+/// Why a consumer or a repair ends early.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
+    #[error("the workers do nothing: {0} (transform.patience)")]
+    Workers(#[from] NoProgress),
+    #[error("a call to a worker has failed: {0}")]
+    Call(#[from] tokio::task::JoinError),
+    #[error("it is stopping, and leaves its batch to another node")]
+    Abandoned,
+    #[error("{0}")]
+    Stalled(StallReason),
+}
+
+/// Loads the erasures that other nodes have ordered so far.
 pub type RefreshErasures = Box<dyn Fn() -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 
 /// What is done to events before they are stored.
@@ -106,10 +118,10 @@ pub struct Transforms {
     pub library: Arc<Library>,
     pub rules: Rules,
     pub pools: Pools,
-    pub stage_options: StageOptions,
+    pub worker_options: WorkerOptions,
 }
 
-/// What is shown each event as it is stored.
+/// The summaries that see each event as it is stored.
 pub struct Observers {
     pub catalog: Catalog,
     pub lateness: Lateness,
@@ -124,7 +136,8 @@ pub struct Pipeline {
     pub rules: Rules,
     erasures: InForce,
     refresh_erasures: OnceLock<RefreshErasures>,
-    stage_options: StageOptions,
+    worker_options: WorkerOptions,
+    stages: Stages,
     breakers: Breakers,
     log: Arc<dyn Log>,
     persons: Arc<Persons>,
@@ -140,13 +153,13 @@ impl Pipeline {
         log: Arc<dyn Log>,
         persons: Arc<Persons>,
         store: Arc<dyn StoreWriter>,
-        Transforms { erasures, library, rules, pools, stage_options }: Transforms,
+        Transforms { erasures, library, rules, pools, worker_options }: Transforms,
         observers: Option<Observers>,
         clock: Arc<dyn Clock>,
         registry: &mut Registry,
     ) -> Self {
-        let (metrics, draining) = (Metrics::register(registry), CancellationToken::new());
-        let (breakers, stalls) = (Breakers::new(&metrics), Mutex::default());
+        let (metrics, stages) = (Metrics::register(registry), Stages::default());
+        stages.register(registry);
         Self {
             library,
             observers,
@@ -154,31 +167,26 @@ impl Pipeline {
             rules,
             erasures,
             refresh_erasures: OnceLock::new(),
-            stage_options,
-            breakers,
+            worker_options,
+            stages,
+            breakers: Breakers::new(&metrics),
             log,
             persons,
             store,
             clock,
             metrics,
-            stalls,
-            draining,
+            stalls: Mutex::default(),
+            draining: CancellationToken::new(),
         }
     }
 
-    /// For a node of a cluster, before it starts a lane.
+    /// A node of a cluster must call this before it starts a lane.
     pub fn share_erasures(&self, refresh: RefreshErasures) {
         self.refresh_erasures.get_or_init(|| refresh);
     }
 
-    /// Runs a lane on a thread of its own, since it is mostly decompression and encoding.
-    pub fn start(self: &Arc<Self>, lane: Lane) -> io::Result<JoinHandle<()>> {
-        let (pipeline, runtime) = (self.clone(), Handle::current());
-        let thread = thread::Builder::new().name(format!("lane-{}", lane.topic));
-        thread.spawn(move || runtime.block_on(pipeline.run(&lane)))
-    }
-
-    /// Returns when the lane is drained.
+    /// Returns when the lane is drained. It replaces a failed consumer itself, because the
+    /// supervisor restarts no job while the server stops, and the lane must still drain then.
     pub async fn run(&self, lane: &Lane) {
         while let Some(cause) = failure_of(Consumption::run(self, lane)).await {
             self.metrics.of(&lane.topic).consumer_failures.inc();
@@ -187,30 +195,20 @@ impl Pipeline {
         }
     }
 
-    /// Runs the catalog's second pass, until the lanes are drained.
-    pub fn start_catalog(self: &Arc<Self>) -> io::Result<JoinHandle<()>> {
-        let (pipeline, runtime) = (self.clone(), Handle::current());
-        thread::Builder::new().name("catalog".into()).spawn(move || {
-            if let Some(Observers { catalog, .. }) = &pipeline.observers {
-                catalog.run_second_pass(&runtime, &pipeline.draining);
-            }
-        })
-    }
-
-    /// Makes every lane end once it has stored all that the log holds or, if that is shared or
-    /// has workers, all that it can of what it has read.
+    /// Makes every lane end once it has stored all that the log holds. A lane that is shared or has
+    /// workers stores only what it has read and can finish.
     pub fn drain(&self) {
         self.draining.cancel();
     }
 
-    /// The topics of which a record has reached the store behind a later one of its key.
+    /// The topics in which a record has reached the store after a later record of the same key.
     pub fn disordered(&self) -> Vec<Topic> {
         self.metrics.disordered()
     }
 
-    /// The queues before the workers and the catalog. Also brings the metrics of pools up to date.
+    /// The depths of the workers' and the catalog's queues. Also updates the metrics of pools.
     pub fn survey(&self) -> Vec<Depth> {
-        let StageOptions { concurrency, queue_bytes, .. } = &self.stage_options;
+        let WorkerOptions { concurrency, queue_bytes, .. } = &self.worker_options;
         self.metrics.survey(&self.pools.all(), *concurrency.start());
         let advice = "Events then wait in the log, and nothing is lost. Add workers, or make them \
                       faster";
@@ -223,7 +221,7 @@ impl Pipeline {
         depths.chain(self.observers.iter().flat_map(|it| it.catalog.depths())).collect()
     }
 
-    /// For each lane, the time since its last sign of life, and what it was about to do.
+    /// For each lane, the time since its last heartbeat, and what it was about to do.
     pub fn silences(&self) -> Vec<(Topic, (Duration, &'static str))> {
         self.metrics.silences()
     }
@@ -241,16 +239,13 @@ impl Pipeline {
     fn set_stall(&self, topic: &Topic, stall: Option<StallReason>) {
         let mut stalls = self.stalls.lock();
         match stall {
-            Some(stall) => {
-                if stalls.insert(topic.clone(), stall.clone()).is_none() {
-                    tracing::error!(%topic, ?stall, "events are not reaching the store");
-                }
+            Some(stall) if stalls.insert(topic.clone(), stall.clone()).is_none() => {
+                tracing::error!(%topic, ?stall, "events are not reaching the store");
             }
-            None => {
-                if stalls.remove(topic).is_some() {
-                    tracing::info!(%topic, "events are reaching the store again");
-                }
+            None if stalls.remove(topic).is_some() => {
+                tracing::info!(%topic, "events are reaching the store again");
             }
+            _ => {}
         }
     }
 }
@@ -260,4 +255,11 @@ async fn failure_of(consume: impl Future<Output = Result<(), Failure>>) -> Optio
         Ok(result) => result.err().map(|error| error.to_string()),
         Err(_) => Some("it panicked, and the server's log has the details".into()),
     }
+}
+
+/// Makes a metric and registers it.
+fn metric<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
 }

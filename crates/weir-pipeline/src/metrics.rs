@@ -13,46 +13,84 @@ use weir_consume::{Bound, Utilisation};
 use weir_core::{Record, Topic};
 use weir_store::{Batch, DropKind};
 
-use crate::Pool;
 use crate::attempts::{AllAttempts, Attempts};
 use crate::heartbeat::Heartbeat;
+use crate::metric;
+use crate::pools::Pool;
 
-/// Workers choose their reasons. Further ones, and long ones, count as `other`.
+/// Workers choose their own reasons. A reason past either limit is counted as `other`.
 const MAX_REASONS: usize = 100;
 const MAX_REASON_BYTES: usize = 100;
 
 type Labels = Vec<(&'static str, String)>;
+type Counters = Family<Labels, Counter>;
+type Gauges = Family<Labels, Gauge>;
 type Ratios = Family<Labels, Gauge<f64, AtomicU64>>;
 
-pub(crate) struct Metrics {
-    pub attempts: AllAttempts,
-    silence: Family<Labels, Gauge>,
-    written_records: Family<Labels, Counter>,
-    enriched_events: Family<Labels, Counter>,
-    write_failures: Family<Labels, Counter>,
-    consumer_failures: Family<Labels, Counter>,
-    order_checks: Family<Labels, Counter>,
-    order_violations: Family<Labels, Counter>,
-    write_seconds: Family<Labels, Histogram>,
-    utilisation: Ratios,
-    quarantined: Family<Labels, Counter>,
-    filtered: Family<Labels, Counter>,
-    retried: Family<Labels, Counter>,
-    breaker_open: Family<Labels, Gauge>,
-    calls: Family<Labels, Counter>,
-    call_seconds: Family<Labels, Histogram>,
-    concurrency: Family<Labels, Gauge>,
-    split_partitions: Family<Labels, Gauge>,
-    workers: Family<Labels, Gauge>,
-    wanted_replicas: Family<Labels, Gauge>,
-    reasons: Mutex<BTreeSet<String>>,
-    lanes: Mutex<BTreeMap<Topic, Arc<Heartbeat>>>,
-    stages: Mutex<BTreeMap<Topic, Arc<StageMetrics>>>,
+/// Declares `Metrics` from one row for each family: its field, type, name and help.
+macro_rules! families {
+    ($($field:ident: $kind:ty = $name:literal, $help:literal;)*) => {
+        pub(crate) struct Metrics {
+            $($field: $kind,)*
+            call_seconds: Family<Labels, Histogram>,
+            write_seconds: Family<Labels, Histogram>,
+            pub attempts: AllAttempts,
+            reasons: Mutex<BTreeSet<String>>,
+            lanes: Mutex<BTreeMap<Topic, Arc<Heartbeat>>>,
+            queues: Mutex<BTreeMap<Topic, Arc<WorkerMetrics>>>,
+        }
+
+        impl Metrics {
+            pub fn register(registry: &mut Registry) -> Self {
+                Self {
+                    $($field: metric(registry, $name, $help),)*
+                    call_seconds: times(registry, "transform_call_seconds", "Time of a call"),
+                    write_seconds: times(registry, "pipeline_write_seconds", "Time to write a batch"),
+                    attempts: AllAttempts::register(registry),
+                    reasons: Mutex::default(),
+                    lanes: Mutex::default(),
+                    queues: Mutex::default(),
+                }
+            }
+        }
+    };
 }
 
-pub(crate) struct StageMetrics {
+families! {
+    calls: Counters = "transform_calls", "Calls to workers, by result";
+    concurrency: Gauges = "transform_concurrency", "Most calls to one worker";
+    split_partitions: Gauges = "transform_split_partitions",
+        "Partitions that have more than one lane";
+    workers: Gauges = "transform_workers", "Workers, by the state of their breaker";
+    wanted_replicas: Gauges = "transform_wanted_replicas",
+        "Workers that would carry the load at the usual concurrency";
+    written_records: Counters = "pipeline_written_records", "Records in the store";
+    silence: Gauges = "pipeline_heartbeat_age_seconds", "Since a lane's last sign of life";
+    enriched_events: Counters = "pipeline_enriched_events",
+        "Events that have had their version of the reference data";
+    write_failures: Counters = "pipeline_write_failures", "Failed writes";
+    consumer_failures: Counters = "pipeline_consumer_failures", "Restarts";
+    order_checks: Counters = "pipeline_order_checks", "Records checked; must grow";
+    order_violations: Counters = "pipeline_order_violations",
+        "Records behind a later one of their key; must stay 0";
+    utilisation: Ratios = "pipeline_batch_utilisation",
+        "How full the last batch was, against the bound that it was closest to";
+    quarantined: Counters = "pipeline_quarantined", "Items for quarantine, by reason";
+    filtered: Counters = "pipeline_filtered", "Events filtered, by reason";
+    retried: Counters = "pipeline_retried", "Events sent on to a retry topic";
+    breaker_open: Gauges = "pipeline_breaker_open", "1 while a dependency fails";
+}
+
+fn times(registry: &mut Registry, name: &str, help: &str) -> Family<Labels, Histogram> {
+    let buckets: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 4.0, 8));
+    let family = Family::new_with_constructor(buckets);
+    registry.register(name, help, family.clone());
+    family
+}
+
+pub(crate) struct WorkerMetrics {
     pub attempts: Attempts,
-    calls: Family<Labels, Counter>,
+    calls: Counters,
     call_seconds: Histogram,
     queued_bytes: Gauge,
     concurrency: Gauge,
@@ -74,66 +112,6 @@ pub(crate) struct LaneMetrics {
 }
 
 impl Metrics {
-    pub fn register(registry: &mut Registry) -> Self {
-        let buckets: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 4.0, 8));
-        let it = Self {
-            attempts: AllAttempts::register(registry),
-            silence: Family::default(),
-            written_records: Family::default(),
-            enriched_events: Family::default(),
-            write_failures: Family::default(),
-            consumer_failures: Family::default(),
-            order_checks: Family::default(),
-            order_violations: Family::default(),
-            write_seconds: Family::new_with_constructor(buckets),
-            utilisation: Family::default(),
-            quarantined: Family::default(),
-            filtered: Family::default(),
-            retried: Family::default(),
-            breaker_open: Family::default(),
-            calls: Family::default(),
-            call_seconds: Family::new_with_constructor(buckets),
-            concurrency: Family::default(),
-            split_partitions: Family::default(),
-            workers: Family::default(),
-            wanted_replicas: Family::default(),
-            reasons: Mutex::default(),
-            lanes: Mutex::default(),
-            stages: Mutex::default(),
-        };
-        let transform = registry.sub_registry_with_prefix("transform");
-        transform.register("calls", "Calls to workers, by result", it.calls.clone());
-        transform.register("call_seconds", "Time of a call", it.call_seconds.clone());
-        transform.register("concurrency", "Most calls to one worker", it.concurrency.clone());
-        let help = "Partitions that have more than one lane";
-        transform.register("split_partitions", help, it.split_partitions.clone());
-        transform.register("workers", "Workers, by the state of their breaker", it.workers.clone());
-        let help = "Workers that would carry the load at the usual concurrency";
-        transform.register("wanted_replicas", help, it.wanted_replicas.clone());
-        let registry = registry.sub_registry_with_prefix("pipeline");
-        registry.register("written_records", "Records in the store", it.written_records.clone());
-        registry.register(
-            "heartbeat_age_seconds",
-            "Since a lane's last sign of life",
-            it.silence.clone(),
-        );
-        let help = "Events that have had their version of the reference data";
-        registry.register("enriched_events", help, it.enriched_events.clone());
-        registry.register("write_failures", "Failed writes", it.write_failures.clone());
-        registry.register("consumer_failures", "Restarts", it.consumer_failures.clone());
-        registry.register("order_checks", "Records checked; must grow", it.order_checks.clone());
-        let help = "Records behind a later one of their key; must stay 0";
-        registry.register("order_violations", help, it.order_violations.clone());
-        registry.register("write_seconds", "Time to write a batch", it.write_seconds.clone());
-        let help = "How full the last batch was, against the bound that it was closest to";
-        registry.register("batch_utilisation", help, it.utilisation.clone());
-        registry.register("quarantined", "Items for quarantine, by reason", it.quarantined.clone());
-        registry.register("filtered", "Events filtered, by reason", it.filtered.clone());
-        registry.register("retried", "Events sent on to a retry topic", it.retried.clone());
-        registry.register("breaker_open", "1 while a dependency fails", it.breaker_open.clone());
-        it
-    }
-
     pub fn breaker_of(&self, dependency: &str) -> Gauge {
         self.breaker_open.get_or_create_owned(&vec![("dependency", dependency.into())])
     }
@@ -155,11 +133,11 @@ impl Metrics {
         }
     }
 
-    /// The exposition format would need escapes for the characters that are replaced.
+    /// Replaces the characters that Prometheus's text format would need escaped.
     fn reason(&self, reason: &str) -> Labels {
         let mut known = self.reasons.lock();
-        let has_room = known.len() < MAX_REASONS && reason.len() <= MAX_REASON_BYTES;
-        let is_known = known.contains(reason) || has_room && known.insert(reason.into());
+        let has_capacity = known.len() < MAX_REASONS && reason.len() <= MAX_REASON_BYTES;
+        let is_known = known.contains(reason) || has_capacity && known.insert(reason.into());
         let reason = if is_known { reason } else { "other" };
         vec![("reason", reason.replace(|it: char| it.is_control() || "\"\\".contains(it), "_"))]
     }
@@ -174,17 +152,16 @@ impl Metrics {
     }
 
     pub fn queued_bytes(&self) -> Vec<(Topic, u64)> {
-        let stages = self.stages.lock();
-        stages.iter().map(|(topic, it)| (topic.clone(), it.queued_bytes.get() as u64)).collect()
+        let queues = self.queues.lock();
+        queues.iter().map(|(topic, it)| (topic.clone(), it.queued_bytes.get() as u64)).collect()
     }
 
     pub fn survey(&self, pools: &BTreeMap<String, Arc<Pool>>, usual_concurrency: usize) {
         for (topic, (time, _)) in self.silences() {
-            self.silence
-                .get_or_create(&vec![("topic", topic.to_string())])
-                .set(time.as_secs() as i64);
+            let labels = vec![("topic", topic.to_string())];
+            self.silence.get_or_create(&labels).set(time.as_secs() as i64);
         }
-        let stages = self.stages.lock();
+        let queues = self.queues.lock();
         for (project, pool) in pools {
             let labels = vec![("project", project.clone())];
             let (all, down) =
@@ -193,19 +170,17 @@ impl Metrics {
                 let labels = [labels.clone(), vec![("state", state.into())]].concat();
                 self.workers.get_or_create(&labels).set(count as i64);
             }
-            let own = stages.iter().filter(|(topic, _)| topic.project() == Some(project));
-            let most = own
-                .map(|(_, it)| it.concurrency.get() as usize)
-                .fold(usual_concurrency, usize::max);
-            self.wanted_replicas
-                .get_or_create(&labels)
-                .set((all * most).div_ceil(usual_concurrency) as i64);
+            let own = queues.iter().filter(|(topic, _)| topic.project() == Some(project));
+            let levels = own.map(|(_, it)| it.concurrency.get() as usize);
+            let wanted =
+                (all * levels.fold(usual_concurrency, usize::max)).div_ceil(usual_concurrency);
+            self.wanted_replicas.get_or_create(&labels).set(wanted as i64);
         }
     }
 
-    pub fn of_stage(&self, topic: &Topic) -> Arc<StageMetrics> {
+    pub fn of_workers(&self, topic: &Topic) -> Arc<WorkerMetrics> {
         let labels = vec![("topic", topic.to_string())];
-        let metrics = Arc::new(StageMetrics {
+        let metrics = Arc::new(WorkerMetrics {
             attempts: self.attempts.of(&format!("workers:{}", topic.project().unwrap_or_default())),
             calls: self.calls.clone(),
             call_seconds: self.call_seconds.get_or_create_owned(&labels),
@@ -214,7 +189,7 @@ impl Metrics {
             split_partitions: self.split_partitions.get_or_create_owned(&labels),
             topic: labels,
         });
-        self.stages.lock().insert(topic.clone(), metrics.clone());
+        self.queues.lock().insert(topic.clone(), metrics.clone());
         metrics
     }
 
@@ -236,11 +211,10 @@ impl Metrics {
     }
 }
 
-impl StageMetrics {
+impl WorkerMetrics {
     pub fn called(&self, result: &str, time: Duration) {
-        self.calls
-            .get_or_create(&[self.topic.clone(), vec![("result", result.into())]].concat())
-            .inc();
+        let labels = [self.topic.clone(), vec![("result", result.into())]].concat();
+        self.calls.get_or_create(&labels).inc();
         self.call_seconds.observe(time.as_secs_f64());
     }
 
@@ -252,7 +226,7 @@ impl StageMetrics {
 }
 
 impl LaneMetrics {
-    /// Only the binding bound has a series, so that nobody scales on the other.
+    /// Only the bound that the batch was closest to has a series, so nobody scales on the other.
     pub fn observe(&self, Utilisation { bound, ratio }: Utilisation) {
         for (other, name) in [(Bound::Count, "count"), (Bound::Bytes, "bytes")] {
             let labels = [self.topic.clone(), vec![("bound", name.into())]].concat();

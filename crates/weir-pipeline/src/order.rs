@@ -1,16 +1,17 @@
-//! A sentinel on the order in which each key's records reach the store.
+//! Checks that each key's records reach the store in order.
 //!
-//! Known noise: none. A key that moves because partitions were added starts afresh, and so do
-//! all keys after an assignment, when the log delivers again from the commit.
+//! It raises no false alarms: a key that moves because partitions were added starts afresh, and so
+//! do all keys after an assignment, when the log delivers again from the commit.
 
 use weir_core::murmur2;
-use weir_log::LogRecord;
+
+use crate::envelope::Origin;
 
 /// Keys that share a slot displace each other, so a violation may be missed but never made up.
 const SLOTS: usize = 1 << 14;
 
 pub(crate) struct KeyOrder {
-    /// The hash of a key, its partition, and the offset behind its latest record.
+    /// The hash of a key, its partition, and the offset after its latest record.
     latest: Vec<(u32, u32, u64)>,
 }
 
@@ -23,7 +24,7 @@ impl KeyOrder {
         self.latest.fill((0, 0, 0));
     }
 
-    pub fn is_in_order(&mut self, record: &LogRecord) -> bool {
+    pub fn is_in_order(&mut self, record: &Origin) -> bool {
         let Some(hash) = record.key.as_deref().map(murmur2) else { return true };
         // The low bits chose the partition, so they are alike in all that one consumer sees.
         let slot = &mut self.latest[(hash >> 16) as usize % SLOTS];
@@ -42,12 +43,8 @@ mod tests {
         let mut order = KeyOrder::new();
         let seen = [("a", 0, 5), ("b", 0, 3), ("a", 0, 6), ("a", 0, 6), ("a", 0, 4), ("a", 1, 0)];
         let verdicts = seen.map(|(key, partition, offset)| {
-            order.is_in_order(&LogRecord {
-                partition,
-                offset,
-                key: Some(key.into()),
-                value: "".into(),
-            })
+            let (key, is_historical, failed_at) = (Some(key.into()), false, None);
+            order.is_in_order(&Origin { partition, offset, key, is_historical, failed_at })
         });
         assert_eq!(verdicts, [true, true, true, false, false, true]);
     }

@@ -1,4 +1,4 @@
-//! The workers of each project, as they are set just now.
+//! The current workers of each project.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ impl Pools {
         Self { calling: calling.into(), by_project: RwLock::default() }
     }
 
-    /// A pool that nothing uses yet.
+    /// Builds a pool without putting it to use, so that its settings can be tried.
     pub fn draft(&self, project: &str, settings: PoolSettings) -> Result<Pool, Invalid> {
         let worker =
             |url: &String| Worker::new(self.calling.clone(), project, url, &settings.secret);
@@ -53,21 +53,18 @@ impl Pools {
         self.by_project.read().clone()
     }
 
-    /// By project, in sentences for the engineer on call.
+    /// Each project that has workers down, with a message for the engineer on call.
     pub fn problems(&self) -> Vec<(String, String)> {
         let describe = |(project, pool): (String, Arc<Pool>)| {
             let down =
                 Vec::from_iter(pool.workers.iter().filter_map(|it| Some((it, it.outage()?))));
-            let meaning =
-                match (down.len() < pool.workers.len(), pool.settings.quarantines_when_down) {
-                    (true, _) => "The other workers take its events",
-                    (_, true) => {
-                        "With none up, the project's events go to quarantine as `workers_down`"
-                    }
-                    (_, false) => {
-                        "With none up, the project's events wait in the log. Nothing is lost"
-                    }
-                };
+            let meaning = if down.len() < pool.workers.len() {
+                "The other workers take its events"
+            } else if pool.settings.quarantines_when_down {
+                "With none up, the project's events go to quarantine as `workers_down`"
+            } else {
+                "With none up, the project's events wait in the log. Nothing is lost"
+            };
             let (worker, cause) = down.first()?;
             let (name, count) = (&worker.name, format!("{} of {}", down.len(), pool.workers.len()));
             let message = format!(

@@ -9,15 +9,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use weir_core::{Clock, Event, Purpose, Timestamp, Topic, Windows};
+use weir_core::{Clock, Event, Timestamp, Windows};
 use weir_store::StoreError;
 use weir_store::summaries::{DirtyWindow, Progress, Summaries};
 
-use crate::held::Held;
-
-/// What a window waits past its cutoff and the longest upload, before it closes.
+/// The least that a window stays open past its cutoff plus the longest upload.
 pub const LEAST_SLACK: Duration = Duration::from_secs(2);
-/// While the summaries fail and events go on.
+/// The most marks that are kept in memory while the store cannot save them.
 const MAX_UNMARKED: usize = 100_000;
 
 pub struct Stragglers {
@@ -28,7 +26,7 @@ pub struct Stragglers {
 }
 
 impl Stragglers {
-    /// In the place of a window's start, in the mark of a backfill.
+    /// A backfill's mark has this in place of a window's start.
     pub const BACKFILL: Timestamp = Timestamp(i64::MIN);
 
     pub fn new(windows: Windows, store: Arc<dyn Summaries>, clock: Arc<dyn Clock>) -> Self {
@@ -36,13 +34,9 @@ impl Stragglers {
     }
 
     /// Call it before the batch is stored or retried, so that no crash can come between the events
-    /// and their mark. Whoever acts on the mark waits for the batch first.
-    pub(crate) async fn announce(&self, topic: &Topic, held: &[Held]) {
-        if topic.purpose() != Purpose::Historical {
-            return;
-        }
+    /// and their mark. The recount waits for the batch first.
+    pub(crate) async fn mark_backfill<'a>(&self, events: impl Iterator<Item = &'a Event<'a>>) {
         let (now, mut receipts) = (self.clock.now(), BTreeMap::new());
-        let events = held.iter().filter_map(Held::event);
         for event in
             events.filter(|it| self.windows.cutoff_of(it.timestamp) <= now.max(it.received_at))
         {
@@ -61,7 +55,7 @@ impl Stragglers {
     }
 
     /// Call it once the events are stored.
-    pub(crate) async fn observe<'a>(&self, events: impl Iterator<Item = &'a Event<'a>>) {
+    pub(crate) async fn mark_windows<'a>(&self, events: impl Iterator<Item = &'a Event<'a>>) {
         let (made_at, mut earliest) = (self.clock.now(), BTreeMap::new());
         for event in events.filter(|it| self.windows.cutoff_of(it.timestamp) <= made_at) {
             let at = earliest
@@ -79,40 +73,38 @@ impl Stragglers {
     }
 
     async fn save_or_keep(&self, marks: Vec<DirtyWindow>) {
-        if let Err(error) = self.save(marks).await {
-            tracing::debug!(%error, "windows are marked later");
+        let Err(error) = self.save(marks.clone()).await else { return };
+        tracing::debug!(%error, "windows are marked later");
+        let mut unmarked = self.unmarked.lock();
+        if unmarked.len() < MAX_UNMARKED {
+            return unmarked.extend(marks);
         }
+        let since = marks.iter().map(|it| it.start.max(Timestamp::EARLIEST)).min();
+        let since = since.unwrap_or(Timestamp::LATEST);
+        tracing::error!(%since, "closed windows may lack events; run `weir windows recompute`");
     }
 
+    /// Marks are forgotten only once they are saved, since the job that calls this may be cancelled.
     pub async fn try_again(&self) -> Result<(), StoreError> {
-        let unmarked = std::mem::take(&mut *self.unmarked.lock());
-        self.save(unmarked).await
+        let marks = self.unmarked.lock().clone();
+        let count = marks.len();
+        self.save(marks).await?;
+        self.unmarked.lock().drain(..count);
+        Ok(())
     }
 
     async fn save(&self, mut marks: Vec<DirtyWindow>) -> Result<(), StoreError> {
-        let save = async {
-            if marks.iter().any(|it| it.start != Self::BACKFILL) {
-                let progress = self.store.progress().await?;
-                marks.retain(|it| {
-                    it.start == Self::BACKFILL || progress.is_some_and(|to| is_counted(it, to))
-                });
-            }
-            if marks.is_empty() { Ok(()) } else { self.store.mark(&marks).await }
-        };
-        let result = save.await;
-        result.inspect_err(|_| {
-            let mut unmarked = self.unmarked.lock();
-            if unmarked.len() < MAX_UNMARKED {
-                return unmarked.extend(marks);
-            }
-            let since = marks.iter().map(|it| it.start.max(Timestamp::EARLIEST)).min();
-            let since = since.unwrap_or(Timestamp::LATEST);
-            tracing::error!(%since, "closed windows may lack events; run `weir windows recompute`");
-        })
+        if marks.iter().any(|it| it.start != Self::BACKFILL) {
+            let progress = self.store.progress().await?;
+            marks.retain(|it| {
+                it.start == Self::BACKFILL || progress.is_some_and(|to| is_counted(it, to))
+            });
+        }
+        if marks.is_empty() { Ok(()) } else { self.store.mark(&marks).await }
     }
 }
 
-/// Whether a count that should have had the events may have been taken.
+/// Whether the window may already have been counted without the marked events.
 fn is_counted(mark: &DirtyWindow, Progress { windows, watermark, closed_until }: Progress) -> bool {
     mark.start < closed_until.max(windows.whole_until(watermark)) && mark.received_at < watermark
 }

@@ -1,21 +1,29 @@
 //! The real log and store on simulated disks, with faults between them.
 
+use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
 use async_trait::async_trait;
-use weir_consume::DispatchLimits;
-use weir_core::{DedupKey, Event, Frontier, Record, SystemClock, uuid_from_parts};
+use tokio::task::JoinHandle;
+use weir_consume::{DispatchLimits, Ledgers, Poll};
+use weir_core::{
+    Canary, DedupKey, Event, Frontier, PartitionId, Record, SystemClock, uuid_from_parts,
+};
 use weir_fs::{Faults, SimFs};
-use weir_log::Records;
 use weir_log::disk::{DiskLog, DiskOptions};
+use weir_log::{LogRecord, Records};
 use weir_store::{Batch, StoreAuditor, StoreError, Tally};
 use weir_store_parquet::ParquetStore;
 
-use super::*;
+use weir_transform::Verdict;
 
-/// Commits a write and then reports a failure, or panics, so many times.
+use super::*;
+use crate::envelope::Envelope;
+use crate::stage::{Context, Stage};
+
+/// A store that commits each write, and then fails or panics as often as it is told to.
 struct Unreliable {
     store: ParquetStore,
     lost_replies: AtomicU32,
@@ -74,16 +82,13 @@ impl Rig {
             reserve_bytes: 0,
             shares: weir_log::disk::Shares::WHOLE,
         };
-        let (log_disk, topics) = (Arc::new(SimFs::new(0)), (&[Topic::events()][..], None));
+        let topics = [Topic::events(), Topic::of(Purpose::Retry(1), Some("shop"))];
+        let (log_disk, topics) = (Arc::new(SimFs::new(0)), (&topics[..], None));
         let log = DiskLog::open(log_disk, clock.clone(), dir, options, topics, &mut registry);
         let disk = Arc::new(store_disk.clone());
         let store = ParquetStore::open(disk, clock.clone(), dir, day, &mut registry).unwrap();
-        let store = Arc::new(Unreliable {
-            store,
-            lost_replies: 0.into(),
-            panics: 0.into(),
-            batch_bytes: Mutex::default(),
-        });
+        let (lost_replies, panics, batch_bytes) = Default::default();
+        let store = Arc::new(Unreliable { store, lost_replies, panics, batch_bytes });
         let log = Arc::new(log.unwrap());
         let persons = Arc::new(weir_identity::Persons::new(Arc::new(NoOwners), &mut registry));
         let limits = DispatchLimits {
@@ -93,7 +98,7 @@ impl Rig {
             split_after: day,
             patience: day,
         };
-        let stage_options = StageOptions {
+        let worker_options = WorkerOptions {
             limits,
             queue_bytes: 1,
             concurrency: 1..=1,
@@ -102,23 +107,12 @@ impl Rig {
         };
         let pools = Pools::new(weir_transform::Calling::new(clock.clone(), day, 1).unwrap());
         let library = Arc::new(Library::open(tempfile::tempdir().unwrap().path().into()).unwrap());
-        let transforms = Transforms {
-            erasures: Default::default(),
-            library,
-            rules: Rules::default(),
-            pools,
-            stage_options,
-        };
-        let pipeline = Arc::new(Pipeline::new(
-            log.clone(),
-            persons,
-            store.clone(),
-            transforms,
-            None,
-            clock,
-            &mut registry,
-        ));
-        Self { log, store, store_disk, pipeline, registry }
+        let (erasures, rules) = Default::default();
+        let transforms = Transforms { erasures, library, rules, pools, worker_options };
+        let (input, output) = (log.clone(), store.clone());
+        let pipeline =
+            Pipeline::new(input, persons, output, transforms, None, clock, &mut registry);
+        Self { log, store, store_disk, pipeline: pipeline.into(), registry }
     }
 
     async fn append(&self, values: impl IntoIterator<Item = Vec<u8>>) {
@@ -128,14 +122,19 @@ impl Rig {
     }
 
     fn start(&self, count: usize, bytes: Option<usize>) -> JoinHandle<()> {
-        let limits = BatchLimits { count, bytes, wait: Duration::from_millis(5) };
-        self.pipeline.start(Lane { topic: Topic::events(), limits, is_shared: false }).unwrap()
+        self.start_with(BatchLimits { count, bytes, wait: Duration::from_millis(5) })
     }
 
-    /// Stored, duplicate, quarantined and committed.
+    fn start_with(&self, limits: BatchLimits) -> JoinHandle<()> {
+        let job = self.pipeline.lane_job(Lane { topic: Topic::events(), limits, is_shared: false });
+        tokio::spawn(async move { job.run().await.unwrap() })
+    }
+
+    /// Returns how many records are stored, duplicate, quarantined and committed.
     async fn drain(&self, lane: JoinHandle<()>) -> [u64; 4] {
         self.pipeline.drain();
         until(|| lane.is_finished()).await;
+        lane.await.unwrap();
         assert_eq!(self.pipeline.stalls(), BTreeMap::new());
         let Tally { stored, duplicate, quarantined, .. } =
             self.store.store.tally(&Frontier::new()).await.unwrap();
@@ -239,13 +238,64 @@ async fn saturated_lanes_of_small_and_of_large_events_hold_the_same_bytes_and_re
         rig.append((0..(7 * LIMIT / 2 / size) as u32).map(|it| event_with(it, &properties))).await;
         let limits =
             BatchLimits { count: 5_000, bytes: Some(LIMIT), wait: Duration::from_secs(600) };
-        let lane = rig.pipeline.start(Lane { topic: Topic::events(), limits, is_shared: false });
+        let lane = rig.start_with(limits);
         until(|| rig.store.batch_bytes.lock().len() == 3).await;
         let held = rig.store.batch_bytes.lock().clone();
         assert!(held.iter().all(|bytes| (LIMIT..LIMIT + 44_000).contains(bytes)), "{held:?}");
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &rig.registry).unwrap();
         assert!(text.contains(r#"batch_utilisation{topic="events",bound="bytes"} 1.0"#), "{text}");
-        rig.drain(lane.unwrap()).await;
+        rig.drain(lane).await;
     }
+}
+
+/// Runs one stage until it succeeds, and then once more.
+pub(crate) async fn check_stage<S: Stage>(stage: &S, batch: &mut [Envelope], cx: &Context<'_>) {
+    let fixed = |it: &Envelope| {
+        format!("{:?}", (&it.origin, it.canary().map(|event| (event, &it.dropped))))
+    };
+    let whole = |it: &Envelope| format!("{:?}", (fixed(it), it.record(), &it.dropped));
+    let (name, before) = (std::any::type_name::<S>(), Vec::from_iter(batch.iter().map(fixed)));
+    cx.run(stage, batch).await.unwrap();
+    assert_eq!(Vec::from_iter(batch.iter().map(fixed)), before, "{name}");
+    let once = Vec::from_iter(batch.iter().map(whole));
+    stage.process(batch, cx).await.unwrap();
+    assert_eq!(Vec::from_iter(batch.iter().map(whole)), once, "{name}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_stage_keeps_origins_order_and_canaries_and_is_safe_to_repeat() {
+    let (rig, topic) = (Rig::new(), Topic::of(Purpose::Historical, Some("shop")));
+    let (pipeline, mut ledgers, mut canary) = (&*rig.pipeline, Ledgers::default(), Vec::new());
+    Canary::of(&PartitionId { topic: topic.clone(), partition: 0 }, pipeline.clock.now())
+        .encode(&mut canary);
+    let values = [event(0), event(1), event(2), canary, b"not a record".to_vec()];
+    let record = |(offset, value): (u64, Vec<u8>)| LogRecord {
+        partition: 0,
+        offset,
+        key: None,
+        value: value.into(),
+    };
+    ledgers.assign(0);
+    let charged = ledgers.charge(Poll::new((0..).zip(values).map(record).collect())).unwrap();
+    let mut batch =
+        Vec::from_iter(charged.into_iter().map(|it| Envelope::read(it, &topic, &*pipeline.clock)));
+    batch[1].apply(Verdict::Filter("unwanted".into()));
+    batch[2].apply(Verdict::Retry("busy".into()));
+
+    // The erasures and the store each stall once.
+    let outages = AtomicU32::new(1);
+    let refresh = move || if take_one(&outages) { Err("down".into()) } else { Ok(()) };
+    pipeline.share_erasures(Box::new(move || std::future::ready(refresh()).boxed()));
+    rig.store.lost_replies.store(1, Ordering::Relaxed);
+    let limits = BatchLimits { count: 5, bytes: None, wait: Duration::ZERO };
+    let (lane, metrics) =
+        (Lane { topic: topic.clone(), limits, is_shared: false }, pipeline.metrics.of(&topic));
+    let cx = Context { lane: Some(&lane), ..Context::new(pipeline, &topic, &metrics) };
+    pipeline.stages.check_each(&mut batch, &cx).await;
+
+    assert!(batch[2].event_even_if_dropped().unwrap().is_historical, "a retry keeps the flag");
+    assert_eq!(rig.log.positions().await.unwrap().iter().map(|it| it.end).sum::<u64>(), 1);
+    let tally = rig.store.store.tally(&Frontier::new()).await.unwrap();
+    assert_eq!([tally.stored, tally.filtered, tally.retried, tally.quarantined], [1; 4]);
 }

@@ -11,8 +11,8 @@ use mimalloc::MiMalloc;
 use rustix::process::{Resource, Rlimit, nice, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 
-/// Each thread keeps up to 6 MiB of free pages to itself until it ends. Spare ones take turns, so
-/// with Tokio's 10 s, those of one burst would all stay for good.
+/// Each thread keeps up to 6 MiB of free pages until it ends. Idle threads are reused in turn, so
+/// with Tokio's default of 10 s, the threads of one burst would never end.
 const SPARE_THREAD_LIFE: Duration = Duration::from_millis(200);
 
 /// Only a query's process lowers the cap.
@@ -23,13 +23,13 @@ pub fn server_runtime() -> io::Result<Runtime> {
     Builder::new_multi_thread().enable_all().thread_keep_alive(SPARE_THREAD_LIFE).build()
 }
 
-/// The allocator does this only as a side effect, which a server at rest never causes.
+/// Returns free pages to the system. By itself, the allocator does so only while it is in use.
 pub fn return_free_memory() {
     mimalloc::collect(false);
 }
 
-/// Capture goes first on a busy machine, and a query that hits the cap leaves no core file. To be
-/// called before the query starts any thread.
+/// Lowers this process's priority below capture's, caps its memory, and disables core files. Call
+/// it before the query starts any thread.
 pub fn confine_query(memory_bytes: usize) -> io::Result<()> {
     nice(10)?;
     #[cfg(target_os = "linux")]

@@ -8,7 +8,7 @@ use rustix::process::getpriority_process;
 /// The most that the kernel gives.
 const SLICE_NANOS: u64 = 100_000_000;
 
-/// For this thread, and those that it starts.
+/// Lengthens the time slice of this thread, and of the threads that it starts.
 pub fn lengthen() -> io::Result<()> {
     use libc::{EACCES, EINVAL, ENOSYS, EPERM};
     match ask() {
@@ -24,7 +24,7 @@ fn ask() -> io::Result<()> {
     let attributes = libc::sched_attr {
         size: size_of::<libc::sched_attr>() as u32,
         sched_policy: 0,
-        // Or queries could get a better policy than the server was started with.
+        // Without this flag, queries could get a better policy than the server has.
         sched_flags: libc::SCHED_FLAG_KEEP_POLICY as u64,
         sched_nice: getpriority_process(None)?,
         sched_priority: 0,

@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
-use datafusion::error::DataFusionError;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -19,51 +19,51 @@ use weir_store::sql::{NUMERIC, Note, out_of_memory};
 
 use crate::pages::Server;
 use crate::parts::Parts;
-use crate::{Job, postgres, tables};
+use crate::{QuerySpec, postgres, tables};
 
 /// Planning and evaluating recurse over a statement. Only the pages that are used take memory.
 const STACK_BYTES: usize = 256 << 20;
 
-/// Reads a job from standard input and writes the answer to standard output. `cap_memory` must
+/// Reads a [`QuerySpec`] from standard input and writes the answer to standard output. `cap_memory` must
 /// make allocations fail once the process holds that many bytes.
 pub fn work(cap_memory: impl FnOnce(usize) -> io::Result<()>) -> io::Result<()> {
-    let job: Job =
+    let spec: QuerySpec =
         serde_json::from_str(&io::stdin().lines().next().transpose()?.unwrap_or_default())?;
-    cap_memory(job.memory_bytes)?;
-    let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || run(&job))?;
+    cap_memory(spec.memory_bytes)?;
+    let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || run(&spec))?;
     worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-fn run(job: &Job) -> io::Result<()> {
+fn run(spec: &QuerySpec) -> io::Result<()> {
     let server = Server::listen()?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_stack_size(STACK_BYTES)
         .enable_time()
         .build()?;
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    let ended = match (runtime.block_on(answer(job, &server, &mut out)), server.unreadable.get()) {
-        // The engine would wrap it in several errors of its own.
+    let ended = match (runtime.block_on(answer(spec, &server, &mut out)), server.unreadable.get()) {
+        // Report the cause itself, since DataFusion would wrap it in several errors of its own.
         (_, Some(cause)) => Err(Error::new("XX001", cause)),
-        (ended, None) => ended.map_err(|error| explain(&error, job)),
+        (ended, None) => ended.map_err(|error| explain(&error, spec)),
     };
     // Threads may still be working towards rows that a `LIMIT` has made needless.
     runtime.shutdown_background();
     out.write_all(&match ended {
         Ok(rows) => Note::Rows(rows).line(),
-        Err(error) if job.postgres.is_some() => postgres::error_line(&error)?,
+        Err(error) if spec.postgres.is_some() => postgres::error_line(&error)?,
         Err(error) => Note::Error(error.to_string()).line(),
     })?;
     out.flush()
 }
 
-fn explain(error: &DataFusionError, job: &Job) -> Error {
+fn explain(error: &DataFusionError, spec: &QuerySpec) -> Error {
     match (error.find_root(), weir_sql::user_error(error)) {
         (DataFusionError::ResourcesExhausted(_), _) => {
-            Error::new("53200", out_of_memory(job.memory_bytes))
+            Error::new("53200", out_of_memory(spec.memory_bytes))
         }
         (_, Some(error)) => error.clone(),
         _ => {
-            // The server logs it. It is in the engine's terms, which a statement's author cannot act on.
+            // A user cannot act on DataFusion's error, so it goes to the server's log.
             eprintln!("{error}");
             Error::unsupported("this combination of clauses")
                 .hint("The server's log says what the engine lacks")
@@ -71,27 +71,21 @@ fn explain(error: &DataFusionError, job: &Job) -> Error {
     }
 }
 
-async fn answer(
-    job: &Job,
-    server: &Arc<Server>,
-    out: &mut impl Write,
-) -> Result<u64, DataFusionError> {
-    let tables = tables::all(job);
-    let context = Arc::new(context(job, &tables).map_err(failure)?);
+async fn answer(spec: &QuerySpec, server: &Arc<Server>, out: &mut impl Write) -> Result<u64> {
+    let tables = tables::all(spec);
+    let context = Arc::new(context(spec, &tables).map_err(failure)?);
     let parameters =
-        job.postgres.as_ref().map_or(Ok(Vec::new()), postgres::parameters).map_err(failure)?;
-    let plan = Plan::new(&job.query.sql, &tables, context.clone(), parameters).map_err(failure)?;
+        spec.postgres.as_ref().map_or(Ok(Vec::new()), postgres::parameters).map_err(failure)?;
+    let plan = Plan::new(&spec.query.sql, &tables, context.clone(), parameters).map_err(failure)?;
     let types = Vec::from_iter(plan.columns.iter().map(|it| it.1.clone()));
     let given =
-        job.postgres.as_ref().map_or(Some(0), |call| call.parameters.as_ref().map(Vec::len));
+        spec.postgres.as_ref().map_or(Some(0), |call| call.parameters.as_ref().map(Vec::len));
     if let Some(given) = given.filter(|it| *it != plan.parameter_types.len()) {
-        let message = format!(
-            "the statement has {} parameters, and was given {given}",
-            plan.parameter_types.len()
-        );
+        let needed = plan.parameter_types.len();
+        let message = format!("the statement has {needed} parameters, and was given {given}");
         return Err(failure(Error::new("08P01", message)));
     }
-    let head = match &job.postgres {
+    let head = match &spec.postgres {
         Some(call) => postgres::description_line(&plan, call).map_err(failure)?,
         None => {
             let names = Note::Columns(plan.columns.iter().map(|it| it.0.clone()).collect());
@@ -108,14 +102,11 @@ async fn answer(
         return Ok(out.write_all(&head).map(|()| 0)?);
     }
     let scan = |name: &str| {
-        tables
-            .iter()
-            .find(|it| it.name == name)
-            .map(|it| tables::scan(it, job, server))
-            .expect("a plan reads known tables")
+        let table = tables.iter().find(|it| it.name == name).expect("a plan reads known tables");
+        tables::scan(table, spec, server)
     };
     let (mut batches, mut rows, mut line) =
-        (plan.run(&state(job, server)?, &scan).await?, 0, Vec::new());
+        (plan.run(&state(spec, server)?, &scan).await?, 0, Vec::new());
     out.write_all(&head)?;
     out.flush()?;
     while let Some(batch) = batches.next().await.transpose()? {
@@ -123,7 +114,7 @@ async fn answer(
         for row in 0..batch.num_rows() {
             values.splice(.., columns.iter().map(|it| it.get(row)));
             line.clear();
-            let written = match &job.postgres {
+            let written = match &spec.postgres {
                 Some(call) => postgres::write_row(&values, &types, call, &context, &mut line),
                 None => write_row(&values, &types, &context, &mut line),
             };
@@ -136,10 +127,10 @@ async fn answer(
     Ok(rows)
 }
 
-fn context(job: &Job, tables: &[Table]) -> Result<Context, Error> {
-    let (call, now) = (job.postgres.clone().unwrap_or_default(), SystemClock.now().0);
+fn context(spec: &QuerySpec, tables: &[Table]) -> Result<Context, Error> {
+    let (call, now) = (spec.postgres.clone().unwrap_or_default(), SystemClock.now().0);
     let mut settings = Settings(call.settings);
-    if let Some(zone) = &job.query.timezone {
+    if let Some(zone) = &spec.query.timezone {
         Zone::check_plain(zone)?;
         settings.set(TIME_ZONE, zone)?;
     }
@@ -153,31 +144,26 @@ fn context(job: &Job, tables: &[Table]) -> Result<Context, Error> {
     })
 }
 
-fn state(job: &Job, server: &Arc<Server>) -> Result<SessionState, DataFusionError> {
-    // The rest is for what the engine does not count: pages being decoded and rows on their way.
+fn state(spec: &QuerySpec, server: &Arc<Server>) -> Result<SessionState> {
+    let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
+    // The other 30% is for what DataFusion does not count: pages being decoded and rows in flight.
     let runtime = RuntimeEnvBuilder::new()
-        .with_memory_limit(job.memory_bytes, 0.7)
-        .with_disk_manager_builder(
-            DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled),
-        )
+        .with_memory_limit(spec.memory_bytes, 0.7)
+        .with_disk_manager_builder(no_disk)
         .build_arc()?;
     runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;
-    let parts = Parts::new(job.events.iter().chain(&job.quarantine).cloned(), server.clone());
+    let parts = Parts::new(spec.events.iter().chain(&spec.quarantine).cloned(), server.clone());
     runtime.register_object_store(ObjectStoreUrl::parse(tables::PARTS)?.as_ref(), Arc::new(parts));
     // Each partition of a scan holds a row group.
-    let threads = std::thread::available_parallelism()?.get().min(job.memory_bytes >> 27).max(1);
+    let threads = std::thread::available_parallelism()?.get().min(spec.memory_bytes >> 27).max(1);
     let config = SessionConfig::new()
         .with_target_partitions(threads)
         .with_create_default_catalog_and_schema(false)
         // Properties are then decompressed only near the rows that a condition has kept.
         .set_bool("datafusion.execution.parquet.pushdown_filters", true);
-    let state = SessionStateBuilder::new()
-        .with_config(weir_sql::configured(config))
-        .with_runtime_env(runtime);
-    Ok(state
-        .with_analyzer_rules(Vec::new())
-        .with_optimizer_rules(weir_sql::optimizer_rules())
-        .build())
+    let state = SessionStateBuilder::new().with_config(weir_sql::configured(config));
+    let state = state.with_runtime_env(runtime).with_analyzer_rules(Vec::new());
+    Ok(state.with_optimizer_rules(weir_sql::optimizer_rules()).build())
 }
 
 fn type_name(kind: &Type) -> String {

@@ -71,7 +71,7 @@ impl fmt::Display for Parts {
 #[async_trait]
 impl ObjectStore for Parts {
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
-        // From the manifest: the engine would take a file that is not found for an empty folder.
+        // Use the manifest's size, since DataFusion would take a missing file for an empty folder.
         let size = self.file(location)?.size();
         let range = options.range.map_or(Ok(0..size), |it| it.as_range(size)).map_err(failure)?;
         let bytes = match options.head {
@@ -87,7 +87,7 @@ impl ObjectStore for Parts {
         })
     }
 
-    /// A small part is checked whole at each read, so all its columns must come from one.
+    /// A small part is checked whole at each read, so all its columns are fetched in one read.
     async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         coalesce_ranges(ranges, |range| self.read(location, range), PartFile::SMALL_BYTES).await
     }

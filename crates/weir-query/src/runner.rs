@@ -7,20 +7,25 @@ use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
+use datafusion::arrow::ipc::writer::StreamWriter;
+use datafusion::arrow::json::ReaderBuilder;
+use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::process::Command;
 use tokio::task::block_in_place;
+use uuid::Uuid;
 use weir_core::Windows;
 use weir_core::erasure::{Erasures, InForce};
 use weir_identity::follower::{EmbeddedFollower, Page, PageRequest};
 use weir_store::sql::{Answer, Dialect, Engine, Limits, Note, Query, out_of_memory};
 use weir_store::summaries::Progress;
-use weir_store_parquet::summaries::EmbeddedSummaries;
-use weir_store_parquet::summaries::Snapshot;
+use weir_store_parquet::summaries::{EmbeddedSummaries, Snapshot};
 use weir_store_parquet::{ParquetStore, Table};
 
-use crate::{Job, Request, Served, line_of};
+use crate::{QuerySpec, Request, Served, line_of, schema};
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 const MAX_STDERR_BYTES: u64 = 2_000;
 
@@ -37,7 +42,7 @@ pub struct Runner {
     pub persons: Arc<EmbeddedFollower>,
     pub summaries: Arc<EmbeddedSummaries>,
     pub erasures: InForce,
-    /// Until the summaries know them.
+    /// The window settings to use until the summaries have recorded any progress.
     pub windows: Windows,
     /// A program, and the argument that makes it call [`crate::work`].
     pub worker: (PathBuf, &'static str),
@@ -46,7 +51,7 @@ pub struct Runner {
 #[async_trait]
 impl Engine for Runner {
     async fn answer(&self, query: Query, limits: Limits, answer: &mut Answer) -> io::Result<()> {
-        // First, so that no count is of events that the query cannot see.
+        // Snapshot the summaries first, so that they count no event that the query cannot see.
         let summaries = self.summaries.snapshot().map_err(|error| error.to_string());
         let progress = summaries.as_ref().ok().and_then(|it| it.progress);
         let snapshot = self.store.snapshot();
@@ -57,7 +62,7 @@ impl Engine for Runner {
         }
         let is_incomplete = |table: &Table| !query.skips_damage && snapshot.is_incomplete(*table);
         let incomplete = Table::ALL.into_iter().filter(is_incomplete).collect();
-        let job = Job {
+        let spec = QuerySpec {
             incomplete,
             is_confined: query.is_confined,
             postgres: query.postgres.clone(),
@@ -68,7 +73,7 @@ impl Engine for Runner {
             memory_bytes: limits.memory_bytes,
         };
 
-        // It stays open: its end tells the worker that the server is gone.
+        // The socket stays open, since closing it tells the worker that the server is gone.
         let (mut socket, theirs) = UnixStream::pair()?;
         let theirs = theirs.into_std()?;
         theirs.set_nonblocking(false)?;
@@ -83,7 +88,7 @@ impl Engine for Runner {
         let (Some(mut stdout), Some(stderr)) = (worker.stdout.take(), worker.stderr.take()) else {
             return Err(io::Error::other("the query's process has no pipes"));
         };
-        socket.write_all(&line_of(&job)?).await?;
+        socket.write_all(&line_of(&spec)?).await?;
 
         let relay = async {
             let mut chunk = vec![0; 1 << 16];
@@ -93,30 +98,29 @@ impl Engine for Runner {
             io::Result::Ok(())
         };
         let serve = async {
-            // It fails when the worker has ended, which the relay learns as well.
-            if let Err(error) =
-                self.serve_pages(&mut socket, &summaries, job.query.project.as_deref()).await
-            {
+            // Serving fails when the worker has ended, which the relay notices as well.
+            let project = spec.query.project.as_deref();
+            if let Err(error) = self.serve_pages(&mut socket, &summaries, project).await {
                 tracing::debug!(%error, "a query has stopped reading pages");
             }
             std::future::pending().await
         };
         tokio::select! { relayed = relay => relayed?, () = serve => {} }
 
-        let mut complaint = Vec::new();
-        stderr.take(MAX_STDERR_BYTES).read_to_end(&mut complaint).await?;
-        let (status, complaint) = (worker.wait().await?, String::from_utf8_lossy(&complaint));
+        let mut stderr_text = Vec::new();
+        stderr.take(MAX_STDERR_BYTES).read_to_end(&mut stderr_text).await?;
+        let (status, stderr_text) = (worker.wait().await?, String::from_utf8_lossy(&stderr_text));
         match status.success() {
-            true if complaint.is_empty() => Ok(()),
+            true if stderr_text.is_empty() => Ok(()),
             true => {
-                tracing::warn!(cause = %complaint, "the engine could not run a query");
+                tracing::warn!(cause = %stderr_text, "the engine could not run a query");
                 Ok(())
             }
-            false if complaint.contains("memory allocation of") => {
+            false if stderr_text.contains("memory allocation of") => {
                 Err(io::Error::other(out_of_memory(limits.memory_bytes)))
             }
             false => {
-                tracing::error!(%status, cause = %complaint, "a query's process has failed");
+                tracing::error!(%status, cause = %stderr_text, "a query's process has failed");
                 let message =
                     format!("the query ended with {status}. The server's log has the cause");
                 Err(io::Error::other(message))
@@ -137,40 +141,53 @@ impl Runner {
         let (mut requests, erasures) =
             (BufReader::new(requests).lines(), self.erasures.load_full());
         while let Some(request) = requests.next_line().await? {
-            let (table, after) = match serde_json::from_str(&request)? {
-                Request::Page(table, after) => (table, after),
-                Request::Check(name) => {
-                    let is_whole = block_in_place(|| self.store.check_file(&name));
-                    pages.write_all(&line_of(&is_whole.map_err(|it| it.to_string()))?).await?;
-                    continue;
+            let reply = block_in_place(|| -> Result<Vec<u8>, Failure> {
+                match serde_json::from_str(&request)? {
+                    Request::Check(name) => {
+                        Ok(line_of(&Ok::<_, ()>(self.store.check_file(&name)?))?)
+                    }
+                    Request::Page(served @ Served::Successors, after) => {
+                        encode(served, successors(&erasures, after.as_deref()))
+                    }
+                    Request::Page(served @ Served::Persons(table), after) => {
+                        let snapshot = snapshot.get_or_init(|| self.persons.snapshot());
+                        let snapshot = snapshot.as_ref().map_err(Clone::clone)?;
+                        let request = PageRequest { table, after };
+                        encode(served, snapshot.page(&request, project, &erasures)?)
+                    }
+                    Request::Page(served @ Served::Summaries(table), after) => {
+                        let summaries = summaries.as_ref().map_err(Clone::clone)?;
+                        encode(served, summaries.page(table, after.as_deref(), project)?)
+                    }
                 }
-            };
-            let page = block_in_place(|| match table {
-                Served::Successors => Ok(successors(&erasures, after.as_deref())),
-                Served::Persons(table) => {
-                    let snapshot = snapshot.get_or_init(|| self.persons.snapshot()).as_ref();
-                    let page = snapshot
-                        .map_err(Clone::clone)
-                        .and_then(|it| it.page(&PageRequest { table, after }, project, &erasures));
-                    page.map_err(|error| error.to_string())
-                }
-                Served::Summaries(table) => summaries
-                    .as_ref()?
-                    .page(table, after.as_deref(), project)
-                    .map_err(|error| error.to_string()),
             });
-            pages.write_all(&line_of(&page)?).await?;
+            let reply = reply.or_else(|error| line_of(&Err::<(), _>(error.to_string())))?;
+            pages.write_u64(reply.len() as u64).await?;
+            pages.write_all(&reply).await?;
         }
         Ok(())
     }
 }
 
-fn successors(erasures: &Erasures, after: Option<&str>) -> Page {
+/// The reply to a request for a page: the next page's key, and the rows as Arrow IPC.
+fn encode(table: Served, page: Page<impl Serialize>) -> Result<Vec<u8>, Failure> {
+    let schema = schema::of_pages(table);
+    let mut writer = StreamWriter::try_new(line_of(&Ok::<_, ()>(page.last))?, &schema)?;
+    let mut decoder = ReaderBuilder::new(schema).build_decoder()?;
+    decoder.serialize(&page.rows)?;
+    decoder.flush()?.iter().try_for_each(|batch| writer.write(batch))?;
+    Ok(writer.into_inner()?)
+}
+
+#[derive(Serialize)]
+struct Link {
+    from: Uuid,
+    to: Uuid,
+}
+
+fn successors(erasures: &Erasures, after: Option<&str>) -> Page<Link> {
     const PAGE_ROWS: usize = 10_000;
-    let pairs =
-        Vec::from_iter(erasures.successors(after.and_then(|it| it.parse().ok())).take(PAGE_ROWS));
-    Page {
-        rows: pairs.iter().map(|(old, new)| format!("[\"{old}\",\"{new}\"]\n")).collect(),
-        last: pairs.get(PAGE_ROWS - 1).map(|(old, _)| old.to_string()),
-    }
+    let pairs = erasures.successors(after.and_then(|it| it.parse().ok())).take(PAGE_ROWS);
+    let rows = Vec::from_iter(pairs.map(|(from, to)| Link { from, to }));
+    Page { last: rows.get(PAGE_ROWS - 1).map(|it| it.from.to_string()), rows }
 }

@@ -4,28 +4,28 @@ use std::borrow::Cow;
 
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use weir_core::json::{self, Cursor, Value, write_string};
-use weir_core::reference::{Kind, Standing, Version};
+use weir_core::reference::{Availability, Kind, Version};
 use weir_core::{Event, Record, Warnings};
 
 use crate::Library;
 
 impl Library {
-    /// Blocks. Gives the event's record anew if it has changed, or else why it must wait.
+    /// Blocks. Returns the encoded record if the event has changed. An error says why it must wait.
     pub fn enrich(&self, event: Event) -> Result<Option<Vec<u8>>, String> {
         let Event { project, reference_version: number, received_at, .. } = event;
         let references = self.projects.read().get(project).cloned().unwrap_or_default();
         let mut record = Vec::new();
-        match references.standing(number, received_at) {
-            Standing::Coming => {
+        match references.availability(number, received_at) {
+            Availability::Coming => {
                 return Err(format!(
                     "this node has yet to learn of version {number} of project `{project}`"
                 ));
             }
-            Standing::Gone => {
+            Availability::Gone => {
                 let warnings = event.warnings | Warnings::REFERENCE_DATA_GONE;
                 Record::Event(Event { warnings, ..event }).encode(&mut record);
             }
-            Standing::Here(version) => {
+            Availability::Here(version) => {
                 let Some(properties) = self.extended(&event, version)? else { return Ok(None) };
                 Record::Event(Event { properties: &properties, ..event }).encode(&mut record);
             }
@@ -37,7 +37,7 @@ impl Library {
         let mut sent = HashMap::<Cow<[u8]>, Value>::with_capacity(64);
         let read = Cursor::new(event.properties.as_bytes())
             .object(|key, cursor| cursor.value().map(|value| sent.extend([(key.name(), value)])));
-        // Only a record that is not from capture can have such properties.
+        // Capture validates properties, so only a foreign record can fail to parse.
         let Ok(object) = read else { return Ok(None) };
         let (mut added, mut names) = (Vec::new(), HashSet::new());
         for (name, lookup) in &version.lookups {
@@ -49,11 +49,10 @@ impl Library {
                 && sent.get(&b"$geoip_disable"[..]).is_some_and(|it| it.is_true());
             let Some(key) = key.filter(|_| !is_declined) else { continue };
             let fault = |cause: &dyn std::fmt::Display| {
-                let (number, project, path) =
-                    (version.number, event.project, self.path_of(&lookup.snapshot.id));
+                let (number, project) = (version.number, event.project);
+                let path = self.path_of(&lookup.snapshot.id).display().to_string();
                 format!(
-                    "`{name}` in version {number} of project `{project}` needs {} ({cause})",
-                    path.display()
+                    "`{name}` in version {number} of project `{project}` needs {path} ({cause})"
                 )
             };
             let row = self.source(lookup).and_then(|it| it.row(&key)).map_err(|it| fault(&it))?;

@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 
 use crate::Error;
 
-/// It is held in memory.
+/// The whole database is held in memory.
 pub struct GeoIp(Reader<Vec<u8>>);
 
-/// What the City, Country and ASN databases have of an address.
+/// The fields that the City, Country and ASN databases have for an address.
 #[derive(Default, Deserialize)]
 #[serde(default, bound = "'de: 'a")]
 struct Record<'a> {
@@ -57,7 +57,7 @@ impl GeoIp {
         Reader::from_source(bytes).map(Self).map_err(invalid)
     }
 
-    /// Damage that showed only at a lookup would hold up events.
+    /// Decodes every record now, because damage found at a lookup would stall events.
     pub fn verify(&self) -> Result<(), Error> {
         let mut checked = std::collections::HashSet::new();
         for network in self.0.networks(Default::default()).map_err(invalid)? {
@@ -69,7 +69,7 @@ impl GeoIp {
         Ok(())
     }
 
-    /// With the names that PostHog gives these properties.
+    /// A JSON object whose members have the names that PostHog gives these properties.
     pub(crate) fn row(&self, key: &str) -> Result<Option<Vec<u8>>, Error> {
         let address = key.trim().parse::<IpAddr>().map(|it| it.to_canonical());
         let address = address.ok().filter(|it| it.is_ipv4() || self.0.metadata().ip_version == 6);

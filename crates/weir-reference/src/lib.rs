@@ -17,7 +17,7 @@ pub use self::table::{MAX_KEY_BYTES, MAX_ROW_BYTES, TableBuilder};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The fault of what was loaded.
+    /// The loaded data is invalid.
     #[error("{0}")]
     Invalid(String),
     #[error(transparent)]

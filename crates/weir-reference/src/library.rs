@@ -20,7 +20,7 @@ use crate::{Error, GeoIp};
 
 const MAX_OPEN: NonZeroUsize = NonZeroUsize::new(128).unwrap();
 const MAX_OPEN_BYTES: u64 = 1 << 30;
-/// A snapshot is saved before the version that names it.
+/// How long a sweep spares a snapshot that no version names, since it is saved before its version.
 const UNNAMED_FOR: Duration = Duration::from_secs(3_600);
 
 pub struct Library {
@@ -34,7 +34,7 @@ pub struct Library {
 struct Open {
     source: Arc<Source>,
     memory_bytes: u64,
-    /// Since the last sweep.
+    /// Whether an event has needed the snapshot since the last sweep.
     is_used: bool,
 }
 
@@ -43,7 +43,7 @@ pub(crate) enum Source {
     GeoIp(GeoIp),
 }
 
-/// A snapshot that is being written. Its file goes when this does.
+/// A snapshot that is being written. Dropping it deletes its file.
 pub struct Draft {
     path: PathBuf,
 }
@@ -57,12 +57,8 @@ impl Library {
                 fs::remove_file(path)?;
             }
         }
-        Ok(Self {
-            dir,
-            projects: RwLock::default(),
-            verified: Mutex::default(),
-            open: Mutex::new(LruCache::sparse(MAX_OPEN)),
-        })
+        let open = Mutex::new(LruCache::sparse(MAX_OPEN));
+        Ok(Self { dir, projects: RwLock::default(), verified: Mutex::default(), open })
     }
 
     pub fn set_versions<'a>(&self, projects: impl Iterator<Item = (&'a str, &'a References)>) {
@@ -86,10 +82,8 @@ impl Library {
         taken_at: Timestamp,
         rows: Option<u64>,
     ) -> io::Result<Snapshot> {
-        let ((size, crc32), path) = (
-            measure(&*CheckedFile::new(File::open(&draft.path)?, Arc::default())?)?,
-            draft.path.with_extension(""),
-        );
+        let (size, crc32) = measure(&*CheckedFile::new(File::open(&draft.path)?, Arc::default())?)?;
+        let path = draft.path.with_extension("");
         File::open(&draft.path)?.sync_all()?;
         fs::rename(&draft.path, &path)?;
         File::open(&self.dir)?.sync_all()?;
@@ -97,15 +91,16 @@ impl Library {
         Ok(Snapshot { id, taken_at, rows, size, crc32 })
     }
 
-    /// Drafts a lookup's table without some keys, and counts its rows. `None` if it has none of them.
+    /// Drafts a lookup's table without the matching keys, and counts its rows. `None` if no key
+    /// matches.
     pub fn copy_without(
         &self,
         lookup: &Lookup,
         draft: &Draft,
-        goes: impl Fn(&str) -> bool,
+        is_removed: impl Fn(&str) -> bool,
     ) -> Result<Option<u64>, Error> {
         match &*self.source(lookup)? {
-            Source::Table(table) => table.copy_without(draft.path(), goes),
+            Source::Table(table) => table.copy_without(draft.path(), is_removed),
             Source::GeoIp(_) => Ok(None),
         }
     }
@@ -132,13 +127,11 @@ impl Library {
         );
         self.verified.lock().retain(|path, _| named.contains(path));
         for entry in fs::read_dir(&self.dir)? {
-            let (entry, is_old) = (entry?, |it: fs::Metadata| {
-                it.modified().map(|at| at.elapsed().is_ok_and(|age| age > UNNAMED_FOR))
-            });
+            let entry = entry?;
             let path = entry.path();
             if !named.contains(&path)
                 && path.extension().is_none_or(|it| it == "damaged")
-                && is_old(entry.metadata()?)?
+                && entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > UNNAMED_FOR)
             {
                 fs::remove_file(path)?;
             }
@@ -171,7 +164,7 @@ impl Library {
         let pages = self.verified.lock().remove(&path);
         let Some(pages) = pages else { return Ok(Table::open(self.verify(snapshot)?)?) };
         let table = Table::open(CheckedFile::new(File::open(&path)?, pages.clone())?)?;
-        // Only now, so that the file is verified again after a failure.
+        // Put back only after success, so that the file is verified again after a failure.
         self.verified.lock().insert(path, pages);
         Ok(table)
     }
@@ -184,10 +177,8 @@ impl Library {
         }
     }
 
-    pub(crate) fn source(
-        &self,
-        Lookup { kind, snapshot, .. }: &Lookup,
-    ) -> Result<Arc<Source>, Error> {
+    pub(crate) fn source(&self, lookup: &Lookup) -> Result<Arc<Source>, Error> {
+        let Lookup { kind, snapshot, .. } = lookup;
         if let Some(open) = self.open.lock().get_mut(&snapshot.id) {
             if !matches!(&*open.source, Source::Table(table) if table.file.damage().is_some()) {
                 open.is_used = true;
@@ -211,11 +202,11 @@ impl Library {
 }
 
 impl Source {
-    /// A JSON object.
+    /// Returns the key's row as a JSON object.
     pub fn row(&self, key: &str) -> Result<Option<Vec<u8>>, Error> {
         match self {
             Self::Table(table) => match table.row(key)? {
-                // In CSV, nothing tells a float from text.
+                // A CSV export may have written the whole number 7 as `7.0`.
                 None if key.parse::<i64>().is_ok() => Ok(table.row(&format!("{key}.0"))?),
                 row => Ok(row),
             },
@@ -232,7 +223,7 @@ impl Draft {
 
 impl Drop for Draft {
     fn drop(&mut self) {
-        // It is gone if it was kept, and the next start removes what stays.
+        // A kept draft has been renamed already. If removal fails, the next start cleans up.
         drop(fs::remove_file(&self.path));
     }
 }

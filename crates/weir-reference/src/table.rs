@@ -39,9 +39,8 @@ impl TableBuilder {
             [("key", key.len(), MAX_KEY_BYTES), ("row", row.len(), MAX_ROW_BYTES)]
         {
             if size > limit {
-                return Err(Error::Invalid(format!(
-                    "the {what} has {size} bytes, and the limit is {limit}"
-                )));
+                let cause = format!("the {what} has {size} bytes, and the limit is {limit}");
+                return Err(Error::Invalid(cause));
             }
         }
         let (mut cursor, bytes) = (Cursor::new(row.as_bytes()), row.as_bytes());
@@ -49,18 +48,16 @@ impl TableBuilder {
             value.kind() == Kind::Object && flaws == Flaws::default()
         };
         if !cursor.item(Cursor::value).is_ok_and(is_sound) {
-            return Err(Error::Invalid(
-                "the row is nested too deeply, or has half a surrogate pair".into(),
-            ));
+            let cause = "the row is nested too deeply, or has half a surrogate pair";
+            return Err(Error::Invalid(cause.into()));
         }
         let mut table = self.transaction.open_table(ROWS).map_err(redb::Error::from)?;
         match table.insert(key.as_bytes(), bytes).map_err(redb::Error::from)? {
             None => self.rows += 1,
             Some(earlier) if earlier.value() == bytes => {}
             Some(_) => {
-                return Err(Error::Invalid(format!(
-                    "an earlier row has the key {key:?} too, with other values"
-                )));
+                let cause = format!("an earlier row has the key {key:?} too, with other values");
+                return Err(Error::Invalid(cause));
             }
         }
         Ok(())
@@ -87,34 +84,32 @@ impl Table {
         Ok(Self { rows: database.begin_read()?.open_table(ROWS)?, _database: database, file })
     }
 
-    /// Writes a table of the rows whose keys stay, and counts them. `None` if that would be all.
+    /// Writes a table without the matching keys, and counts its rows. `None` if no key matches.
     pub fn copy_without(
         &self,
         path: &Path,
-        goes: impl Fn(&str) -> bool,
+        is_removed: impl Fn(&str) -> bool,
     ) -> Result<Option<u64>, Error> {
         let visit = |take: &mut dyn FnMut(&str, &str) -> Result<(), Error>| {
             for row in redb::ReadableTable::iter(&self.rows).map_err(redb::Error::from)? {
                 let (key, value) = row.map_err(redb::Error::from)?;
-                take(
-                    &String::from_utf8_lossy(key.value()),
-                    &String::from_utf8_lossy(value.value()),
-                )?;
+                let [key, row] = [key.value(), value.value()].map(String::from_utf8_lossy);
+                take(&key, &row)?;
             }
             Ok::<_, Error>(())
         };
         // In CSV, a whole number may have been written as a float.
-        let (goes, mut has_any) =
-            (|key: &str| goes(key) || key.strip_suffix(".0").is_some_and(&goes), false);
+        let (is_removed, mut has_any) =
+            (|key: &str| is_removed(key) || key.strip_suffix(".0").is_some_and(&is_removed), false);
         visit(&mut |key, _| {
-            has_any |= goes(key);
+            has_any |= is_removed(key);
             Ok(())
         })?;
         if !has_any {
             return Ok(None);
         }
         let mut rest = TableBuilder::create(path)?;
-        visit(&mut |key, row| if goes(key) { Ok(()) } else { rest.add(key, row) })?;
+        visit(&mut |key, row| if is_removed(key) { Ok(()) } else { rest.add(key, row) })?;
         rest.finish().map(Some)
     }
 

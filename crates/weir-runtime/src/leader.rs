@@ -8,7 +8,8 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout_at};
 use weir_meta::{Lease, MetaStore};
 
-pub(crate) const RENEW_INTERVAL: Duration = Duration::from_secs(2);
+/// Short enough that the lease outlasts one renewal that times out after 5 s.
+pub(crate) const RENEW_INTERVAL: Duration = Duration::from_secs(1);
 const TTL: Duration = Duration::from_secs(10);
 /// A leader stops this long after it last asked for a renewal, which leaves a margin for clocks
 /// that run apart.
@@ -21,6 +22,8 @@ pub(crate) enum Role {
     Leader {
         lease: Lease,
         until: Instant,
+        /// The last renewal failed. Runs under way go on until `until`, and no new one starts.
+        is_in_doubt: bool,
     },
     /// No other node can do this node's work, so it needs no lease.
     Alone,
@@ -37,7 +40,9 @@ impl Role {
     /// `Some` if this node leads, with the lease that fences its writes.
     pub fn fence(self) -> Option<Option<Lease>> {
         match self {
-            Self::Leader { lease, until } if Instant::now() < until => Some(Some(lease)),
+            Self::Leader { lease, until, is_in_doubt: false } if Instant::now() < until => {
+                Some(Some(lease))
+            }
             Self::Alone => Some(None),
             _ => None,
         }
@@ -47,7 +52,7 @@ impl Role {
 /// Returns when this node can no longer rely on `lease`.
 pub(crate) async fn lost(mut role: watch::Receiver<Role>, lease: Lease) {
     loop {
-        let Role::Leader { lease: held, until } = *role.borrow_and_update() else { return };
+        let Role::Leader { lease: held, until, .. } = *role.borrow_and_update() else { return };
         if held != lease || !matches!(timeout_at(until, role.changed()).await, Ok(Ok(()))) {
             return;
         }
@@ -60,18 +65,25 @@ impl Election {
         let Some(holder) = &mut *self.holder.lock().await else { return Ok(()) };
         let (role, until) = (*self.role.borrow(), Instant::now() + TRUSTED_FOR);
         let lease = match role {
-            Role::Leader { lease, .. } if self.store.renew(lease, TTL).await? => Some(lease),
-            Role::Leader { .. } => {
-                tracing::warn!("another node has taken over the leader's lease");
-                // That node may have a copy of this one's directory, and so the same name.
-                *holder = weir_fs::random_hex::<16>();
-                None
-            }
+            Role::Leader { lease, until, .. } => match self.store.renew(lease, TTL).await {
+                Ok(true) => Some(lease),
+                Ok(false) => {
+                    tracing::warn!("another node has taken over the leader's lease");
+                    // That node may have a copy of this one's directory, and so the same name.
+                    *holder = weir_fs::random_hex::<16>();
+                    None
+                }
+                Err(error) => {
+                    self.role.send_replace(Role::Leader { lease, until, is_in_doubt: true });
+                    return Err(error);
+                }
+            },
             _ => self.store.acquire("leader", holder, TTL).await?.inspect(|lease| {
                 tracing::debug!(token = lease.token, "this node holds the leader's lease");
             }),
         };
-        self.role.send_replace(lease.map_or(Role::Follower, |lease| Role::Leader { lease, until }));
+        let leader = lease.map(|lease| Role::Leader { lease, until, is_in_doubt: false });
+        self.role.send_replace(leader.unwrap_or_default());
         Ok(())
     }
 

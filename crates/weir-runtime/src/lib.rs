@@ -11,6 +11,8 @@ mod heartbeat;
 mod job;
 mod leader;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 
 pub use self::health::Fault;
 pub use self::heartbeat::{HANG_AFTER, LongStep, heartbeat, long_step};

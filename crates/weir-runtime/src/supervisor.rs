@@ -127,7 +127,7 @@ impl Supervisor {
             }
             let crash = |cause: String| {
                 tracing::error!(job = spec.name, cause, "a job is restarted");
-                self.restarts.get_or_create(&[("job", spec.name.clone())]).inc();
+                self.restarts.get_or_create(&[("name", spec.name.clone())]).inc();
                 health.lock().crash = Some((Some(Instant::now()), cause.clone()));
                 Err(cause)
             };
@@ -139,7 +139,7 @@ impl Supervisor {
                     crash("it panicked, which is a bug. The server's log has details".into())
                 }
                 Ending::Hung => {
-                    // So that a run which is only slow gets to finish in the end.
+                    // Doubling the limit lets a run that is only slow finish in the end.
                     hang_after = hang_after.saturating_mul(2);
                     crash("it hung".into())
                 }

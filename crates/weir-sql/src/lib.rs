@@ -31,8 +31,6 @@ pub use self::lower::{configured, failure, optimizer_rules, user_error};
 use self::rel::Rel;
 use self::syntax::Explain;
 
-pub const READ_ONLY: &str = "SQL is read-only here: use SELECT, SHOW, DESCRIBE or EXPLAIN";
-
 pub struct Table {
     pub name: &'static str,
     pub columns: Vec<(&'static str, Type)>,

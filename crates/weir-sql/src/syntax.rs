@@ -8,8 +8,8 @@ use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer, Whitespace};
 use weir_sql_functions::settings::spelling;
 use weir_sql_functions::{Error, MAX_NAME_BYTES, Position, Result, bail, sql_error};
 
-use crate::READ_ONLY;
 use crate::dialect::{Postgres, word};
+use weir_core::tables::READ_ONLY;
 
 const BAD_SYNTAX: &str = "syntax that is wrong or not supported";
 const MAX_NESTING: usize = 200;

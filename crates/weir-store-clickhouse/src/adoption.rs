@@ -1,44 +1,40 @@
-//! Taking over the rows of an embedded store. They are of another log, and so in no account.
+//! Taking over the rows of an embedded store. They come from another log, so no account has them.
 
 use std::sync::Arc;
 
 use weir_core::Record;
 use weir_core::erasure::Order;
+use weir_store::{Placed, Result};
 
 use super::ClickHouseStore;
-use super::connection::literal;
-use super::rows::{self, Origin, chunks};
-use weir_store::Placed;
-use weir_store::StoreError;
+use super::removal::note_erased;
+use super::rows::{self, Origin};
 
 impl ClickHouseStore {
-    /// It may be repeated. The rows bear this store's id of a log.
-    pub async fn adopt(&self, placed: &[Placed<'_>]) -> Result<(), StoreError> {
+    /// Inserts rows of an embedded store under this store's log id. Idempotent.
+    pub async fn adopt(&self, placed: &[Placed<'_>]) -> Result<()> {
         let (mut events, mut items) = (Vec::new(), Vec::new());
         for &((topic, partition, offset), ref record) in placed {
-            let origin = Origin { log: &self.log_id, topic, partition, offset };
+            let origin = Origin { log: &self.db.log_id, topic, partition, offset };
             match record {
                 Record::Event(event) => events.push((origin, event)),
                 Record::Rejected(item) => items.push((origin, *item)),
             }
         }
-        self.with_tables(async {
-            self.connection.insert(rows::EVENTS, chunks(&events, rows::event)).await?;
-            self.connection.insert(rows::QUARANTINE, chunks(&items, rows::rejected)).await
-        })
-        .await
+        self.db.with_tables(self.db.insert(rows::EVENTS, &events, rows::event)).await?;
+        self.db.with_tables(self.db.insert(rows::QUARANTINE, &items, rows::rejected)).await
     }
 
-    pub async fn adopt_erasures(&self, orders: &[Arc<Order>]) -> Result<(), StoreError> {
-        self.with_tables(self.note_erased(orders)).await.map(drop)
+    pub async fn adopt_erasures(&self, orders: &[Arc<Order>]) -> Result<()> {
+        self.db.with_tables(note_erased(&self.db, orders)).await.map(drop)
     }
 
-    /// How many rows, of events and of quarantine together, bear its id of a log.
-    pub async fn count_adopted(&self) -> Result<u64, StoreError> {
-        let ours = format!("FINAL WHERE origin_log = {}", literal(&self.log_id));
+    /// How many events and quarantined items have this store's log id.
+    pub async fn count_adopted(&self) -> Result<u64> {
+        let ours = format!("FINAL WHERE origin_log = {}", self.db.log_literal());
         let sql = format!(
             "SELECT (SELECT count() FROM event_rows {ours}) + (SELECT count() FROM quarantine_rows {ours})"
         );
-        Ok(self.with_tables(self.connection.select::<(u64,)>(&sql)).await?[0].0)
+        Ok(self.db.with_tables(self.db.select::<(u64,)>(&sql)).await?[0].0)
     }
 }

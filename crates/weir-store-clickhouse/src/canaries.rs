@@ -6,52 +6,54 @@
 use bytes::BufMut;
 use weir_core::{DedupKey, Event, uuid_from_parts};
 
-use super::ClickHouseStore;
-use super::connection::{Failure, literal};
-use super::evidence::list;
-use super::rows::{self, EventRow, Origin, chunks};
+use super::connection::Result;
+use super::database::{Database, key_list};
+use super::rows::{self, EventRow, Origin};
 
-/// Canaries and the probe sort below this. An event's identity is a hash of 128 bits.
-pub(super) const FIRST_EVENT_IDENTITY: u128 = 1 << 48;
+/// The dedup keys of canaries and the probe are below this. An event's is a hash of 128 bits.
+pub(super) const FIRST_EVENT_KEY: u128 = 1 << 48;
 
 const ECHOED: &str = "uuid, event, distinct_id, timestamp, received_at, properties, origin_topic, \
                       origin_partition, origin_offset";
 
-impl ClickHouseStore {
-    /// Leaves in `canary_rows` what `event_rows` has made of each.
-    pub(super) async fn write_canaries(&self, canaries: &[EventRow<'_>]) -> Result<(), Failure> {
-        let Some(since) = canaries.iter().map(|(_, it)| it.timestamp).min() else { return Ok(()) };
-        let hidden = Vec::from_iter(canaries.iter().map(|&(origin, event)| {
-            // Rows of no log are in no account.
-            (Origin { log: "", ..origin }, Event { dedup_key: identity_of(origin), ..*event })
-        }));
-        // By its own version, the table would keep the earliest of them.
-        let columns = rows::EVENTS.trim_end_matches(')');
-        let target = format!("{columns}, version) SETTINGS insert_allow_materialized_columns = 1");
-        match self.connection.insert(&target, chunks(&hidden, with_version)).await {
-            // A user's constraint or view may choke on a canary's odd values, and take events.
-            Err(failure) if failure.may_be_the_rows() => {
-                self.probe().await?;
-                self.connection.insert(rows::CANARIES, chunks(canaries, rows::event)).await
-            }
-            Err(failure) => Err(failure),
-            Ok(()) => {
-                let sql = format!(
-                    "INSERT INTO canary_rows (origin_log, {ECHOED}) SELECT {}, {ECHOED}
-                     FROM event_rows WHERE identity IN ({}) AND timestamp >= {}",
-                    literal(&self.log_id),
-                    list(hidden.iter().map(|(_, event)| event.dedup_key)),
-                    since.to_sql()
-                );
-                self.connection.execute_in_database(&sql).await
-            }
+/// Inserts canaries into `event_rows`, and copies what reads back to `canary_rows`. `probe` runs only
+/// if the insert fails.
+pub(super) async fn write_canaries(
+    db: &Database,
+    canaries: &[EventRow<'_>],
+    probe: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let Some(since) = canaries.iter().map(|(_, it)| it.timestamp).min() else { return Ok(()) };
+    let hidden = Vec::from_iter(canaries.iter().map(|&(origin, event)| {
+        // An empty log id keeps these rows out of the accounts.
+        (Origin { log: "", ..origin }, Event { dedup_key: dedup_key_of(origin), ..*event })
+    }));
+    // With the default version, the table would keep the earliest canary and not the latest.
+    let columns = rows::EVENTS.trim_end_matches(')');
+    let target = format!("{columns}, version) SETTINGS insert_allow_materialized_columns = 1");
+    match db.insert(&target, &hidden, with_version).await {
+        // A user's constraint or view may reject a canary's odd values, yet accept events.
+        Err(failure) if failure.may_be_the_rows() => {
+            probe.await?;
+            db.insert(rows::CANARIES, canaries, rows::event).await
+        }
+        Err(failure) => Err(failure),
+        Ok(()) => {
+            let sql = format!(
+                "INSERT INTO canary_rows (origin_log, {ECHOED}) SELECT {}, {ECHOED}
+                 FROM event_rows WHERE identity IN ({}) AND timestamp >= {}",
+                db.log_literal(),
+                key_list(hidden.iter().map(|(_, event)| event.dedup_key)),
+                since.to_sql()
+            );
+            db.execute_in_database(&sql).await
         }
     }
 }
 
-fn identity_of(Origin { log, topic, partition, .. }: Origin) -> DedupKey {
+fn dedup_key_of(Origin { log, topic, partition, .. }: Origin) -> DedupKey {
     let hash = uuid_from_parts(&[log.as_bytes(), topic.as_bytes(), &partition.to_le_bytes()]);
-    DedupKey(hash.as_u128() % FIRST_EVENT_IDENTITY)
+    DedupKey(hash.as_u128() % FIRST_EVENT_KEY)
 }
 
 fn with_version(out: &mut Vec<u8>, (origin, event): &(Origin, Event)) {

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use clickhouse::Client;
+use clickhouse::error::Result as Reply;
+use clickhouse::query::Query;
 use hyper_tls::HttpsConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
@@ -12,16 +14,18 @@ use native_tls::{Certificate, TlsConnector};
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 use url::Url;
-
-use super::ClickHouseOptions;
 use weir_store::StoreError;
 
+use super::ClickHouseOptions;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Below the server's own, or a request could go to a connection that it has closed.
+/// Below the server's idle timeout, or a request could go to a connection that it has closed.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 /// For a statement that reads or rewrites a whole table.
 const LONG_TIMEOUT: Duration = Duration::from_secs(6 * 3_600);
+/// Rows are compressed and sent this much at a time.
+const CHUNK_BYTES: usize = 1 << 20;
 const MAX_MESSAGE_CHARS: usize = 1_000;
 
 /// Errors that speak of the server's state, however well a small probe does in between:
@@ -30,15 +34,17 @@ const SERVER_STATE_CODES: [u32; 17] =
     [159, 173, 201, 202, 209, 210, 241, 242, 243, 252, 285, 286, 319, 394, 439, 745, 999];
 
 pub(super) struct Connection {
-    /// With no database chosen, since it may not exist yet.
-    pub client: Client,
+    /// Has no default database, since Weir's may not exist yet.
+    client: Client,
     database: String,
 }
+
+pub(super) type Result<T, E = Failure> = std::result::Result<T, E>;
 
 #[derive(Debug)]
 pub(super) struct Failure {
     pub message: String,
-    /// ClickHouse's, if it answered.
+    /// ClickHouse's error code, if it answered.
     pub code: Option<u32>,
 }
 
@@ -56,10 +62,8 @@ impl From<clickhouse::error::Error> for Failure {
             return Self { message: text.trim().chars().take(MAX_MESSAGE_CHARS).collect(), code };
         }
         let root = std::iter::successors(error.source(), |error| (*error).source()).last();
-        Self {
-            message: root.map_or(error.to_string(), |root| format!("{error}: {root}")),
-            code: None,
-        }
+        let message = root.map_or(error.to_string(), |root| format!("{error}: {root}"));
+        Self { message, code: None }
     }
 }
 
@@ -83,12 +87,10 @@ impl Connection {
             return Err(wrong("has a path; name the database in clickhouse.database"));
         }
 
-        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-            .pool_idle_timeout(IDLE_TIMEOUT)
-            .build(
-                connector(options)
-                    .map_err(|error| StoreError::Remote(format!("clickhouse.ca_file: {error}")))?,
-            );
+        let connector = connector(options)
+            .map_err(|error| StoreError::Remote(format!("clickhouse.ca_file: {error}")))?;
+        let mut http = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
+        let http = http.pool_idle_timeout(IDLE_TIMEOUT).build(connector);
         let mut client = Client::with_http_client(http)
             .with_url(url)
             .with_product_info("weir", env!("CARGO_PKG_VERSION"))
@@ -97,11 +99,10 @@ impl Connection {
             client = client.with_user(user).with_password(password.unwrap_or_default());
         }
         if options.cluster.is_some() {
-            // A replica that lags would make rows look lost, and a seal would keep that.
+            // A lagging replica would make rows look lost, and a seal would make that permanent.
             client = client.with_setting("select_sequential_consistency", "1");
-            client = client
-                .with_setting("insert_quorum", "auto")
-                .with_setting("insert_quorum_parallel", "0");
+            client = client.with_setting("insert_quorum", "auto");
+            client = client.with_setting("insert_quorum_parallel", "0");
         }
         Ok(Self { client, database: options.database.clone() })
     }
@@ -111,26 +112,23 @@ impl Connection {
     }
 
     /// The statement must name its database.
-    pub async fn execute(&self, sql: &str) -> Result<(), Failure> {
+    pub async fn execute(&self, sql: &str) -> Result<()> {
         in_time(self.client.query_raw(sql).with_setting("wait_end_of_query", "1").execute()).await
     }
 
-    pub async fn execute_in_database(&self, sql: &str) -> Result<(), Failure> {
+    fn write_query(&self, sql: &str) -> Query {
         let query = self.in_database().query_raw(sql).with_setting("async_insert", "0");
-        in_time(query.with_setting("wait_end_of_query", "1").execute()).await
+        query.with_setting("wait_end_of_query", "1")
     }
 
-    /// Waits for a mutation too, on all replicas.
-    pub async fn execute_patiently(&self, sql: &str) -> Result<(), Failure> {
-        let settings = [
-            ("async_insert", "0"),
-            ("wait_end_of_query", "1"),
-            ("mutations_sync", "2"),
-            ("allow_nondeterministic_mutations", "1"),
-        ];
-        let query = self.in_database().query_raw(sql);
-        let query =
-            settings.into_iter().fold(query, |it, (name, value)| it.with_setting(name, value));
+    pub async fn execute_in_database(&self, sql: &str) -> Result<()> {
+        in_time(self.write_query(sql).execute()).await
+    }
+
+    /// Runs a statement that may take hours, and waits for its mutation on all replicas.
+    pub async fn execute_long(&self, sql: &str) -> Result<()> {
+        let query = self.write_query(sql).with_setting("mutations_sync", "2");
+        let query = query.with_setting("allow_nondeterministic_mutations", "1");
         within(LONG_TIMEOUT, query.execute()).await
     }
 
@@ -139,7 +137,7 @@ impl Connection {
         &self,
         sql: &str,
         mut visit: impl FnMut(T),
-    ) -> Result<(), Failure> {
+    ) -> Result<()> {
         let query = self.in_database().query_raw(sql).with_setting("max_block_size", "1024");
         let (mut chunks, mut text) = (query.fetch_bytes("JSONCompactEachRow")?, Vec::new());
         while let Some(chunk) = within(LONG_TIMEOUT, chunks.next()).await? {
@@ -153,25 +151,29 @@ impl Connection {
         Ok(())
     }
 
-    /// Each row as a tuple.
-    pub async fn select<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>, Failure> {
+    /// Runs a read-only query, and deserializes each row as a tuple.
+    pub async fn select<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>> {
         // Only a query that cannot write is ended when its caller gives up.
         let query = self.in_database().query_raw(sql).with_setting("readonly", "2");
         let query = query.with_setting("cancel_http_readonly_queries_on_client_close", "1");
         let text =
             in_time(async { query.fetch_bytes("JSONCompactEachRow")?.collect().await }).await?;
-        let rows =
-            serde_json::Deserializer::from_slice(&text).into_iter().collect::<Result<_, _>>();
-        rows.map_err(unknown_answer)
+        let rows = serde_json::Deserializer::from_slice(&text).into_iter();
+        rows.map(|row| row.map_err(unknown_answer)).collect()
     }
 
-    /// `target` is a table with its columns, and the chunks are its rows in RowBinary.
-    pub async fn insert(
+    pub async fn mutate(&self, table: &str, change: &str) -> Result<()> {
+        self.execute_long(&format!("ALTER TABLE {table} {change}")).await
+    }
+
+    /// `target` is a table with its columns, and `encode` writes one row of those in RowBinary.
+    pub async fn insert<T: Sync>(
         &self,
         target: &str,
-        chunks: impl Iterator<Item = Bytes>,
-    ) -> Result<(), Failure> {
-        let mut chunks = chunks.filter(|chunk| !chunk.is_empty()).peekable();
+        rows: &[T],
+        encode: fn(&mut Vec<u8>, &T),
+    ) -> Result<()> {
+        let mut chunks = chunks(rows, encode).filter(|chunk| !chunk.is_empty()).peekable();
         if chunks.peek().is_none() {
             return Ok(());
         }
@@ -187,6 +189,19 @@ impl Connection {
         })
         .await
     }
+}
+
+/// Encodes lazily, so that a batch is not in memory twice.
+fn chunks<T>(rows: &[T], encode: fn(&mut Vec<u8>, &T)) -> impl Iterator<Item = Bytes> {
+    let mut rows = rows.iter().peekable();
+    std::iter::from_fn(move || {
+        rows.peek()?;
+        let mut out = Vec::new();
+        while let Some(row) = rows.next_if(|_| out.len() < CHUNK_BYTES) {
+            encode(&mut out, row);
+        }
+        Some(out.into())
+    })
 }
 
 fn connector(
@@ -209,21 +224,18 @@ fn unknown_answer(error: serde_json::Error) -> Failure {
     Failure { message: format!("an unknown answer: {error}"), code: None }
 }
 
-async fn in_time<T>(
-    request: impl Future<Output = clickhouse::error::Result<T>>,
-) -> Result<T, Failure> {
+async fn in_time<T>(request: impl Future<Output = Reply<T>>) -> Result<T> {
     within(REQUEST_TIMEOUT, request).await
 }
 
-async fn within<T>(
-    time: Duration,
-    request: impl Future<Output = clickhouse::error::Result<T>>,
-) -> Result<T, Failure> {
+async fn within<T>(time: Duration, request: impl Future<Output = Reply<T>>) -> Result<T> {
+    // A slow ClickHouse is no hang of the calling job.
+    let _step = weir_runtime::long_step(time);
     let result = tokio::time::timeout(time, request).await;
     Ok(result.unwrap_or(Err(clickhouse::error::Error::TimedOut))?)
 }
 
-/// As a string in SQL.
+/// Quotes `text` as a string literal.
 pub fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"))
 }

@@ -9,11 +9,11 @@ use serde::Serialize;
 use uuid::Uuid;
 use weir_core::{Frontier, Offsets, PartitionKey, Topic, derived_person_id};
 use weir_log::{AppendError, Log, Records};
+use weir_store::{Result, StoreError};
 
 use super::connection::literal;
 use super::rows::EventRow;
 use super::{ClickHouseOptions, schema};
-use weir_store::StoreError;
 
 const FORMAT: u8 = 1;
 const IS_EVENT: &str = "error = '' AND format = 1 AND identity != 0 AND project != '' \
@@ -21,13 +21,13 @@ const IS_EVENT: &str = "error = '' AND format = 1 AND identity != 0 AND project 
 const IS_CANARY: &str =
     "error = '' AND format = 1 AND project = '' AND event = 'canary' AND origin_log != ''";
 const APPEND_BYTES: usize = 4 << 20;
-const MAX_SIGHTINGS: usize = 256;
+const MAX_CHECKPOINTS: usize = 256;
 
 pub fn processed_topic() -> Topic {
     Topic::new("processed")
 }
 
-/// Where ClickHouse is to read.
+/// The Kafka topic that ClickHouse reads processed events from.
 pub struct EngineSource {
     pub brokers: String,
     pub topic: String,
@@ -43,11 +43,12 @@ pub fn engine_ddl(options: &ClickHouseOptions, source: &EngineSource) -> String 
         .replace("{brokers}", &literal(&source.brokers))
 }
 
-/// `docs/formats.md` describes it.
+/// A processed event as `engine.sql` reads it. `docs/formats.md` describes the format.
 #[derive(Serialize)]
 struct Message<'a> {
     format: u8,
-    /// As text, since few JSON readers keep 128 bits.
+    /// A string, since few JSON readers keep 128 bits.
+    #[serde(rename = "identity")]
     dedup_key: String,
     project: &'a str,
     uuid: Uuid,
@@ -68,16 +69,16 @@ struct Message<'a> {
 }
 
 pub(super) struct Relay {
-    /// Its commits are those of the engine's group.
+    /// The processed topic's log. Its commits are those of the Kafka engine's consumer group.
     log: Arc<dyn Log>,
     progress: Mutex<Progress>,
 }
 
-/// Whatever the pipeline had committed at some moment lay below the processed topic's ends of
-/// that moment. Once the engine is past those, it is in ClickHouse or it is lost.
+/// A checkpoint pairs the pipeline's commits with the processed topic's ends at one moment. Once the
+/// engine has passed those ends, the committed events are in ClickHouse or lost.
 #[derive(Default)]
 struct Progress {
-    sightings: VecDeque<(Frontier, Offsets)>,
+    checkpoints: VecDeque<(Frontier, Offsets)>,
     arrived: Frontier,
 }
 
@@ -86,8 +87,8 @@ impl Relay {
         Self { log, progress: Mutex::default() }
     }
 
-    /// Returns the events that could not go this way, since one of them is too large as JSON.
-    pub async fn send<'a>(&self, events: &[EventRow<'a>]) -> Result<Vec<EventRow<'a>>, StoreError> {
+    /// Returns the events to insert directly, since their append was too large for the log.
+    pub async fn send<'a>(&self, events: &[EventRow<'a>]) -> Result<Vec<EventRow<'a>>> {
         let (mut events, mut left) = (events.iter().peekable(), Vec::new());
         while events.peek().is_some() {
             let (mut records, these) = (Records::default(), events.clone());
@@ -118,7 +119,7 @@ impl Relay {
     }
 
     /// How much of what the pipeline has committed the engine has taken.
-    pub async fn arrived(&self, committed: &Frontier) -> Result<Frontier, StoreError> {
+    pub async fn arrived(&self, committed: &Frontier) -> Result<Frontier> {
         let positions =
             self.log.positions().await.map_err(|it| StoreError::Remote(it.to_string()))?;
         let ends = positions.iter().map(|it| (it.id.partition, it.end)).collect();
@@ -129,18 +130,18 @@ impl Relay {
 
 impl Progress {
     fn advance(&mut self, committed: &Frontier, ends: Offsets, taken: &Offsets) -> Frontier {
-        if self.sightings.back().is_none_or(|(last, _)| last != committed) {
-            self.sightings.push_back((committed.clone(), ends));
+        if self.checkpoints.back().is_none_or(|(last, _)| last != committed) {
+            self.checkpoints.push_back((committed.clone(), ends));
         }
         let is_taken = |(_, ends): &mut (Frontier, Offsets)| {
             ends.iter().all(|(partition, end)| taken.get(partition).is_some_and(|at| at >= end))
         };
-        while let Some((frontier, _)) = self.sightings.pop_front_if(is_taken) {
+        while let Some((frontier, _)) = self.checkpoints.pop_front_if(is_taken) {
             self.arrived = frontier;
         }
-        // Thinned and not cut, so that progress still shows along a long backlog.
-        if self.sightings.len() > MAX_SIGHTINGS {
-            self.sightings = self.sightings.drain(..).step_by(2).collect();
+        // Drops every second checkpoint, so that progress still shows along a long backlog.
+        if self.checkpoints.len() > MAX_CHECKPOINTS {
+            self.checkpoints = self.checkpoints.drain(..).step_by(2).collect();
         }
         self.arrived.clone()
     }

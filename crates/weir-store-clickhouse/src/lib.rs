@@ -2,16 +2,18 @@
 //!
 //! Invariants:
 //! - A write returns only after inserts that were waited for and synced, or reached a quorum.
-//! - Of the rows with one identity, the first written survives, and the views show only that
+//! - Of the rows with one dedup key, the first written survives, and the views show only that
 //!   one without waiting for a merge. So any insert may be repeated.
 //! - An origin counts once. It is stored if the surviving row bears it, and a duplicate only if
-//!   a row with its identity bears another.
+//!   a row with its dedup key bears another.
 //! - A row is quarantined only if it fails while a known-good one succeeds.
 //! - Only receipts whose counts are sealed expire.
 
+mod accounts;
 mod adoption;
 mod canaries;
 mod connection;
+mod database;
 mod engine;
 mod evidence;
 mod foreign;
@@ -23,41 +25,42 @@ mod repair;
 mod replay;
 mod rows;
 mod schema;
+mod seals;
 mod summaries;
-mod tally;
 mod write;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 use weir_core::erasure::Removed;
 use weir_core::{DedupKey, Frontier, Loss, Ranges, Topic};
 use weir_log::Log;
+use weir_store::summaries::Summaries;
+use weir_store::{
+    AuditLookup, Batch, ErasedIds, Found, LookupResult, Quarantined, Receipt, Removal, Result,
+    Search, StoreAuditor, StoreRemover, StoreWriter, Tally,
+};
 
-use self::connection::Connection;
+use self::accounts::Accounts;
 pub use self::connection::literal;
+use self::database::Database;
 use self::engine::Relay;
 pub use self::engine::{EngineSource, engine_ddl, processed_topic};
 pub use self::foreign::ForeignServer;
 pub use self::profiles::ProfileSink;
 pub use self::query::{ClickHouseSql, DIALECT};
+use self::recent::Recent;
 pub use self::schema::{ddl, reader_ddl};
-use weir_store::{
-    AuditLookup, Batch, ErasedIds, Found, LookupResult, Quarantined, Receipt, Removal, Search,
-    StoreAuditor, StoreError, StoreRemover, StoreWriter, Tally,
-};
-
-/// How long a failure of a view keeps health down.
-const RECENT: Duration = Duration::from_secs(300);
+use self::summaries::ClickHouseSummaries;
+use self::write::Writer;
 
 #[derive(Clone)]
 pub struct ClickHouseOptions {
-    /// With the user and the password.
+    /// Includes the user and the password.
     pub url: String,
     /// For users' queries, if they are to run as another user.
     pub query_url: Option<String>,
@@ -69,19 +72,10 @@ pub struct ClickHouseOptions {
 }
 
 pub struct ClickHouseStore {
-    connection: Connection,
-    options: ClickHouseOptions,
-    /// Whose offsets the origins are. Several logs may have fed one database.
-    log_id: String,
-    /// Set if events go through ClickHouse's Kafka engine.
-    relay: Option<Relay>,
-    is_migrated: tokio::sync::Mutex<bool>,
-    view_failure: Mutex<Option<(Instant, String)>>,
-    view_failures: Counter,
-    counted: Mutex<tally::AllTotals>,
-    probes: Counter,
-    rejected_rows: Counter,
-    recent: recent::Recent,
+    db: Arc<Database>,
+    writer: Writer,
+    accounts: Accounts,
+    recent: Recent,
 }
 
 impl ClickHouseStore {
@@ -92,139 +86,100 @@ impl ClickHouseStore {
         log_id: String,
         relay: Option<Arc<dyn Log>>,
         registry: &mut Registry,
-    ) -> Result<Self, StoreError> {
-        let (probes, rejected_rows) = (Counter::default(), Counter::default());
+    ) -> Result<Self> {
         let registry = registry.sub_registry_with_prefix("clickhouse");
-        registry.register("probes", "Known-good rows tried after a failure", probes.clone());
-        registry.register("rejected_rows", "Rows that failed alone", rejected_rows.clone());
-        let view_failures = Counter::default();
-        registry.register("view_failures", "Inserts that a view failed", view_failures.clone());
-        Ok(Self {
-            connection: Connection::new(&options.url, &options)?,
-            relay: relay.map(Relay::new),
-            is_migrated: false.into(),
-            recent: recent::Recent::register(registry),
-            view_failure: Mutex::default(),
-            view_failures,
-            counted: Mutex::default(),
-            options,
-            log_id,
-            probes,
-            rejected_rows,
-        })
+        let db = Arc::new(Database::new(options, log_id)?);
+        let writer = Writer::new(db.clone(), relay.map(Relay::new), registry);
+        let accounts = Accounts { db: db.clone(), counted: Mutex::default() };
+        Ok(Self { db, writer, accounts, recent: Recent::register(registry) })
     }
 
-    /// Brings the tables up to date at first and after a failure, when they may be gone.
-    async fn with_tables<T>(
-        &self,
-        work: impl Future<Output = Result<T, impl Into<StoreError>>>,
-    ) -> Result<T, StoreError> {
-        {
-            let mut is_migrated = self.is_migrated.lock().await;
-            if !*is_migrated {
-                schema::migrate(&self.connection, &self.options).await?;
-                *is_migrated = true;
-            }
+    pub fn summaries(&self) -> impl Summaries + use<> {
+        ClickHouseSummaries(self.db.clone())
+    }
+
+    /// The part of `committed` that has reached ClickHouse, which lags if it reads from Kafka.
+    async fn arrived(&self, committed: &Frontier) -> Result<Frontier> {
+        match &self.writer.relay {
+            Some(relay) => relay.arrived(committed).await,
+            None => Ok(committed.clone()),
         }
-        let result = work.await.map_err(Into::into);
-        if result.is_err() {
-            *self.is_migrated.lock().await = false;
-        }
-        result
     }
 }
 
 #[async_trait]
 impl StoreWriter for ClickHouseStore {
-    async fn write(&self, batch: &Batch<'_>) -> Result<(), StoreError> {
-        self.with_tables(self.write_batch(batch)).await
+    async fn write(&self, batch: &Batch<'_>) -> Result<()> {
+        self.db.with_tables(self.writer.write_batch(batch)).await
     }
 }
 
 #[async_trait]
 impl StoreRemover for ClickHouseStore {
-    async fn erased_ids_unless(
-        &self,
-        expected: &ErasedIds,
-    ) -> Result<Option<ErasedIds>, StoreError> {
-        self.read_erased_ids(expected).await
+    async fn erased_ids_unless(&self, expected: &ErasedIds) -> Result<Option<ErasedIds>> {
+        self.db.with_tables(removal::read_erased_ids(&self.db, expected)).await
     }
 
-    async fn requests_of(&self, items: &[Quarantined]) -> Result<Vec<Option<String>>, StoreError> {
-        self.with_tables(self.read_requests(items)).await
+    async fn requests_of(&self, items: &[Quarantined]) -> Result<Vec<Option<String>>> {
+        self.db.with_tables(replay::read_requests(&self.db, items)).await
     }
 
-    async fn release(&self, items: &[Quarantined]) -> Result<(), StoreError> {
-        let insert = self.connection.insert(rows::RELEASED, rows::chunks(items, rows::released));
-        self.with_tables(insert).await
+    async fn release(&self, items: &[Quarantined]) -> Result<()> {
+        self.db.with_tables(self.db.insert(rows::RELEASED, items, rows::released)).await
     }
 
-    async fn remove(
-        &self,
-        removal: Removal<'_>,
-        committed: &Frontier,
-    ) -> Result<Removed, StoreError> {
-        let frontier = match &self.relay {
-            Some(relay) => &relay.arrived(committed).await?,
-            None => committed,
-        };
-        self.with_tables(self.remove_rows(removal, frontier)).await
+    async fn remove(&self, removal: Removal<'_>, committed: &Frontier) -> Result<Removed> {
+        let frontier = &self.arrived(committed).await?;
+        self.db.with_tables(removal::remove_rows(&self.db, removal, frontier)).await
     }
 }
 
 #[async_trait]
 impl StoreAuditor for ClickHouseStore {
-    async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError> {
-        let frontier = match &self.relay {
-            Some(relay) => &relay.arrived(committed).await?,
-            None => committed,
+    async fn tally(&self, committed: &Frontier) -> Result<Tally> {
+        let frontier = &self.arrived(committed).await?;
+        let tally = self.db.with_tables(self.accounts.tally_below(frontier)).await?;
+        Ok(Tally { problems: Vec::from_iter(self.writer.recent_view_failure()), ..tally })
+    }
+
+    async fn seal(&self, committed: &Frontier) -> Result<()> {
+        let frontier =
+            self.writer.relay.as_ref().map_or(committed.clone(), |it| it.arrived_of(committed));
+        let work = async {
+            seals::seal(&self.db, &frontier).await?;
+            seals::expire_receipts(&self.db).await?;
+            // The views hide canaries, so only this query would notice a broken view.
+            self.db.select::<(u8,)>("SELECT 1 FROM events LIMIT 0").await.map(drop)
         };
-        let tally = self.with_tables(self.tally_below(frontier)).await?;
-        let failure = self.view_failure.lock().clone().filter(|(at, _)| at.elapsed() < RECENT);
-        Ok(Tally { problems: Vec::from_iter(failure.map(|(_, message)| message)), ..tally })
+        self.db.with_tables(work).await
     }
 
-    async fn seal(&self, committed: &Frontier) -> Result<(), StoreError> {
-        let frontier = self.relay.as_ref().map_or(committed.clone(), |it| it.arrived_of(committed));
-        self.with_tables(async {
-            while self.seal_a_step(&frontier).await? {}
-            self.expire_receipts().await?;
-            // The views hide canaries, so nothing else would notice a broken one.
-            let read = self.connection.select::<(u8,)>("SELECT 1 FROM events LIMIT 0").await;
-            read.map(drop).map_err(StoreError::from)
-        })
-        .await
+    async fn look_up(&self, topic: &Topic, lookups: &[AuditLookup]) -> Result<Vec<LookupResult>> {
+        self.db.with_tables(evidence::look_up(&self.db, topic, lookups)).await
     }
 
-    async fn look_up(
-        &self,
-        topic: &Topic,
-        sought: &[AuditLookup],
-    ) -> Result<Vec<LookupResult>, StoreError> {
-        self.with_tables(self.standings(topic, sought)).await
+    async fn holds_all(&self, topic: &Topic, ranges: &Ranges) -> Result<bool> {
+        self.db.with_tables(seals::counts_all(&self.db, topic, ranges)).await
     }
 
-    async fn holds_all(&self, topic: &Topic, ranges: &Ranges) -> Result<bool, StoreError> {
-        self.with_tables(self.counts_all(topic, ranges)).await
+    async fn recount(&self) -> Result<u64> {
+        self.db.with_tables(self.accounts.count_distinct()).await
     }
 
-    async fn recount(&self) -> Result<u64, StoreError> {
-        self.with_tables(self.count_distinct()).await
+    async fn note_missing(&self, topic: &Topic, missing: &[Loss]) -> Result<()> {
+        let row = [(&*self.db.log_id, topic.as_str(), missing)];
+        self.db.with_tables(self.db.insert(rows::FINDINGS, &row, rows::findings)).await
     }
 
-    async fn note_missing(&self, topic: &Topic, missing: &[Loss]) -> Result<(), StoreError> {
-        self.with_tables(self.save_missing(topic, missing)).await
+    async fn end_repair(&self) -> Result<()> {
+        self.db.with_tables(repair::count_what_fills_holes(&self.db)).await
     }
 
-    async fn end_repair(&self) -> Result<(), StoreError> {
-        self.with_tables(self.count_what_fills_holes()).await
+    async fn find(&self, search: &Search) -> Result<Vec<Found>> {
+        self.db.with_tables(evidence::search(&self.db, search)).await
     }
 
-    async fn find(&self, search: &Search) -> Result<Vec<Found>, StoreError> {
-        self.with_tables(self.search(search)).await
-    }
-
-    async fn receipts_of(&self, dedup_keys: &[DedupKey]) -> Result<Vec<Receipt>, StoreError> {
-        self.with_tables(self.search_receipts(dedup_keys)).await
+    async fn receipts_of(&self, dedup_keys: &[DedupKey]) -> Result<Vec<Receipt>> {
+        self.db.with_tables(evidence::search_receipts(&self.db, dedup_keys)).await
     }
 }

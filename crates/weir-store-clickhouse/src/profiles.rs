@@ -9,8 +9,8 @@ use weir_identity::{Entity, Error, Subject};
 
 use super::ClickHouseStore;
 use super::connection::{Failure, literal};
-use super::rows::{self, chunks};
-use super::write::MAX_LOOKED_UP;
+use super::database::MAX_LOOKED_UP;
+use super::rows;
 
 pub struct ProfileSink {
     pub store: Arc<ClickHouseStore>,
@@ -19,7 +19,7 @@ pub struct ProfileSink {
 
 impl ProfileSink {
     async fn ask<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Error> {
-        let result = self.store.with_tables(work).await;
+        let result = self.store.db.with_tables(work).await;
         result.map_err(|error| Error::Unavailable(error.to_string()))
     }
 }
@@ -34,7 +34,7 @@ impl Sink for ProfileSink {
         let log = literal(&self.changelog_id);
         let sql =
             format!("SELECT partition, next_offset FROM profile_positions FINAL WHERE log = {log}");
-        Ok(self.ask(self.store.connection.select::<(u32, u64)>(&sql)).await?.into_iter().collect())
+        Ok(self.ask(self.store.db.select::<(u32, u64)>(&sql)).await?.into_iter().collect())
     }
 
     async fn put(&self, values: &Values, positions: &Offsets) -> Result<(), Error> {
@@ -43,25 +43,19 @@ impl Sink for ProfileSink {
         let profiles = decoded.collect::<Result<Vec<_>, Error>>()?;
         let positions =
             Vec::from_iter(positions.iter().map(|(id, at)| (&*self.changelog_id, *id, *at)));
-        let connection = &self.store.connection;
-        let erased = values.iter().filter(|(_, it)| it.is_empty()).filter_map(|(key, _)| match key
-            .parts(
-        )? {
-            (project, Subject::DistinctId(id)) => {
-                Some(format!("'{}'", derived_person_id(project, id)))
+        let (db, mut erased) = (&self.store.db, Vec::new());
+        for (key, _) in values.iter().filter(|(_, it)| it.is_empty()) {
+            if let Some((project, Subject::DistinctId(id))) = key.parts() {
+                erased.push(format!("'{}'", derived_person_id(project, id)));
             }
-            _ => None,
-        });
-        let erased = Vec::from_iter(erased);
+        }
         self.ask(async {
             for ids in erased.chunks(MAX_LOOKED_UP) {
                 let change = format!("DELETE WHERE NOT is_group AND entity IN ({})", ids.join(","));
-                self.store.mutate("profile_rows", &change).await?;
+                db.mutate("profile_rows", &change).await?;
             }
-            connection.insert(rows::PROFILES, chunks(&profiles, rows::profile)).await?;
-            connection
-                .insert(rows::PROFILE_POSITIONS, chunks(&positions, rows::profile_position))
-                .await
+            db.insert(rows::PROFILES, &profiles, rows::profile).await?;
+            db.insert(rows::PROFILE_POSITIONS, &positions, rows::profile_position).await
         })
         .await
     }

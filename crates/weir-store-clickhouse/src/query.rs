@@ -5,24 +5,14 @@ use std::io;
 use arrow::datatypes::{DataType, TimeUnit};
 use async_trait::async_trait;
 use clickhouse::Client;
+use weir_core::tables::READ_ONLY;
+use weir_store::StoreError;
+use weir_store::sql::{Answer, Dialect, Engine, Limits, Note, Query, out_of_memory};
 
 use super::ClickHouseOptions;
 use super::connection::{Connection, Failure, literal};
-use weir_store::StoreError;
-use weir_store::sql::{Answer, Dialect, Engine, Limits, Note, Query, READ_ONLY, out_of_memory};
+use super::schema::user_views;
 
-pub(super) const VIEWS: [&str; 10] = [
-    "events",
-    "placed_events",
-    "persons",
-    "groups",
-    "quarantine",
-    "recent_events",
-    "event_definitions",
-    "property_definitions",
-    "event_counts",
-    "late_events",
-];
 const STATEMENTS: [&str; 6] = ["SELECT", "WITH", "SHOW", "DESCRIBE", "EXPLAIN", "EXISTS"];
 /// Functions that read the server's files or call other servers, even with `readonly`.
 const OUTWARD_FUNCTIONS: [&str; 3] = ["file", "hasColumnInTable", "catboostEvaluate"];
@@ -43,9 +33,8 @@ pub struct ClickHouseSql {
 impl ClickHouseSql {
     pub fn new(options: &ClickHouseOptions) -> Result<Self, StoreError> {
         let url = options.query_url.as_ref().unwrap_or(&options.url);
-        Ok(Self {
-            client: Connection::new(url, options)?.in_database().with_setting("readonly", "1"),
-        })
+        let client = Connection::new(url, options)?.in_database();
+        Ok(Self { client: client.with_setting("readonly", "1") })
     }
 
     /// `readonly` alone would still let a query kill Weir's inserts. ClickHouse's own parser
@@ -76,7 +65,7 @@ impl ClickHouseSql {
     fn client_for(&self, query: &Query, limits: Limits) -> Client {
         let mut client = (self.client.clone())
             .with_setting("max_memory_usage", limits.memory_bytes.to_string())
-            // The caller keeps the time. This ends a query whose caller has died.
+            // The caller enforces the time limit. This ends a query whose caller has died.
             .with_setting("max_execution_time", (limits.time.as_secs() + 2).to_string())
             .with_setting("cancel_http_readonly_queries_on_client_close", "1")
             .with_setting("http_write_exception_in_output_format", "0")
@@ -85,7 +74,8 @@ impl ClickHouseSql {
             .with_setting("output_format_json_validate_utf8", "1");
         if let Some(project) = &query.project {
             let filter = literal(&format!("project = {}", literal(project)));
-            let filters = VIEWS.map(|view| format!("'{view}':{filter}")).join(",");
+            let views = user_views().chain(["placed_events"]);
+            let filters = Vec::from_iter(views.map(|view| format!("'{view}':{filter}"))).join(",");
             client = client.with_setting("additional_table_filters", format!("{{{filters}}}"));
         }
         client
@@ -136,14 +126,13 @@ impl Engine for ClickHouseSql {
             answer.write(rest).await?;
         }
         if lines_of_head < 2 {
-            Err(other_format())
-        } else {
-            answer.write(&Note::Rows(rows).line()).await
+            return Err(other_format());
         }
+        answer.write(&Note::Rows(rows).line()).await
     }
 }
 
-/// Text, for all that Arrow has nothing like.
+/// Types that Arrow has no counterpart for become text.
 fn arrow_type(name: &str) -> DataType {
     let (name, inner) =
         name.strip_suffix(')').and_then(|it| it.split_once('(')).unwrap_or((name, ""));

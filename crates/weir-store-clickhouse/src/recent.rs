@@ -2,9 +2,9 @@
 
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use weir_store::StoreError;
 
 use super::ClickHouseStore;
-use weir_store::StoreError;
 
 /// The table may be huge, so only some rows are read.
 const SAMPLE: &str = "
@@ -35,7 +35,7 @@ impl Recent {
 
 impl ClickHouseStore {
     pub async fn sample_recent_events(&self) -> Result<(), StoreError> {
-        for (unparseable, paths) in self.with_tables(self.connection.select(SAMPLE)).await? {
+        for (unparseable, paths) in self.db.with_tables(self.db.select(SAMPLE)).await? {
             self.recent.unparseable.set(unparseable);
             self.recent.paths.set(paths);
         }

@@ -1,16 +1,12 @@
 //! Rows in ClickHouse's RowBinary format, each beside the list of its columns.
 
-use bytes::{BufMut, Bytes};
+use bytes::BufMut;
 use uuid::Uuid;
 use weir_core::erasure::successor;
-use weir_core::{Event, Loss, Rejected, Timestamp, derived_person_id, uuid_from_parts};
+use weir_core::{Event, Loss, Record, Rejected, Timestamp, derived_person_id, uuid_from_parts};
 use weir_identity::{Entity, EntityKey, Subject};
-
 use weir_store::summaries::{Count, Definition, DirtyWindow, Progress};
 use weir_store::{DroppedEvent, Outcome, Quarantined};
-
-/// Rows are compressed and sent this much at a time.
-const CHUNK_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Origin<'a> {
@@ -25,7 +21,7 @@ pub(super) type EventRow<'a> = (Origin<'a>, &'a Event<'a>);
 pub(super) const EVENTS: &str = "event_rows (identity, project, uuid, event, distinct_id, \
     derived_person_id, timestamp, client_timestamp, received_at, properties, warnings, key_name, \
     reference_data_version, origin_log, origin_topic, origin_partition, origin_offset)";
-/// It has just those columns, in that order.
+/// `canary_rows` has exactly the columns of [`EVENTS`], in that order.
 pub(super) const CANARIES: &str = "canary_rows";
 
 pub(super) fn event(out: &mut Vec<u8>, (origin, event): &EventRow) {
@@ -55,13 +51,13 @@ pub(super) fn receipt(out: &mut Vec<u8>, (origin, event): &EventRow) {
     put_origin(out, origin);
 }
 
-pub(super) const PASSES: &str = "receipts (identity, outcome, reason, origin_log, origin_topic, \
+pub(super) const DROPPED: &str = "receipts (identity, outcome, reason, origin_log, origin_topic, \
     origin_partition, origin_offset)";
 
-pub(super) fn pass(out: &mut Vec<u8>, (origin, pass): &(Origin, &DroppedEvent)) {
-    out.put_u128_le(pass.dedup_key.0);
-    out.put_u8(pass.outcome.outcome() as u8);
-    put_text(out, pass.reason);
+pub(super) fn dropped(out: &mut Vec<u8>, (origin, event): &(Origin, &DroppedEvent)) {
+    out.put_u128_le(event.dedup_key.0);
+    out.put_u8(event.outcome.outcome() as u8);
+    put_text(out, event.reason);
     put_origin(out, origin);
 }
 
@@ -125,6 +121,16 @@ pub(super) fn rejected(out: &mut Vec<u8>, (origin, item): &(Origin, Rejected)) {
     put_origin(out, origin);
 }
 
+/// Builds an item from its project, key name, source, reason, detail, content and request.
+pub(super) fn read_rejected(received_at_micros: i64, texts: &[String; 7]) -> Record<'_> {
+    let [project, key_name, source, reason, detail, content, request] =
+        texts.each_ref().map(|it| &**it);
+    let (received_at, original) = (Timestamp(received_at_micros), content.as_bytes());
+    let item =
+        Rejected { received_at, project, key_name, source, reason, detail, original, request };
+    Record::Rejected(item)
+}
+
 pub(super) const LOSSES: &str =
     "losses (cause, end_offset, origin_log, origin_topic, origin_partition, origin_offset)";
 
@@ -166,7 +172,7 @@ pub(super) fn profile(out: &mut Vec<u8>, (key, version, entity): &(&EntityKey, u
         Subject::Group { kind, key: id } => {
             (Some(kind), id, [uuid_from_parts(&[key.as_bytes()]); 2])
         }
-        Subject::Jobs => return,
+        Subject::Operations => return,
     };
     out.put_u8(kind.is_some().into());
     put_uuid(out, ids[0]);
@@ -226,23 +232,10 @@ pub(super) const MARKS: &str = "mark_rows (project, start, made_at, received_at,
 
 pub(super) fn mark(out: &mut Vec<u8>, (mark, is_done): &(&DirtyWindow, bool)) {
     put_text(out, &mark.project);
-    [mark.start, mark.made_at, mark.received_at]
-        .into_iter()
-        .for_each(|time| out.put_i64_le(time.0));
+    for time in [mark.start, mark.made_at, mark.received_at] {
+        out.put_i64_le(time.0);
+    }
     out.put_u8((*is_done).into());
-}
-
-/// Encodes as it is read, so that a batch is not in memory twice.
-pub(super) fn chunks<T>(rows: &[T], encode: fn(&mut Vec<u8>, &T)) -> impl Iterator<Item = Bytes> {
-    let mut rows = rows.iter().peekable();
-    std::iter::from_fn(move || {
-        rows.peek()?;
-        let mut out = Vec::new();
-        while let Some(row) = rows.next_if(|_| out.len() < CHUNK_BYTES) {
-            encode(&mut out, row);
-        }
-        Some(out.into())
-    })
 }
 
 fn put_origin(out: &mut Vec<u8>, origin: &Origin) {

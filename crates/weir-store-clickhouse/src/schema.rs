@@ -1,11 +1,13 @@
 //! Versioned migrations. Every statement can be repeated, so processes that start together,
 //! or stop halfway, need no lock.
 
+use weir_core::tables::user_tables;
+use weir_store::{Result, StoreError};
+
 use super::ClickHouseOptions;
 use super::connection::{Connection, Failure, literal};
-use weir_store::StoreError;
 
-/// A released one never changes.
+/// A released migration never changes.
 const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 
 const BOOKKEEPING: &str = "\
@@ -17,11 +19,16 @@ ORDER BY version
 SETTINGS {synced};
 ";
 
-/// Without the last two, a power cut could take a merged part after its sources are gone.
+/// Without the last two settings, a power cut could lose a merged part after its sources are gone.
 const SYNCED: &str =
     "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1";
 const UNKNOWN_TABLE: u32 = 60;
 const UNKNOWN_DATABASE: u32 = 81;
+
+/// The declared tables, and `recent_events`, which only ClickHouse has.
+pub(super) fn user_views() -> impl Iterator<Item = &'static str> {
+    user_tables().into_iter().map(|(name, _)| name).chain(["recent_events"])
+}
 
 /// Everything that Weir would run on an empty server.
 pub fn ddl(options: &ClickHouseOptions) -> String {
@@ -33,7 +40,7 @@ pub fn ddl(options: &ClickHouseOptions) -> String {
 pub fn reader_ddl(options: &ClickHouseOptions, project: &str, password: &str) -> String {
     let name = format!("`{}_read_{project}`", options.database);
     let mut script = format!("CREATE DATABASE IF NOT EXISTS {name} {{on_cluster}};\n");
-    for view in super::query::VIEWS.iter().filter(|it| **it != "placed_events") {
+    for view in user_views() {
         script += &format!(
             "CREATE OR REPLACE VIEW {name}.{view} {{on_cluster}} DEFINER = CURRENT_USER SQL SECURITY DEFINER\n  \
              AS SELECT * FROM {{db}}.{view} WHERE project = {};\n",
@@ -49,10 +56,7 @@ pub fn reader_ddl(options: &ClickHouseOptions, project: &str, password: &str) ->
     fill(&script, options)
 }
 
-pub(super) async fn migrate(
-    connection: &Connection,
-    options: &ClickHouseOptions,
-) -> Result<(), StoreError> {
+pub(super) async fn migrate(connection: &Connection, options: &ClickHouseOptions) -> Result<()> {
     let applied = match connection.select::<(usize,)>("SELECT max(version) FROM migrations").await {
         Err(Failure { code: Some(UNKNOWN_TABLE | UNKNOWN_DATABASE), .. }) => 0,
         rows => rows?.first().map_or(0, |row| row.0),

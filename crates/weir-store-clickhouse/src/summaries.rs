@@ -1,32 +1,35 @@
 //! The catalog and the counts of windows in ClickHouse.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use weir_core::Timestamp;
-
-use super::ClickHouseStore;
-use super::connection::literal;
-use super::rows::{self, chunks};
-use weir_store::StoreError;
+use weir_store::Result;
 use weir_store::summaries::{
     Count, Definition, DirtyWindow, Kind, MAX_DIRTY_WINDOWS, MAX_NOTABLE, Progress, Seen,
     Summaries, Term,
 };
 
-impl ClickHouseStore {
-    async fn save_marks(&self, marks: &[DirtyWindow], is_done: bool) -> Result<(), StoreError> {
+use super::connection::literal;
+use super::database::Database;
+use super::rows;
+
+pub(super) struct ClickHouseSummaries(pub Arc<Database>);
+
+impl ClickHouseSummaries {
+    async fn save_marks(&self, marks: &[DirtyWindow], is_done: bool) -> Result<()> {
         let rows = Vec::from_iter(marks.iter().map(|mark| (mark, is_done)));
-        self.with_tables(self.connection.insert(rows::MARKS, chunks(&rows, rows::mark))).await
+        self.0.with_tables(self.0.insert(rows::MARKS, &rows, rows::mark)).await
     }
 
-    async fn definitions_where(&self, condition: &str) -> Result<Vec<Definition>, StoreError> {
+    async fn definitions_where(&self, condition: &str) -> Result<Vec<Definition>> {
         let sql = format!(
             "SELECT project, kind, name, type, first, last FROM definition_rows FINAL WHERE {condition}"
         );
         type Row = (String, Kind, String, String, (i64, String), i64);
-        let rows = self.with_tables(self.connection.select::<Row>(&sql)).await?;
+        let rows = self.0.with_tables(self.0.select::<Row>(&sql)).await?;
         let definition = |(project, kind, name, variant, (first, first_sdk), last)| Definition {
             term: Term { project, kind, name, variant },
             seen: Seen { first: Timestamp(first), first_sdk, last: Timestamp(last) },
@@ -36,13 +39,13 @@ impl ClickHouseStore {
 }
 
 #[async_trait]
-impl Summaries for ClickHouseStore {
-    async fn definitions(&self, projects: &[&str]) -> Result<Vec<Definition>, StoreError> {
+impl Summaries for ClickHouseSummaries {
+    async fn definitions(&self, projects: &[&str]) -> Result<Vec<Definition>> {
         let projects = Vec::from_iter(projects.iter().map(|it| literal(it))).join(",");
         self.definitions_where(&format!("project IN ({projects})")).await
     }
 
-    async fn notable_definitions(&self, since: Timestamp) -> Result<Vec<Definition>, StoreError> {
+    async fn notable_definitions(&self, since: Timestamp) -> Result<Vec<Definition>> {
         let since = since.0;
         self.definitions_where(&format!(
             "kind = 'unlisted' AND last >= {since} OR kind = 'property' AND (project, name) IN (
@@ -54,35 +57,31 @@ impl Summaries for ClickHouseStore {
         .await
     }
 
-    async fn define(&self, definitions: &[Definition]) -> Result<(), StoreError> {
-        let rows = chunks(definitions, rows::definition);
-        self.with_tables(self.connection.insert(rows::DEFINITIONS, rows)).await
+    async fn define(&self, definitions: &[Definition]) -> Result<()> {
+        self.0.with_tables(self.0.insert(rows::DEFINITIONS, definitions, rows::definition)).await
     }
 
-    async fn forget(&self, project: &str, prefix: &str) -> Result<(), StoreError> {
+    async fn forget(&self, project: &str, prefix: &str) -> Result<()> {
         let (project, prefix) = (literal(project), literal(prefix));
         let sql = format!(
             "ALTER TABLE definition_rows DELETE WHERE project = {project}
              AND (kind = 'unlisted' OR startsWith(name, {prefix})) SETTINGS mutations_sync = 1"
         );
-        self.with_tables(self.connection.execute_in_database(&sql)).await
+        self.0.with_tables(self.0.execute_in_database(&sql)).await
     }
 
-    async fn progress(&self) -> Result<Option<Progress>, StoreError> {
+    async fn progress(&self) -> Result<Option<Progress>> {
         let sql = "SELECT size, lateness, watermark, closed_until FROM window_progress
                    ORDER BY written_at DESC LIMIT 1";
-        Ok(self.with_tables(self.connection.select(sql)).await?.pop().map(Progress::from_micros))
+        Ok(self.0.with_tables(self.0.select(sql)).await?.pop().map(Progress::from_micros))
     }
 
-    async fn set_progress(&self, progress: Progress) -> Result<(), StoreError> {
-        self.with_tables(
-            self.connection.insert(rows::PROGRESS, chunks(&[progress], rows::progress)),
-        )
-        .await
+    async fn set_progress(&self, progress: Progress) -> Result<()> {
+        self.0.with_tables(self.0.insert(rows::PROGRESS, &[progress], rows::progress)).await
     }
 
-    async fn save_counts(&self, counts: &[Count]) -> Result<(), StoreError> {
-        self.with_tables(self.connection.insert(rows::COUNTS, chunks(counts, rows::count))).await
+    async fn save_counts(&self, counts: &[Count]) -> Result<()> {
+        self.0.with_tables(self.0.insert(rows::COUNTS, counts, rows::count)).await
     }
 
     async fn forget_counts(
@@ -90,20 +89,20 @@ impl Summaries for ClickHouseStore {
         project: &str,
         event: Option<&str>,
         starts: Range<Timestamp>,
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         let (project, first, end) = (literal(project), starts.start.0, starts.end.0);
         let event = event.map_or("event".into(), literal);
         let change = format!(
             "DELETE WHERE project = {project} AND event = {event} AND start >= {first} AND start < {end}"
         );
-        self.with_tables(self.mutate("count_rows", &change)).await
+        self.0.with_tables(self.0.mutate("count_rows", &change)).await
     }
 
-    async fn mark(&self, marks: &[DirtyWindow]) -> Result<(), StoreError> {
+    async fn mark(&self, marks: &[DirtyWindow]) -> Result<()> {
         self.save_marks(marks, false).await
     }
 
-    async fn marks(&self) -> Result<Vec<DirtyWindow>, StoreError> {
+    async fn marks(&self) -> Result<Vec<DirtyWindow>> {
         let sql = format!(
             "SELECT project, [start, made_at, received_at] FROM mark_rows FINAL WHERE is_done = 0
              ORDER BY project, start LIMIT {MAX_DIRTY_WINDOWS}"
@@ -112,10 +111,10 @@ impl Summaries for ClickHouseStore {
             let [start, made_at, received_at] = times.map(Timestamp);
             DirtyWindow { project, start, made_at, received_at }
         };
-        Ok(self.with_tables(self.connection.select(&sql)).await?.into_iter().map(mark).collect())
+        Ok(self.0.with_tables(self.0.select(&sql)).await?.into_iter().map(mark).collect())
     }
 
-    async fn unmark(&self, marks: &[DirtyWindow]) -> Result<(), StoreError> {
+    async fn unmark(&self, marks: &[DirtyWindow]) -> Result<()> {
         self.save_marks(marks, true).await
     }
 
@@ -124,13 +123,13 @@ impl Summaries for ClickHouseStore {
         size: Duration,
         project: &str,
         start: Timestamp,
-    ) -> Result<Option<Timestamp>, StoreError> {
+    ) -> Result<Option<Timestamp>> {
         let (size, project, start) = (size.as_micros(), literal(project), start.0);
         let sql = format!(
             "SELECT cutoff FROM count_rows WHERE (size, project, start) = ({size}, {project}, {start})
              ORDER BY cutoff DESC LIMIT 1"
         );
-        let mut rows = self.with_tables(self.connection.select::<(i64,)>(&sql)).await?;
+        let mut rows = self.0.with_tables(self.0.select::<(i64,)>(&sql)).await?;
         Ok(rows.pop().map(|row| Timestamp(row.0)))
     }
 }

@@ -1,37 +1,59 @@
 //! Writing a batch, and finding the rows of it that ClickHouse will not take.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use weir_core::{Event, PartitionId, Record, Rejected};
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::registry::Registry;
+use weir_core::{Event, Record, Rejected};
+use weir_store::{Batch, StoreError, ranges_of};
 
-use super::ClickHouseStore;
-use super::connection::Failure;
-use super::evidence::list;
-use super::rows::{self, EventRow, Origin, chunks};
-use weir_store::{Batch, Entry, StoreError};
+use super::canaries::write_canaries;
+use super::connection::{Failure, Result};
+use super::database::{Database, MAX_LOOKED_UP, key_list};
+use super::engine::Relay;
+use super::repair::prepare_repair;
+use super::rows::{self, EventRow, Origin};
 
-/// ClickHouse takes a query of 256 KiB.
-pub(super) const MAX_LOOKED_UP: usize = 4_096;
-
-/// The views hide it, and its copies collapse.
+/// How long a failure of a view keeps health down.
+const VIEW_FAILURE_TTL: Duration = Duration::from_secs(300);
+/// A known-good row. The views hide it, and merges collapse its copies.
 const PROBE: Event = Event { name: "probe", distinct_id: "probe", ..Event::BLANK };
 
-/// An event that ClickHouse will not take, with its words and the event as JSON.
+/// An event that ClickHouse has rejected, with the error and the event as JSON.
 struct Refused<'a> {
     row: EventRow<'a>,
     detail: String,
     json: Vec<u8>,
 }
 
-impl ClickHouseStore {
-    pub(super) async fn write_batch(&self, batch: &Batch<'_>) -> Result<(), StoreError> {
-        let (log, topic) = (&*self.log_id, batch.topic.as_str());
-        let at = |partition, offset| Origin { log, topic, partition, offset };
+pub(super) struct Writer {
+    db: Arc<Database>,
+    /// Set if events go through ClickHouse's Kafka engine.
+    pub relay: Option<Relay>,
+    view_failure: Mutex<Option<(Instant, String)>>,
+    view_failures: Counter,
+    probes: Counter,
+    rejected_rows: Counter,
+}
+
+impl Writer {
+    pub fn new(db: Arc<Database>, relay: Option<Relay>, registry: &mut Registry) -> Self {
+        let [probes, rejected_rows, view_failures]: [Counter; 3] = Default::default();
+        registry.register("probes", "Known-good rows tried after a failure", probes.clone());
+        registry.register("rejected_rows", "Rows that failed alone", rejected_rows.clone());
+        registry.register("view_failures", "Inserts that a view failed", view_failures.clone());
+        Self { db, relay, view_failure: Mutex::default(), view_failures, probes, rejected_rows }
+    }
+
+    pub async fn write_batch(&self, batch: &Batch<'_>) -> Result<(), StoreError> {
+        let at = |partition, offset| self.db.origin(batch.topic, partition, offset);
         let (mut events, mut rejected) = (Vec::new(), Vec::new());
         let earlier = match batch.is_repair {
-            true => self.prepare_repair(batch).await.map(|()| BTreeSet::new())?,
-            false => self.earlier_verdicts(batch).await?,
+            true => prepare_repair(&self.db, batch).await.map(|()| BTreeSet::new())?,
+            false => self.earlier_outcomes(batch).await?,
         };
         for entry in batch.entries {
             let is_event = matches!(entry.record, Record::Event(_));
@@ -41,61 +63,45 @@ impl ClickHouseStore {
                 Record::Rejected(item) => rejected.push((at(entry.partition, entry.offset), *item)),
             }
         }
-        let canaries =
-            batch.canaries.iter().map(|(partition, offset, it)| (at(*partition, *offset), it));
-        let canaries = Vec::from_iter(canaries);
+        let canaries = Vec::from_iter(batch.canaries.iter().map(|it| (at(it.0, it.1), &it.2)));
         let mut unrelayed = canaries.clone();
         if let Some(relay) = self.relay.as_ref().filter(|_| !batch.is_repair) {
             (events, unrelayed) = (relay.send(&events).await?, relay.send(&canaries).await?);
         }
         let refused = self.insert_events(&events).await?;
         rejected.extend(refused.iter().map(Refused::for_quarantine));
-        self.connection.insert(rows::QUARANTINE, chunks(&rejected, rows::rejected)).await?;
-        let dropped = batch.dropped.iter().map(|pass| (at(pass.partition, pass.offset), pass));
-        self.connection.insert(rows::PASSES, chunks(&Vec::from_iter(dropped), rows::pass)).await?;
-        self.write_canaries(&unrelayed).await?;
+        self.db.insert(rows::QUARANTINE, &rejected, rows::rejected).await?;
+        let dropped = batch.dropped.iter().map(|it| (at(it.partition, it.offset), it));
+        self.db.insert(rows::DROPPED, &Vec::from_iter(dropped), rows::dropped).await?;
+        write_canaries(&self.db, &unrelayed, self.probe()).await?;
         if unrelayed.len() < canaries.len() {
-            // The engine's views pass canaries by the table of events.
+            // Relayed canaries bypass `event_rows`, so the probe tests that table.
             self.probe().await?;
         }
-        self.connection.insert(rows::PASSES, chunks(&canaries, rows::canary_receipt)).await?;
-        let losses =
-            batch.losses.iter().map(|loss| (at(loss.place.partition, loss.offsets.start), loss));
-        Ok(self
-            .connection
-            .insert(rows::LOSSES, chunks(&Vec::from_iter(losses), rows::loss))
-            .await?)
+        self.db.insert(rows::DROPPED, &canaries, rows::canary_receipt).await?;
+        let losses = batch.losses.iter().map(|it| (at(it.place.partition, it.offsets.start), it));
+        Ok(self.db.insert(rows::LOSSES, &Vec::from_iter(losses), rows::loss).await?)
     }
 
-    /// Partitions and offsets, and whether each was an event. A worker may answer differently when
-    /// it gets one again, and the first answer stands, or it would be stored and quarantined too.
-    async fn earlier_verdicts(
-        &self,
-        batch: &Batch<'_>,
-    ) -> Result<BTreeSet<(u32, u64, bool)>, Failure> {
+    /// The offsets of the batch that are written already, and whether each was an event. A worker may
+    /// answer differently on redelivery. The first answer stands, or a record would be both stored
+    /// and quarantined.
+    async fn earlier_outcomes(&self, batch: &Batch<'_>) -> Result<BTreeSet<(u32, u64, bool)>> {
         if batch.topic.project().is_none() || batch.entries.is_empty() {
             return Ok(BTreeSet::new());
         }
-        let mut ranges = BTreeMap::new();
-        for &Entry { partition, offset, .. } in batch.entries {
-            let id = PartitionId { topic: batch.topic.clone(), partition };
-            let range = ranges.entry(id).or_insert(offset..offset);
-            *range = range.start.min(offset)..range.end.max(offset + 1);
-        }
-        let within = self.within(&Vec::from_iter(ranges));
+        let ranges = ranges_of(batch.entries.iter().map(|it| (it.partition, it.offset)));
+        let within = self.db.within_topic(batch.topic, ranges);
         let sql = format!(
             "SELECT origin_partition, origin_offset, false FROM quarantine_rows WHERE {within}
              UNION ALL
              SELECT origin_partition, origin_offset, true FROM receipts WHERE outcome = 'written' AND {within}"
         );
-        Ok(self.connection.select(&sql).await?.into_iter().collect())
+        Ok(self.db.select(&sql).await?.into_iter().collect())
     }
 
-    /// Halves what fails until the rows to blame stand alone. The others get their receipts.
-    async fn insert_events<'a>(
-        &self,
-        events: &[EventRow<'a>],
-    ) -> Result<Vec<Refused<'a>>, Failure> {
+    /// Bisects a failed insert down to the rows that cause it. The other rows get their receipts.
+    async fn insert_events<'a>(&self, events: &[EventRow<'a>]) -> Result<Vec<Refused<'a>>> {
         let (mut waiting, mut written, mut refused) = (vec![events], Vec::new(), Vec::new());
         while let Some(part) = waiting.pop() {
             let Some(failure) = self.try_rows(part).await? else {
@@ -114,7 +120,7 @@ impl ClickHouseStore {
                 waiting.extend([later, earlier]);
                 continue;
             };
-            // Again, in case the server has only just recovered.
+            // Try once more, in case the server has only just recovered.
             match self.try_rows(part).await? {
                 Some(failure) if !self.has_all(part).await? => {
                     self.probe().await?;
@@ -126,33 +132,38 @@ impl ClickHouseStore {
                 _ => written.push(row),
             }
         }
-        self.connection.insert(rows::RECEIPTS, chunks(&written, rows::receipt)).await?;
+        self.db.insert(rows::RECEIPTS, &written, rows::receipt).await?;
         Ok(refused)
     }
 
-    /// A failure that the rows may have caused is no error yet.
-    async fn try_rows(&self, events: &[EventRow<'_>]) -> Result<Option<Failure>, Failure> {
-        match self.connection.insert(rows::EVENTS, chunks(events, rows::event)).await {
+    /// Inserts events. Returns `Ok(Some(_))` for a failure that the rows may have caused.
+    async fn try_rows(&self, events: &[EventRow<'_>]) -> Result<Option<Failure>> {
+        match self.db.insert(rows::EVENTS, events, rows::event).await {
             Err(failure) if failure.may_be_the_rows() => Ok(Some(failure)),
             result => result.map(|()| None),
         }
     }
 
-    pub(super) async fn probe(&self) -> Result<(), Failure> {
+    async fn probe(&self) -> Result<()> {
         self.probes.inc();
         let row = (Origin { log: "", topic: "", partition: 0, offset: 0 }, &PROBE);
-        self.connection.insert(rows::EVENTS, chunks(&[row], rows::event)).await
+        self.db.insert(rows::EVENTS, &[row], rows::event).await
     }
 
-    /// `false` for more rows than fit into a query.
-    async fn has_all(&self, events: &[EventRow<'_>]) -> Result<bool, Failure> {
+    /// Whether all these events are stored. `false` if they are too many for one query.
+    async fn has_all(&self, events: &[EventRow<'_>]) -> Result<bool> {
         if events.len() > MAX_LOOKED_UP {
             return Ok(false);
         }
         let dedup_keys = BTreeSet::from_iter(events.iter().map(|(_, event)| event.dedup_key));
-        let list = list(dedup_keys.iter().copied());
+        let list = key_list(dedup_keys.iter().copied());
         let sql = format!("SELECT uniqExact(identity) FROM event_rows WHERE identity IN ({list})");
-        Ok(self.connection.select::<(usize,)>(&sql).await? == [(dedup_keys.len(),)])
+        Ok(self.db.select::<(usize,)>(&sql).await? == [(dedup_keys.len(),)])
+    }
+
+    pub fn recent_view_failure(&self) -> Option<String> {
+        let (at, message) = self.view_failure.lock().clone()?;
+        (at.elapsed() < VIEW_FAILURE_TTL).then_some(message)
     }
 
     fn note_view_failure(&self, failure: Failure) {
@@ -168,10 +179,7 @@ impl ClickHouseStore {
 
 impl Refused<'_> {
     fn for_quarantine(&self) -> (Origin<'_>, Rejected<'_>) {
-        let (origin, event) = self.row;
-        (
-            origin,
-            Rejected::of_event(event, ["store", "rejected_by_store", &self.detail], &self.json),
-        )
+        let cause = ["store", "rejected_by_store", &self.detail];
+        (self.row.0, Rejected::of_event(self.row.1, cause, &self.json))
     }
 }

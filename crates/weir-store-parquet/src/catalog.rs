@@ -19,35 +19,32 @@ use super::table::Table;
 const MANIFEST: &str = "manifest.json";
 /// Format 1 reads the same. A release that knows only that one would misread the newer parts.
 const MANIFEST_FORMAT: u32 = 2;
-/// In the name of a part that was set aside, before the time of that.
+/// Marks the file name of a part that was set aside. The time of that follows.
 pub(super) const ORPHAN: &str = ".orphan-";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Manifest {
     next_id: u64,
-    /// The log that `covered` speaks of, unless it is the one on disk.
+    /// The log whose offsets `covered` holds. `None` for the embedded log.
     pub log: Option<String>,
     pub covered: BTreeMap<Topic, BTreeMap<u32, Coverage>>,
     pub parts: Vec<Arc<Part>>,
     pub damaged: Vec<Damaged>,
-    /// What no kept receipt shows, so that expiry changes no total.
+    /// The counts of receipts that are gone, so that their expiry changes no total.
     pub sealed: Rowless,
     /// Items that have left quarantine.
     pub replayed: u64,
     pub losses: Vec<Loss>,
-    /// What the audit has found.
-    #[serde(default)]
+    /// Ranges that the audit found missing.
     pub missing: Vec<Loss>,
-    /// How many rows of the damaged parts a repair has made up for.
-    #[serde(default)]
+    /// How many rows of the damaged parts a repair has written again.
     pub restored: u64,
-    /// How many of the others the operator has accepted as lost.
+    /// How many unrepaired rows the operator has accepted as lost.
     #[serde(default)]
     pub given_up: u64,
-    /// Rows that still count as stored and as quarantined.
-    #[serde(default)]
+    /// Rows that retention has deleted. They still count as stored or quarantined.
     pub expired: Removed,
-    /// A part is back that could not be searched while it was damaged.
+    /// A damaged part was put back, and erasures could not search it meanwhile.
     #[serde(default)]
     pub has_missed_erasures: bool,
 }
@@ -74,7 +71,7 @@ impl Manifest {
         parts.filter(|part| part.table.has_rows()).map(|part| part.rows).sum()
     }
 
-    /// Those of the damaged parts that no repair has made up for.
+    /// The rows of damaged parts that no repair has written again.
     pub fn lacking_rows(&self) -> u64 {
         self.damaged_rows().saturating_sub(self.restored)
     }
@@ -91,7 +88,7 @@ impl Manifest {
     }
 
     /// Every part whose file must stay.
-    fn named_parts(&self) -> impl Iterator<Item = &Arc<Part>> {
+    pub fn named_parts(&self) -> impl Iterator<Item = &Arc<Part>> {
         self.parts.iter().chain(self.damaged.iter().map(|damaged| &damaged.part))
     }
 }
@@ -99,13 +96,9 @@ impl Manifest {
 impl Damaged {
     pub fn describe(&self, dir: &PartDir, manifest: &Manifest) -> String {
         let Part { rows, table, written_at, .. } = &*self.part;
-        let meanwhile = match manifest.is_incomplete(*table) {
-            true => {
-                " Queries of that table fail until then, or until `weir audit --accept-loss` gives \
-                 up the rows."
-            }
-            false => "",
-        };
+        let blocked = " Queries of that table fail until then, or until `weir audit --accept-loss` \
+                       gives up the rows.";
+        let meanwhile = if manifest.is_incomplete(*table) { blocked } else { "" };
         format!(
             "A part of `{}` is damaged or missing ({}). Its rows ({rows}, written from \
              {written_at} on) cannot be read. Run `weir audit --repair`, or put back {} from a \
@@ -125,22 +118,22 @@ pub(super) struct Catalog {
 
 #[derive(Default)]
 struct Garbage {
-    /// In no manifest, though perhaps in a query's snapshot.
+    /// Parts that have left the manifest, but that a query's snapshot may still read.
     retired: Vec<Arc<Part>>,
-    /// Perhaps in the manifest on disk, until the next one is published.
+    /// Parts of a failed save. The manifest on disk may name them until the next save.
     in_doubt: Vec<Arc<Part>>,
 }
 
-/// The right to change the manifest. One exists at a time.
+/// Exclusive access to change the manifest.
 pub(super) struct Publisher<'a> {
     catalog: &'a Catalog,
     document: MutexGuard<'a, Document>,
 }
 
-/// Parts that are being written. Unless they are published, their files go when this does.
+/// Parts that are being written. Dropping this deletes the files of unpublished ones.
 pub(super) struct Drafts<'a> {
     dir: &'a PartDir,
-    parts: Vec<Part>,
+    pub parts: Vec<Part>,
 }
 
 impl Catalog {
@@ -177,7 +170,7 @@ impl Catalog {
             if !is_ours || named.contains(&path) {
                 continue;
             }
-            // Mostly a crash has left it. But under a manifest from an old backup, it is data.
+            // Usually a crash left the file, but under a manifest from an old backup it is data.
             if !name.ends_with(".parquet") || !table.is_some_and(Table::has_rows) {
                 dir.fs.remove(&path)?;
             } else {
@@ -265,11 +258,8 @@ impl<'a> Drafts<'a> {
     }
 
     pub fn add(&mut self, table: Table, written_at: Timestamp) -> &mut Part {
-        self.parts.push_mut(self.dir.new_part(table, written_at))
-    }
-
-    pub fn parts(&mut self) -> &mut [Part] {
-        &mut self.parts
+        let id = self.dir.next_id.fetch_add(1, Ordering::Relaxed);
+        self.parts.push_mut(Part { id, table, written_at, ..Part::default() })
     }
 
     pub fn discard_empty(&mut self) -> io::Result<()> {

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use super::ParquetStore;
 use super::catalog::{Drafts, Manifest};
-use super::keys::{self, KeyFile};
+use super::keys;
 use super::part::{Part, Rowless};
+use super::parts::PartStore;
 use super::table::Table;
 
 /// Parts of like weight merge this many at a time, so a row is moved about five times.
 const FAN_IN: usize = 8;
-/// Parts below this weight are all alike.
+/// Parts below this weight share the lowest tier.
 const LIGHT: u64 = 512;
 /// A part of this weight is final. A merge then needs well under a GiB of free disk.
 const HEAVY: u64 = 1 << 19;
@@ -20,7 +20,7 @@ const HEAVY: u64 = 1 << 19;
 /// load every batch is that large, so compaction costs least when CPU is shortest.
 const FULL_ROW_GROUP: u64 = 1 << 14;
 
-/// Rows, where a row larger than a KiB counts for more.
+/// The number of rows, or of KiB if the rows are larger than that.
 fn weight(part: &Part) -> u64 {
     part.rows.max(part.raw_bytes >> 10)
 }
@@ -39,61 +39,59 @@ fn choose(manifest: &Manifest) -> Option<Vec<Arc<Part>>> {
     Some(parts)
 }
 
-impl ParquetStore {
-    /// Merges one set of parts. Returns whether there was one.
-    pub(super) fn compact(&self) -> io::Result<bool> {
-        let Some(inputs) = choose(&self.catalog.current()) else { return Ok(false) };
-        // Taking the last free bytes, even for a moment, would fail appends to the log.
-        let needed_bytes: u64 = inputs.iter().map(|part| 2 * part.size + 22 * part.rows).sum();
-        if self.dir.fs.space(&self.dir.path)?.free_bytes < needed_bytes {
-            return Err(io::Error::other("the disk has no room to merge small parts"));
-        }
-
-        let mut drafts = Drafts::new(&self.dir);
-        let written_at = inputs.iter().map(|part| part.written_at).min().unwrap_or_default();
-        if let Err(error) = self.merge(&inputs, drafts.add(inputs[0].table, written_at)) {
-            let mut are_whole = true;
-            for input in &inputs {
-                are_whole &= self.full_check(input)?;
-            }
-            return if are_whole { Err(error) } else { Ok(true) };
-        }
-
-        let mut publisher = self.catalog.publisher();
-        if inputs.iter().all(|input| self.catalog.current().has(input)) {
-            publisher.publish(drafts, |manifest| {
-                manifest.parts.retain(|part| inputs.iter().all(|input| input.id != part.id));
-            })?;
-            self.metrics.compactions.inc();
-        }
-        Ok(true)
+/// Merges one set of parts. Returns whether there was one.
+pub(super) fn compact(store: &PartStore) -> io::Result<bool> {
+    let Some(inputs) = choose(&store.catalog.current()) else { return Ok(false) };
+    // Taking the last free bytes, even for a moment, would fail appends to the log.
+    let needed_bytes: u64 = inputs.iter().map(|part| 2 * part.size + 22 * part.rows).sum();
+    if store.dir.fs.space(&store.dir.path)?.free_bytes < needed_bytes {
+        return Err(io::Error::other("the disk has too little free space to merge small parts"));
     }
 
-    fn merge(&self, inputs: &[Arc<Part>], output: &mut Part) -> io::Result<()> {
-        let sum = |of: fn(&Part) -> u64| inputs.iter().map(|part| of(part)).sum::<u64>();
-        // Parts of quarantine differ in their columns from one format to the next.
-        let is_full = sum(weight) / sum(|part| part.row_groups) >= FULL_ROW_GROUP;
-        if is_full && output.table != Table::Quarantine {
-            self.dir.concatenate(output, inputs)?;
-        } else {
-            self.dir.write(output, |write| {
-                let mut copy = |part| self.dir.read(part, |rows| write(rows.into_parts().1));
-                inputs.iter().try_for_each(|part| copy(part))
-            })?;
+    let mut drafts = Drafts::new(&store.dir);
+    let written_at = inputs.iter().map(|part| part.written_at).min().unwrap_or_default();
+    if let Err(error) = merge(store, &inputs, drafts.add(inputs[0].table, written_at)) {
+        let mut are_intact = true;
+        for input in &inputs {
+            are_intact &= store.full_check(input)?;
         }
-        if output.rows != sum(|part| part.rows) {
-            return Err(io::Error::other("a merge changed the number of rows, and was dropped"));
-        }
-        output.rowless = inputs.iter().map(|part| part.rowless).fold(output.rowless, Rowless::plus);
-        if output.table == Table::Events {
-            let open = |part: &Arc<Part>| {
-                self.restore_keys(part)?;
-                KeyFile::open(&*self.dir.fs, &self.dir.keys_path_of(part))
-            };
-            let files = inputs.iter().map(open).collect::<io::Result<Vec<_>>>()?;
-            let path = self.dir.keys_path_of(output);
-            output.keys = keys::write(&*self.dir.fs, &path, keys::merge(&files)?)?;
-        }
-        Ok(())
+        return if are_intact { Err(error) } else { Ok(true) };
     }
+
+    let mut publisher = store.catalog.publisher();
+    if inputs.iter().all(|input| store.catalog.current().has(input)) {
+        publisher.publish(drafts, |manifest| {
+            manifest.parts.retain(|part| inputs.iter().all(|input| input.id != part.id));
+        })?;
+        store.metrics.compactions.inc();
+    }
+    Ok(true)
+}
+
+fn merge(store: &PartStore, inputs: &[Arc<Part>], output: &mut Part) -> io::Result<()> {
+    let sum = |of: fn(&Part) -> u64| inputs.iter().map(|part| of(part)).sum::<u64>();
+    // Parts of quarantine differ in their columns from one format to the next.
+    let is_full = sum(weight) / sum(|part| part.row_groups) >= FULL_ROW_GROUP;
+    if is_full && output.table != Table::Quarantine {
+        store.dir.concatenate(output, inputs)?;
+    } else {
+        store.dir.write(output, |write| {
+            let mut copy = |part| store.dir.read(part, |rows| write(rows.into_parts().1));
+            inputs.iter().try_for_each(|part| copy(part))
+        })?;
+    }
+    if output.rows != sum(|part| part.rows) {
+        return Err(io::Error::other("a merge changed the number of rows, and was dropped"));
+    }
+    output.rowless = inputs.iter().map(|part| part.rowless).fold(output.rowless, Rowless::plus);
+    if output.table == Table::Events {
+        let open = |part: &Arc<Part>| {
+            store.restore_keys(part)?;
+            store.dir.open_keys(part)
+        };
+        let files = inputs.iter().map(open).collect::<io::Result<Vec<_>>>()?;
+        let path = store.dir.keys_path_of(output);
+        output.keys = keys::write(&*store.dir.fs, &path, keys::merge(&files)?)?;
+    }
+    Ok(())
 }

@@ -9,41 +9,42 @@ use weir_store::Placed;
 
 use super::ParquetStore;
 use super::catalog::Catalog;
-use super::rows::{self, origins};
+use super::rows::{origins, read_records};
 use super::table::Table;
 
 pub struct Frozen {
     pub covered: Frontier,
-    /// What the parts must have, by their new paths.
+    /// The expected checksum of each part, by its new path.
     pub checksums: BTreeMap<PathBuf, u32>,
-    /// The rows that it lacks, apart from those that the operator has accepted as lost.
+    /// The rows that the copy lacks, apart from those that the operator has accepted as lost.
     pub damaged_rows: u64,
-    /// A sentence for each damaged part that it lacks, likewise.
+    /// A sentence for each damaged part that the copy lacks, unless its loss was accepted.
     pub damage: Vec<String>,
 }
 
 impl ParquetStore {
-    /// Makes `into` a store as this one is now, of hard links to its files. It reads none of
-    /// them: whoever does must compare the checksums, and call [`Self::check_file`] on a mismatch.
+    /// Copies the store to `into` as hard links. No file is read, so the caller must compare the
+    /// checksums, and call [`Self::check_file`] on a mismatch.
     pub fn freeze(&self, into: &Path) -> io::Result<Frozen> {
-        for part in &self.catalog.current().parts {
-            let lacks_keys = part.table == Table::Events && !self.dir.keys_path_of(part).exists();
-            if self.quick_check(part)? && lacks_keys {
-                self.full_check(part)?;
+        let store = &self.parts;
+        for part in &store.catalog.current().parts {
+            let lacks_keys = part.table == Table::Events && !store.dir.keys_path_of(part).exists();
+            if store.quick_check(part)? && lacks_keys {
+                store.full_check(part)?;
             }
         }
         let (manifest, parts, mut checksums) =
-            (self.catalog.current(), into.join("parts"), BTreeMap::new());
-        self.dir.fs.create_dir_all(&parts)?;
+            (store.catalog.current(), into.join("parts"), BTreeMap::new());
+        store.dir.fs.create_dir_all(&parts)?;
         for part in &manifest.parts {
             let path = parts.join(part.file_name());
-            std::fs::hard_link(self.dir.path_of(part), &path)?;
+            std::fs::hard_link(store.dir.path_of(part), &path)?;
             if part.table == Table::Events {
-                std::fs::hard_link(self.dir.keys_path_of(part), path.with_extension("keys"))?;
+                std::fs::hard_link(store.dir.keys_path_of(part), path.with_extension("keys"))?;
             }
             checksums.insert(path, part.crc32);
         }
-        Catalog::save_copy(self.dir.fs.clone(), into, &manifest)?;
+        Catalog::save_copy(store.dir.fs.clone(), into, &manifest)?;
         let damaged = manifest.damaged.iter();
         let damaged =
             damaged.filter(|it| !it.part.table.has_rows() || manifest.is_incomplete(it.part.table));
@@ -51,23 +52,22 @@ impl ParquetStore {
             covered: manifest.frontier(),
             checksums,
             damaged_rows: manifest.lacking_rows().saturating_sub(manifest.given_up),
-            damage: damaged.map(|it| it.describe(&self.dir, &manifest)).collect(),
+            damage: damaged.map(|it| it.describe(&store.dir, &manifest)).collect(),
         })
     }
 
-    /// Hands over all events and items in quarantine, some at a time. Meeting damage is an error,
-    /// and a part that is known to be damaged is left out.
+    /// Visits all events and quarantined items in chunks. Newly found damage is an error, and a part
+    /// that is known to be damaged is left out.
     pub fn read_all(&self, mut visit: impl FnMut(&[Placed]) -> io::Result<()>) -> io::Result<()> {
         const AT_ONCE_BYTES: usize = 64 << 20;
+        let store = &self.parts;
         let mut hand_over = |batches: &[(Table, _)]| {
-            let placed = batches
-                .iter()
-                .flat_map(|(table, it)| origins(it).zip(rows::read_records(*table, it)));
+            let placed = batches.iter().flat_map(|(of, it)| origins(it).zip(read_records(*of, it)));
             visit(&Vec::from_iter(placed))
         };
         let (mut held, mut held_bytes) = (Vec::new(), 0);
-        for part in self.catalog.current().parts.iter().filter(|part| part.table.has_rows()) {
-            let read = self.dir.read(part, |rows| {
+        for part in store.catalog.current().parts.iter().filter(|part| part.table.has_rows()) {
+            let read = store.dir.read(part, |rows| {
                 held_bytes += rows.get_array_memory_size();
                 held.push((part.table, rows));
                 if held_bytes >= AT_ONCE_BYTES {
@@ -76,7 +76,7 @@ impl ParquetStore {
                 }
                 Ok(())
             });
-            self.noting_damage(part, read)?;
+            store.noting_damage(part, read)?;
         }
         hand_over(&held)
     }

@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Coverage {
-    /// All before this.
+    /// Every offset below this is covered.
     pub below: u64,
-    /// Those behind a record that is still with a worker: sorted, and with room between them.
+    /// Covered ranges beyond a record that a worker still holds. Sorted, and not adjacent.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     ahead: Vec<(u64, u64)>,
-    /// How many of them held canaries.
+    /// How many of the covered offsets held canaries.
     #[serde(default)]
     pub canaries: u64,
 }
@@ -22,7 +22,7 @@ impl Coverage {
         offset < self.below || self.ahead.get(next).is_some_and(|(start, _)| *start <= offset)
     }
 
-    /// Apart from `unsettled` and what is behind it, an offset between these had no record.
+    /// Covers `offsets`. Gaps below `unsettled` had no record, so they count as covered too.
     pub fn add(&mut self, offsets: &[Range<u64>], unsettled: Option<u64>) {
         let end = offsets.iter().map(|range| range.end).max().unwrap_or(0);
         self.below = self.below.max(end.min(unsettled.unwrap_or(end)));
@@ -38,7 +38,7 @@ impl Coverage {
         }
     }
 
-    /// How many of those that are ahead lie at or behind `offset`.
+    /// How many offsets in `ahead` are at or beyond `offset`.
     pub fn count_from(&self, offset: u64) -> u64 {
         self.ahead.iter().map(|(start, end)| end.saturating_sub(offset.max(*start))).sum()
     }

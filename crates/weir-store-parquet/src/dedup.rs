@@ -1,34 +1,37 @@
-//! Finding out which identities the store already has.
+//! Finding out which dedup keys the store already has.
 
 use std::io;
-use std::sync::Arc;
 
-use weir_core::{DedupKey, Event, Record};
+use weir_core::{DedupKey, Record};
 use weir_fs::is_damage;
-
-use super::ParquetStore;
-use super::catalog::Publisher;
-use super::keys::{self, Key, KeyFile};
-use super::part::Part;
-use super::table::Table;
 use weir_store::Entry;
 
-/// How an entry stands to the rows, and to the entries before it.
+use super::catalog::Publisher;
+use super::keys::Key;
+use super::parts::PartStore;
+use super::table::Table;
+
+/// Whether an entry repeats a stored row or an earlier entry of its batch.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Novelty {
     New,
     Duplicate,
-    /// Another event has its identity. It is stored under this one if it is replayed.
+    /// A different event has the entry's dedup key. A replay stores the entry under this key.
     ReusedId(DedupKey),
 }
 
-impl ParquetStore {
-    /// The answer holds for as long as the caller keeps the publisher.
-    pub(super) fn novelties(
-        &self,
-        publisher: &mut Publisher,
-        entries: &[&Entry],
-    ) -> io::Result<Vec<Novelty>> {
+/// Searches the key files. It holds the publisher, so its answers stay true while it lives.
+pub(super) struct DedupIndex<'a> {
+    pub store: &'a PartStore,
+    pub publisher: Publisher<'a>,
+}
+
+impl<'a> DedupIndex<'a> {
+    pub fn lock(store: &'a PartStore) -> Self {
+        Self { store, publisher: store.catalog.publisher() }
+    }
+
+    pub fn novelties(&mut self, entries: &[&Entry]) -> io::Result<Vec<Novelty>> {
         let indexed_key = |(index, entry): (usize, &&Entry)| match &entry.record {
             Record::Event(event) => Some((event.dedup_key.0, index, event.fingerprint)),
             Record::Rejected(_) => None,
@@ -36,7 +39,7 @@ impl ParquetStore {
         let mut keys = Vec::from_iter(entries.iter().enumerate().filter_map(indexed_key));
         keys.sort_unstable();
         let copies = || keys.chunk_by(|a, b| a.0 == b.0);
-        let stored = self.stored_keys(publisher, &Vec::from_iter(copies().map(|it| it[0].0)))?;
+        let stored = self.stored_keys(&Vec::from_iter(copies().map(|it| it[0].0)))?;
 
         let (mut novelties, mut variants) = (vec![Novelty::New; entries.len()], Vec::new());
         for copies in copies() {
@@ -51,10 +54,9 @@ impl ParquetStore {
                 }
             }
         }
-        // One that has been replayed already is an ordinary duplicate.
+        // A variant that was replayed already is an ordinary duplicate.
         variants.sort_unstable();
-        let replayed =
-            self.already_stored(publisher, &Vec::from_iter(variants.iter().map(|it| it.0)))?;
+        let replayed = self.already_stored(&Vec::from_iter(variants.iter().map(|it| it.0)))?;
         for (variant, index) in variants {
             if replayed.binary_search(&variant).is_err() {
                 novelties[index] = Novelty::ReusedId(DedupKey(variant));
@@ -63,30 +65,22 @@ impl ParquetStore {
         Ok(novelties)
     }
 
-    /// Those of the sorted identities that a readable row bears, sorted.
-    pub(super) fn already_stored(
-        &self,
-        publisher: &mut Publisher,
-        sorted: &[u128],
-    ) -> io::Result<Vec<u128>> {
-        Ok(self
-            .stored_keys(publisher, sorted)?
-            .into_iter()
-            .map(|(dedup_key, _)| dedup_key)
-            .collect())
+    /// Which of the sorted dedup keys a readable row has, in order.
+    pub fn already_stored(&mut self, sorted: &[u128]) -> io::Result<Vec<u128>> {
+        Ok(self.stored_keys(sorted)?.into_iter().map(|(dedup_key, _)| dedup_key).collect())
     }
 
-    fn stored_keys(&self, publisher: &mut Publisher, sorted: &[u128]) -> io::Result<Vec<Key>> {
-        let mut stored = Vec::new();
-        for part in self.catalog.current().parts_of(Table::Events) {
+    fn stored_keys(&mut self, sorted: &[u128]) -> io::Result<Vec<Key>> {
+        let (Self { store, publisher }, mut stored) = (self, Vec::new());
+        for part in store.catalog.current().parts_of(Table::Events) {
             if !part.keys.is_some_and(|range| range.spans_any(sorted)) {
                 continue;
             }
-            let found = self.with_keys(publisher, part, |keys| keys.find(sorted));
+            let found = store.with_keys(publisher, part, |keys| keys.find(sorted));
             // A copy is dropped only in favour of a row that is really there.
             let found = found.and_then(|found| match found.is_empty() {
                 true => Ok(found),
-                false => self.dir.open(part).map(|_| found),
+                false => store.dir.open(part).map(|_| found),
             });
             match found {
                 Ok(found) => stored.extend(found),
@@ -97,45 +91,4 @@ impl ParquetStore {
         stored.sort_unstable();
         Ok(stored)
     }
-
-    /// Lets `read` use the part's key file, which is rebuilt first if it proves damaged.
-    /// Damage in the result is the part's own.
-    pub(super) fn with_keys<T>(
-        &self,
-        _no_search_meanwhile: &mut Publisher,
-        part: &Arc<Part>,
-        read: impl Fn(&KeyFile) -> io::Result<T>,
-    ) -> io::Result<T> {
-        let path = self.dir.keys_path_of(part);
-        let attempt = || read(&KeyFile::open(&*self.dir.fs, &path)?);
-        match attempt() {
-            Err(error) if is_damage(&error) => tracing::warn!(%error, "rebuilding a key file"),
-            result => return result,
-        }
-        self.dir.verify(part)?;
-        self.write_keys(&mut Part::clone(part), self.keys_in(part)?)?;
-        attempt()
-    }
-
-    pub(super) fn write_keys(&self, part: &mut Part, mut keys: Vec<Key>) -> io::Result<()> {
-        keys.sort_unstable();
-        let path = self.dir.keys_path_of(part);
-        part.keys = keys::write(&*self.dir.fs, &path, keys.into_iter().map(Ok))?;
-        Ok(())
-    }
-
-    /// Of a part of events, in the order of its rows.
-    pub(super) fn keys_in(&self, part: &Part) -> io::Result<Vec<Key>> {
-        let mut keys = Vec::with_capacity(part.rows as usize);
-        self.read_records(part, |_, record| {
-            if let Record::Event(event) = record {
-                keys.push(key_of(&event));
-            }
-        })?;
-        Ok(keys)
-    }
-}
-
-pub(super) fn key_of(event: &Event) -> Key {
-    (event.dedup_key.0, event.fingerprint)
 }

@@ -145,7 +145,7 @@ impl PartFile {
         let file = fs.open(&self.path.with_extension("sums")).ok()?;
         let bytes = file.read_vec(0, 4 * count).ok()?;
         let words = bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
-        // The last one ties them to this part, and not to another that once had its name.
+        // The last sum must be the part's own, or the file belongs to an earlier part of this name.
         Some(Arc::<[u32]>::from_iter(words)).filter(|sums| sums.last() == Some(&self.crc32))
     }
 

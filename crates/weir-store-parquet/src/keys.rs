@@ -1,4 +1,4 @@
-//! A key file: the sorted identities of one part and their fingerprints, in runs that each have a Bloom filter.
+//! A key file: a part's sorted dedup keys and their fingerprints, in runs with a Bloom filter each.
 //!
 //! A search reads the list of runs, the filter of each run that could hold a key, and the
 //! keys only where a filter agrees. `docs/formats.md` gives the layout.
@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
-use weir_core::Fingerprint;
+use weir_core::{Event, Fingerprint};
 use weir_fs::{File, FileWriter, Fs, invalid_data};
 
 const MAGIC: [u8; 4] = *b"WKEY";
@@ -25,8 +25,12 @@ const KEYS_PER_RUN: usize = 4_096;
 const KEYS_PER_BLOCK: usize = 16;
 const BLOCK_LEN: usize = 32;
 
-/// An identity, and the fingerprint of the row that has it.
+/// A dedup key, and the fingerprint of the row that has it.
 pub(super) type Key = (u128, Fingerprint);
+
+pub(super) fn key_of(event: &Event) -> Key {
+    (event.dedup_key.0, event.fingerprint)
+}
 
 /// The first and last key of a file.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -51,8 +55,8 @@ struct Run {
     keys_crc: u32,
 }
 
-/// Those of one run as they are written, then their fingerprints, and 16 bytes of padding. The
-/// fingerprints of format 1 are padding too, and so read as none.
+/// The keys of one run as they are stored, then their fingerprints, and 16 bytes of padding. Format 1
+/// has zeros for fingerprints, which read as none.
 #[derive(Default)]
 struct Keys {
     bytes: Vec<u8>,
@@ -81,7 +85,7 @@ impl Keys {
     }
 }
 
-/// The bytes that are written of each key. Those of a full run mostly share their day and time.
+/// How many bytes of each key are stored. A full run leaves out the prefix that its keys share.
 fn key_len(first: u128, last: u128, count: usize) -> usize {
     if count == KEYS_PER_RUN { 16 - (first ^ last | 1).leading_zeros() as usize / 8 } else { 16 }
 }
@@ -91,7 +95,7 @@ fn filter_len(keys: usize) -> usize {
 }
 
 /// The eight bits that stand for a key, as byte index and mask. They come straight from the
-/// identity's low 72 bits, which are a hash already.
+/// dedup key's low 72 bits, which are a hash already.
 fn filter_bits(key: u128, filter_len: usize) -> impl Iterator<Item = (usize, u8)> {
     let blocks = (filter_len / BLOCK_LEN) as u64;
     let block = (u64::from((key >> 40) as u32) * blocks) >> 32;
@@ -149,12 +153,8 @@ pub(super) struct KeyFile {
 
 impl KeyFile {
     pub fn open(fs: &dyn Fs, path: &Path) -> io::Result<Self> {
-        let mut keys = Self {
-            file: fs.open(path)?,
-            path: path.to_owned(),
-            runs: Vec::new(),
-            fingerprint_len: 0,
-        };
+        let file = fs.open(path)?;
+        let mut keys = Self { file, path: path.to_owned(), runs: Vec::new(), fingerprint_len: 0 };
         let damaged = || invalid_data(path, "not a key file");
         let trailer_at = keys.file.size()?.checked_sub(TRAILER_LEN).ok_or_else(damaged)?;
         let trailer = keys.file.read_vec(trailer_at, TRAILER_LEN as usize)?;
@@ -179,7 +179,7 @@ impl KeyFile {
         Ok(keys)
     }
 
-    /// Those of the sorted keys that the file has.
+    /// The entries of this file for any of the sorted keys.
     pub fn find(&self, sorted: &[u128]) -> io::Result<Vec<Key>> {
         let mut found = Vec::new();
         for run in &self.runs {
@@ -188,10 +188,10 @@ impl KeyFile {
                 continue;
             }
             let filter = self.read(run.position, filter_len(run.count), run.filter_crc)?;
-            let dropped = |key: &&u128| {
+            let passes = |key: &&u128| {
                 filter_bits(**key, filter.len()).all(|(index, mask)| filter[index] & mask != 0)
             };
-            let mut likely = candidates.iter().filter(dropped).peekable();
+            let mut likely = candidates.iter().filter(passes).peekable();
             if likely.peek().is_some() {
                 let keys = self.keys_of(run)?;
                 found.extend(likely.filter_map(|key| keys.find(*key)));
@@ -268,8 +268,8 @@ mod tests {
                 file.runs[1].position,
                 (KEYS_PER_RUN * (2 + key_len + FINGERPRINT_LEN)) as u64
             );
-            let sought = Vec::from_iter(keys.iter().flat_map(|(key, _)| [*key, key + 1]));
-            assert_eq!(file.find(&sought).unwrap(), keys);
+            let lookups = Vec::from_iter(keys.iter().flat_map(|(key, _)| [*key, key + 1]));
+            assert_eq!(file.find(&lookups).unwrap(), keys);
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Invariants:
 //! - A batch's parts and the offsets that it covers are published in one manifest.
-//! - No identity is in two published rows. The search for an earlier copy and the publication
+//! - No dedup key is in two published rows. The search for an earlier copy and the publication
 //!   are one step under one lock, so readers need no merge.
 //! - Each part of events has a sorted key file beside it, which can be rebuilt from the part.
 //!   Only its first and last key are held in memory.
@@ -18,7 +18,6 @@ mod compaction;
 pub mod computed;
 mod copy;
 mod coverage;
-mod damage;
 mod dedup;
 mod file;
 mod ingest;
@@ -27,6 +26,7 @@ mod lookup;
 mod maintenance;
 mod metrics;
 mod part;
+mod parts;
 mod release;
 mod removal;
 mod repair;
@@ -48,35 +48,30 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use weir_core::erasure::Removed;
-use weir_core::{Canary, Clock, DedupKey, Frontier, Loss, PartitionId, Ranges, Topic};
+use weir_core::{Clock, DedupKey, Frontier, Loss, PartitionId, Ranges, Topic};
 use weir_fs::{Fs, blocking};
-
-use self::catalog::{Catalog, Drafts, Manifest};
-pub use self::copy::Frozen;
-use self::damage::Unreadable;
-pub use self::file::PartFile;
-use self::lookup::Extents;
-use self::maintenance::Upkeep;
-use self::metrics::Metrics;
-use self::part::{Part, PartDir, Rowless};
-pub use self::table::Table;
 use weir_store::{
-    AuditLookup, Batch, Found, LookupResult, Quarantined, Receipt, Removal, Search, StoreAuditor,
-    StoreError, StoreRemover, StoreWriter, Tally, furthest,
+    AuditLookup, Batch, Found, LookupResult, Quarantined, Receipt, Removal, Result, Search,
+    StoreAuditor, StoreRemover, StoreWriter, Tally,
 };
 
+use self::catalog::{Catalog, Manifest};
+pub use self::copy::Frozen;
+pub use self::file::PartFile;
+use self::ingest::Writer;
+use self::lookup::OffsetIndex;
+use self::maintenance::Maintenance;
+use self::metrics::Metrics;
+use self::part::{Part, Rowless};
+use self::parts::PartStore;
+use self::removal::Remover;
+pub use self::table::Table;
+
 pub struct ParquetStore {
-    dir: PartDir,
-    catalog: Catalog,
-    clock: Arc<dyn Clock>,
-    receipt_retention: Duration,
-    upkeep: Mutex<Upkeep>,
-    /// Why the last maintenance failed, until one succeeds.
-    upkeep_failure: Mutex<Option<String>>,
-    echoes: Mutex<BTreeMap<PartitionId, Canary>>,
-    extents: Extents,
-    unreadable: Unreadable,
-    metrics: Metrics,
+    parts: Arc<PartStore>,
+    writer: Writer,
+    by_offset: OffsetIndex,
+    maintenance: Maintenance,
 }
 
 /// The tables at one moment. Their files stay on disk for as long as this lives.
@@ -95,20 +90,19 @@ impl Snapshot {
         self.manifest.lacking_rows()
     }
 
-    /// How many of those the operator has accepted as lost.
+    /// How many of the damaged rows the operator has accepted as lost.
     pub fn given_up_rows(&self) -> u64 {
         self.manifest.given_up
     }
 
-    /// Whether the table may lack any of the others.
+    /// Whether the table may lack rows that were not accepted as lost.
     pub fn is_incomplete(&self, table: Table) -> bool {
         self.manifest.is_incomplete(table)
     }
 
     pub fn parts(&self, table: Table) -> Vec<PartFile> {
-        let parts = self.manifest.parts_of(table);
-        let file = |it: &Part| PartFile::new(self.dir.join(it.file_name()), it.size, it.crc32);
-        parts.map(|part| file(part)).collect()
+        let file = |it: &Arc<Part>| PartFile::new(self.dir.join(it.file_name()), it.size, it.crc32);
+        self.manifest.parts_of(table).map(file).collect()
     }
 
     /// The names of a table's files in [`Self::dir`].
@@ -126,37 +120,48 @@ impl ParquetStore {
         registry: &mut Registry,
     ) -> io::Result<Self> {
         let (catalog, dir) = Catalog::open(fs, dir, clock.now())?;
-        let store = Self {
-            dir,
-            catalog,
-            clock,
-            receipt_retention,
-            upkeep: Mutex::default(),
-            upkeep_failure: Mutex::default(),
-            echoes: Mutex::default(),
-            extents: Extents::default(),
-            unreadable: Unreadable::default(),
-            metrics: Metrics::register(registry),
-        };
+        let (metrics, read_errors) = (Metrics::register(registry), Mutex::default());
+        let store = Arc::new(PartStore { dir, catalog, clock, metrics, read_errors });
         for part in &store.catalog.current().parts {
             store.quick_check(part)?;
         }
-        Ok(store)
+        Ok(Self {
+            writer: Writer { store: store.clone(), echoes: Mutex::default() },
+            by_offset: OffsetIndex::new(store.clone()),
+            maintenance: Maintenance::new(store.clone(), receipt_retention),
+            parts: store,
+        })
+    }
+
+    /// Does a bounded piece of maintenance, and returns whether more is waiting.
+    pub fn maintain(&self) -> bool {
+        self.maintenance.step()
+    }
+
+    /// Checks a part that a reader failed on. Returns whether it is intact, or was replaced.
+    pub fn check_file(&self, name: &str) -> io::Result<bool> {
+        let (manifest, name) =
+            (self.parts.catalog.current(), Path::new(name).with_extension("parquet"));
+        let is_named = |part: &Part| name == Path::new(&part.file_name());
+        match manifest.parts.iter().find(|part| is_named(part)) {
+            Some(part) => self.parts.full_check(part),
+            None => Ok(!manifest.damaged.iter().any(|damaged| is_named(&damaged.part))),
+        }
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot { manifest: self.catalog.current(), dir: self.dir.path.clone() }
+        Snapshot { manifest: self.parts.catalog.current(), dir: self.parts.dir.path.clone() }
     }
 
     /// For each topic, the offsets below which the store has everything.
     pub fn covered(&self) -> Frontier {
-        self.catalog.current().frontier()
+        self.parts.catalog.current().frontier()
     }
 
     /// Ties the store to a log, with `None` for the one on disk. Another log's offsets would pass
     /// for ones that are stored already, and their events would be dropped.
     pub fn follow(&self, log: Option<&str>) -> io::Result<()> {
-        let manifest = self.catalog.current();
+        let manifest = self.parts.catalog.current();
         if manifest.log.as_deref() == log {
             return Ok(());
         }
@@ -166,22 +171,23 @@ impl ParquetStore {
                 "it holds events from {earlier}, and cannot follow another log. Use a new --data"
             )));
         }
-        let drafts = Drafts::new(&self.dir);
-        self.catalog.publisher().publish(drafts, |manifest| manifest.log = log.map(String::from))
+        self.parts.update(|manifest| manifest.log = log.map(String::from))
     }
 
     fn tally_now(&self, committed: &Frontier) -> Tally {
-        let manifest = self.catalog.current();
+        let manifest = self.parts.catalog.current();
         let rows = |table| manifest.parts_of(table).map(|part| part.rows).sum::<u64>();
-        let receipts = manifest.parts.iter().chain(manifest.damaged.iter().map(|it| &it.part));
+
         let Rowless { duplicate, filtered, retried, erased } =
-            receipts.map(|part| part.rowless).fold(manifest.sealed, Rowless::plus);
-        let damage = self.describe_damage(&manifest).into_iter();
-        let (covered, mut ahead) = (furthest(manifest.frontier(), committed), BTreeMap::new());
-        let mut canaries = BTreeMap::new();
+            manifest.named_parts().map(|part| part.rowless).fold(manifest.sealed, Rowless::plus);
+        let damage = self.parts.describe_damage(&manifest).into_iter();
+        let (mut covered, mut ahead, mut canaries) =
+            (committed.clone(), BTreeMap::new(), BTreeMap::new());
         for (topic, partitions) in &manifest.covered {
             for (&partition, coverage) in partitions {
-                let count = coverage.count_from(covered[topic][&partition]);
+                let below = covered.entry(topic.clone()).or_default().entry(partition).or_default();
+                *below = coverage.below.max(*below);
+                let count = coverage.count_from(*below);
                 let id = PartitionId { topic: topic.clone(), partition };
                 ahead.extend((count > 0).then(|| (id.clone(), count)));
                 canaries.insert(id, coverage.canaries);
@@ -199,95 +205,98 @@ impl ParquetStore {
             retried,
             replayed: manifest.replayed,
             canaries,
-            echoes: self.echoes.lock().clone(),
+            echoes: self.writer.echoes.lock().clone(),
             missing: manifest.missing.clone(),
             may_count_missing: false,
             lacking: manifest.lacking_rows().saturating_sub(manifest.given_up),
             given_up: manifest.given_up,
             damaged_parts: manifest.damaged.len(),
             losses: manifest.losses.clone(),
-            problems: damage.chain(self.upkeep_failure.lock().clone()).collect(),
+            problems: damage.chain(self.maintenance.failure.lock().clone()).collect(),
         }
     }
 }
 
 #[async_trait]
 impl StoreWriter for ParquetStore {
-    async fn write(&self, batch: &Batch<'_>) -> Result<(), StoreError> {
-        Ok(blocking(|| if batch.is_repair { self.restore(batch) } else { self.ingest(batch) })?)
+    async fn write(&self, batch: &Batch<'_>) -> Result<()> {
+        Ok(blocking(|| match batch.is_repair {
+            true => repair::restore(&self.by_offset, batch),
+            false => self.writer.ingest(batch),
+        })?)
     }
 }
 
 #[async_trait]
 impl StoreRemover for ParquetStore {
     fn has_missed_erasures(&self) -> bool {
-        self.catalog.current().has_missed_erasures
+        self.parts.catalog.current().has_missed_erasures
     }
 
-    fn unsearchable_files(&self) -> Result<Vec<PathBuf>, StoreError> {
-        Ok(self.list_unsearchable()?)
+    fn unsearchable_files(&self) -> Result<Vec<PathBuf>> {
+        Ok(self.parts.list_unsearchable()?)
     }
 
-    async fn requests_of(&self, items: &[Quarantined]) -> Result<Vec<Option<String>>, StoreError> {
-        Ok(blocking(|| self.read_requests(items))?)
+    async fn requests_of(&self, items: &[Quarantined]) -> Result<Vec<Option<String>>> {
+        Ok(blocking(|| release::read_requests(&self.parts, items))?)
     }
 
-    async fn release(&self, items: &[Quarantined]) -> Result<(), StoreError> {
-        Ok(blocking(|| self.past_damage(Table::Quarantine, || self.remove_from_quarantine(items)))?)
+    async fn release(&self, items: &[Quarantined]) -> Result<()> {
+        let release = || release::remove_from_quarantine(&self.parts, items);
+        Ok(blocking(|| self.parts.past_damage(Table::Quarantine, release))?)
     }
 
-    async fn remove(&self, removal: Removal<'_>, _: &Frontier) -> Result<Removed, StoreError> {
-        Ok(blocking(|| self.remove_rows(removal))?)
+    async fn remove(&self, removal: Removal<'_>, _: &Frontier) -> Result<Removed> {
+        Ok(blocking(|| {
+            let _no_compaction = self.maintenance.schedule.lock();
+            Remover { store: &self.parts, removal }.run()
+        })?)
     }
 }
 
 #[async_trait]
 impl StoreAuditor for ParquetStore {
-    async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError> {
+    async fn tally(&self, committed: &Frontier) -> Result<Tally> {
         Ok(self.tally_now(committed))
     }
 
-    async fn look_up(
-        &self,
-        topic: &Topic,
-        sought: &[AuditLookup],
-    ) -> Result<Vec<LookupResult>, StoreError> {
-        Ok(blocking(|| self.standings(topic, sought))?)
+    async fn look_up(&self, topic: &Topic, lookups: &[AuditLookup]) -> Result<Vec<LookupResult>> {
+        Ok(blocking(|| self.by_offset.look_up(topic, lookups))?)
     }
 
-    async fn holds_all(&self, topic: &Topic, ranges: &Ranges) -> Result<bool, StoreError> {
-        Ok(blocking(|| self.verify_offsets(topic, ranges))?)
+    async fn holds_all(&self, topic: &Topic, ranges: &Ranges) -> Result<bool> {
+        Ok(blocking(|| self.by_offset.verify_offsets(topic, ranges))?)
     }
 
-    async fn accept_loss(&self) -> Result<(), StoreError> {
-        Ok(blocking(|| self.give_up_damaged_rows())?)
+    async fn accept_loss(&self) -> Result<()> {
+        Ok(blocking(|| self.parts.update(|it| it.given_up = it.lacking_rows()))?)
     }
 
-    async fn recount(&self) -> Result<u64, StoreError> {
-        for part in &self.catalog.current().parts {
-            blocking(|| self.full_check(part))?;
+    async fn recount(&self) -> Result<u64> {
+        for part in &self.parts.catalog.current().parts {
+            blocking(|| self.parts.full_check(part))?;
             tokio::task::yield_now().await;
         }
         Ok(self.tally_now(&Frontier::new()).stored)
     }
 
-    async fn note_missing(&self, topic: &Topic, missing: &[Loss]) -> Result<(), StoreError> {
+    async fn note_missing(&self, topic: &Topic, missing: &[Loss]) -> Result<()> {
         let replace = |manifest: &mut Manifest| {
             manifest.missing.retain(|loss| loss.place.topic != *topic);
             manifest.missing.extend_from_slice(missing);
         };
-        Ok(blocking(|| self.catalog.publisher().publish(Drafts::new(&self.dir), replace))?)
+        Ok(blocking(|| self.parts.update(replace))?)
     }
 
-    async fn end_repair(&self) -> Result<(), StoreError> {
-        Ok(blocking(|| self.forget_what_is_restored())?)
+    async fn end_repair(&self) -> Result<()> {
+        Ok(blocking(|| repair::forget_what_is_restored(&self.parts))?)
     }
 
-    async fn find(&self, search: &Search) -> Result<Vec<Found>, StoreError> {
-        Ok(blocking(|| self.search(search))?)
+    async fn find(&self, search: &Search) -> Result<Vec<Found>> {
+        Ok(blocking(|| search::search(&self.parts, search))?)
     }
 
-    async fn receipts_of(&self, dedup_keys: &[DedupKey]) -> Result<Vec<Receipt>, StoreError> {
-        Ok(blocking(|| self.search_receipts(dedup_keys))?)
+    async fn receipts_of(&self, dedup_keys: &[DedupKey]) -> Result<Vec<Receipt>> {
+        Ok(blocking(|| search::search_receipts(&self.parts, dedup_keys))?)
     }
 }

@@ -3,36 +3,31 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use parking_lot::Mutex;
+use weir_core::tables::ORIGIN;
 use weir_core::{Ranges, Topic};
-
-use super::ParquetStore;
-use super::catalog::Manifest;
-use super::part::Part;
-use super::rows::{ORIGIN, origins};
-use super::table::Table;
 use weir_store::{AuditLookup, LookupResult, Outcome};
+
+use super::catalog::Manifest;
+use super::dedup::DedupIndex;
+use super::part::Part;
+use super::parts::PartStore;
+use super::rows::origins;
+use super::table::Table;
+
+/// By partition and offset.
+type Outcomes = HashMap<(u32, u64), Outcome>;
 
 /// The offsets in a row group.
 #[derive(Clone)]
 enum Extent {
-    /// Over all its partitions, from the file's statistics.
+    /// One range for all partitions, from the file's statistics.
     Rough(Range<u64>),
-    /// Once it has been read.
-    Exact(BTreeMap<Topic, Ranges>),
-}
-
-/// Of the row groups of each part that has been searched, for as long as that exists.
-#[derive(Default)]
-pub(super) struct Extents(Mutex<HashMap<u64, Vec<Extent>>>);
-
-impl Extents {
-    pub fn keep_those_of(&self, manifest: &Manifest) {
-        let ids = BTreeSet::from_iter(manifest.parts.iter().map(|part| part.id));
-        self.0.lock().retain(|id, _| ids.contains(id));
-    }
+    /// By topic and partition, known once the row group has been read.
+    Exact(BTreeMap<String, Ranges>),
 }
 
 impl Extent {
@@ -40,45 +35,68 @@ impl Extent {
         ranges.iter().any(|(partition, wanted)| {
             let held = match self {
                 Self::Rough(offsets) => Some(offsets),
-                Self::Exact(topics) => topics.get(topic).and_then(|it| it.get(partition)),
+                Self::Exact(topics) => topics.get(topic.as_str()).and_then(|it| it.get(partition)),
             };
             held.is_some_and(|held| held.start < wanted.end && wanted.start < held.end)
         })
     }
 }
 
-impl ParquetStore {
-    pub(super) fn standings(
-        &self,
-        topic: &Topic,
-        sought: &[AuditLookup],
-    ) -> io::Result<Vec<LookupResult>> {
-        let (manifest, ranges) = (self.catalog.current(), AuditLookup::ranges(sought));
-        let receipts = self.outcomes(&manifest, Table::Receipts, topic, &ranges)?;
-        let items = self.outcomes(&manifest, Table::Quarantine, topic, &ranges)?;
-        let mut dedup_keys = Vec::from_iter(sought.iter().filter_map(|it| Some(it.dedup_key?.0)));
+/// Reads only the row groups that may hold the wanted offsets.
+pub(super) struct OffsetIndex {
+    pub store: Arc<PartStore>,
+    /// By part id, the extent of each row group, cached from the first search of the part.
+    extents: Mutex<HashMap<u64, Vec<Extent>>>,
+}
+
+impl OffsetIndex {
+    pub fn new(store: Arc<PartStore>) -> Self {
+        Self { store, extents: Mutex::default() }
+    }
+
+    /// The current manifest. Forgets the extents of parts that have left it.
+    fn refresh(&self) -> Arc<Manifest> {
+        let manifest = self.store.catalog.current();
+        let ids = BTreeSet::from_iter(manifest.parts.iter().map(|part| part.id));
+        self.extents.lock().retain(|id, _| ids.contains(id));
+        manifest
+    }
+
+    /// Verifies the parts that hold these offsets, and returns whether no damage awaits repair. Parts
+    /// are published with their offsets, so intact parts have all that is covered.
+    pub fn verify_offsets(&self, topic: &Topic, ranges: &Ranges) -> io::Result<bool> {
+        let manifest = self.refresh();
+        for part in manifest.parts.iter().filter(|part| part.table != Table::Canaries) {
+            // If the search fails, the full check finds out what is wrong with the part.
+            if self.has_any(part, topic, ranges).unwrap_or(true) {
+                self.store.full_check(part)?;
+            }
+        }
+        let manifest = self.store.catalog.current();
+        let has_only_given_up = manifest.damaged.iter().all(|it| it.part.table.has_rows())
+            && (1..=manifest.given_up).contains(&manifest.lacking_rows());
+        Ok(manifest.damaged.is_empty() || has_only_given_up)
+    }
+
+    pub fn look_up(&self, topic: &Topic, lookups: &[AuditLookup]) -> io::Result<Vec<LookupResult>> {
+        let [receipts, items] = self.receipts_and_items(topic, &AuditLookup::ranges(lookups))?;
+        let mut dedup_keys = Vec::from_iter(lookups.iter().filter_map(|it| Some(it.dedup_key?.0)));
         dedup_keys.sort_unstable();
-        let stored = self.already_stored(&mut self.catalog.publisher(), &dedup_keys)?;
-        let standing = |&AuditLookup { partition, offset, dedup_key }: &AuditLookup| {
+        let stored = DedupIndex::lock(&self.store).already_stored(&dedup_keys)?;
+        let result = |&AuditLookup { partition, offset, dedup_key }: &AuditLookup| {
             let receipt = receipts.get(&(partition, offset)).copied();
             let is_stored = receipt != Some(Outcome::Quarantined)
                 && dedup_key.is_some_and(|it| stored.binary_search(&it.0).is_ok());
             LookupResult { receipt, has_row: is_stored || items.contains_key(&(partition, offset)) }
         };
-        Ok(sought.iter().map(standing).collect())
+        Ok(lookups.iter().map(result).collect())
     }
 
-    /// Of the receipts, or of the items in quarantine, by partition and offset.
-    pub(super) fn outcomes(
-        &self,
-        manifest: &Manifest,
-        table: Table,
-        topic: &Topic,
-        ranges: &Ranges,
-    ) -> io::Result<HashMap<(u32, u64), Outcome>> {
-        self.extents.keep_those_of(manifest);
-        let mut found = HashMap::new();
-        let mut visit = |rows: &RecordBatch| {
+    /// The outcomes of the receipts and of the quarantined items in these ranges.
+    pub fn receipts_and_items(&self, topic: &Topic, ranges: &Ranges) -> io::Result<[Outcomes; 2]> {
+        let manifest = self.refresh();
+        let mut outcomes = [Outcomes::new(), Outcomes::new()];
+        let visit = |found: &mut Outcomes, rows: &RecordBatch| {
             let names = rows.column_by_name("outcome").map(|it| it.as_string::<i32>());
             for (row, (name, partition, offset)) in origins(rows).enumerate() {
                 let is_wanted = ranges.get(&partition).is_some_and(|it| it.contains(&offset));
@@ -90,22 +108,25 @@ impl ParquetStore {
                 }
             }
         };
-        for part in manifest.parts_of(table) {
-            self.unless_damaged(part, self.read_near(part, topic, ranges, &mut visit))?;
+        for (table, found) in [Table::Receipts, Table::Quarantine].into_iter().zip(&mut outcomes) {
+            for part in manifest.parts_of(table) {
+                let read = self.read_near(part, topic, ranges, |rows| visit(found, rows));
+                self.store.unless_damaged(part, read)?;
+            }
         }
-        Ok(found)
+        Ok(outcomes)
     }
 
     /// Whether the part may hold any of these offsets. Only the first call reads much.
-    pub(super) fn has_any(&self, part: &Part, topic: &Topic, ranges: &Ranges) -> io::Result<bool> {
+    fn has_any(&self, part: &Part, topic: &Topic, ranges: &Ranges) -> io::Result<bool> {
         let is_near = |extent: &Extent| extent.may_have(topic, ranges);
         let is_exact = |extent: &Extent| matches!(extent, Extent::Exact(_));
-        let known = self.extents.0.lock().get(&part.id).cloned().unwrap_or_default();
+        let known = self.extents.lock().get(&part.id).cloned().unwrap_or_default();
         if known.iter().any(|extent| is_exact(extent) && is_near(extent)) {
             return Ok(true);
         }
         self.read_near(part, topic, ranges, |_| {})?;
-        Ok(self.extents.0.lock().get(&part.id).is_none_or(|extents| extents.iter().any(is_near)))
+        Ok(self.extents.lock().get(&part.id).is_none_or(|extents| extents.iter().any(is_near)))
     }
 
     fn read_near(
@@ -116,18 +137,18 @@ impl ParquetStore {
         mut visit: impl FnMut(&RecordBatch),
     ) -> io::Result<()> {
         let is_near = |extent: &Extent| extent.may_have(topic, ranges);
-        let known = match self.extents.0.lock().get(&part.id) {
+        let known = match self.extents.lock().get(&part.id) {
             Some(extents) if !extents.iter().any(is_near) => return Ok(()),
             known => known.cloned(),
         };
         let mut extents = match known {
             Some(extents) => extents,
-            None => self.dir.offsets_by_group(part)?.into_iter().map(Extent::Rough).collect(),
+            None => self.store.dir.offsets_by_group(part)?.into_iter().map(Extent::Rough).collect(),
         };
-        let columns = [&ORIGIN[..], &["outcome"]].concat();
+        let columns = Vec::from_iter(ORIGIN.iter().map(|it| it.name).chain(["outcome"]));
         for (group, extent) in extents.iter_mut().enumerate().filter(|(_, it)| is_near(it)) {
             let mut exact = BTreeMap::<String, Ranges>::new();
-            self.dir.read_groups(part, Some(&columns), group..group + 1, |rows| {
+            self.store.dir.read_groups(part, Some(&columns), group..group + 1, |rows| {
                 for (name, partition, offset) in origins(&rows) {
                     let ranges = match exact.get_mut(name) {
                         Some(ranges) => ranges,
@@ -139,11 +160,9 @@ impl ParquetStore {
                 visit(&rows);
                 Ok(())
             })?;
-            *extent = Extent::Exact(
-                exact.into_iter().map(|(name, it)| (Topic::new(&name), it)).collect(),
-            );
+            *extent = Extent::Exact(exact);
         }
-        self.extents.0.lock().insert(part.id, extents);
+        self.extents.lock().insert(part.id, extents);
         Ok(())
     }
 }

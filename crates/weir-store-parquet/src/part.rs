@@ -4,10 +4,13 @@ use std::io::{self, BufWriter};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ParquetRecordBatchReaderBuilder as ReaderBuilder,
+};
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
@@ -15,22 +18,23 @@ use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
 use serde::{Deserialize, Serialize};
-use weir_core::Timestamp;
+use weir_core::{Record, Timestamp};
 use weir_fs::{File, FileWriter, Fs};
+use weir_store::Outcome;
 
 use super::file::PartFile;
-use super::keys::KeyRange;
-use super::rows::upgraded;
+use super::keys::{self, Key, KeyFile, KeyRange, key_of};
+use super::rows::{self, Row, upgraded};
 use super::source::Source;
 use super::table::Table;
 
 /// Rows pass through Arrow this many at a time, which keeps them in the processor's cache.
-pub(super) const ROWS_AT_ONCE: usize = 1_024;
+const ROWS_AT_ONCE: usize = 1_024;
 /// A query holds a row group for each of its threads.
 const ROW_GROUP_LIMIT_BYTES: u64 = 64 << 20;
 
 /// A part as the manifest describes it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Part {
     pub id: u64,
     pub table: Table,
@@ -38,11 +42,11 @@ pub(super) struct Part {
     pub written_at: Timestamp,
     pub rows: u64,
     pub row_groups: u64,
-    /// Of the rows, before encoding.
+    /// The size of the rows before encoding.
     pub raw_bytes: u64,
     pub size: u64,
     pub crc32: u32,
-    /// In a part of receipts.
+    /// Zero except in a part of receipts.
     pub rowless: Rowless,
     /// In a part of events, what its key file spans.
     pub keys: Option<KeyRange>,
@@ -59,6 +63,13 @@ pub(super) struct Rowless {
 }
 
 impl Rowless {
+    pub fn count(outcomes: impl Iterator<Item = Outcome> + Clone) -> Self {
+        let [duplicate, filtered, retried, erased] =
+            [Outcome::Duplicate, Outcome::Filtered, Outcome::Retried, Outcome::Erased]
+                .map(|outcome| outcomes.clone().filter(|it| *it == outcome).count() as u64);
+        Self { duplicate, filtered, retried, erased }
+    }
+
     pub fn plus(self, other: Self) -> Self {
         Self {
             duplicate: self.duplicate + other.duplicate,
@@ -99,22 +110,6 @@ impl PartDir {
 
     pub fn file_of(&self, part: &Part) -> PartFile {
         PartFile::new(self.path_of(part), part.size, part.crc32)
-    }
-
-    /// An empty part with an id of its own, and no file yet.
-    pub fn new_part(&self, table: Table, written_at: Timestamp) -> Part {
-        Part {
-            id: self.next_id.fetch_add(1, Ordering::Relaxed),
-            table,
-            written_at,
-            rows: 0,
-            row_groups: 0,
-            raw_bytes: 0,
-            size: 0,
-            crc32: 0,
-            rowless: Rowless::default(),
-            keys: None,
-        }
     }
 
     pub fn remove(&self, part: &Part) -> io::Result<()> {
@@ -182,6 +177,81 @@ impl PartDir {
         self.read_groups(part, None, 0..usize::MAX, visit)
     }
 
+    /// Like [`Self::read`], for a visitor that cannot fail, and perhaps of only some columns.
+    pub fn scan(
+        &self,
+        part: &Part,
+        columns: Option<&[&str]>,
+        mut visit: impl FnMut(&RecordBatch),
+    ) -> io::Result<()> {
+        self.read_groups(part, columns, 0..usize::MAX, |rows| {
+            visit(&rows);
+            Ok(())
+        })
+    }
+
+    /// Visits each event or quarantined item with its origin. Properties are not read.
+    pub fn read_records(
+        &self,
+        part: &Part,
+        mut visit: impl FnMut((&str, u32, u64), Record),
+    ) -> io::Result<()> {
+        let schema = part.table.schema();
+        let columns = schema.fields().iter().map(|field| field.name().as_str());
+        let columns = Vec::from_iter(columns.filter(|name| *name != "properties"));
+        self.scan(part, Some(&columns), |rows| {
+            let records = rows::read_records(part.table, rows);
+            rows::origins(rows).zip(records).for_each(|(origin, record)| visit(origin, record));
+        })
+    }
+
+    /// The keys of a part of events, in the order of its rows.
+    pub fn keys_in(&self, part: &Part) -> io::Result<Vec<Key>> {
+        let mut keys = Vec::with_capacity(part.rows as usize);
+        self.read_records(part, |_, record| {
+            if let Record::Event(event) = record {
+                keys.push(key_of(&event));
+            }
+        })?;
+        Ok(keys)
+    }
+
+    pub fn open_keys(&self, part: &Part) -> io::Result<KeyFile> {
+        KeyFile::open(&*self.fs, &self.keys_path_of(part))
+    }
+
+    pub fn write_keys(&self, part: &mut Part, mut keys: Vec<Key>) -> io::Result<()> {
+        keys.sort_unstable();
+        let path = self.keys_path_of(part);
+        part.keys = keys::write(&*self.fs, &path, keys.into_iter().map(Ok))?;
+        Ok(())
+    }
+
+    pub fn write_rows<T>(
+        &self,
+        part: &mut Part,
+        rows: &[Row<T>],
+        to_columns: impl Fn(&[Row<T>]) -> Vec<ArrayRef>,
+    ) -> io::Result<()> {
+        self.write(part, |write| rows.chunks(ROWS_AT_ONCE).map(to_columns).try_for_each(write))
+    }
+
+    /// Writes `rest` from the rows of `part` for which `stays` is true.
+    pub fn write_rest(&self, rest: &mut Part, part: &Part, stays: Vec<bool>) -> io::Result<()> {
+        let (mut stays, mut keys) = (stays.into_iter(), Vec::new());
+        self.write(rest, |write| {
+            self.read(part, |rows| {
+                let kept = BooleanArray::from_iter(stays.by_ref().take(rows.num_rows()));
+                let rows = filter_record_batch(&rows, &kept).map_err(io::Error::other)?;
+                if part.table == Table::Events {
+                    keys.extend(rows::read_events(&rows).map(|event| key_of(&event)));
+                }
+                write(rows.into_parts().1)
+            })
+        })?;
+        if part.table == Table::Events { self.write_keys(rest, keys) } else { Ok(()) }
+    }
+
     /// For each row group, a range that has all its offsets.
     pub fn offsets_by_group(&self, part: &Part) -> io::Result<Vec<Range<u64>>> {
         let offsets = |group: &RowGroupMetaData| match group.columns().last()?.statistics()? {
@@ -206,13 +276,10 @@ impl PartDir {
         });
         // Group by group, so that no batch of large rows is larger than a group.
         for group in groups.start..groups.end.min(metadata.metadata().num_row_groups()) {
-            let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(
-                source.clone(),
-                metadata.clone(),
-            )
-            .with_row_groups(vec![group])
-            .with_projection(columns.clone())
-            .with_batch_size(ROWS_AT_ONCE);
+            let batches = ReaderBuilder::new_with_metadata(source.clone(), metadata.clone())
+                .with_row_groups(vec![group])
+                .with_projection(columns.clone())
+                .with_batch_size(ROWS_AT_ONCE);
             for batch in batches.build().map_err(|error| source.cause_of(error))? {
                 visit(batch.and_then(upgraded).map_err(|error| source.cause_of(error))?)?;
             }
@@ -244,8 +311,7 @@ impl PartDir {
         Ok((source, metadata))
     }
 
-    /// Syncs the file, notes in `part` what it really holds, and reads it back, since it may be
-    /// about to replace other parts.
+    /// Syncs and verifies the file, which may replace other parts, and records its size in `part`.
     fn finish(&self, writer: SerializedFileWriter<Output>, part: &mut Part) -> io::Result<()> {
         let groups = writer.flushed_row_groups();
         part.row_groups = groups.len() as u64;

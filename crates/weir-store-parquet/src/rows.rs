@@ -6,15 +6,15 @@ use arrow::array::{
     ArrayRef, AsArray, BinaryArray, BinaryBuilder, ListBuilder, RecordBatch, StringArray,
     StringBuilder, TimestampMicrosecondArray, UInt32Array, UInt64Array,
 };
-use arrow::datatypes::{Schema, TimestampMicrosecondType, UInt32Type, UInt64Type};
+use arrow::datatypes::{DataType, Field, Schema, TimestampMicrosecondType, UInt32Type, UInt64Type};
 use arrow::error::ArrowError;
 use uuid::Uuid;
-use weir_core::{DedupKey, Event, Fingerprint, Record, Rejected, Timestamp, Topic, Warnings};
+use weir_core::{
+    DedupKey, Event, Fingerprint, PartitionId, Record, Rejected, Timestamp, Topic, Warnings,
+};
+use weir_store::{DropKind, DroppedEvent, Outcome, Quarantined};
 
 use super::table::Table;
-use weir_store::{DropKind, DroppedEvent, Outcome};
-
-pub(super) const ORIGIN: [&str; 3] = ["origin_topic", "origin_partition", "origin_offset"];
 
 /// A row and where in its topic it was accepted.
 pub(super) struct Row<T> {
@@ -26,8 +26,8 @@ pub(super) struct Row<T> {
 pub(super) enum Receipt<'a> {
     Stored(DedupKey),
     Duplicate(DedupKey),
-    DropKind(&'a DroppedEvent<'a>),
-    /// Of something without an identity.
+    Dropped(&'a DroppedEvent<'a>),
+    /// For a record without a dedup key.
     Bare(Outcome),
 }
 
@@ -36,7 +36,7 @@ impl Receipt<'_> {
         match self {
             Self::Stored(_) => Outcome::Stored,
             Self::Duplicate(_) => Outcome::Duplicate,
-            Self::DropKind(pass) => pass.outcome.outcome(),
+            Self::Dropped(event) => event.outcome.outcome(),
             Self::Bare(outcome) => *outcome,
         }
     }
@@ -62,8 +62,8 @@ pub(super) fn events(topic: &Topic, rows: &[Row<&Event>]) -> Vec<ArrayRef> {
     with_origin(columns, topic, rows)
 }
 
-/// The identity, unless it follows from the row, as it does if no later step has changed that. Then
-/// the fingerprint, if there is one. The length tells which of them a value has.
+/// The stored value is the dedup key, unless the row's columns give the same key, and then the
+/// fingerprint, if there is one. The value's length tells which of the two it has.
 fn dedup_keys(rows: &[Row<&Event>]) -> ArrayRef {
     let mut column = BinaryBuilder::with_capacity(rows.len(), 4 * rows.len());
     for &Row { value: event, .. } in rows {
@@ -99,12 +99,12 @@ pub(super) fn receipts(topic: &Topic, rows: &[Row<Receipt>]) -> Vec<ArrayRef> {
     let columns = vec![
         bytes(rows, |receipt| match receipt {
             Receipt::Stored(id) | Receipt::Duplicate(id) => Some(id.0.to_be_bytes()),
-            Receipt::DropKind(DroppedEvent { outcome: DropKind::Erased, .. }) => None,
-            Receipt::DropKind(pass) => Some(pass.dedup_key.0.to_be_bytes()),
+            Receipt::Dropped(DroppedEvent { outcome: DropKind::Erased, .. }) => None,
+            Receipt::Dropped(event) => Some(event.dedup_key.0.to_be_bytes()),
             Receipt::Bare(_) => None,
         }),
         text(rows, |receipt| receipt.outcome().name()),
-        text(rows, |receipt| if let Receipt::DropKind(pass) = receipt { pass.reason } else { "" }),
+        text(rows, |receipt| if let Receipt::Dropped(event) = receipt { event.reason } else { "" }),
     ];
     with_origin(columns, topic, rows)
 }
@@ -114,6 +114,13 @@ pub(super) fn origins(rows: &RecordBatch) -> impl Iterator<Item = (&str, u32, u6
     let partitions = rows["origin_partition"].as_primitive::<UInt32Type>();
     let offsets = rows["origin_offset"].as_primitive::<UInt64Type>();
     (0..rows.num_rows()).map(|row| (topics.value(row), partitions.value(row), offsets.value(row)))
+}
+
+pub(super) fn item_ids(rows: &RecordBatch) -> impl Iterator<Item = Quarantined> {
+    origins(rows).zip(read_items(rows)).map(|((topic, partition, offset), item)| {
+        let place = PartitionId { topic: Topic::new(topic), partition };
+        Quarantined { offset, place, received_at: item.received_at }
+    })
 }
 
 pub(super) fn dedup_key(bytes: &[u8]) -> DedupKey {
@@ -184,10 +191,7 @@ pub(super) fn upgraded(rows: RecordBatch) -> Result<RecordBatch, ArrowError> {
         return Ok(rows);
     };
     let (mut fields, mut columns) = (schema.fields().to_vec(), rows.columns().to_vec());
-    fields.insert(
-        original + 1,
-        Table::Quarantine.schema().field_with_name("request")?.clone().into(),
-    );
+    fields.insert(original + 1, Field::new("request", DataType::Utf8, false).into());
     columns.insert(original + 1, Arc::new(StringArray::new_repeated("", rows.num_rows())));
     RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)
 }
@@ -221,7 +225,7 @@ mod tests {
     use crate::tests::record;
 
     #[test]
-    fn only_a_changed_event_has_its_identity_written_and_both_are_read_with_theirs() {
+    fn only_a_changed_event_has_its_dedup_key_written_and_both_are_read_with_theirs() {
         let Record::Event(sent) = record(1) else { unreachable!() };
         let renamed = Event { name: "renamed", ..sent };
         let marked = [sent, renamed].map(|it| Event { fingerprint: Fingerprint(7), ..it });

@@ -33,8 +33,7 @@ impl Source {
         Ok(Self { open: Arc::new(Open { fs, part, file, latest, failure }), position: 0 })
     }
 
-    /// The failed read behind an error of the library, which keeps only its text. Callers tell
-    /// damage by its kind.
+    /// The I/O error behind a Parquet error. Callers need its kind to recognise damage.
     pub fn cause_of(&self, error: impl std::error::Error + Send + Sync + 'static) -> io::Error {
         self.open.failure.lock().take().unwrap_or_else(|| io::Error::other(error))
     }

@@ -8,23 +8,25 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 use serde::{Deserialize, Serialize};
+use weir_core::tables::{Column, EVENTS, ORIGIN, PERSON_ID, REJECTION, Type, column};
 
 const PART_FORMAT: &str = "2";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Table {
+    #[default]
     Events,
     Quarantine,
     Receipts,
-    /// Those of the latest batch that had any.
+    /// The canaries of the latest batch that had any.
     Canaries,
 }
 
 impl Table {
     pub const ALL: [Self; 4] = [Self::Events, Self::Quarantine, Self::Receipts, Self::Canaries];
 
-    /// Whether it holds what users have sent.
+    /// Whether the table holds what users have sent.
     pub(super) fn has_rows(self) -> bool {
         matches!(self, Self::Events | Self::Quarantine)
     }
@@ -39,56 +41,30 @@ impl Table {
     }
 
     pub fn schema(self) -> SchemaRef {
-        let text = |name| Field::new(name, DataType::Utf8, false);
-        let bytes = |name| Field::new(name, DataType::Binary, false);
-        let utc_micros = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
-        let time = |name| Field::new(name, utc_micros.clone(), false);
-        let mut fields = match self {
-            Self::Events | Self::Canaries => vec![
-                text("project"),
-                bytes("uuid"),
-                text("event"),
-                text("distinct_id"),
-                time("timestamp"),
-                time("client_timestamp").with_nullable(true),
-                time("received_at"),
-                text("properties"),
-                Field::new_list("warnings", Field::new_list_field(DataType::Utf8, true), false),
-                text("key_name"),
-                Field::new("reference_data_version", DataType::UInt32, false),
-                bytes("identity"),
-            ],
-            Self::Quarantine => vec![
-                text("project"),
-                time("received_at"),
-                text("key_name"),
-                text("source"),
-                text("reason"),
-                text("detail"),
-                bytes("original"),
-                text("request"),
-            ],
+        // The column of dedup keys keeps the name that released parts have.
+        let dedup_key = column("identity", Type::Bytes);
+        let text = |name| column(name, Type::Text);
+        let mut columns = match self {
+            Self::Events | Self::Canaries => [EVENTS, &[dedup_key]].concat(),
+            Self::Quarantine => {
+                [REJECTION, &[column("original", Type::Bytes), text("request")]].concat()
+            }
             Self::Receipts => {
-                vec![bytes("identity").with_nullable(true), text("outcome"), text("reason")]
+                vec![Column { is_nullable: true, ..dedup_key }, text("outcome"), text("reason")]
             }
         };
-        fields.extend([
-            text("origin_topic"),
-            Field::new("origin_partition", DataType::UInt32, false),
-            Field::new("origin_offset", DataType::UInt64, false),
-        ]);
-        Arc::new(Schema::new(fields))
+        // Merges of persons change `person_id`, so each query computes it.
+        columns.retain(|it| it.name != PERSON_ID.name);
+        Arc::new(Schema::new(Vec::from_iter(columns.iter().chain(ORIGIN).map(field))))
     }
 
     pub(super) fn writer_properties(self) -> WriterProperties {
+        let format = KeyValue::new("weir.format".into(), String::from(PART_FORMAT));
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::default()))
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true)
-            .set_key_value_metadata(Some(vec![KeyValue::new(
-                "weir.format".into(),
-                String::from(PART_FORMAT),
-            )]));
+            .set_key_value_metadata(Some(vec![format]));
         for field in self.schema().fields() {
             let column = ColumnPath::from(field.name().as_str());
             let encoding = match (field.name().as_str(), field.data_type()) {
@@ -99,7 +75,7 @@ impl Table {
                         .set_column_statistics_enabled(column.clone(), EnabledStatistics::None);
                     Encoding::DELTA_LENGTH_BYTE_ARRAY
                 }
-                // The rest repeat, and keep the default dictionary.
+                // The other columns have few distinct values, and keep the default dictionary.
                 _ => continue,
             };
             properties = properties
@@ -108,4 +84,19 @@ impl Table {
         }
         properties.build()
     }
+}
+
+fn field(column: &Column) -> Field {
+    let time = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
+    let kind = match column.kind {
+        Type::Bool => DataType::Boolean,
+        Type::Bytes | Type::Uuid => DataType::Binary,
+        Type::Json | Type::Text => DataType::Utf8,
+        Type::TextList => DataType::new_list(DataType::Utf8, true),
+        Type::Time => time,
+        Type::TimeList => DataType::new_list(time, true),
+        Type::UInt32 => DataType::UInt32,
+        Type::UInt64 => DataType::UInt64,
+    };
+    Field::new(column.name, kind, column.is_nullable)
 }

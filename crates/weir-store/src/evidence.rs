@@ -2,12 +2,13 @@
 
 use memchr::memmem;
 use schemars::JsonSchema;
+use serde::de::value::{self, StrDeserializer};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use weir_core::{DedupKey, PartitionId, Ranges, Record, Rejected, Timestamp, event_uuid};
 
-/// What a receipt says. Of two for one offset, the later in this list counts. ClickHouse stores
-/// their numbers.
+/// What happened to a record. Of two receipts for one offset, the later variant counts. ClickHouse
+/// stores the discriminants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -17,24 +18,13 @@ pub enum Outcome {
     Filtered,
     Retried,
     Canary,
-    /// It has left quarantine for the log.
+    /// The item was replayed from quarantine into the log.
     Replayed,
-    /// Or its row has expired.
+    /// The row was erased, or has expired.
     Erased,
 }
 
 impl Outcome {
-    const ALL: [Self; 8] = [
-        Self::Stored,
-        Self::Duplicate,
-        Self::Quarantined,
-        Self::Filtered,
-        Self::Retried,
-        Self::Canary,
-        Self::Replayed,
-        Self::Erased,
-    ];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::Stored => "stored",
@@ -53,35 +43,40 @@ impl Outcome {
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|outcome| outcome.name() == name)
+        Self::deserialize(StrDeserializer::<value::Error>::new(name)).ok()
     }
 }
 
-/// A record of the log.
+/// A record of the log that the audit wants to find in the store.
 #[derive(Clone, Copy, Debug)]
 pub struct AuditLookup {
     pub partition: u32,
     pub offset: u64,
-    /// If it is an event.
+    /// `None` unless the record is an event.
     pub dedup_key: Option<DedupKey>,
 }
 
 impl AuditLookup {
     pub fn ranges(all: &[Self]) -> Ranges {
-        let mut ranges = Ranges::new();
-        for &Self { partition, offset, .. } in all {
-            let range = ranges.entry(partition).or_insert(offset..offset);
-            *range = range.start.min(offset)..range.end.max(offset + 1);
-        }
-        ranges
+        ranges_of(all.iter().map(|it| (it.partition, it.offset)))
     }
 }
 
-/// The two are found apart, so that neither vouches for the other.
+/// For each partition, the smallest range that has all its offsets.
+pub fn ranges_of(offsets: impl Iterator<Item = (u32, u64)>) -> Ranges {
+    let mut ranges = Ranges::new();
+    for (partition, offset) in offsets {
+        let range = ranges.entry(partition).or_insert(offset..offset);
+        *range = range.start.min(offset)..range.end.max(offset + 1);
+    }
+    ranges
+}
+
+/// The receipt and the row are looked up separately, so that neither vouches for the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LookupResult {
     pub receipt: Option<Outcome>,
-    /// An event with its identity can be read, or it is in quarantine.
+    /// An event with the record's dedup key is readable, or the record is in quarantine.
     pub has_row: bool,
 }
 
@@ -101,7 +96,7 @@ pub struct Search {
     pub project: Option<String>,
     pub text: String,
     pub uuid: Uuid,
-    /// What such an item contains.
+    /// A quarantined item matches if it contains either string.
     pub mentions: [String; 2],
     pub limit: usize,
 }
@@ -115,13 +110,11 @@ impl Search {
     }
 
     pub fn matches(&self, record: &Record) -> bool {
+        let is_in = |bytes, text: &String| memmem::find(bytes, text.as_bytes()).is_some();
         self.project.as_ref().is_none_or(|project| project == record.project())
             && match record {
                 Record::Event(event) => event.uuid == self.uuid || event.distinct_id == self.text,
-                Record::Rejected(item) => self
-                    .mentions
-                    .iter()
-                    .any(|it| memmem::find(item.original, it.as_bytes()).is_some()),
+                Record::Rejected(item) => self.mentions.iter().any(|it| is_in(item.original, it)),
             }
     }
 }
@@ -132,7 +125,7 @@ pub struct Summary {
     pub project: String,
     pub key_name: String,
     pub received_at: Timestamp,
-    /// These three are missing from an item that never was an event.
+    /// `uuid`, `event` and `distinct_id` are `None` for an item that never was an event.
     pub uuid: Option<Uuid>,
     pub event: Option<String>,
     pub distinct_id: Option<String>,
@@ -145,7 +138,7 @@ pub struct Summary {
 
 /// What `Event::write_json` has written.
 #[derive(Deserialize)]
-struct Kept {
+struct EventJson {
     #[serde(with = "hex")]
     id: [u8; 16],
     uuid: Uuid,
@@ -170,7 +163,8 @@ impl Summary {
             },
             Record::Rejected(item) => {
                 let was_event = Rejected::ONCE_EVENTS.contains(&item.source);
-                let kept = was_event.then(|| serde_json::from_slice::<Kept>(item.original).ok());
+                let kept =
+                    was_event.then(|| serde_json::from_slice::<EventJson>(item.original).ok());
                 let kept = kept.flatten();
                 Self {
                     key_name: item.key_name.into(),
@@ -197,7 +191,7 @@ pub struct Found {
 }
 
 impl Found {
-    /// Keeps the newest.
+    /// Keeps the newest `limit` results, newest first.
     pub fn trim(found: &mut Vec<Self>, limit: usize) {
         found.sort_by_key(|it| std::cmp::Reverse((it.summary.received_at, it.offset)));
         found.truncate(limit);

@@ -15,9 +15,9 @@ use weir_core::{
     Canary, DedupKey, Event, Frontier, Loss, Offsets, PartitionId, Ranges, Record, Timestamp, Topic,
 };
 
-pub use self::evidence::{AuditLookup, Found, LookupResult, Outcome, Receipt, Search, Summary};
+pub use self::evidence::*;
 
-/// In the answer to one search.
+/// The most receipts that one search returns.
 pub const MAX_RECEIPTS: usize = 10_000;
 /// The reason on the receipt of a row that has expired.
 pub const EXPIRED: &str = "retention";
@@ -32,42 +32,35 @@ impl<T: StoreWriter + StoreRemover + StoreAuditor> Store for T {}
 pub trait StoreWriter: Send + Sync {
     /// Makes a batch durable and readable. Writing the same entries again, as after a lost
     /// reply or a crash before the commit, changes nothing.
-    async fn write(&self, batch: &Batch<'_>) -> Result<(), StoreError>;
+    async fn write(&self, batch: &Batch<'_>) -> Result<()>;
 }
 
 /// What erasure, retention and replay call.
 #[async_trait]
 pub trait StoreRemover: Send + Sync {
-    /// For each item that is still in quarantine, what was kept of its request.
-    async fn requests_of(&self, items: &[Quarantined]) -> Result<Vec<Option<String>>, StoreError>;
+    /// The stored request context of each item, or `None` if the item has left quarantine.
+    async fn requests_of(&self, items: &[Quarantined]) -> Result<Vec<Option<String>>>;
 
-    /// Takes items out of quarantine that are in the log again. Each counts once.
-    async fn release(&self, items: &[Quarantined]) -> Result<(), StoreError>;
+    /// Removes replayed items from quarantine. Releasing an item twice counts it once.
+    async fn release(&self, items: &[Quarantined]) -> Result<()>;
 
-    /// Deletes rows from its files, and makes their receipts anonymous. The accounts stay whole,
-    /// also if it is interrupted. Rows from `committed` on may be left for the next time.
-    async fn remove(
-        &self,
-        removal: Removal<'_>,
-        committed: &Frontier,
-    ) -> Result<Removed, StoreError>;
+    /// Deletes rows from disk, and makes their receipts anonymous. The accounts still balance if this
+    /// is interrupted. Rows from `committed` on may be left for the next call.
+    async fn remove(&self, removal: Removal<'_>, committed: &Frontier) -> Result<Removed>;
 
     /// Whether rows have come back, as from a repaired part, so that all erasures must run again.
     fn has_missed_erasures(&self) -> bool {
         false
     }
 
-    /// When each id was last erased here, by its hash, unless that matches `expected`. Only a store
-    /// that can be restored apart from the erasure orders keeps this list.
-    async fn erased_ids_unless(
-        &self,
-        _expected: &ErasedIds,
-    ) -> Result<Option<ErasedIds>, StoreError> {
+    /// When each id was last erased here, by its hash, or `None` if that matches `expected`. Only a
+    /// store that can be restored apart from the erasure orders keeps this list.
+    async fn erased_ids_unless(&self, _expected: &ErasedIds) -> Result<Option<ErasedIds>> {
         Ok(None)
     }
 
     /// Files that may hold rows and that no erasure can search, such as damaged parts.
-    fn unsearchable_files(&self) -> Result<Vec<PathBuf>, StoreError> {
+    fn unsearchable_files(&self) -> Result<Vec<PathBuf>> {
         Ok(Vec::new())
     }
 }
@@ -75,49 +68,45 @@ pub trait StoreRemover: Send + Sync {
 /// What event accounting, the audit and traces call.
 #[async_trait]
 pub trait StoreAuditor: Send + Sync {
-    /// The store's side of the accounts. `committed` is how far the pipeline says that it is.
-    async fn tally(&self, committed: &Frontier) -> Result<Tally, StoreError>;
+    /// The store's side of the accounts. `committed` is how far the pipeline has committed.
+    async fn tally(&self, committed: &Frontier) -> Result<Tally>;
 
     /// Turns the counts below an earlier commit into durable totals, so that
     /// later tallies need not count them again. A store that counts as it writes has no need.
-    async fn seal(&self, _committed: &Frontier) -> Result<(), StoreError> {
+    async fn seal(&self, _committed: &Frontier) -> Result<()> {
         Ok(())
     }
 
-    /// What it has of each of these records.
-    async fn look_up(
-        &self,
-        topic: &Topic,
-        sought: &[AuditLookup],
-    ) -> Result<Vec<LookupResult>, StoreError>;
+    /// The receipt and row of each of these records.
+    async fn look_up(&self, topic: &Topic, lookups: &[AuditLookup]) -> Result<Vec<LookupResult>>;
 
-    /// Whether it can show that it has all of these offsets, without being told their records.
-    /// That is far cheaper than looking each up. `false` only means that it cannot.
-    async fn holds_all(&self, _topic: &Topic, _ranges: &Ranges) -> Result<bool, StoreError> {
+    /// Cheaply checks that all these offsets are stored. On `false`, each must be looked up.
+    async fn holds_all(&self, _topic: &Topic, _ranges: &Ranges) -> Result<bool> {
         Ok(false)
     }
 
     /// Lets queries go on without the rows that are known to be damaged.
-    async fn accept_loss(&self) -> Result<(), StoreError> {
+    async fn accept_loss(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Reads all that it must to tell how many distinct events can be read, or have expired.
-    async fn recount(&self) -> Result<u64, StoreError>;
+    /// Counts the distinct events that are readable or have expired, from the stored data.
+    async fn recount(&self) -> Result<u64>;
 
     /// Replaces what the audit has found missing of a topic.
-    async fn note_missing(&self, topic: &Topic, missing: &[Loss]) -> Result<(), StoreError>;
+    async fn note_missing(&self, topic: &Topic, missing: &[Loss]) -> Result<()>;
 
-    /// Brings the accounts up to date after the batches of a repair. It may be repeated.
-    async fn end_repair(&self) -> Result<(), StoreError>;
+    /// Brings the accounts up to date after the batches of a repair. Idempotent.
+    async fn end_repair(&self) -> Result<()>;
 
     /// The newest rows of `events` and `quarantine` that match.
-    async fn find(&self, search: &Search) -> Result<Vec<Found>, StoreError>;
+    async fn find(&self, search: &Search) -> Result<Vec<Found>>;
 
-    /// At most 10,000, of at least one identity.
-    async fn receipts_of(&self, dedup_keys: &[DedupKey]) -> Result<Vec<Receipt>, StoreError>;
+    /// At most [`MAX_RECEIPTS`] receipts. `dedup_keys` must not be empty.
+    async fn receipts_of(&self, dedup_keys: &[DedupKey]) -> Result<Vec<Receipt>>;
 }
 
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 pub type ErasedIds = BTreeMap<Uuid, Timestamp>;
 
 /// A row with its topic, partition and offset.
@@ -125,14 +114,14 @@ pub type Placed<'a> = ((&'a str, u32, u64), Record<'a>);
 
 #[derive(Clone, Copy)]
 pub enum Removal<'a> {
-    /// These rows count as erased from then on. `all` includes `new`.
+    /// Rows that erasure orders cover, which count as erased from then on. `all` includes `new`.
     Erased { all: &'a Erasures, new: &'a [Arc<Order>] },
-    /// Of rows that were received before these times. It changes no total.
+    /// Rows that were received before these times. Expiry changes no total.
     Expired { events: Option<Timestamp>, items: Option<Timestamp> },
 }
 
 impl Removal<'_> {
-    /// What the receipts of its rows say.
+    /// The reason to put on the receipts of the removed rows.
     pub fn reason(self) -> &'static str {
         if matches!(self, Self::Expired { .. }) { EXPIRED } else { "" }
     }
@@ -147,26 +136,18 @@ pub struct Batch<'a> {
     pub canaries: &'a [(u32, u64, Event<'a>)],
     /// Ranges that the log could not deliver.
     pub losses: &'a [Loss],
-    /// Its records have been written before, and the audit has found them missing.
+    /// The records were written before, and the audit has found them missing.
     pub is_repair: bool,
-    /// For each partition of which records are still with workers, the first of them. All others
-    /// below this batch's are in it, or in an earlier one.
+    /// For each partition, the first offset that a transform worker still holds. Every other offset
+    /// below this batch's end is in this batch or an earlier one.
     pub unsettled: Offsets,
 }
 
 impl<'a> Batch<'a> {
-    /// With nothing but entries, and none before them still to come.
+    /// A batch of only entries, with no earlier offset outstanding.
     pub fn of(topic: &'a Topic, entries: &'a [Entry<'a>]) -> Self {
-        let unsettled = Offsets::new();
-        Self {
-            topic,
-            entries,
-            dropped: &[],
-            canaries: &[],
-            losses: &[],
-            is_repair: false,
-            unsettled,
-        }
+        let (dropped, canaries, losses, unsettled) = Default::default();
+        Self { topic, entries, dropped, canaries, losses, is_repair: false, unsettled }
     }
 }
 
@@ -183,7 +164,7 @@ pub struct DroppedEvent<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DropKind {
     Filtered,
-    /// It is in a retry topic now.
+    /// The event was appended to a retry topic.
     Retried,
     Erased,
 }
@@ -198,7 +179,7 @@ impl DropKind {
     }
 }
 
-/// Names an item in quarantine. A log that is made anew repeats its offsets, but not its times.
+/// Names an item in quarantine. A recreated log repeats its offsets, but not its times.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Quarantined {
     pub offset: u64,
@@ -222,9 +203,9 @@ pub struct Tally {
     pub quarantined: u64,
     pub filtered: u64,
     pub erased: u64,
-    /// Those among `stored` and `quarantined` that retention has deleted.
+    /// How many of `stored` and `quarantined` retention has deleted.
     pub expired: Removed,
-    /// Both went into the log once more: for a retry, and out of quarantine.
+    /// Retried and replayed records were appended to the log again, and are counted there too.
     pub retried: u64,
     pub replayed: u64,
     /// How many offsets beyond `covered` are in the counts as well.
@@ -235,10 +216,10 @@ pub struct Tally {
     pub echoes: BTreeMap<PartitionId, Canary>,
     /// The latest ranges that the log could not deliver.
     pub losses: Vec<Loss>,
-    /// What the audit has found, and whether the counts may still include it.
+    /// Ranges that the audit found missing, and whether the counts may still include them.
     pub missing: Vec<Loss>,
     pub may_count_missing: bool,
-    /// The rows of damaged parts that are still to be repaired, and those that are given up.
+    /// Rows of damaged parts: `lacking` await repair, and `given_up` were accepted as lost.
     pub lacking: u64,
     pub given_up: u64,
     /// How many parts no search can read.
@@ -248,7 +229,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// Whether any record has rightly ended without a row.
+    /// Whether any record has no row by design, such as a filtered or an erased one.
     pub fn has_rowless(&self) -> bool {
         self.filtered + self.retried + self.replayed + self.erased + self.expired.total() > 0
     }
@@ -261,17 +242,4 @@ pub enum StoreError {
     Disk(#[from] std::io::Error),
     #[error("{0}")]
     Remote(String),
-}
-
-/// The further of the two, partition by partition.
-pub fn furthest(mut frontier: Frontier, other: &Frontier) -> Frontier {
-    for (topic, offsets) in other {
-        let ours = frontier.entry(topic.clone()).or_default();
-        for (partition, offset) in offsets {
-            ours.entry(*partition)
-                .and_modify(|ours| *ours = (*ours).max(*offset))
-                .or_insert(*offset);
-        }
-    }
-    frontier
 }

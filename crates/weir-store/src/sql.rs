@@ -1,4 +1,4 @@
-//! Users' queries, whichever store answers them: their turn, their time limit and their form.
+//! Users' queries, whichever store answers them: their queue, their time limit and their format.
 //!
 //! An answer is lines of JSON: a [`Note::Columns`], a [`Note::Types`], an array for each row, and
 //! then either [`Note::Rows`] or [`Note::Error`]. An answer without one of those two was cut short.
@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc};
 use weir_core::Depth;
 
-/// Queries that may wait for their turn.
+/// How many queries may be queued.
 const MAX_WAITING: usize = 64;
-pub const READ_ONLY: &str = "SQL is read-only here: use SELECT, SHOW, DESCRIBE or EXPLAIN";
+
 /// The type of a column of exact numbers that each have their own scale, which Arrow lacks.
 pub const NUMERIC: &str = "Decimal";
 
@@ -29,30 +29,30 @@ pub struct Query {
     pub project: Option<String>,
     /// The session's time zone, such as `Europe/Berlin`. It is UTC by default.
     pub timezone: Option<String>,
-    /// Whether it reads `placed_events`, which is `events` with the origin of each row.
+    /// Whether the query reads `placed_events`, which is `events` with the origin of each row.
     #[serde(default)]
     #[schemars(skip)]
     pub needs_origins: bool,
-    /// Whether it must learn nothing of other projects, however it tries.
+    /// Whether the query is untrusted, and must learn nothing of other projects.
     #[serde(skip)]
     pub is_confined: bool,
     #[serde(skip)]
     pub postgres: Option<PostgresCall>,
-    /// Whether it leaves out the rows of damaged parts, where any other query fails.
+    /// Whether the query skips the rows of damaged parts instead of failing.
     #[serde(skip)]
     pub skips_damage: bool,
 }
 
-/// What makes a query one of PostgreSQL's protocol, whose answer is in that protocol's terms.
+/// The extra inputs of a query that came over PostgreSQL's protocol, and is answered in it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PostgresCall {
     /// Object ids, and 0 where the client has named none.
     pub parameter_types: Vec<u32>,
-    /// With `None`, it is only described.
+    /// With `None`, the statement is described but not run.
     pub parameters: Option<Vec<Option<Vec<u8>>>>,
     pub parameter_formats: Vec<i16>,
     pub result_formats: Vec<i16>,
-    /// Each value then comes as text and in binary, since each `FETCH` may choose.
+    /// A cursor gets each value both as text and in binary, since each `FETCH` may choose.
     pub is_cursor: bool,
     pub settings: BTreeMap<String, String>,
     /// In microseconds.
@@ -63,7 +63,7 @@ pub struct PostgresCall {
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub memory_bytes: usize,
-    /// From the request to the last row, any wait for a turn included.
+    /// From the request to the last row, including time in the queue.
     pub time: Duration,
     pub concurrent: usize,
 }
@@ -73,7 +73,7 @@ pub struct Limits {
 #[serde(rename_all = "snake_case")]
 pub enum Note {
     Columns(Vec<String>),
-    /// As Arrow writes them, and `Decimal` for PostgreSQL's `numeric`.
+    /// The columns' types by Arrow's names, and `Decimal` for PostgreSQL's `numeric`.
     Types(Vec<String>),
     /// May come at any point.
     Warning(String),
@@ -147,7 +147,7 @@ impl Queries {
         }
     }
 
-    /// How many more could run at once. Below zero, so many wait.
+    /// How many more queries could run now. A negative number is the length of the queue.
     pub fn free_turns(&self) -> i64 {
         self.admitted.available_permits() as i64 - MAX_WAITING as i64
     }
@@ -160,7 +160,7 @@ impl Queries {
             let time = self.limits.time;
             let error = tokio::select! {
                 () = lines.closed() => return,
-                result = tokio::time::timeout(time, self.take_turn(query, answer)) => match result {
+                result = tokio::time::timeout(time, self.run_queued(query, answer)) => match result {
                     Ok(Ok(())) => return,
                     Ok(Err(error)) => error.to_string(),
                     Err(_) => format!("the query took longer than {time:?} (query.timeout)"),
@@ -172,7 +172,7 @@ impl Queries {
         futures::stream::poll_fn(move |context| received.poll_recv(context))
     }
 
-    async fn take_turn(&self, query: Query, mut answer: Answer) -> io::Result<()> {
+    async fn run_queued(&self, query: Query, mut answer: Answer) -> io::Result<()> {
         let _admitted = self.admitted.try_acquire().map_err(|_| {
             io::Error::other(format!("{MAX_WAITING} queries are waiting (query.max_concurrent)"))
         })?;

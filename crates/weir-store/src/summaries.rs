@@ -10,55 +10,55 @@ use serde::{Deserialize, Serialize};
 use weir_core::{Timestamp, Windows};
 use weir_fs::DatabaseFile;
 
-use crate::StoreError;
+use crate::Result;
 
-/// Of the properties that have changed their type.
+/// The most properties with a changed type that `notable_definitions` returns.
 pub const MAX_NOTABLE: usize = 100;
 pub const MAX_DIRTY_WINDOWS: usize = 1_000;
 
 #[async_trait]
 pub trait Summaries: Send + Sync {
-    async fn definitions(&self, projects: &[&str]) -> Result<Vec<Definition>, StoreError>;
+    async fn definitions(&self, projects: &[&str]) -> Result<Vec<Definition>>;
 
-    /// Those of names that went unlisted since then, and all types of the properties that have
-    /// had a new one since. Those of one name follow each other.
-    async fn notable_definitions(&self, since: Timestamp) -> Result<Vec<Definition>, StoreError>;
+    /// The notes on names that went unlisted since `since`, and all types of the properties that
+    /// gained a type since then. The definitions of one name are adjacent.
+    async fn notable_definitions(&self, since: Timestamp) -> Result<Vec<Definition>>;
 
-    /// Merges them into what is there.
-    async fn define(&self, definitions: &[Definition]) -> Result<(), StoreError>;
+    /// Merges the definitions into the stored ones.
+    async fn define(&self, definitions: &[Definition]) -> Result<()>;
 
-    /// Removes the names that begin so, and the notes on unlisted ones.
-    async fn forget(&self, project: &str, prefix: &str) -> Result<(), StoreError>;
+    /// Removes the names that begin with `prefix`, and the notes on unlisted names.
+    async fn forget(&self, project: &str, prefix: &str) -> Result<()>;
 
-    async fn progress(&self) -> Result<Option<Progress>, StoreError>;
+    async fn progress(&self) -> Result<Option<Progress>>;
 
-    async fn set_progress(&self, progress: Progress) -> Result<(), StoreError>;
+    async fn set_progress(&self, progress: Progress) -> Result<()>;
 
-    /// A count replaces one of an earlier cutoff, or of the same and no more events.
-    async fn save_counts(&self, counts: &[Count]) -> Result<(), StoreError>;
+    /// A count replaces a stored count that has an earlier cutoff, or the same and no more events.
+    async fn save_counts(&self, counts: &[Count]) -> Result<()>;
 
-    /// Of the windows that start at these times, and of one name if it is given.
+    /// Deletes the counts of windows that start in `starts`, for one event name if it is given.
     async fn forget_counts(
         &self,
         project: &str,
         event: Option<&str>,
         starts: Range<Timestamp>,
-    ) -> Result<(), StoreError>;
+    ) -> Result<()>;
 
-    async fn mark(&self, marks: &[DirtyWindow]) -> Result<(), StoreError>;
+    async fn mark(&self, marks: &[DirtyWindow]) -> Result<()>;
 
-    /// At most [`MAX_DIRTY_WINDOWS`] of them.
-    async fn marks(&self) -> Result<Vec<DirtyWindow>, StoreError>;
+    /// At most [`MAX_DIRTY_WINDOWS`] of the marked windows.
+    async fn marks(&self) -> Result<Vec<DirtyWindow>>;
 
-    async fn unmark(&self, marks: &[DirtyWindow]) -> Result<(), StoreError>;
+    async fn unmark(&self, marks: &[DirtyWindow]) -> Result<()>;
 
-    /// The latest among the counts of a window.
+    /// The latest cutoff among the counts of a window.
     async fn cutoff(
         &self,
         size: Duration,
         project: &str,
         start: Timestamp,
-    ) -> Result<Option<Timestamp>, StoreError>;
+    ) -> Result<Option<Timestamp>>;
 
     /// The file that holds the summaries, if they are in the data directory.
     fn file(&self) -> Option<&DatabaseFile> {
@@ -93,11 +93,11 @@ pub struct Term {
 pub enum Kind {
     Event,
     Property,
-    /// Stands for all names that were left out. Its own name is their kind.
+    /// Stands for all names that were left out. The term's `name` is the kind of those names.
     Unlisted,
 }
 
-/// In times of receipt.
+/// When a term was first and last seen, by `received_at`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Seen {
     pub first: Timestamp,
@@ -105,17 +105,17 @@ pub struct Seen {
     pub last: Timestamp,
 }
 
-/// How far the windows are.
+/// How far the closing of windows has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
     pub windows: Windows,
-    /// Counts rest on all that was received before it being stored.
+    /// Counts assume that every event received before this time is stored.
     pub watermark: Timestamp,
     /// The start of the first open window.
     pub closed_until: Timestamp,
 }
 
-/// Of the events of one name and window that were received before `cutoff`.
+/// The count of the events of one name and window that were received before `cutoff`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Count {
     pub size: Duration,
@@ -134,7 +134,7 @@ pub struct DirtyWindow {
     pub start: Timestamp,
     /// Tells the marks of one window apart.
     pub made_at: Timestamp,
-    /// The earliest among the events.
+    /// The earliest `received_at` among those events.
     pub received_at: Timestamp,
 }
 
@@ -162,7 +162,7 @@ impl Seen {
 }
 
 impl Progress {
-    /// With no window closed.
+    /// The progress before any window has closed.
     pub fn new(windows: Windows) -> Self {
         Self { windows, watermark: Timestamp::EARLIEST, closed_until: Timestamp::EARLIEST }
     }

@@ -1,4 +1,4 @@
-//! What each failure of a call means. A permanent one that passes for retriable never ends.
+//! Classifies failed calls. A permanent failure that is taken for retriable would repeat forever.
 
 use std::error::Error;
 use std::time::Duration;
@@ -20,9 +20,9 @@ pub enum FaultKind {
     TooLarge,
     Permanent,
     Retriable,
-    /// Retriable, and slow to find out.
+    /// Retriable, but each attempt costs a whole timeout.
     TimedOut,
-    /// It asks for a pause, of at least this long.
+    /// The worker asks for a pause of at least this long.
     Busy(Duration),
     /// The worker's fault, though it did see the events.
     Down,
@@ -45,7 +45,7 @@ impl FaultKind {
 }
 
 impl Fault {
-    pub(crate) fn of_status(status: StatusCode, headers: &HeaderMap, words: &str) -> Self {
+    pub(crate) fn of_status(status: StatusCode, headers: &HeaderMap, body: &str) -> Self {
         let seconds = headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
         let pause = Duration::from_secs(seconds.unwrap_or(0)).min(LONGEST_RETRY_AFTER);
         let kind = match status.as_u16() {
@@ -57,7 +57,7 @@ impl Fault {
             400..500 => FaultKind::Permanent,
             _ => FaultKind::Retriable,
         };
-        let cause = format!("it answers {status}: {:.200}", words.trim());
+        let cause = format!("it answers {status}: {:.200}", body.trim());
         Self { kind, cause: cause.trim_end_matches(": ").into() }
     }
 

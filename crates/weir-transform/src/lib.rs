@@ -1,5 +1,5 @@
-//! What may be done to an event before it is stored: by the user's HTTP workers, or by the
-//! everyday rules. Internal to Weir, with no stable API.
+//! What may be done to an event before it is stored: by the user's HTTP workers, or by the built-in
+//! rules. Internal to Weir, with no stable API.
 
 mod fault;
 pub mod network;
@@ -19,10 +19,10 @@ pub use self::worker::{Calling, Worker};
 pub enum Verdict {
     Keep,
     Change(Box<Changes>),
-    /// Each of these has a reason.
+    /// This and `Retry` carry a reason.
     Filter(String),
     Retry(String),
-    /// With the code that quarantine groups by.
+    /// The code that quarantine groups by, and the details.
     Reject(&'static str, String),
 }
 
@@ -31,7 +31,7 @@ pub struct Changes {
     pub name: Option<String>,
     pub distinct_id: Option<String>,
     pub timestamp: Option<Timestamp>,
-    /// The text of a JSON object, which replaces all of them.
+    /// The text of a JSON object, which replaces all of the event's properties.
     pub properties: Option<String>,
     pub warnings: Warnings,
 }

@@ -1,4 +1,4 @@
-//! The way to the workers.
+//! HTTP to the workers, behind a trait so that the simulation can replace it.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::Fault;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Connection {
     Pooled,
-    /// For a probe, since a worker may be closing the one on which a call has failed.
+    /// A new connection, for a probe: a worker may be closing the one on which a call failed.
     Fresh,
 }
 

@@ -22,7 +22,8 @@ pub(crate) fn request(project: &str, events: &[Event]) -> Vec<u8> {
     out
 }
 
-/// An error if the answer cannot be matched to the events. A wrong result spoils only its own.
+/// Fails if the answer cannot be matched to the events. An invalid result affects only its own
+/// event.
 pub(crate) fn verdicts(
     answer: &[u8],
     events: &[Event],
@@ -33,9 +34,8 @@ pub(crate) fn verdicts(
         match &*key.name() {
             b"results" => cursor.array(|cursor| {
                 count += 1;
-                cursor
-                    .item(Cursor::value)
-                    .map(|it| results.extend((count <= events.len()).then_some(it)))
+                let result = cursor.item(Cursor::value);
+                result.map(|it| results.extend((count <= events.len()).then_some(it)))
             }),
             _ => cursor.value(),
         }
@@ -149,12 +149,8 @@ pub fn answer(rules: &Rules, request: &[u8]) -> serde_json::Result<Vec<u8>> {
             Verdict::Retry(reason) => ("retry", Some(reason), None),
             Verdict::Reject(_, reason) => ("reject", Some(reason), None),
         };
-        Ok(Outcome {
-            id,
-            action,
-            reason,
-            properties: properties.map(RawValue::from_string).transpose()?,
-        })
+        let properties = properties.map(RawValue::from_string).transpose()?;
+        Ok(Outcome { id, action, reason, properties })
     });
     serde_json::to_vec(&Answer { results: results.collect::<serde_json::Result<_>>()? })
 }

@@ -1,7 +1,7 @@
 //! One of the user's workers, behind a breaker.
 //!
-//! A failure counts against events only if a known-good one then succeeds. Otherwise the worker
-//! is down, and the same probe tells when it is back.
+//! A failure counts against the events only if a known-good probe event then succeeds. Otherwise
+//! the worker is down, and the same probe tells when it is back.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -21,8 +21,8 @@ const MAX_URL_BYTES: usize = 2_000;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const JUST_NOW: Duration = Duration::from_secs(2);
-/// A worker that has given verdicts this lately is believed when it says that it is busy. A probe
-/// would only use up its allowance.
+/// A worker that answered this recently and says that it is busy gets no probe, which would only
+/// use up its rate limit.
 const LATELY: Duration = Duration::from_secs(10);
 /// An answer may be this much larger than twice its request.
 const ANSWER_SLACK_BYTES: usize = 20 << 20;
@@ -83,22 +83,14 @@ impl Worker {
                 && url.password().is_none()
                 && url.as_str().len() <= MAX_URL_BYTES
         };
-        let url = Url::parse(url).ok().filter(is_fit).ok_or_else(|| {
-            Invalid(
-                "a worker's URL looks like http://host:8002/path, with no user or password".into(),
-            )
-        })?;
-        let breaker = Breaker::new(FIRST_PAUSE, LONGEST_PAUSE);
+        let advice = "a worker's URL looks like http://host:8002/path, with no user or password";
+        let url = Url::parse(url).ok().filter(is_fit).ok_or_else(|| Invalid(advice.into()))?;
+        let (breaker, cause) = (Breaker::new(FIRST_PAUSE, LONGEST_PAUSE), String::new());
         Ok(Arc::new(Self {
             name: url[..url::Position::AfterPath].into(),
             project: project.into(),
             secret: Secret::parse(secret)?,
-            state: Mutex::new(State {
-                breaker,
-                cause: String::new(),
-                recovered_at: None,
-                answered_at: None,
-            }),
+            state: Mutex::new(State { breaker, cause, recovered_at: None, answered_at: None }),
             probed: None.into(),
             calling,
             url,
@@ -111,7 +103,7 @@ impl Worker {
         state.breaker.is_open().then(|| state.cause.clone())
     }
 
-    /// An event that takes it down again each time that it is back is to blame after all.
+    /// Lets the caller blame an event that takes the worker down each time it recovers.
     pub fn has_just_recovered(&self) -> bool {
         self.state.lock().recovered_at.is_some_and(|at| at.elapsed() < JUST_NOW)
     }
@@ -141,9 +133,8 @@ impl Worker {
     /// Callers that wait for one probe share the next.
     pub async fn probe(&self) -> Result<(), Fault> {
         let (asked_at, mut probed) = (Instant::now(), self.probed.lock().await);
-        if let Some((_, result)) = probed
-            .as_ref()
-            .filter(|(at, it)| *at >= asked_at || it.is_err() && self.outage().is_some())
+        if let Some((at, result)) = &*probed
+            && (*at >= asked_at || result.is_err() && self.outage().is_some())
         {
             return result.clone();
         }
@@ -160,7 +151,7 @@ impl Worker {
         match self.call(Connection::Fresh, &[probe]).await?.remove(0) {
             Verdict::Retry(reason) => Err(Fault {
                 kind: FaultKind::Down,
-                cause: format!("it puts off the probe: {reason}"),
+                cause: format!("it defers the probe: {reason}"),
             }),
             Verdict::Reject("invalid_worker_answer", cause) => Err(Fault::of_answer(cause)),
             _ => Ok(()),
@@ -202,13 +193,10 @@ impl Worker {
         *request.body_mut() = Some(body.into());
         let (mut response, mut answer) = (network.send(request, connection).await?, Vec::new());
         if !response.status().is_success() {
-            // The status stands even if the words are cut off.
-            let words = response.chunk().await.unwrap_or_default().unwrap_or_default();
-            return Err(Fault::of_status(
-                response.status(),
-                response.headers(),
-                &String::from_utf8_lossy(&words),
-            ));
+            // The status counts even if the body cannot be read.
+            let body = response.chunk().await.unwrap_or_default().unwrap_or_default();
+            let body = String::from_utf8_lossy(&body);
+            return Err(Fault::of_status(response.status(), response.headers(), &body));
         }
         while let Some(chunk) = response.chunk().await? {
             answer.extend_from_slice(&chunk);

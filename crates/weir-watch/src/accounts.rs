@@ -5,30 +5,24 @@ use weir_core::{Loss, PartitionId};
 use weir_log::Position;
 use weir_store::Tally;
 
-use crate::audit::{NO_ROW, size_of};
-use crate::sample::{ahead, covered, stored_canaries};
+use crate::sample::{ahead, canaries, covered, stored_canaries};
 use crate::{Accounting, Alert, Problem};
 use weir_core::words::grouped;
+
+/// The cause that the audit gives for a record whose row is missing.
+pub(crate) const NO_ROW: &str = "no row";
 
 /// The events of one partition.
 pub(crate) struct Count {
     pub id: PartitionId,
     pub accepted: u64,
     pub pending: u64,
-    /// Canaries that the store lacks, beside the latest. They are pending or lost.
+    /// Canaries other than the latest that the store lacks. They are pending or lost.
     strays: u64,
 }
 
-/// A greater rise of the store's count means that it has got lost canaries back.
-const MAX_UNMARKED: u64 = 8;
-
-/// How many the partition has had. A mark can be lost or raced, and then the store knows better.
-pub(crate) fn canaries(position: &Position, tally: &Tally) -> u64 {
-    let stored = stored_canaries(tally, &position.id);
-    let Some(mark) = position.canary else { return stored };
-    let marked = mark.number.saturating_sub((mark.offset >= position.end).into());
-    let by_store = Some(stored + mark.lost).filter(|it| *it <= mark.number + MAX_UNMARKED);
-    marked.max(by_store.unwrap_or(stored))
+pub(crate) fn size_of<'a>(ranges: impl IntoIterator<Item = &'a Loss>) -> u64 {
+    ranges.into_iter().map(|it| it.offsets.end.saturating_sub(it.offsets.start)).sum()
 }
 
 fn count(position: &Position, tally: &Tally) -> Count {
@@ -47,19 +41,19 @@ fn count(position: &Position, tally: &Tally) -> Count {
 
 impl Accounting {
     pub fn of(positions: &[Position], tally: &Tally) -> Self {
-        settle(positions, tally).0
+        reconcile(positions, tally).0
     }
 }
 
-/// One count for each position.
-pub(crate) fn settle(positions: &[Position], tally: &Tally) -> (Accounting, Vec<Count>) {
+/// Returns the totals, and one count for each position.
+pub(crate) fn reconcile(positions: &[Position], tally: &Tally) -> (Accounting, Vec<Count>) {
     let mut counts = Vec::from_iter(positions.iter().map(|it| count(it, tally)));
     let records = |are_retries| {
         let counts = counts.iter().filter(|it| it.id.topic.is_retry() == are_retries);
         counts.map(|it| it.accepted).sum::<u64>()
     };
-    // A retry that no receipt explains is a copy, like a sender's. One that a receipt
-    // promises and no topic has is unexplained.
+    // A retry record without a `retried` receipt is a duplicate, and counts as accepted. A
+    // `retried` receipt without a retry record counts as unexplained.
     let copies = records(true).saturating_sub(tally.retried);
     let mut sums = Accounting {
         accepted: (records(false) + copies) as i64 - tally.replayed as i64,
@@ -74,7 +68,7 @@ pub(crate) fn settle(positions: &[Position], tally: &Tally) -> (Accounting, Vec<
     let [(_, accepted), outcomes @ .., _] = sums.terms();
     sums.unexplained = accepted - outcomes.iter().map(|(_, count)| count).sum::<i64>();
 
-    // Strays that were taken for pending events show as a surplus.
+    // Stray canaries that were counted as pending events show as a surplus, so remove them.
     for count in &mut counts {
         let strays = count.strays.min(count.pending).min((-sums.unexplained).max(0) as u64);
         count.pending -= strays;

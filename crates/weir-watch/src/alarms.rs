@@ -1,5 +1,4 @@
-//! When a problem becomes an alert, and when that is over. A state machine that is handed the
-//! problems and the time.
+//! A state machine that decides when a problem fires as an alert, and when it resolves.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -27,7 +26,7 @@ pub struct Notice {
     pub is_resolved: bool,
 }
 
-/// What one receiver has been told is firing.
+/// The alerts that one receiver has been told are firing.
 #[derive(Default)]
 pub struct Told(BTreeMap<Key, Problem>);
 
@@ -41,14 +40,13 @@ impl Alarms {
     }
 
     pub fn observe(&mut self, problems: Vec<Problem>, now: Instant) {
-        // While the log cannot be read, what is judged from it is not known to be over.
+        // While the log cannot be read, a problem may only seem gone, so no alert resolves.
         let is_blind = problems.iter().any(|it| key(it) == (Alert::CannotCheck, "log".into()));
         for problem in problems {
-            let (first_seen, is_firing) = self
-                .all
-                .get(&key(&problem))
-                .map_or((now, false), |it| (it.first_seen, it.is_firing));
-            // These have lasted a while by the time they are problems.
+            let old = self.all.get(&key(&problem));
+            let (first_seen, is_firing) =
+                old.map_or((now, false), |it| (it.first_seen, it.is_firing));
+            // These problems are only reported after a wait of their own, so they fire at once.
             let has_lasted =
                 matches!(problem.alert, Alert::Stalled | Alert::Wedged | Alert::CheckerStopped);
             let is_firing = is_firing || has_lasted || now - first_seen >= self.hold;

@@ -3,38 +3,93 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Health;
-
+/// From best to worst.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
-pub enum Alert {
+pub enum Health {
+    Ok,
+    Degraded,
+    #[default]
+    Unknown,
     Stalled,
-    Wedged,
-    ConsumerFailed,
-    CannotCheck,
-    CheckerStopped,
-    Unexplained,
-    Refusing,
-    AgingOut,
-    QueueFilling,
-    Lagging,
-    Rewound,
-    DependencyDown,
-    DependencyFailing,
-    WorkersDown,
-    QuarantineSpike,
-    Disorder,
-    StoreFault,
-    LogFault,
-    IdentityFault,
-    UpkeepFault,
-    ReportsFault,
-    AlertsUndelivered,
-    Forwarding,
-    UpstreamDown,
-    AuditOverdue,
+}
+
+impl Health {
+    pub const ALL: [Self; 4] = [Self::Ok, Self::Degraded, Self::Unknown, Self::Stalled];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Degraded => "degraded",
+            Self::Unknown => "unknown",
+            Self::Stalled => "stalled",
+        }
+    }
+}
+
+/// Declares [`Alert`] from one row for each alert: its variant, its name and its advice.
+macro_rules! alerts {
+    ($($variant:ident = $name:literal: $advice:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(Serialize, Deserialize, JsonSchema)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Alert { $($variant,)* }
+
+        impl Alert {
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+
+            /// The first thing to do. The runbook has the rest.
+            pub fn advice(self) -> &'static str {
+                [$($advice),*][self as usize]
+            }
+        }
+    };
+}
+
+alerts! {
+    Stalled = "stalled":
+        "Fix any other finding first. With none, see that a pipeline node runs, and restart it.",
+    Wedged = "wedged": "See whether its disk or the store hangs, then restart the process.",
+    ConsumerFailed = "consumer_failed": "Fix the cause. The consumer starts again by itself.",
+    CannotCheck = "cannot_check": "Bring back what does not answer, then run `weir audit`.",
+    CheckerStopped = "checker_stopped":
+        "Fix the cause, or restart the process if none is given. Then run `weir audit`.",
+    Unexplained = "unexplained":
+        "Run `weir audit --repair` while the log still has them. Older ones need a backup.",
+    Refusing = "refusing": "Free some space or bring the log back, or add capture nodes if it is load.",
+    AgingOut = "aging_out": "Raise the topic's retention.ms now, then get the pipeline moving.",
+    QueueFilling = "queue_filling": "Find out why what empties this queue is slow.",
+    Lagging = "lagging":
+        "Look for a hot key in `weir status`. With none, add pipeline nodes or speed up the store.",
+    Rewound = "rewound":
+        "Find out who reset the offsets or which broker lost data, then run `weir audit`.",
+    DependencyDown = "dependency_down": "Fix the cause. Weir goes on by itself.",
+    DependencyFailing = "dependency_failing":
+        "Find the replica or worker that fails. Restarting Weir does not help.",
+    WorkersDown = "workers_down": "Try them with `weir transform show`, and bring them back.",
+    QuarantineSpike = "quarantine_spike":
+        "Run `weir quarantine list`, fix the sender, then `weir quarantine replay`.",
+    Disorder = "disorder": "Report it, with the server's log. A restart clears the alert.",
+    StoreFault = "store_fault":
+        "Fix the cause. For a damaged part, put the file back or run `weir audit --repair`.",
+    LogFault = "log_fault": "Look at the brokers or the disk, and at the server's log.",
+    IdentityFault = "identity_fault":
+        "Bring back PostgreSQL, etcd or the node that it names. If the persons are damaged or missing, run `weir person rebuild`.",
+    UpkeepFault = "upkeep_fault": "Fix the cause. Weir catches up by itself.",
+    ReportsFault = "reports_fault":
+        "Bring back PostgreSQL or the node that it names, or free some space on the disk.",
+    AlertsUndelivered = "alerts_undelivered": "Check alerts.webhook with `weir alerts test`.",
+    Forwarding = "forwarding": "Look at `weir upstream list`, and fix the upstream or its URL.",
+    UpstreamDown = "upstream_down":
+        "Bring the upstream back, or fix its URL with `weir upstream set`.",
+    AuditOverdue = "audit_overdue":
+        "Fix the cause, then run `weir audit --repair`. If Kafka was first, raise its retention.",
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -45,39 +100,11 @@ pub struct Problem {
     pub health: Health,
     /// What happened, what it means for the data, and what to do.
     pub message: String,
-    /// Until events are refused or deleted, if that can be told.
+    /// The time until events are refused or deleted, if it is known.
     pub seconds_left: Option<u64>,
 }
 
 impl Alert {
-    pub const ALL: [Self; 25] = [
-        Self::Stalled,
-        Self::Wedged,
-        Self::ConsumerFailed,
-        Self::CannotCheck,
-        Self::CheckerStopped,
-        Self::Unexplained,
-        Self::Refusing,
-        Self::AgingOut,
-        Self::QueueFilling,
-        Self::Lagging,
-        Self::Rewound,
-        Self::DependencyDown,
-        Self::DependencyFailing,
-        Self::WorkersDown,
-        Self::QuarantineSpike,
-        Self::Disorder,
-        Self::StoreFault,
-        Self::LogFault,
-        Self::IdentityFault,
-        Self::UpkeepFault,
-        Self::ReportsFault,
-        Self::AlertsUndelivered,
-        Self::Forwarding,
-        Self::UpstreamDown,
-        Self::AuditOverdue,
-    ];
-
     pub fn because(self, message: String) -> Problem {
         self.about("", message)
     }
@@ -89,103 +116,6 @@ impl Alert {
             _ => Health::Degraded,
         };
         Problem { alert: self, subject: subject.to_string(), health, message, seconds_left: None }
-    }
-
-    pub fn name(self) -> &'static str {
-        self.name_and_advice().0
-    }
-
-    /// The first thing to do. The runbook has the rest.
-    pub fn advice(self) -> &'static str {
-        self.name_and_advice().1
-    }
-
-    fn name_and_advice(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Stalled => (
-                "stalled",
-                "Fix any other finding first. With none, see that a pipeline node runs, and restart it.",
-            ),
-            Self::Wedged => {
-                ("wedged", "See whether its disk or the store hangs, then restart the process.")
-            }
-            Self::ConsumerFailed => {
-                ("consumer_failed", "Fix the cause. The consumer starts again by itself.")
-            }
-            Self::CannotCheck => {
-                ("cannot_check", "Bring back what does not answer, then run `weir audit`.")
-            }
-            Self::CheckerStopped => (
-                "checker_stopped",
-                "Fix the cause, or restart the process if none is given. Then run `weir audit`.",
-            ),
-            Self::Unexplained => (
-                "unexplained",
-                "Run `weir audit --repair` while the log still has them. Older ones need a backup.",
-            ),
-            Self::Refusing => {
-                ("refusing", "Make room or bring the log back, or add capture nodes if it is load.")
-            }
-            Self::AgingOut => {
-                ("aging_out", "Raise the topic's retention.ms now, then get the pipeline moving.")
-            }
-            Self::QueueFilling => {
-                ("queue_filling", "Find out why what empties this queue is slow.")
-            }
-            Self::Lagging => (
-                "lagging",
-                "Look for a hot key in `weir status`. With none, add pipeline nodes or speed up the store.",
-            ),
-            Self::Rewound => (
-                "rewound",
-                "Find out who reset the offsets or which broker lost data, then run `weir audit`.",
-            ),
-            Self::DependencyDown => ("dependency_down", "Fix the cause. Weir goes on by itself."),
-            Self::DependencyFailing => (
-                "dependency_failing",
-                "Find the replica or worker that fails. Restarting Weir does not help.",
-            ),
-            Self::WorkersDown => {
-                ("workers_down", "Try them with `weir transform show`, and bring them back.")
-            }
-            Self::QuarantineSpike => (
-                "quarantine_spike",
-                "Run `weir quarantine list`, fix the sender, then `weir quarantine replay`.",
-            ),
-            Self::Disorder => {
-                ("disorder", "Report it, with the server's log. A restart clears the alert.")
-            }
-            Self::StoreFault => (
-                "store_fault",
-                "Fix the cause. For a damaged part, put the file back or run `weir audit --repair`.",
-            ),
-            Self::LogFault => {
-                ("log_fault", "Look at the brokers or the disk, and at the server's log.")
-            }
-            Self::IdentityFault => (
-                "identity_fault",
-                "Bring back PostgreSQL, etcd or the node that it names. If the persons are damaged or missing, run `weir person rebuild`.",
-            ),
-            Self::UpkeepFault => ("upkeep_fault", "Fix the cause. Weir catches up by itself."),
-            Self::ReportsFault => (
-                "reports_fault",
-                "Bring back PostgreSQL or the node that it names, or make room on the disk.",
-            ),
-            Self::Forwarding => {
-                ("forwarding", "Look at `weir upstream list`, and fix the upstream or its URL.")
-            }
-            Self::UpstreamDown => (
-                "upstream_down",
-                "Bring the upstream back, or fix its URL with `weir upstream set`.",
-            ),
-            Self::AuditOverdue => (
-                "audit_overdue",
-                "Fix the cause, then run `weir audit --repair`. If Kafka was first, raise its retention.",
-            ),
-            Self::AlertsUndelivered => {
-                ("alerts_undelivered", "Check alerts.webhook with `weir alerts test`.")
-            }
-        }
     }
 }
 

@@ -5,7 +5,6 @@ mod accounts;
 mod alarms;
 mod alert;
 mod audit;
-
 mod judge;
 mod metrics;
 mod progress;
@@ -29,18 +28,17 @@ use weir_log::{Log, LogError, Position};
 use weir_store::{StoreAuditor, StoreError, Tally};
 
 pub use self::alarms::{Alarms, Notice, Told};
-pub use self::alert::{Alert, Problem};
+pub use self::alert::{Alert, Health, Problem};
 pub use self::audit::{Audit, AuditError, AuditReport, Repairer};
-
 use self::judge::Judge;
-pub use self::judge::Thresholds;
 use self::metrics::Metrics;
+pub use self::progress::Thresholds;
 use self::progress::due_canary;
 pub use self::queues::{DISK_ALERT_PERCENT, DISK_QUEUE, QueueStatus, Queues};
 pub use self::ratios::Ratios;
 pub use self::sample::committed;
 use self::sample::{Sample, by_topic};
-pub use self::status::{Accounting, Health, PartitionStatus, Skew, Status, TopicStatus, Verdict};
+pub use self::status::{Accounting, PartitionStatus, Skew, Status, TopicStatus, Verdict};
 pub use self::trace::{Fate, Step, Trace, Traced};
 
 /// A sample, and when it was begun.
@@ -51,12 +49,12 @@ pub struct Watch {
     store: Arc<dyn StoreAuditor>,
     clock: Arc<dyn Clock>,
     thresholds: Thresholds,
-    /// Held through each sample, so that the judge sees them in order.
+    /// Locked while a sample is taken, so that the judge sees samples in order.
     judge: Mutex<(Judge, Option<Latest>)>,
     to_seal: Mutex<Frontier>,
-    /// After which the log deletes records, stored or not.
+    /// How long each topic keeps records, whether they are stored or not.
     retentions: parking_lot::Mutex<BTreeMap<Topic, Duration>>,
-    /// Samples from before may lack the marks of those canaries.
+    /// When canaries were last sent. An older sample may not show them, and would resend them.
     canaries_sent_at: Mutex<Instant>,
     metrics: Metrics,
 }
@@ -82,18 +80,18 @@ impl Watch {
         }
     }
 
-    /// Asks the log and the store afresh, so no answer is ever an old one. `known` is what
-    /// other parts know to be wrong. Call it every second or so, for a stall to be timed.
+    /// Samples the log and the store afresh. `known` has the problems that other parts have found.
+    /// Call this about once a second, since stalls are timed between calls.
     pub async fn check(&self, known: Vec<Problem>, pipeline_nodes: usize) -> Status {
         let asked_at = Instant::now();
         let (judge, latest) = &mut *self.judge.lock().await;
-        // All who waited for one sample share the next, or a slow store would queue them up.
+        // Callers that waited for one sample share the next, or a slow store would queue them.
         let sample = match latest {
             Some((begun_at, sample)) if *begun_at >= asked_at => sample.clone(),
-            _ => latest
-                .insert((Instant::now(), Sample::take(&*self.log, &*self.store).await))
-                .1
-                .clone(),
+            _ => {
+                let (begun_at, sample) = (Instant::now(), self.sample().await);
+                latest.insert((begun_at, sample)).1.clone()
+            }
         };
         judge.retentions.clone_from(&self.retentions.lock());
         judge.has_one_reader = pipeline_nodes <= 1;
@@ -107,7 +105,7 @@ impl Watch {
         status
     }
 
-    /// Sends those that were due at the latest check.
+    /// Sends the canaries that were due at the latest check.
     pub async fn send_canaries(&self) -> Result<(), LogError> {
         let (mut sent_at, now) = (self.canaries_sent_at.lock().await, self.clock.now());
         let due = match (&self.judge.lock().await.1, self.thresholds.canary_interval) {
@@ -137,9 +135,13 @@ impl Watch {
         Ok(())
     }
 
+    async fn sample(&self) -> Result<Sample, String> {
+        Sample::take(&*self.log, &*self.store).await
+    }
+
     /// The store's side of the accounts, and where the log stood just before.
     pub async fn take_stock(&self) -> Result<(Vec<Position>, Tally), String> {
-        let sample = Sample::take(&*self.log, &*self.store).await?;
+        let sample = self.sample().await?;
         Ok((sample.positions, sample.tally?))
     }
 

@@ -38,25 +38,16 @@ impl Metrics {
         registry.register("partition_skew", help, it.skew.clone());
         registry.register("problems", "Present problems, by alert", it.problems.clone());
         registry.register("partitions", "Partitions, by verdict", it.verdicts.clone());
-        registry.register(
-            "partition_committed",
-            "The committed offset; must grow",
-            it.committed.clone(),
-        );
-        registry.register(
-            "partition_lag_seconds",
-            "The wait of the oldest pending event",
-            it.lag.clone(),
-        );
+        let help = "The committed offset; must grow";
+        registry.register("partition_committed", help, it.committed.clone());
+        let help = "The wait of the oldest pending event";
+        registry.register("partition_lag_seconds", help, it.lag.clone());
         let help = "The age of the newest canary that the store has given back";
         registry.register("partition_freshness_seconds", help, it.freshness.clone());
         let help = "Records that the audit has found missing; must stay 0";
         registry.register("audit_missing_records", help, it.missing.clone());
-        registry.register(
-            "audit_checked_records",
-            "Records looked up in the store",
-            it.audited.clone(),
-        );
+        let help = "Records looked up in the store";
+        registry.register("audit_checked_records", help, it.audited.clone());
         let help = "Records that the audit has passed before the log deletes them";
         registry.register("audit_passed_records", help, it.passed.clone());
         it
@@ -76,7 +67,7 @@ impl Metrics {
             let count = status.problems.iter().filter(|it| it.alert == alert).count();
             set(&self.problems, "alert", alert.name(), count as i64);
         }
-        self.missing.set(crate::audit::size_of(&status.missing) as i64);
+        self.missing.set(crate::accounts::size_of(&status.missing) as i64);
         for topic in &status.topics {
             let (name, seconds) = (topic.topic.as_str(), topic.seconds_without_progress);
             set(&self.pending, "topic", name, topic.pending as i64);

@@ -3,23 +3,38 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use weir_core::{Canary, Purpose, Timestamp};
+use weir_core::{Canary, Purpose, RETRIES, Timestamp};
 use weir_log::{DueCanary, Position};
 use weir_store::Tally;
 
-use crate::sample::{ahead, covered, stored_canaries};
-use crate::{Thresholds, Verdict};
+use crate::Verdict;
+use crate::sample::{ahead, canaries, covered, stored_canaries};
 
-/// The lag is known to one part in so many.
+/// The lag is accurate to one part in this many.
 const LAG_PRECISION: u32 = 64;
-/// And to the time between two looks.
+/// The lag's further error, which is the time between two samples.
 const LAG_SLACK: Duration = Duration::from_secs(5);
 
-/// One look at a partition.
+#[derive(Clone, Copy, Debug)]
+pub struct Thresholds {
+    pub canary_interval: Option<Duration>,
+    pub stall_after: Duration,
+    pub lag_after: Duration,
+    /// How long a rewind stays in health.
+    pub window: Duration,
+    /// How long a batch of events, overflow and historical may wait to fill. That is no stall.
+    pub batch_waits: [Duration; 3],
+    /// The delay of each retry topic, which is no stall either.
+    pub retry_after: [Duration; RETRIES],
+    /// The fewest quarantined items in a minute that count as a spike.
+    pub quarantine_spike: u64,
+}
+
+/// One sample of a partition.
 pub(crate) struct Look<'a> {
     pub position: &'a Position,
     pub tally: &'a Tally,
-    /// If not, the tally is the last that the store has given.
+    /// False if the store did not answer, and `tally` is its last answer.
     pub is_fresh: bool,
     pub pending: u64,
     pub has_one_reader: bool,
@@ -44,11 +59,11 @@ pub(crate) enum Trouble {
 pub(crate) struct Reading {
     stall: Option<(Trouble, Duration)>,
     other: Option<(Trouble, Duration)>,
-    /// It has moved since its oldest pending event arrived.
+    /// The partition has made progress since its oldest pending event arrived.
     is_catching_up: bool,
-    /// With several readers, events that wait are more likely to have lost theirs. Only workers
-    /// keep one busy that long.
-    may_be_in_line: bool,
+    /// Its reader may be busy with another partition. With several readers, waiting events have
+    /// more likely lost their reader, unless workers keep it busy.
+    may_be_queued: bool,
     pub without_progress: Duration,
     pub lag: Duration,
     pub freshness: Option<Duration>,
@@ -56,12 +71,12 @@ pub(crate) struct Reading {
 
 #[derive(Default)]
 pub(crate) struct Progress {
-    /// With the commit and the end.
+    /// The time, the commit and the end of the last sample.
     last_look: Option<(Instant, u64, u64)>,
     /// How far the store is, and how many events it has counted.
     storing: Unmoved<(u64, u64)>,
     committing: Unmoved<u64>,
-    /// A commit that the store is past, and the end at that time.
+    /// A commit that is behind the store, and the partition's end when that was first seen.
     owed: Option<(u64, u64)>,
     /// The newest intact echo, while a later one is overdue.
     echoing: Unmoved<Option<Timestamp>>,
@@ -70,8 +85,8 @@ pub(crate) struct Progress {
     /// When each end that the store has yet to reach was first seen.
     ends: VecDeque<(Instant, u64)>,
     echo: Option<Timestamp>,
-    /// The canary that was through at the first look. The embedded store forgets its echo at a
-    /// restart, which is no sign that canaries vanish.
+    /// The canary that was already stored at the first sample. The embedded store forgets its echo
+    /// at a restart, which is no sign that canaries vanish.
     inherited: Option<Timestamp>,
     rewound: Option<(Trouble, Instant)>,
 }
@@ -100,20 +115,20 @@ impl Trouble {
 }
 
 impl Reading {
-    /// The worst, and for how long.
+    /// The worst trouble, and how long it has lasted.
     pub fn trouble(&self) -> Option<(Trouble, Duration)> {
         self.stall.max(self.other)
     }
 }
 
-/// The partitions of a topic share a reader. While that works through what is older in another,
-/// a partition waits its turn, and has not stalled.
-pub(crate) fn excuse_those_in_line(topic: &mut [Reading]) {
+/// The partitions of a topic share a reader. While it works through older events in one partition,
+/// the others wait their turn, and have not stalled.
+pub(crate) fn excuse_queued_partitions(topic: &mut [Reading]) {
     let moving = topic.iter().filter(|it| it.is_catching_up && it.stall.is_none());
     let Some(head) = moving.map(|it| it.lag + it.lag / LAG_PRECISION + LAG_SLACK).max() else {
         return;
     };
-    for reading in topic.iter_mut().filter(|it| it.may_be_in_line) {
+    for reading in topic.iter_mut().filter(|it| it.may_be_queued) {
         reading.stall.take_if(|(_, time)| *time <= head);
     }
 }
@@ -132,13 +147,14 @@ impl Progress {
         }
         let since_last_look = self.note_rewind(position, now, limits.window);
 
-        // A canary that overtakes events on their way to workers is no progress of theirs.
+        // Canaries overtake events that wait for workers, so they do not count as progress.
         let events = (covered + ahead(tally, id)).saturating_sub(stored_canaries(tally, id));
         let is_new_wait = self.storing.0.is_none();
         let unseen = under_way.filter(|_| is_new_wait).unwrap_or_default().min(since_last_look);
         let start = now.checked_sub(unseen).unwrap_or(now);
         let unstored = self.storing.time((end > covered).then_some((covered, events)), start, now);
-        // Commits move by whole polls. That of this commit lies below the end of the time.
+        // Commits move by whole polls, so one is due only once the store has passed the end that
+        // the partition had when the commit fell behind.
         let owed = self.owed.filter(|(old, _)| *old == committed).unwrap_or((committed, end));
         self.owed = (committed < covered).then_some(owed);
         let is_due = self.owed.is_some_and(|(_, end)| covered >= end);
@@ -163,7 +179,7 @@ impl Progress {
         let is_idle = limits.canary_interval.is_some() && end <= covered.min(committed);
         let unprobed = self.probing.time(is_idle.then_some(end), now, now);
 
-        // The canary is as old as the backlog's head, also after a restart.
+        // A pending canary is as old as the head of the backlog, and survives a restart.
         let lag = self.oldest_wait(covered, end, now).max(under_way.unwrap_or_default());
         let lag = if pending > 0 { lag } else { Duration::ZERO };
         let past = |trouble, time, allowed| (time >= allowed).then_some((trouble, time));
@@ -181,7 +197,7 @@ impl Progress {
         Reading {
             stall: past(Trouble::NothingIsStored, unstored, planned + limits.stall_after),
             other: troubles.into_iter().flatten().max(),
-            may_be_in_line: has_one_reader || pending == 0 || id.topic.project().is_some(),
+            may_be_queued: has_one_reader || pending == 0 || id.topic.project().is_some(),
             is_catching_up: lag > unstored + Duration::from_secs(1),
             without_progress: unstored.saturating_sub(planned),
             freshness: limits.canary_interval.and(self.echo).map(|at| wall_time.since(at)),
@@ -225,10 +241,10 @@ pub(crate) fn due_canary(
     let Position { id, committed, end, canary, .. } = position;
     let is_due = canary.is_none_or(|mark| {
         let is_through = mark.offset < covered(tally, id).min(*committed) || mark.offset >= *end;
-        // Either way, since a clock can be set back.
+        // The distance counts in both directions, since a clock can be set back.
         is_through && now.since(mark.sent_at).max(mark.sent_at.since(now)) >= interval
     });
-    let so_far = crate::accounts::canaries(position, tally);
+    let so_far = canaries(position, tally);
     is_due.then(|| DueCanary {
         partition: id.partition,
         number: so_far + 1,

@@ -14,10 +14,10 @@ use weir_core::Depth;
 use crate::{Alert, Problem};
 use weir_core::words::roughly;
 
-/// The rate of growth is that over this long. The log grows and shrinks by whole segments.
+/// Growth is measured over this long, because the log grows and shrinks by whole segments.
 const WINDOW: Duration = Duration::from_secs(120);
 
-/// What the data directory holds. It fills for months, so half full is no news.
+/// The data directory as a queue. It fills over months, so it alerts later than at half full.
 pub const DISK_QUEUE: &str = "disk";
 pub const DISK_ALERT_PERCENT: u64 = 80;
 const DISK_WINDOW: Duration = Duration::from_secs(3_600);
@@ -27,7 +27,7 @@ type Gauges = Family<[(&'static str, String); 1], Gauge>;
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct QueueStatus {
     pub queue: String,
-    /// Both in bytes, or for `queries` in queries.
+    /// This and `capacity` are in bytes, except for the queue `queries`, which counts queries.
     pub held: u64,
     pub capacity: u64,
     pub is_alerting: bool,
@@ -61,7 +61,7 @@ impl Queues {
         Self { alert_after, histories: Mutex::default(), held, capacity, seconds_left }
     }
 
-    /// Due about once a second.
+    /// Call this about once a second.
     pub fn observe(&self, depths: impl IntoIterator<Item = Depth>, now: Instant) {
         let mut histories = self.histories.lock();
         for Depth { queue, held, capacity, advice } in depths {
@@ -70,12 +70,12 @@ impl Queues {
                 if queue == DISK_QUEUE { (DISK_WINDOW, DISK_ALERT_PERCENT) } else { (WINDOW, 50) };
             while history.samples.pop_front_if(|(at, _)| now - *at > window).is_some() {}
             history.samples.push_back((now, held));
-            // From the latest low, or a queue that was idle until just now would seem slow.
+            // Measured from the latest low, or a queue that was idle until now would seem slow.
             let (low_at, low) =
                 history.samples.iter().rev().min_by_key(|it| it.1).copied().unwrap_or((now, held));
-            let room = capacity.saturating_sub(held);
-            let left = (held > low || room == 0)
-                .then(|| (now - low_at).as_secs_f64() * room as f64 / (held - low).max(1) as f64);
+            let free = capacity.saturating_sub(held);
+            let left = (held > low || free == 0)
+                .then(|| (now - low_at).as_secs_f64() * free as f64 / (held - low).max(1) as f64);
             let left = left.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
             history.left = left;
 
@@ -85,19 +85,14 @@ impl Queues {
             let advice = advice.filter(|_| since.is_some_and(|at| now - at >= self.alert_after));
             history.alert = advice.map(|advice| {
                 let percent = (100 * held / capacity.max(1)).min(100);
-                let message = format!(
-                    "The queue `{queue}` is at {percent}%, and {}. {advice}.",
-                    outlook(left)
-                );
+                let outlook = outlook(left);
+                let message =
+                    format!("The queue `{queue}` is at {percent}%, and {outlook}. {advice}.");
                 let seconds_left = left.map(|left| left.as_secs());
                 Problem { seconds_left, ..Alert::QueueFilling.about(&queue, message) }
             });
-            history.latest = QueueStatus {
-                queue: queue.clone(),
-                held,
-                capacity,
-                is_alerting: history.alert.is_some(),
-            };
+            let is_alerting = history.alert.is_some();
+            history.latest = QueueStatus { queue: queue.clone(), held, capacity, is_alerting };
             let labels = [("queue", queue)];
             self.held.get_or_create(&labels).set(held as i64);
             self.capacity.get_or_create(&labels).set(capacity as i64);
@@ -109,7 +104,7 @@ impl Queues {
         self.histories.lock().values().map(|it| it.latest.clone()).collect()
     }
 
-    /// Until it is full, if it grows.
+    /// The time until the queue is full, if it is growing.
     pub fn time_left(&self, queue: &str) -> Option<Duration> {
         self.histories.lock().get(queue)?.left
     }
@@ -136,8 +131,7 @@ mod tests {
         let (start, queues) =
             (Instant::now(), Queues::new(Duration::from_secs(10), &mut Registry::default()));
         let at = |second: u64, held: u64| {
-            let depth =
-                Depth { queue: "q".into(), held, capacity: 10_000, advice: Some("Mend it") };
+            let depth = Depth { queue: "q".into(), held, capacity: 10_000, advice: Some("Fix it") };
             queues.observe([depth], start + Duration::from_secs(second));
             Vec::from_iter(queues.problems().into_iter().map(|it| it.message))
         };
@@ -145,7 +139,7 @@ mod tests {
         assert!((1..=1_010).all(|second| at(second, 5 * second).is_empty()));
         assert_eq!(
             at(1_011, 5_055),
-            ["The queue `q` is at 50%, and is full in about 16 min. Mend it."]
+            ["The queue `q` is at 50%, and is full in about 16 min. Fix it."]
         );
         assert!(at(1_012, 4_000).is_empty());
     }

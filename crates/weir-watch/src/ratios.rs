@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use crate::{Alert, Problem};
 use weir_core::words::{grouped, roughly};
 
-/// Fewer are the price of one restart of a dependency.
+/// One restart of a dependency may cause fewer failures than this, which is no problem.
 const MIN_FAILURES: u64 = 5;
 const MIN_PERCENT: u64 = 25;
 
@@ -25,7 +25,7 @@ impl Ratios {
         Self { window, histories: Mutex::default() }
     }
 
-    /// Due about once a second, with the totals of each dependency.
+    /// Call this about once a second, with each dependency's total successes and failures.
     pub fn observe(&self, totals: impl IntoIterator<Item = (String, u64, u64)>, now: Instant) {
         let mut histories = self.histories.lock();
         for (dependency, worked, failed) in totals {

@@ -59,10 +59,22 @@ pub(crate) fn stored_canaries(tally: &Tally, id: &PartitionId) -> u64 {
     tally.canaries.get(id).copied().unwrap_or(0)
 }
 
+/// If the store's count passes the log's mark by more than this, it has got lost canaries back.
+const MAX_UNMARKED: u64 = 8;
+
+/// How many canaries a partition has had. The store's count corrects a lost or raced mark.
+pub(crate) fn canaries(position: &Position, tally: &Tally) -> u64 {
+    let stored = stored_canaries(tally, &position.id);
+    let Some(mark) = position.canary else { return stored };
+    let marked = mark.number.saturating_sub((mark.offset >= position.end).into());
+    let by_store = Some(stored + mark.lost).filter(|it| *it <= mark.number + MAX_UNMARKED);
+    marked.max(by_store.unwrap_or(stored))
+}
+
 /// Whether the store has counted records that came after these positions.
 fn is_past(tally: &Tally, positions: &[Position]) -> bool {
     let retries = positions.iter().filter(|it| it.id.topic.is_retry());
-    let retries = retries.map(|it| it.end.saturating_sub(crate::accounts::canaries(it, tally)));
+    let retries = retries.map(|it| it.end.saturating_sub(canaries(it, tally)));
     tally.retried > retries.sum()
         || positions.iter().any(|it| covered(tally, &it.id) + ahead(tally, &it.id) > it.end)
 }

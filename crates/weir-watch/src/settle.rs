@@ -7,15 +7,15 @@ use weir_core::{PartitionId, RETRIES};
 use weir_store::Tally;
 
 use crate::Watch;
-use crate::sample::{Sample, covered};
+use crate::sample::covered;
 
 const PAUSE: Duration = Duration::from_millis(500);
 
 impl Watch {
-    /// `waits_for` is told a partition that is not through yet.
+    /// While it waits, `waits_for` is called with a partition that is still behind.
     pub async fn settle(&self, mut waits_for: impl FnMut(&PartitionId)) -> Result<Tally, String> {
-        let mut sample = Sample::take(&*self.log, &*self.store).await?;
-        // An event that leaves one topic for a retry is in the next by then.
+        let mut sample = self.sample().await?;
+        // Retry topics go in order: once a topic is stored, its retries are in the next topic.
         for failures in 0..=RETRIES {
             let mut ends = match failures {
                 0 => sample.positions.clone(),
@@ -29,8 +29,9 @@ impl Watch {
                 });
                 let Some(behind) = ends.first() else { break };
                 waits_for(&behind.id);
+                weir_runtime::heartbeat();
                 tokio::time::sleep(PAUSE).await;
-                sample = Sample::take(&*self.log, &*self.store).await?;
+                sample = self.sample().await?;
             }
         }
         sample.tally

@@ -5,34 +5,9 @@ use serde::{Deserialize, Serialize};
 use weir_core::erasure::Removed;
 use weir_core::{Loss, Timestamp, Topic};
 
-use crate::Problem;
+use crate::{Health, Problem};
 
-/// From best to worst.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "snake_case")]
-pub enum Health {
-    Ok,
-    Degraded,
-    Unknown,
-    Stalled,
-}
-
-impl Health {
-    pub const ALL: [Self; 4] = [Self::Ok, Self::Degraded, Self::Unknown, Self::Stalled];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Degraded => "degraded",
-            Self::Unknown => "unknown",
-            Self::Stalled => "stalled",
-        }
-    }
-}
-
-/// Of one partition, over the last `health.window`. From best to worst.
+/// One partition's state over the last `health.window`. From best to worst.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -92,14 +67,14 @@ impl Accounting {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TopicStatus {
     pub topic: Topic,
-    /// Retries and replays too.
+    /// Includes retries and replays.
     pub accepted: u64,
     pub pending: u64,
     /// The longest that any partition has had events waiting and none stored.
     pub seconds_without_progress: u64,
-    /// Over the last minute or two, if enough has arrived.
+    /// How uneven the partitions were over the last minute or two, if enough events arrived.
     pub skew: Option<Skew>,
-    /// Until Kafka may delete the oldest pending event.
+    /// The time until Kafka may delete the oldest pending event.
     pub seconds_until_deleted: Option<u64>,
     pub partitions: Vec<PartitionStatus>,
 }
@@ -118,18 +93,18 @@ pub struct PartitionStatus {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Skew {
-    /// The busiest.
+    /// The busiest partition.
     pub partition: u32,
-    /// Its events against an even share.
+    /// That partition's events, divided by an even share.
     pub ratio: f64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub health: Health,
     pub problems: Vec<Problem>,
     pub accounting: Accounting,
-    /// Those among `stored` and `quarantined` that retention has deleted since.
+    /// The events among `stored` and `quarantined` that retention has deleted since.
     pub expired: Removed,
     pub topics: Vec<TopicStatus>,
     /// The latest ranges that the log accepted and could not give back.

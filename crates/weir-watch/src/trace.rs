@@ -10,10 +10,10 @@ use weir_log::{LogError, Position};
 use weir_store::{AuditLookup, Found, LookupResult, Outcome, Search, StoreError, Summary, Tally};
 
 use crate::Watch;
-use crate::sample::{Sample, by_topic, covered, within};
+use crate::sample::{by_topic, covered, within};
 use weir_core::words::grouped;
 
-/// Of each partition: so many from the head of the backlog on and before it, and the newest.
+/// Without `--deep`, so many records are read on each side of a partition's commit, and at its end.
 const NEAR_RECORDS: u64 = 100_000;
 const STORE_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -22,7 +22,7 @@ const STORE_PATIENCE: Duration = Duration::from_secs(60);
 pub struct Trace {
     /// The newest first.
     pub events: Vec<Traced>,
-    /// Where it could not look, or did not.
+    /// The places that the search could not read, or skipped.
     pub notes: Vec<String>,
 }
 
@@ -32,7 +32,7 @@ pub struct Traced {
     pub summary: Summary,
     pub outcome: Fate,
     pub retries: usize,
-    /// Each place that it has had in the log.
+    /// Each offset that the event has had in the log.
     pub steps: Vec<Step>,
 }
 
@@ -45,7 +45,7 @@ pub struct Step {
     pub reason: Option<String>,
 }
 
-/// Of an event's steps, the first in this list speaks for all.
+/// An event's outcome is the first in this list that any of its steps has.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -56,7 +56,7 @@ pub enum Fate {
     Quarantined,
     Missing,
     Filtered,
-    /// Or past its retention.
+    /// Erased, or deleted by retention.
     Erased,
     /// The store does not answer, or its receipt may have expired.
     Unknown,
@@ -79,23 +79,23 @@ impl Fate {
     }
 }
 
-/// With the reason, if there is one.
+/// A fate and its reason, if there is one.
 type Explained = (Fate, Option<String>);
 
 /// All that is known of one event.
 struct Sightings {
     summary: Summary,
-    /// `None` where only the log has it.
+    /// The event's fate at each offset. `None` until the store has been asked about that offset.
     places: BTreeMap<(PartitionId, u64), Option<Explained>>,
 }
 
 impl Watch {
-    /// `is_deep` reads all that the log retains.
+    /// With `is_deep`, it reads every record that the log retains.
     pub async fn trace(&self, search: &Search, is_deep: bool) -> Trace {
         let (mut notes, mut logged, mut tally) = (Vec::new(), Vec::new(), None);
         // The log first: an event that moves on meanwhile is then found in the store.
         let read = async {
-            let sample = Sample::take(&*self.log, &*self.store).await?;
+            let sample = self.sample().await?;
             tally = sample.tally.ok();
             let read = self.search_log(search, &sample.positions, is_deep, &mut logged).await;
             read.map_err(|error| error.to_string())
@@ -110,7 +110,7 @@ impl Watch {
             Err(cause) => notes.push(format!("The log cannot be read ({cause}).")),
         }
         let asked = within(STORE_PATIENCE, self.ask_store(search, &logged, tally.as_ref())).await;
-        // Afterwards, since the search may be what has met the damage.
+        // Checked after the search, which may itself have found the damage.
         if asked.is_ok()
             && let Ok((_, Tally { damaged_parts: parts @ 1.., .. })) = self.take_stock().await
         {
@@ -128,7 +128,7 @@ impl Watch {
         Trace { events: events.into_iter().map(conclude).collect(), notes }
     }
 
-    /// Returns how many records it has left out.
+    /// Returns how many records it did not read.
     async fn search_log(
         &self,
         search: &Search,
@@ -157,7 +157,7 @@ impl Watch {
                         let place = PartitionId { topic: topic.clone(), partition: it.partition };
                         Some(Found { place, offset: it.offset, summary: Summary::of(&record) })
                     }));
-                    // With room for the copies and retries of each.
+                    // Ten times the limit leaves space for each event's duplicates and retries.
                     Found::trim(found, 10 * search.limit);
                     tokio::task::yield_now().await;
                 }
@@ -174,10 +174,9 @@ impl Watch {
     ) -> Result<Vec<Sightings>, StoreError> {
         let mut events = gather(&self.store.find(search).await?, logged, search.limit);
         let dedup_keys = Vec::from_iter(events.iter().filter_map(|it| it.summary.dedup_key));
-        let receipts = if dedup_keys.is_empty() {
-            Vec::new()
-        } else {
-            self.store.receipts_of(&dedup_keys).await?
+        let receipts = match dedup_keys.is_empty() {
+            true => Vec::new(),
+            false => self.store.receipts_of(&dedup_keys).await?,
         };
         for Sightings { summary, places } in &mut events {
             let has_row = places.values().any(|it| matches!(it, Some((Fate::Stored, _))));
@@ -204,9 +203,9 @@ impl Watch {
         dedup_key: Option<DedupKey>,
         tally: Option<&Tally>,
     ) -> Result<Fate, StoreError> {
-        let sought = AuditLookup { partition: place.partition, offset, dedup_key };
+        let lookup = AuditLookup { partition: place.partition, offset, dedup_key };
         let LookupResult { receipt, has_row } =
-            self.store.look_up(&place.topic, &[sought]).await?[0];
+            self.store.look_up(&place.topic, &[lookup]).await?[0];
         Ok(match (receipt, tally) {
             (Some(outcome), _) if has_row || !outcome.promises_a_row() => Fate::of(outcome),
             (_, Some(tally)) if offset >= covered(tally, place) => Fate::Pending,

@@ -11,7 +11,7 @@ use weir_core::words::grouped;
 
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3_600);
-/// Fewer events are uneven by chance.
+/// With fewer events than this, partitions are uneven by chance.
 const MIN_SKEW_EVENTS: u64 = 100;
 const SPIKE_FACTOR: f64 = 10.0;
 
@@ -19,9 +19,9 @@ type Ends = BTreeMap<PartitionId, u64>;
 
 #[derive(Default)]
 pub(crate) struct Trends {
-    /// From one to two minutes ago, and from less than one.
+    /// Two snapshots of each partition's count: one to two minutes old, and under a minute old.
     ends: VecDeque<(Instant, Ends)>,
-    /// For the last hour, at most a second apart.
+    /// The total of quarantined items over the last hour, sampled at most once a second.
     quarantined: VecDeque<(Instant, u64)>,
 }
 

@@ -1,11 +1,9 @@
-//! The `weir` binary: configuration, wiring, the admin API and the commands that use it.
+//! The `weir` binary: settings, wiring and commands.
 
-mod api;
 mod cli;
 mod commands;
 mod config;
-mod data_dir;
-mod server;
+mod wiring;
 
 use std::process::ExitCode;
 
@@ -15,7 +13,7 @@ use self::cli::{Cli, Command};
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
-        Command::Serve(arguments) => server::serve(arguments),
+        Command::Serve(arguments) => wiring::serve(arguments),
         Command::Demo(arguments) => commands::demo::run(arguments),
         Command::Sql(arguments) => commands::sql::run(arguments),
         Command::Status(arguments) => commands::status::run(arguments),

@@ -1,4 +1,4 @@
-# Apart from the others, since a day at their interval takes seconds.
+# These tests have their own file, since simulating a day at the others' interval is slow.
 
 rule_files: [../rules.yml]
 evaluation_interval: 5m

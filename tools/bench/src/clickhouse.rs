@@ -78,7 +78,7 @@ impl ClickHouse {
         let request = (load::agent().post(&self.url))
             .query("default_format", "JSONEachRow")
             .query("output_format_json_quote_64bit_integers", "0")
-            // Or a repeated filter would be answered from what the last run has found.
+            // Disable the cache, or a repeated filter would be answered from the last run.
             .query("use_query_condition_cache", "0");
         let mut response = request.send(sql)?;
         let text = response.body_mut().read_to_string()?;

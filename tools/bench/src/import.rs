@@ -20,7 +20,7 @@ const YEAR_SECONDS: u64 = 365 * 86_400;
 pub struct Arguments {
     /// The `weir` program to measure
     weir: PathBuf,
-    /// Of the shorter file
+    /// Rows in the shorter file
     #[arg(long, default_value = "1000000")]
     rows: u64,
     /// Rows are in no order of time, which is the worst for the check for duplicates
@@ -30,7 +30,7 @@ pub struct Arguments {
 
 struct Run {
     time: Duration,
-    /// Of the command and of the server.
+    /// Peak memory of the command and of the server.
     peak_bytes: [u64; 2],
     /// From the request of a live event to its row. Sorted.
     freshness: Vec<Duration>,
@@ -99,7 +99,7 @@ fn measure(program: &Path, file: &Path, rows: u64) -> Result<Run> {
         let watcher = scope.spawn(|| {
             let mut peak = 0;
             while import.try_wait()?.is_none() {
-                // It has no memory once it has ended.
+                // Sample while the command runs, since its memory cannot be read once it has exited.
                 peak = Process(import.id()).peak_memory_bytes().unwrap_or(peak);
                 sleep(Duration::from_millis(20));
             }

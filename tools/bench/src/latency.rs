@@ -10,7 +10,7 @@ use crate::load::{self, Timing, percentiles};
 use crate::server::Server;
 use crate::workload::{BATCH_EVENTS, Kind, Workload};
 
-/// For the heavy queries to work through.
+/// Events stored beforehand, for the heavy queries to scan.
 const HISTORY_EVENTS: usize = 2_000_000;
 const HEAVY_QUERIES: [&str; 2] = [
     "SELECT properties ->> '$pathname', count(DISTINCT person_id) FROM events GROUP BY 1 LIMIT 1",

@@ -14,7 +14,7 @@ use crate::server::Server;
 use crate::workload::{BATCH_EVENTS, KEY, Request, Workload};
 
 pub const CONNECTIONS: usize = 64;
-/// Of history, which is made while the piece before it is being stored.
+/// Batches per piece of history. A piece is generated while the previous one is stored.
 pub const PIECE_BATCHES: usize = 2_500;
 
 /// When a request was due, and when it had its answer.

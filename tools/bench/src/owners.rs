@@ -1,5 +1,5 @@
-//! What an owner of persons pays on Kafka: for a hot person, for fencing, and for changes that it
-//! has to fetch back.
+//! What an owner of persons costs on Kafka: for a hot person, for fencing, and for reading evicted
+//! changes back from the changelog.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use weir_log::changelog::{Change, Changelog};
 use weir_log::kafka::{KafkaChangelog, KafkaOptions};
 
 const CALLERS: usize = 16;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn run() -> Result<()> {
     let options = KafkaOptions {
@@ -31,8 +31,8 @@ pub async fn run() -> Result<()> {
         replication: None,
         retention: Duration::from_secs(3_600),
         max_message_bytes: 0,
-        append_timeout: PATIENCE,
-        start_timeout: PATIENCE,
+        append_timeout: TIMEOUT,
+        start_timeout: TIMEOUT,
         client: BTreeMap::new(),
     };
     let open = async |name: &str| {
@@ -47,7 +47,7 @@ pub async fn run() -> Result<()> {
     recovery(open("recovery").await?).await
 }
 
-/// The same writes with a transaction and without, in turns.
+/// Times the same writes with and without a transaction, alternately.
 async fn fencing(changelog: &KafkaChangelog, brokers: &str, plain_topic: &str) -> Result<()> {
     const ROUNDS: usize = 500;
     let mut config = ClientConfig::new();
@@ -61,8 +61,7 @@ async fn fencing(changelog: &KafkaChangelog, brokers: &str, plain_topic: &str) -
         for _ in 0..ROUNDS {
             let started = Instant::now();
             let sent = changes.iter().map(|Change { key, value }| {
-                plain
-                    .send(FutureRecord::to(plain_topic).key(&key[..]).payload(&value[..]), PATIENCE)
+                plain.send(FutureRecord::to(plain_topic).key(&key[..]).payload(&value[..]), TIMEOUT)
             });
             try_join_all(sent).await.map_err(|(error, _)| error)?;
             let between = Instant::now();
@@ -166,7 +165,7 @@ impl Bench {
         owner.hold([0].into()).await;
         let started = Instant::now();
         while !owner.is_warm() {
-            ensure!(started.elapsed() < PATIENCE, "no claim: {:?}", owner.problems());
+            ensure!(started.elapsed() < TIMEOUT, "no claim: {:?}", owner.problems());
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         Ok(Self { owner, registry, _dir: dir })

@@ -33,7 +33,7 @@ impl Process {
         self.size("VmRSS:")
     }
 
-    /// How many it keeps busy from now on.
+    /// How many cores the process keeps busy, measured from now.
     pub fn cores_over(self, time: Duration) -> Result<f64> {
         let before = self.cpu_seconds()?;
         sleep(time);

@@ -19,7 +19,7 @@ const LAST_EVENTS: usize = 200_000;
 pub struct Arguments {
     /// The `weir` program to measure
     weir: PathBuf,
-    /// Of the whole history, which has a fifth as many ids
+    /// Events in the whole history, which has a fifth as many ids
     #[arg(long, default_value = "50000000", value_parser = clap::value_parser!(u32).range(1_000..))]
     events: u32,
 }

@@ -122,7 +122,7 @@ impl Server {
         Process(self.process.id())
     }
 
-    /// Of the rows with their index, and of the receipts, which expire.
+    /// The size on disk of the rows with their index, and of the receipts, which expire.
     pub fn stored_bytes(&self) -> Result<[u64; 2]> {
         let mut bytes = [0; 2];
         for file in fs::read_dir(self.dir.path().join("store/parts"))? {

@@ -5,7 +5,7 @@ use std::ops::{Add, Range};
 use serde::Deserialize;
 use uuid::Uuid;
 
-/// In each request. A sender has a user for each place, so a user's events follow each other.
+/// Items per request. A sender has one user per position, so a user's events are sequential.
 pub(crate) const ITEMS: usize = 10;
 /// The last item of one in so many requests is no event.
 const POISONED_EVERY: usize = 8;
@@ -28,11 +28,11 @@ pub struct Attempts {
     /// Nothing of it may be stored: it found no server, or got a 4xx.
     pub failed: u64,
     /// After these two it may be stored or not. The first got a 503, and the second no answer.
-    pub put_off: u64,
+    pub deferred: u64,
     pub unknown: u64,
 }
 
-/// Of the table `events`.
+/// A row of the table `events`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Row {
     pub uuid: String,
@@ -49,7 +49,7 @@ impl Row {
 impl Attempts {
     /// How often it may have reached the log.
     pub(crate) fn possible(self) -> u64 {
-        self.acknowledged + self.put_off + self.unknown
+        self.acknowledged + self.deferred + self.unknown
     }
 }
 
@@ -60,7 +60,7 @@ impl Add for Attempts {
         Self {
             acknowledged: self.acknowledged + other.acknowledged,
             failed: self.failed + other.failed,
-            put_off: self.put_off + other.put_off,
+            deferred: self.deferred + other.deferred,
             unknown: self.unknown + other.unknown,
         }
     }

@@ -13,7 +13,7 @@ use crate::history::{Attempts, History, Request, numbers_of};
 
 const SENDERS: usize = 4;
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// It keeps each user under the rate at which overflow gives up their order.
+/// The pause that keeps each user under the rate at which overflow gives up their order.
 const PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
@@ -41,17 +41,17 @@ impl Load {
         load
     }
 
-    /// Each attempt goes to any of these.
+    /// Sends each later attempt to any of these URLs.
     pub fn redirect(&self, urls: &[&str]) {
         *self.shared.urls.lock() = urls.iter().map(|url| format!("{url}/batch/")).collect();
     }
 
-    /// So far. An attempt that is under way counts as unknown.
+    /// The history so far. An attempt in flight counts as unknown.
     pub fn history(&self) -> History {
         self.shared.history.lock().clone()
     }
 
-    /// Of those that have ended, and as unknown at most one more for each sender.
+    /// Counts finished attempts, and as unknown at most one more for each sender.
     pub fn attempts(&self) -> Attempts {
         self.shared.history.lock().attempts()
     }
@@ -112,7 +112,7 @@ impl Shared {
         attempts.unknown -= 1;
         *match &status {
             Ok(200) => &mut attempts.acknowledged,
-            Ok(503) => &mut attempts.put_off,
+            Ok(503) => &mut attempts.deferred,
             Ok(400..500) => &mut attempts.failed,
             Err(ureq::Error::Io(it)) if it.kind() == ErrorKind::ConnectionRefused => {
                 &mut attempts.failed

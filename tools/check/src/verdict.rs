@@ -45,7 +45,7 @@ pub struct Ending {
 }
 
 impl History {
-    /// For a read at any time of all rows of some users. The history must be newer than it.
+    /// Checks a read, at any time, of all rows of some users. The history must be newer than the read.
     pub fn check_read(&self, rows: &[Row]) -> Result<(), Violation> {
         let (mut read, mut latest) = (BTreeSet::new(), BTreeMap::new());
         for row in rows {
@@ -67,7 +67,7 @@ impl History {
         passed.map_or(Ok(()), Err)
     }
 
-    /// For a copy of the data, which must have all that this history was promised.
+    /// Checks a copy of the data, which must have every event that this history had acknowledged.
     pub fn check_has_all(&self, rows: &[Row]) -> Result<(), Violation> {
         let read = BTreeSet::from_iter(rows.iter().filter_map(|row| number_in(&row.properties)));
         match self.promised().find(|it| !is_poison(*it) && !read.contains(it)) {

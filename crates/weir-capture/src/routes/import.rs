@@ -97,7 +97,7 @@ impl Capture {
         if !piece.is_dry_run {
             return self.append(admitted).await.map(|()| (report, sign_ins));
         }
-        let (log_bytes, bytes) = admitted.records.packed_size_and_bytes();
+        let (log_bytes, bytes) = admitted.records.compressed_size_and_bytes();
         let compressed = zstd::bulk::compress(bytes, 1)
             .map_err(|it| Reason::Malformed.because(it.to_string()))?;
         report.log_bytes = log_bytes as u64;

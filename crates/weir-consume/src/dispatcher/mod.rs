@@ -20,7 +20,7 @@ use crate::Scaler;
 use crate::ring::{Ring, hash};
 
 const MAX_LANES: usize = 8;
-/// A caller that is busy elsewhere sends nothing, and the workers are not to blame for that.
+/// A longer pause between ticks is the caller's own delay, and does not count against the workers.
 const LONGEST_TICK: Duration = Duration::from_secs(1);
 /// How often a lowered bound on bytes doubles again.
 const REGROWTH: Duration = Duration::from_secs(10);
@@ -32,18 +32,17 @@ pub struct DispatchLimits {
     pub count: usize,
     /// The size at which a sub-batch is full.
     pub bytes: usize,
-    /// How long an item should wait for its turn, at most. After a quarter of that, any worker
-    /// may have it.
+    /// The target for an item's wait. After a quarter of it, the item may go to any worker.
     pub latency_target: Duration,
-    /// A partition that misses the target for this long gets twice the lanes, up to 8. One that
-    /// is well within it for as long gets half.
+    /// A partition that misses the target for this long gets twice the lanes, up to 8. A partition
+    /// that is well within the target for as long gets half.
     pub split_after: Duration,
     /// See [`NoProgress`].
     pub patience: Duration,
 }
 
-/// Items have waited for [`DispatchLimits::patience`] with a worker up, and not one has landed. A
-/// backlog that drains, however slowly, never causes this, nor does the search for a bad item.
+/// Items have waited for [`DispatchLimits::patience`] with a worker up, and none has completed.
+/// Neither a backlog that drains slowly nor the search for a bad item causes this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("no sub-batch has landed for {0:?}")]
 pub struct NoProgress(pub Duration);
@@ -62,7 +61,7 @@ struct Channel {
 #[derive(Debug)]
 struct Flight {
     partition: u32,
-    /// None for a part of one that has failed, which may hang and must not hold up a lane.
+    /// `None` for a part of a failed sub-batch, which may hang and must not block a lane.
     lane: Option<usize>,
     worker: Arc<str>,
     sent_at: Instant,
@@ -82,7 +81,7 @@ pub struct Dispatcher<T> {
     suspects: VecDeque<SubBatch<T>>,
     flights: HashMap<u64, Flight>,
     lanes: BTreeMap<u32, Scaler>,
-    /// Below the limit after [`Self::shrink`], with the time since it changed.
+    /// The bound on bytes, which [`Self::shrink`] lowers, and the time since it changed.
     batch_bytes: (usize, Duration),
     held_bytes: usize,
     serial: u64,
@@ -91,7 +90,7 @@ pub struct Dispatcher<T> {
 }
 
 impl<T> Dispatcher<T> {
-    /// With no workers yet.
+    /// A dispatcher with no workers yet.
     pub fn new(limits: DispatchLimits) -> Self {
         Self {
             limits,
@@ -110,8 +109,8 @@ impl<T> Dispatcher<T> {
         }
     }
 
-    /// Names the workers that are up. Keys are pinned to them on a hash ring. One that is under
-    /// way moves only once its sub-batch is back.
+    /// Sets the workers that are up. Keys are pinned to them on a hash ring. A key that is in
+    /// flight moves only once its sub-batch is back.
     pub fn set_workers(&mut self, workers: &[&str]) {
         if !self.ring.workers.iter().map(|it| &**it).eq(workers.iter().copied()) {
             self.ring = Ring::new(workers.iter().map(|it| Arc::from(*it)).collect());
@@ -119,7 +118,7 @@ impl<T> Dispatcher<T> {
         }
     }
 
-    /// Items without a key have no order among themselves.
+    /// Queues an item. Items without a key have no order among themselves.
     pub fn push(
         &mut self,
         item: T,
@@ -140,7 +139,7 @@ impl<T> Dispatcher<T> {
         }
     }
 
-    /// The next sub-batch for a worker that has fewer than `concurrency`, oldest first.
+    /// The oldest waiting sub-batch for a worker that has fewer than `concurrency` in flight.
     pub fn next(&mut self, concurrency: usize, now: Instant) -> Option<SubBatch<T>> {
         let load =
             |worker: &Arc<str>| self.flights.values().filter(|it| it.worker == *worker).count();
@@ -169,8 +168,8 @@ impl<T> Dispatcher<T> {
         Some(self.take_off(batch, Some(channel.lane), worker, now))
     }
 
-    /// Takes back a sub-batch that is done with, and releases its keys. Returns its items, or
-    /// none if their partition was revoked meanwhile.
+    /// Takes back a completed sub-batch, and releases its keys. Returns its items, or none if their
+    /// partition was revoked meanwhile.
     pub fn land(&mut self, batch: SubBatch<T>) -> Vec<T> {
         let is_revoked = self.flights.remove(&batch.id).is_some_and(|it| it.is_revoked);
         self.without_progress = Duration::ZERO;
@@ -178,8 +177,8 @@ impl<T> Dispatcher<T> {
         batch.entries.into_iter().filter(|_| !is_revoked).map(|entry| entry.item).collect()
     }
 
-    /// Takes back a sub-batch that has failed, to be sent again in up to so many parts. Halving
-    /// what fails leaves the item that is to blame alone in the end.
+    /// Takes back a failed sub-batch, to be sent again in up to the given number of parts. Repeated
+    /// halving isolates the item that causes the failure.
     pub fn give_back(&mut self, batch: SubBatch<T>, parts: usize) {
         if self.flights.remove(&batch.id).is_some_and(|it| it.is_revoked) {
             return self.release(&batch);
@@ -252,12 +251,12 @@ impl<T> Dispatcher<T> {
         }
     }
 
-    /// Of all items that have not landed.
+    /// The size of all items that have not completed.
     pub fn held_bytes(&self) -> usize {
         self.held_bytes
     }
 
-    /// Whether every item has landed.
+    /// Whether every item has completed.
     pub fn is_empty(&self) -> bool {
         self.queues.is_empty() && self.busy.is_empty()
     }
@@ -273,7 +272,7 @@ impl<T> Dispatcher<T> {
         self.ready.entry(channel).or_default().push_back(key);
     }
 
-    /// After a change of workers or of lanes.
+    /// Reassigns the waiting keys after a change of workers or of lanes.
     fn sort_again(&mut self) {
         let ready = std::mem::take(&mut self.ready).into_iter();
         let keys =
@@ -287,7 +286,7 @@ impl<T> Dispatcher<T> {
         self.queues[&(channel.partition, self.ready[channel][0])][0].arrival
     }
 
-    /// A sub-batch that is past the target may hang, and then holds up only its own keys.
+    /// A sub-batch that is past the target may hang, so it then blocks only its own keys.
     fn is_taken(&self, channel: Channel, worker: usize, now: Instant) -> bool {
         let wanted = (channel.partition, Some(channel.lane), &self.ring.workers[worker]);
         let mut recent =

@@ -7,15 +7,15 @@ pub(super) struct Entry<T> {
     pub item: T,
     pub key: u64,
     pub bytes: usize,
-    /// When it was pushed, and as which.
+    /// When the item was pushed, and its sequence number.
     pub arrival: (Instant, u64),
 }
 
-/// Items of one partition for one worker. Those of a key are adjacent and in order.
+/// Items of one partition for one worker. Items with the same key are adjacent and in order.
 #[derive(Debug)]
 #[must_use = "its keys wait until it is handed back"]
 pub struct SubBatch<T> {
-    /// For the caller to count failures in. It is kept until the sub-batch is split.
+    /// A failure count that the caller maintains. It is kept until the sub-batch is split.
     pub strikes: u32,
     pub(super) entries: Vec<Entry<T>>,
     pub(super) partition: u32,
@@ -25,12 +25,12 @@ pub struct SubBatch<T> {
 }
 
 impl<T> SubBatch<T> {
-    /// Where to send it.
+    /// The worker to send the sub-batch to.
     pub fn worker(&self) -> &str {
         &self.worker
     }
 
-    /// Never none.
+    /// The items. There is always at least one.
     pub fn items(&self) -> impl ExactSizeIterator<Item = &T> {
         self.entries.iter().map(|entry| &entry.item)
     }
@@ -43,8 +43,8 @@ impl<T> SubBatch<T> {
         self.entries.chunk_by(|a, b| a.key == b.key).map(|entries| entries[0].key)
     }
 
-    /// The parts, and what must wait behind them. Two parts never share a key, since they may be
-    /// under way together.
+    /// Returns the parts, and the items that must wait for them. Two parts never share a key, since
+    /// they may be in flight together.
     pub(super) fn split(mut self, parts: usize) -> (Vec<Self>, Vec<Entry<T>>) {
         let size = self.entries.len().div_ceil(parts.max(1));
         self.has_failed = true;

@@ -12,13 +12,13 @@ const LIMITS: DispatchLimits = DispatchLimits {
 /// A key, and the item's number among those of that key.
 type Item = (u32, u32);
 
-/// Workers in simulated time. It checks the order of whatever lands.
+/// Workers in simulated time, which check the order of completed items.
 struct World {
     dispatcher: Dispatcher<Item>,
     now: Instant,
     concurrency: usize,
     under_way: Vec<(Instant, SubBatch<Item>)>,
-    /// For each key, how many were pushed and how many have landed.
+    /// For each key, how many items were pushed and how many have completed.
     counts: BTreeMap<u32, (u32, u32)>,
 }
 
@@ -36,7 +36,7 @@ impl World {
         *pushed += 1;
     }
 
-    /// `fails` says into how many parts, if it does.
+    /// If a sub-batch is to fail, `fails` returns the number of parts to split it into.
     fn step(
         &mut self,
         mut latency: impl FnMut(&SubBatch<Item>) -> Duration,
@@ -84,7 +84,7 @@ fn every_item_lands_once_and_in_order_whatever_fails_joins_or_is_revoked() {
                 _ if step >= 400 => world.dispatcher.set_workers(&["a", "c"]),
                 0..3 => world.dispatcher.set_workers(&["a", "b", "c"][..random.usize(..4)]),
                 3 => {
-                    // The log delivers again what has not landed.
+                    // The log redelivers the items that have not completed.
                     world.dispatcher.revoke(1);
                     for (key, (pushed, landed)) in world.counts.clone() {
                         if key % 2 == 1 {

@@ -1,4 +1,4 @@
-//! What membership needs of etcd.
+//! The calls to etcd that membership needs, as a trait that the simulation can implement.
 
 use std::time::Duration;
 
@@ -15,20 +15,20 @@ pub struct Entry {
 
 #[async_trait]
 pub trait Coordinator: Send + Sync {
-    /// The lease's id, and its time to live, which may be longer than asked.
+    /// Returns a new lease's id and its time to live, which may be longer than `time`.
     async fn grant(&self, time: Duration) -> Result<(i64, Duration), Error>;
 
-    /// The new time to live, or `None` if the lease has run out.
-    async fn renew(&self, lease: i64) -> Result<Option<Duration>, Error>;
+    /// Restarts the lease's time to live. Returns false if the lease has already expired.
+    async fn renew(&self, lease: i64) -> Result<bool, Error>;
 
     async fn revoke(&self, lease: i64) -> Result<(), Error>;
 
-    /// Everything under a prefix that ends in a slash, at one moment.
+    /// A consistent snapshot of the keys under `prefix`, which ends in a slash.
     async fn list(&self, prefix: &str) -> Result<Vec<Entry>, Error>;
 
-    /// The key goes when the lease does.
+    /// Writes a key that is deleted when `lease` ends.
     async fn put(&self, key: &str, value: &Value, lease: i64) -> Result<(), Error>;
 
-    /// Does nothing if the key has changed since `revision`, which is 0 for none.
+    /// Compare-and-swap: does nothing unless the key is at `revision` (0 for a missing key).
     async fn replace(&self, key: &str, value: &Value, revision: i64) -> Result<(), Error>;
 }

@@ -1,7 +1,7 @@
 //! Membership and handoff, through etcd.
 //!
-//! While etcd is away, owners keep their partitions and ask the changelog before every reply.
-//! Nothing moves until it is back.
+//! While etcd is down, owners keep their partitions and ask the changelog before every reply
+//! whether they have been fenced. No partition moves until etcd is back.
 
 mod coordinator;
 mod etcd;
@@ -15,6 +15,8 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use weir_runtime::{Spec, Supervisor, heartbeat, long_step};
 
 pub use self::coordinator::{Coordinator, Entry};
 pub use self::etcd::Etcd;
@@ -22,9 +24,10 @@ pub use self::plan::{Member, MemberId, Members, Plan, Rank};
 use crate::remote::{Network, Peer};
 use crate::{Error, Lease, Owner, Route, Router};
 
+const JOB: &str = "taking part in the cluster of persons";
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const HANDOFF_POLL_INTERVAL: Duration = Duration::from_millis(40);
-/// A phase of a handoff that takes longer is a problem.
+/// A handoff that stays in one phase for longer shows in health.
 const SLOW_PHASE: Duration = Duration::from_secs(30);
 
 pub struct MemberOptions {
@@ -43,13 +46,14 @@ pub struct Membership {
     owner: Arc<Owner>,
     router: Arc<Router>,
     peers: Arc<dyn Network>,
+    supervisor: Arc<Supervisor>,
     view: Mutex<Option<View>>,
     failure: Mutex<Option<Error>>,
     leaving: CancellationToken,
     left: CancellationToken,
 }
 
-/// The cluster as etcd last showed it.
+/// The cluster's state at the last read of etcd.
 #[derive(Clone)]
 pub struct View {
     pub members: Members,
@@ -60,17 +64,20 @@ pub struct View {
 }
 
 impl Membership {
+    /// Starts the job that keeps this node a member until [`Self::leave`], even during a shutdown.
     pub fn join(
         etcd: impl Coordinator + 'static,
         peers: Arc<dyn Network>,
         options: MemberOptions,
         owner: Arc<Owner>,
         router: Arc<Router>,
+        supervisor: &Arc<Supervisor>,
     ) -> Arc<Self> {
         owner.set_lease(Lease::Until(Instant::now()));
         let membership = Arc::new(Self {
             prefix: format!("/weir/{}/{}/", options.changelog_id, owner.partitions()),
             peers,
+            supervisor: supervisor.clone(),
             view: Mutex::default(),
             failure: Mutex::default(),
             leaving: CancellationToken::new(),
@@ -80,7 +87,7 @@ impl Membership {
             owner,
             router,
         });
-        tokio::spawn(membership.clone().run());
+        supervisor.start(Spec::continuous(JOB).runs(&membership, Self::run));
         membership
     }
 
@@ -88,10 +95,11 @@ impl Membership {
         self.view.lock().clone()
     }
 
-    /// Returns once its partitions are handed over.
+    /// Leaves the cluster. Returns once this node's partitions are handed over.
     pub async fn leave(&self) {
         self.leaving.cancel();
-        self.left.cancelled().await;
+        // A run that crashes during a shutdown is not restarted, and would never finish leaving.
+        self.left.run_until_cancelled(self.supervisor.join(JOB)).await;
     }
 
     pub fn problems(&self) -> Vec<String> {
@@ -114,32 +122,45 @@ impl Membership {
         }))
     }
 
-    async fn run(self: Arc<Self>) {
+    async fn run(self: Arc<Self>) -> anyhow::Result<()> {
+        // A cancelled run leaves partitions behind, which the next lease must not make valid again.
+        self.release_partitions().await;
         while !self.leaving.is_cancelled() {
+            heartbeat();
             let asked_at = Instant::now();
-            let Some((id, time)) = self.note(self.etcd.grant(self.options.lease).await) else {
+            let Some((id, time)) = self.track(self.etcd.grant(self.options.lease).await) else {
                 sleep(POLL_INTERVAL).await;
                 continue;
             };
             self.extend_lease(asked_at, time);
-            // On a task of its own, so that a slow drain cannot cost the lease.
+            // Renewal has its own task, so that a slow drain cannot make the lease expire.
             let renewing = tokio::spawn(self.clone().renew_until_lost(id, time));
+            let renewing = AbortOnDropHandle::new(renewing);
             while !renewing.is_finished() {
-                let view = self.note(self.take_part(id).await);
+                heartbeat();
+                let view = self.track(self.apply_plan(id).await);
                 if self.leaving.is_cancelled() && !view.as_ref().is_some_and(|it| it.involves(id)) {
                     break;
                 }
                 let is_moving = view.is_some_and(|plan| plan.handoff.is_some());
                 sleep(if is_moving { HANDOFF_POLL_INTERVAL } else { POLL_INTERVAL }).await;
             }
-            renewing.abort();
-            self.router.set_routes(vec![Route::Nobody; self.owner.partitions() as usize]);
-            self.owner.hold(BTreeSet::new()).await;
+            drop(renewing);
+            self.release_partitions().await;
             if self.leaving.is_cancelled() {
-                self.note(self.etcd.revoke(id).await);
+                self.track(self.etcd.revoke(id).await);
             }
         }
         self.left.cancel();
+        // The supervisor counts a continuous job that ends before the shutdown as a crash.
+        let _idle = long_step(Duration::MAX);
+        self.supervisor.stopping.cancelled().await;
+        Ok(())
+    }
+
+    async fn release_partitions(&self) {
+        self.router.set_routes(vec![Route::Nobody; self.owner.partitions() as usize]);
+        self.owner.hold(BTreeSet::new()).await;
     }
 
     async fn renew_until_lost(self: Arc<Self>, id: MemberId, time: Duration) {
@@ -147,21 +168,21 @@ impl Membership {
             sleep((time / 5).min(Duration::from_secs(1))).await;
             let asked_at = Instant::now();
             match self.etcd.renew(id).await {
-                Ok(Some(time)) => self.extend_lease(asked_at, time),
-                Ok(None) => return tracing::warn!("the lease in etcd ran out; joining again"),
+                Ok(true) => self.extend_lease(asked_at, time),
+                Ok(false) => return tracing::warn!("the lease in etcd ran out; joining again"),
                 Err(cause) => tracing::debug!(%cause, "the lease was not renewed"),
             }
         }
     }
 
-    /// etcd counts from later than this, and a fifth is left for clocks that run apart.
+    /// etcd starts counting after `asked_at`. A fifth of the time is a margin for clock drift.
     fn extend_lease(&self, asked_at: Instant, time: Duration) {
         self.owner.set_lease(Lease::Until(asked_at + time * 4 / 5));
     }
 
-    /// Does this member's part of the plan, says so, and proposes the next if it is due.
-    async fn take_part(&self, id: MemberId) -> Result<Plan, Error> {
-        let View { mut members, plan, revision, .. } = self.look().await?;
+    /// Applies the current plan, acknowledges it, and proposes the next plan if one is due.
+    async fn apply_plan(&self, id: MemberId) -> Result<Plan, Error> {
+        let View { mut members, plan, revision, .. } = self.read_view().await?;
         let partitions = 0..self.owner.partitions();
         let route = |partition| match plan.owners.get(&partition) {
             _ if plan.is_stashed(partition) => Route::Stashed,
@@ -193,7 +214,7 @@ impl Membership {
         Ok(next)
     }
 
-    async fn look(&self) -> Result<View, Error> {
+    async fn read_view(&self) -> Result<View, Error> {
         let (members, plan, since) = (Members::new(), Plan::default(), Instant::now());
         let mut view = View { members, plan, revision: 0, since };
         for entry in self.etcd.list(&self.prefix).await? {
@@ -218,8 +239,8 @@ impl Membership {
         Ok(known.insert(view).clone())
     }
 
-    /// Logs the change and not the state.
-    fn note<T>(&self, result: Result<T, Error>) -> Option<T> {
+    /// Keeps the error for health, and logs only when etcd goes down or comes back.
+    fn track<T>(&self, result: Result<T, Error>) -> Option<T> {
         let before = std::mem::replace(&mut *self.failure.lock(), result.as_ref().err().cloned());
         match (&result, before) {
             (Err(cause), None) => tracing::error!(%cause, "out of touch with etcd"),

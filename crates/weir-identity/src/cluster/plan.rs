@@ -1,31 +1,31 @@
-//! Who owns which partition, and the steps from one answer to the next. No I/O.
+//! The assignment of partitions to members, and the phases of a handoff. No I/O.
 //!
-//! Any member may propose the next plan, and etcd takes the first. A handoff moves on only when
-//! every member has acknowledged its phase. One whose lease has run out is no member.
+//! Any member may propose the next plan, and etcd accepts the first proposal. A handoff advances
+//! only when every member has acknowledged its phase. A member whose lease expires drops out.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// The id of its lease, so a process that loses one comes back as a stranger.
+/// The id of the member's lease, so a process that loses its lease rejoins as a new member.
 pub type MemberId = i64;
 pub type Members = BTreeMap<MemberId, Member>;
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     pub url: String,
-    /// What it wants to see on calls.
+    /// The bearer token that this member requires on calls.
     pub token: String,
     pub rank: Rank,
-    /// The latest plan whose part it has done.
+    /// The epoch of the latest plan that this member has applied.
     pub acknowledged: u64,
 }
 
-/// Partitions go to the members of the highest rank there is.
+/// Partitions go only to the members of the highest rank that is present.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Rank {
-    /// Never owns any.
+    /// Never owns a partition.
     Router,
     Pipeline,
     Identity,
@@ -34,9 +34,9 @@ pub enum Rank {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
     pub epoch: u64,
-    /// The buckets of the hash.
+    /// The member for each bucket of the jump hash.
     slots: Vec<MemberId>,
-    /// By partition.
+    /// Each partition's owner.
     pub owners: BTreeMap<u32, MemberId>,
     pub handoff: Option<Handoff>,
 }
@@ -52,9 +52,9 @@ pub struct Handoff {
 pub enum Phase {
     /// Routers hold back calls for the partitions that move.
     Stash,
-    /// Their old owners finish the calls that they have, and let go.
+    /// The old owners finish the calls in flight, and release the partitions.
     Drain,
-    /// Their new owners claim and replay them.
+    /// The new owners claim the partitions and replay their changelogs.
     Warm,
 }
 
@@ -72,7 +72,7 @@ impl Plan {
         self.handoff.as_ref().is_some_and(|handoff| handoff.phase == Phase::Warm)
     }
 
-    /// Who should have the partition claimed just now.
+    /// The member that should hold the partition in the current phase.
     pub fn holder(&self, partition: u32) -> Option<MemberId> {
         match self.handoff_of(partition) {
             None | Some(Handoff { phase: Phase::Stash, .. }) => {
@@ -88,7 +88,7 @@ impl Plan {
         self.owners.values().chain(targets).any(|id| *id == member)
     }
 
-    /// What should take its place, if anything should yet.
+    /// The plan that should replace this one, or `None` if no change is due.
     pub fn next(&self, members: &Members, partitions: u32) -> Option<Self> {
         let mut next = Self { epoch: self.epoch + 1, ..self.clone() };
         match &mut next.handoff {
@@ -108,7 +108,7 @@ impl Plan {
         Some(next)
     }
 
-    /// Jump hash can only lose its last bucket, so that one's member fills any other gap.
+    /// Jump hash can drop only its last bucket, so the last bucket's member fills any other gap.
     fn fill_slots(&mut self, members: &Members) {
         let highest = members.values().map(|it| it.rank).max().filter(|rank| *rank > Rank::Router);
         let is_eligible =

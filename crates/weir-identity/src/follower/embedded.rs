@@ -1,27 +1,28 @@
-//! The follower in a redb file.
+//! The follower of a single server, in a redb file.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::ops::Bound;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 use tokio::task::block_in_place;
-use weir_core::{Loss, Offsets};
+use weir_core::Offsets;
 use weir_fs::DatabaseFile;
 
 use super::splits::{SplitJournal, SplitOff};
-use super::{Follower, KEYS_AT_ONCE, Sink, Snapshot, Values};
+use super::{ENTITIES, Follower, KEYS_AT_ONCE, Sink, Snapshot, Values};
 use crate::{Entity, EntityKey, Error};
 
-pub(crate) const ENTITIES: TableDefinition<&[u8], &[u8]> = TableDefinition::new("entities");
-/// By the changelog's id and the partition.
+/// The next offset to apply, by changelog id and partition.
 const POSITIONS: TableDefinition<(&str, u32), u64> = TableDefinition::new("positions");
 const CACHE_BYTES: usize = 32 << 20;
+const LONGEST_COPY: Duration = Duration::from_secs(3_600);
 
 pub struct EmbeddedFollower {
     pub file: DatabaseFile,
@@ -35,30 +36,22 @@ impl EmbeddedFollower {
     pub fn new(path: PathBuf, changelog_id: &str) -> Self {
         let file = DatabaseFile::new(path, CACHE_BYTES, |transaction| {
             transaction.open_table(ENTITIES)?;
-            transaction.open_table(POSITIONS)?;
-            Ok(())
+            Ok(transaction.open_table(POSITIONS).map(drop)?)
         });
         Self { file, changelog_id: changelog_id.into(), writing: Mutex::default(), splits: None }
     }
 
-    /// Also keeps a record of splits in this directory, for a rebuild.
+    /// Makes the follower also record splits in `dir`, for use by a rebuild.
     pub fn recording_splits(self, dir: &Path) -> Self {
         Self { splits: Some(SplitJournal::new(dir)), ..self }
     }
 
-    /// Writes the record of splits again if it is damaged or missing.
-    pub fn repair_splits(&self) -> Result<(), Error> {
-        let Some(splits) = &self.splits else { return Ok(()) };
-        let _writing = block_in_place(|| self.writing.lock());
-        self.with(|database| splits.repair(database))
-    }
-
-    /// `None` if their record is lost too.
+    /// The recorded splits, or `None` if their file is lost too.
     pub(crate) fn splits(&self) -> Option<BTreeSet<SplitOff>> {
         self.splits.as_ref()?.all()
     }
 
-    /// As [`DatabaseFile::draft`].
+    /// A follower to rebuild this one in. See [`DatabaseFile::draft`].
     pub(crate) fn draft(&self, path: PathBuf) -> Result<(Self, bool), Error> {
         let _writing = block_in_place(|| self.writing.lock());
         let (file, is_copy) = self.file.draft(path).map_err(Error::Unavailable)?;
@@ -70,17 +63,13 @@ impl EmbeddedFollower {
         self.with(|database| Ok(Snapshot::new(database.begin_read()?.open_table(ENTITIES)?)))
     }
 
-    /// Writes all that it holds at one moment to a new file.
+    /// Writes a consistent copy of the follower to a new file.
     pub fn copy_to(&self, path: &Path) -> Result<(), Error> {
         self.with(|database| copy(database, path))
     }
 
-    /// Replaces the file by a copy, since its free pages still hold what was deleted.
-    pub fn rewrite(&self) -> Result<(), Error> {
-        self.replace_by_copy_of(self)
-    }
-
     pub(crate) fn replace_by_copy_of(&self, source: &Self) -> Result<(), Error> {
+        let _copying = weir_runtime::long_step(LONGEST_COPY);
         source.with(|database| {
             let (_writing, draft) = (self.writing.lock(), self.file.path().with_extension("new"));
             fs::create_dir_all(draft.parent().unwrap_or(&draft))?;
@@ -88,10 +77,6 @@ impl EmbeddedFollower {
                 .or_else(|error| fs::remove_file(&draft).map_err(Into::into).and(Err(error)))?;
             self.file.replace_with(&draft)
         })
-    }
-
-    pub fn close(&self) {
-        self.file.close();
     }
 
     pub(crate) fn with<T>(
@@ -140,7 +125,7 @@ impl Sink for EmbeddedFollower {
         self.with(|database| {
             self.splits.iter().try_for_each(|splits| splits.record(database, values))?;
             let mut transaction = database.begin_write()?;
-            // Otherwise each try on a full disk would first walk the whole file.
+            // Without quick repair, each retry on a full disk would first scan the whole file.
             transaction.set_quick_repair(true);
             let mut entities = transaction.open_table(ENTITIES)?;
             for (key, value) in values {
@@ -183,26 +168,20 @@ impl Follower for EmbeddedFollower {
 
     async fn keys_after(&self, key: &[u8]) -> Result<Vec<EntityKey>, Error> {
         self.with(|database| {
-            let (entities, mut keys) = (database.begin_read()?.open_table(ENTITIES)?, Vec::new());
-            for row in entities
-                .range((Bound::Excluded(key), Bound::<&[u8]>::Unbounded))?
-                .take(KEYS_AT_ONCE)
-            {
-                keys.extend(EntityKey::from_bytes(row?.0.value()));
-            }
-            Ok(keys)
+            let entities = database.begin_read()?.open_table(ENTITIES)?;
+            let rows = entities.range((Bound::Excluded(key), Bound::<&[u8]>::Unbounded))?;
+            let keys = rows.map(|row| row.map(|(key, _)| EntityKey::from_bytes(key.value())));
+            Ok(keys.take(KEYS_AT_ONCE).filter_map(Result::transpose).collect::<Result<_, _>>()?)
         })
     }
 
-    fn is_shared(&self) -> bool {
-        false
+    fn as_embedded(&self) -> Option<&Self> {
+        Some(self)
     }
 
-    fn fault(&self) -> Option<String> {
-        self.file.fault()
-    }
-
-    fn note_loss(&self, loss: &Loss) {
-        self.file.set_fault(format!("the changelog of persons has lost changes ({loss})"));
+    fn repair_splits(&self) -> Result<(), Error> {
+        let (Some(splits), None) = (&self.splits, self.fault()) else { return Ok(()) };
+        let _writing = block_in_place(|| self.writing.lock());
+        self.with(|database| splits.repair(database))
     }
 }

@@ -1,7 +1,6 @@
 //! The databases that follow the changelog: the one that owners read, and the store.
 
 mod embedded;
-mod feed;
 mod splits;
 mod tables;
 
@@ -9,27 +8,28 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use weir_core::{Loss, Offsets};
+use redb::TableDefinition;
+use weir_core::Offsets;
+use weir_fs::DatabaseFile;
 use weir_log::LogRecord;
 
-pub(crate) use self::embedded::ENTITIES;
 pub use self::embedded::EmbeddedFollower;
-pub use self::feed::Feeds;
 pub use self::splits::SPLITS_FILE;
 pub(crate) use self::splits::SplitOff;
 pub use self::tables::{Page, PageRequest, Snapshot, Table};
 use crate::{EntityKey, Error};
 
-/// Encoded entities. An empty one deletes its key.
+/// Encoded entities. An empty value deletes its key.
 pub type Values = BTreeMap<EntityKey, Bytes>;
 
 pub const KEYS_AT_ONCE: usize = 10_000;
+pub(crate) const ENTITIES: TableDefinition<&[u8], &[u8]> = TableDefinition::new("entities");
 
 #[async_trait]
 pub trait Sink: Send + Sync {
     fn name(&self) -> &'static str;
 
-    /// It has everything below these offsets of its changelog.
+    /// The sink has every change below these offsets.
     async fn positions(&self) -> Result<Offsets, Error>;
 
     /// Makes the values durable, and the positions no sooner. A value never replaces one of a
@@ -39,27 +39,39 @@ pub trait Sink: Send + Sync {
 
 #[async_trait]
 pub trait Follower: Sink {
-    /// A value for each key, empty if there is none, and the partition's position at that time.
+    /// Each key's value (empty if it has none), and the partition's position as of that read.
     async fn get(&self, partition: u32, keys: &[&EntityKey]) -> Result<(Vec<Bytes>, u64), Error>;
 
-    /// Some of the keys that follow this one in the order of their bytes. None at the end.
+    /// The next page of keys after `key`, in byte order. Empty at the end.
     async fn keys_after(&self, key: &[u8]) -> Result<Vec<EntityKey>, Error>;
 
-    /// Whether other processes read it too, so that partitions move between owners.
-    fn is_shared(&self) -> bool {
-        true
-    }
-
-    /// Why nothing in it may be used until it is rebuilt.
-    fn fault(&self) -> Option<String> {
+    /// `None` for a database that other processes share, so that partitions can move between them.
+    fn as_embedded(&self) -> Option<&EmbeddedFollower> {
         None
     }
 
-    /// The changelog has lost changes that a sink lacks. Only the one on disk can.
-    fn note_loss(&self, _: &Loss) {}
+    /// The follower's file on this node's disk, if it has one.
+    fn file(&self) -> Option<&DatabaseFile> {
+        self.as_embedded().map(|it| &it.file)
+    }
+
+    /// Why the follower must not be used until it is rebuilt.
+    fn fault(&self) -> Option<String> {
+        self.file()?.fault()
+    }
+
+    /// Replaces the follower's file by a copy, since its free pages still hold erased values.
+    fn purge(&self) -> Result<(), Error> {
+        self.as_embedded().map_or(Ok(()), |it| it.replace_by_copy_of(it))
+    }
+
+    /// Rewrites a damaged or missing record of splits. Does nothing while there is a fault.
+    fn repair_splits(&self) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
-/// The entities of some of the keys that follow `after`, which it moves on. None at the end.
+/// The next page of entities after the key `after`, which is advanced. `None` at the end.
 pub async fn next_values(
     follower: &dyn Follower,
     after: &mut Vec<u8>,
@@ -68,6 +80,7 @@ pub async fn next_values(
     const MAX_BYTES: usize = 16 << 20;
     let (keys, mut values, mut bytes) = (follower.keys_after(after).await?, Values::new(), 0);
     for keys in keys.chunks(READ_AT_ONCE) {
+        weir_runtime::heartbeat();
         let found = follower.get(0, &Vec::from_iter(keys)).await?.0;
         bytes += found.iter().map(Bytes::len).sum::<usize>();
         values.extend(keys.iter().cloned().zip(found));
@@ -80,7 +93,7 @@ pub async fn next_values(
     Ok(Some(values))
 }
 
-/// The value is a copy, so that it does not keep its neighbours in memory.
+/// Parses a record's key. The value is copied, so it does not keep the whole read buffer alive.
 pub(crate) fn keyed(record: LogRecord) -> Result<(EntityKey, Bytes), Error> {
     let LogRecord { partition, offset, key, value } = record;
     let key = key.as_deref().and_then(EntityKey::from_bytes).ok_or_else(|| {

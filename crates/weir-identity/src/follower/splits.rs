@@ -1,5 +1,5 @@
-//! A record of splits apart from the entities. No event tells of a split, so a rebuild would
-//! otherwise merge those persons again. It holds only hashes of ids, as an erasure does.
+//! A record of splits, kept apart from the entities. A split leaves no event, so a rebuild would
+//! otherwise merge those persons again. Like the record of erasures, it holds only hashes of ids.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -13,8 +13,7 @@ use uuid::Uuid;
 use weir_core::derived_person_id;
 use weir_fs::{Document, OsFs};
 
-use super::Values;
-use super::embedded::ENTITIES;
+use super::{ENTITIES, Values};
 use crate::entity::Tombstone;
 use crate::key::parts_of;
 use crate::{Head, Subject};
@@ -22,18 +21,18 @@ use crate::{Head, Subject};
 pub const SPLITS_FILE: &str = "splits.json";
 const FORMAT: u32 = 1;
 
-/// An id that has left a person. Those that left together have the same time and event.
+/// An id that has left a person. Ids that left together have the same time and event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SplitOff {
     pub at_micros: i64,
     pub undone: Uuid,
-    /// The person id that it has alone.
+    /// The hash of the id: the person id that it has when it is not linked.
     pub id: Uuid,
 }
 
 pub(super) struct SplitJournal {
     document: Document,
-    /// `None` until it has been read.
+    /// The recorded splits. `None` until the file has been read.
     known: Mutex<Option<BTreeSet<SplitOff>>>,
 }
 
@@ -57,7 +56,7 @@ impl SplitJournal {
         self.known.lock().clone().or_else(|| self.document.load().ok()?)
     }
 
-    /// Before the values are saved, since the changelog may drop them afterwards.
+    /// Call this before saving the values, since the changelog may drop them afterwards.
     pub fn record(&self, database: &Database, values: &Values) -> Result<(), redb::Error> {
         let mut known = self.known.lock();
         let known = self.loaded(&mut known, database)?;
@@ -76,7 +75,7 @@ impl SplitJournal {
         Ok(if self.document.is_whole()? { Ok(()) } else { self.save(known.iter()) }?)
     }
 
-    /// Without its file, it begins with the latest split of each id, which the entities have.
+    /// Loads the record. If its file is lost, rebuilds it from each id's latest tombstone.
     fn loaded<'a>(
         &self,
         known: &'a mut Option<BTreeSet<SplitOff>>,

@@ -13,12 +13,14 @@ use crate::persons::Fold;
 use crate::{Entity, EntityKey, Error, Head, Subject};
 
 const PAGE_BYTES: usize = 1 << 20;
+/// An estimate of a row's columns of fixed size.
+const ROW_BYTES: usize = 64;
 /// So that a page takes a bounded time even if it has no rows.
 const PAGE_ENTITIES: usize = 50_000;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Table {
-    /// Pairs of the person id that a linked id would have alone, and the one that it has.
+    /// For each linked id, `from` the person id that it would have alone `to` the one that it has.
     Links,
     Persons,
     Groups,
@@ -30,20 +32,22 @@ pub struct PageRequest {
     pub after: Option<String>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Page {
-    /// A line of JSON for each, with times in microseconds.
-    pub rows: String,
-    /// What the next page comes after, if there may be one.
+pub struct Page<T> {
+    /// Each serializes as an object of its columns, with times in microseconds.
+    pub rows: Vec<T>,
+    /// The key to ask for the next page with. `None` on the last page.
     pub last: Option<String>,
 }
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Row<'a> {
-    Link(Uuid, Uuid),
+enum Row {
+    Link {
+        from: Uuid,
+        to: Uuid,
+    },
     Person {
-        project: &'a str,
+        project: String,
         person_id: Uuid,
         distinct_ids: Vec<String>,
         properties: String,
@@ -51,9 +55,9 @@ enum Row<'a> {
         created_at: i64,
     },
     Group {
-        project: &'a str,
-        group_type: &'a str,
-        group_key: &'a str,
+        project: String,
+        group_type: String,
+        group_key: String,
         properties: String,
         created_at: i64,
     },
@@ -73,19 +77,20 @@ impl Snapshot {
         Self { entities }
     }
 
-    /// Blocks. With a project, has its rows alone.
+    /// Does blocking I/O. With a project, returns only that project's rows.
     pub fn page(
         &self,
         request: &PageRequest,
         project: Option<&str>,
         erasures: &Erasures,
-    ) -> Result<Page, Error> {
+    ) -> Result<Page<impl Serialize + use<>>, Error> {
         let prefix = project.map_or(String::new(), |project| format!("{project}:"));
         let start = match &request.after {
             Some(key) => Bound::Excluded(key.as_bytes()),
             None => Bound::Included(prefix.as_bytes()),
         };
-        let (mut page, range) = (Page::default(), (start, Bound::<&[u8]>::Unbounded));
+        let range = (start, Bound::<&[u8]>::Unbounded);
+        let (mut rows, mut size_bytes) = (Vec::new(), 0);
         for (count, entry) in self.entities.range(range).map_err(unreadable)?.enumerate() {
             let (key, value) = entry.map_err(unreadable)?;
             let key = str::from_utf8(key.value()).map_err(unreadable)?;
@@ -93,27 +98,31 @@ impl Snapshot {
                 break;
             }
             if let Some(mut row) = self.row(request.table, key, value.value())? {
-                if let Row::Person { person_id, .. } = &mut row {
-                    *person_id = erasures.person_id(*person_id);
+                size_bytes += ROW_BYTES + key.len();
+                match &mut row {
+                    Row::Link { .. } => {}
+                    Row::Person { person_id, distinct_ids, properties, .. } => {
+                        *person_id = erasures.person_id(*person_id);
+                        size_bytes +=
+                            properties.len() + distinct_ids.iter().map(String::len).sum::<usize>();
+                    }
+                    Row::Group { properties, .. } => size_bytes += properties.len(),
                 }
-                page.rows.extend([&serde_json::to_string(&row).map_err(unreadable)?, "\n"]);
+                rows.push(row);
             }
-            if page.rows.len() >= PAGE_BYTES || count >= PAGE_ENTITIES {
-                page.last = Some(key.into());
-                break;
+            if size_bytes >= PAGE_BYTES || count >= PAGE_ENTITIES {
+                return Ok(Page { rows, last: Some(key.into()) });
             }
         }
-        Ok(page)
+        Ok(Page { rows, last: None })
     }
 
-    fn row<'a>(&self, table: Table, key: &'a str, value: &[u8]) -> Result<Option<Row<'a>>, Error> {
+    fn row(&self, table: Table, key: &str, value: &[u8]) -> Result<Option<Row>, Error> {
         Ok(match (table, parts_of(key)) {
             (Table::Links, Some((project, Subject::DistinctId(id)))) => {
-                let person = |id| derived_person_id(project, id);
-                Head::decode(value)?
-                    .link
-                    .as_ref()
-                    .map(|link| Row::Link(person(id), person(&link.root)))
+                let person = |id: &str| derived_person_id(project, id);
+                let link = Head::decode(value)?.link;
+                link.as_ref().map(|link| Row::Link { from: person(id), to: person(&link.root) })
             }
             (Table::Persons, Some((project, Subject::DistinctId(id)))) => {
                 self.person(project, id, Entity::decode(value)?)?
@@ -121,20 +130,16 @@ impl Snapshot {
             (Table::Groups, Some((project, Subject::Group { kind, key }))) => {
                 let Entity { head, properties, .. } = Entity::decode(value)?;
                 head.created_at_micros.map(|created_at| {
+                    let [project, group_type, group_key] = [project, kind, key].map(String::from);
                     let properties = properties.to_json();
-                    Row::Group { project, group_type: kind, group_key: key, properties, created_at }
+                    Row::Group { project, group_type, group_key, properties, created_at }
                 })
             }
             _ => None,
         })
     }
 
-    fn person<'a>(
-        &self,
-        project: &'a str,
-        id: &str,
-        mut root: Entity,
-    ) -> Result<Option<Row<'a>>, Error> {
+    fn person(&self, project: &str, id: &str, mut root: Entity) -> Result<Option<Row>, Error> {
         let Some(mut fold) = Fold::start(id, &mut root).filter(|_| root.head.link.is_none()) else {
             return Ok(None);
         };
@@ -147,7 +152,7 @@ impl Snapshot {
         let mut distinct_ids = Vec::from_iter(fold.ids.into_iter().map(|id| id.distinct_id));
         distinct_ids.sort();
         Ok(Some(Row::Person {
-            project,
+            project: project.into(),
             person_id: derived_person_id(project, id),
             distinct_ids,
             properties: fold.properties.to_json(),

@@ -1,4 +1,4 @@
-//! Encoded entities, the least recently used of which make room.
+//! An LRU cache of encoded entities, bounded in bytes.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -9,7 +9,7 @@ use prometheus_client::metrics::gauge::Gauge;
 
 use crate::EntityKey;
 
-/// What an entry takes beside its key and value: a node, a slot, and three allocations' slack.
+/// An entry's overhead: a list node, a table slot, and the slack of three allocations.
 const ENTRY_BYTES: usize = 160;
 
 pub(super) struct Cache {
@@ -29,7 +29,7 @@ impl Cache {
         Self { entries, generations: AtomicU64::new(0), limit_bytes, held_bytes }
     }
 
-    /// An entry is seen only by the generation that has put it there.
+    /// An entry is visible only to the generation that inserted it.
     pub fn new_generation(&self) -> u64 {
         self.generations.fetch_add(1, Ordering::Relaxed)
     }

@@ -1,18 +1,18 @@
-//! Where in the changelog the changes are that the follower may lack.
+//! The changelog offsets of the changes that the follower may not have yet.
 
 use foldhash::HashMap;
 use prometheus_client::metrics::gauge::Gauge;
 
 use crate::EntityKey;
 
-/// What an entry of the index takes beside its key, with the table's spare room.
+/// An entry's overhead beside its key, including the table's spare capacity.
 const INDEX_ENTRY_BYTES: usize = 80;
 
 pub(super) struct Index {
     offsets: HashMap<EntityKey, u64>,
-    /// The follower has everything below.
+    /// The follower has every change below this offset.
     pub flushed: u64,
-    /// Of all partitions together.
+    /// The size of all partitions' indexes together.
     held_bytes: Gauge,
 }
 

@@ -1,4 +1,4 @@
-//! A mutex for each entity that is in use, and none for any other.
+//! A mutex for each entity, which exists only while the entity is in use.
 
 use std::sync::Arc;
 use std::time::Instant;

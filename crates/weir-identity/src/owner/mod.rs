@@ -4,42 +4,44 @@
 //! - A change is acknowledged only when the changelog has it, and its entity stays locked until
 //!   then. So nobody reads a change that could still be lost.
 //! - The latest value of an entity is in the follower, or else its offset is in the index of
-//!   unflushed changes. A change that the index has no room for is shed.
+//!   unflushed changes. When that index is full, changes are shed.
 //! - After a failed write nothing in memory is trusted: the partition is claimed and replayed.
 //! - While the follower has a fault, no call is answered, not even from the cache.
-//! - A reply that rests on no write is given only under a valid lease, or after the changelog has
+//! - A call that writes nothing is answered only under a valid lease, or after the changelog has
 //!   confirmed that there is no later owner.
 
 mod cache;
 mod index;
 mod locks;
 mod metrics;
+mod ownership;
 mod recovery;
-mod tenure;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
-use weir_core::{Clock, Depth, Offsets};
+use tokio_util::task::TaskTracker;
+use weir_core::{Clock, Depth, Loss, Offsets};
 use weir_log::changelog::{Change, Changelog};
 
 use self::cache::Cache;
 use self::locks::Locks;
 use self::metrics::Metrics;
+use self::ownership::{Assignment, PartitionOwnership};
 use self::recovery::Recovery;
-use self::tenure::{Seat, Tenure};
 use crate::follower::Follower;
 use crate::rules::{Call, Reply};
 use crate::{Entity, EntityKey, Error};
 
-/// A small call may concern a large entity, so a request's own size bounds neither of these.
+/// A small call may touch a large entity, so loads and writes need bounds of their own.
 const LOADED_AT_ONCE: usize = 64;
 const MAX_WRITE_BYTES: usize = 4 << 20;
 
@@ -53,9 +55,9 @@ pub struct OwnerOptions {
 /// What a process knows of its right to own partitions.
 #[derive(Clone, Copy, Debug)]
 pub enum Lease {
-    /// Nobody hands out partitions, so only the changelog can tell of another owner.
+    /// There is no etcd, so only the changelog's fencing can reveal another owner.
     Unmanaged,
-    /// Before then, no partition is taken away without this process's consent.
+    /// Until this time, no partition is reassigned without this process's consent.
     Until(Instant),
 }
 
@@ -65,11 +67,12 @@ pub struct Owner {
     pub(crate) clock: Arc<dyn Clock>,
     max_unflushed_bytes: usize,
     lease: Mutex<Lease>,
-    seats: Mutex<BTreeMap<u32, Seat>>,
-    /// The partitions with a seat, whose changes this process passes on.
+    assignments: Mutex<BTreeMap<u32, Assignment>>,
+    drains: TaskTracker,
+    /// The assigned partitions, whose changes this process feeds to the sinks.
     pub(crate) held: watch::Sender<BTreeSet<u32>>,
-    /// Somebody waits for the follower.
-    pub(crate) hurry: Arc<Notify>,
+    /// Notified when a caller waits for the sinks, so that the feeds skip their linger.
+    pub(crate) flush_now: Arc<Notify>,
     cache: Cache,
     locks: Locks,
     recovery: Recovery,
@@ -91,9 +94,10 @@ impl Owner {
             recovery: Recovery::new(changelog.clone(), options.recovery_readers),
             max_unflushed_bytes: options.max_unflushed_bytes,
             lease: Mutex::new(Lease::Unmanaged),
-            seats: Mutex::default(),
+            assignments: Mutex::default(),
+            drains: TaskTracker::new(),
             held: watch::Sender::default(),
-            hurry: Arc::default(),
+            flush_now: Arc::default(),
             changelog,
             follower,
             clock,
@@ -109,28 +113,35 @@ impl Owner {
         *self.lease.lock() = lease;
     }
 
-    /// Starts to claim those of the partitions that it lacks. Returns once it has drained and
-    /// given up all others.
+    /// Starts to claim any of `partitions` that are new, and waits until all others are drained and
+    /// released. If the caller is cancelled, the drains go on and the next call waits for them.
     pub async fn hold(self: &Arc<Self>, partitions: BTreeSet<u32>) {
-        let released = {
-            let mut seats = self.seats.lock();
+        {
+            let mut assignments = self.assignments.lock();
             for partition in &partitions {
-                seats.entry(*partition).or_insert_with(|| Seat::take(self.clone(), *partition));
+                let start = || Assignment::start(self.clone(), *partition);
+                assignments.entry(*partition).or_insert_with(start);
             }
-            Vec::from_iter(seats.extract_if(.., |partition, _| !partitions.contains(partition)))
-        };
+            for (_, released) in assignments.extract_if(.., |id, _| !partitions.contains(id)) {
+                self.drains.spawn(released.give_up());
+            }
+        }
         self.metrics.partitions.set(partitions.len() as i64);
         self.held.send_if_modified(|held| std::mem::replace(held, partitions) != *held);
-        futures::future::join_all(released.into_iter().map(|(_, seat)| seat.give_up())).await;
+
+        // A drain that hangs shows in health, as a handoff that waits for this node.
+        let _draining = weir_runtime::long_step(Duration::MAX);
+        self.drains.close();
+        self.drains.wait().await;
     }
 
     pub fn held_partitions(&self) -> Vec<u32> {
         self.held.borrow().iter().copied().collect()
     }
 
-    /// Whether it has replayed every partition that it holds.
+    /// Whether every assigned partition has been replayed.
     pub fn is_warm(&self) -> bool {
-        self.seats.lock().values().all(|seat| seat.tenure().is_ok())
+        self.assignments.lock().values().all(|it| it.ownership().is_ok())
     }
 
     pub fn depth(&self) -> Depth {
@@ -143,29 +154,37 @@ impl Owner {
     }
 
     pub fn problems(&self) -> Vec<String> {
-        let seats = self.seats.lock();
-        let mut causes = seats.values().filter_map(|seat| seat.tenure().err());
+        let assignments = self.assignments.lock();
+        let mut causes = assignments.values().filter_map(|it| it.ownership().err());
         let cause = causes.find(|cause| !matches!(cause, Error::NotOwner(_)));
         Vec::from_iter(cause.map(|cause| format!("Persons cannot be changed: {cause}.")))
+    }
+
+    /// Marks the follower as incomplete. Only the disk changelog can lose changes.
+    pub(crate) fn note_loss(&self, loss: &Loss) {
+        if let Some(file) = self.follower.file() {
+            file.set_fault(format!("the changelog of persons has lost changes ({loss})"));
+        }
     }
 
     pub(crate) fn check_follower(&self) -> Result<(), Error> {
         self.follower.fault().map(Error::Unavailable).map_or(Ok(()), Err)
     }
 
-    /// Waits for the calls that are under way, and forgets all that is cached.
-    pub(crate) async fn end_tenures(&self) {
-        let tenures = Vec::from_iter(self.seats.lock().values().flat_map(Seat::tenure));
-        for tenure in tenures {
-            let _drained = tenure.serving.write().await;
-            tenure.end(Error::NotOwner(tenure.partition));
+    /// Waits for the calls in flight, then has every partition claimed again with an empty cache.
+    pub(crate) async fn end_ownerships(&self) {
+        let ownerships =
+            Vec::from_iter(self.assignments.lock().values().flat_map(Assignment::ownership));
+        for ownership in ownerships {
+            let _drained = ownership.serving.write().await;
+            ownership.end(Error::NotOwner(ownership.partition));
         }
     }
 
-    /// The follower has everything below these offsets.
+    /// Records that the follower has every change below these offsets.
     pub(crate) fn note_flushed(&self, offsets: &Offsets) {
         for (partition, offset) in offsets {
-            self.tenure(*partition).into_iter().for_each(|tenure| tenure.note_flushed(*offset));
+            self.ownership(*partition).iter().for_each(|it| it.note_flushed(*offset));
         }
     }
 
@@ -180,22 +199,26 @@ impl Owner {
             self.metrics.misrouted_calls.inc();
             return Err(Error::WrongPartition { claimed: partition, actual });
         }
-        let (owner, tenure) = (self.clone(), self.tenure(partition)?);
-        // A caller that gives up must not unlock an entity whose write is under way.
-        let served = tokio::spawn(async move { owner.serve(&tenure, &calls).await }).await;
+        let (owner, ownership) = (self.clone(), self.ownership(partition)?);
+        // Spawned, so that a cancelled caller cannot unlock an entity whose write is in flight.
+        let served = tokio::spawn(async move { owner.serve(&ownership, &calls).await }).await;
         served.map_err(|error| Error::unavailable("the owner has failed", &error))?
     }
 
-    fn tenure(&self, partition: u32) -> Result<Arc<Tenure>, Error> {
-        self.seats.lock().get(&partition).ok_or(Error::NotOwner(partition))?.tenure()
+    fn ownership(&self, partition: u32) -> Result<Arc<PartitionOwnership>, Error> {
+        self.assignments.lock().get(&partition).ok_or(Error::NotOwner(partition))?.ownership()
     }
 
     fn has_valid_lease(&self) -> bool {
         matches!(*self.lease.lock(), Lease::Until(end) if Instant::now() < end)
     }
 
-    async fn serve(&self, tenure: &Tenure, calls: &[Call]) -> Result<Vec<Reply>, Error> {
-        let _serving = tenure.serving.read().await;
+    async fn serve(
+        &self,
+        ownership: &PartitionOwnership,
+        calls: &[Call],
+    ) -> Result<Vec<Reply>, Error> {
+        let _serving = ownership.serving.read().await;
         self.check_follower()?;
         let mut order = Vec::from_iter(0..calls.len());
         order.sort_by_key(|index| &calls[*index].0);
@@ -206,7 +229,7 @@ impl Owner {
         let (mut replies, now) = (vec![Reply::default(); calls.len()], self.clock.now().0 as u64);
         let (mut changed, mut changed_bytes) = (Vec::new(), 0);
         for (keys, by_entity) in keys.chunks(LOADED_AT_ONCE).zip(by_entity.chunks(LOADED_AT_ONCE)) {
-            let values = self.load(tenure, keys).await?;
+            let values = self.load(ownership, keys).await?;
             for ((key, value), indexes) in keys.iter().zip(values).zip(by_entity) {
                 let (mut entity, mut has_changed) = (Entity::decode(&value)?, false);
                 for index in *indexes {
@@ -214,55 +237,64 @@ impl Owner {
                     (replies[*index], has_changed) = (reply, has_changed || is_change);
                 }
                 if has_changed {
-                    // With the time in it, a version also rises past those of a lost changelog.
+                    // Versions follow the clock, so they also exceed those of a lost changelog.
                     let value = entity.encode(now.max(Entity::version(&value) + 1));
                     changed_bytes += value.len();
                     changed.push((*key, Bytes::from(value.into_boxed_slice())));
                 }
                 if changed_bytes >= MAX_WRITE_BYTES {
                     changed_bytes = 0;
-                    self.write(tenure, std::mem::take(&mut changed)).await?;
+                    self.write(ownership, std::mem::take(&mut changed)).await?;
                 }
             }
         }
         match changed.is_empty() && self.has_valid_lease() {
-            true => tenure.check()?,
-            false => self.write(tenure, changed).await?,
+            true => ownership.check()?,
+            false => self.write(ownership, changed).await?,
         }
         Ok(replies)
     }
 
-    async fn write(&self, tenure: &Tenure, changed: Vec<(&EntityKey, Bytes)>) -> Result<(), Error> {
+    async fn write(
+        &self,
+        ownership: &PartitionOwnership,
+        changed: Vec<(&EntityKey, Bytes)>,
+    ) -> Result<(), Error> {
         let keys = Vec::from_iter(changed.iter().map(|(key, _)| *key));
-        if let Err(error) = tenure.reserve(&keys, self.max_unflushed_bytes) {
+        if !ownership.reserve(&keys, self.max_unflushed_bytes) {
             self.metrics.shed_changes.inc_by(keys.len() as u64);
-            self.hurry.notify_waiters();
-            return Err(error);
+            self.flush_now.notify_waiters();
+            return Err(Error::Exhausted);
         }
         let changes = changed.iter().map(|(key, value)| Change {
             key: Bytes::from_owner((*key).clone()),
             value: value.clone(),
         });
-        let offsets = tenure.commit(changes.collect()).await?;
-        tenure.index(keys.into_iter().zip(offsets));
-        self.cache.put(tenure.generation, changed);
+        let offsets = ownership.commit(changes.collect()).await?;
+        ownership.index(keys.into_iter().zip(offsets));
+        self.cache.put(ownership.generation, changed);
         Ok(())
     }
 
-    /// The latest values of entities that are locked.
-    async fn load(&self, tenure: &Tenure, keys: &[&EntityKey]) -> Result<Vec<Bytes>, Error> {
-        let mut values = self.cache.get(tenure.generation, keys);
+    /// The latest values of `keys`, which the caller has locked.
+    async fn load(
+        &self,
+        ownership: &PartitionOwnership,
+        keys: &[&EntityKey],
+    ) -> Result<Vec<Bytes>, Error> {
+        let mut values = self.cache.get(ownership.generation, keys);
         let missing = |values: &[Option<Bytes>]| {
             Vec::from_iter((0..keys.len()).filter(|index| values[*index].is_none()))
         };
         let uncached = missing(&values);
         self.metrics.loads_from("cache").inc_by((keys.len() - uncached.len()) as u64);
 
-        let unflushed = tenure.offsets_of(uncached.iter().map(|index| (keys[*index], *index)))?;
+        let unflushed =
+            ownership.offsets_of(uncached.iter().map(|index| (keys[*index], *index)))?;
         let offsets = Vec::from_iter(unflushed.keys().copied());
-        let mut recovered = self.recovery.read(tenure.partition, &offsets).await?;
+        let mut recovered = self.recovery.read(ownership.partition, &offsets).await?;
         self.metrics.loads_from("changelog").inc_by(recovered.len() as u64);
-        let flushed = tenure.flushed();
+        let flushed = ownership.flushed();
         for (offset, index) in unflushed {
             values[index] = recovered.remove(&offset);
             if values[index].is_none() && offset >= flushed {
@@ -273,9 +305,9 @@ impl Owner {
         let rest = missing(&values);
         if !rest.is_empty() {
             let asked = Vec::from_iter(rest.iter().map(|index| keys[*index]));
-            let (found, position) = self.follower.get(tenure.partition, &asked).await?;
+            let (found, position) = self.follower.get(ownership.partition, &asked).await?;
             if position < flushed {
-                return Err(tenure.end(tenure::went_back()));
+                return Err(ownership.end(ownership::follower_lost_changes()));
             }
             self.metrics.loads_from("follower").inc_by(rest.len() as u64);
             rest.into_iter().zip(found).for_each(|(index, value)| values[index] = Some(value));
@@ -283,7 +315,7 @@ impl Owner {
         let values = Vec::from_iter(values.into_iter().flatten());
         assert_eq!(values.len(), keys.len(), "the follower answers for every key");
         let loaded = uncached.into_iter().map(|index| (keys[index], values[index].clone()));
-        self.cache.put(tenure.generation, loaded);
+        self.cache.put(ownership.generation, loaded);
         Ok(values)
     }
 }

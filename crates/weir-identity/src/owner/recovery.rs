@@ -1,8 +1,7 @@
-//! Reading single changes back from the changelog, for entities that have left the cache before
-//! the follower had them.
+//! Reading single changes back from the changelog, for entities that were evicted from the cache
+//! before the follower had them.
 
 use std::collections::BTreeMap;
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,9 +16,9 @@ use weir_log::changelog::{ChangeReader, Changelog};
 
 use crate::Error;
 
-/// Up to here it is cheaper to read on than to seek.
+/// Reading through this many unwanted records is cheaper than a seek.
 const MAX_SKIPPED: u64 = 2_000;
-/// A seek waits for the fetch before it to return.
+/// Short, because a seek must wait for the previous fetch to return.
 const LONGEST_FETCH: Duration = Duration::from_millis(5);
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -29,9 +28,9 @@ pub(super) struct Recovery {
     turns: Semaphore,
 }
 
-/// One that is not given back is closed, since it may have failed.
-pub(super) struct Borrowed<'a> {
-    reader: Box<dyn ChangeReader>,
+/// A pooled reader. Unless it is given back it is closed, since it may have failed.
+pub(super) struct PooledReader<'a> {
+    pub reader: Box<dyn ChangeReader>,
     pool: &'a Recovery,
     _turn: SemaphorePermit<'a>,
 }
@@ -41,14 +40,14 @@ impl Recovery {
         Self { changelog, idle: Mutex::default(), turns: Semaphore::new(readers) }
     }
 
-    pub async fn borrow(&self) -> Result<Borrowed<'_>, LogError> {
+    pub async fn borrow(&self) -> Result<PooledReader<'_>, LogError> {
         let turn = self.turns.acquire().await.expect("it is never closed");
         let idle = self.idle.lock().pop();
         let reader = idle.map_or_else(|| self.changelog.reader(LONGEST_FETCH), Ok)?;
-        Ok(Borrowed { reader, pool: self, _turn: turn })
+        Ok(PooledReader { reader, pool: self, _turn: turn })
     }
 
-    /// The values at those of the sorted offsets that the changelog still has.
+    /// The values at the sorted `offsets`, except any that the changelog no longer has.
     pub async fn read(
         &self,
         partition: u32,
@@ -61,38 +60,24 @@ impl Recovery {
     }
 
     async fn read_run(&self, partition: u32, run: &[u64]) -> Result<Vec<(u64, Bytes)>, LogError> {
-        let (mut reader, mut found, mut next) = (self.borrow().await?, Vec::new(), run[0]);
-        reader.seek(&Offsets::from([(partition, next)]))?;
+        let (mut pooled, mut found, mut next) = (self.borrow().await?, Vec::new(), run[0]);
+        pooled.reader.seek(&Offsets::from([(partition, next)]))?;
         while next <= run[run.len() - 1] {
-            let changes = reader.read().await?;
+            let changes = pooled.reader.read().await?;
             let wanted = changes.records.iter().filter(|it| run.binary_search(&it.offset).is_ok());
-            // A slice would keep all that was read with it alive in the cache.
+            // Copied, because a slice would keep the whole read buffer alive in the cache.
             found.extend(wanted.map(|it| (it.offset, Bytes::copy_from_slice(&it.value))));
             next = changes.reached.get(&partition).copied().unwrap_or(next);
         }
-        reader.give_back()?;
+        pooled.give_back()?;
         Ok(found)
     }
 }
 
-impl Borrowed<'_> {
+impl PooledReader<'_> {
     pub fn give_back(mut self) -> Result<(), LogError> {
         self.reader.seek(&Offsets::new())?;
         self.pool.idle.lock().push(self.reader);
         Ok(())
-    }
-}
-
-impl Deref for Borrowed<'_> {
-    type Target = dyn ChangeReader;
-
-    fn deref(&self) -> &Self::Target {
-        &*self.reader
-    }
-}
-
-impl DerefMut for Borrowed<'_> {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut *self.reader
     }
 }

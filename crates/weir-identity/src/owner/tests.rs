@@ -12,9 +12,9 @@ use weir_fs::{Faults, SimFs};
 use weir_log::disk::DiskChangelog;
 
 use super::*;
-use crate::follower::{Feeds, Sink, Values};
+use crate::follower::{Sink, Values};
 use crate::rules::{Op, Part};
-use crate::{Action, Properties, Write};
+use crate::{Action, Feeds, Properties, Write};
 
 #[derive(Default)]
 struct Unreliable {
@@ -62,7 +62,7 @@ struct Rig {
     feeds: Arc<Feeds>,
 }
 
-/// Its cache holds three entities or so, and its index ten.
+/// A cache of about three entities, and an index of ten.
 const TINY: OwnerOptions =
     OwnerOptions { cache_bytes: 800, max_unflushed_bytes: 900, recovery_readers: 2 };
 
@@ -92,9 +92,10 @@ impl Rig {
         );
         let owner = Owner::new(changelog.clone(), follower.clone(), clock, TINY, registry);
         let sinks = vec![(follower.clone() as _, Duration::from_secs(3_600))];
-        let feeds = Feeds::start(changelog.clone(), owner.clone(), sinks, registry);
+        let supervisor = weir_runtime::Supervisor::new(Duration::ZERO, registry);
+        let feeds = Feeds::start(changelog.clone(), owner.clone(), sinks, &supervisor, registry);
         owner.hold([0].into()).await;
-        until(async || owner.tenure(0)).await;
+        until(async || owner.ownership(0)).await;
         Self { changelog, owner, feeds }
     }
 
@@ -129,7 +130,7 @@ fn no_read_is_older_than_an_acknowledged_write_or_an_earlier_read() {
                 let id = random.usize(..known.len());
                 number += 1;
                 match random.u8(..20) {
-                    0 => rig.owner.hurry.notify_waiters(),
+                    0 => rig.owner.flush_now.notify_waiters(),
                     1..10 if runtime.block_on(rig.set(id, number)).is_ok() => known[id] = number,
                     _ => {
                         let read = runtime.block_on(until(async || rig.get(id).await));
@@ -182,7 +183,7 @@ async fn a_follower_that_is_restored_from_a_backup_gives_no_stale_value_and_is_f
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn what_a_replay_finds_in_the_follower_takes_no_room_in_the_index() {
+async fn what_a_replay_finds_in_the_follower_takes_no_space_in_the_index() {
     let rig = Rig::start(&SimFs::new(0), &Arc::default()).await;
     for id in 0..30 {
         until(async || rig.set(id, 1).await).await;
@@ -190,7 +191,7 @@ async fn what_a_replay_finds_in_the_follower_takes_no_room_in_the_index() {
     rig.feeds.catch_up().await.unwrap();
     rig.owner.hold([].into()).await;
     rig.owner.hold([0].into()).await;
-    until(async || rig.owner.tenure(0)).await;
+    until(async || rig.owner.ownership(0)).await;
     assert_eq!(rig.set(30, 1).await, Ok(()));
 }
 

@@ -8,19 +8,19 @@ use super::Project;
 use crate::rules::{Op, Part};
 use crate::{Entity, Error};
 
-/// Each may list thousands of members.
+/// Ids per read. Each entity may list thousands of members.
 const AT_ONCE: usize = 256;
 
 impl Project<'_> {
-    /// For the root of each of their persons, all its ids. An id that no event has identified,
-    /// linked or set a property on is left out.
+    /// Maps the root of each person of `ids` to all that person's ids. An id that no event has
+    /// identified, linked or set a property on is left out.
     pub async fn persons_of(&self, ids: &[&str]) -> Result<BTreeMap<String, Vec<String>>, Error> {
-        self.finish_job().await?;
+        self.finish_pending_operation().await?;
         let mut persons = BTreeMap::new();
         for ids in ids.chunks(AT_ONCE) {
             let heads = self.read(ids, Part::Head).await?;
             let roots = BTreeSet::from_iter(heads.iter().map(|(id, it)| it.head.root(id)));
-            let roots = self.read(&Vec::from_iter(roots), Part::MembersAndJob).await?;
+            let roots = self.read(&Vec::from_iter(roots), Part::Members).await?;
             let listed = roots.values().flat_map(|root| &root.members);
             let members =
                 self.read(&Vec::from_iter(listed.map(String::as_str)), Part::Head).await?;
@@ -33,7 +33,7 @@ impl Project<'_> {
         Ok(persons)
     }
 
-    /// Shows each id of their persons, with its link and its own properties.
+    /// Visits every id of the persons of `ids`, with its link and its own properties.
     pub async fn visit_persons(
         &self,
         ids: &[&str],
@@ -49,16 +49,16 @@ impl Project<'_> {
         Ok(())
     }
 
-    /// With `spares_new`, not an id that began after `at`. Ids that are not named keep their links.
+    /// Erases the ids, except with `spares_new` any created after `at`. Other ids keep their links.
     pub async fn erase(
         &self,
         all: &BTreeSet<String>,
         at: Timestamp,
         spares_new: bool,
     ) -> Result<(), Error> {
-        self.finish_job().await?;
+        self.finish_pending_operation().await?;
         for ids in Vec::from_iter(all.iter().map(String::as_str)).chunks(AT_ONCE) {
-            let mut entities = self.read(ids, Part::MembersAndJob).await?;
+            let mut entities = self.read(ids, Part::Members).await?;
             entities.retain(|_, it| !spares_new || it.head.created_at_micros <= Some(at.0));
             let others = entities.values().flat_map(|it| it.members.difference(all));
             let others = self.read(&Vec::from_iter(others.map(String::as_str)), Part::Head).await?;
@@ -73,7 +73,7 @@ impl Project<'_> {
                 let members = entity.members.iter().filter(|it| !stays(it)).cloned().collect();
                 erasures.push((self.key(id), Op::Erase { members, at_micros: at.0 }));
             }
-            // First, since an id that is gone no longer says who lists it.
+            // Roots go first, since an erased id no longer says which root lists it.
             let disownings =
                 disowned.into_iter().map(|(root, ids)| (self.key(root), Op::Disown(ids)));
             self.owners.call(disownings.collect()).await?;

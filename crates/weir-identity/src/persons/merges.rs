@@ -14,37 +14,29 @@ use crate::rules::{Op, Part, Refusal};
 use crate::{Cause, Entity, Error, Head, Link};
 
 const WINDOW: usize = 512;
-/// Rounds in a row that may settle nothing. Each needs a new change by somebody else.
-const MAX_FRUITLESS_ROUNDS: u32 = 100;
+/// Consecutive rounds that may settle no merge. Each takes a new conflict with another writer.
+const MAX_STALLED_ROUNDS: u32 = 100;
 
 #[derive(Debug)]
 pub(super) struct Merge<'a> {
-    /// Of its event.
+    /// The index of the merge's event in its batch.
     pub index: usize,
     pub source: String,
     pub target: &'a str,
     pub cause: Cause,
-    /// A later split overrides it.
+    /// A split at or after this time overrides the merge.
     pub known_at_micros: i64,
 }
 
 pub(super) enum Verdict {
+    /// Nothing needs to change: the ids are one person already, or a split overrides the merge.
     Settled(Warnings),
-    Attach {
-        joiner: String,
-        link: Link,
-        seen_job: u64,
-    },
-    /// Refused, provided that both are still roots.
-    Refuse {
-        source_root: String,
-        target_root: String,
-    },
-    /// Both are identified, and the merge is forced.
-    Join {
-        from: String,
-        link: Link,
-    },
+    /// The free id `joiner` links to the root of the other id.
+    Attach { joiner: String, link: Link, last_seen: u64 },
+    /// The merge is refused, provided that both ids are still roots.
+    Refuse { source_root: String, target_root: String },
+    /// Both persons are identified, and the merge is forced.
+    Join { from: String, link: Link },
 }
 
 impl Merge<'_> {
@@ -60,11 +52,11 @@ impl Merge<'_> {
         {
             Verdict::Settled(Warnings::CANNOT_MERGE_AFTER_SPLIT)
         } else if source.is_free() {
-            let (joiner, seen_job) = (self.source.clone(), source.last_job);
-            Verdict::Attach { joiner, link: link(target_root, self.target), seen_job }
+            let (joiner, last_seen) = (self.source.clone(), source.last_operation);
+            Verdict::Attach { joiner, link: link(target_root, self.target), last_seen }
         } else if target.is_free() && self.cause.kind != MergeKind::Identify {
-            let (joiner, seen_job) = (self.target.into(), target.last_job);
-            Verdict::Attach { joiner, link: link(source_root, &self.source), seen_job }
+            let (joiner, last_seen) = (self.target.into(), target.last_operation);
+            Verdict::Attach { joiner, link: link(source_root, &self.source), last_seen }
         } else if self.cause.kind == MergeKind::Forced {
             Verdict::Join { from: source_root.into(), link: link(target_root, self.target) }
         } else {
@@ -73,13 +65,13 @@ impl Merge<'_> {
     }
 }
 
-/// The verdicts that can be acted on together, by position in the window.
+/// The verdicts that can be applied in one round, by position in the window.
 fn plan(window: &[Merge], mut ids: BTreeMap<&str, Entity>) -> Vec<(usize, Verdict)> {
     let (mut verdicts, mut unsure) = (Vec::new(), BTreeSet::<String>::new());
     for (position, merge) in window.iter().enumerate() {
         let pair = [&*merge.source, merge.target];
         if pair.iter().any(|id| unsure.contains(*id)) {
-            // It may turn out a join, which concerns ids that it does not name.
+            // A forced merge may become a join, which changes ids that it does not name.
             if merge.cause.kind == MergeKind::Forced {
                 break;
             }
@@ -114,14 +106,14 @@ impl Project<'_> {
         merges: Vec<Merge<'_>>,
     ) -> Result<Vec<(usize, Warnings)>, Error> {
         let (mut waiting, mut outcomes) = (VecDeque::from(merges), Vec::new());
-        let (mut size, mut fruitless) = (WINDOW, 0);
+        let (mut size, mut stalled) = (WINDOW, 0);
         while !waiting.is_empty() {
             let window = Vec::from_iter(waiting.drain(..size.min(waiting.len())));
             let settled = self.round(&window).await?;
-            // Merges that depend on each other would have the whole window read for each.
+            // Shrink the window, or a chain of dependent merges would read all of it for each.
             size = (settled.len() * 4).clamp(8, WINDOW);
-            fruitless = if settled.is_empty() { fruitless + 1 } else { 0 };
-            if fruitless == MAX_FRUITLESS_ROUNDS {
+            stalled = if settled.is_empty() { stalled + 1 } else { 0 };
+            if stalled == MAX_STALLED_ROUNDS {
                 return Err(Error::Unavailable("a merge keeps meeting conflicts".into()));
             }
             for (position, merge) in window.into_iter().enumerate().rev() {
@@ -162,9 +154,9 @@ impl Project<'_> {
         let (mut links, mut linkers) = (Vec::new(), Vec::new());
         for (position, verdict) in verdicts {
             match verdict {
-                Verdict::Attach { joiner, link, seen_job } => match next_reply().refusal {
+                Verdict::Attach { joiner, link, last_seen } => match next_reply().refusal {
                     None => {
-                        links.push((self.key(&joiner), Op::Link { link, seen_job }));
+                        links.push((self.key(&joiner), Op::Link { link, last_seen }));
                         linkers.push(position);
                     }
                     Some(Refusal::Full) => {
@@ -185,8 +177,8 @@ impl Project<'_> {
         let linked = linked.filter(|(_, reply)| reply.refusal.is_none());
         settled.extend(linked.map(|(position, _)| (position, Warnings::NONE)));
         if settled.len() < planned {
-            // The conflict may be with a job whose process has died.
-            self.finish_job().await?;
+            // The conflict may be with an operation whose process has died.
+            self.finish_pending_operation().await?;
         }
         Ok(settled)
     }

@@ -1,8 +1,8 @@
-//! Persons, as events and people change them.
+//! Changing and reading persons: merges, splits, imports and erasure.
 
 mod erase;
-mod jobs;
 mod merges;
+mod operations;
 mod restore;
 #[cfg(test)]
 mod tests;
@@ -15,40 +15,43 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 use weir_core::{Event, Warnings};
+use weir_log::register;
 
 use self::merges::Merge;
 pub use self::restore::{Authority, Restored};
 pub(crate) use self::view::Fold;
 pub use self::view::{Person, PersonId};
 use crate::intent::Intent;
-use crate::rules::{Op, Part};
+use crate::rules::{Call, Op, Part};
 use crate::{Cause, Entity, EntityKey, Error, Owners};
 
-/// Updates that are held at once. They take many times the room of their JSON.
+/// Bounds the buffered updates, which take many times the memory of their JSON.
 const MAX_HELD_UPDATE_BYTES: usize = 2 << 20;
+/// How many members of a person are read at once, each with its properties.
+const READ_AT_ONCE: usize = 64;
 
 pub struct Persons {
     owners: Arc<dyn Owners>,
     updates: Counter,
     merges: Counter,
-    jobs: Counter,
+    operations: Counter,
     warnings: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
 impl Persons {
     pub fn new(owners: Arc<dyn Owners>, registry: &mut Registry) -> Self {
-        let (updates, merges, jobs, warnings) = Default::default();
-        let it = Self { owners, updates, merges, jobs, warnings };
-        registry.register("updates", "Events that update a person or a group", it.updates.clone());
-        registry.register("merges", "Merges asked for, refused ones too", it.merges.clone());
-        registry.register("jobs", "Splits, and merges of identified persons", it.jobs.clone());
-        registry.register("warnings", "What events asked for in vain", it.warnings.clone());
-        it
+        Self {
+            owners,
+            updates: register(registry, "updates", "Events that update a person or a group"),
+            merges: register(registry, "merges", "Merges asked for, refused ones too"),
+            operations: register(registry, "jobs", "Splits, and merges of identified persons"),
+            warnings: register(registry, "warnings", "Refused updates and merges, by warning"),
+        }
     }
 
-    /// Does what the events ask, and adds a warning to each that asks in vain. After an error,
-    /// call it again with the same events. A split overrides the merges that were received
-    /// before it or, if they or their topic are historical, those that happened before it.
+    /// Applies the events' updates and merges, and adds a warning to each event that is refused.
+    /// After an error, call it again with the same events. A split overrides the merges that were
+    /// received before it or, if they or their topic are historical, that happened before it.
     pub async fn apply(
         &self,
         events: &mut [&mut Event<'_>],
@@ -56,7 +59,7 @@ impl Persons {
     ) -> Result<(), Error> {
         let mut warnings = Vec::new();
         let mut merges = BTreeMap::<&str, Vec<Merge>>::new();
-        let (mut updates, mut updaters, mut held_bytes) = (Vec::new(), Vec::new(), 0);
+        let (mut updates, mut held_bytes) = (Vec::new(), 0);
         for (index, event) in events.iter().enumerate() {
             let Some(intent) = Intent::of(event) else { continue };
             let at_micros = event.timestamp.0;
@@ -75,15 +78,14 @@ impl Persons {
             }
             if let Some((key, patch)) = intent.update {
                 held_bytes += key.as_bytes().len() + patch.size_bytes() + 64;
-                updates.push((key, Op::Update { at_micros, patch }));
-                updaters.push(index);
+                updates.push((index, (key, Op::Update { at_micros, patch })));
             }
             if held_bytes >= MAX_HELD_UPDATE_BYTES {
                 held_bytes = 0;
-                self.update(&mut updates, &mut updaters, &mut warnings).await?;
+                warnings.extend(self.update(std::mem::take(&mut updates)).await?);
             }
         }
-        self.update(&mut updates, &mut updaters, &mut warnings).await?;
+        warnings.extend(self.update(updates).await?);
         for (project, merges) in merges {
             let count = merges.len() as u64;
             warnings.extend(self.project(project).merge(merges).await?);
@@ -91,31 +93,27 @@ impl Persons {
         }
         for (index, found) in warnings {
             events[index].warnings |= found;
-            found
-                .names()
-                .for_each(|name| _ = self.warnings.get_or_create(&[("warning", name)]).inc());
+            for name in found.names() {
+                self.warnings.get_or_create(&[("warning", name)]).inc();
+            }
         }
         Ok(())
     }
 
-    async fn update(
-        &self,
-        updates: &mut Vec<(EntityKey, Op)>,
-        updaters: &mut Vec<usize>,
-        warnings: &mut Vec<(usize, Warnings)>,
-    ) -> Result<(), Error> {
+    /// Takes each update with the index of its event, and returns warnings by those indexes.
+    async fn update(&self, updates: Vec<(usize, Call)>) -> Result<Vec<(usize, Warnings)>, Error> {
         if updates.is_empty() {
-            return Ok(());
+            return Ok(Vec::new());
         }
-        let replies = self.owners.call(std::mem::take(updates)).await?;
+        let (indexes, calls): (Vec<_>, _) = updates.into_iter().unzip();
+        let replies = self.owners.call(calls).await?;
         self.updates.inc_by(replies.len() as u64);
-        let refused = updaters.drain(..).zip(replies).filter(|(_, reply)| reply.refusal.is_some());
-        warnings.extend(refused.map(|(index, _)| (index, Warnings::PROFILE_TOO_LARGE)));
-        Ok(())
+        let refused = indexes.into_iter().zip(replies).filter(|(_, it)| it.refusal.is_some());
+        Ok(refused.map(|(index, _)| (index, Warnings::PROFILE_TOO_LARGE)).collect())
     }
 
     pub fn project<'a>(&'a self, name: &'a str) -> Project<'a> {
-        Project { name, owners: &*self.owners, jobs: &self.jobs }
+        Project { name, owners: &*self.owners, operations: &self.operations }
     }
 }
 
@@ -123,10 +121,23 @@ impl Persons {
 pub struct Project<'a> {
     name: &'a str,
     owners: &'a dyn Owners,
-    jobs: &'a Counter,
+    operations: &'a Counter,
 }
 
 impl Project<'_> {
+    /// Reads a person from the owners, so the answer is never stale.
+    pub async fn show(&self, id: &str) -> Result<Option<Person>, Error> {
+        self.finish_pending_operation().await?;
+        let root_id = self.read_one(id, Part::Head).await?.head.root(id).to_owned();
+        let mut root = self.read_one(&root_id, Part::Properties).await?;
+        let Some(mut fold) = Fold::start(&root_id, &mut root) else { return Ok(None) };
+        for ids in Vec::from_iter(root.members.iter().map(String::as_str)).chunks(READ_AT_ONCE) {
+            let members = self.read(ids, Part::Properties).await?;
+            members.into_iter().for_each(|(id, member)| fold.add(id, member));
+        }
+        fold.into_person(self.name).map(Some)
+    }
+
     fn key(&self, id: &str) -> EntityKey {
         EntityKey::of_id(self.name, id)
     }
@@ -141,7 +152,7 @@ impl Project<'_> {
         Ok(ids.iter().copied().zip(replies.into_iter().map(|reply| reply.entity)).collect())
     }
 
-    async fn read_one(&self, id: &str, part: Part) -> Result<Entity, Error> {
+    pub(crate) async fn read_one(&self, id: &str, part: Part) -> Result<Entity, Error> {
         Ok(self.read(&[id], part).await?.remove(id).unwrap_or_default())
     }
 }

@@ -1,4 +1,4 @@
-//! Links and properties that come from an export, and from no event.
+//! Importing links and properties from an export of persons, without events.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use super::Project;
 use super::merges::Merge;
 use crate::entity::MergeKind;
 use crate::rules::{MAX_ID_BYTES, MAX_PROPERTY_BYTES, Op, Part};
-use crate::{Action, Cause, Error, Properties, Write};
+use crate::{Action, Cause, Error, Link, Properties, Write};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Restored {
@@ -20,18 +20,18 @@ pub struct Restored {
     /// The text of a JSON object.
     pub properties: String,
     pub created_at: Timestamp,
-    /// When all this held.
+    /// The time of the export.
     pub as_of: Timestamp,
     pub authority: Authority,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Authority {
-    /// As an `$identify`.
+    /// The ids are linked as by an `$identify`, which may be refused.
     SignIn,
-    /// These ids are one person, whoever each was.
+    /// The ids are one person, even if several were identified.
     Merged,
-    /// And no other id is that person, unless it was linked later.
+    /// Like `Merged`, and links to other persons from before the export are undone.
     Exact,
 }
 
@@ -54,13 +54,13 @@ impl Restored {
 }
 
 impl Project<'_> {
-    /// Returns for each person what could not be done. It may be repeated.
+    /// Returns each person's warnings. Safe to repeat.
     pub async fn restore(
         &self,
         persons: &[Restored],
         now: Timestamp,
     ) -> Result<Vec<Warnings>, Error> {
-        self.part_from_others(persons, now).await?;
+        self.undo_other_links(persons, now).await?;
         let mut warnings = vec![Warnings::NONE; persons.len()];
         let (mut calls, mut callers, mut merges) = (Vec::new(), Vec::new(), Vec::new());
         for (index, person) in persons.iter().enumerate() {
@@ -84,21 +84,15 @@ impl Project<'_> {
                     warnings[index] |= Warnings::CANNOT_MERGE_WITH_ILLEGAL_DISTINCT_ID;
                     continue;
                 }
-                let (kind, known_at) = match authority {
-                    Authority::SignIn => (MergeKind::Identify, *as_of),
-                    Authority::Merged => (MergeKind::Forced, *as_of),
-                    Authority::Exact => (MergeKind::Forced, Timestamp::LATEST),
+                let (kind, known_at_micros) = match authority {
+                    Authority::SignIn => (MergeKind::Identify, as_of.0),
+                    Authority::Merged => (MergeKind::Forced, as_of.0),
+                    Authority::Exact => (MergeKind::Forced, Timestamp::LATEST.0),
                 };
                 let event = uuid_from_parts(&[root.as_bytes(), source.as_bytes()]);
                 let (cause, source) =
                     (Cause { kind, event, at_micros: created_at.0 }, source.clone());
-                merges.push(Merge {
-                    index,
-                    source,
-                    target: root,
-                    cause,
-                    known_at_micros: known_at.0,
-                });
+                merges.push(Merge { index, source, target: root, cause, known_at_micros });
             }
         }
         for (index, reply) in callers.into_iter().zip(self.owners.call(calls).await?) {
@@ -111,22 +105,20 @@ impl Project<'_> {
     }
 
     /// Undoes the links that events have made and the export lacks, as it does after a split.
-    async fn part_from_others(&self, persons: &[Restored], now: Timestamp) -> Result<(), Error> {
+    async fn undo_other_links(&self, persons: &[Restored], now: Timestamp) -> Result<(), Error> {
         let exact = || persons.iter().filter(|it| it.authority == Authority::Exact);
         let ids =
             Vec::from_iter(exact().flat_map(Restored::ids).filter(|it| it.len() <= MAX_ID_BYTES));
         let heads = self.read(&ids, Part::Head).await?;
-        let mut astray = BTreeSet::new();
+        let mut mislinked = BTreeSet::new();
         for person in exact() {
-            astray.extend(person.ids().filter(|id| {
-                let link = heads.get(id).and_then(|it| it.head.link.as_ref());
-                link.is_some_and(|it| {
-                    it.root != person.root && it.cause.at_micros <= person.as_of.0
-                })
-            }));
+            let is_wrong =
+                |link: &Link| link.root != person.root && link.cause.at_micros <= person.as_of.0;
+            let link_of = |id: &str| heads.get(id).and_then(|it| it.head.link.as_ref());
+            mislinked.extend(person.ids().filter(|id| link_of(id).is_some_and(is_wrong)));
         }
-        for id in astray {
-            // An earlier split may have made it a root, and splitting that would undo more.
+        for id in mislinked {
+            // An earlier split may have made `id` a root, and splitting a root would undo more.
             if self.read_one(id, Part::Head).await?.head.link.is_some() {
                 self.split(id, now).await?;
             }

@@ -6,21 +6,17 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 use weir_core::{Timestamp, derived_person_id};
 
-use super::Project;
-use crate::rules::Part;
 use crate::{Action, Entity, Error, Properties, Write};
 
-/// Ids whose properties would take a person past this are left out of them.
+/// A member's properties are left out if they would take the person past this size.
 const MAX_FOLDED_BYTES: usize = 16 << 20;
-/// Members that are held at once, each with its properties.
-const READ_AT_ONCE: usize = 64;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Person {
     pub person_id: Uuid,
     pub is_identified: bool,
     pub created_at: Timestamp,
-    /// The root first.
+    /// The person's distinct ids, root first.
     pub ids: Vec<PersonId>,
     pub properties: Box<RawValue>,
 }
@@ -49,7 +45,7 @@ pub(crate) struct Fold {
 }
 
 impl Fold {
-    /// `None` if no event has concerned the root. Takes its properties.
+    /// Takes the root's properties. Returns `None` if the root has never had an event.
     pub fn start(id: &str, root: &mut Entity) -> Option<Self> {
         Some(Self {
             ids: vec![PersonId { distinct_id: id.into(), linked_by: None }],
@@ -60,7 +56,7 @@ impl Fold {
         })
     }
 
-    /// Passes over an id that the root lists and that does not link to it.
+    /// Adds a member, unless the root lists it but it does not link to the root.
     pub fn add(&mut self, id: &str, Entity { head, properties, .. }: Entity) {
         let Some(link) = head.link.filter(|it| it.root == self.ids[0].distinct_id) else { return };
         let linked_by = LinkedBy {
@@ -80,27 +76,16 @@ impl Fold {
             self.properties.add("$truncated", Write { at_micros: i64::MAX, event, action, value });
         }
     }
-}
 
-impl Project<'_> {
-    /// As the owners have it, so it is never behind.
-    pub async fn show(&self, id: &str) -> Result<Option<Person>, Error> {
-        self.finish_job().await?;
-        let root_id = self.read_one(id, Part::Head).await?.head.root(id).to_owned();
-        let mut root = self.read_one(&root_id, Part::Properties).await?;
-        let Some(mut fold) = Fold::start(&root_id, &mut root) else { return Ok(None) };
-        for ids in Vec::from_iter(root.members.iter().map(String::as_str)).chunks(READ_AT_ONCE) {
-            let members = self.read(ids, Part::Properties).await?;
-            members.into_iter().for_each(|(id, member)| fold.add(id, member));
-        }
-        fold.ids.sort_by_key(|id| id.linked_by.as_ref().map(|link| link.timestamp));
-        Ok(Some(Person {
-            person_id: derived_person_id(self.name, &root_id),
-            is_identified: fold.is_identified,
-            created_at: Timestamp(fold.created_at_micros),
-            properties: RawValue::from_string(fold.properties.to_json())
+    pub fn into_person(mut self, project: &str) -> Result<Person, Error> {
+        self.ids.sort_by_key(|id| id.linked_by.as_ref().map(|link| link.timestamp));
+        Ok(Person {
+            person_id: derived_person_id(project, &self.ids[0].distinct_id),
+            is_identified: self.is_identified,
+            created_at: Timestamp(self.created_at_micros),
+            properties: RawValue::from_string(self.properties.to_json())
                 .map_err(|error| Error::unavailable("the properties are no JSON", &error))?,
-            ids: fold.ids,
-        }))
+            ids: self.ids,
+        })
     }
 }

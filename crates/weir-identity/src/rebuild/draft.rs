@@ -1,26 +1,24 @@
-//! A follower that is its own owner, with no changelog: nothing in it counts until it is finished.
+//! The follower that a rebuild fills. It applies calls directly, and is unused until complete.
 
 use std::collections::BTreeSet;
-use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use redb::{Durability, ReadableDatabase, ReadableTable};
+use redb::{Durability, ReadableTable};
 use tokio::time::Instant;
 use weir_core::{Clock, Offsets};
 use weir_log::changelog::Changelog;
 
-use crate::follower::{ENTITIES, EmbeddedFollower, Sink, SplitOff, Values, keyed};
+use crate::follower::{ENTITIES, EmbeddedFollower, Sink, SplitOff, Values, keyed, next_values};
 use crate::rules::{Call, Op, Reply};
 use crate::{Entity, EntityKey, Error, Head, Link, Owners, Subject};
 
 const LONGEST_READ: Duration = Duration::from_millis(200);
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 const MAX_HELD_BYTES: usize = 16 << 20;
-const PAGE_ENTITIES: usize = 4_096;
-/// redb holds the others in memory.
+/// Not higher, because redb holds unsynced commits in memory.
 const COMMITS_PER_SYNC: u64 = 256;
 
 pub(super) struct Draft {
@@ -34,10 +32,10 @@ impl Draft {
         Arc::new(Self { follower, clock, commits: AtomicU64::new(0) })
     }
 
-    /// Takes what the changelog has beyond the draft.
+    /// Applies the changes that the changelog has and the draft lacks.
     ///
-    /// Behind a gap only properties and splits are taken. Links hold only together with those of
-    /// other ids, whose changes may be in the gap.
+    /// After a gap, only properties and splits are applied. A link is valid only together with the
+    /// links of other ids, whose changes may be in the gap.
     pub async fn salvage(
         &self,
         changelog: &dyn Changelog,
@@ -51,6 +49,7 @@ impl Draft {
         reader.seek(&next)?;
         let (mut has_gap, mut values, mut held_bytes) = (false, Values::new(), 0);
         while ends.iter().any(|(partition, end)| next[partition] < *end) {
+            weir_runtime::heartbeat();
             let (changes, mut updates) = (reader.read().await?, Vec::new());
             has_gap |= !changes.lost.is_empty();
             if has_gap && !values.is_empty() || held_bytes >= MAX_HELD_BYTES {
@@ -81,36 +80,21 @@ impl Draft {
         if stored.is_empty() { self.list_members().await } else { Ok(()) }
     }
 
-    /// Has each root list the ids that link to it. A changelog that began with a restore may have a
-    /// link without its root, and the stored event would then find nothing left to merge.
+    /// Makes each root list the ids that link to it. A changelog that began with a restore may have
+    /// a link without its root, and replaying the stored event would then not repair the root.
     async fn list_members(&self) -> Result<(), Error> {
-        let mut last = Vec::new();
-        loop {
-            let page = self.follower.with(|database| {
-                let entities = database.begin_read()?.open_table(ENTITIES)?;
-                let after = (Bound::Excluded(&last[..]), Bound::Unbounded);
-                let page = entities.range(after)?.take(PAGE_ENTITIES).map(|entry| {
-                    entry.map(|(key, value)| (key.value().to_vec(), Head::decode(value.value())))
-                });
-                Ok(page.collect::<Result<Vec<_>, _>>()?)
-            })?;
-            if page.is_empty() {
-                return Ok(());
-            }
+        let mut after = Vec::new();
+        while let Some(values) = next_values(&self.follower, &mut after).await? {
             let mut calls = Vec::new();
-            for (bytes, head) in page {
-                let key = EntityKey::from_bytes(&bytes);
-                if let Some((project, Subject::DistinctId(id))) =
-                    key.as_ref().and_then(|it| it.parts())
-                    && let Some(Link { root, cause, .. }) = head?.link
-                {
-                    let adopt = Op::Adopt { at_micros: cause.at_micros, member: Some(id.into()) };
-                    calls.push((EntityKey::of_id(project, &root), adopt));
-                }
-                last = bytes;
+            for (key, value) in values {
+                let Some((project, Subject::DistinctId(id))) = key.parts() else { continue };
+                let Some(Link { root, cause, .. }) = Head::decode(&value)?.link else { continue };
+                let adopt = Op::Adopt { at_micros: cause.at_micros, member: Some(id.into()) };
+                calls.push((EntityKey::of_id(project, &root), adopt));
             }
             self.call(calls).await?;
         }
+        Ok(())
     }
 
     pub async fn replace(&self, old: &EmbeddedFollower, ends: &Offsets) -> Result<(), Error> {

@@ -1,4 +1,4 @@
-//! The events that merge, sorted by their receipt in a file, since they may not fit into memory.
+//! Merging events, sorted by time of receipt in a file, since they may not fit in memory.
 
 use std::ops::Bound;
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use crate::Error;
 pub(super) type Order = (i64, u64, u32, u128);
 
 const EVENTS: TableDefinition<Order, &[u8]> = TableDefinition::new("events");
-/// For each request, the earliest event that has made it.
+/// For each [`Merging::request`], the earliest event that made it.
 const EARLIEST: TableDefinition<u128, Order> = TableDefinition::new("earliest");
 const CACHE_BYTES: usize = 32 << 20;
 const PAGE_BYTES: usize = 4 << 20;
@@ -21,7 +21,7 @@ const PAGE_BYTES: usize = 4 << 20;
 pub(super) struct SortedMerges(DatabaseFile);
 
 pub(super) struct Merging<'a> {
-    /// Equal for events of which all but the first change nothing.
+    /// A hash of what the event asks for. Of events with equal hashes, only the first has effect.
     pub request: u128,
     pub order: Order,
     pub event: Event<'a>,
@@ -54,7 +54,7 @@ impl SortedMerges {
         added.map_err(Error::Unavailable)
     }
 
-    /// Some encoded records behind `after`, which it moves on. None at the end.
+    /// The next page of encoded records after `after`, which is advanced. Empty at the end.
     pub fn next(&self, after: &mut Bound<Order>) -> Result<Vec<Vec<u8>>, Error> {
         let read = self.0.with(|database| {
             let (table, mut records, mut bytes) =

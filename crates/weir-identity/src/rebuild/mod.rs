@@ -1,8 +1,8 @@
 //! Checking the persons, and building them again from the stored events.
 //!
-//! Events take the ordinary path, through [`crate::Persons::apply`], where every change may be repeated.
-//! So a follower that is whole gets them directly, and gains only what it lacks. One with a fault
-//! stays out of use while a draft is built beside it, and is replaced in the last step.
+//! Events take the ordinary path, [`crate::Persons::apply`], where every change is idempotent. So a
+//! healthy follower gets them directly, and gains only what it lacks. A follower with a fault stays
+//! out of use while a draft is built beside it, and is replaced in the last step.
 
 mod draft;
 mod merges;
@@ -18,12 +18,12 @@ use weir_core::{Event, Offsets};
 
 use self::draft::Draft;
 use self::replay::Replay;
-use crate::follower::{EmbeddedFollower, Feeds, Follower, Values, next_values};
-use crate::{Entity, Error, Owners, Subject};
+use crate::follower::{EmbeddedFollower, Follower, Values, next_values};
+use crate::{Entity, Error, Feeds, Owners, Subject};
 
 pub struct Rebuild<'a> {
     feeds: &'a Feeds,
-    /// With the follower that it is to replace.
+    /// The draft, and the damaged follower that it will replace.
     draft: Option<(Arc<Draft>, &'a EmbeddedFollower)>,
     replay: Replay,
     outcome: Outcome,
@@ -32,13 +32,13 @@ pub struct Rebuild<'a> {
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Outcome {
     pub events: u64,
-    /// Whether the old file was of no use, so that all rests on the events and the changelog.
+    /// Whether the old file was unusable, so that only the events and the changelog were used.
     pub is_from_scratch: bool,
-    /// Those that had to be made again.
+    /// How many splits were applied again.
     pub splits: u64,
     /// Whether the record of splits was lost too.
     pub lacks_splits: bool,
-    /// Merges that were made at first, and that now conflict with others.
+    /// How many merges succeeded originally, but now conflict with others.
     pub refused_merges: u64,
 }
 
@@ -48,26 +48,25 @@ pub async fn check(follower: &dyn Follower) -> Result<u64, Error> {
     while let Some(values) = next_values(follower, &mut after).await? {
         for (key, value) in values {
             Entity::decode(&value)?;
-            count += u64::from(!matches!(key.parts(), Some((_, Subject::Jobs))));
+            count += u64::from(!matches!(key.parts(), Some((_, Subject::Operations))));
         }
     }
     Ok(count)
 }
 
 impl<'a> Rebuild<'a> {
-    /// `scratch` is an empty directory. `redb` is the follower, if that is the embedded one.
+    /// `scratch` must be an empty directory.
     pub async fn start(
         (owners, feeds): (Arc<dyn Owners>, &'a Feeds),
-        redb: Option<&'a EmbeddedFollower>,
         erasures: InForce,
         scratch: &Path,
     ) -> Result<Self, Error> {
         let mut outcome = Outcome::default();
-        let Some(old) = redb.filter(|it| it.fault().is_some()) else {
+        let Some(old) = feeds.owner.follower.as_embedded().filter(|it| it.fault().is_some()) else {
             let replay = Replay::new(owners, erasures, Default::default(), scratch);
             return Ok(Self { feeds, draft: None, replay, outcome });
         };
-        feeds.owner.end_tenures().await;
+        feeds.owner.end_ownerships().await;
         let recorded = old.splits();
         outcome.lacks_splits = recorded.is_none();
         let (follower, is_copy) = old.draft(scratch.join("persons.redb"))?;
@@ -99,7 +98,7 @@ impl<'a> Rebuild<'a> {
             }
             sink.put(&Values::new(), &ends).await?;
         }
-        self.feeds.owner.end_tenures().await;
+        self.feeds.owner.end_ownerships().await;
         draft.replace(old, &ends).await?;
         Ok(self.outcome)
     }

@@ -16,16 +16,16 @@ use super::merges::{Merging, SortedMerges};
 use crate::follower::{Follower, SplitOff, next_values};
 use crate::intent::Intent;
 use crate::rules::{Op, Part};
-use crate::{EntityKey, Error, Head, Owners, Persons, Subject};
+use crate::{EntityKey, Error, Owners, Persons, Subject};
 
 pub(super) struct Replay {
     owners: Arc<dyn Owners>,
     persons: Persons,
     erasures: InForce,
     merges: SortedMerges,
-    /// Those that are still to come, the earliest first.
+    /// The splits that are still to be applied, earliest first.
     splits: VecDeque<SplitOff>,
-    /// For the hash of each id in a split, its project and itself, once something has named it.
+    /// Maps the hash of each split id to its project and id, once an event or a key reveals them.
     names: BTreeMap<Uuid, Option<(String, String)>>,
 }
 
@@ -46,7 +46,7 @@ impl Replay {
         }
     }
 
-    /// Repeats the erasures that a follower from an earlier time has missed.
+    /// Applies the erasures that a follower restored from an earlier time has missed.
     pub async fn erase_from(&mut self, follower: &dyn Follower) -> Result<(), Error> {
         let (erasures, mut after) = (self.erasures.load_full(), Vec::new());
         let mut erased = BTreeMap::<(String, Timestamp), BTreeSet<String>>::new();
@@ -79,7 +79,7 @@ impl Replay {
             };
             let order = (event.received_at.0, *offset, *partition, event.uuid.as_u128());
             merges.extend(request.map(|request| Merging { request, order, event: *event }));
-            // An event with this warning asks for no merge.
+            // This warning suppresses the event's merge, so only its properties apply now.
             event.warnings |= Warnings::CANNOT_MERGE_AFTER_SPLIT;
             updates.push(event);
         }
@@ -117,7 +117,7 @@ impl Replay {
         self.split_before(Timestamp::LATEST, outcome).await
     }
 
-    /// Only a split or an erasure lets a merge that has been made change anything again.
+    /// Hashes a merge. Repeating it has an effect only after a split or an erasure, so both count.
     fn request_of(&self, event: &Event, kind: &str, source: &str) -> u128 {
         let splits = self.splits.partition_point(|it| it.at_micros < event.received_at.0);
         let is_erased = [source, event.distinct_id].map(|id| u8::from(self.is_erased(event, id)));
@@ -163,29 +163,25 @@ impl Replay {
             {
                 branch.extend(self.names.get(&split.id).cloned().flatten());
             }
-            // The top of a branch came by way of an id outside it, and takes the others along.
+            // The top of a branch is linked via an id outside it. Splitting it moves the others.
             for (project, id) in &branch {
-                let (head, at) = (self.head_of(project, id).await?, Timestamp(at_micros));
+                let (persons, at) = (self.persons.project(project), Timestamp(at_micros));
+                let head = persons.read_one(id, Part::Head).await?.head;
                 let is_done = head.tombstone.is_some_and(|it| it.at_micros >= at_micros)
                     || self.erasures.load().erased_at(project, id) >= Some(at);
                 let is_top =
                     head.link.is_some_and(|it| !branch.contains(&(project.clone(), it.via)));
                 if is_top && !is_done {
-                    self.persons.project(project).split(id, at).await?;
+                    persons.split(id, at).await?;
                     outcome.splits += 1;
                 }
             }
         }
         Ok(())
     }
-
-    async fn head_of(&self, project: &str, id: &str) -> Result<Head, Error> {
-        let read = (EntityKey::of_id(project, id), Op::Read(Part::Head));
-        Ok(self.owners.call(vec![read]).await?.remove(0).entity.head)
-    }
 }
 
-/// Such a merge is refused again, and still marks its own id as identified.
+/// Whether the event's merge was refused. Such a merge still marks its own id as identified.
 fn only_identifies(event: &Event) -> bool {
     event.warnings.contains(Warnings::CANNOT_MERGE_ALREADY_IDENTIFIED)
 }

@@ -12,7 +12,6 @@ use weir_core::{CanaryMark, Offsets, Timestamp, Topic};
 use weir_fs::{Document, Fs};
 
 use super::Shared;
-use super::gate::Gate;
 
 const CHECKPOINT_FORMAT: u32 = 1;
 
@@ -21,18 +20,22 @@ pub(super) struct Chain {
     pub topic: Topic,
     pub dir: PathBuf,
     pub state: Mutex<State>,
-    /// Locked through each save, so that checkpoints reach the disk in order.
+    /// Locked during each save, so that checkpoints reach the disk in order.
     pub checkpoint: Mutex<Document>,
     pub appended: Notify,
 }
 
-/// Offsets are indexed by partition.
+/// Each list of offsets is indexed by partition.
+#[derive(Default)]
 pub(super) struct State {
     pub segments: VecDeque<Segment>,
     pub ends: Vec<u64>,
     pub committed: Vec<u64>,
     pub canaries: BTreeMap<u32, CanaryMark>,
-    pub gate: Gate,
+    /// The offsets below which the audit has passed everything, and when it did.
+    pub audited: Option<(Vec<u64>, Timestamp)>,
+    /// The offsets below which the writer waits for the audit, in order to delete segments.
+    pub audit_due: Option<Vec<u64>>,
     /// The numbers of the segments in which a reader has missed records.
     pub damaged: BTreeSet<u64>,
 }
@@ -49,8 +52,8 @@ pub(super) struct Segment {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
     pub committed: Vec<u64>,
-    /// How far the log is known to have reached, which tells damage to the last frame from
-    /// a write that never finished.
+    /// The offsets that the log is known to have reached. They tell a damaged last frame from a
+    /// write that never finished.
     pub ends: Vec<u64>,
     #[serde(default)]
     pub canaries: BTreeMap<u32, CanaryMark>,
@@ -76,7 +79,7 @@ pub(super) fn segment_name(number: u64) -> String {
 }
 
 impl State {
-    /// The offsets behind a segment's last record.
+    /// The offsets just past a segment's last records.
     pub fn ends_of(&self, index: usize) -> &[u64] {
         self.segments.get(index + 1).map_or(&self.ends, |next| &next.firsts)
     }
@@ -93,7 +96,7 @@ impl Chain {
         self.dir.join(segment_name(number))
     }
 
-    /// A sentence about its segments that are known to be damaged, for as long as it has them.
+    /// The health message about damaged segments, until retention has deleted them.
     pub fn damage(&self) -> Option<String> {
         let State { segments, damaged, .. } = &mut *self.state.lock();
         damaged.retain(|number| segments.iter().any(|it| it.number == *number));
@@ -109,14 +112,10 @@ impl Chain {
 
     pub fn commit(&self, offsets: &Offsets) -> io::Result<()> {
         let document = self.checkpoint.lock();
-        let mut checkpoint = {
-            let State { committed, ends, canaries, .. } = &*self.state.lock();
-            Checkpoint {
-                committed: committed.clone(),
-                ends: ends.clone(),
-                canaries: canaries.clone(),
-            }
-        };
+        let state = self.state.lock();
+        let (committed, ends) = (state.committed.clone(), state.ends.clone());
+        let mut checkpoint = Checkpoint { committed, ends, canaries: state.canaries.clone() };
+        drop(state);
         for (partition, committed) in (0..).zip(&mut checkpoint.committed) {
             *committed = offsets.get(&partition).map_or(*committed, |new| (*committed).max(*new));
         }

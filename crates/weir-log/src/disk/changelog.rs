@@ -25,7 +25,7 @@ const OPTIONS: DiskOptions = DiskOptions {
     partitions: 1,
     retention: Duration::from_secs(600),
     max_bytes: 2 << 30,
-    // It is part of what drains the events' log, so it may use that one's reserve.
+    // Draining the event log needs the changelog, so it may use that log's reserve.
     reserve_bytes: 0,
     shares: super::Shares::WHOLE,
 };
@@ -34,11 +34,11 @@ pub struct DiskChangelog {
     id: String,
     chain: Arc<Chain>,
     appender: Appender,
-    /// The number of the latest claim, locked through each append.
+    /// The number of the latest claim. Locked during each append.
     claims: Arc<Mutex<u64>>,
 }
 
-/// A trim replaces it.
+/// Behind a lock, because a trim replaces the appender.
 type Appender = Arc<parking_lot::Mutex<Arc<GroupCommit>>>;
 
 impl DiskChangelog {
@@ -171,9 +171,8 @@ impl ChangeReader for DiskChangeReader {
     }
 
     async fn read(&mut self) -> Result<Changes, LogError> {
-        let (chain, mut changes) = (self.reader.chain.clone(), Changes::default());
-        let appended = chain.appended.notified();
-        match blocking(|| self.reader.step())? {
+        let mut changes = Changes::default();
+        match self.reader.step_or_wait(self.longest_wait).await? {
             Step::Records(records) => {
                 changes.reached.extend(records.last().map(|last| (0, last.offset + 1)));
                 changes.records = records;
@@ -182,10 +181,7 @@ impl ChangeReader for DiskChangeReader {
                 changes.reached.extend(lost.last().map(|last| (0, last.offsets.end)));
                 changes.lost = lost;
             }
-            Step::CaughtUp => tokio::select! {
-                () = appended => {}
-                () = tokio::time::sleep(self.longest_wait) => {}
-            },
+            Step::CaughtUp => {}
         }
         Ok(changes)
     }

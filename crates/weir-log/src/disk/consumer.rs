@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 use weir_consume::Poll;
 use weir_core::Offsets;
 use weir_fs::blocking;
@@ -11,7 +11,7 @@ use super::chain::Chain;
 use super::reader::{Reader, Step};
 use crate::{Consumer, LogError, Polled};
 
-/// The only consumer of its topic, so it has every partition for as long as it lives.
+/// A topic on disk has one consumer, which owns every partition for as long as it lives.
 pub(super) struct DiskConsumer {
     reader: Reader,
     is_assigned: bool,
@@ -26,19 +26,16 @@ impl DiskConsumer {
 #[async_trait]
 impl Consumer for DiskConsumer {
     async fn poll(&mut self, wait: Duration) -> Result<Polled, LogError> {
-        let chain = self.reader.chain.clone();
+        let partitions = self.reader.chain.shared.options.partitions;
         if !std::mem::replace(&mut self.is_assigned, true) {
-            return Ok(Polled::Assigned((0..chain.shared.options.partitions).collect()));
+            return Ok(Polled::Assigned((0..partitions).collect()));
         }
         let deadline = Instant::now() + wait;
         loop {
-            let appended = chain.appended.notified();
-            match blocking(|| self.reader.step())? {
+            match self.reader.step_or_wait(deadline - Instant::now()).await? {
                 Step::Records(records) => return Ok(Polled::Records(Poll::new(records))),
                 Step::Lost(losses) => return Ok(Polled::Lost(losses)),
-                Step::CaughtUp if timeout_at(deadline, appended).await.is_err() => {
-                    return Ok(Polled::Idle);
-                }
+                Step::CaughtUp if Instant::now() >= deadline => return Ok(Polled::Idle),
                 Step::CaughtUp => {}
             }
         }

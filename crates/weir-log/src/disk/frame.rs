@@ -14,11 +14,11 @@ const VERSION: u16 = 1;
 const FIXED_LEN: usize = 24;
 const PER_PARTITION_LEN: usize = 12;
 const BLOCK_HEADER_LEN: usize = 8;
-/// Smaller appends share a block. Alone they hardly shrink, and each pays for a table of its own.
+/// Smaller appends share a block: alone they hardly compress, and each would cost an LZ4 table.
 const OWN_BLOCK_BYTES: usize = 4 << 10;
-/// No log gets this far, and counting on from here cannot overflow.
+/// A higher offset means damage. The bound also keeps offset arithmetic from overflowing.
 const MAX_OFFSET: u64 = 1 << 56;
-/// LZ4 can do no better.
+/// LZ4's highest ratio, which bounds the allocation for a damaged block.
 const MAX_RATIO: usize = 255;
 
 pub(super) const fn header_len(partitions: usize) -> usize {
@@ -31,26 +31,24 @@ pub(super) struct Chunk {
     is_block: bool,
     /// Records per partition.
     counts: Vec<u32>,
-    /// If its records are canaries: the partition and the mark of each, still without an offset.
+    /// For canaries: each record's partition and mark. The marks have no offset yet.
     pub canaries: Vec<(u32, CanaryMark)>,
 }
 
-/// The marks of the canaries in a frame of these chunks.
+/// The marks of the canaries in a frame of these chunks, with their offsets filled in.
 pub(super) fn marks(firsts: &[u64], chunks: &[Chunk]) -> Vec<(u32, CanaryMark)> {
     let of_chunk = |index: usize| {
         chunks[index].canaries.iter().map(move |&(partition, mark)| {
             let before = chunks[..index].iter().map(|it| u64::from(it.counts[partition as usize]));
-            (
-                partition,
-                CanaryMark { offset: firsts[partition as usize] + before.sum::<u64>(), ..mark },
-            )
+            let offset = firsts[partition as usize] + before.sum::<u64>();
+            (partition, CanaryMark { offset, ..mark })
         })
     };
     (0..chunks.len()).flat_map(of_chunk).collect()
 }
 
 impl Chunk {
-    pub fn pack(
+    pub fn new(
         mut records: Records,
         partitions: u32,
         mut choose: impl FnMut(Option<&[u8]>) -> u32,
@@ -66,7 +64,7 @@ impl Chunk {
             true => put_block(&mut bytes, &records.bytes),
             false => bytes = records.bytes,
         }
-        // A request may be mostly blank space, and the queue counts only what is used.
+        // Free unused capacity, which the queue's limit does not count and may be large.
         bytes.shrink_to(OWN_BLOCK_BYTES);
         Self { bytes, is_block, counts, canaries: Vec::new() }
     }
@@ -84,7 +82,7 @@ pub(super) struct Header {
     /// Where the frame starts in its segment.
     pub position: u64,
     pub written_at: Timestamp,
-    /// Of every partition, so that the frame behind any damage tells exactly what was lost.
+    /// Every partition's first offset, so the frame after any damage shows exactly what was lost.
     pub firsts: Vec<u64>,
     pub ends: Vec<u64>,
     payload_len: u32,
@@ -98,7 +96,7 @@ fn header_crc(position: u64, bytes: &[u8]) -> u32 {
     hasher.finalize()
 }
 
-/// Replaces `out` with a frame, and returns the offsets behind it.
+/// Replaces `out` with a frame, and returns the offsets just past its records.
 pub(super) fn encode(
     out: &mut Vec<u8>,
     position: u64,
@@ -144,7 +142,7 @@ pub(super) struct Frames<'a> {
 }
 
 impl Frames<'_> {
-    /// The first sound header at or after `from`.
+    /// The first valid header at or after `from`.
     pub fn next_header(&self, from: u64) -> io::Result<Option<Header>> {
         const WINDOW: u64 = 64 * 1024;
         if let Some(header) = self.header_at(from)? {
@@ -181,7 +179,7 @@ impl Frames<'_> {
         if crc.get_u32_le() != header_crc(position, checked) {
             return Ok(None);
         }
-        // Sound, but not ours to read. Taking it for a torn write would destroy it.
+        // A valid header of another format. Treating it as a torn write would destroy data.
         if (version, partitions) != (VERSION, self.partitions) {
             let message = format!(
                 "the log has format {version} with {partitions} partitions, \
@@ -199,14 +197,8 @@ impl Frames<'_> {
         });
         let (firsts, ends): (_, Vec<_>) = offsets.unzip();
         let is_possible = ends.iter().all(|end| *end <= MAX_OFFSET);
-        Ok(is_possible.then_some(Header {
-            position,
-            written_at,
-            firsts,
-            ends,
-            payload_len,
-            payload_crc,
-        }))
+        let header = Header { position, written_at, firsts, ends, payload_len, payload_crc };
+        Ok(is_possible.then_some(header))
     }
 
     /// `None` if the payload is cut short or damaged.
@@ -238,13 +230,8 @@ impl Header {
             while let Some(Span { partition, key, value }) = Span::read(&raw, at) {
                 at = value.end;
                 let offset = offsets.get_mut(partition as usize)?;
-                let key = (!key.is_empty()).then(|| raw.slice(key));
-                records.push(LogRecord {
-                    partition,
-                    offset: *offset,
-                    key,
-                    value: raw.slice(value),
-                });
+                let (key, value) = ((!key.is_empty()).then(|| raw.slice(key)), raw.slice(value));
+                records.push(LogRecord { partition, offset: *offset, key, value });
                 *offset += 1;
             }
         }

@@ -1,5 +1,5 @@
-//! The part of the log that a backup needs: the records that the store lacks, and no others.
-//! Those that it has may have been erased from it since.
+//! The part of the log that a backup needs: only the records that the store lacks. Records that the
+//! store has may have been erased from it since, and must not come back.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -14,30 +14,30 @@ use super::chain::{Chain, Checkpoint, Segment, exceeds, raise, segment_name};
 use super::frame::{self, Chunk, Frames};
 use crate::{LogRecord, Records};
 
-/// Gives the value that takes the place of a record's, if that must not be copied.
+/// Returns a replacement for a record's value, if that value must not be copied.
 pub type Replace<'a> = &'a dyn Fn(&Topic, &[u8]) -> Option<Vec<u8>>;
 
 #[derive(Default)]
 pub struct FrozenLog {
-    /// How much of each linked segment belongs to it, since the last ones go on growing.
+    /// The bytes of each hard-linked segment that belong to the backup. The files may still grow.
     pub sizes: BTreeMap<PathBuf, u64>,
-    /// A sentence for each segment of which needed records cannot be read.
+    /// A message for each segment whose needed records cannot be read.
     pub damage: Vec<String>,
 }
 
-/// A segment that has been linked, unless it is missing.
+/// A segment that has been hard-linked into the backup, unless its file is missing.
 struct Linked {
     chain: Arc<Chain>,
     path: PathBuf,
     segment: Segment,
-    /// The offsets that are needed of it.
+    /// The backup needs the offsets from `firsts` up to `ends`.
     firsts: Vec<u64>,
     ends: Vec<u64>,
 }
 
 impl DiskLog {
-    /// Makes `into` a log with all that follows what `freeze_store` says it has. A segment that is
-    /// needed just as it is becomes a hard link, and the others are written anew.
+    /// Writes to `into` a log of all records after the frontier that `freeze_store` returns. A
+    /// segment that is needed unchanged becomes a hard link, and the others are rewritten.
     pub fn freeze(
         &self,
         into: &Path,
@@ -51,9 +51,8 @@ impl DiskLog {
             std::fs::create_dir_all(&dir)?;
             let state = chain.state.lock();
             let offset = |partition| covered.get(&chain.topic).and_then(|it| it.get(&partition));
-            let committed = Vec::from_iter(
-                (0..self.shared.options.partitions).map(|it| *offset(it).unwrap_or(&0)),
-            );
+            let partitions = 0..self.shared.options.partitions;
+            let committed = Vec::from_iter(partitions.map(|it| *offset(it).unwrap_or(&0)));
             for (index, segment) in state.segments.iter().cloned().enumerate() {
                 let (mut firsts, ends) = (segment.firsts.clone(), state.ends_of(index).to_vec());
                 raise(&mut firsts, &committed);
@@ -85,9 +84,8 @@ impl DiskLog {
             } else if !linked.rewrite(fs, replace)? {
                 linked.chain.state.lock().damaged.insert(linked.segment.number);
                 let (topic, name) = (&linked.chain.topic, segment_name(linked.segment.number));
-                frozen
-                    .damage
-                    .push(format!("log/{topic}/{name} has pending events, and is damaged"));
+                let message = format!("log/{topic}/{name} has pending events, and is damaged");
+                frozen.damage.push(message);
             }
         }
         for (dir, checkpoint) in checkpoints {
@@ -98,8 +96,8 @@ impl DiskLog {
 }
 
 impl Linked {
-    /// Hands over the needed records of each sound frame, with its time and their first offsets.
-    /// Returns whether those were all.
+    /// Visits the needed records of each valid frame, with the frame's time and their first
+    /// offsets. Returns whether every needed record was found.
     fn read(
         &self,
         fs: &dyn Fs,
@@ -131,7 +129,7 @@ impl Linked {
         Ok(is_whole && !exceeds(&self.ends, &next))
     }
 
-    /// Damage leaves a hole in the offsets, which a reader reports. Returns whether there is none.
+    /// Returns whether the copy is complete. Damage leaves a gap in offsets, which readers report.
     fn rewrite(&self, fs: &dyn Fs, replace: Replace) -> io::Result<bool> {
         let draft = self.path.with_extension("new");
         let (mut out, mut bytes, mut position) = (FileWriter::create(fs, &draft)?, Vec::new(), 0);
@@ -145,7 +143,7 @@ impl Linked {
             }
             let choose = |_: Option<&[u8]>| partitions.next().map_or(0, |it| it.partition);
             let chunk =
-                (!records.is_empty()).then(|| Chunk::pack(kept, firsts.len() as u32, choose));
+                (!records.is_empty()).then(|| Chunk::new(kept, firsts.len() as u32, choose));
             frame::encode(&mut bytes, position, at, firsts, chunk.as_slice());
             position += bytes.len() as u64;
             out.write_all(&bytes)

@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout};
-use weir_core::{Canary, CanaryMark, Offsets, PartitionId, Purpose, Timestamp, partition_of};
+use weir_core::{CanaryMark, Offsets, Purpose, Timestamp, partition_of};
 
 use super::chain::Chain;
 use super::frame::Chunk;
@@ -20,17 +20,17 @@ use crate::{AppendError, DueCanary, Records};
 pub(super) const QUEUE_LIMIT_BYTES: usize = 64 << 20;
 /// A frame is read whole and lost whole, so it closes at this much before compression.
 const FRAME_LIMIT_BYTES: usize = 4 << 20;
-/// A sync costs as much CPU as dozens of events. So once `CROWD` appends have shared one, the
-/// next begins no sooner than this after it. A lone sender never waits.
-const PACE: Duration = Duration::from_millis(4);
-const CROWD: usize = 4;
+/// A sync costs as much CPU as dozens of events. So once `BUSY_APPENDS` appends have shared a sync,
+/// the next begins at least this much later. A lone sender never waits.
+const MIN_SYNC_INTERVAL: Duration = Duration::from_millis(4);
+const BUSY_APPENDS: usize = 4;
 const NOTE_INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct GroupCommit {
     pub chain: Arc<Chain>,
     inbox: Arc<Inbox>,
-    /// `None` once it is closed, and in a simulation.
+    /// `None` after `close`, and in a simulation, where the writer is a task.
     thread: Mutex<Option<JoinHandle<()>>>,
     next_keyless: AtomicU32,
 }
@@ -70,23 +70,20 @@ fn closed() -> AppendError {
 impl GroupCommit {
     pub fn start(writer: Writer) -> io::Result<Self> {
         let (chain, inbox) = (writer.chain.clone(), Arc::<Inbox>::default());
-        let scribe = Scribe { writer, inbox: inbox.clone(), noted_at: Instant::now() };
+        let writer_loop = WriterLoop { writer, inbox: inbox.clone(), noted_at: Instant::now() };
         let thread = if weir_fs::is_single_threaded() {
-            tokio::spawn(scribe.run_as_task());
+            tokio::spawn(writer_loop.run_as_task());
             None
         } else {
-            Some(
-                thread::Builder::new()
-                    .name(format!("log-{}", chain.topic))
-                    .spawn(|| scribe.run())?,
-            )
+            let builder = thread::Builder::new().name(format!("log-{}", chain.topic));
+            Some(builder.spawn(|| writer_loop.run())?)
         };
         Ok(Self { chain, inbox, thread: Mutex::new(thread), next_keyless: AtomicU32::new(0) })
     }
 
     pub async fn append(&self, records: Records) -> Result<(), AppendError> {
         let (raw_bytes, partitions) = (records.size_bytes(), self.chain.shared.options.partitions);
-        let chunk = Chunk::pack(records, partitions, |key| match key {
+        let chunk = Chunk::new(records, partitions, |key| match key {
             Some(key) => partition_of(key, partitions),
             None => self.next_keyless.fetch_add(1, Ordering::Relaxed) % partitions,
         });
@@ -99,14 +96,13 @@ impl GroupCommit {
         now: Timestamp,
     ) -> Result<(), AppendError> {
         let (mut records, mut marks) = (Records::default(), Vec::new());
-        for &DueCanary { partition, number, lost, .. } in due {
-            let place = PartitionId { topic: self.chain.topic.clone(), partition };
-            records.push(None, |out| Canary::of(&place, now).encode(out));
+        for canary @ &DueCanary { partition, number, lost, .. } in due {
+            records.extend(canary.record(&self.chain.topic, now));
             marks.push((partition, CanaryMark { offset: 0, sent_at: now, number, lost }));
         }
         let (raw_bytes, mut due) = (records.size_bytes(), due.iter());
         let choose = |_: Option<&[u8]>| due.next().map_or(0, |it| it.partition);
-        let mut chunk = Chunk::pack(records, self.chain.shared.options.partitions, choose);
+        let mut chunk = Chunk::new(records, self.chain.shared.options.partitions, choose);
         chunk.canaries = marks;
         self.enqueue(chunk, raw_bytes).await
     }
@@ -118,7 +114,7 @@ impl GroupCommit {
             if queue.is_closed {
                 return Err(closed());
             }
-            // Checked against what is already held, so the largest request can still pass.
+            // The limit is checked before adding, so the largest request can still pass.
             if queue.held_bytes >= QUEUE_LIMIT_BYTES {
                 return Err(AppendError::Overloaded);
             }
@@ -130,7 +126,7 @@ impl GroupCommit {
         answer.await.unwrap_or_else(|_| Err(closed()))
     }
 
-    /// Has the writer do its housekeeping now.
+    /// Makes the writer run its maintenance now.
     pub fn wake(&self) {
         self.inbox.wake();
     }
@@ -166,14 +162,14 @@ impl Drop for GroupCommit {
     }
 }
 
-/// Takes what waits in the inbox to the writer.
-struct Scribe {
+/// Moves queued appends from the inbox to the writer.
+struct WriterLoop {
     writer: Writer,
     inbox: Arc<Inbox>,
     noted_at: Instant,
 }
 
-impl Scribe {
+impl WriterLoop {
     fn run(mut self) {
         while let Some(pause) = self.turn() {
             thread::sleep(pause);
@@ -190,14 +186,13 @@ impl Scribe {
                 sleep(pause).await;
             }
             if self.inbox.queue.lock().waiting.is_empty() {
-                // Woken or not, the next turn is due.
+                // The next turn is due after a wake-up or a timeout alike.
                 drop(timeout(IDLE_INTERVAL, self.inbox.wake_task.notified()).await);
             }
         }
     }
 
-    /// Writes a frame, or else does the housekeeping. Returns the pause before the next turn, and
-    /// `None` at the end.
+    /// Writes a frame, or else runs maintenance. Returns the pause to take, or `None` once closed.
     fn turn(&mut self) -> Option<Duration> {
         let (writer, mut queue) = (&mut self.writer, self.inbox.queue.lock());
         if queue.waiting.is_empty() && queue.is_closed {
@@ -217,7 +212,7 @@ impl Scribe {
         let fault = if chunks.is_empty() { writer.idle() } else { writer.append(&chunks).err() };
         let before = std::mem::replace(&mut self.inbox.queue.lock().fault, fault.clone());
         for reply in replies {
-            // A sender that has hung up was promised nothing.
+            // The sender may have gone. It got no acknowledgement, so nothing is owed.
             drop(reply.send(fault.clone().map_or(Ok(()), Err)));
         }
         let topic = writer.chain.topic.clone();
@@ -232,9 +227,13 @@ impl Scribe {
                 tracing::warn!(%topic, %error, "the log's checkpoint is not saved");
             }
         }
-        // Senders in overflow are a crowd by themselves.
-        let crowd = if topic.purpose() == Purpose::Overflow { 1 } else { CROWD };
-        let is_paced = chunks.len() >= crowd && frame_bytes < FRAME_LIMIT_BYTES;
-        Some(if is_paced { PACE.saturating_sub(started.elapsed()) } else { Duration::ZERO })
+        // Overflow traffic is heavy by definition, so its syncs are always paced.
+        let busy_appends = if topic.purpose() == Purpose::Overflow { 1 } else { BUSY_APPENDS };
+        let is_paced = chunks.len() >= busy_appends && frame_bytes < FRAME_LIMIT_BYTES;
+        Some(if is_paced {
+            MIN_SYNC_INTERVAL.saturating_sub(started.elapsed())
+        } else {
+            Duration::ZERO
+        })
     }
 }

@@ -1,12 +1,13 @@
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use super::group_commit::QUEUE_LIMIT_BYTES;
+use crate::register;
 
 pub(super) struct Metrics {
-    /// Also what the budget is checked against.
+    /// The writer also checks `log.max_size` against this gauge.
     pub size_bytes: Gauge,
     pub queued_bytes: Gauge,
     pub sync_seconds: Histogram,
@@ -15,20 +16,16 @@ pub(super) struct Metrics {
 
 impl Metrics {
     pub fn register(registry: &mut Registry) -> Self {
-        let metrics = Self {
-            size_bytes: Gauge::default(),
-            queued_bytes: Gauge::default(),
-            sync_seconds: Histogram::new(exponential_buckets(0.000_25, 4.0, 9)),
-            write_failures: Counter::default(),
-        };
-        let queue_limit = Gauge::<i64>::default();
-        queue_limit.set(QUEUE_LIMIT_BYTES as i64);
         let registry = registry.sub_registry_with_prefix("log");
-        registry.register("size_bytes", "Size of all segments", metrics.size_bytes.clone());
-        registry.register("queued_bytes", "Bytes waiting for a sync", metrics.queued_bytes.clone());
+        let queue_limit = ConstGauge::new(QUEUE_LIMIT_BYTES as i64);
         registry.register("queue_limit_bytes", "Most bytes that wait, per topic", queue_limit);
-        registry.register("sync_seconds", "Time to write and sync", metrics.sync_seconds.clone());
-        registry.register("write_failures", "Failed writes", metrics.write_failures.clone());
-        metrics
+        let sync_seconds = Histogram::new(exponential_buckets(0.000_25, 4.0, 9));
+        registry.register("sync_seconds", "Time to write and sync", sync_seconds.clone());
+        Self {
+            size_bytes: register(registry, "size_bytes", "Size of all segments"),
+            queued_bytes: register(registry, "queued_bytes", "Bytes waiting for a sync"),
+            write_failures: register(registry, "write_failures", "Failed writes"),
+            sync_seconds,
+        }
     }
 }

@@ -2,12 +2,12 @@
 //!
 //! Invariants:
 //! - An append is acknowledged only after the fsync that covers it.
-//! - Each fsync covers exactly one frame, so a power cut can tear only the last frame, and a
-//!   bad frame with a good one behind it is damage, never an unfinished write.
+//! - Each fsync covers exactly one frame, so a power cut can tear only the last frame, and a bad
+//!   frame that is followed by a good one is damage, never an unfinished write.
 //! - Offsets are dense. A hole in them is a loss, and readers report it.
 //! - Readers see only synced frames, and an offset that one has seen is never reused.
-//! - After a failed write or fsync a segment is never written again. The next one starts at
-//!   the same offsets, which disowns whatever of the failed frame reached the disk.
+//! - After a failed write or fsync a segment is never written again. The next one starts at the
+//!   same offsets, which voids whatever of the failed frame reached the disk.
 //! - A segment is deleted only when the commit is past it, and in the log of events only when
 //!   the audit has just passed it too.
 //!
@@ -51,32 +51,32 @@ use crate::{AppendError, Consumer, Cutoff, DueCanary, Log, LogError, Position, R
 
 #[derive(Clone, Debug)]
 pub struct DiskOptions {
-    /// Per topic. Fixed when the log is created.
+    /// Partitions per topic. Fixed when the log is created.
     pub partitions: u32,
-    /// How long a consumed segment is kept while there is room.
+    /// How long a consumed segment is kept while there is free space.
     pub retention: Duration,
     /// The budget for all topics together.
     pub max_bytes: u64,
-    /// Appends stop while this much of the disk, or a tenth if that is less, is still free,
-    /// so that the store has room to drain the log.
+    /// Appends stop when free space falls to this, or to a tenth of the disk if that is less, so
+    /// that the store can still write and drain the log.
     pub reserve_bytes: u64,
     pub shares: Shares,
 }
 
-/// The most of the log's room that one topic's unconsumed segments may take, in percent.
+/// The percentage of the log's capacity that one topic's unconsumed segments may take.
 #[derive(Clone, Copy, Debug)]
 pub struct Shares {
     pub events: u8,
     pub overflow: u8,
     pub historical: u8,
-    /// Also holds for each topic of a project with workers.
+    /// A further limit on each topic of a project that has workers.
     pub workers: u8,
 }
 
 impl Shares {
     pub const WHOLE: Self = Self { events: 100, overflow: 100, historical: 100, workers: 100 };
 
-    /// `None` if it may take all. Retries must always move, since that drains the other topics.
+    /// `None` if the topic has no limit. Retry topics have none, since they drain the others.
     fn of(self, topic: &Topic) -> Option<u8> {
         let share = match topic.purpose() {
             Purpose::Events => self.events,
@@ -106,20 +106,8 @@ struct Shared {
     options: DiskOptions,
     metrics: Metrics,
     waits_for_audit: bool,
-    /// Shared by those who delete a segment, so that a backup can hold them up.
+    /// Deleting a segment takes a read lock, so that a backup can block deletions.
     deleting: RwLock<()>,
-}
-
-impl Shared {
-    fn new(
-        fs: Arc<dyn Fs>,
-        clock: Arc<dyn Clock>,
-        options: DiskOptions,
-        registry: &mut Registry,
-    ) -> Self {
-        let (metrics, deleting) = (Metrics::register(registry), RwLock::default());
-        Self { fs, clock, options, metrics, waits_for_audit: false, deleting }
-    }
 }
 
 pub struct DiskLog {
@@ -127,7 +115,7 @@ pub struct DiskLog {
     dir: PathBuf,
     resume_from: Option<Frontier>,
     topics: RwLock<BTreeMap<Topic, Arc<GroupCommit>>>,
-    /// Held while topics are opened, which appends must not wait for.
+    /// Serializes the opening of topics. Not the lock of `topics`, so that appends do not wait.
     opening: Mutex<()>,
 }
 
@@ -142,7 +130,9 @@ impl DiskLog {
         topics: (&[Topic], Option<Frontier>),
         registry: &mut Registry,
     ) -> io::Result<Self> {
-        Self::start(Shared::new(fs, clock, options, registry), dir, topics)
+        let (metrics, deleting) = (Metrics::register(registry), RwLock::default());
+        let shared = Shared { fs, clock, options, metrics, waits_for_audit: false, deleting };
+        Self::start(shared, dir, topics)
     }
 
     /// Like [`Self::open`], for a log that deletes nothing before [`Log::note_audited`].
@@ -154,7 +144,8 @@ impl DiskLog {
         topics: (&[Topic], Option<Frontier>),
         registry: &mut Registry,
     ) -> io::Result<Self> {
-        let shared = Shared { waits_for_audit: true, ..Shared::new(fs, clock, options, registry) };
+        let (metrics, deleting) = (Metrics::register(registry), RwLock::default());
+        let shared = Shared { fs, clock, options, metrics, waits_for_audit: true, deleting };
         Self::start(shared, dir, topics)
     }
 
@@ -173,7 +164,7 @@ impl DiskLog {
         self.all().iter().filter(|it| is_chosen(&it.chain.topic)).try_for_each(|it| it.close())
     }
 
-    /// The bytes of the segments that would go if their room were needed.
+    /// The size of the consumed segments, which are deleted early if space runs short.
     pub fn spare_bytes(&self) -> u64 {
         (self.shared.metrics.size_bytes.get() as u64).saturating_sub(self.backlog().held)
     }
@@ -198,32 +189,32 @@ impl DiskLog {
         self.topics.read().values().cloned().collect()
     }
 
-    /// The most that the log could hold just now.
+    /// The log's current capacity, given `log.max_size` and the disk's free space.
     fn capacity_bytes(&self) -> u64 {
         let Shared { fs, options, metrics, .. } = &*self.shared;
-        // The writers report a disk that does not answer.
-        let room = fs.space(&self.dir).map_or(u64::MAX, |space| {
+        // An error is ignored here, because the writers report a failing disk.
+        let on_disk = fs.space(&self.dir).map_or(u64::MAX, |space| {
             let usable = space.free_bytes.saturating_add(metrics.size_bytes.get() as u64);
             usable.saturating_sub(options.reserve_of(space.total_bytes))
         });
-        room.min(options.max_bytes)
+        on_disk.min(options.max_bytes)
     }
 
-    /// Of a topic that has a share.
+    /// The topic's share and how much of it is used. `None` if the topic has no share.
     fn lane_depth(&self, chain: &Chain) -> Option<(u8, Depth)> {
         let share = self.shared.options.shares.of(&chain.topic)?;
         let held = chain.state.lock().unconsumed_bytes();
         let capacity = self.capacity_bytes() / 100 * u64::from(share);
         let advice = Some(
-            "Capture then answers 503 for this lane. Mend what holds it up, or raise its log.share",
+            "Capture then answers 503 for this lane. Fix what blocks it, or raise its log.share",
         );
         Some((share, Depth { queue: format!("log/{}", chain.topic), held, capacity, advice }))
     }
 
-    /// The segments that must stay, against the most that the log could hold just now.
+    /// The size of the unconsumed segments, against the log's current capacity.
     pub fn backlog(&self) -> Depth {
         let held = self.all().iter().map(|it| it.chain.state.lock().unconsumed_bytes()).sum();
-        let advice = "Capture then answers 503. Mend what holds events up, or free disk space and \
+        let advice = "Capture then answers 503. Fix what holds events up, or free disk space and \
                       raise log.max_size";
         Depth { queue: "log".into(), held, capacity: self.capacity_bytes(), advice: Some(advice) }
     }
@@ -238,7 +229,7 @@ impl Log for DiskLog {
     async fn append(&self, topic: &Topic, records: Records) -> Result<(), AppendError> {
         let topic = self.topic(topic).map_err(|error| AppendError::Failed(error.to_string()))?;
         match self.lane_depth(&topic.chain) {
-            // With no room at all, the writer says why.
+            // At a capacity of 0 the append goes on, so that the writer reports the cause.
             Some((share, Depth { held, capacity: capacity @ 1.., .. })) if held >= capacity => {
                 Err(AppendError::LaneFull(topic.chain.topic.clone(), share))
             }

@@ -3,9 +3,10 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use weir_core::{Loss, PartitionId};
-use weir_fs::File;
+use weir_fs::{File, blocking};
 
 use super::chain::{Chain, Segment, exceeds, raise, segment_name};
 use super::frame::Frames;
@@ -41,10 +42,21 @@ impl Reader {
         Self { chain, next, open: None }
     }
 
-    /// Gives up the partitions that have reached these offsets. Returns whether any is left.
+    /// Stops reading the partitions that have reached `ends`. Returns whether any is left.
     pub fn stop_at(&mut self, ends: &[u64]) -> bool {
         let done = self.next.iter_mut().zip(ends).filter(|(next, end)| **next >= **end);
         done.map(|(next, _)| *next = u64::MAX).count() < ends.len()
+    }
+
+    /// Like [`Self::step`], but when caught up, waits up to `wait` for an append before returning.
+    pub async fn step_or_wait(&mut self, wait: Duration) -> io::Result<Step> {
+        let chain = self.chain.clone();
+        let appended = chain.appended.notified();
+        let step = blocking(|| self.step())?;
+        if matches!(step, Step::CaughtUp) {
+            drop(tokio::time::timeout(wait, appended).await);
+        }
+        Ok(step)
     }
 
     /// The records of the next frame, or what is missing before it.

@@ -25,7 +25,7 @@ pub(super) fn recover(
     fs.create_dir_all(&dir)?;
     let document = Checkpoint::file(shared.fs.clone(), &dir);
     let checkpoint: Checkpoint = match document.load() {
-        // Reading again from the start repeats work, and loses nothing.
+        // Without a checkpoint, consumers start over. That repeats work and loses nothing.
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
             tracing::error!(%error, "going on without the log's checkpoint");
             Checkpoint::default()
@@ -51,8 +51,8 @@ pub(super) fn recover(
     fs.sync_dir(&dir)?;
 
     shared.metrics.size_bytes.inc_by(segments.iter().map(|segment| segment.size as i64).sum());
-    let (canaries, (gate, damaged)) = (checkpoint.canaries, Default::default());
-    let state = Mutex::new(State { segments, ends, committed, canaries, gate, damaged });
+    let canaries = checkpoint.canaries;
+    let state = Mutex::new(State { segments, ends, committed, canaries, ..State::default() });
     let checkpoint = Mutex::new(document);
     Ok(Arc::new(Chain { shared, topic, dir, state, checkpoint, appended: Notify::new() }))
 }
@@ -69,7 +69,7 @@ fn list_segments(fs: &dyn Fs, dir: &Path, partitions: usize) -> io::Result<VecDe
                 let (started_at, firsts) = (first.written_at, first.firsts);
                 segments.push_back(Segment { number, started_at, firsts, size });
             }
-            // No record is written before the opening frame is synced.
+            // Safe to remove: no record is written before a segment's opening frame is synced.
             None if size <= header_len(partitions) as u64 => fs.remove(&path)?,
             None => {
                 tracing::error!(segment = %path.display(), "setting aside an unreadable segment");
@@ -101,8 +101,8 @@ fn settle_tail(
     let is_damaged = exceeds(ends, &found_ends);
     raise(ends, &found_ends);
 
-    // The last frame may be one whose fsync failed: it then reads well from the cache, and
-    // only writing it again gets it to the disk.
+    // If the last frame's fsync failed, the frame may be only in the page cache. Writing it again
+    // gets it to the disk.
     let frame = file.read_vec(last_whole.start, (last_whole.end - last_whole.start) as usize)?;
     file.write_at(last_whole.start, &frame)?;
     // Damage stays, for the reader to set aside and report.

@@ -3,7 +3,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use weir_core::Ranges;
-use weir_fs::blocking;
 
 use super::chain::Chain;
 use super::reader::{Reader, Step};
@@ -30,16 +29,9 @@ impl Scan for DiskScan {
         if !self.reader.stop_at(&self.ends) {
             return Ok(None);
         }
-        let chain = self.reader.chain.clone();
-        let (appended, mut records) = (chain.appended.notified(), Vec::new());
-        match blocking(|| self.reader.step())? {
-            Step::Records(read) => records = read,
-            Step::Lost(_) => {}
-            Step::CaughtUp => tokio::select! {
-                () = appended => {}
-                () = tokio::time::sleep(LONGEST_WAIT) => {}
-            },
-        }
+        let Step::Records(mut records) = self.reader.step_or_wait(LONGEST_WAIT).await? else {
+            return Ok(Some(Vec::new()));
+        };
         records.retain(|record| record.offset < self.ends[record.partition as usize]);
         Ok(Some(records))
     }

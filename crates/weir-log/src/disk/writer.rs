@@ -13,7 +13,7 @@ use super::frame::{self, Chunk};
 use crate::AppendError;
 
 const MAX_SEGMENT_BYTES: u64 = 64 << 20;
-/// Retention works by whole segments, so a quiet one must close too.
+/// Retention deletes whole segments, so a segment with little traffic must close too.
 pub(super) const MAX_SEGMENT_AGE: Duration = Duration::from_secs(3_600);
 
 pub(super) struct Writer {
@@ -28,29 +28,23 @@ pub(super) struct Writer {
     disk_bytes: u64,
 }
 
-enum Room {
+enum FreeSpace {
     Plenty,
-    /// Consumed segments must go before their time.
+    /// Consumed segments are deleted before their retention ends.
     Tight,
     None(AppendError),
 }
 
 impl Writer {
     pub fn new(chain: Arc<Chain>) -> Self {
-        Self {
-            chain,
-            active: None,
-            failure: None,
-            frame: Vec::new(),
-            noted_ends: Vec::new(),
-            disk_bytes: u64::MAX,
-        }
+        let (active, failure, frame, noted_ends) = Default::default();
+        Self { chain, active, failure, frame, noted_ends, disk_bytes: u64::MAX }
     }
 
     /// Writes and syncs the chunks as one frame.
     pub fn append(&mut self, chunks: &[Chunk]) -> Result<(), AppendError> {
         // A full log drains only if its events can move on to a retry topic.
-        if let Room::None(error) = self.maintain().map_err(failed)?
+        if let FreeSpace::None(error) = self.maintain().map_err(failed)?
             && !self.chain.topic.is_retry()
         {
             return Err(error);
@@ -64,13 +58,13 @@ impl Writer {
         result
     }
 
-    /// Housekeeping for when no appends come. Returns why one would fail.
+    /// Maintenance while no appends come. Returns the error that an append would get.
     pub fn idle(&mut self) -> Option<AppendError> {
         self.frame = Vec::new();
         match self.maintain() {
             Err(error) => return Some(failed(error)),
-            Ok(Room::None(error)) => return Some(error),
-            Ok(Room::Plenty | Room::Tight) => {}
+            Ok(FreeSpace::None(error)) => return Some(error),
+            Ok(FreeSpace::Plenty | FreeSpace::Tight) => {}
         }
         // A load balancer sends nothing to a node that is not ready, so readiness cannot
         // wait for the next append to succeed.
@@ -80,15 +74,15 @@ impl Writer {
         self.failure.clone()
     }
 
-    /// Leaves a trace of how far the log has got, outside its segments. While the store is
-    /// paused there are no commits to do that, and a lost segment would go unnoticed.
+    /// Saves the log's ends in the checkpoint. While the store is paused there are no commits to do
+    /// that, and a lost segment would go unnoticed.
     pub fn note_progress(&mut self) -> io::Result<()> {
         let (ends, last) = {
             let state = self.chain.state.lock();
             (state.ends.clone(), state.segments.back().map(|last| last.number))
         };
         let Some(last) = last.filter(|_| ends != self.noted_ends) else { return Ok(()) };
-        // Writes to a file that somebody has removed would succeed, and be gone.
+        // Writes to a segment whose file was deleted would succeed, and then be lost.
         if self.chain.shared.fs.open(&self.chain.segment_path(last)).is_err() {
             self.active = None;
         }
@@ -103,7 +97,7 @@ impl Writer {
         if self.active.is_none() || size() >= self.segment_limit_bytes() {
             self.start_segment()?;
         }
-        // Put back only after the sync, so a failure retires the segment.
+        // `active` is restored only after the sync, so a failure retires the segment.
         let file = self.active.take().expect("a segment was just started");
         let (position, firsts) = (size(), chain.state.lock().ends.clone());
         let now = chain.shared.clock.now();
@@ -148,25 +142,25 @@ impl Writer {
         let empty = state.segments.pop_back_if(|last| last.firsts == firsts);
         state.segments.push_back(Segment { number, started_at, firsts, size });
         drop(state);
-        // Or a disk that fails every write would gain a file with each attempt.
+        // Delete an empty predecessor, or a failing disk would gain a file with each attempt.
         empty.map_or(Ok(()), |segment| self.delete(&segment))
     }
 
-    /// Deletes the segments that may go, and says how much room is left.
-    fn maintain(&mut self) -> io::Result<Room> {
+    /// Deletes the segments that are no longer needed, and returns how much space is left.
+    fn maintain(&mut self) -> io::Result<FreeSpace> {
         let chain = self.chain.clone();
         let (now, retention) = (chain.shared.clock.now(), chain.shared.options.retention);
         loop {
-            let room = self.room()?;
-            let is_tight = !matches!(room, Room::Plenty);
+            let free = self.free_space()?;
+            let is_tight = !matches!(free, FreeSpace::Plenty);
             let mut state = chain.state.lock();
-            let Some(last) = state.segments.back() else { return Ok(room) };
+            let Some(last) = state.segments.back() else { return Ok(free) };
             let is_oldest_consumed = !exceeds(state.ends_of(0), &state.committed);
             let closed_at = state.segments.get(1).map(|next| next.started_at);
             let is_expired = |closed_at| is_tight || now.since(closed_at) >= retention;
             let should_close_last = last.firsts != state.ends
                 && (now.since(last.started_at) >= MAX_SEGMENT_AGE.min(retention)
-                    || matches!(room, Room::None(_)) && is_oldest_consumed);
+                    || matches!(free, FreeSpace::None(_)) && is_oldest_consumed);
             // Asked in any case, so that it also learns when nothing is due any more.
             let has_passed = !chain.shared.waits_for_audit || state.pass_gate(now, is_expired);
 
@@ -179,7 +173,7 @@ impl Writer {
                 drop(state);
                 self.start_segment()?;
             } else {
-                return Ok(room);
+                return Ok(free);
             }
         }
     }
@@ -191,7 +185,7 @@ impl Writer {
         Ok(())
     }
 
-    fn room(&mut self) -> io::Result<Room> {
+    fn free_space(&mut self) -> io::Result<FreeSpace> {
         let shared = &self.chain.shared;
         let space = shared.fs.space(&self.chain.dir)?;
         self.disk_bytes = space.total_bytes;
@@ -199,18 +193,18 @@ impl Writer {
         let (size, limit) = (shared.metrics.size_bytes.get() as u64, shared.options.max_bytes);
         Ok(if space.free_bytes < reserve {
             let reserve = ByteSize(reserve);
-            Room::None(AppendError::Full(format!(
+            FreeSpace::None(AppendError::Full(format!(
                 "the disk has less than {reserve} free, or disk.max_size leaves no more. That is kept for the store"
             )))
         } else if size >= limit {
             let limit = ByteSize(limit);
-            Room::None(AppendError::Full(format!(
+            FreeSpace::None(AppendError::Full(format!(
                 "the log holds {limit} of events that are not yet stored and audited (log.max_size)"
             )))
         } else if space.free_bytes / 2 < reserve || size >= limit / 4 * 3 {
-            Room::Tight
+            FreeSpace::Tight
         } else {
-            Room::Plenty
+            FreeSpace::Plenty
         })
     }
 }

@@ -7,12 +7,12 @@ use weir_core::murmur2;
 
 use super::offsets::{Commit, Fingerprint};
 
-/// Ways in which a commit can be wrong.
+/// The ways in which an offset commit can be wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Violation {
-    /// It passes records that were not read here.
+    /// The commit skips records that this consumer has not read.
     Gap,
-    /// It is behind an earlier one.
+    /// The commit is lower than an earlier commit.
     OutOfOrder,
     /// The broker has less than was committed, so records would be read twice.
     Overlap,
@@ -32,30 +32,30 @@ impl Violation {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Delivery {
-    /// With its offset as the pipeline counts.
+    /// A new record, with its shifted offset.
     New(u64),
     /// The last known record, read again and found unchanged.
-    Witness,
-    /// Another that was read before. Only a new assignment can tell whether Kafka has lost any.
+    Known,
+    /// An older record, read again. Only a new assignment can tell whether Kafka has lost any.
     Repeated,
-    /// Kafka has lost records below the commit, and others may have their offsets now.
+    /// Kafka has lost records below the commit, and may have reused their offsets.
     Rewound,
 }
 
-/// A record begins with its time of receipt and its identity.
+/// Hashes a record's first 48 bytes, which hold its time of receipt and what identifies it.
 pub(super) fn fingerprint(offset: u64, value: &[u8]) -> Fingerprint {
     (offset, murmur2(&value[..value.len().min(48)]))
 }
 
-/// Offsets are Kafka's in here, and shifted in what goes in and out.
+/// The fields hold Kafka's offsets. Those exchanged with the pipeline include [`Commit::shift`].
 #[derive(Debug)]
 pub(super) struct Assignment {
     oldest: u64,
-    /// The offset behind all that was delivered, lost or skipped.
+    /// The offset after all that were delivered, lost or skipped.
     next: u64,
-    /// The record that must come first.
-    witness: Option<Fingerprint>,
-    /// Records and offsets without one, from `wanted` on.
+    /// The last committed record. It is read again first, to check that Kafka still has it.
+    expected: Option<Fingerprint>,
+    /// The records delivered since `wanted`. `gaps` has the offsets since then without a record.
     delivered: VecDeque<Fingerprint>,
     gaps: VecDeque<Range<u64>>,
     wanted: Commit,
@@ -68,7 +68,7 @@ impl Assignment {
         Self {
             oldest,
             next: commit.offset.max(oldest),
-            witness: commit.last.filter(|(offset, _)| (oldest..commit.offset).contains(offset)),
+            expected: commit.last.filter(|(offset, _)| (oldest..commit.offset).contains(offset)),
             delivered: VecDeque::new(),
             gaps: VecDeque::new(),
             wanted: commit,
@@ -76,9 +76,9 @@ impl Assignment {
         }
     }
 
-    /// Where the client is to fetch from.
+    /// The offset that the client must start fetching from.
     pub fn start(&self) -> u64 {
-        self.witness.map_or(self.next, |(offset, _)| offset)
+        self.expected.map_or(self.next, |(offset, _)| offset)
     }
 
     /// What is missing before the first record, and why.
@@ -92,8 +92,8 @@ impl Assignment {
         (!lost.is_empty()).then_some((lost, cause))
     }
 
-    /// The commit that reads all that is left again, under offsets that were never used. It
-    /// leaves one out, so that the accounts keep showing that something was lost.
+    /// The commit that rereads the whole partition under shifted offsets that were never used. It
+    /// skips one offset, so that the accounts keep showing that something was lost.
     pub fn rewind(&self) -> Commit {
         let Commit { offset, shift, gaps, .. } = self.verified;
         let shift = (offset + shift + 1).saturating_sub(self.oldest);
@@ -102,13 +102,13 @@ impl Assignment {
 
     pub fn deliver(&mut self, offset: u64, value: &[u8]) -> Delivery {
         let fingerprint = fingerprint(offset, value);
-        match self.witness.take() {
-            Some(witness) if witness == fingerprint => return Delivery::Witness,
+        match self.expected.take() {
+            Some(expected) if expected == fingerprint => return Delivery::Known,
             Some(_) => return Delivery::Rewound,
             None if offset >= self.next => {}
-            // Every rebalance pauses the client, which then repeats a record that was under way.
+            // Every rebalance pauses the client, which then repeats the record in flight.
             None if self.delivered.back().or(self.wanted.last.as_ref()) == Some(&fingerprint) => {
-                return Delivery::Witness;
+                return Delivery::Known;
             }
             None => return Delivery::Repeated,
         }
@@ -118,15 +118,15 @@ impl Assignment {
         Delivery::New(offset + self.wanted.shift)
     }
 
-    /// Returns the new offset, if it is any further.
+    /// Skips offsets that have no record. Returns the shifted offset, if that is an advance.
     pub fn skip_to(&mut self, offset: u64) -> Option<u64> {
-        (self.witness.is_none() && offset > self.next).then(|| {
+        (self.expected.is_none() && offset > self.next).then(|| {
             self.gaps.push_back(std::mem::replace(&mut self.next, offset)..offset);
             offset + self.wanted.shift
         })
     }
 
-    /// A wrong offset changes nothing.
+    /// Sets the offset to commit. An offset that is a violation changes nothing.
     pub fn want(&mut self, shifted: u64) -> Result<(), Violation> {
         let offset = shifted.checked_sub(self.wanted.shift).filter(|it| *it >= self.wanted.offset);
         let offset = offset.ok_or(Violation::OutOfOrder)?;
@@ -145,12 +145,12 @@ impl Assignment {
         Ok(())
     }
 
-    /// The commit that the broker has yet to be seen with.
+    /// The wanted commit, unless it has already been read back from the broker.
     pub fn unverified(&self) -> Option<Commit> {
         Some(self.wanted).filter(|wanted| *wanted != self.verified)
     }
 
-    /// Takes what the broker holds after it has accepted the commit.
+    /// Compares the wanted commit with the one read back from the broker.
     pub fn verify(&mut self, stored: Commit) -> Result<(), Violation> {
         if stored.offset < self.wanted.offset {
             return Err(Violation::Overlap);
@@ -192,7 +192,7 @@ mod tests {
         first.deliver(9, b"old");
         first.want(10).unwrap();
         let next_owner = || Assignment::new(first.unverified().unwrap(), 4);
-        assert_eq!((next_owner().start(), next_owner().deliver(9, b"old")), (9, Delivery::Witness));
+        assert_eq!((next_owner().start(), next_owner().deliver(9, b"old")), (9, Delivery::Known));
         assert_eq!(next_owner().deliver(9, b"new"), Delivery::Rewound);
         assert_eq!(next_owner().deliver(10, b"old"), Delivery::Rewound);
 
@@ -210,10 +210,10 @@ mod tests {
         first.want(10).unwrap();
         let mut second = Assignment::new(first.unverified().unwrap(), 0);
         let deliveries = [(9, b"a"), (9, b"a"), (10, b"b"), (10, b"b"), (9, b"a")];
-        use Delivery::{New, Repeated, Witness};
+        use Delivery::{Known, New, Repeated};
         assert_eq!(
             deliveries.map(|(offset, value)| second.deliver(offset, value)),
-            [Witness, Witness, New(10), Witness, Repeated]
+            [Known, Known, New(10), Known, Repeated]
         );
     }
 

@@ -7,18 +7,17 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientContext, Message, Offset};
+use rdkafka::{Message, Offset};
 use tokio::sync::mpsc;
 use tokio::task::block_in_place;
 use weir_core::Offsets;
 
 use super::config::Role;
-use super::instruments::Quiet;
-use super::tended::Tended;
+use super::drained_client::DrainedClient;
+use super::instruments::QuietContext;
 use super::topics::{self, Cleanup};
 use super::{KafkaOptions, blocking, offsets};
 use crate::changelog::{
@@ -26,7 +25,7 @@ use crate::changelog::{
 };
 use crate::{LogError, LogRecord};
 
-/// A record that changes nothing. Writing it takes what any write takes: the latest epoch.
+/// The key of a no-op record. Writing it shows that the writer still has the latest epoch.
 const PROBE_KEY: &[u8] = b"probe";
 /// The first claim on a new cluster waits for Kafka to create its log of transactions.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(15);
@@ -36,15 +35,15 @@ pub struct KafkaChangelog {
     options: KafkaOptions,
     name: String,
     id: String,
-    observer: Arc<Tended>,
+    observer: Arc<DrainedClient>,
 }
 
 impl KafkaChangelog {
-    /// Creates the topic if it is missing. It must have exactly `options.partitions`.
+    /// Creates the topic if it is missing. The topic must have exactly `options.partitions`.
     pub async fn open(options: KafkaOptions) -> Result<Self, LogError> {
         let options = KafkaOptions { max_message_bytes: 2 * MAX_CHANGE_BYTES, ..options };
         let name = options.name_of(&topic());
-        let observer = Tended::open(&options, Role::Observer)?;
+        let observer = DrainedClient::open(&options, Role::Observer)?;
         let names = std::slice::from_ref(&name);
         let cluster = topics::prepare(&options, names, Cleanup::Compact).await?;
         if cluster.max_message_bytes < MAX_CHANGE_BYTES {
@@ -68,9 +67,11 @@ impl Changelog for KafkaChangelog {
     }
 
     async fn claim(&self, partition: u32) -> Result<(Box<dyn ChangeWriter>, u64), ChangeError> {
-        let client = self.options.create(Role::Owner(partition), Reports(Quiet::default()));
+        let client = self.options.create(Role::Owner(partition), QuietContext::default());
         let mut writer = KafkaChangeWriter {
-            client: Closing(Some(client.map_err(|error| ChangeError::Failed(error.to_string()))?)),
+            client: BackgroundDrop(Some(
+                client.map_err(|error| ChangeError::Failed(error.to_string()))?,
+            )),
             topic: self.name.clone(),
             partition: partition as i32,
             timeout: self.options.append_timeout,
@@ -89,42 +90,38 @@ impl Changelog for KafkaChangelog {
     async fn ends(&self) -> Result<Offsets, LogError> {
         let (observer, name) = (self.observer.clone(), self.name.clone());
         let partitions = Vec::from_iter(0..self.partitions());
-        blocking(move || Ok(offsets::ends(&observer, &name, &partitions)?)).await
+        blocking(move || Ok(offsets::Partitions::new(&observer, &name, partitions).ends()?)).await
     }
 
     fn reader(&self, longest_wait: Duration) -> Result<Box<dyn ChangeReader>, LogError> {
-        let client = Tended::open(&self.options, Role::Follower(longest_wait))?;
+        let client = DrainedClient::open(&self.options, Role::Follower(longest_wait))?;
         let (topic, from) = (self.name.clone(), Offsets::new());
-        Ok(Box::new(KafkaChangeReader { client: Closing(Some(client)), topic, longest_wait, from }))
+        Ok(Box::new(KafkaChangeReader {
+            client: BackgroundDrop(Some(client)),
+            topic,
+            longest_wait,
+            from,
+        }))
     }
 }
 
 type Report = (usize, KafkaResult<u64>);
 
-struct Reports(Quiet);
+#[derive(Default)]
+struct Reports;
 
-impl ClientContext for Reports {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.0.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.0.error(error, reason);
-    }
-}
-
-impl ProducerContext for Reports {
+impl ProducerContext for QuietContext<Reports> {
     type DeliveryOpaque = Box<(usize, mpsc::UnboundedSender<Report>)>;
 
     fn delivery(&self, result: &DeliveryResult, opaque: Self::DeliveryOpaque) {
         let offset = result.as_ref().map(|it| it.offset() as u64).map_err(|it| it.0.clone());
-        // An append that has failed already listens no longer.
+        // The receiver is gone if the append has already failed.
         drop(opaque.1.send((opaque.0, offset)));
     }
 }
 
 struct KafkaChangeWriter {
-    client: Closing<ThreadedProducer<Reports>>,
+    client: BackgroundDrop<ThreadedProducer<QuietContext<Reports>>>,
     topic: String,
     partition: i32,
     timeout: Duration,
@@ -183,10 +180,10 @@ impl ChangeWriter for KafkaChangeWriter {
     }
 }
 
-/// A client that is closed on another thread, since that blocks.
-struct Closing<T: Send + 'static>(Option<T>);
+/// Drops its client on another thread, since closing a client blocks.
+struct BackgroundDrop<T: Send + 'static>(Option<T>);
 
-impl<T: Send> Deref for Closing<T> {
+impl<T: Send> Deref for BackgroundDrop<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -194,7 +191,7 @@ impl<T: Send> Deref for Closing<T> {
     }
 }
 
-impl<T: Send> Drop for Closing<T> {
+impl<T: Send> Drop for BackgroundDrop<T> {
     fn drop(&mut self) {
         let client = self.0.take();
         match tokio::runtime::Handle::try_current() {
@@ -205,7 +202,7 @@ impl<T: Send> Drop for Closing<T> {
 }
 
 struct KafkaChangeReader {
-    client: Closing<Arc<Tended>>,
+    client: BackgroundDrop<Arc<DrainedClient>>,
     topic: String,
     longest_wait: Duration,
     from: Offsets,
@@ -249,7 +246,7 @@ impl ChangeReader for KafkaChangeReader {
     }
 
     async fn read(&mut self) -> Result<Changes, LogError> {
-        // Without it a task that only reads could never be cancelled or time out.
+        // Without a yield, a task that only reads could never be cancelled or time out.
         tokio::task::yield_now().await;
         Ok(block_in_place(|| self.read_blocking())?)
     }

@@ -12,10 +12,10 @@ use crate::LogError;
 #[derive(Clone)]
 pub struct KafkaOptions {
     pub brokers: String,
-    /// Before the name of every topic.
+    /// The prefix of every topic's name.
     pub prefix: String,
     pub group: String,
-    /// These four are for topics that Weir creates.
+    /// This and the next three fields apply to topics that Weir creates.
     pub partitions: u32,
     /// `None` for three, or as many brokers as there are.
     pub replication: Option<u16>,
@@ -37,7 +37,7 @@ pub(super) enum Role {
     Owner(u32),
     /// A reader of the changelog, which waits this long for changes.
     Follower(Duration),
-    /// Of given ranges of offsets.
+    /// A reader of given ranges of offsets.
     Reader,
 }
 
@@ -45,7 +45,7 @@ const DURABLE: &str = "200 would no longer mean durable";
 const COMMITS: &str = "offsets could be committed for events that are not stored";
 const GROUPS: &str = "Weir relies on cooperative rebalancing";
 
-/// Settings on which a promise rests: their names, the values that keep it, and what others do.
+/// Settings that users may not change freely: their names, the allowed values, and the reason.
 const FIXED: [(&[&str], &[&str], &str); 15] = [
     (&["acks", "request.required.acks"], &["all", "-1"], DURABLE),
     (&["delivery.report.only.error"], &["false"], "no append would be acknowledged"),
@@ -66,64 +66,54 @@ const FIXED: [(&[&str], &[&str], &str); 15] = [
 
 const PRODUCER_DEFAULTS: [(&str, &str); 7] = [
     ("acks", "all"),
-    // The store collapses copies, so idempotence would only cost concurrency.
+    // The store deduplicates, so idempotence would only cost concurrency.
     ("enable.idempotence", "false"),
     ("retries", "2"),
     // librdkafka's own default is CRC-32, which no other client uses.
     ("partitioner", "murmur2_random"),
     ("compression.type", "lz4"),
     ("linger.ms", "10"),
-    // Above the most events of a request, which could otherwise never be accepted.
+    // More than the events of the largest request, which could otherwise never be accepted.
     ("queue.buffering.max.messages", "500000"),
 ];
 
-const CONSUMER_DEFAULTS: [(&str, &str); 11] = [
+/// Every client that fetches records starts from these, and its role's defaults override them.
+const FETCH_DEFAULTS: [(&str, &str); 6] = [
     ("enable.auto.commit", "false"),
     ("auto.offset.reset", "error"),
     ("isolation.level", "read_committed"),
-    ("partition.assignment.strategy", "cooperative-sticky"),
-    // How long the partitions of a killed process wait. It is well below a stall.
-    ("session.timeout.ms", "10000"),
-    ("heartbeat.interval.ms", "1000"),
-    ("queued.max.messages.kbytes", "32768"),
+    ("queued.max.messages.kbytes", "4096"),
     // The default pauses for a second whenever the queue has been full.
     ("fetch.queue.backoff.ms", "10"),
     ("fetch.wait.max.ms", "100"),
+];
+
+const CONSUMER_DEFAULTS: [(&str, &str); 6] = [
+    ("partition.assignment.strategy", "cooperative-sticky"),
+    // How long a killed process keeps its partitions. Well below what health calls a stall.
+    ("session.timeout.ms", "10000"),
+    ("heartbeat.interval.ms", "1000"),
+    ("queued.max.messages.kbytes", "32768"),
     // How soon new partitions are noticed.
     ("topic.metadata.refresh.interval.ms", "3000"),
     ("statistics.interval.ms", "2000"),
 ];
 
-/// Brokers refuse a longer one by default.
+/// By default, brokers refuse a longer transaction timeout.
 const MAX_TRANSACTION_MS: u128 = 900_000;
 
 const OWNER_DEFAULTS: [(&str, &str); 4] = [
     ("compression.type", "lz4"),
-    // The owner gathers changes by itself.
+    // The owner already batches changes.
     ("linger.ms", "1"),
-    // A transaction that follows another closely is told to try again.
+    // Brokers ask for a retry when a transaction closely follows another.
     ("retry.backoff.ms", "10"),
     ("enable.metrics.push", "false"),
 ];
 
-const FOLLOWER_DEFAULTS: [(&str, &str); 5] = [
-    ("enable.auto.commit", "false"),
-    ("auto.offset.reset", "error"),
-    ("isolation.level", "read_committed"),
-    ("queued.max.messages.kbytes", "4096"),
-    ("fetch.queue.backoff.ms", "10"),
-];
-
-const READER_DEFAULTS: [(&str, &str); 7] = [
-    ("enable.auto.commit", "false"),
-    // A range may age out while it is read.
-    ("auto.offset.reset", "earliest"),
-    ("isolation.level", "read_committed"),
-    ("enable.partition.eof", "true"),
-    ("queued.max.messages.kbytes", "4096"),
-    ("fetch.queue.backoff.ms", "10"),
-    ("fetch.wait.max.ms", "100"),
-];
+/// A range may age out while it is read, so the reader then skips ahead.
+const READER_DEFAULTS: [(&str, &str); 2] =
+    [("auto.offset.reset", "earliest"), ("enable.partition.eof", "true")];
 
 impl KafkaOptions {
     pub fn name_of(&self, topic: &Topic) -> String {
@@ -134,8 +124,8 @@ impl KafkaOptions {
         (128 << 20) + self.max_message_bytes
     }
 
-    /// How long a client may go unpolled. By half of that, its group has thrown it out.
-    pub(super) fn lapse_after(&self) -> Result<Duration, LogError> {
+    /// How long a client may go unpolled. Its group has evicted it after half of that time.
+    pub(super) fn idle_timeout(&self) -> Result<Duration, LogError> {
         let name = "max.poll.interval.ms";
         let millis = self.config(Role::Consumer).create_native_config()?.get(name)?.parse();
         let millis = millis.map_err(|error| LogError::Kafka(format!("`{name}`: {error}")))?;
@@ -157,15 +147,17 @@ impl KafkaOptions {
         config.set("bootstrap.servers", &self.brokers).set("client.id", "weir");
         config.set("allow.auto.create.topics", "false").set("reconnect.backoff.max.ms", "1000");
         config.set("socket.nagle.disable", "true").set("socket.keepalive.enable", "true");
+        if matches!(role, Role::Consumer | Role::Follower(_) | Role::Reader) {
+            config.extend(FETCH_DEFAULTS.map(|(name, value)| (name.into(), value.into())));
+            config.set("group.id", &self.group);
+        }
         let largest = self.max_message_bytes;
         let defaults: &[_] = match role {
             Role::Producer => {
                 config.set("message.timeout.ms", self.append_timeout.as_millis().to_string());
                 config.set("message.max.bytes", largest.to_string());
-                config.set(
-                    "queue.buffering.max.kbytes",
-                    (self.producer_queue_bytes() >> 10).to_string(),
-                );
+                let queue_kbytes = self.producer_queue_bytes() >> 10;
+                config.set("queue.buffering.max.kbytes", queue_kbytes.to_string());
                 &PRODUCER_DEFAULTS
             }
             Role::Consumer | Role::Reader => {
@@ -181,7 +173,7 @@ impl KafkaOptions {
             }
             Role::Follower(wait) => {
                 config.set("fetch.wait.max.ms", wait.as_millis().to_string());
-                &FOLLOWER_DEFAULTS
+                &[]
             }
             Role::Observer | Role::Admin => &[],
         };
@@ -191,10 +183,8 @@ impl KafkaOptions {
             config.set("transactional.id", format!("{}.identity.{partition}", self.prefix));
             config.set("enable.idempotence", "true");
         }
-        if matches!(role, Role::Consumer | Role::Observer | Role::Follower(_) | Role::Reader) {
-            config.set("group.id", &self.group);
-        }
         if role == Role::Observer {
+            config.set("group.id", &self.group);
             // Events behind an open transaction are accepted, and must show as pending.
             config.set("isolation.level", "read_uncommitted").set("enable.auto.commit", "false");
         }
@@ -244,7 +234,7 @@ mod tests {
     }
 
     #[test]
-    fn an_unpolled_client_lapses_after_ten_minutes() {
-        assert_eq!(KafkaOptions::for_test().lapse_after().unwrap(), Duration::from_secs(600));
+    fn an_unpolled_client_is_closed_after_ten_minutes() {
+        assert_eq!(KafkaOptions::for_test().idle_timeout().unwrap(), Duration::from_secs(600));
     }
 }

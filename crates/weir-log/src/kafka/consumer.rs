@@ -15,25 +15,25 @@ use super::KafkaOptions;
 use super::assignment::{Assignment, Delivery};
 use super::config::Role;
 use super::instruments::Instruments;
-use super::leaving::Leaving;
 use super::membership::{Change, Membership};
-use super::offsets::{self, Commits};
+use super::offsets::{self, Commits, Partitions};
+use super::timed_close::TimedClose;
 use crate::{LogError, LogRecord, Polled};
 
 const POLL_BYTES: usize = 1 << 20;
 const POLL_RECORDS: usize = 10_000;
 const COMMIT_RETRY: Duration = Duration::from_millis(200);
-/// Consuming on behind a frozen commit would look healthy, so after this long it fails.
-const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
+/// The consumer fails if commits fail for this long, since consuming on would look healthy.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct KafkaConsumer {
-    client: Leaving<Membership>,
+    client: TimedClose<Membership>,
     topic: Topic,
     name: String,
     instruments: Arc<Instruments>,
     owned: BTreeMap<u32, Assignment>,
-    /// What has happened, and is yet to be told.
-    news: VecDeque<Polled>,
+    /// Poll results that the caller has not received yet.
+    pending: VecDeque<Polled>,
     /// When commits began to fail, and when the last one did.
     failing: Option<(Instant, Instant)>,
     buffer: BytesMut,
@@ -51,24 +51,14 @@ impl KafkaConsumer {
         let membership = Membership::new(topic.clone(), name.clone(), instruments.clone());
         // The consumers of two topics are in one group, and would fence each other under one id.
         let mut options = options.clone();
-        options
-            .client
-            .entry("group.instance.id".into())
-            .and_modify(|id| *id = format!("{id}.{topic}"));
+        if let Some(id) = options.client.get_mut("group.instance.id") {
+            *id = format!("{id}.{topic}");
+        }
         let client: BaseConsumer<_> = options.create(Role::Consumer, membership)?;
         client.subscribe(&[&name])?;
-        let (client, buffer) = (Leaving::new(client), BytesMut::new());
-        Ok(Self {
-            client,
-            topic,
-            name,
-            instruments,
-            owned: BTreeMap::new(),
-            news: VecDeque::new(),
-            failing: None,
-            buffer,
-            paused: BTreeSet::new(),
-        })
+        let client = TimedClose::new(client);
+        let (owned, pending, failing, buffer, paused) = Default::default();
+        Ok(Self { client, topic, name, instruments, owned, pending, failing, buffer, paused })
     }
 
     pub fn poll(&mut self, wait: Duration) -> Result<Polled, LogError> {
@@ -83,18 +73,19 @@ impl KafkaConsumer {
 
     pub fn commit(&mut self, offsets: &Offsets) -> Result<(), LogError> {
         for (partition, offset) in offsets {
-            // The broker would take it, and undo the work of the partition's next owner.
+            // Skip revoked partitions: the broker would accept the commit and undo the next
+            // owner's.
             let is_revoked =
-                |news: &Polled| matches!(news, Polled::Revoked(gone) if gone.contains(partition));
+                |it: &Polled| matches!(it, Polled::Revoked(ids) if ids.contains(partition));
             let assignment =
-                self.owned.get_mut(partition).filter(|_| !self.news.iter().any(is_revoked));
+                self.owned.get_mut(partition).filter(|_| !self.pending.iter().any(is_revoked));
             if let Some(violation) =
                 assignment.and_then(|assignment| assignment.want(*offset).err())
             {
                 self.instruments.checked(&self.topic, *partition, Err(violation));
             }
         }
-        self.land_commits()
+        self.send_commits()
     }
 
     fn fetch(&mut self, mut wait: Duration) -> Result<(), LogError> {
@@ -104,26 +95,25 @@ impl KafkaConsumer {
             let (context, wait) = (self.client.get().context(), std::mem::take(&mut wait));
             let notices = context.notices();
             let message = match self.client.get().poll(wait) {
-                // Notices can come faster than calls, so each call takes them all.
+                // Notices can arrive faster than this is called, so each call drains them all.
                 None if context.notices() > notices && !context.has_changes() => continue,
                 None => break,
                 Some(Ok(message)) => message,
-                Some(Err(error)) if may_pass(&error) => continue,
+                Some(Err(error)) if is_transient(&error) => continue,
                 Some(Err(error)) => return Err(error.into()),
             };
             let (partition, offset) = (message.partition() as u32, message.offset() as u64);
             let value = message.payload().unwrap_or_default();
             let offset = match self.owned.get_mut(&partition).map(|it| it.deliver(offset, value)) {
                 Some(Delivery::New(offset)) => offset,
-                Some(Delivery::Witness) => continue,
+                Some(Delivery::Known) => continue,
                 Some(Delivery::Repeated) => {
-                    let name = &self.name;
-                    return Err(LogError::Kafka(format!(
-                        "{name}/{partition} has gone back to offset {offset}"
-                    )));
+                    let cause =
+                        format!("{}/{partition} has gone back to offset {offset}", self.name);
+                    return Err(LogError::Kafka(cause));
                 }
                 Some(Delivery::Rewound) => return self.rewind(partition, &self.owned[&partition]),
-                // The ledger fails the consumer for it.
+                // The partition is not assigned, so the ledger will fail the consumer.
                 None => offset,
             };
             let key = message.key().map(|key| copy(&mut self.buffer, key));
@@ -131,7 +121,7 @@ impl KafkaConsumer {
             bytes += value.len();
             records.push(LogRecord { partition, offset, key, value });
         }
-        self.news.extend((!records.is_empty()).then(|| Polled::Records(Poll::new(records))));
+        self.pending.extend((!records.is_empty()).then(|| Polled::Records(Poll::new(records))));
         for change in self.client.get().context().take_changes() {
             self.apply(change)?;
         }
@@ -139,13 +129,13 @@ impl KafkaConsumer {
     }
 
     fn next(&mut self, wait: Duration) -> Result<Polled, LogError> {
-        if self.news.is_empty() {
+        if self.pending.is_empty() {
             if self.failing.is_some_and(|(_, last)| last.elapsed() >= COMMIT_RETRY) {
-                self.land_commits()?;
+                self.send_commits()?;
             }
             self.fetch(wait)?;
         }
-        Ok(self.news.pop_front().unwrap_or(Polled::Idle))
+        Ok(self.pending.pop_front().unwrap_or(Polled::Idle))
     }
 
     fn pause(&mut self) -> KafkaResult<()> {
@@ -167,38 +157,34 @@ impl KafkaConsumer {
             Change::Failed(error) => return Err(error.into()),
             Change::Revoked(partitions) => {
                 self.owned.retain(|partition, _| !partitions.contains(partition));
-                self.news.push_back(Polled::Revoked(partitions));
+                self.pending.push_back(Polled::Revoked(partitions));
             }
             Change::Assigned(assigned) => {
-                self.news.push_back(Polled::Assigned(assigned.iter().map(|it| it.0).collect()));
+                self.pending.push_back(Polled::Assigned(assigned.iter().map(|it| it.0).collect()));
                 let mut losses = Vec::new();
                 for (partition, assignment, is_rewound) in assigned {
                     if is_rewound {
                         return self.rewind(partition, &assignment);
                     }
                     let place = PartitionId { topic: self.topic.clone(), partition };
-                    losses.extend(assignment.loss().map(|(offsets, cause)| Loss {
-                        place,
-                        offsets,
-                        cause: cause.into(),
-                    }));
+                    if let Some((offsets, cause)) = assignment.loss() {
+                        losses.push(Loss { place, offsets, cause: cause.into() });
+                    }
                     self.owned.insert(partition, assignment);
                 }
-                self.news.extend((!losses.is_empty()).then_some(Polled::Lost(losses)));
+                self.pending.extend((!losses.is_empty()).then_some(Polled::Lost(losses)));
             }
         }
         Ok(())
     }
 
-    /// Going on at the commit would skip the new records below it. This always fails the
-    /// consumer, so that the next one starts from the new commit like from any other.
+    /// Commits a rewind, since resuming at the old commit would skip new records below it. Always
+    /// returns an error, so that a new consumer starts from the new commit in the usual way.
     fn rewind(&self, partition: u32, assignment: &Assignment) -> Result<(), LogError> {
         let commit = Commits::from([(partition, assignment.rewind())]);
         self.client.get().commit(&offsets::to_list(&self.name, &commit)?, CommitMode::Sync)?;
-        let name = &self.name;
-        Err(LogError::Kafka(format!(
-            "Kafka has lost the end of {name}/{partition}, so it is read again"
-        )))
+        let place = format!("{}/{partition}", self.name);
+        Err(LogError::Kafka(format!("Kafka has lost the end of {place}, so it is read again")))
     }
 
     /// The client's position moves over markers and aborted records, which it never delivers.
@@ -213,11 +199,11 @@ impl KafkaConsumer {
                 skipped.insert(partition, offset);
             }
         }
-        self.news.extend((!skipped.is_empty()).then_some(Polled::Skipped(skipped)));
+        self.pending.extend((!skipped.is_empty()).then_some(Polled::Skipped(skipped)));
         Ok(())
     }
 
-    fn land_commits(&mut self) -> Result<(), LogError> {
+    fn send_commits(&mut self) -> Result<(), LogError> {
         let unverified = self.owned.iter().filter_map(|(id, it)| Some((*id, it.unverified()?)));
         let (commits, now) = (Commits::from_iter(unverified), Instant::now());
         let cause = match self.commit_and_verify(&commits) {
@@ -230,10 +216,9 @@ impl KafkaConsumer {
         };
         let since = self.failing.map_or(now, |(since, _)| since);
         self.failing = Some((since, Instant::now()));
-        if since.elapsed() >= COMMIT_PATIENCE {
-            return Err(LogError::Kafka(format!(
-                "commits have not landed for {COMMIT_PATIENCE:?}: {cause}"
-            )));
+        if since.elapsed() >= COMMIT_TIMEOUT {
+            let cause = format!("commits have not landed for {COMMIT_TIMEOUT:?}: {cause}");
+            return Err(LogError::Kafka(cause));
         }
         Ok(())
     }
@@ -246,7 +231,7 @@ impl KafkaConsumer {
         let (client, partitions) = (self.client.get(), Vec::from_iter(commits.keys().copied()));
         client.commit(&offsets::to_list(&self.name, commits)?, CommitMode::Sync)?;
         self.instruments.commits.inc_by(commits.len() as u64);
-        for (partition, stored) in offsets::commits(client, &self.name, &partitions)? {
+        for (partition, stored) in Partitions::new(client, &self.name, partitions).commits()? {
             let verdict = self.owned.get_mut(&partition).map_or(Ok(()), |it| it.verify(stored));
             self.instruments.checked(&self.topic, partition, verdict);
         }
@@ -254,7 +239,7 @@ impl KafkaConsumer {
     }
 }
 
-/// Many records share one allocation.
+/// Copies into a shared buffer, so that many records take one allocation.
 fn copy(buffer: &mut BytesMut, bytes: &[u8]) -> Bytes {
     if buffer.capacity() < bytes.len() {
         *buffer = BytesMut::with_capacity(bytes.len().max(POLL_BYTES / 4));
@@ -263,37 +248,34 @@ fn copy(buffer: &mut BytesMut, bytes: &[u8]) -> Bytes {
     buffer.split().freeze()
 }
 
-/// The client gets over these by itself, and a stall shows if it does not.
-pub(super) fn may_pass(error: &KafkaError) -> bool {
-    use RDKafkaErrorCode::{
-        AllBrokersDown, BrokerTransportFailure, OperationTimedOut, PollExceeded, Resolve,
+/// The client recovers from these errors by itself. If it does not, health shows a stall.
+pub(super) fn is_transient(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::*;
+    let transient = [
+        AllBrokersDown,
+        BrokerTransportFailure,
+        OperationTimedOut,
+        PollExceeded,
+        Resolve,
         UnknownPartition,
-    };
-    matches!(
-        error,
-        KafkaError::PartitionEOF(_)
-            | KafkaError::MessageConsumption(
-                AllBrokersDown
-                    | BrokerTransportFailure
-                    | OperationTimedOut
-                    | PollExceeded
-                    | Resolve
-                    | UnknownPartition
-            )
-    )
+    ];
+    match error {
+        KafkaError::MessageConsumption(code) => transient.contains(code),
+        error => matches!(error, KafkaError::PartitionEOF(_)),
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::babble;
+    use super::super::faulty_broker;
     use super::*;
 
     #[test]
-    fn standing_by_once_takes_all_the_errors_that_have_piled_up() {
-        let (options, silent) = babble::broker();
+    fn one_paused_poll_takes_all_the_errors_that_have_piled_up() {
+        let (options, silent) = faulty_broker::broker();
         let mut member = KafkaConsumer::join(&options, Topic::events(), Arc::default()).unwrap();
-        let _connection = silent.recv_timeout(babble::PATIENCE).unwrap();
+        let _connection = silent.recv_timeout(faulty_broker::TIMEOUT).unwrap();
         assert!(matches!(member.poll_paused(), Ok(Polled::Idle)));
-        babble::assert_drained(member.client.get(), Membership::notices);
+        faulty_broker::assert_drained(member.client.get(), Membership::notices);
     }
 }

@@ -1,4 +1,4 @@
-//! Reading ranges of offsets. It joins no group and commits nothing.
+//! Reading ranges of offsets, without joining a group or committing.
 
 use std::time::{Duration, Instant};
 
@@ -11,25 +11,25 @@ use tokio::task::block_in_place;
 use weir_core::{Offsets, Ranges, Timestamp};
 
 use super::config::Role;
-use super::consumer::may_pass;
-use super::instruments::Quiet;
-use super::lapsing::Lapsing;
-use super::leaving::Leaving;
+use super::consumer::is_transient;
+use super::idle_timeout::IdleTimeout;
+use super::instruments::QuietContext;
+use super::timed_close::TimedClose;
 use super::{KafkaOptions, offsets};
 use crate::{LogError, LogRecord, Scan};
 
 const LONGEST_WAIT: Duration = Duration::from_millis(200);
-/// With nothing read, of ranges that have an end.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// A read of bounded ranges fails after this long without progress.
+const STALL_TIMEOUT: Duration = Duration::from_secs(20);
 const FETCH_BYTES: usize = 1 << 20;
 const FETCH_RECORDS: usize = 10_000;
 
-/// With the time that Kafka has for it.
+/// A record and its Kafka timestamp.
 pub type Fetched = (LogRecord, Option<Timestamp>);
 
 pub(super) struct Fetcher {
     options: KafkaOptions,
-    client: Lapsing<Leaving<Quiet>>,
+    client: IdleTimeout<TimedClose<QuietContext>>,
     name: String,
     unread: Ranges,
     read_at: Instant,
@@ -37,8 +37,8 @@ pub(super) struct Fetcher {
 
 impl Fetcher {
     pub fn open(options: &KafkaOptions, name: String) -> Result<Self, LogError> {
-        let client = Leaving::new(options.create(Role::Reader, Quiet::default())?);
-        let client = Lapsing::new(client, name.clone(), options.lapse_after()?)?;
+        let client = TimedClose::new(options.create(Role::Reader, QuietContext::default())?);
+        let client = IdleTimeout::new(client, name.clone(), options.idle_timeout()?)?;
         let options = options.clone();
         Ok(Self { options, client, name, unread: Ranges::new(), read_at: Instant::now() })
     }
@@ -59,7 +59,7 @@ impl Fetcher {
         Ok(())
     }
 
-    /// `None` once all is read.
+    /// The next records, perhaps none. `None` once every range is read.
     pub fn fetch(&mut self) -> Result<Option<Vec<Fetched>>, LogError> {
         if self.unread.is_empty() {
             return Ok(None);
@@ -73,7 +73,7 @@ impl Fetcher {
                 None => break,
                 // The last offsets may hold no record.
                 Some(Err(KafkaError::PartitionEOF(partition))) => (partition as u32, u64::MAX - 1),
-                Some(Err(error)) if may_pass(&error) => break,
+                Some(Err(error)) if is_transient(&error) => break,
                 Some(Err(error)) => return Err(error.into()),
                 Some(Ok(message)) => {
                     let (partition, offset) = (message.partition() as u32, message.offset() as u64);
@@ -97,7 +97,9 @@ impl Fetcher {
                 client.get().incremental_unassign(&done)?;
             }
         }
-        if self.read_at.elapsed() >= PATIENCE && self.unread.values().any(|it| it.end < u64::MAX) {
+        if self.read_at.elapsed() >= STALL_TIMEOUT
+            && self.unread.values().any(|it| it.end < u64::MAX)
+        {
             let cause = client.get().context().last_error().unwrap_or("no answer".into());
             return Err(LogError::Kafka(format!("{} cannot be read: {cause}", self.name)));
         }
@@ -105,7 +107,7 @@ impl Fetcher {
     }
 }
 
-/// In offsets as the pipeline counts them.
+/// A scan in shifted offsets, as the pipeline counts them.
 pub(super) struct KafkaScan {
     fetcher: Fetcher,
     shifts: Offsets,

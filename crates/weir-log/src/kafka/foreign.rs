@@ -1,23 +1,25 @@
-//! Looking at a topic and a group of somebody else's. Nothing here writes, joins or commits, and
-//! all but [`ForeignTopic::retention`] blocks.
+//! Inspecting a topic and a group that are not Weir's. Nothing here writes, joins or commits. Every
+//! method except [`ForeignTopic::retention`] blocks.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use rdkafka::Offset;
 use rdkafka::error::KafkaResult;
 use weir_core::{Offsets, Ranges, Timestamp};
 
 use super::config::Role;
+use super::drained_client::DrainedClient;
 use super::fetcher::{Fetched, Fetcher};
-use super::tended::Tended;
-use super::{KafkaOptions, offsets, topics};
+use super::instruments::QuietContext;
+use super::offsets::Partitions;
+use super::{KafkaOptions, topics};
 use crate::{LogError, Retention};
 
-/// A leader or a coordinator may be moving.
+/// Requests are retried, since a leader or a coordinator may be moving.
 const ATTEMPTS: u32 = 4;
 const PAUSE: Duration = Duration::from_millis(500);
-/// A seek waits for the fetch before it, and throws away all that was fetched ahead.
+/// Fetches are small, since a seek waits for the previous fetch and discards all prefetched
+/// records.
 const SHORT_READS: [(&str, &str); 3] = [
     ("fetch.wait.max.ms", "1"),
     ("max.partition.fetch.bytes", "131072"),
@@ -28,57 +30,55 @@ pub struct ForeignTopic {
     options: KafkaOptions,
     name: String,
     partitions: Vec<u32>,
-    observer: Arc<Tended>,
-    /// It sees nothing from the first open transaction on.
-    stable_observer: Arc<Tended>,
+    observer: Arc<DrainedClient>,
+    /// Reads committed records only, so it sees nothing from the first open transaction on.
+    stable_observer: Arc<DrainedClient>,
     fetcher: Fetcher,
 }
 
 impl ForeignTopic {
-    /// The group is that of `options`.
+    /// Inspects the topic `name`, and the group of `options`.
     pub fn open(mut options: KafkaOptions, name: &str) -> Result<Self, LogError> {
         for (name, value) in SHORT_READS {
             options.client.entry(name.into()).or_insert(value.into());
         }
-        let observer = Tended::open(&options, Role::Observer)?;
-        let partitions = offsets::partitions(&observer, name).map_err(|error| {
-            let cause = topics::complaint(&options).unwrap_or(error.to_string());
+        let observer = DrainedClient::open(&options, Role::Observer)?;
+        let partitions = Partitions::all(&observer, name).map(|it| it.ids).map_err(|error| {
+            let cause = topics::connection_error(&options).unwrap_or(error.to_string());
             LogError::Kafka(format!("topic `{name}` at {}: {cause}", options.brokers))
         })?;
-        let stable_observer = Tended::open(&options, Role::Reader)?;
+        let stable_observer = DrainedClient::open(&options, Role::Reader)?;
         let fetcher = Fetcher::open(&options, name.into())?;
         Ok(Self { options, name: name.into(), partitions, observer, stable_observer, fetcher })
     }
 
     pub fn starts(&self) -> Result<Offsets, LogError> {
-        ask("the first offsets", || offsets::starts(&self.observer, &self.name, &self.partitions))
+        ask("the first offsets", || self.via(&self.observer).starts())
     }
 
     pub fn ends(&self) -> Result<Offsets, LogError> {
-        ask("the last offsets", || offsets::ends(&self.observer, &self.name, &self.partitions))
+        ask("the last offsets", || self.via(&self.observer).ends())
     }
 
     /// Where the first open transaction begins, or else the end.
     pub fn stable_ends(&self) -> Result<Offsets, LogError> {
-        let client = &self.stable_observer;
-        ask("the last stable offsets", || offsets::ends(client, &self.name, &self.partitions))
+        ask("the last stable offsets", || self.via(&self.stable_observer).ends())
     }
 
-    /// Of the partitions that have one.
+    /// The group's committed offsets. Partitions without a commit are left out.
     pub fn commits(&self) -> Result<Offsets, LogError> {
-        let client = &self.observer;
-        let stored =
-            ask("the group's commits", || offsets::stored(client, &self.name, &self.partitions))?;
+        let stored = ask("the group's commits", || self.via(&self.observer).stored())?;
         Ok(stored.into_iter().filter_map(|(id, (offset, _))| Some((id, offset?))).collect())
     }
 
-    /// The first record from this time on, of the partitions that have one.
+    /// Each partition's first offset at or after `time`, if it has such a record.
     pub fn firsts_since(&self, time: Timestamp) -> Result<Offsets, LogError> {
-        let (client, millis) = (&self.observer, Offset::Offset((time.0 / 1_000).max(0)));
-        let found = ask("offsets by time", || {
-            offsets::look_up(client, &self.name, &self.partitions, millis)
-        })?;
+        let found = ask("offsets by time", || self.via(&self.observer).firsts_since(time))?;
         Ok(found.into_iter().filter_map(|(id, offset)| Some((id, offset?))).collect())
+    }
+
+    fn via<'a>(&'a self, client: &'a DrainedClient) -> Partitions<'a, QuietContext> {
+        Partitions::new(client, &self.name, &*self.partitions)
     }
 
     pub async fn retention(&self) -> Result<Retention, LogError> {
@@ -86,8 +86,8 @@ impl ForeignTopic {
         Ok(reviews.remove(0).retention)
     }
 
-    /// Committed records only, so no range may begin beyond its stable end. It stops early
-    /// when `visit` returns `false`.
+    /// Visits committed records until `visit` returns false. No range may start past its stable
+    /// end.
     pub fn read(
         &mut self,
         ranges: Ranges,

@@ -1,6 +1,7 @@
-//! Metrics and log lines of the Kafka clients, and the checks on those instruments themselves.
+//! Metrics and log lines of the Kafka clients, and checks that their readings are plausible.
 
 use std::collections::BTreeMap;
+use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ use rdkafka::statistics::Partition;
 use weir_core::Topic;
 
 use super::assignment::Violation;
+use crate::register;
 
 /// How long a finding keeps health down.
 const RECENT: Duration = Duration::from_secs(300);
@@ -32,37 +34,27 @@ pub(super) struct Instruments {
     queue_checks: Counter,
     impossible_readings: Counter,
     lag: Family<Labels, Gauge>,
-    /// The latest of each kind.
+    /// The latest finding of each kind.
     findings: Mutex<BTreeMap<&'static str, (Instant, String)>>,
 }
 
 impl Instruments {
     pub fn register(registry: &mut Registry) -> Self {
-        let it = Self::default();
+        let registry = registry.sub_registry_with_prefix("kafka");
+        let impossible = "Readings larger than the process; must stay 0";
+        let it = Self {
+            commits: register(registry, "commits", "Offsets that a broker accepted"),
+            commit_checks: register(registry, "commit_checks", "Commits checked; must grow too"),
+            violations: register(registry, "commit_violations", "Wrong commits; must stay 0"),
+            queued_bytes: register(registry, "queued_bytes", "Fetched and not yet polled"),
+            queue_checks: register(registry, "queue_checks", "Readings of that queue; must grow"),
+            impossible_readings: register(registry, "impossible_queue_readings", impossible),
+            lag: register(registry, "lag", "Offsets behind the end, for partitions owned here"),
+            findings: Mutex::default(),
+        };
         for violation in Violation::ALL {
             it.violations.get_or_create(&vec![("kind", violation.name().into())]).inc_by(0);
         }
-        let registry = registry.sub_registry_with_prefix("kafka");
-        registry.register("commits", "Offsets that a broker accepted", it.commits.clone());
-        registry.register(
-            "commit_checks",
-            "Commits checked; must grow with them",
-            it.commit_checks.clone(),
-        );
-        registry.register("commit_violations", "Wrong commits; must stay 0", it.violations.clone());
-        registry.register("queued_bytes", "Fetched and not yet polled", it.queued_bytes.clone());
-        registry.register(
-            "queue_checks",
-            "Readings of that queue; must grow",
-            it.queue_checks.clone(),
-        );
-        let help = "Readings larger than the process; must stay 0";
-        registry.register("impossible_queue_readings", help, it.impossible_readings.clone());
-        registry.register(
-            "lag",
-            "Offsets behind the end, for partitions owned here",
-            it.lag.clone(),
-        );
         it
     }
 
@@ -85,9 +77,8 @@ impl Instruments {
         }
         // Each partition reports the size of the one queue that they all share.
         let queued_bytes = owned.iter().map(|partition| partition.fetchq_size).max().unwrap_or(0);
-        self.queued_bytes
-            .get_or_create(&vec![("topic", topic.to_string())])
-            .set(queued_bytes as i64);
+        let labels = vec![("topic", topic.to_string())];
+        self.queued_bytes.get_or_create(&labels).set(queued_bytes as i64);
         let Some(held_bytes) = peak_resident_bytes() else { return };
         self.queue_checks.inc();
         if queued_bytes > held_bytes {
@@ -100,7 +91,7 @@ impl Instruments {
         }
     }
 
-    /// A series that stayed would show its last lag for ever.
+    /// Removes the lag of revoked partitions, which would otherwise be exported for ever.
     pub fn forget(&self, topic: &Topic, partitions: &[u32]) {
         for partition in partitions {
             self.lag.remove(&labels_of(topic, *partition));
@@ -109,11 +100,8 @@ impl Instruments {
 
     pub fn problems(&self) -> Vec<String> {
         let findings = self.findings.lock();
-        findings
-            .values()
-            .filter(|(at, _)| at.elapsed() < RECENT)
-            .map(|(_, it)| it.clone())
-            .collect()
+        let recent = findings.values().filter(|(at, _)| at.elapsed() < RECENT);
+        recent.map(|(_, message)| message.clone()).collect()
     }
 
     fn find(&self, kind: &'static str, message: String) {
@@ -125,7 +113,7 @@ fn labels_of(topic: &Topic, partition: u32) -> Labels {
     vec![("topic", topic.to_string()), ("partition", partition.to_string())]
 }
 
-/// The peak, since a reading may be seconds old when it arrives.
+/// The peak and not the current size, since the client's statistics may be seconds old.
 fn peak_resident_bytes() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let kibibytes =
@@ -133,20 +121,22 @@ fn peak_resident_bytes() -> Option<u64> {
     Some(kibibytes.trim().parse::<u64>().ok()? << 10)
 }
 
-/// Keeps a client's last error for status to show, where the default logs each reconnection.
+/// Keeps a client's last error for status. The default context would log every reconnection.
 #[derive(Default)]
-pub(super) struct Quiet {
+pub(super) struct QuietContext<Kind = ()> {
+    /// Selects the handler of a producer's delivery reports.
+    kind: PhantomData<Kind>,
     last_error: Mutex<Option<String>>,
     notices: AtomicU64,
 }
 
-impl Quiet {
+impl<Kind> QuietContext<Kind> {
     pub fn last_error(&self) -> Option<String> {
         self.last_error.lock().clone()
     }
 
-    /// How many log lines, errors and statistics have been served. With no wait, only this tells
-    /// a poll that has served one from a poll of an empty queue.
+    /// How many log lines, errors and statistics polls have handled. Only this count tells a poll
+    /// that handled such a notice from a poll of an empty queue.
     pub fn notices(&self) -> u64 {
         self.notices.load(Ordering::Relaxed)
     }
@@ -156,9 +146,9 @@ impl Quiet {
     }
 }
 
-impl ConsumerContext for Quiet {}
+impl ConsumerContext for QuietContext {}
 
-impl ClientContext for Quiet {
+impl<Kind: Send + Sync> ClientContext for QuietContext<Kind> {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         self.count_notice();
         tracing::debug!(facility, message, "from Kafka's client");
@@ -167,7 +157,7 @@ impl ClientContext for Quiet {
     fn error(&self, error: KafkaError, reason: &str) {
         self.count_notice();
         tracing::debug!(%error, reason, "from Kafka's client");
-        // That one follows every real cause, and names none.
+        // `AllBrokersDown` follows every real error, and would hide its cause.
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
             *self.last_error.lock() = Some(reason.into());
         }

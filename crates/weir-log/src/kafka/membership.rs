@@ -1,4 +1,4 @@
-//! Taking and giving up partitions. The client calls this from within a poll.
+//! The rebalance callback, which the client calls from within a poll.
 
 use std::sync::Arc;
 
@@ -11,8 +11,8 @@ use rdkafka::{ClientContext, Offset, Statistics, TopicPartitionList};
 use weir_core::Topic;
 
 use super::assignment::Assignment;
-use super::instruments::{Instruments, Quiet};
-use super::offsets;
+use super::instruments::{Instruments, QuietContext};
+use super::offsets::{self, Partitions};
 
 pub(super) enum Change {
     /// Each partition, and whether it now ends before its commit.
@@ -27,19 +27,13 @@ pub(super) struct Membership {
     instruments: Arc<Instruments>,
     changes: Mutex<Vec<Change>>,
     owned: Mutex<Vec<u32>>,
-    quiet: Quiet,
+    quiet: QuietContext,
 }
 
 impl Membership {
     pub fn new(topic: Topic, name: String, instruments: Arc<Instruments>) -> Self {
-        Self {
-            topic,
-            name,
-            instruments,
-            changes: Mutex::default(),
-            owned: Mutex::default(),
-            quiet: Quiet::default(),
-        }
+        let (changes, owned, quiet) = Default::default();
+        Self { topic, name, instruments, changes, owned, quiet }
     }
 
     pub fn take_changes(&self) -> Vec<Change> {
@@ -54,14 +48,14 @@ impl Membership {
         self.quiet.notices()
     }
 
-    /// Starts are set here, and the client may not reset them: only so can records that have
-    /// aged out be told from offsets that never had one.
+    /// Sets explicit start offsets, which the client may not reset. Otherwise records deleted by
+    /// retention could not be told from offsets that never had a record.
     fn assign(&self, client: &BaseConsumer<Self>, partitions: &[u32]) -> KafkaResult<Change> {
         let mut assigned = Vec::new();
         if !partitions.is_empty() {
-            let commits = insist(|| offsets::commits(client, &self.name, partitions))?;
-            let oldest = insist(|| offsets::starts(client, &self.name, partitions))?;
-            let ends = insist(|| offsets::ends(client, &self.name, partitions))?;
+            let asked = Partitions::new(client, &self.name, partitions);
+            let commits = retry_once(|| asked.commits())?;
+            let (oldest, ends) = (retry_once(|| asked.starts())?, retry_once(|| asked.ends())?);
             let bounds = oldest.into_values().zip(ends.into_values());
             for ((partition, commit), (oldest, end)) in commits.into_iter().zip(bounds) {
                 assigned.push((partition, Assignment::new(commit, oldest), commit.offset > end));
@@ -80,7 +74,7 @@ impl Membership {
 }
 
 /// A failed assignment costs the whole group two more rebalances, so a slow broker is asked again.
-fn insist<T>(ask: impl Fn() -> KafkaResult<T>) -> KafkaResult<T> {
+fn retry_once<T>(ask: impl Fn() -> KafkaResult<T>) -> KafkaResult<T> {
     ask().or_else(|error| {
         tracing::debug!(%error, "asking again where a partition stands");
         std::thread::sleep(std::time::Duration::from_millis(250));
@@ -99,7 +93,7 @@ impl ConsumerContext for Membership {
         let is_assignment = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
         tracing::debug!(topic = %self.topic, ?partitions, is_assignment, "rebalancing");
         let change = if is_assignment {
-            // The client waits for some answer, and could not even leave the group without one.
+            // Assign nothing on failure: without an answer the client cannot even leave its group.
             self.assign(client, &partitions).or_else(|error| {
                 client.incremental_assign(&TopicPartitionList::new()).and(Err(error))
             })

@@ -10,23 +10,23 @@
 //!   read again under new offsets.
 
 mod assignment;
-mod audited;
-#[cfg(test)]
-mod babble;
+mod audit_offsets;
+mod canary_offsets;
 mod changelog;
 mod config;
 mod consumer;
+mod drained_client;
+#[cfg(test)]
+mod faulty_broker;
 mod fetcher;
 mod foreign;
+mod idle_timeout;
 mod instruments;
-mod lapsing;
-mod leaving;
-mod marks;
 mod membership;
 mod offsets;
 mod producer;
 mod subscription;
-mod tended;
+mod timed_close;
 mod topics;
 
 use std::collections::BTreeSet;
@@ -38,26 +38,26 @@ use parking_lot::RwLock;
 use prometheus_client::registry::Registry;
 use rdkafka::error::KafkaError;
 use tokio::task::{block_in_place, spawn_blocking};
-use weir_core::{Canary, CanaryMark, Depth, Offsets, PartitionId, Ranges, Timestamp, Topic};
+use weir_core::{CanaryMark, Depth, Offsets, PartitionId, Ranges, Timestamp, Topic};
 
-use self::audited::Audited;
+use self::audit_offsets::AuditOffsets;
+use self::canary_offsets::CanaryOffsets;
 pub use self::changelog::KafkaChangelog;
 pub use self::config::KafkaOptions;
 use self::config::Role;
+use self::drained_client::DrainedClient;
 pub use self::fetcher::Fetched;
 use self::fetcher::{Fetcher, KafkaScan};
 pub use self::foreign::ForeignTopic;
 use self::instruments::Instruments;
-use self::marks::Marks;
-use self::offsets::Commit;
+use self::offsets::{Commit, Partitions};
 use self::producer::Producer;
 use self::subscription::Subscription;
-use self::tended::Tended;
 use crate::{
     AppendError, Consumer, Cutoff, DueCanary, Log, LogError, Position, Records, Review, Scan,
 };
 
-/// For one question to the brokers.
+/// The timeout of one request to the brokers.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct KafkaLog {
@@ -65,11 +65,11 @@ pub struct KafkaLog {
     topics: RwLock<BTreeSet<Topic>>,
     id: String,
     producer: Arc<Producer>,
-    /// Knows the group's name and never joins it.
-    observer: Arc<Tended>,
-    marks: Arc<Marks>,
-    /// Opened by the first use, since few logs are audited.
-    audited: OnceLock<Audited>,
+    /// Reads the group's offsets without joining the group.
+    observer: Arc<DrainedClient>,
+    canaries: Arc<CanaryOffsets>,
+    /// Opened on first use, since few logs are audited.
+    audited: OnceLock<AuditOffsets>,
     instruments: Arc<Instruments>,
 }
 
@@ -81,13 +81,13 @@ impl KafkaLog {
         registry: &mut Registry,
     ) -> Result<Self, LogError> {
         let names = Vec::from_iter(topics.iter().map(|topic| options.name_of(topic)));
-        let observer = Tended::open(&options, Role::Observer)?;
+        let observer = DrainedClient::open(&options, Role::Observer)?;
         let cluster = topics::prepare(&options, &names, topics::Cleanup::Delete).await?;
         Ok(Self {
             id: format!("kafka:{}:{}", cluster.id, options.prefix),
             producer: Producer::start(&options, names, cluster.max_message_bytes)?,
             instruments: Arc::new(Instruments::register(registry)),
-            marks: Arc::new(Marks::open(&options)?),
+            canaries: Arc::new(CanaryOffsets::open(&options)?),
             audited: OnceLock::new(),
             options,
             topics: RwLock::new(topics.into_iter().collect()),
@@ -95,15 +95,15 @@ impl KafkaLog {
         })
     }
 
-    /// Tells this log's offsets from those of any other.
+    /// Identifies the log, so that its offsets are never applied to another.
     pub fn id(&self) -> &str {
         &self.id
     }
 
-    fn audited(&self) -> Result<&Audited, LogError> {
+    fn audited(&self) -> Result<&AuditOffsets, LogError> {
         match self.audited.get() {
             Some(audited) => Ok(audited),
-            None => Audited::open(&self.options).map(|new| self.audited.get_or_init(|| new)),
+            None => AuditOffsets::open(&self.options).map(|new| self.audited.get_or_init(|| new)),
         }
     }
 
@@ -153,18 +153,18 @@ impl Log for KafkaLog {
     }
 
     async fn positions(&self) -> Result<Vec<Position>, LogError> {
-        let (names, observer, marks) = (self.names(), self.observer.clone(), self.marks.clone());
+        let (names, observer, canaries) =
+            (self.names(), self.observer.clone(), self.canaries.clone());
         blocking(move || {
             let mut positions = Vec::new();
             for (topic, name) in names {
-                let partitions = offsets::partitions(&observer, &name)?;
+                let partitions = Partitions::all(&observer, &name)?;
                 // In this order, so that no end is older than its commit or newer than its mark.
-                let starts = offsets::starts(&observer, &name, &partitions)?;
-                let commits = offsets::commits(&observer, &name, &partitions)?;
-                let ends = offsets::ends(&observer, &name, &partitions)?;
-                let notes = marks.settled(&name, &partitions)?;
+                let (starts, commits) = (partitions.starts()?, partitions.commits()?);
+                let (ends, states) =
+                    (partitions.ends()?, canaries.settled(&name, &partitions.ids)?);
                 for (partition, Commit { offset, shift, gaps, .. }) in commits {
-                    let mark = notes[&partition].mark;
+                    let mark = states[&partition].mark;
                     positions.push(Position {
                         id: PartitionId { topic: topic.clone(), partition },
                         start: starts[&partition] + shift,
@@ -187,28 +187,24 @@ impl Log for KafkaLog {
         now: Timestamp,
     ) -> Result<(), LogError> {
         let name = self.name_of(topic)?;
-        let mut notes = block_in_place(|| self.marks.claim(&name, due, now))?;
-        let due = Vec::from_iter(due.iter().filter(|it| notes.contains_key(&it.partition)));
-        let records = due.iter().map(|&&DueCanary { partition, .. }| {
-            let (place, mut records) =
-                (PartitionId { topic: topic.clone(), partition }, Records::default());
-            records.push(None, |out| Canary::of(&place, now).encode(out));
-            (partition, records)
-        });
+        let mut states = block_in_place(|| self.canaries.claim(&name, due, now))?;
+        let due = Vec::from_iter(due.iter().filter(|it| states.contains_key(&it.partition)));
+        let records = due.iter().map(|it| (it.partition, it.record(topic, now)));
         let offsets = self.producer.place(&name, records.collect()).await;
         for (DueCanary { partition, number, lost, .. }, offset) in due.into_iter().zip(&offsets) {
-            if let (Some(note), &Ok(offset)) = (notes.get_mut(partition), offset) {
-                note.mark = Some(CanaryMark { offset, sent_at: now, number: *number, lost: *lost });
+            if let (Some(state), &Ok(offset)) = (states.get_mut(partition), offset) {
+                state.mark =
+                    Some(CanaryMark { offset, sent_at: now, number: *number, lost: *lost });
             }
         }
-        block_in_place(|| self.marks.write(&name, &notes))?;
+        block_in_place(|| self.canaries.write(&name, &states))?;
         Ok(offsets.into_iter().try_for_each(|offset| offset.map(drop))?)
     }
 
     async fn scan(&self, topic: &Topic, ranges: &Ranges) -> Result<Box<dyn Scan>, LogError> {
         let (name, partitions) = (self.name_of(topic)?, Vec::from_iter(ranges.keys().copied()));
         block_in_place(|| {
-            let commits = offsets::commits(&self.observer, &name, &partitions)?;
+            let commits = Partitions::new(&self.observer, &name, partitions).commits()?;
             let shifts = commits.into_iter().map(|(id, commit)| (id, commit.shift)).collect();
             Ok(Box::new(KafkaScan::new(Fetcher::open(&self.options, name)?, ranges, shifts)?) as _)
         })
@@ -217,7 +213,8 @@ impl Log for KafkaLog {
     async fn is_rewound(&self, id: &PartitionId, offset: u64) -> Result<bool, LogError> {
         let name = self.name_of(&id.topic)?;
         block_in_place(|| {
-            let commit = offsets::commits(&self.observer, &name, &[id.partition])?[&id.partition];
+            let commits = Partitions::new(&self.observer, &name, [id.partition]).commits()?;
+            let commit = commits[&id.partition];
             let Some(last) = commit.last.filter(|_| offset >= commit.shift) else {
                 return Ok(offset < commit.shift);
             };
@@ -253,7 +250,7 @@ impl Log for KafkaLog {
     }
 }
 
-/// So that the caller can give up waiting.
+/// Runs `ask` on a blocking thread, so that the caller can time out.
 async fn blocking<T: Send + 'static>(
     ask: impl FnOnce() -> Result<T, LogError> + Send + 'static,
 ) -> Result<T, LogError> {
@@ -263,7 +260,7 @@ async fn blocking<T: Send + 'static>(
 impl From<KafkaError> for LogError {
     fn from(error: KafkaError) -> Self {
         Self::Kafka(match error {
-            // Its own text repeats the value, which may be a password.
+            // The error's own text quotes the value, which may be a password.
             KafkaError::ClientConfig(_, cause, name, _) => {
                 format!("kafka.client `{name}`: {cause}")
             }

@@ -1,4 +1,4 @@
-//! Asking the brokers where things stand. Each call blocks for up to `REQUEST_TIMEOUT`.
+//! Requests for offsets and commits. Each request blocks for up to `REQUEST_TIMEOUT`.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,11 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
-use weir_core::Offsets;
+use weir_core::{Offsets, Timestamp};
 
 use super::REQUEST_TIMEOUT;
 
-/// A record's offset, and a hash of how it begins.
+/// A record's offset, and a hash of its first bytes.
 pub(super) type Fingerprint = (u64, u32);
 
 /// A partition with no commit is at 0. All but the offset is kept in the commit's metadata.
@@ -20,7 +20,8 @@ pub(super) struct Commit {
     #[serde(skip)]
     pub offset: u64,
     pub gaps: u64,
-    /// Added to Kafka's offsets, so that those which it gives out twice are new to the store.
+    /// Added to Kafka's offsets, so that offsets which Kafka reuses after a loss are new to the
+    /// store.
     pub shift: u64,
     /// The last record below the commit.
     pub last: Option<Fingerprint>,
@@ -30,47 +31,68 @@ pub(super) struct Commit {
 
 pub(super) type Commits = BTreeMap<u32, Commit>;
 
-pub(super) fn partitions<C: ConsumerContext>(
-    client: &BaseConsumer<C>,
-    topic: &str,
-) -> KafkaResult<Vec<u32>> {
-    let metadata = client.fetch_metadata(Some(topic), REQUEST_TIMEOUT)?;
-    if let Some(code) = metadata.topics().iter().find_map(|topic| topic.error()) {
-        return Err(KafkaError::MetadataFetch(code.into()));
+/// Some partitions of one topic, and the client that asks the brokers about them.
+pub(super) struct Partitions<'a, C: ConsumerContext> {
+    client: &'a BaseConsumer<C>,
+    topic: &'a str,
+    pub ids: Vec<u32>,
+}
+
+impl<'a, C: ConsumerContext> Partitions<'a, C> {
+    pub fn new(client: &'a BaseConsumer<C>, topic: &'a str, ids: impl Into<Vec<u32>>) -> Self {
+        Self { client, topic, ids: ids.into() }
     }
-    Ok(metadata
-        .topics()
-        .iter()
-        .flat_map(|topic| topic.partitions())
-        .map(|it| it.id() as u32)
-        .collect())
-}
 
-/// The group's offset for each partition, and its metadata.
-pub(super) fn stored<C: ConsumerContext>(
-    client: &BaseConsumer<C>,
-    topic: &str,
-    partitions: &[u32],
-) -> KafkaResult<BTreeMap<u32, (Option<u64>, String)>> {
-    let asked = list(topic, partitions.iter().map(|partition| (*partition, Offset::Invalid)))?;
-    let answer = client.committed_offsets(asked, REQUEST_TIMEOUT)?;
-    let stored = answer.elements().into_iter().map(|it| {
-        it.error().map(|()| (it.partition() as u32, (number(it.offset()), it.metadata().into())))
-    });
-    stored.collect()
-}
+    pub fn all(client: &'a BaseConsumer<C>, topic: &'a str) -> KafkaResult<Self> {
+        let metadata = client.fetch_metadata(Some(topic), REQUEST_TIMEOUT)?;
+        if let Some(code) = metadata.topics().iter().find_map(|topic| topic.error()) {
+            return Err(KafkaError::MetadataFetch(code.into()));
+        }
+        let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
+        Ok(Self::new(client, topic, Vec::from_iter(partitions.map(|it| it.id() as u32))))
+    }
 
-pub(super) fn commits<C: ConsumerContext>(
-    client: &BaseConsumer<C>,
-    topic: &str,
-    partitions: &[u32],
-) -> KafkaResult<Commits> {
-    let commits = stored(client, topic, partitions)?.into_iter().map(|(id, (offset, metadata))| {
-        // One that was made by hand has none.
-        let noted: Commit = serde_json::from_str(&metadata).unwrap_or_default();
-        (id, Commit { offset: offset.unwrap_or(0), ..noted })
-    });
-    Ok(commits.collect())
+    /// The offset and the metadata that the client's group has committed for each partition.
+    pub fn stored(&self) -> KafkaResult<BTreeMap<u32, (Option<u64>, String)>> {
+        let asked = list(self.topic, self.ids.iter().map(|id| (*id, Offset::Invalid)))?;
+        let answer = self.client.committed_offsets(asked, REQUEST_TIMEOUT)?;
+        let stored = answer.elements().into_iter().map(|it| {
+            it.error()?;
+            Ok((it.partition() as u32, (number(it.offset()), it.metadata().into())))
+        });
+        stored.collect()
+    }
+
+    pub fn commits(&self) -> KafkaResult<Commits> {
+        let commits = self.stored()?.into_iter().map(|(id, (offset, metadata))| {
+            // A commit that an operator made by hand has no metadata.
+            let noted: Commit = serde_json::from_str(&metadata).unwrap_or_default();
+            (id, Commit { offset: offset.unwrap_or(0), ..noted })
+        });
+        Ok(commits.collect())
+    }
+
+    pub fn starts(&self) -> KafkaResult<Offsets> {
+        all_known(self.look_up(Offset::Beginning)?)
+    }
+
+    pub fn ends(&self) -> KafkaResult<Offsets> {
+        all_known(self.look_up(Offset::End)?)
+    }
+
+    /// Each partition's first offset at or after `time`, if it has such a record.
+    pub fn firsts_since(&self, time: Timestamp) -> KafkaResult<Vec<(u32, Option<u64>)>> {
+        self.look_up(Offset::Offset(time.0.max(0) / 1_000))
+    }
+
+    fn look_up(&self, at: Offset) -> KafkaResult<Vec<(u32, Option<u64>)>> {
+        let asked = list(self.topic, self.ids.iter().map(|id| (*id, at)))?;
+        let answer = self.client.offsets_for_times(asked, REQUEST_TIMEOUT)?;
+        let offsets = answer.elements().into_iter();
+        offsets
+            .map(|it| it.error().map(|()| (it.partition() as u32, number(it.offset()))))
+            .collect()
+    }
 }
 
 pub(super) fn to_list(topic: &str, commits: &Commits) -> KafkaResult<TopicPartitionList> {
@@ -88,35 +110,6 @@ pub(super) fn with_metadata(
         element.set_metadata(serde_json::json!(metadata).to_string());
     }
     Ok(list)
-}
-
-pub(super) fn starts<C: ConsumerContext>(
-    client: &BaseConsumer<C>,
-    topic: &str,
-    partitions: &[u32],
-) -> KafkaResult<Offsets> {
-    all_known(look_up(client, topic, partitions, Offset::Beginning)?)
-}
-
-pub(super) fn ends<C: ConsumerContext>(
-    client: &BaseConsumer<C>,
-    topic: &str,
-    partitions: &[u32],
-) -> KafkaResult<Offsets> {
-    all_known(look_up(client, topic, partitions, Offset::End)?)
-}
-
-/// `at` is an end of the partitions, or else a time in milliseconds.
-pub(super) fn look_up<C: ConsumerContext>(
-    client: &BaseConsumer<C>,
-    topic: &str,
-    partitions: &[u32],
-    at: Offset,
-) -> KafkaResult<Vec<(u32, Option<u64>)>> {
-    let asked = list(topic, partitions.iter().map(|partition| (*partition, at)))?;
-    let answer = client.offsets_for_times(asked, REQUEST_TIMEOUT)?;
-    let offsets = answer.elements().into_iter();
-    offsets.map(|it| it.error().map(|()| (it.partition() as u32, number(it.offset())))).collect()
 }
 
 fn all_known(offsets: Vec<(u32, Option<u64>)>) -> KafkaResult<Offsets> {

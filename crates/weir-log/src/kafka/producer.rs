@@ -1,4 +1,4 @@
-//! Appending, and knowing early when it would fail.
+//! Appending to Kafka, and probing it so that appends fail fast while it is down.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -6,31 +6,30 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::Message;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{
     BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
 };
-use rdkafka::{ClientContext, Message};
 use tokio::sync::oneshot;
 use weir_core::Depth;
 
 use super::KafkaOptions;
 use super::config::Role;
-use super::instruments::Quiet;
+use super::instruments::QuietContext;
 use crate::{AppendError, LogError, Records};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Without any answer for this long, appends are refused without being tried.
 const SILENCE: Duration = Duration::from_secs(4);
-/// A node that is not ready gets no appends, so a failure cannot wait for a success to end it.
+/// A failure expires by time, since a node that is not ready gets no append that could clear it.
 const FAILURE_MEMORY: Duration = Duration::from_secs(5);
 /// What Kafka's framing adds to a record, generously.
 const FRAMING_BYTES: usize = 1_024;
 
 pub(super) struct Producer {
-    client: ThreadedProducer<Deliveries>,
+    client: ThreadedProducer<QuietContext<Deliveries>>,
     max_record_bytes: usize,
     timeout: Duration,
     queued_bytes: Arc<AtomicU64>,
@@ -40,14 +39,14 @@ pub(super) struct Producer {
 
 struct State {
     last_answer_at: Instant,
-    is_away: bool,
+    is_down: bool,
     last_failure: Option<(Instant, AppendError)>,
 }
 
-/// The offset of the last record.
+/// Yields the offset of an append's last record.
 type Answer = oneshot::Receiver<Result<u64, AppendError>>;
 
-/// Shared by the records of one append. It answers when the last of them lets go.
+/// Shared by the records of one append. It replies when the last of them drops it.
 struct Receipt {
     undelivered: Mutex<(u64, Option<KafkaError>)>,
     last_offset: AtomicU64,
@@ -64,24 +63,15 @@ impl Drop for Receipt {
             (_, Some(error)) => Err(AppendError::Failed(format!("Kafka: {error}"))),
             (_, None) => Err(AppendError::Failed("it is closed".into())),
         };
-        // A sender that has hung up was promised nothing.
+        // The sender may have gone. It got no acknowledgement, so nothing is owed.
         drop(self.reply.take().map(|reply| reply.send(result)));
     }
 }
 
-struct Deliveries(Quiet);
+#[derive(Default)]
+struct Deliveries;
 
-impl ClientContext for Deliveries {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.0.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.0.error(error, reason);
-    }
-}
-
-impl ProducerContext for Deliveries {
+impl ProducerContext for QuietContext<Deliveries> {
     type DeliveryOpaque = Arc<Receipt>;
 
     fn delivery(&self, result: &DeliveryResult, receipt: Arc<Receipt>) {
@@ -103,17 +93,14 @@ impl Producer {
         max_message_bytes: usize,
     ) -> Result<Arc<Self>, LogError> {
         let options = KafkaOptions { max_message_bytes, ..options.clone() };
+        let state = State { last_answer_at: Instant::now(), is_down: false, last_failure: None };
         let producer = Arc::new(Self {
-            client: options.create(Role::Producer, Deliveries(Quiet::default()))?,
+            client: options.create(Role::Producer, QuietContext::default())?,
             max_record_bytes: max_message_bytes.saturating_sub(FRAMING_BYTES),
             timeout: options.append_timeout,
             queued_bytes: Arc::default(),
             queue_bytes: options.producer_queue_bytes() as u64,
-            state: Mutex::new(State {
-                last_answer_at: Instant::now(),
-                is_away: false,
-                last_failure: None,
-            }),
+            state: Mutex::new(state),
         });
         let weak = Arc::downgrade(&producer);
         thread::Builder::new().name("kafka-probe".into()).spawn(move || probe(&weak, &topics))?;
@@ -131,7 +118,7 @@ impl Producer {
         result
     }
 
-    /// Each to its partition, all at once. Their failures do not count against readiness.
+    /// Appends to given partitions, concurrently. Failures here do not count against readiness.
     pub async fn place(
         &self,
         topic: &str,
@@ -158,7 +145,7 @@ impl Producer {
     pub fn fault(&self) -> Option<AppendError> {
         let state = self.state.lock();
         let recent = state.last_failure.clone().filter(|(at, _)| at.elapsed() < FAILURE_MEMORY);
-        if state.is_away { Some(self.away()) } else { recent.map(|(_, error)| error) }
+        if state.is_down { Some(self.down_error()) } else { recent.map(|(_, error)| error) }
     }
 
     pub fn depth(&self) -> Depth {
@@ -176,13 +163,11 @@ impl Producer {
         partition: Option<u32>,
         records: Records,
     ) -> Result<Answer, AppendError> {
-        if self.state.lock().is_away {
-            return Err(self.away());
+        if self.state.lock().is_down {
+            return Err(self.down_error());
         }
-        if records
-            .iter()
-            .any(|(key, value)| key.map_or(0, <[u8]>::len) + value.len() > self.max_record_bytes)
-        {
+        let mut sizes = records.iter().map(|(key, it)| key.map_or(0, <[u8]>::len) + it.len());
+        if sizes.any(|size| size > self.max_record_bytes) {
             return Err(AppendError::TooLarge(self.max_record_bytes));
         }
         let (reply, answer) = oneshot::channel();
@@ -196,7 +181,7 @@ impl Producer {
             reply: Some(reply),
         });
         for (key, value) in records.iter() {
-            // No key spreads records, where an empty one would put them all on one partition.
+            // Records without a key are spread out. An empty key would send all to one partition.
             let record = BaseRecord::with_opaque_to(topic, receipt.clone());
             let record = BaseRecord { key, partition: partition.map(|id| id as i32), ..record };
             self.client.send(record.payload(value)).map_err(|(error, _)| match error {
@@ -209,13 +194,13 @@ impl Producer {
         Ok(answer)
     }
 
-    fn away(&self) -> AppendError {
-        let cause = self.client.context().0.last_error().unwrap_or("no answer".into());
+    fn down_error(&self) -> AppendError {
+        let cause = self.client.context().last_error().unwrap_or("no answer".into());
         AppendError::Failed(format!("Kafka is away ({cause})"))
     }
 }
 
-/// Asking for metadata also teaches the producer about new partitions.
+/// Checks that Kafka answers. The metadata also tells the producer about new partitions.
 fn probe(producer: &Weak<Producer>, topics: &[String]) {
     for topic in topics.iter().cycle() {
         let Some(producer) = producer.upgrade() else { return };
@@ -224,9 +209,9 @@ fn probe(producer: &Weak<Producer>, topics: &[String]) {
         if answer.is_ok() {
             state.last_answer_at = Instant::now();
         }
-        let is_away = state.last_answer_at.elapsed() >= SILENCE;
-        match (std::mem::replace(&mut state.is_away, is_away), is_away) {
-            (false, true) => tracing::error!(error = %producer.away(), "refusing events"),
+        let is_down = state.last_answer_at.elapsed() >= SILENCE;
+        match (std::mem::replace(&mut state.is_down, is_down), is_down) {
+            (false, true) => tracing::error!(error = %producer.down_error(), "refusing events"),
             (true, false) => tracing::info!("accepting events again"),
             _ => {}
         }

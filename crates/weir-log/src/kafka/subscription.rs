@@ -1,4 +1,4 @@
-//! A topic's place in the consumer group, held by one member after another.
+//! A subscription to one topic, which rejoins the group if its client was closed for being idle.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,19 +10,19 @@ use weir_core::{Offsets, Topic};
 
 use super::KafkaOptions;
 use super::consumer::KafkaConsumer;
+use super::idle_timeout::IdleTimeout;
 use super::instruments::Instruments;
-use super::lapsing::Lapsing;
 use crate::{Consumer, LogError, Polled};
 
-/// A pause drops what the client has fetched ahead, so a short lack of room is sat out.
+/// Pausing discards prefetched records, so brief backpressure does not pause the client.
 const PAUSE_AFTER: Duration = Duration::from_secs(2);
 
-type Member = Lapsing<KafkaConsumer>;
+type Member = IdleTimeout<KafkaConsumer>;
 
 pub(super) struct Subscription {
     join: Box<dyn Fn() -> Result<Member, LogError> + Send>,
     member: Member,
-    /// As far as the caller has been told.
+    /// The partitions that the caller has been told it owns.
     owned: BTreeSet<u32>,
     polled_at: Instant,
 }
@@ -35,7 +35,7 @@ impl Subscription {
     ) -> Result<Self, LogError> {
         let join = Box::new(move || {
             let member = KafkaConsumer::join(&options, topic.clone(), instruments.clone())?;
-            Ok(Lapsing::new(member, options.name_of(&topic), options.lapse_after()?)?)
+            Ok(IdleTimeout::new(member, options.name_of(&topic), options.idle_timeout()?)?)
         });
         Ok(Self { member: join()?, join, owned: BTreeSet::new(), polled_at: Instant::now() })
     }
@@ -64,7 +64,7 @@ impl Consumer for Subscription {
         block_in_place(|| self.next(|member| member.poll(wait)))
     }
 
-    /// A member that does not poll would hold up every rebalance, and then be thrown out.
+    /// Keeps polling, since a member that does not would delay every rebalance and be evicted.
     async fn poll_paused(&mut self) -> Result<Polled, LogError> {
         if self.polled_at.elapsed() < PAUSE_AFTER {
             return Ok(Polled::Idle);
@@ -72,7 +72,7 @@ impl Consumer for Subscription {
         block_in_place(|| self.next(KafkaConsumer::poll_paused))
     }
 
-    /// A member that has lapsed owns nothing, as the next poll will say.
+    /// A closed client commits nothing. The next poll reports its partitions as revoked.
     async fn commit(&mut self, offsets: &Offsets) -> Result<(), LogError> {
         block_in_place(|| self.member.get().map_or(Ok(()), |mut it| it.commit(offsets)))
     }

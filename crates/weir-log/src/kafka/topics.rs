@@ -1,4 +1,4 @@
-//! Reaching the cluster at the start, and making sure that its topics can keep the promises.
+//! Connecting to the cluster at startup, and creating and checking its topics.
 
 use std::time::{Duration, Instant};
 
@@ -10,13 +10,13 @@ use rdkafka::types::RDKafkaRespErr;
 use tokio::task::block_in_place;
 
 use super::config::Role;
-use super::instruments::Quiet;
+use super::instruments::QuietContext;
 use super::{KafkaOptions, REQUEST_TIMEOUT};
 use crate::{LogError, Retention, Review};
 
 /// A day. Kafka deletes whole segments, and by default a quiet one stays open for a week.
 const SEGMENT_MS: &str = "86400000";
-type Admin = AdminClient<Quiet>;
+type Admin = AdminClient<QuietContext>;
 
 pub(super) struct Cluster {
     pub id: String,
@@ -32,14 +32,17 @@ pub(super) enum Cleanup {
     Compact,
 }
 
-enum Setback {
-    MayPass(String),
-    Final(String),
+#[derive(Debug, thiserror::Error)]
+enum SetupError {
+    #[error("{0}")]
+    Transient(String),
+    #[error("{0}")]
+    Permanent(String),
 }
 
-impl From<rdkafka::error::KafkaError> for Setback {
+impl From<rdkafka::error::KafkaError> for SetupError {
     fn from(error: rdkafka::error::KafkaError) -> Self {
-        Self::MayPass(error.to_string())
+        Self::Transient(error.to_string())
     }
 }
 
@@ -50,24 +53,26 @@ pub(super) async fn prepare(
     cleanup: Cleanup,
 ) -> Result<Cluster, LogError> {
     let (admin, started) =
-        (options.create::<_, Admin>(Role::Admin, Quiet::default())?, Instant::now());
+        (options.create::<_, Admin>(Role::Admin, QuietContext::default())?, Instant::now());
     loop {
         match attempt(&admin, options, names, cleanup).await {
             Ok(cluster) => return Ok(cluster),
-            Err(Setback::Final(message)) => return Err(LogError::Kafka(message)),
-            Err(Setback::MayPass(cause)) if started.elapsed() >= options.start_timeout => {
-                let (brokers, cause) = (&options.brokers, complaint(options).unwrap_or(cause));
+            Err(SetupError::Permanent(message)) => return Err(LogError::Kafka(message)),
+            Err(SetupError::Transient(cause)) if started.elapsed() >= options.start_timeout => {
+                let (brokers, cause) =
+                    (&options.brokers, connection_error(options).unwrap_or(cause));
                 return Err(LogError::Kafka(format!("Kafka at {brokers} is not ready: {cause}")));
             }
-            Err(Setback::MayPass(_)) => tokio::time::sleep(Duration::from_millis(100)).await,
+            Err(SetupError::Transient(_)) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }
 }
 
-/// Why a connection fails, as for a wrong password. Only a client that is polled is told.
-pub(super) fn complaint(options: &KafkaOptions) -> Option<String> {
+/// Why connecting fails, such as a wrong password. A client learns that only when it is polled.
+pub(super) fn connection_error(options: &KafkaOptions) -> Option<String> {
     use rdkafka::consumer::{BaseConsumer, Consumer};
-    let client: BaseConsumer<Quiet> = options.create(Role::Observer, Quiet::default()).ok()?;
+    let client: BaseConsumer<QuietContext> =
+        options.create(Role::Observer, QuietContext::default()).ok()?;
     block_in_place(|| client.poll(REQUEST_TIMEOUT).map(drop));
     client.context().last_error()
 }
@@ -77,7 +82,7 @@ async fn attempt(
     options: &KafkaOptions,
     names: &[String],
     cleanup: Cleanup,
-) -> Result<Cluster, Setback> {
+) -> Result<Cluster, SetupError> {
     let (mut max_message_bytes, mut created) = (options.max_message_bytes, None);
     for name in names {
         let metadata =
@@ -89,15 +94,15 @@ async fn attempt(
                 let replication =
                     options.replication.unwrap_or(metadata.brokers().len().min(3) as u16);
                 create(admin, options, name, replication, cleanup).await?;
-                created = Some(Setback::MayPass(format!("topic `{name}` is being created")));
+                created = Some(SetupError::Transient(format!("topic `{name}` is being created")));
                 continue;
             }
-            Some(code) => return Err(setback(name, code.into())),
+            Some(code) => return Err(topic_error(name, code.into())),
         }
         let partitions = topic.map_or(&[][..], |topic| topic.partitions());
         let (found, wanted) = (partitions.len(), options.partitions);
         if cleanup == Cleanup::Compact && found != wanted as usize {
-            return Err(Setback::Final(format!(
+            return Err(SetupError::Permanent(format!(
                 "topic `{name}` has {found} partitions, and identity.partitions is {wanted}. A \
                  person's partition follows from that number, so it can never change"
             )));
@@ -107,10 +112,8 @@ async fn attempt(
     }
     created.map_or(Ok(()), Err)?;
     let id = block_in_place(|| admin.inner().fetch_cluster_id(REQUEST_TIMEOUT));
-    Ok(Cluster {
-        id: id.ok_or(Setback::MayPass("it has no cluster id".into()))?,
-        max_message_bytes,
-    })
+    let id = id.ok_or(SetupError::Transient("it has no cluster id".into()))?;
+    Ok(Cluster { id, max_message_bytes })
 }
 
 async fn create(
@@ -119,7 +122,7 @@ async fn create(
     name: &str,
     replication: u16,
     cleanup: Cleanup,
-) -> Result<(), Setback> {
+) -> Result<(), SetupError> {
     let (retention, largest) =
         (options.retention.as_millis().to_string(), options.max_message_bytes.to_string());
     let topic =
@@ -130,14 +133,14 @@ async fn create(
             .set("max.message.bytes", &largest);
     let topic = match cleanup {
         Cleanup::Delete => topic.set("cleanup.policy", "delete").set("retention.ms", &retention),
-        // Or a person that was erased could stay in it for ever.
+        // Without a limit on compaction lag, an erased person could stay in the topic for ever.
         Cleanup::Compact => {
             topic.set("cleanup.policy", "compact").set("max.compaction.lag.ms", &retention)
         }
     };
     match admin.create_topics([&topic], &admin_options()).await?.pop() {
         Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) | None => {}
-        Some(Err((_, code))) => return Err(setback(name, code)),
+        Some(Err((_, code))) => return Err(topic_error(name, code)),
         Some(Ok(_)) => tracing::info!(topic = name, replication, "created a topic"),
     }
     Ok(())
@@ -149,20 +152,22 @@ async fn check(
     name: &str,
     replicas: usize,
     cleanup: Cleanup,
-) -> Result<usize, Setback> {
+) -> Result<usize, SetupError> {
     let config = describe(admin, name).await?;
     let value = |setting| config.get(setting)?.value.as_deref();
     let Some(Ok(max_message_bytes)) = value("max.message.bytes").map(str::parse) else {
-        return Err(Setback::MayPass(format!("the settings of topic `{name}` cannot be read")));
+        return Err(SetupError::Transient(format!(
+            "the settings of topic `{name}` cannot be read"
+        )));
     };
     let policy = value("cleanup.policy").unwrap_or_default();
     if cleanup == Cleanup::Compact && policy != "compact" {
-        return Err(Setback::Final(format!(
+        return Err(SetupError::Permanent(format!(
             "topic `{name}` would delete persons as they age. Set its cleanup.policy to compact"
         )));
     }
     if cleanup == Cleanup::Delete && policy.contains("compact") {
-        return Err(Setback::Final(format!(
+        return Err(SetupError::Permanent(format!(
             "topic `{name}` is compacted, which keeps only the last event of each user. \
              Set its cleanup.policy to delete"
         )));
@@ -178,27 +183,24 @@ pub(super) async fn review(
     options: &KafkaOptions,
     names: &[String],
 ) -> Result<Vec<Review>, LogError> {
-    let (admin, mut reviews) = (options.create::<_, Admin>(Role::Admin, Quiet::default())?, vec![]);
+    let (admin, mut reviews) =
+        (options.create::<_, Admin>(Role::Admin, QuietContext::default())?, vec![]);
     for name in names {
         let metadata =
             block_in_place(|| admin.inner().fetch_metadata(Some(name), REQUEST_TIMEOUT))?;
         let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
         let replicas = partitions.map(|it| it.replicas().len()).min().unwrap_or(0);
-        match describe(&admin, name).await {
-            Ok(config) => reviews.push(review_of(&config, replicas)),
-            Err(Setback::MayPass(cause) | Setback::Final(cause)) => {
-                return Err(LogError::Kafka(cause));
-            }
-        }
+        let config = describe(&admin, name).await.map_err(|it| LogError::Kafka(it.to_string()))?;
+        reviews.push(review_of(&config, replicas));
     }
     Ok(reviews)
 }
 
-async fn describe(admin: &Admin, name: &str) -> Result<ConfigResource, Setback> {
+async fn describe(admin: &Admin, name: &str) -> Result<ConfigResource, SetupError> {
     let described =
         admin.describe_configs([&ResourceSpecifier::Topic(name)], &admin_options()).await?;
     let config = described.into_iter().next().unwrap_or(Err(RDKafkaErrorCode::UnknownTopic));
-    config.map_err(|code| setback(name, code))
+    config.map_err(|code| topic_error(name, code))
 }
 
 fn review_of(config: &ConfigResource, replicas: usize) -> Review {
@@ -219,16 +221,14 @@ fn review_of(config: &ConfigResource, replicas: usize) -> Review {
     }
 }
 
-fn setback(name: &str, code: RDKafkaErrorCode) -> Setback {
-    use RDKafkaErrorCode::{
-        InvalidConfig, InvalidTopic, PolicyViolation, TopicAuthorizationFailed,
-    };
+fn topic_error(name: &str, code: RDKafkaErrorCode) -> SetupError {
+    use RDKafkaErrorCode::*;
     let message = format!("topic `{name}` cannot be created or described: {code}");
     match code {
         InvalidConfig | InvalidTopic | PolicyViolation | TopicAuthorizationFailed => {
-            Setback::Final(message)
+            SetupError::Permanent(message)
         }
-        _ => Setback::MayPass(message),
+        _ => SetupError::Transient(message),
     }
 }
 

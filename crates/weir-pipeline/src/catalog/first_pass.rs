@@ -1,5 +1,5 @@
-//! Finding what is new to this process. Most events have the very names and types of an earlier
-//! one, which one hash of them all shows.
+//! Finds the names that are new to this process. Most events have the same shape (names and types)
+//! as an earlier event, which a single hash shows.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 
@@ -12,10 +12,10 @@ use weir_store::summaries::{Definition, Kind, Seen, Term};
 
 use super::{CatalogOptions, MAX_NAME_BYTES, OVER_CAP, TOO_LONG};
 
-/// Past either of these it is forgotten, which only repeats records.
+/// Past either limit the cache is cleared, which only causes repeated records.
 const MAX_SHAPES: usize = 100_000;
 const MAX_NAMES: usize = 200_000;
-/// While the topic is away. What is past it is found again when it next comes.
+/// Limits memory while the topic is down. A name past the limit is found when it next occurs.
 const MAX_UNSENT: usize = 200_000;
 const MAX_SDK_CHARS: usize = 100;
 
@@ -27,7 +27,7 @@ pub(super) struct FirstPass {
 
 #[derive(Default)]
 struct State {
-    /// The earliest receipt of each shape. A shape is of one period.
+    /// The earliest receipt of each shape. The hash includes the period of `precision`.
     shapes: HashMap<u64, Timestamp>,
     projects: HashMap<String, Project>,
     names: usize,
@@ -36,7 +36,7 @@ struct State {
 
 #[derive(Default)]
 struct Project {
-    /// By their kind.
+    /// Indexed by [`Kind`].
     names: [HashMap<Box<[u8]>, Sent>; 3],
 }
 
@@ -83,25 +83,20 @@ impl FirstPass {
     /// The projects at their cap. Invented names may have crowded out some that the store has, or
     /// the store may have forgotten some.
     pub fn due_for_names(&self) -> Vec<String> {
+        let is_full = |it: &Project| it.names.iter().any(|it| it.len() >= self.options.max_names);
         let projects = &self.state.lock().projects;
-        projects
-            .iter()
-            .filter(|(_, it)| it.names.iter().any(|it| it.len() >= self.options.max_names))
-            .map(|(name, _)| name.clone())
-            .collect()
+        projects.iter().filter(|(_, it)| is_full(it)).map(|(name, _)| name.clone()).collect()
     }
 
-    /// Makes a project's names those of the store.
+    /// Replaces a project's cached names with the names that the store has.
     pub fn set_names(&self, project: &str, known: Vec<Definition>) {
         let state = &mut *self.state.lock();
         let (mut old, mut new) =
             (state.projects.remove(project).unwrap_or_default(), Project::default());
         state.names -= old.names.iter().map(HashMap::len).sum::<usize>();
         for Definition { term: Term { kind, name, .. }, .. } in known {
-            let sent = old.names[kind as usize].remove(name.as_bytes());
-            new.names[kind as usize]
-                .entry(name.into_bytes().into())
-                .or_insert(sent.unwrap_or_default());
+            let sent = old.names[kind as usize].remove(name.as_bytes()).unwrap_or_default();
+            new.names[kind as usize].entry(name.into_bytes().into()).or_insert(sent);
         }
         state.names += new.names.iter().map(HashMap::len).sum::<usize>();
         state.projects.insert(project.into(), new);
@@ -149,10 +144,8 @@ impl State {
                 Some((_, first, last)) => (*first, *last) = (at.min(*first), at.max(*last)),
                 None => sent.push((variant, at, at)),
             }
-            let (name, first_sdk) = (
-                String::from_utf8_lossy(name).into(),
-                sdk.get_or_insert_with(|| sdk_of(event)).clone(),
-            );
+            let name = String::from_utf8_lossy(name).into();
+            let first_sdk = sdk.get_or_insert_with(|| sdk_of(event)).clone();
             let term = Term { project: event.project.into(), kind, name, variant: variant.into() };
             add(unsent, Definition { term, seen: Seen { first: at, first_sdk, last: at } });
         };
@@ -165,8 +158,8 @@ pub(super) fn add(all: &mut HashMap<Term, Seen>, Definition { term, seen }: Defi
     all.entry(term).and_modify(|old| old.merge(seen.clone())).or_insert(seen);
 }
 
-/// Only a record that is not from capture can have properties that are no JSON. They have no
-/// names past the fault.
+/// Only a record that is not from capture can have properties that are no JSON. Names after
+/// the syntax error are skipped.
 fn for_each_property<'a>(event: &Event<'a>, mut visit: impl FnMut(json::Key<'a>, json::Kind)) {
     let mut cursor = Cursor::new(event.properties.as_bytes());
     if let Err(error) =

@@ -18,11 +18,12 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 use weir_core::{Depth, Event, Topic};
-use weir_log::{Log, Records};
+use weir_log::{Log, Position, Records};
 use weir_store::StoreError;
 use weir_store::summaries::{Definition, Summaries, Term};
 
 use self::first_pass::FirstPass;
+use crate::metric;
 
 pub const MAX_NAME_BYTES: usize = 256;
 /// Why names go unlisted.
@@ -33,7 +34,7 @@ const APPEND_RECORDS: usize = 5_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct CatalogOptions {
-    /// Of events, and of properties, in each project.
+    /// The most event names, and separately property names, that a project may have.
     pub max_names: usize,
     /// A name that keeps coming is written once in each such period.
     pub precision: Duration,
@@ -61,7 +62,7 @@ enum Step {
 pub struct Census(FirstPass);
 
 impl Census {
-    /// Those that earlier calls have not returned.
+    /// Returns only the definitions that earlier calls have not returned.
     pub fn definitions_of(&self, events: &[Event]) -> Vec<Definition> {
         self.0.observe(events.iter());
         self.0.take_unsent()
@@ -73,29 +74,25 @@ pub fn topic() -> Topic {
 }
 
 impl Catalog {
-    /// `log` has the [`topic`], and nothing that is accounted for.
+    /// `log` must have the [`topic`] and no events, since its records are outside the accounting.
     pub fn new(
         log: Arc<dyn Log>,
         store: Arc<dyn Summaries>,
         options: CatalogOptions,
         registry: &mut Registry,
     ) -> Self {
-        let [events, sent, written] = <[Counter; 3]>::default();
         let registry = registry.sub_registry_with_prefix("catalog");
-        registry.register("events", "Events that the first pass has looked at", events.clone());
-        registry.register("sent_records", "Records from the first pass to the topic", sent.clone());
-        registry.register(
-            "written_records",
-            "Records from the second pass to the store",
-            written.clone(),
-        );
+        let events = metric(registry, "events", "Events that the first pass has looked at");
+        let sent = metric(registry, "sent_records", "Records from the first pass to the topic");
+        let written =
+            metric(registry, "written_records", "Records from the second pass to the store");
         let (first_pass, faults) = (FirstPass::new(options), Mutex::default());
         Self { log, store, options, first_pass, faults, events, sent, written }
     }
 
     pub async fn observe<'a>(&self, events: impl Iterator<Item = &'a Event<'a>>) {
         self.events.inc_by(self.first_pass.observe(events));
-        // After a failure, only the upkeep waits for the topic.
+        // After a failure, only `keep_up` retries the topic, so that events do not wait for it.
         if !self.faults.lock().contains_key(&Step::Sending) {
             self.send().await;
         }
@@ -117,20 +114,14 @@ impl Catalog {
     /// Returns once the store has all that has been sent by now.
     pub async fn catch_up(&self) -> Result<(), weir_log::LogError> {
         let ends = self.log.positions().await?;
-        while self
-            .log
-            .positions()
-            .await?
-            .iter()
-            .zip(&ends)
-            .any(|(now, then)| now.committed < then.end)
-        {
+        let is_behind = |(now, then): (&Position, &Position)| now.committed < then.end;
+        while self.log.positions().await?.iter().zip(&ends).any(is_behind) {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         Ok(())
     }
 
-    /// They raise no alert, since a full one holds up no event and shows as a [`Self::fault`].
+    /// These queues raise no alert: a full queue holds up no event and shows as a [`Self::fault`].
     pub fn depths(&self) -> impl Iterator<Item = Depth> {
         let renamed =
             |it: Depth| Depth { queue: format!("catalog/{}", it.queue), advice: None, ..it };
@@ -142,13 +133,14 @@ impl Catalog {
     }
 
     async fn send(&self) {
+        // An append has a timeout of its own, and cancelling one would lose these definitions.
+        let _step = weir_runtime::long_step(Duration::MAX);
         let mut unsent = self.first_pass.take_unsent();
         while !unsent.is_empty() {
             let (rest, mut records) =
                 (unsent.len().saturating_sub(APPEND_RECORDS), Records::default());
-            for definition @ Definition { term: Term { project, kind, name, .. }, .. } in
-                &unsent[rest..]
-            {
+            for definition in &unsent[rest..] {
+                let Term { project, kind, name, .. } = &definition.term;
                 let key = format!("{project}:{}:{name}", kind.name());
                 let write = |out: &mut Vec<u8>| serde_json::to_writer(out, definition);
                 records.push_again(Some(key.as_bytes()), |out| {

@@ -1,4 +1,4 @@
-//! From the topic to the store, which gets only what it lacks.
+//! Reads the catalog's topic, and writes the definitions that the store lacks.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use weir_store::summaries::{Definition, Kind, Seen, Term};
 
 use super::first_pass::add;
 use super::{Catalog, OVER_CAP, Step, topic};
-use crate::consume::Failure;
+use crate::Failure;
 
 /// How long records are gathered, so that the sightings of several processes meet.
 const GATHER: Duration = Duration::from_millis(500);
@@ -22,14 +22,12 @@ const PAUSE: Duration = Duration::from_secs(1);
 const PROJECTS_AT_ONCE: usize = 16;
 
 impl Catalog {
-    /// Blocks until told to stop. What it has not committed by then is read again.
+    /// Blocks until told to stop, or until a failure, which shows as a [`Self::fault`]. The next
+    /// run reads again from the last commit.
     pub fn run_second_pass(&self, runtime: &Handle, stopping: &CancellationToken) {
-        loop {
-            let consume =
-                async { stopping.run_until_cancelled(self.consume()).await.unwrap_or(Ok(())) };
-            let Some(cause) = runtime.block_on(crate::failure_of(consume)) else { return };
+        let consume = stopping.run_until_cancelled(crate::failure_of(self.consume()));
+        if let Some(cause) = runtime.block_on(consume).flatten() {
             self.note(Step::Reading, Err(cause));
-            std::thread::sleep(PAUSE);
         }
     }
 
@@ -99,7 +97,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// The earliest names get what room there is.
+    /// The definitions that the store lacks. Under a project's cap, the earliest names win.
     fn news<'a>(
         &self,
         known: &'a [Definition],

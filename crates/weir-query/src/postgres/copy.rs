@@ -2,7 +2,7 @@
 
 use weir_sql_functions::{Error, Result};
 
-use super::statement::Word;
+use super::frames::encode;
 
 const BINARY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 
@@ -19,27 +19,21 @@ pub(super) struct CopyFormat {
 }
 
 impl CopyFormat {
-    /// Of the words after `STDOUT`, with parentheses or without.
-    pub fn parse(words: &[Word]) -> Result<Self> {
-        let words = words
-            .iter()
-            .filter(|it| !matches!(&*it.bare, "with" | "(" | ")" | "," | "as" | "format"));
-        let mut words = words.map(|it| &*it.value).peekable();
+    /// Parses the options after `STDOUT`. Each word comes as its keyword form and its value.
+    pub fn parse<'a>(words: impl Iterator<Item = (&'a str, &'a str)>) -> Result<Self> {
+        let words = words.filter(|it| !matches!(it.0, "with" | "(" | ")" | "," | "as" | "format"));
+        let mut words = words.map(|it| it.1).peekable();
         let (mut kind, mut has_header, mut quotes_all) = ("text", false, false);
         let (mut delimiter, mut quote, mut escape, mut null) = (None, None, None, None);
+        let is_utf8 = |name: &str| name.replace('-', "").eq_ignore_ascii_case("utf8");
         while let Some(option) = words.next() {
             let refusal = || {
-                Error::unsupported(format!(
-                    "the option {} of COPY, in that form,",
-                    Error::quoted(option)
-                ))
+                let option = Error::quoted(option);
+                Error::unsupported(format!("the option {option} of COPY, in that form,"))
             };
-            let mut byte = || {
-                words
-                    .next()
-                    .filter(|it| it.len() == 1)
-                    .map(|it| it.as_bytes()[0])
-                    .ok_or_else(refusal)
+            let mut byte = || match words.next().map(str::as_bytes) {
+                Some(&[byte]) => Ok(byte),
+                _ => Err(refusal()),
             };
             match option {
                 "text" | "csv" | "binary" => kind = option,
@@ -56,28 +50,15 @@ impl CopyFormat {
                     quotes_all = true
                 }
                 "force_quote" if words.next() == Some("*") => quotes_all = true,
-                "encoding"
-                    if words
-                        .next()
-                        .is_some_and(|it| it.replace('-', "").eq_ignore_ascii_case("utf8")) => {}
+                "encoding" if words.next().is_some_and(is_utf8) => {}
                 _ => return Err(refusal()),
             }
         }
         let (is_csv, quote) = (kind == "csv", quote.unwrap_or(b'"'));
-        let (delimiter, null) = (
-            delimiter.unwrap_or(if is_csv { b',' } else { b'\t' }),
-            null.unwrap_or(if is_csv { "" } else { "\\N" }),
-        );
-        Ok(Self {
-            is_binary: kind == "binary",
-            is_csv,
-            has_header,
-            quotes_all,
-            delimiter,
-            quote,
-            escape: escape.unwrap_or(quote),
-            null: null.into(),
-        })
+        let delimiter = delimiter.unwrap_or(if is_csv { b',' } else { b'\t' });
+        let null = null.unwrap_or(if is_csv { "" } else { "\\N" }).into();
+        let (is_binary, escape) = (kind == "binary", escape.unwrap_or(quote));
+        Ok(Self { is_binary, is_csv, has_header, quotes_all, delimiter, quote, escape, null })
     }
 
     /// What comes before the first row, in a message of its own unless it is binary.
@@ -96,8 +77,7 @@ impl CopyFormat {
 
     pub fn row(&self, fields: &[Option<&[u8]>]) -> Vec<u8> {
         if self.is_binary {
-            return [&(fields.len() as u16).to_be_bytes()[..], &super::running::encode(fields)]
-                .concat();
+            return [&(fields.len() as u16).to_be_bytes()[..], &encode(fields)].concat();
         }
         let mut line = Vec::new();
         for (at, field) in fields.iter().enumerate() {

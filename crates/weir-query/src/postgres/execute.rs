@@ -10,22 +10,22 @@ use weir_sql_functions::Error;
 use weir_store::sql::{PostgresCall, Query};
 
 use super::copy::CopyFormat;
-use super::running::{Running, decode, encode};
+use super::frames::{decode, encode};
+use super::running::Running;
 use super::session::{Portal, Session};
 use super::statement::Statement;
 use super::worker::is_binary;
 use super::{error, fatal, refusal};
 
 impl Session<'_> {
-    /// If it has a query, and unless that runs already.
+    /// Starts the portal's query, if it has one that is not running yet.
     pub(super) async fn start(&mut self, portal: &mut Portal) -> PgWireResult<()> {
         let is_ending =
             matches!(portal.statement, None | Some(Statement::Commit | Statement::Rollback(_)));
         if self.transaction.status == TransactionStatus::Error && !is_ending {
-            return Err(error(
-                "25P02",
-                "current transaction is aborted, commands ignored until end of transaction block",
-            ));
+            let message =
+                "current transaction is aborted, commands ignored until end of transaction block";
+            return Err(error("25P02", message));
         }
         let mut call = portal.call.clone();
         let sql = match &portal.statement {
@@ -45,19 +45,14 @@ impl Session<'_> {
         let access = (self.sessions.access_of)(&self.token)
             .ok_or_else(|| fatal("28000", "the token was revoked"))?;
         if self.sessions.queries.free_turns() <= 0 {
-            self.give_way();
+            self.release_slot();
         }
         let (settings, process_id) = (self.transaction.settings().0.clone(), self.cancel_key.0);
-        let call = PostgresCall {
-            settings,
-            process_id,
-            transaction_start: Some(self.transaction.start()),
-            ..call
-        };
+        let transaction_start = Some(self.transaction.start());
+        let call = PostgresCall { settings, process_id, transaction_start, ..call };
         let query = Query { postgres: Some(call), ..access.query(sql.text.clone()) };
-        portal.running = Some(
-            Running::start(self.sessions.queries.clone(), query, sql.clone(), &self.cancel).await?,
-        );
+        let queries = self.sessions.queries.clone();
+        portal.running = Some(Running::start(queries, query, sql.clone(), &self.cancel).await?);
         Ok(())
     }
 
@@ -66,7 +61,7 @@ impl Session<'_> {
         self.portals.get_mut(name).filter(|it| it.running.is_some()).ok_or_else(missing)
     }
 
-    /// Of one that is started.
+    /// Describes the columns of a started portal.
     pub(super) fn columns(&mut self, portal: &Portal) -> PgWireResult<Reply> {
         let (source, formats) = match &portal.statement {
             Some(Statement::Query(..)) => (portal, &portal.call.result_formats),
@@ -78,33 +73,24 @@ impl Session<'_> {
         };
         let columns = source.running.iter().flat_map(|it| &it.description.1).enumerate();
         let fields = columns.map(|(at, (name, kind, size))| {
-            FieldDescription::new(
-                name.clone(),
-                0,
-                0,
-                *kind,
-                *size,
-                -1,
-                is_binary(formats, at).into(),
-            )
+            let format = is_binary(formats, at).into();
+            FieldDescription::new(name.clone(), 0, 0, *kind, *size, -1, format)
         });
         Ok(Reply::RowDescription(RowDescription::new(fields.collect())))
     }
 
-    /// Of one that is started. With `max_rows` of 0, it sends all.
+    /// Executes a started portal. With `max_rows` of 0, it sends all rows.
     pub(super) async fn execute(&mut self, portal: &mut Portal, max_rows: i32) -> PgWireResult<()> {
         let Some(statement) = portal.statement.clone() else {
-            return self.say(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await;
+            return self.send(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await;
         };
         let tag = match statement {
             Statement::Query(_, tag) => {
-                let (limit, formats) = (
-                    u64::try_from(max_rows).ok().filter(|it| *it > 0),
-                    portal.call.result_formats.clone(),
-                );
+                let limit = u64::try_from(max_rows).ok().filter(|it| *it > 0);
+                let formats = portal.call.result_formats.clone();
                 match self.send_rows(portal, limit, Some(&formats)).await? {
                     count if Some(count) == limit => {
-                        return self.say(Reply::PortalSuspended(PortalSuspended::new())).await;
+                        return self.send(Reply::PortalSuspended(PortalSuspended::new())).await;
                     }
                     count if tag == "SELECT" => format!("SELECT {count}"),
                     _ => tag.into(),
@@ -113,10 +99,8 @@ impl Session<'_> {
             Statement::Copy(_, format) => format!("COPY {}", self.copy(portal, &format).await?),
             Statement::Fetch { name, count, is_move } => {
                 let formats = fetch_formats(portal, self.cursor(&name)?).clone();
-                let mut cursor = self
-                    .portals
-                    .remove(&name)
-                    .ok_or_else(|| error("34000", "the cursor is gone"))?;
+                let gone = || error("34000", "the cursor is gone");
+                let mut cursor = self.portals.remove(&name).ok_or_else(gone)?;
                 let count =
                     self.send_rows(&mut cursor, count, (!is_move).then_some(&formats)).await?;
                 self.portals.insert(name, cursor);
@@ -124,29 +108,22 @@ impl Session<'_> {
             }
             Statement::Declare { name, query, is_held, is_binary } => {
                 if self.transaction.status == TransactionStatus::Idle && !is_held {
-                    return Err(error(
-                        "25P01",
-                        "DECLARE CURSOR can only be used in transaction blocks",
-                    ));
+                    let message = "DECLARE CURSOR can only be used in transaction blocks";
+                    return Err(error("25P01", message));
                 }
-                let call = PostgresCall {
-                    is_cursor: true,
-                    result_formats: vec![is_binary.into()],
-                    ..PostgresCall::default()
-                };
-                let statement = Some(Statement::Query(query, "SELECT"));
-                self.open(
-                    name,
-                    Portal { statement, call, running: portal.running.take(), is_held },
-                )?;
+                let result_formats = vec![is_binary.into()];
+                let call = PostgresCall { is_cursor: true, result_formats, ..Default::default() };
+                let (statement, running) =
+                    (Some(Statement::Query(query, "SELECT")), portal.running.take());
+                self.open(name, Portal { statement, call, running, is_held })?;
                 "DECLARE CURSOR".into()
             }
             other => self.change_state(other).map_err(refusal)?.into(),
         };
-        self.say(Reply::CommandComplete(CommandComplete::new(tag))).await
+        self.send(Reply::CommandComplete(CommandComplete::new(tag))).await
     }
 
-    /// Gives the statement's tag.
+    /// Applies a statement that changes only the session, and returns its command tag.
     fn change_state(&mut self, statement: Statement) -> Result<&'static str, Error> {
         let transaction = &mut self.transaction;
         Ok(match statement {
@@ -197,15 +174,13 @@ impl Session<'_> {
         let running =
             portal.running.as_mut().ok_or_else(|| error("55000", "the portal has been run"))?;
         for warning in std::mem::take(&mut running.warnings) {
-            self.say(Reply::NoticeResponse(
-                ErrorInfo::new("WARNING".into(), "01000".into(), warning).into(),
-            ))
-            .await?;
+            let notice = ErrorInfo::new("WARNING".into(), "01000".into(), warning);
+            self.send(Reply::NoticeResponse(notice.into())).await?;
         }
         Ok(running)
     }
 
-    /// Gives their number. Without `formats` they are passed over.
+    /// Sends up to `limit` rows, and returns how many. Without `formats` the rows are skipped.
     async fn send_rows(
         &mut self,
         portal: &mut Portal,
@@ -221,56 +196,43 @@ impl Session<'_> {
             let Some(formats) = formats else { continue };
             if is_cursor {
                 let fields = decode(&row);
-                row = encode(&Vec::from_iter(
-                    fields
-                        .chunks(2)
-                        .enumerate()
-                        .map(|(at, both)| both[usize::from(is_binary(formats, at))]),
-                ));
+                let pairs = fields.chunks(2).enumerate();
+                let chosen = pairs.map(|(at, both)| both[usize::from(is_binary(formats, at))]);
+                row = encode(&Vec::from_iter(chosen));
             }
-            self.say(Reply::DataRow(DataRow::new(
-                bytes::Bytes::from(row).into(),
-                running.description.1.len() as i16,
-            )))
-            .await?;
+            let width = running.description.1.len() as i16;
+            self.send(Reply::DataRow(DataRow::new(bytes::Bytes::from(row).into(), width))).await?;
         }
         Ok(count)
     }
 
     async fn copy(&mut self, portal: &mut Portal, format: &CopyFormat) -> PgWireResult<u64> {
         let (running, mut count, cancel) = (self.running(portal).await?, 0, self.cancel.clone());
-        let (columns, data) =
-            (&running.description.1, |bytes: Vec<u8>| Reply::CopyData(CopyData::new(bytes.into())));
+        let columns = &running.description.1;
+        let data = |bytes: Vec<u8>| Reply::CopyData(CopyData::new(bytes.into()));
         let formats = vec![format.is_binary.into(); columns.len()];
-        self.say(Reply::CopyOutResponse(CopyOutResponse::new(
-            format.is_binary.into(),
-            columns.len() as i16,
-            formats,
-        )))
-        .await?;
+        let start = CopyOutResponse::new(format.is_binary.into(), columns.len() as i16, formats);
+        self.send(Reply::CopyOutResponse(start)).await?;
         let mut pending = format.header(columns.iter().map(|it| &*it.0));
         if !format.is_binary && !pending.is_empty() {
-            self.say(data(std::mem::take(&mut pending))).await?;
+            self.send(data(std::mem::take(&mut pending))).await?;
         }
         // Readers expect the binary header in one message with the first row.
         while let Some(row) = running.next_row(&cancel).await? {
             pending.extend(format.row(&decode(&row)));
-            self.say(data(std::mem::take(&mut pending))).await?;
+            self.send(data(std::mem::take(&mut pending))).await?;
             count += 1;
         }
         pending.extend(format.trailer());
         if !pending.is_empty() {
-            self.say(data(pending)).await?;
+            self.send(data(pending)).await?;
         }
-        self.say(Reply::CopyDone(CopyDone::new())).await.map(|()| count)
+        self.send(Reply::CopyDone(CopyDone::new())).await.map(|()| count)
     }
 }
 
-/// A `FETCH` that was bound has its own.
+/// A `FETCH` that was bound with result formats overrides the cursor's.
 fn fetch_formats<'a>(fetch: &'a Portal, cursor: &'a Portal) -> &'a Vec<i16> {
-    if fetch.call.result_formats.is_empty() {
-        &cursor.call.result_formats
-    } else {
-        &fetch.call.result_formats
-    }
+    let portal = if fetch.call.result_formats.is_empty() { cursor } else { fetch };
+    &portal.call.result_formats
 }

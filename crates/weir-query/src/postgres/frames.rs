@@ -1,14 +1,19 @@
-//! Reading a client's messages. The library trusts their lengths, and would panic on a short one.
+//! Framing of messages and rows. pgwire trusts a client's lengths, and would panic on a short message.
 
-use pgwire::error::PgWireResult;
-use pgwire::messages::PgWireFrontendMessage as Request;
-use tokio::io::AsyncReadExt;
-use tokio_util::codec::Decoder;
+use futures::SinkExt;
+use pgwire::error::{ErrorInfo, PgWireError, PgWireResult};
+use pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
+use pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec};
+use tokio::io::{AsyncReadExt, Join, ReadHalf, Take, WriteHalf};
+use tokio_util::codec::{Decoder, Framed};
 
 use super::fatal;
-use super::login::Socket;
 
-/// `None` if the client has left. Dropping the future loses nothing.
+/// pgwire would buffer a message of a gigabyte, so each read has a byte limit.
+pub(super) type Socket =
+    Framed<Join<Take<ReadHalf<MaybeTls>>, WriteHalf<MaybeTls>>, PgWireMessageServerCodec<()>>;
+
+/// Reads one message, or `None` if the client has left. Cancel-safe.
 pub(super) async fn receive(
     socket: &mut Socket,
     max_bytes: usize,
@@ -19,18 +24,12 @@ pub(super) async fn receive(
             let length =
                 length.ok_or_else(|| fatal("08P01", "a message is shorter than its header"))?;
             if length > max_bytes {
-                return Err(fatal(
-                    "54000",
-                    format!("a message may have up to {} KiB here", max_bytes >> 10),
-                ));
+                let message = format!("a message may have up to {} KiB here", max_bytes >> 10);
+                return Err(fatal("54000", message));
             }
             if let Some(body) = body.get(..length) {
-                check(*kind, body).ok_or_else(|| {
-                    fatal(
-                        "08P01",
-                        "a message is malformed, is not UTF-8, or is not one for reading",
-                    )
-                })?;
+                let malformed = "a message is malformed, is not UTF-8, or is not one for reading";
+                check(*kind, body).ok_or_else(|| fatal("08P01", malformed))?;
                 let mut frame = socket.read_buffer_mut().split_to(5 + length);
                 return socket.codec_mut().decode(&mut frame);
             }
@@ -74,4 +73,29 @@ fn check(kind: u8, mut body: &[u8]) -> Option<()> {
         }
     }
     body.is_empty().then_some(())
+}
+
+pub(super) async fn close_with(socket: &mut Socket, error: PgWireError) -> PgWireResult<()> {
+    let mut error = ErrorInfo::from(error);
+    error.severity = "FATAL".into();
+    socket.send(Reply::ErrorResponse(error.into())).await?;
+    Ok(socket.close().await?)
+}
+
+/// Splits a row into its fields, each of which follows its length.
+pub(super) fn decode(mut row: &[u8]) -> Vec<Option<&[u8]>> {
+    let next = || {
+        let length = i32::from_be_bytes(row.split_off(..4)?.try_into().ok()?);
+        Some(usize::try_from(length).ok().and_then(|it| row.split_off(..it)))
+    };
+    std::iter::from_fn(next).collect()
+}
+
+pub(super) fn encode(fields: &[Option<&[u8]>]) -> Vec<u8> {
+    let mut row = Vec::new();
+    for field in fields {
+        row.extend(field.map_or(-1, |it| it.len() as i32).to_be_bytes());
+        row.extend(field.unwrap_or_default());
+    }
+    row
 }

@@ -6,62 +6,44 @@ use pgwire::api::auth::{
     save_startup_parameters_to_metadata,
 };
 use pgwire::api::{ClientInfo, PgWireConnectionState};
-use pgwire::error::{ErrorInfo, PgWireError, PgWireResult};
+use pgwire::error::PgWireResult;
 use pgwire::messages::startup::{Authentication, SecretKey};
 use pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
-use pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec, negotiate_tls};
-use tokio::io::{AsyncReadExt, Join, ReadHalf, Take, WriteHalf};
+use pgwire::tokio::server::negotiate_tls;
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio_util::codec::{Framed, FramedParts};
 use weir_sql_functions::settings::{SERVER_VERSION, Settings, TIME_ZONE};
 
-use super::frames::receive;
+use super::frames::{Socket, close_with, receive};
 use super::session::Session;
 use super::{MAX_SESSIONS, Sessions, fatal};
 
 const MAX_LOGIN_BYTES: u64 = 16 << 10;
-
-/// The library would wait for a message of a gigabyte, so each read has an allowance.
-pub(super) type Socket =
-    Framed<Join<Take<ReadHalf<MaybeTls>>, WriteHalf<MaybeTls>>, PgWireMessageServerCodec<()>>;
 
 impl Sessions {
     pub(super) async fn log_in(&self, stream: TcpStream) -> PgWireResult<Option<Session<'_>>> {
         let Some(socket) = negotiate_tls(stream, self.tls.clone()).await? else { return Ok(None) };
         let old = socket.into_parts();
         let (reader, writer) = tokio::io::split(old.io);
-        let mut parts = FramedParts::new::<Reply>(
-            tokio::io::join(reader.take(MAX_LOGIN_BYTES), writer),
-            old.codec,
-        );
+        let io = tokio::io::join(reader.take(MAX_LOGIN_BYTES), writer);
+        let mut parts = FramedParts::new::<Reply>(io, old.codec);
         parts.read_buf = old.read_buf;
         let mut socket = Framed::from_parts(parts);
 
         let admitted = self.ask_for_token(&mut socket).await.and_then(|token| {
-            let place = || {
-                self.places
-                    .try_acquire()
-                    .map_err(|_| fatal("53300", format!("{MAX_SESSIONS} sessions are open")))
-            };
-            token
-                .map(|token| {
-                    Ok((
-                        token,
-                        asked_settings(&socket).map_err(|it| fatal(it.code(), it.message()))?,
-                        place()?,
-                    ))
-                })
-                .transpose()
+            let Some(token) = token else { return Ok(None) };
+            let asked = asked_settings(&socket).map_err(|it| fatal(it.code(), it.message()))?;
+            let full = |_| fatal("53300", format!("{MAX_SESSIONS} sessions are open"));
+            Ok(Some((token, asked, self.slots.try_acquire().map_err(full)?)))
         });
-        let (token, asked, place) = match admitted {
+        let (token, asked, slot) = match admitted {
             Ok(Some(admitted)) => admitted,
             Ok(None) => return Ok(None),
-            Err(error) => return part_with(&mut socket, error).await.map(|()| None),
+            Err(error) => return close_with(&mut socket, error).await.map(|()| None),
         };
-        let random = || {
-            getrandom::u32().map(|it| it as i32).map_err(|it| std::io::Error::other(it.to_string()))
-        };
-        let cancel_key = (random()? & i32::MAX, random()?);
+        let random = getrandom::u64().map_err(|it| std::io::Error::other(it.to_string()))?;
+        let cancel_key = ((random >> 32) as i32 & i32::MAX, random as i32);
         socket.set_pid_and_secret_key(cancel_key.0, SecretKey::I32(cancel_key.1));
         let mut settings = DefaultServerParameterProvider::default();
         (settings.server_version, settings.time_zone) =
@@ -69,7 +51,7 @@ impl Sessions {
         (settings.date_style, settings.client_encoding) = ("ISO, MDY".into(), Some("UTF8".into()));
         (settings.is_superuser, settings.default_transaction_read_only) = (false, true);
         finish_authentication(&mut socket, &settings).await?;
-        Ok(Some(Session::new(self, socket, token, cancel_key, place, asked)))
+        Ok(Some(Session::new(self, socket, token, cancel_key, slot, asked)))
     }
 
     /// `None` if the client has left, or has only come to cancel a query.
@@ -111,7 +93,7 @@ impl Sessions {
     }
 }
 
-/// A client names them as it connects, or among `options` as `-c name=value`.
+/// The settings in the startup message: as parameters, or in `options` as `-c name=value`.
 fn asked_settings(socket: &Socket) -> weir_sql_functions::Result<Settings> {
     let (mut settings, named) = (Settings::default(), socket.metadata());
     let options = named.get("options").map_or(String::new(), |it| it.replace("\\ ", "\0"));
@@ -119,16 +101,8 @@ fn asked_settings(socket: &Socket) -> weir_sql_functions::Result<Settings> {
         let name = name.strip_prefix("--").or(name.strip_prefix("-c")).unwrap_or(name);
         settings.set(&name.replace('-', "_"), &value.replace('\0', " "))?;
     }
-    let others = named
-        .iter()
-        .filter(|it| !matches!(&**it.0, "user" | "database" | "options" | "replication"));
-    others.into_iter().try_for_each(|(name, value)| settings.set(name, value))?;
+    let is_setting = |name: &str| !matches!(name, "user" | "database" | "options" | "replication");
+    let mut others = named.iter().filter(|it| is_setting(it.0));
+    others.try_for_each(|(name, value)| settings.set(name, value))?;
     Ok(settings)
-}
-
-pub(super) async fn part_with(socket: &mut Socket, error: PgWireError) -> PgWireResult<()> {
-    let mut error = ErrorInfo::from(error);
-    error.severity = "FATAL".into();
-    socket.send(Reply::ErrorResponse(error.into())).await?;
-    Ok(socket.close().await?)
 }

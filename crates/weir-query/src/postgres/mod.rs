@@ -45,7 +45,7 @@ pub struct Sessions {
     queries: Arc<Queries>,
     tls: Option<TlsAcceptor>,
     access_of: AccessOf,
-    places: Semaphore,
+    slots: Semaphore,
     /// By the process id and the secret with which a client cancels its query.
     cancels: Mutex<HashMap<(i32, i32), Arc<Notify>>>,
 }
@@ -81,17 +81,17 @@ impl Sessions {
         tls: Option<TlsAcceptor>,
         access_of: impl Fn(&str) -> Option<Access> + Send + Sync + 'static,
     ) -> Self {
-        let (access_of, places) = (Box::new(access_of), Semaphore::new(MAX_SESSIONS));
-        Self { queries, tls, access_of, places, cancels: Mutex::default() }
+        let (access_of, slots) = (Box::new(access_of), Semaphore::new(MAX_SESSIONS));
+        Self { queries, tls, access_of, slots, cancels: Mutex::default() }
     }
 
     pub async fn converse(&self, stream: TcpStream) -> PgWireResult<()> {
         let stream = stream.into_std()?;
-        let (watched, stream) =
-            (TcpStream::from_std(stream.try_clone()?)?, TcpStream::from_std(stream)?);
-        let login = tokio::time::timeout(LOGIN_TIME, self.log_in(stream)).await;
+        let watched = TcpStream::from_std(stream.try_clone()?)?;
+        let login =
+            tokio::time::timeout(LOGIN_TIME, self.log_in(TcpStream::from_std(stream)?)).await;
         let Some(session) = login.map_err(std::io::Error::from)?? else { return Ok(()) };
-        // Or the query of a client that has died would run until its time is up.
+        // Without this, the query of a client that has died would run until its time is up.
         let hang_up = async {
             while !watched.ready(Interest::READABLE).await?.is_read_closed() {
                 tokio::time::sleep(Duration::from_millis(500)).await;

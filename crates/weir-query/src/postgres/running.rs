@@ -14,17 +14,17 @@ use weir_store::sql::{Note, Queries, Query};
 use super::statement::Sql;
 use super::{Description, Failure, error};
 
-/// More than a query that has ended can have left unread.
+/// More chunks than a finished query can have left unread.
 const MAX_KEPT_CHUNKS: usize = 16;
 
-/// Dropping it ends the query.
+/// A query in progress. Dropping this ends the query.
 pub(super) struct Running {
     lines: Pin<Box<dyn Stream<Item = Bytes> + Send + Sync>>,
     unread: Bytes,
     sql: Sql,
     pub description: Description,
     pub warnings: Vec<String>,
-    is_whole: bool,
+    is_complete: bool,
 }
 
 enum Line {
@@ -34,27 +34,21 @@ enum Line {
 }
 
 impl Running {
-    /// Returns once it is described.
+    /// Returns once the worker has described the query's columns.
     pub async fn start(
         queries: Arc<Queries>,
         query: Query,
         sql: Sql,
         cancel: &Notify,
     ) -> PgWireResult<Self> {
-        let (unread, description, warnings) = Default::default();
-        let mut running = Self {
-            lines: Box::pin(queries.run(query)),
-            unread,
-            sql,
-            description,
-            warnings,
-            is_whole: false,
-        };
+        let (unread, description, warnings, is_complete) = Default::default();
+        let lines = Box::pin(queries.run(query));
+        let mut running = Self { lines, unread, sql, description, warnings, is_complete };
         running.next_line(cancel).await.map(|_| running)
     }
 
-    /// Ends it for the sake of others, if it still takes a turn. Reading on is then an error.
-    pub fn give_way(&mut self) {
+    /// Ends the query so that a queued one can run. Reading beyond the buffered rows then fails.
+    pub fn release_slot(&mut self) {
         let mut rest = Vec::new();
         loop {
             match self.lines.next().now_or_never() {
@@ -76,7 +70,7 @@ impl Running {
 
     async fn next_line(&mut self, cancel: &Notify) -> PgWireResult<Line> {
         let cut_short = || error("XX000", "the query's answer was cut short");
-        while !self.is_whole {
+        while !self.is_complete {
             let Some(end) = memchr::memchr(b'\n', &self.unread) else {
                 self.unread = tokio::select! {
                     biased;
@@ -90,9 +84,8 @@ impl Running {
                     return Ok(Line::Row(STANDARD.decode(row).map_err(|_| cut_short())?));
                 }
                 [b'!', failure @ ..] => {
-                    return Err(
-                        self.error_of(serde_json::from_slice(failure).map_err(|_| cut_short())?)
-                    );
+                    let failure = serde_json::from_slice(failure).map_err(|_| cut_short())?;
+                    return Err(self.error_of(failure));
                 }
                 line @ [b'[', ..] => {
                     self.description = serde_json::from_slice(line).map_err(|_| cut_short())?;
@@ -101,7 +94,7 @@ impl Running {
                 line => match serde_json::from_slice(line).map_err(|_| cut_short())? {
                     Note::Columns(_) | Note::Types(_) => {}
                     Note::Warning(warning) => self.warnings.push(warning),
-                    Note::Rows(_) => self.is_whole = true,
+                    Note::Rows(_) => self.is_complete = true,
                     Note::Error(message) => return Err(error("54000", message)),
                 },
             }
@@ -119,22 +112,4 @@ impl Running {
         }
         error
     }
-}
-
-/// A row's fields, each of which follows its length.
-pub(super) fn decode(mut row: &[u8]) -> Vec<Option<&[u8]>> {
-    let next = || {
-        let length = i32::from_be_bytes(row.split_off(..4)?.try_into().ok()?);
-        Some(usize::try_from(length).ok().and_then(|it| row.split_off(..it)))
-    };
-    std::iter::from_fn(next).collect()
-}
-
-pub(super) fn encode(fields: &[Option<&[u8]>]) -> Vec<u8> {
-    let mut row = Vec::new();
-    for field in fields {
-        row.extend(field.map_or(-1, |it| it.len() as i32).to_be_bytes());
-        row.extend(field.unwrap_or_default());
-    }
-    row
 }

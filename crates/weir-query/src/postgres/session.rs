@@ -1,6 +1,6 @@
 //! One client's messages, in turn.
 //!
-//! The library's own handlers would gather all rows of a prepared statement in the server's memory.
+//! pgwire's own handlers would gather all rows of a prepared statement in the server's memory.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,8 +21,7 @@ use weir_sql_functions::Error;
 use weir_sql_functions::settings::{Settings, TIME_ZONE};
 use weir_store::sql::PostgresCall;
 
-use super::frames::receive;
-use super::login::{Socket, part_with};
+use super::frames::{Socket, close_with, receive};
 use super::running::Running;
 use super::statement::{Statement, split};
 use super::transaction::Transaction;
@@ -33,8 +32,8 @@ const MAX_MESSAGE_BYTES: usize = 1 << 20;
 const MAX_STATEMENTS: usize = 1_000;
 const MAX_STATEMENT_BYTES: usize = 8 << 20;
 const MAX_PORTALS: usize = 16;
-const FETCH_PATIENCE: Duration = Duration::from_secs(3);
-/// For the next message, and for a client to take an answer.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long to wait for the next message, and for a client to read an answer.
 const IDLE_TIME: Duration = Duration::from_secs(3_600);
 
 pub(super) struct Session<'a> {
@@ -43,9 +42,9 @@ pub(super) struct Session<'a> {
     pub token: String,
     pub cancel_key: (i32, i32),
     pub cancel: Arc<Notify>,
-    _place: SemaphorePermit<'a>,
+    _slot: SemaphorePermit<'a>,
     pub statements: HashMap<String, Prepared>,
-    /// Cursors too.
+    /// Portals and cursors, which share one namespace.
     pub portals: HashMap<String, Portal>,
     pub transaction: Transaction,
     /// The settings as the client knows them.
@@ -62,7 +61,7 @@ pub(super) struct Portal {
     pub statement: Option<Statement>,
     pub call: PostgresCall,
     pub running: Option<Running>,
-    /// Whether it outlasts its transaction.
+    /// Whether the portal outlasts its transaction (`WITH HOLD`).
     pub is_held: bool,
 }
 
@@ -78,19 +77,19 @@ impl<'a> Session<'a> {
         socket: Socket,
         token: String,
         cancel_key: (i32, i32),
-        _place: SemaphorePermit<'a>,
+        _slot: SemaphorePermit<'a>,
         reported: Settings,
     ) -> Self {
         let cancel = sessions.cancels.lock().entry(cancel_key).or_default().clone();
-        let (statements, portals, transaction) =
-            (HashMap::new(), HashMap::new(), Transaction::new(reported.clone()));
+        let transaction = Transaction::new(reported.clone());
+        let (statements, portals) = Default::default();
         Self {
             sessions,
             socket,
             token,
             cancel_key,
             cancel,
-            _place,
+            _slot,
             statements,
             portals,
             transaction,
@@ -104,11 +103,11 @@ impl<'a> Session<'a> {
             let request = match self.next_request().await {
                 Ok(None | Some(Request::Terminate(_))) => return Ok(()),
                 Ok(Some(request)) => request,
-                Err(error) => return part_with(&mut self.socket, error).await,
+                Err(error) => return close_with(&mut self.socket, error).await,
             };
-            // After an error, all is passed over until the client is ready to hear of it.
+            // After an error, all messages are skipped up to the next `Sync` or simple query.
             let is_last = matches!(request, Request::Query(_) | Request::Sync(_));
-            // A request to cancel that came between statements is not for the next.
+            // A cancel request that came between statements must not cancel the next statement.
             if std::mem::replace(&mut is_idle, is_last) {
                 self.cancel.notified().now_or_never();
             }
@@ -127,12 +126,12 @@ impl<'a> Session<'a> {
             }
             if is_last {
                 has_failed = false;
-                self.be_ready().await?;
+                self.send_ready().await?;
             }
         }
     }
 
-    async fn be_ready(&mut self) -> PgWireResult<()> {
+    async fn send_ready(&mut self) -> PgWireResult<()> {
         if self.transaction.status == TransactionStatus::Idle {
             self.transaction.end(true);
             self.portals.retain(|_, it| it.is_held);
@@ -141,22 +140,16 @@ impl<'a> Session<'a> {
         for name in [TIME_ZONE, "application_name"] {
             let value = self.transaction.settings().get(name).map_err(refusal)?;
             if self.reported.get(name).map_err(refusal)? != value {
-                self.socket
-                    .feed(Reply::ParameterStatus(ParameterStatus::new(
-                        name.into(),
-                        value.replace('\0', ""),
-                    )))
-                    .await?;
+                let status = ParameterStatus::new(name.into(), value.replace('\0', ""));
+                self.socket.feed(Reply::ParameterStatus(status)).await?;
             }
         }
         self.reported = self.transaction.settings().clone();
-        Ok(self
-            .socket
-            .send(Reply::ReadyForQuery(ReadyForQuery::new(self.transaction.status)))
-            .await?)
+        let ready = ReadyForQuery::new(self.transaction.status);
+        Ok(self.socket.send(Reply::ReadyForQuery(ready)).await?)
     }
 
-    /// Starts it unless it runs, and gives up at `statement_timeout`.
+    /// Starts the portal, describes and executes it as asked, and gives up at `statement_timeout`.
     async fn in_time(
         &mut self,
         portal: &mut Portal,
@@ -168,15 +161,12 @@ impl<'a> Session<'a> {
             self.start(portal).await?;
             match self.columns(portal) {
                 _ if !is_described => {}
-                // A simple query has no message for that.
+                // The simple query protocol has no `NoData` message.
                 Ok(Reply::NoData(_)) if max_rows.is_some() => {}
-                columns => self.say(columns?).await?,
+                columns => self.send(columns?).await?,
             }
-            if let Some(max_rows) = max_rows {
-                self.execute(portal, max_rows).await
-            } else {
-                Ok(())
-            }
+            let Some(max_rows) = max_rows else { return Ok(()) };
+            self.execute(portal, max_rows).await
         };
         let too_long = |_| error("57014", "canceling statement due to statement timeout");
         timeout(limit.unwrap_or(IDLE_TIME).min(IDLE_TIME), work).await.map_err(too_long)?
@@ -185,21 +175,20 @@ impl<'a> Session<'a> {
     async fn next_request(&mut self) -> PgWireResult<Option<Request>> {
         let request = async {
             loop {
-                match timeout(FETCH_PATIENCE, receive(&mut self.socket, MAX_MESSAGE_BYTES)).await {
+                match timeout(FETCH_TIMEOUT, receive(&mut self.socket, MAX_MESSAGE_BYTES)).await {
                     Ok(request) => break request,
-                    Err(_) if self.sessions.queries.free_turns() < 0 => self.give_way(),
+                    Err(_) if self.sessions.queries.free_turns() < 0 => self.release_slot(),
                     Err(_) => {}
                 }
             }
         };
-        timeout(IDLE_TIME, request)
-            .await
-            .map_err(|_| fatal("57P05", "the session was idle for an hour"))?
+        let idle = |_| fatal("57P05", "the session was idle for an hour");
+        timeout(IDLE_TIME, request).await.map_err(idle)?
     }
 
-    /// Drivers leave a half-read result open, where it would keep its turn until its time is up.
-    pub fn give_way(&mut self) {
-        self.portals.values_mut().flat_map(|it| &mut it.running).for_each(Running::give_way);
+    /// Drivers leave half-read results open, which would hold query slots until their time is up.
+    pub fn release_slot(&mut self) {
+        self.portals.values_mut().flat_map(|it| &mut it.running).for_each(Running::release_slot);
     }
 
     async fn handle(&mut self, request: Request) -> PgWireResult<()> {
@@ -218,7 +207,7 @@ impl<'a> Session<'a> {
                     TARGET_TYPE_BYTE_STATEMENT => _ = self.statements.remove(&name),
                     _ => _ = self.portals.remove(&name),
                 }
-                self.say(Reply::CloseComplete(CloseComplete::new())).await
+                self.send(Reply::CloseComplete(CloseComplete::new())).await
             }
             Request::Flush(_) => Ok(self.socket.flush().await?),
             Request::Sync(_) => Ok(()),
@@ -229,7 +218,7 @@ impl<'a> Session<'a> {
     async fn run_all(&mut self, text: &str) -> PgWireResult<()> {
         let statements = split(text);
         if statements.is_empty() {
-            return self.say(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await;
+            return self.send(Reply::EmptyQueryResponse(EmptyQueryResponse::new())).await;
         }
         for statement in statements {
             let call = PostgresCall { parameters: Some(Vec::new()), ..PostgresCall::default() };
@@ -243,26 +232,22 @@ impl<'a> Session<'a> {
     async fn prepare(&mut self, Parse { name, query, type_oids, .. }: Parse) -> PgWireResult<()> {
         let (name, mut statements) = (name.unwrap_or_default(), split(&query));
         if statements.len() > 1 {
-            return Err(error(
-                "42601",
-                "cannot insert multiple commands into a prepared statement",
-            ));
+            let message = "cannot insert multiple commands into a prepared statement";
+            return Err(error("42601", message));
         }
         self.statements.remove(&name);
         let size_bytes = name.len() + query.len() + 4 * type_oids.len();
         let held_bytes: usize = self.statements.values().map(|it| it.size_bytes).sum();
         if self.statements.len() >= MAX_STATEMENTS || held_bytes + size_bytes > MAX_STATEMENT_BYTES
         {
-            return Err(error(
-                "54000",
-                format!("a session may prepare {MAX_STATEMENTS} statements, of 8 MiB together"),
-            ));
+            let message =
+                format!("a session may prepare {MAX_STATEMENTS} statements, of 8 MiB together");
+            return Err(error("54000", message));
         }
-        self.statements.insert(
-            name,
-            Prepared { statement: statements.pop(), parameter_types: type_oids, size_bytes },
-        );
-        self.say(Reply::ParseComplete(ParseComplete::new())).await
+        let prepared =
+            Prepared { statement: statements.pop(), parameter_types: type_oids, size_bytes };
+        self.statements.insert(name, prepared);
+        self.send(Reply::ParseComplete(ParseComplete::new())).await
     }
 
     async fn bind(&mut self, bind: Bind) -> PgWireResult<()> {
@@ -272,29 +257,23 @@ impl<'a> Session<'a> {
         portal.call.parameter_formats = bind.parameter_format_codes;
         portal.call.result_formats = bind.result_column_format_codes;
         self.open(bind.portal_name.unwrap_or_default(), portal)?;
-        self.say(Reply::BindComplete(BindComplete::new())).await
+        self.send(Reply::BindComplete(BindComplete::new())).await
     }
 
     pub fn open(&mut self, name: String, portal: Portal) -> PgWireResult<()> {
         if self.portals.len() >= MAX_PORTALS && !self.portals.contains_key(&name) {
-            return Err(error(
-                "54000",
-                format!("a session may have {MAX_PORTALS} cursors and portals open"),
-            ));
+            let message = format!("a session may have {MAX_PORTALS} cursors and portals open");
+            return Err(error("54000", message));
         }
         self.portals.insert(name, portal);
         Ok(())
     }
 
     fn portal_of(&self, statement: &str) -> PgWireResult<Portal> {
-        let prepared = self
-            .statements
-            .get(statement)
-            .ok_or_else(|| PgWireError::StatementNotFound(statement.into()))?;
-        let call = PostgresCall {
-            parameter_types: prepared.parameter_types.clone(),
-            ..PostgresCall::default()
-        };
+        let missing = || PgWireError::StatementNotFound(statement.into());
+        let prepared = self.statements.get(statement).ok_or_else(missing)?;
+        let parameter_types = prepared.parameter_types.clone();
+        let call = PostgresCall { parameter_types, ..PostgresCall::default() };
         Ok(Portal { statement: prepared.statement.clone(), call, running: None, is_held: false })
     }
 
@@ -302,12 +281,12 @@ impl<'a> Session<'a> {
         let mut portal = self.portal_of(name)?;
         self.start(&mut portal).await?;
         let types = portal.running.as_ref().map_or(Vec::new(), |it| it.description.0.clone());
-        self.say(Reply::ParameterDescription(ParameterDescription::new(types))).await?;
+        self.send(Reply::ParameterDescription(ParameterDescription::new(types))).await?;
         let columns = self.columns(&portal)?;
-        self.say(columns).await
+        self.send(columns).await
     }
 
-    /// Executes it for so many rows, or with `None` describes it. One that fails is gone.
+    /// Executes a portal for `max_rows`, or with `None` describes it. A failure closes it.
     async fn with_portal(
         &mut self,
         name: Option<String>,
@@ -321,7 +300,7 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    pub async fn say(&mut self, reply: Reply) -> PgWireResult<()> {
+    pub async fn send(&mut self, reply: Reply) -> PgWireResult<()> {
         Ok(self.socket.feed(reply).await?)
     }
 }

@@ -4,7 +4,7 @@
 
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::tokenizer::{Location, Token, Tokenizer};
-use weir_sql::READ_ONLY;
+use weir_core::tables::READ_ONLY;
 use weir_sql_functions::settings::TIME_ZONE;
 use weir_sql_functions::{Error, Interval, Result};
 
@@ -12,7 +12,7 @@ use super::copy::CopyFormat;
 
 #[derive(Clone, Debug)]
 pub(super) enum Statement {
-    /// With its tag.
+    /// The string is the command tag.
     Query(Sql, &'static str),
     Copy(Sql, CopyFormat),
     Declare {
@@ -21,7 +21,7 @@ pub(super) enum Statement {
         is_held: bool,
         is_binary: bool,
     },
-    /// `None` is all that is left. `MOVE` sends no rows.
+    /// A `count` of `None` means all remaining rows. `MOVE` sends no rows.
     Fetch {
         name: String,
         count: Option<u64>,
@@ -47,7 +47,7 @@ pub(super) enum Statement {
     DiscardAll,
     /// One prepared statement, or all.
     Deallocate(Option<String>),
-    /// With its tag.
+    /// The string is the command tag.
     Ignored(&'static str),
     Refused(Error),
 }
@@ -55,21 +55,21 @@ pub(super) enum Statement {
 #[derive(Clone, Debug)]
 pub(super) struct Sql {
     pub text: String,
-    /// How many characters of the client's message come before it.
+    /// How many characters of the client's message come before `text`.
     pub offset: usize,
 }
 
 /// A token that is no space or comment.
-pub(super) struct Word<'a> {
+struct Word<'a> {
     /// In lower case, and empty for a string or a quoted name.
-    pub bare: String,
-    pub value: String,
+    bare: String,
+    value: String,
     /// The statement from this token on.
     rest: &'a str,
     offset: usize,
 }
 
-/// Text that has no tokens is one query, whose worker then says what is wrong with it.
+/// Splits a message into statements. If tokenizing fails, a worker gets it and reports the error.
 pub(super) fn split(text: &str) -> Vec<Statement> {
     let Ok(tokens) = Tokenizer::new(&PostgreSqlDialect {}, text).tokenize_with_location() else {
         return vec![Statement::Query(Sql { text: text.into(), offset: 0 }, "SELECT")];
@@ -116,10 +116,8 @@ pub(super) fn split(text: &str) -> Vec<Statement> {
 impl Word<'_> {
     /// The text from here up to the other word, or to the end.
     fn until(&self, end: Option<&Self>) -> Sql {
-        Sql {
-            text: self.rest[..self.rest.len() - end.map_or(0, |it| it.rest.len())].into(),
-            offset: self.offset,
-        }
+        let len = self.rest.len() - end.map_or(0, |it| it.rest.len());
+        Sql { text: self.rest[..len].into(), offset: self.offset }
     }
 }
 
@@ -141,12 +139,10 @@ fn classify(words: &[Word]) -> Result<Statement> {
         ["set", "session" | "local", _, ..] => set(&words[2..], bare[1] == "local")?,
         ["set", _, ..] => set(&words[1..], false)?,
         ["reset", "all"] => Statement::ResetAll,
-        ["reset", _, ..] => Statement::Set {
-            name: setting_name(&words[1..]),
-            value: None,
-            is_local: false,
-            tag: "RESET",
-        },
+        ["reset", _, ..] => {
+            let name = setting_name(&words[1..]);
+            Statement::Set { name, value: None, is_local: false, tag: "RESET" }
+        }
         ["close", "all"] => Statement::Close(None),
         ["close", _] => Statement::Close(Some(last)),
         ["unlisten", ..] => Statement::Ignored("UNLISTEN"),
@@ -169,10 +165,7 @@ fn classify(words: &[Word]) -> Result<Statement> {
             }
         }
         [verb @ ("fetch" | "move"), ref direction @ .., _] => {
-            let direction = direction
-                .strip_suffix(&["from"])
-                .or(direction.strip_suffix(&["in"]))
-                .unwrap_or(direction);
+            let ([direction @ .., "from" | "in"] | direction) = direction;
             let count = match direction.strip_prefix(&["forward"]).unwrap_or(direction) {
                 [] | ["next"] => Some(1),
                 ["all"] => None,
@@ -188,27 +181,22 @@ fn classify(words: &[Word]) -> Result<Statement> {
             let query = match find("(").filter(|it| *it < to) {
                 Some(1) if to > 3 => words[2].until(Some(&words[to - 1])),
                 Some(open) if open + 2 < to => {
-                    let (table, columns) = (
-                        words[1].until(Some(&words[open])),
-                        words[open + 1].until(Some(&words[to - 1])),
-                    );
-                    Sql { text: format!("SELECT {} FROM {}", columns.text, table.text), offset: 0 }
+                    let columns = words[open + 1].until(Some(&words[to - 1]));
+                    select(&columns.text, words[1].until(Some(&words[open])))
                 }
-                _ => Sql {
-                    text: format!("SELECT * FROM {}", words[1].until(Some(&words[to])).text),
-                    offset: 0,
-                },
+                _ => select("*", words[1].until(Some(&words[to]))),
             };
-            Statement::Copy(query, CopyFormat::parse(&words[to + 2..])?)
+            let options = words[to + 2..].iter().map(|it| (&*it.bare, &*it.value));
+            Statement::Copy(query, CopyFormat::parse(options)?)
         }
-        _ => Statement::Query(
-            words[0].until(None),
-            ["SHOW", "EXPLAIN"]
-                .into_iter()
-                .find(|it| it.eq_ignore_ascii_case(bare[0]))
-                .unwrap_or("SELECT"),
-        ),
+        ["show", ..] => Statement::Query(words[0].until(None), "SHOW"),
+        ["explain", ..] => Statement::Query(words[0].until(None), "EXPLAIN"),
+        _ => Statement::Query(words[0].until(None), "SELECT"),
     })
+}
+
+fn select(columns: &str, table: Sql) -> Sql {
+    Sql { text: format!("SELECT {columns} FROM {}", table.text), offset: 0 }
 }
 
 fn setting_name(words: &[Word]) -> String {
@@ -229,15 +217,11 @@ fn set(words: &[Word], is_local: bool) -> Result<Statement> {
     let value = match values {
         [] => return Err(Error::new("42601", "SET needs a value")),
         [only] if only.bare == "default" || only.bare == "local" => None,
-        [first, text, ..] if first.bare == "interval" => Some(
-            (Interval::parse(
-                &text.value,
-                values.get(2).filter(|_| values.len() == 3).map(|it| &*it.value),
-            )?
-            .span() as f64
-                / 3.6e9)
-                .to_string(),
-        ),
+        [first, text, ..] if first.bare == "interval" => {
+            let unit = values.get(2).filter(|_| values.len() == 3).map(|it| &*it.value);
+            let hours = Interval::parse(&text.value, unit)?.span() as f64 / 3.6e9;
+            Some(hours.to_string())
+        }
         _ => Some(values.iter().map(|it| if it.bare == "," { ", " } else { &it.value }).collect()),
     };
     Ok(Statement::Set { name: setting_name(name), value, is_local, tag: "SET" })

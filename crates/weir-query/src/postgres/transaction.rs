@@ -14,7 +14,7 @@ struct Layers {
     lasting: Settings,
 }
 
-/// Outside `BEGIN`, one lasts until the server says that it is ready.
+/// Without `BEGIN`, a transaction lasts until the next `ReadyForQuery`.
 pub(super) struct Transaction {
     pub status: TransactionStatus,
     /// What the client asked for as it connected.
@@ -42,7 +42,7 @@ impl Transaction {
         &self.layers.current
     }
 
-    /// What `now()` is.
+    /// The transaction's start, which `now()` returns. The first call sets it.
     pub fn start(&mut self) -> i64 {
         *self.started_at.get_or_insert_with(|| SystemClock.now().0)
     }
@@ -77,12 +77,10 @@ impl Transaction {
 
     pub fn save(&mut self, name: &str) -> Result<()> {
         if self.savepoints.len() >= MAX_SAVEPOINTS || name.len() > MAX_NAME_BYTES {
-            return Err(Error::new(
-                "54000",
-                format!(
-                    "a transaction may have {MAX_SAVEPOINTS} savepoints, with names of {MAX_NAME_BYTES} bytes"
-                ),
-            ));
+            let message = format!(
+                "a transaction may have {MAX_SAVEPOINTS} savepoints, with names of {MAX_NAME_BYTES} bytes"
+            );
+            return Err(Error::new("54000", message));
         }
         self.savepoints.push((name.into(), self.layers.clone()));
         Ok(())

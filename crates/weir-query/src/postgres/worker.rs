@@ -12,19 +12,17 @@ use crate::line_of;
 /// `unknown` leaves the type to the statement, as 0 does.
 const OPEN_TYPES: [u32; 2] = [0, 705];
 
-/// No format is text for all, and one is for all.
+/// An empty list of formats means text for all values, and a single format applies to all.
 pub(super) fn is_binary(formats: &[i16], at: usize) -> bool {
     formats.get(if formats.len() == 1 { 0 } else { at }) == Some(&1)
 }
 
 fn check_formats(formats: &[i16], count: usize) -> Result<()> {
-    let wrong = || {
-        Error::new(
-            "08P01",
-            format!("the client has given {} formats for {count} values", formats.len()),
-        )
-    };
-    if formats.len() > 1 && formats.len() != count { Err(wrong()) } else { Ok(()) }
+    if formats.len() > 1 && formats.len() != count {
+        let message = format!("the client has given {} formats for {count} values", formats.len());
+        return Err(Error::new("08P01", message));
+    }
+    Ok(())
 }
 
 pub(crate) fn parameters(call: &PostgresCall) -> Result<Vec<Parameter>> {
@@ -47,21 +45,17 @@ pub(crate) fn parameters(call: &PostgresCall) -> Result<Vec<Parameter>> {
 
 pub(crate) fn description_line(plan: &Plan, call: &PostgresCall) -> Result<Vec<u8>> {
     check_formats(&call.result_formats, plan.columns.len())?;
-    let columns = plan
-        .columns
-        .iter()
-        .map(|(name, kind)| (name.replace('\0', "\u{fffd}"), kind.oid(), kind.size_bytes()));
-    let description =
-        Description(plan.parameter_types.iter().map(Type::oid).collect(), columns.collect());
+    let column = |(name, kind): &(String, Type)| {
+        (name.replace('\0', "\u{fffd}"), kind.oid(), kind.size_bytes())
+    };
+    let parameters = plan.parameter_types.iter().map(Type::oid).collect();
+    let description = Description(parameters, plan.columns.iter().map(column).collect());
     line_of(&description).map_err(|error| Error::new("XX000", error.to_string()))
 }
 
 pub(crate) fn error_line(error: &Error) -> serde_json::Result<Vec<u8>> {
-    let failure = Failure {
-        code: error.code().into(),
-        message: error.message().into(),
-        position: error.position(),
-    };
+    let (code, message) = (error.code().into(), error.message().into());
+    let failure = Failure { code, message, position: error.position() };
     Ok([b"!".into(), line_of(&failure)?].concat())
 }
 

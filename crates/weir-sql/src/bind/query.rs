@@ -14,10 +14,10 @@ use super::scope::{Cte, Names, Scope, named};
 use super::select::{ordered, select};
 use super::types::{coerce, expect, unify};
 use super::{Output, bind, bind_all, bind_query, refuse_any, template};
-use crate::READ_ONLY;
 use crate::rel::{Column, Expr, Items, Rel, Shared, Sort, Step, count, unchanged};
 use crate::subquery::hoist;
 use crate::syntax::name;
+use weir_core::tables::READ_ONLY;
 
 pub(super) fn query(outer: &Scope, syntax: &ast::Query) -> Result<Output> {
     let ast::Query {

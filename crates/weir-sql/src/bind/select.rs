@@ -7,9 +7,9 @@ use weir_sql_functions::{Error, Result, RowOrder, Type, bail, refuse};
 use super::scope::{Names, Scope, named, record};
 use super::targets::{Targets, sets, targets};
 use super::{Output, condition, from, grouping};
-use crate::READ_ONLY;
 use crate::rel::{Column, Expr, Items, Op, Rel, Sort, Step};
 use crate::subquery::{self, hoist};
+use weir_core::tables::READ_ONLY;
 
 pub(super) fn select(
     outer: &Scope,

@@ -8,32 +8,35 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{
+    Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
+};
 use weir_core::Timestamp;
 use weir_fs::DatabaseFile;
-
-pub use self::pages::{Snapshot, Table};
-use weir_store::StoreError;
 use weir_store::summaries::{
     Count, Definition, DirtyWindow, Kind, MAX_DIRTY_WINDOWS, MAX_NOTABLE, Progress, Seen,
     Summaries, Term,
 };
+use weir_store::{Result, StoreError};
 
+pub use self::pages::{Snapshot, Table};
+
+type RedbResult<T> = Result<T, redb::Error>;
 /// Project, kind, name and variant.
-pub(super) type TermKey<'a> = (&'a str, u8, &'a str, &'a str);
-/// First, its SDK, and last.
-pub(super) type SeenValue<'a> = (i64, &'a str, i64);
+type TermKey<'a> = (&'a str, u8, &'a str, &'a str);
+/// First seen, the SDK that sent it then, and last seen.
+type SeenValue<'a> = (i64, &'a str, i64);
 /// Size, project, start and event.
-pub(super) type CountKey<'a> = (i64, &'a str, i64, &'a str);
+type CountKey<'a> = (i64, &'a str, i64, &'a str);
 /// Cutoff, events and users.
-pub(super) type CountValue = (i64, u64, u64);
+type CountValue = (i64, u64, u64);
 
-pub(super) const DEFINITIONS: TableDefinition<TermKey, SeenValue> =
-    TableDefinition::new("definitions");
-pub(super) const COUNTS: TableDefinition<CountKey, CountValue> = TableDefinition::new("counts");
-pub(super) const PROGRESS: TableDefinition<(), [i64; 4]> = TableDefinition::new("progress");
-/// From the project, the start and the time of marking to that of receipt.
+const DEFINITIONS: TableDefinition<TermKey, SeenValue> = TableDefinition::new("definitions");
+const COUNTS: TableDefinition<CountKey, CountValue> = TableDefinition::new("counts");
+const PROGRESS: TableDefinition<(), [i64; 4]> = TableDefinition::new("progress");
+/// From a dirty window's project, `start` and `made_at` to its `received_at`.
 const MARKS: TableDefinition<(&str, i64, i64), i64> = TableDefinition::new("marks");
+const COPY_CHUNK_ROWS: usize = 50_000;
 const CACHE_BYTES: usize = 8 << 20;
 
 pub struct EmbeddedSummaries {
@@ -52,42 +55,27 @@ impl EmbeddedSummaries {
         Self { file }
     }
 
-    pub fn snapshot(&self) -> Result<Snapshot, StoreError> {
+    pub fn snapshot(&self) -> Result<Snapshot> {
         self.with(|database| Snapshot::of(&database.begin_read()?))
     }
 
-    /// Gives another store all that this one has.
-    pub async fn copy_to(&self, other: &dyn Summaries) -> Result<(), StoreError> {
-        const AT_ONCE: usize = 50_000;
+    /// Copies all summaries to another store.
+    pub async fn copy_to(&self, other: &dyn Summaries) -> Result<()> {
         let (progress, definitions, counts, marks) = self.with(|database| {
-            let (old, mut marks) = (database.begin_read()?, Vec::new());
-            for row in old.open_table(MARKS)?.iter()? {
-                marks.push(row.map(|(key, value)| mark(key.value(), value.value()))?);
-            }
+            let old = database.begin_read()?;
+            let marks = read_marks(&old, usize::MAX)?;
             let progress = Snapshot::of(&old)?.progress;
             Ok((progress, old.open_table(DEFINITIONS)?, old.open_table(COUNTS)?, marks))
         })?;
-        let mut rows = self.with(|_| Ok(definitions.iter()?))?;
-        loop {
-            let some = rows
-                .by_ref()
-                .take(AT_ONCE)
-                .map(|row| row.map(|(key, it)| definition(key.value(), it.value())));
-            match self.with(|_| Ok(some.collect::<Result<Vec<_>, _>>()?))? {
-                none if none.is_empty() => break,
-                some => other.define(&some).await?,
-            }
+        let rows = self.with(|_| Ok(definitions.iter()?))?;
+        let mut rows = rows.map(|row| row.map(|(key, it)| definition(key.value(), it.value())));
+        while let Some(chunk) = self.next_chunk(&mut rows)? {
+            other.define(&chunk).await?;
         }
-        let mut rows = self.with(|_| Ok(counts.iter()?))?;
-        loop {
-            let some = rows
-                .by_ref()
-                .take(AT_ONCE)
-                .map(|row| row.map(|(key, it)| count(key.value(), it.value())));
-            match self.with(|_| Ok(some.collect::<Result<Vec<_>, _>>()?))? {
-                none if none.is_empty() => break,
-                some => other.save_counts(&some).await?,
-            }
+        let rows = self.with(|_| Ok(counts.iter()?))?;
+        let mut rows = rows.map(|row| row.map(|(key, it)| count(key.value(), it.value())));
+        while let Some(chunk) = self.next_chunk(&mut rows)? {
+            other.save_counts(&chunk).await?;
         }
         other.mark(&marks).await?;
         match progress {
@@ -96,17 +84,17 @@ impl EmbeddedSummaries {
         }
     }
 
-    fn with<T>(
-        &self,
-        work: impl FnOnce(&Database) -> Result<T, redb::Error>,
-    ) -> Result<T, StoreError> {
+    fn next_chunk<T>(&self, rows: impl Iterator<Item = redb::Result<T>>) -> Result<Option<Vec<T>>> {
+        let chunk: Vec<T> =
+            self.with(|_| Ok(rows.take(COPY_CHUNK_ROWS).collect::<Result<_, _>>()?))?;
+        Ok((!chunk.is_empty()).then_some(chunk))
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&Database) -> RedbResult<T>) -> Result<T> {
         self.file.with(work).map_err(StoreError::Remote)
     }
 
-    fn write(
-        &self,
-        work: impl FnOnce(&WriteTransaction) -> Result<(), redb::Error>,
-    ) -> Result<(), StoreError> {
+    fn write(&self, work: impl FnOnce(&WriteTransaction) -> RedbResult<()>) -> Result<()> {
         self.with(|database| {
             let mut transaction = database.begin_write()?;
             transaction.set_two_phase_commit(true);
@@ -129,7 +117,7 @@ impl Summaries for EmbeddedSummaries {
         Ok(Some(Box::new(Self { file: self.file.draft(path)?.0 })))
     }
 
-    async fn definitions(&self, projects: &[&str]) -> Result<Vec<Definition>, StoreError> {
+    async fn definitions(&self, projects: &[&str]) -> Result<Vec<Definition>> {
         self.with(|database| {
             let (table, mut all) = (database.begin_read()?.open_table(DEFINITIONS)?, Vec::new());
             for &project in projects {
@@ -142,7 +130,7 @@ impl Summaries for EmbeddedSummaries {
         })
     }
 
-    async fn notable_definitions(&self, since: Timestamp) -> Result<Vec<Definition>, StoreError> {
+    async fn notable_definitions(&self, since: Timestamp) -> Result<Vec<Definition>> {
         self.with(|database| {
             let (mut unlisted, mut changed, mut name) =
                 (Vec::new(), Vec::new(), Vec::<Definition>::new());
@@ -173,7 +161,7 @@ impl Summaries for EmbeddedSummaries {
         })
     }
 
-    async fn define(&self, definitions: &[Definition]) -> Result<(), StoreError> {
+    async fn define(&self, definitions: &[Definition]) -> Result<()> {
         self.write(|transaction| {
             let mut table = transaction.open_table(DEFINITIONS)?;
             for Definition { term, seen } in definitions {
@@ -188,27 +176,25 @@ impl Summaries for EmbeddedSummaries {
         })
     }
 
-    async fn forget(&self, project: &str, prefix: &str) -> Result<(), StoreError> {
+    async fn forget(&self, project: &str, prefix: &str) -> Result<()> {
         self.write(|transaction| {
-            let (mut table, range) = (
-                transaction.open_table(DEFINITIONS)?,
-                (project, 0, "", "")..(project, u8::MAX, "", ""),
-            );
+            let mut table = transaction.open_table(DEFINITIONS)?;
+            let range = (project, 0, "", "")..(project, u8::MAX, "", "");
             Ok(table.retain_in(range, |(_, kind, name, _), _| {
                 kind != Kind::Unlisted as u8 && !name.starts_with(prefix)
             })?)
         })
     }
 
-    async fn progress(&self) -> Result<Option<Progress>, StoreError> {
+    async fn progress(&self) -> Result<Option<Progress>> {
         Ok(self.snapshot()?.progress)
     }
 
-    async fn set_progress(&self, progress: Progress) -> Result<(), StoreError> {
+    async fn set_progress(&self, progress: Progress) -> Result<()> {
         self.write(|it| Ok(it.open_table(PROGRESS)?.insert((), progress.to_micros()).map(drop)?))
     }
 
-    async fn save_counts(&self, counts: &[Count]) -> Result<(), StoreError> {
+    async fn save_counts(&self, counts: &[Count]) -> Result<()> {
         self.write(|transaction| {
             let mut table = transaction.open_table(COUNTS)?;
             for Count { size, project, start, event, cutoff, events, users } in counts {
@@ -227,7 +213,7 @@ impl Summaries for EmbeddedSummaries {
         project: &str,
         event: Option<&str>,
         starts: Range<Timestamp>,
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         self.write(|transaction| {
             Ok(transaction.open_table(COUNTS)?.retain(|(_, owner, start, name), _| {
                 owner != project
@@ -237,7 +223,7 @@ impl Summaries for EmbeddedSummaries {
         })
     }
 
-    async fn mark(&self, marks: &[DirtyWindow]) -> Result<(), StoreError> {
+    async fn mark(&self, marks: &[DirtyWindow]) -> Result<()> {
         self.write(|transaction| {
             let mut table = transaction.open_table(MARKS)?;
             Ok(marks.iter().try_for_each(|it| {
@@ -246,17 +232,11 @@ impl Summaries for EmbeddedSummaries {
         })
     }
 
-    async fn marks(&self) -> Result<Vec<DirtyWindow>, StoreError> {
-        self.with(|database| {
-            let (table, mut marks) = (database.begin_read()?.open_table(MARKS)?, Vec::new());
-            for row in table.iter()?.take(MAX_DIRTY_WINDOWS) {
-                marks.push(row.map(|(key, value)| mark(key.value(), value.value()))?);
-            }
-            Ok(marks)
-        })
+    async fn marks(&self) -> Result<Vec<DirtyWindow>> {
+        self.with(|database| read_marks(&database.begin_read()?, MAX_DIRTY_WINDOWS))
     }
 
-    async fn unmark(&self, marks: &[DirtyWindow]) -> Result<(), StoreError> {
+    async fn unmark(&self, marks: &[DirtyWindow]) -> Result<()> {
         self.write(|transaction| {
             let mut table = transaction.open_table(MARKS)?;
             Ok(marks.iter().try_for_each(|it| {
@@ -270,7 +250,7 @@ impl Summaries for EmbeddedSummaries {
         size: Duration,
         project: &str,
         start: Timestamp,
-    ) -> Result<Option<Timestamp>, StoreError> {
+    ) -> Result<Option<Timestamp>> {
         self.with(|database| {
             let key = |start| (size.as_micros() as i64, project, start, "");
             let (table, mut latest) = (database.begin_read()?.open_table(COUNTS)?, None);
@@ -282,7 +262,7 @@ impl Summaries for EmbeddedSummaries {
     }
 }
 
-pub(super) fn definition(
+fn definition(
     (project, kind, name, variant): TermKey,
     (first, sdk, last): SeenValue,
 ) -> Definition {
@@ -299,7 +279,13 @@ fn count((size, project, start, event): CountKey, (cutoff, events, users): Count
     Count { size, project: project.into(), start, event: event.into(), cutoff, events, users }
 }
 
-fn mark((project, start, made_at): (&str, i64, i64), received_at: i64) -> DirtyWindow {
-    let [start, made_at, received_at] = [start, made_at, received_at].map(Timestamp);
-    DirtyWindow { project: project.into(), start, made_at, received_at }
+fn read_marks(transaction: &ReadTransaction, limit: usize) -> RedbResult<Vec<DirtyWindow>> {
+    let (table, mut marks) = (transaction.open_table(MARKS)?, Vec::new());
+    for row in table.iter()?.take(limit) {
+        let (key, value) = row?;
+        let (project, start, made_at) = key.value();
+        let [start, made_at, received_at] = [start, made_at, value.value()].map(Timestamp);
+        marks.push(DirtyWindow { project: project.into(), start, made_at, received_at });
+    }
+    Ok(marks)
 }

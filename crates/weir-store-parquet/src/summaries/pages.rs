@@ -6,17 +6,17 @@ use redb::{ReadOnlyTable, ReadTransaction, ReadableTable};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use weir_identity::follower::Page;
-
-use super::{COUNTS, CountKey, CountValue, DEFINITIONS, PROGRESS, SeenValue, TermKey, definition};
 use weir_store::summaries::{Definition, Kind, Progress};
 
-const PAGE_BYTES: usize = 1 << 20;
+use super::{COUNTS, CountKey, CountValue, DEFINITIONS, PROGRESS, SeenValue, TermKey, definition};
+
+const PAGE_ROWS: usize = 2_048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Table {
     EventDefinitions,
     PropertyDefinitions,
-    /// Of closed windows, with times in microseconds.
+    /// The counts of closed windows, with times in microseconds.
     Counts,
 }
 
@@ -27,27 +27,20 @@ pub struct Snapshot {
     counts: ReadOnlyTable<CountKey<'static>, CountValue>,
 }
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+type PageResult = Result<Page<Value>, Box<dyn std::error::Error + Send + Sync>>;
 
 impl Snapshot {
     pub(super) fn of(transaction: &ReadTransaction) -> Result<Self, redb::Error> {
+        let progress = transaction.open_table(PROGRESS)?;
         Ok(Self {
-            progress: transaction
-                .open_table(PROGRESS)?
-                .get(())?
-                .map(|it| Progress::from_micros(it.value())),
+            progress: progress.get(())?.map(|it| Progress::from_micros(it.value())),
             definitions: transaction.open_table(DEFINITIONS)?,
             counts: transaction.open_table(COUNTS)?,
         })
     }
 
-    /// Blocks. With a project, has its rows alone.
-    pub fn page(
-        &self,
-        table: Table,
-        after: Option<&str>,
-        project: Option<&str>,
-    ) -> Result<Page, Failure> {
+    /// Does blocking I/O. With a project, returns only that project's rows.
+    pub fn page(&self, table: Table, after: Option<&str>, project: Option<&str>) -> PageResult {
         match table {
             Table::EventDefinitions => self.definitions(Kind::Event, after, project),
             Table::PropertyDefinitions => self.definitions(Kind::Property, after, project),
@@ -55,17 +48,11 @@ impl Snapshot {
         }
     }
 
-    fn definitions(
-        &self,
-        kind: Kind,
-        after: Option<&str>,
-        project: Option<&str>,
-    ) -> Result<Page, Failure> {
-        let (start, name): (String, String) = after.map_or(
-            Ok((project.unwrap_or_default().into(), String::new())),
-            serde_json::from_str,
-        )?;
-        let (mut page, mut types) = (Page::default(), Vec::<Definition>::new());
+    fn definitions(&self, kind: Kind, after: Option<&str>, project: Option<&str>) -> PageResult {
+        let after: Option<(String, String)> = after.map(serde_json::from_str).transpose()?;
+        let (start, name) = after.unwrap_or((project.unwrap_or_default().into(), String::new()));
+        let (mut page, mut types) =
+            (Page { rows: Vec::new(), last: None }, Vec::<Definition>::new());
         for row in self.definitions.range((&*start, kind as u8, &*name, "")..)? {
             let (key, value) = row?;
             let next = definition(key.value(), value.value());
@@ -76,20 +63,20 @@ impl Snapshot {
                 continue;
             }
             if types.last().is_some_and(|it| !it.term.has_name_of(&next.term)) {
-                page.rows.extend(row_of(std::mem::take(&mut types)).map(line));
-                if page.rows.len() >= PAGE_BYTES {
+                page.rows.extend(row_of(std::mem::take(&mut types)));
+                if page.rows.len() >= PAGE_ROWS {
                     page.last = Some(json!([next.term.project, next.term.name]).to_string());
                     break;
                 }
             }
             types.push(next);
         }
-        page.rows.extend(row_of(types).map(line));
+        page.rows.extend(row_of(types));
         Ok(page)
     }
 
-    fn counts(&self, after: Option<&str>, project: Option<&str>) -> Result<Page, Failure> {
-        let mut page = Page::default();
+    fn counts(&self, after: Option<&str>, project: Option<&str>) -> PageResult {
+        let mut page = Page { rows: Vec::new(), last: None };
         let Some([size, .., closed_until]) = self.progress.map(Progress::to_micros) else {
             return Ok(page);
         };
@@ -105,8 +92,8 @@ impl Snapshot {
                 break;
             }
             let row = json!({"project": owner, "event": event, "start": start, "cutoff": cutoff, "events": events, "users": users});
-            page.rows.extend((start < closed_until).then(|| line(row)));
-            if page.rows.len() >= PAGE_BYTES {
+            page.rows.extend((start < closed_until).then_some(row));
+            if page.rows.len() >= PAGE_ROWS {
                 page.last = Some(json!([owner, start, event]).to_string());
                 break;
             }
@@ -115,7 +102,7 @@ impl Snapshot {
     }
 }
 
-/// With the columns of both tables.
+/// One name's row, with the columns of both `event_definitions` and `property_definitions`.
 fn row_of(mut types: Vec<Definition>) -> Option<Value> {
     types.sort_by_key(|it| it.seen.first);
     let (first, each) = (types.first()?, types.iter());
@@ -129,8 +116,4 @@ fn row_of(mut types: Vec<Definition>) -> Option<Value> {
         "types_first_sdk": Vec::from_iter(each.clone().map(|it| &it.seen.first_sdk)),
         "types_first_seen": Vec::from_iter(each.map(|it| it.seen.first.0)),
     }))
-}
-
-fn line(row: Value) -> String {
-    format!("{row}\n")
 }

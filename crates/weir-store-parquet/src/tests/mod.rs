@@ -1,6 +1,6 @@
 mod damage;
+mod maintenance;
 mod model;
-mod upkeep;
 
 use std::io;
 use std::ops::Range;
@@ -15,9 +15,9 @@ use weir_core::{
     DedupKey, Event, ManualClock, Record, Rejected, Timestamp, Topic, uuid_from_parts,
 };
 use weir_fs::{Fs, SimFs};
+use weir_store::{Batch, Entry};
 
 use super::{ParquetStore, Table};
-use weir_store::{Batch, Entry};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -85,7 +85,7 @@ fn write_at(store: &ParquetStore, topic: &Topic, first: u64, numbers: &[u64]) ->
     let entry =
         |(offset, number): (u64, &u64)| Entry { partition: 0, offset, record: record(*number) };
     let entries = Vec::from_iter((first..).zip(numbers).map(entry));
-    store.ingest(&Batch::of(topic, &entries))
+    store.writer.ingest(&Batch::of(topic, &entries))
 }
 
 fn covered(store: &ParquetStore, topic: &Topic) -> u64 {
@@ -101,9 +101,9 @@ fn write(store: &ParquetStore, numbers: Range<u64>) {
 /// The number and the origin offset of every readable event, sorted.
 fn read_events(store: &ParquetStore) -> Vec<(u64, u64)> {
     let mut events = Vec::new();
-    for part in store.catalog.current().parts_of(Table::Events) {
-        store.dir.verify(part).unwrap();
-        let read = store.dir.read(part, |rows| {
+    for part in store.parts.catalog.current().parts_of(Table::Events) {
+        store.parts.dir.verify(part).unwrap();
+        let read = store.parts.dir.read(part, |rows| {
             let times =
                 rows["timestamp"].as_primitive::<arrow::datatypes::TimestampMicrosecondType>();
             let offsets = rows["origin_offset"].as_primitive::<UInt64Type>().values();

@@ -38,7 +38,7 @@ fn check(store: &ParquetStore, lanes: &[Lane]) {
     let expected = [distinct.len(), taken.len() - junk - distinct.len(), junk];
     assert_eq!(counts(store), expected.map(|count| count as u64));
     assert_eq!(read_numbers(store), Vec::from_iter(distinct));
-    assert!(store.catalog.current().damaged.is_empty());
+    assert!(store.parts.catalog.current().damaged.is_empty());
 }
 
 /// Returns how many faults were injected and how many merges were made.
@@ -64,7 +64,7 @@ fn run(seed: u64) -> (u64, u64) {
             14 => rig.clock.advance(DAY),
             15..18 => rig.fs.set_faults(random_faults(&rig, &mut rng)),
             _ => {
-                merges += store.metrics.compactions.get();
+                merges += store.parts.metrics.compactions.get();
                 rig.fs.set_faults(Faults::default());
                 if rng.bool() {
                     rig.fs.cut_power();

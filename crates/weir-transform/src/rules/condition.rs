@@ -10,7 +10,7 @@ use super::path::{Path, levels, paths_of};
 pub(super) struct Condition {
     pub name: String,
     pub value: String,
-    /// From the top of the properties.
+    /// The paths that the name stands for, from the top level of the properties.
     paths: Vec<Path>,
 }
 
@@ -34,7 +34,7 @@ impl Condition {
         self.search(&mut Cursor::new(properties.as_bytes()), &paths)
     }
 
-    /// `paths` are what is left of each from the cursor's value on. Any element of an array counts.
+    /// `paths` has the rest of each path below the cursor's value. Any element of an array counts.
     fn search(&self, cursor: &mut Cursor, paths: &[&[Vec<u8>]]) -> Result<bool, SyntaxError> {
         let mut is_found = false;
         let goes_on = paths.iter().any(|path| !path.is_empty());

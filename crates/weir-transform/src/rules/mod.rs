@@ -1,4 +1,4 @@
-//! The everyday rules. Capture applies their [`Redaction`], so that the log never has what they
+//! The built-in rules. Capture applies their [`Redaction`], so that the log never has what they
 //! remove. The pipeline applies all of them, to what lookups and workers add as well.
 
 mod condition;
@@ -28,7 +28,7 @@ pub struct Rules {
     redacts_user_agents: bool,
 }
 
-/// What the other rules find in values that only capture sees, because they are then redacted.
+/// What `drop_where` and `label_bots` find at capture, before the values are redacted.
 #[derive(Clone, Copy, Default)]
 pub struct Findings {
     pub is_dropped: bool,
@@ -37,7 +37,7 @@ pub struct Findings {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 struct Settings {
-    /// Empty for all.
+    /// The projects that the rules cover. Empty means every project.
     projects: Vec<String>,
     drop_events: Vec<String>,
     drop_where: Vec<Condition>,
@@ -72,14 +72,12 @@ impl Rules {
         (!self.redaction.is_empty() && self.cover(project)).then_some(&self.redaction)
     }
 
-    /// In properties that have yet to be redacted.
+    /// `properties` must not have been redacted yet.
     pub fn findings(&self, properties: &str) -> Result<Findings, SyntaxError> {
         let is_dropped = self.condition_that_holds(properties)?.is_some();
         let may_label = self.settings.label_bots && self.redacts_user_agents;
-        Ok(Findings {
-            is_dropped,
-            is_bot: if may_label { missing_label(properties)? } else { None },
-        })
+        let is_bot = if may_label { missing_label(properties)? } else { None };
+        Ok(Findings { is_dropped, is_bot })
     }
 
     fn condition_that_holds(&self, properties: &str) -> Result<Option<&Condition>, SyntaxError> {
@@ -120,12 +118,8 @@ impl Rules {
         {
             properties = String::from_utf8_lossy(&redacted).into_owned().into();
         }
-        Ok(match properties {
-            Cow::Borrowed(_) => Verdict::Keep,
-            Cow::Owned(properties) => Verdict::Change(
-                Changes { properties: Some(properties), ..Changes::default() }.into(),
-            ),
-        })
+        let Cow::Owned(properties) = properties else { return Ok(Verdict::Keep) };
+        Ok(Verdict::Change(Changes { properties: Some(properties), ..Changes::default() }.into()))
     }
 }
 

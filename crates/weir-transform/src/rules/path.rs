@@ -1,8 +1,8 @@
 //! The names in rules. Dots separate the levels of a path, whether the event nests them or has the
 //! dots in one name.
 
-/// What Weir calls a part of a Segment call, and where the call has it. A rule with the one name
-/// must also reach the copies that have the other.
+/// Weir's name for a part of a Segment call, and that part's path in the call. A rule that uses
+/// either name must also match the other.
 const SEGMENT_SOURCES: [(&str, &str); 8] = [
     ("$set", "traits"),
     ("$group_set", "traits"),

@@ -13,9 +13,10 @@ use super::path::{Path, levels, paths_of};
 pub const REDACTED: &str = "[redacted]";
 /// What other products' exports call `$ip`.
 const ADDRESS_COLUMNS: [&[u8]; 3] = [b"ip", b"ip_address", b"context_ip"];
-/// Their `name` is never a person's, and fills `$lib`, `$os` and `utm_campaign`.
+/// Objects whose `name` is not redacted: it is no person's, and fills `$lib`, `$os` or
+/// `utm_campaign`.
 const NAMED_THINGS: [&[u8]; 3] = [b"library", b"os", b"campaign"];
-/// Each level of JSON in a string doubles the backslashes of those inside when it is written again.
+/// Limits JSON nested in strings, since each level doubles the backslashes when it is rewritten.
 const MAX_STRING_LEVELS: u32 = 3;
 
 #[derive(Clone, Debug, Default)]
@@ -23,7 +24,7 @@ pub struct Redaction {
     /// Each matches the end of a value's path, in any letter case.
     secrets: Vec<Path>,
     truncates_ips: bool,
-    /// More than any path has. Only so much of the end of a name is compared, however long it is.
+    /// Longer than any path. Only this much of the end of a name is compared.
     compared_bytes: usize,
 }
 
@@ -37,9 +38,9 @@ struct Depth {
 #[derive(Clone, Copy, PartialEq)]
 enum Form<'a> {
     Properties,
-    /// As it was sent, with the members that its protocol cannot do without.
+    /// An item as it was sent, with the names of the members that its protocol requires.
     Item(&'a [&'a str]),
-    /// The same, but it is no event, so any of its strings may be properties in some other syntax.
+    /// A rejected item. Any of its strings may hold properties in some other syntax.
     Rejected(&'a [&'a str]),
 }
 
@@ -72,22 +73,22 @@ impl Redaction {
         self.apply(text, Form::Properties, Vec::new(), Depth::default())
     }
 
-    /// Of a person's properties, which events have under `$set`.
+    /// Redacts a person's properties, as if they were under an event's `$set`.
     pub fn of_person<'t>(&self, text: &'t [u8]) -> Cow<'t, [u8]> {
         self.apply(text, Form::Properties, vec![b"$set".into()], Depth::default())
     }
 
-    /// Of an item in any protocol. `spared` are members at its top, which say what event it is.
+    /// Redacts an item of any protocol, except the `spared` top-level members that identify it.
     pub fn of_item<'t>(&self, text: &'t [u8], spared: &[&str]) -> Cow<'t, [u8]> {
         self.apply(text, Form::Item(spared), Vec::new(), Depth::default())
     }
 
-    /// Of the `context` that a batch has for all its items.
+    /// Redacts the `context` that a batch has for all its items.
     pub fn of_context<'t>(&self, text: &'t [u8]) -> Cow<'t, [u8]> {
         self.apply(text, Form::Item(&[]), vec![b"context".into()], Depth::default())
     }
 
-    /// Of an item for quarantine, which need not be JSON.
+    /// Redacts an item for quarantine, which need not be JSON.
     pub fn of_rejected<'t>(&self, text: &'t [u8], spared: &[&str]) -> Cow<'t, [u8]> {
         self.apply(text, Form::Rejected(spared), Vec::new(), Depth::default())
     }
@@ -117,8 +118,8 @@ impl Redaction {
         changed.into()
     }
 
-    /// In text that cannot be parsed, nothing says where a value ends. So all that follows the
-    /// first name goes.
+    /// Masks everything after the first redacted name, since in text that cannot be parsed nothing
+    /// says where a value ends.
     fn mask_after_names<'t>(&self, text: &'t [u8]) -> Cow<'t, [u8]> {
         let (letters, ends) = spelled_out(text);
         let secrets = self.secrets.iter().filter_map(|path| Some(&path.last()?[..]));
@@ -140,7 +141,8 @@ impl Redaction {
     }
 }
 
-/// The text without the NULs of UTF-16 and with `\u0041` as `A`, and where each byte of that ends.
+/// The text without UTF-16's NULs and with `\u0041` as `A`, and where each byte ends in the
+/// original.
 fn spelled_out(text: &[u8]) -> (Vec<u8>, Vec<u32>) {
     let (mut letters, mut ends, mut at) = (Vec::new(), Vec::new(), 0);
     while let Some(&first) = text.get(at) {
@@ -162,7 +164,7 @@ struct Scan<'r, 't> {
     form: Form<'r>,
     /// The names of the members that lead to the cursor.
     path: Vec<Cow<'t, [u8]>>,
-    /// In the order of the text.
+    /// The ranges to replace and their replacements, in the order of the text.
     edits: Vec<(Range<usize>, Vec<u8>)>,
     is_too_deep: bool,
 }
@@ -232,11 +234,8 @@ impl<'t> Scan<'_, 't> {
     }
 
     fn ends_with<'p>(&self, path: impl DoubleEndedIterator<Item = &'p [u8]>) -> bool {
-        let ends = self
-            .path
-            .iter()
-            .rev()
-            .map(|name| &name[name.len().saturating_sub(self.redaction.compared_bytes)..]);
+        let most = self.redaction.compared_bytes;
+        let ends = self.path.iter().rev().map(|name| &name[name.len().saturating_sub(most)..]);
         let mut ours = ends.flat_map(|name| levels(name).rev());
         path.rev().all(|level| ours.next().is_some_and(|it| it.eq_ignore_ascii_case(level)))
     }

@@ -1,13 +1,14 @@
 //! Auditing records before the log deletes them, while a repair can still use them.
 //!
-//! The embedded log keeps a segment until it has passed. Kafka waits for nobody, so its records
-//! are audited at half of their retention, and any that it deletes before then are reported.
+//! The embedded log keeps a segment until it is audited. Kafka waits for nobody, so its records are
+//! audited at half of their retention, and any that it deletes before then are reported.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use weir_core::{PartitionId, Ranges, Topic};
+use weir_runtime::long_step;
 
 use super::{Audit, AuditError, AuditReport, Repairer, auditable, is_short, known};
 use crate::{Alert, Problem};
@@ -21,41 +22,40 @@ pub(super) struct Overdue {
     /// When the round began that is under way, or the first of those that have failed.
     since: Option<Instant>,
     failure: Option<String>,
-    /// When records were last found deleted unaudited, and how many have been of late.
+    /// When records were last found deleted unaudited, and how many have been recently.
     missed: Option<(Instant, u64)>,
 }
 
 impl Audit {
-    /// Passes or repairs the next records that the log is about to delete. Returns whether it has
-    /// passed any, since more may be due then.
+    /// Audits the next records that the log is about to delete, and repairs any that are missing.
+    /// Returns whether it audited any, since more may be due then.
     pub async fn check_due(&self, repairer: &dyn Repairer) -> Result<bool, AuditError> {
         let due = self.due().await?;
         if !due.is_empty() {
             self.overdue.lock().since.get_or_insert_with(Instant::now);
         }
-        let (mut has_passed_any, mut failure) = (false, None);
+        let (mut has_audited_any, mut failure) = (false, None);
         // One topic that cannot be repaired must not hold up the others.
         for (topic, ranges) in due {
-            match self.pass_due(&topic, ranges, repairer).await {
-                Ok(has_passed) => has_passed_any |= has_passed,
+            match self.audit_due(&topic, ranges, repairer).await {
+                Ok(has_audited) => has_audited_any |= has_audited,
                 Err(error) => failure = Some(error),
             }
         }
         let overdue = &mut *self.overdue.lock();
         overdue.failure = failure.as_ref().map(ToString::to_string);
         overdue.since.take_if(|_| failure.is_none());
-        failure.map_or(Ok(has_passed_any), Err)
+        failure.map_or(Ok(has_audited_any), Err)
     }
 
-    /// For when another node has taken over.
+    /// Clears the overdue state, because another node has taken over the audit.
     pub fn leave_due(&self) {
         let overdue = &mut *self.overdue.lock();
         (overdue.since, overdue.failure) = (None, None);
     }
 
-    /// Gives up what a repair has not brought back: queries go on without it, and the log may
-    /// delete what is past its retention. A repair that fails is no obstacle, since that is when a
-    /// loss has to be accepted.
+    /// Gives up on records that a repair cannot restore: queries go on without them, and the log
+    /// may delete what is past its retention. It goes on even if the repair fails.
     pub async fn accept_loss(
         &self,
         repairer: &dyn Repairer,
@@ -70,11 +70,11 @@ impl Audit {
         }?;
         self.watch.store.accept_loss().await?;
         let (positions, tally) = self.take_stock().await?;
-        // All of the topic, since the log names only the next few of its segments that are due.
+        // The whole topic, since the log names only the next few segments that are due.
         for (topic, _) in self.due().await? {
             let ours = positions.iter().filter(|it| it.id.topic == topic);
             let ranges = ours.map(|it| (it.id.partition, auditable(it, &tally))).collect();
-            self.note_passed(&topic, &ranges).await?;
+            self.note_audited(&topic, &ranges).await?;
         }
         Ok(report)
     }
@@ -113,7 +113,7 @@ impl Audit {
         Ok(self.watch.log.due_for_audit(&cutoff).await?)
     }
 
-    async fn pass_due(
+    async fn audit_due(
         &self,
         topic: &Topic,
         due: Ranges,
@@ -144,7 +144,7 @@ impl Audit {
         if !is_whole {
             self.repair(topic, &ranges, repairer).await?;
         }
-        self.note_passed(topic, &ranges).await?;
+        self.note_audited(topic, &ranges).await?;
         self.watch.metrics.passed.inc_by(ranges.values().map(|it| it.end - it.start).sum());
         if missed > 0 {
             tracing::error!(%topic, records = missed, "Kafka has deleted records before their audit");
@@ -162,10 +162,13 @@ impl Audit {
         ranges: &Ranges,
         repairer: &dyn Repairer,
     ) -> Result<(), AuditError> {
+        // A full audit may hold the lock for hours. A long wait shows as `audit_overdue`.
+        let waiting = long_step(Duration::MAX);
         let _no_samples = self.round.lock().await;
+        drop(waiting);
         let ((positions, tally), progress) = (self.take_stock().await?, AtomicU64::new(0));
-        let pass = self.pass(topic, (&positions, &tally), &progress);
-        let (first, left) = pass.run_and_confirm(Some(repairer), ranges).await?;
+        let scanner = self.scanner(topic, (&positions, &tally), &progress);
+        let (first, left) = scanner.run_and_confirm(Some(repairer), ranges).await?;
         self.save(topic, &tally, &left, &first.checked).await?;
         if first.gaps.records > 0 {
             self.watch.store.end_repair().await?;
@@ -181,7 +184,7 @@ impl Audit {
         }
     }
 
-    async fn note_passed(&self, topic: &Topic, ranges: &Ranges) -> Result<(), AuditError> {
+    async fn note_audited(&self, topic: &Topic, ranges: &Ranges) -> Result<(), AuditError> {
         let below = ranges.iter().map(|(partition, range)| (*partition, range.end)).collect();
         Ok(self.watch.log.note_audited(topic, &below).await?)
     }

@@ -4,23 +4,18 @@ use std::collections::BTreeMap;
 
 use weir_core::{Loss, PartitionId, Ranges, Topic};
 
-pub(crate) const NO_ROW: &str = "no row";
-/// It adds nothing to what is lost, but it can stand in for the first copy.
+/// Such a record is no further loss, but a repair can store it in place of the first copy.
 pub(super) const COPY_WITHOUT_ROW: &str = "a duplicate of an event that has no row";
 pub(super) const NO_RECEIPT: &str = "a row, but no receipt";
 
-/// Further ones are counted, and not listed.
+/// Ranges past this limit are counted, but not listed.
 const MAX_RANGES: usize = 10_000;
 
-pub(crate) fn size_of<'a>(ranges: impl IntoIterator<Item = &'a Loss>) -> u64 {
-    ranges.into_iter().map(|it| it.offsets.end.saturating_sub(it.offsets.start)).sum()
-}
-
-/// Of one topic.
+/// The missing records of one topic.
 #[derive(Clone, Default)]
 pub(super) struct Gaps {
     pub records: u64,
-    /// From the first to the last, whether listed or not.
+    /// For each partition, from its first missing record to its last, whether listed or not.
     pub span: Ranges,
     listed: Vec<Loss>,
     /// The index of each partition's last range.
@@ -28,7 +23,7 @@ pub(super) struct Gaps {
 }
 
 impl Gaps {
-    /// In the order of each partition's offsets.
+    /// Must be called in the order of each partition's offsets.
     pub fn add(&mut self, topic: &Topic, partition: u32, offset: u64, cause: &str) {
         self.records += 1;
         self.span.entry(partition).or_insert(offset..offset).end = offset + 1;
@@ -50,15 +45,13 @@ impl Gaps {
         sorted(self.listed.clone())
     }
 
-    /// What is missing, given what was known before the `checked` ranges were looked at again.
+    /// Merges these gaps into the `known` ones, replacing those inside the `checked` ranges.
     pub fn update(&self, known: &[Loss], checked: &Ranges) -> Vec<Loss> {
         let outside = known.iter().flat_map(|loss| {
             let (old, cut) = (&loss.offsets, checked.get(&loss.place.partition).unwrap_or(&(0..0)));
             let rests = [old.start..old.end.min(cut.start), old.start.max(cut.end)..old.end];
-            rests
-                .into_iter()
-                .filter(|it| !it.is_empty())
-                .map(|offsets| Loss { offsets, ..loss.clone() })
+            let rests = rests.into_iter().filter(|it| !it.is_empty());
+            rests.map(|offsets| Loss { offsets, ..loss.clone() })
         });
         let mut all = sorted(outside.chain(self.listed.iter().cloned()).collect());
         all.dedup_by(|next, last| {
@@ -79,6 +72,7 @@ fn sorted(mut ranges: Vec<Loss>) -> Vec<Loss> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::accounts::NO_ROW;
 
     fn gaps(offsets: impl IntoIterator<Item = u64>) -> Gaps {
         let mut gaps = Gaps::default();

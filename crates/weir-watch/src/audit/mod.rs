@@ -3,7 +3,7 @@
 
 mod due;
 mod gaps;
-mod pass;
+mod scanner;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -15,25 +15,28 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use weir_core::{Loss, Ranges, Timestamp, Topic};
 use weir_log::{LogError, LogRecord, Position};
+use weir_runtime::{heartbeat, long_step};
 use weir_store::{StoreError, Tally};
 
 use self::due::Overdue;
 use self::gaps::Gaps;
-pub(crate) use self::gaps::{NO_ROW, size_of};
-use self::pass::Pass;
-use crate::accounts::settle;
+
+use self::scanner::Scanner;
+use crate::accounts::{reconcile, size_of};
 use crate::sample::{by_topic, covered};
 use crate::{Accounting, Watch};
 
 const SAMPLE_RECORDS: u64 = 1_000;
 const SAMPLE_TIME: Duration = Duration::from_millis(250);
-/// Of each topic. Every look at the status reads them.
+/// For each topic. It is small because every status check reads the ranges.
 const MAX_SAVED_RANGES: usize = 256;
+/// How long a repair or a recount may take before its job counts as hung.
+const LONG_STEP: Duration = Duration::from_secs(600);
 
 /// Sends records through the pipeline again.
 #[async_trait]
 pub trait Repairer: Sync {
-    /// Returns how many events the transforms have left no row.
+    /// Returns how many of the events were filtered, rejected or deferred this time.
     async fn repair(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<u64, String>;
 }
 
@@ -56,12 +59,12 @@ pub enum AuditError {
 pub struct AuditReport {
     /// Records of the log that were looked up in the store.
     pub checked: u64,
-    /// Those that the store lacked, before any repair.
+    /// Records that the store lacked, before any repair.
     pub missing: u64,
-    /// The first 10,000 of each topic.
+    /// The first 10,000 missing ranges of each topic.
     pub missing_ranges: Vec<Loss>,
     pub repaired: u64,
-    /// Of those, the events that the present transforms have filtered, rejected or put off.
+    /// Repaired events that the present transforms have filtered, rejected or deferred.
     pub diverted: u64,
     /// Records with neither a row nor a receipt, which the accounts do not miss or which are old.
     /// They may have been filtered.
@@ -72,7 +75,7 @@ pub struct AuditReport {
     pub beyond_repair: Vec<Loss>,
     /// The latest ranges that the log itself has lost.
     pub losses: Vec<Loss>,
-    /// Afterwards.
+    /// The accounts after the audit.
     pub accounting: Accounting,
 }
 
@@ -86,23 +89,23 @@ impl AuditReport {
 pub struct Audit {
     watch: Arc<Watch>,
     receipt_retention: Duration,
-    /// Counts the samples. Held while findings may change.
+    /// Counts the samples. Locked by whoever may change the saved findings.
     round: Mutex<u64>,
-    full_pass: Mutex<()>,
+    full_audit: Mutex<()>,
     overdue: parking_lot::Mutex<Overdue>,
 }
 
 impl Audit {
     pub fn new(watch: Arc<Watch>, receipt_retention: Duration) -> Self {
-        let (round, full_pass, overdue) = Default::default();
-        Self { watch, receipt_retention, round, full_pass, overdue }
+        let (round, full_audit, overdue) = Default::default();
+        Self { watch, receipt_retention, round, full_audit, overdue }
     }
 
     /// Checks one stretch of one partition.
     pub async fn sample(&self) -> Result<(), AuditError> {
         let Ok(mut round) = self.round.try_lock() else { return Ok(()) };
         let (positions, tally) = self.take_stock().await?;
-        let counts = settle(&positions, &tally).1;
+        let counts = reconcile(&positions, &tally).1;
         let with_events = positions.iter().zip(counts).filter(|(_, it)| it.accepted > it.pending);
         let with_events = Vec::from_iter(with_events.map(|(position, _)| position));
         let Some(index) = round.checked_rem(with_events.len() as u64) else { return Ok(()) };
@@ -118,10 +121,12 @@ impl Audit {
         let ranges = [(position.id.partition, start..all.end.min(start + SAMPLE_RECORDS))].into();
 
         let (topic, progress) = (&position.id.topic, AtomicU64::new(0));
-        let pass =
-            Pass { budget: Some(SAMPLE_TIME), ..self.pass(topic, (&positions, &tally), &progress) };
-        let passed = pass.run(&ranges).await?;
-        self.save(topic, &tally, &passed.gaps, &passed.checked).await
+        let scanner = Scanner {
+            budget: Some(SAMPLE_TIME),
+            ..self.scanner(topic, (&positions, &tally), &progress)
+        };
+        let result = scanner.run(&ranges).await?;
+        self.save(topic, &tally, &result.gaps, &result.checked).await
     }
 
     /// `progress` counts the records that have been looked up.
@@ -130,11 +135,11 @@ impl Audit {
         repairer: Option<&dyn Repairer>,
         progress: &AtomicU64,
     ) -> Result<AuditReport, AuditError> {
-        let _only_one = self.full_pass.try_lock().map_err(|_| AuditError::Busy)?;
+        let _only_one = self.full_audit.try_lock().map_err(|_| AuditError::Busy)?;
         let (_no_samples, store) = (self.round.lock().await, &self.watch.store);
         // A store whose counts follow its files must first notice which of them are damaged.
         if !self.take_stock().await?.1.may_count_missing {
-            store.recount().await?;
+            self.recount().await?;
         }
         let ((positions, tally), mut report) = (self.take_stock().await?, AuditReport::default());
         for partitions in by_topic(&positions) {
@@ -142,17 +147,16 @@ impl Audit {
             let ranges = Ranges::from_iter(
                 partitions.iter().map(|it| (it.id.partition, auditable(it, &tally))),
             );
-            let pass = self.pass(topic, (&positions, &tally), progress);
-            let (first, left) = pass.run_and_confirm(repairer, &ranges).await?;
+            let scanner = self.scanner(topic, (&positions, &tally), progress);
+            let (first, left) = scanner.run_and_confirm(repairer, &ranges).await?;
             report.checked += first.records;
             report.unverifiable += first.unverifiable;
             report.missing += first.gaps.records;
             report.diverted += first.diverted;
             report.missing_ranges.extend(first.gaps.ranges());
             report.repaired += first.gaps.records.saturating_sub(left.records);
-            report
-                .beyond_repair
-                .extend(Gaps::default().update(&known(&tally, topic), &first.checked));
+            let unchecked = Gaps::default().update(&known(&tally, topic), &first.checked);
+            report.beyond_repair.extend(unchecked);
             self.save(topic, &tally, &left, &first.checked).await?;
         }
         if repairer.is_some() {
@@ -166,16 +170,16 @@ impl Audit {
         if tally.may_count_missing {
             // Rows that arrive in between can only hide a shortfall, and never make one up.
             let stored = report.accounting.stored.max(0) as u64;
-            report.rows_short = stored.saturating_sub(store.recount().await?);
+            report.rows_short = stored.saturating_sub(self.recount().await?);
         }
         Ok(AuditReport { losses: tally.losses, ..report })
     }
 
-    /// What the log no longer has cannot be looked up, but a backup may have brought it back.
+    /// Records that the log has deleted cannot be looked up, but a backup may have restored them.
     async fn forget_findings_if_whole(&self) -> Result<bool, AuditError> {
         let (positions, mut tally) = self.take_stock().await?;
         let findings = std::mem::take(&mut tally.missing);
-        if is_short(&positions, &tally) || self.watch.store.recount().await? < tally.stored {
+        if is_short(&positions, &tally) || self.recount().await? < tally.stored {
             return Ok(false);
         }
         for topic in findings.chunk_by(|a, b| a.place.topic == b.place.topic) {
@@ -184,16 +188,16 @@ impl Audit {
         Ok(true)
     }
 
-    fn pass<'a>(
+    fn scanner<'a>(
         &'a self,
         topic: &'a Topic,
         (positions, tally): (&[Position], &Tally),
         progress: &'a AtomicU64,
-    ) -> Pass<'a> {
+    ) -> Scanner<'a> {
         let retention = self.receipt_retention.as_micros() as i64;
-        Pass {
+        Scanner {
             watch: &self.watch,
-            // A tenth less, for those that expire while the audit runs.
+            // A tenth short of the retention, for receipts that expire while the audit runs.
             receipts_since: Timestamp(self.watch.clock.now().0 - retention / 10 * 9),
             has_rowless: tally.has_rowless(),
             is_short: is_short(positions, tally),
@@ -204,7 +208,13 @@ impl Audit {
         }
     }
 
+    async fn recount(&self) -> Result<u64, StoreError> {
+        let _slow = long_step(LONG_STEP);
+        self.watch.store.recount().await
+    }
+
     async fn take_stock(&self) -> Result<(Vec<Position>, Tally), AuditError> {
+        heartbeat();
         self.watch.take_stock().await.map_err(AuditError::Accounts)
     }
 
@@ -216,7 +226,7 @@ impl Audit {
         checked: &Ranges,
     ) -> Result<(), AuditError> {
         for (&partition, range) in &gaps.span {
-            // Then they are not missing but new, and the pipeline is about to read them.
+            // After a rewind the records are new, not missing, and the pipeline will read them.
             let id = weir_core::PartitionId { topic: topic.clone(), partition };
             if self.watch.log.is_rewound(&id, range.start).await? {
                 return Ok(());
@@ -241,7 +251,7 @@ fn known(tally: &Tally, topic: &Topic) -> Vec<Loss> {
     tally.missing.iter().filter(|it| it.place.topic == *topic).cloned().collect()
 }
 
-/// What the log still has, and the store should have.
+/// The offsets that the log still has and that the store should have.
 fn auditable(position: &Position, tally: &Tally) -> std::ops::Range<u64> {
     position.start..covered(tally, &position.id).min(position.end).max(position.start)
 }

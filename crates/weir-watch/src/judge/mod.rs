@@ -6,35 +6,20 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use weir_core::{PartitionId, Purpose, RETRIES, Timestamp, Topic};
+use weir_core::{PartitionId, Purpose, Timestamp, Topic};
 use weir_log::Position;
 use weir_store::Tally;
 
-use crate::accounts::{Count, settle, unexplained};
-use crate::progress::{Look, Progress, Reading, Trouble, excuse_those_in_line};
+use crate::accounts::{Count, reconcile, unexplained};
+use crate::progress::{Look, Progress, Reading, Thresholds, Trouble, excuse_queued_partitions};
 use crate::sample::{Sample, by_topic, committed};
 use crate::trends::Trends;
-use crate::{Accounting, Alert, Health, PartitionStatus, Problem, Status, TopicStatus, Verdict};
+use crate::{Alert, Health, PartitionStatus, Problem, Status, TopicStatus, Verdict};
 use weir_core::words::{grouped, roughly};
-
-#[derive(Clone, Copy, Debug)]
-pub struct Thresholds {
-    pub canary_interval: Option<Duration>,
-    pub stall_after: Duration,
-    pub lag_after: Duration,
-    /// How long a rewind is remembered.
-    pub window: Duration,
-    /// Waiting so long for a batch of events, overflow or historical to fill is no stall.
-    pub batch_waits: [Duration; 3],
-    /// Nor is so long in a retry topic.
-    pub retry_after: [Duration; RETRIES],
-    /// Fewer items in a minute are no spike.
-    pub quarantine_spike: u64,
-}
 
 pub(crate) struct Judge {
     thresholds: Thresholds,
-    /// After which the log deletes events, stored or not.
+    /// How long each topic keeps events, whether they are stored or not.
     pub retentions: BTreeMap<Topic, Duration>,
     pub has_one_reader: bool,
     trends: Trends,
@@ -45,16 +30,8 @@ pub(crate) struct Judge {
 
 impl Judge {
     pub fn new(thresholds: Thresholds) -> Self {
-        let (retentions, trends, partitions) = Default::default();
-        Self {
-            thresholds,
-            has_one_reader: true,
-            retentions,
-            trends,
-            partitions,
-            last: None,
-            last_tally: None,
-        }
+        let (retentions, trends, partitions, last, last_tally) = Default::default();
+        Self { thresholds, has_one_reader: true, retentions, trends, partitions, last, last_tally }
     }
 
     pub fn health(&self) -> Option<Health> {
@@ -96,23 +73,11 @@ impl Judge {
     }
 
     fn last_figures(&mut self, cause: &str) -> Status {
-        let figures = if self.last_tally.is_some() {
-            "The figures are old"
-        } else {
-            "Nothing is counted yet"
-        };
+        let is_counted = self.last_tally.is_some();
+        let figures = if is_counted { "The figures are old" } else { "Nothing is counted yet" };
         let message = format!("The log cannot be read ({cause}). {figures}.");
         let problems = vec![Alert::CannotCheck.about("log", message)];
-        let mut status = self.last.take().unwrap_or(Status {
-            health: Health::Unknown,
-            problems: Vec::new(),
-            accounting: Accounting::default(),
-            expired: Default::default(),
-            topics: Vec::new(),
-            losses: Vec::new(),
-            missing: Vec::new(),
-            counted_at: None,
-        });
+        let mut status = self.last.take().unwrap_or_default();
         let partitions = status.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
         partitions.for_each(|partition| partition.verdict = Verdict::Unknown);
         Status { problems, ..status }
@@ -125,7 +90,7 @@ impl Judge {
         now: Instant,
         wall_time: Timestamp,
     ) -> Status {
-        let (accounting, counts) = settle(positions, &tally);
+        let (accounting, counts) = reconcile(positions, &tally);
         let read = |(position, count): (&Position, &Count)| {
             let look = Look {
                 position,
@@ -142,7 +107,7 @@ impl Judge {
         let mut readings = Vec::from_iter(positions.iter().zip(&counts).map(read));
         let mut rest = &mut readings[..];
         for topic in by_topic(positions) {
-            excuse_those_in_line(rest.split_off_mut(..topic.len()).unwrap_or_default());
+            excuse_queued_partitions(rest.split_off_mut(..topic.len()).unwrap_or_default());
         }
         let all = Vec::from_iter(
             positions.iter().zip(&counts).zip(&readings).map(|((a, b), c)| (a, b, c)),
@@ -163,21 +128,12 @@ impl Judge {
 
         let (ever, least) = (tally.quarantined + tally.replayed, self.thresholds.quarantine_spike);
         let spike = self.last_tally.as_ref().and_then(|_| self.trends.spike(ever, least, now));
-        let Tally { losses, missing, problems: faults, .. } = tally;
+        let Tally { losses, missing, expired, problems: faults, .. } = tally;
         problems.extend(unexplained(accounting.unexplained, &losses, &missing));
         problems.extend(spike.map(|it| Alert::QuarantineSpike.because(it)));
         problems.extend(faults.into_iter().map(|it| Alert::StoreFault.because(it)));
         let (health, counted_at) = (Health::Unknown, Some(wall_time));
-        Status {
-            health,
-            problems,
-            accounting,
-            expired: tally.expired,
-            topics,
-            losses,
-            missing,
-            counted_at,
-        }
+        Status { health, problems, accounting, expired, topics, losses, missing, counted_at }
     }
 }
 
@@ -207,85 +163,60 @@ fn problem(status: &TopicStatus, trouble: Trouble, time: Duration) -> Option<Pro
     let alike = partitions.iter().filter(|it| it.verdict == trouble.verdict()).count();
     let place = format!("`{topic}` ({alike} of {} partitions)", partitions.len());
     let (time, waiting) = (roughly(time), grouped(*pending));
-    let (alert, message) = match trouble {
-        Trouble::NothingIsStored if *pending == 0 => (
-            Alert::Stalled,
-            format!(
-                "Canaries of {place} have not reached the store for {time}. No event waits there yet."
-            ),
+    let message = match trouble {
+        Trouble::NothingIsStored if *pending == 0 => format!(
+            "Canaries of {place} have not reached the store for {time}. No event waits there yet."
         ),
-        Trouble::NothingIsStored => (
-            Alert::Stalled,
-            format!(
-                "Events of {place} have not reached the store for {time}. Nothing is lost: {waiting} wait in the log."
-            ),
+        Trouble::NothingIsStored => format!(
+            "Events of {place} have not reached the store for {time}. Nothing is lost: {waiting} \
+             wait in the log."
         ),
-        Trouble::CommitsStop => (
-            Alert::Stalled,
-            format!(
-                "Commits of {place} have not landed for {time}. Nothing is lost, but a restart \
-                 reads it all again."
-            ),
+        Trouble::CommitsStop => format!(
+            "Commits of {place} have not landed for {time}. Nothing is lost, but a restart reads \
+             it all again."
         ),
-        Trouble::CanariesVanish => (
-            Alert::Stalled,
-            format!(
-                "For {time} the store has taken canaries of {place} and not given them back. \
-                 Events may vanish likewise: run `weir audit`."
-            ),
+        Trouble::CanariesVanish => format!(
+            "For {time} the store has taken canaries of {place} and not given them back. \
+             Events may vanish likewise: run `weir audit`."
         ),
-        Trouble::CanariesChange => (
-            Alert::Stalled,
-            format!(
-                "For {time} the store has given canaries of {place} back changed. It may change \
-                 events likewise: compare its tables with `weir store ddl`."
-            ),
+        Trouble::CanariesChange => format!(
+            "For {time} the store has given canaries of {place} back changed. It may change \
+             events likewise: compare its tables with `weir store ddl`."
         ),
-        Trouble::NoCanaries => (
-            Alert::CannotCheck,
-            format!(
-                "No canary could be sent to {place} for {time}, so nothing shows that it works."
-            ),
+        Trouble::NoCanaries => format!(
+            "No canary could be sent to {place} for {time}, so nothing shows that it works."
         ),
-        Trouble::EndWentBack => (
-            Alert::Rewound,
-            format!(
-                "The end of {place} went back {time} ago. The log may have lost events: run `weir audit`."
-            ),
+        Trouble::EndWentBack => format!(
+            "The end of {place} went back {time} ago. The log may have lost events: run `weir audit`."
         ),
-        Trouble::CommitWentBack => (
-            Alert::Rewound,
-            format!(
-                "The commits of {place} went back {time} ago. Nothing is lost: events are read \
-                 again, and stored once."
-            ),
+        Trouble::CommitWentBack => format!(
+            "The commits of {place} went back {time} ago. Nothing is lost: events are read \
+             again, and stored once."
         ),
-        // The other topics are there to take backlogs.
-        Trouble::Lags if topic.purpose() == Purpose::Events => (
-            Alert::Lagging,
-            format!(
-                "Events of {place} reach the store {time} late. Nothing is lost: {waiting} wait in the log."
-            ),
+        // Only the live topic alerts on lag, since the others exist to take backlogs.
+        Trouble::Lags if topic.purpose() == Purpose::Events => format!(
+            "Events of {place} reach the store {time} late. Nothing is lost: {waiting} wait in the log."
         ),
         Trouble::Lags | Trouble::StoreIsSilent => return None,
+    };
+    let alert = match trouble.verdict() {
+        Verdict::Stalled => Alert::Stalled,
+        Verdict::Rewound => Alert::Rewound,
+        Verdict::Unknown => Alert::CannotCheck,
+        Verdict::Lagging | Verdict::Ok => Alert::Lagging,
     };
     Some(alert.about(topic, message))
 }
 
-/// Also notes the time that is left.
+/// Warns of events near their retention. Also sets `seconds_until_deleted`.
 fn aging(status: &mut TopicStatus, retention: Duration) -> Option<Problem> {
     let oldest = Duration::from_secs(status.partitions.iter().map(|it| it.lag_seconds).max()?);
     let left = retention.saturating_sub(oldest);
     status.seconds_until_deleted = (status.pending > 0).then_some(left.as_secs());
+    let (topic, waited, remaining) = (&status.topic, roughly(oldest), roughly(left));
     let message = format!(
-        "Events have waited in `{}` for {}, and Kafka may delete them unread in {}.",
-        status.topic,
-        roughly(oldest),
-        roughly(left)
+        "Events have waited in `{topic}` for {waited}, and Kafka may delete them unread in {remaining}."
     );
-    let problem = Problem {
-        seconds_left: Some(left.as_secs()),
-        ..Alert::AgingOut.about(&status.topic, message)
-    };
-    (oldest > retention / 2).then_some(problem)
+    let problem = Alert::AgingOut.about(topic, message);
+    (oldest > retention / 2).then_some(Problem { seconds_left: Some(left.as_secs()), ..problem })
 }

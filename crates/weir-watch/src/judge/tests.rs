@@ -1,8 +1,9 @@
 use weir_core::{Canary, CanaryMark, Loss};
 
 use super::*;
+use crate::Accounting;
 
-/// Each partition as how far the store is and where the log ends.
+/// Each pair is one partition: the offset that the store has reached, and the log's end.
 fn sample(partitions: &[(u64, u64)], stored: u64) -> Result<Sample, String> {
     let position = |(partition, &(committed, end)): (u32, &(u64, u64))| Position {
         id: PartitionId { topic: Topic::events(), partition },
@@ -47,8 +48,7 @@ fn verdict(status: &Status) -> Verdict {
     status.topics[0].partitions[0].verdict
 }
 
-/// A partition of nothing but canaries, one every five seconds, and the number of the one that
-/// the store gives back.
+/// A partition with only canaries, one every five seconds. The store returns number `echoed`.
 fn idle(sent: u64, committed: u64, echoed: u64) -> Sample {
     let Sample { mut positions, tally } = sample(&[(committed, sent)], 0).unwrap();
     let id = positions[0].id.clone();
@@ -129,7 +129,7 @@ fn what_the_audit_misses_is_unexplained_once_whether_or_not_the_store_still_coun
     for stored in [10, 7] {
         let mut sample = sample(&[(10, 10)], stored).unwrap();
         let (place, tally) = (sample.positions[0].id.clone(), sample.tally.as_mut().unwrap());
-        tally.missing.push(Loss { place, offsets: 2..5, cause: crate::audit::NO_ROW.into() });
+        tally.missing.push(Loss { place, offsets: 2..5, cause: crate::accounts::NO_ROW.into() });
         tally.may_count_missing = true;
         let Accounting { stored, unexplained, .. } = judging()(0, Ok(sample)).accounting;
         assert_eq!((stored, unexplained), (7, 3));
@@ -157,7 +157,7 @@ fn events_that_land_behind_a_slow_one_are_progress() {
 }
 
 /// One event was accepted, and has a receipt that says `retried`.
-fn put_off(in_retry_topic: u64) -> Result<Sample, String> {
+fn deferred(in_retry_topic: u64) -> Result<Sample, String> {
     let Sample { mut positions, tally } = sample(&[(1, 1)], 0)?;
     let id = PartitionId { topic: Topic::of(Purpose::Retry(5), Some("shop")), partition: 0 };
     positions.push(Position {
@@ -175,7 +175,7 @@ fn put_off(in_retry_topic: u64) -> Result<Sample, String> {
 fn an_event_in_a_retry_topic_counts_once_and_is_missed_if_it_is_not_there() {
     for (in_retry_topic, expected) in [(1, [1, 1, 0]), (0, [1, 0, 1]), (2, [2, 2, 0])] {
         let Accounting { accepted, pending, unexplained, .. } =
-            judging()(0, put_off(in_retry_topic)).accounting;
+            judging()(0, deferred(in_retry_topic)).accounting;
         assert_eq!([accepted, pending, unexplained], expected);
     }
 }
@@ -183,7 +183,7 @@ fn an_event_in_a_retry_topic_counts_once_and_is_missed_if_it_is_not_there() {
 #[test]
 fn a_retry_topic_stalls_only_after_its_wait() {
     let mut at = judging();
-    let healths = [0, 3_629, 3_630].map(|second| at(second, put_off(1)).health);
+    let healths = [0, 3_629, 3_630].map(|second| at(second, deferred(1)).health);
     assert_eq!(healths, [Health::Ok, Health::Ok, Health::Stalled]);
 }
 
@@ -240,7 +240,7 @@ fn a_canary_without_a_mark_is_no_event_even_after_the_store_has_lost_earlier_one
     positions[0].canary = positions[0].canary.map(|it| CanaryMark { number: 100, lost: 60, ..it });
     for (stored, lost) in [(41, 60), (101, 0)] {
         tally.canaries.insert(id.clone(), stored);
-        assert_eq!(settle(&positions, &tally).0, Accounting::default());
+        assert_eq!(reconcile(&positions, &tally).0, Accounting::default());
         let next =
             crate::progress::due_canary(&positions[0], &tally, Duration::ZERO, wall(0)).unwrap();
         assert_eq!((next.number, next.lost), (102, lost));

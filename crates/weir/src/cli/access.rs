@@ -12,7 +12,7 @@ use crate::config::network;
 pub enum PartitionBy {
     /// All events of a user stay in order
     User,
-    /// Only those with one name do, and a busy user spreads
+    /// Only a user's events of the same name stay in order, so a busy user spreads over partitions
     UserAndEvent,
 }
 
@@ -37,10 +37,10 @@ pub enum ProjectAction {
         /// The key's value [default: a random one]
         #[arg(long)]
         key: Option<String>,
-        /// Anybody may know it, as from a web page or an app
+        /// Mark the key as public, as for a web page or an app
         #[arg(long)]
         public: bool,
-        /// It stays private even if a browser or a phone uses it
+        /// Keep the key private even if a browser or a phone uses it
         #[arg(long, conflicts_with = "public")]
         private: bool,
     },
@@ -49,16 +49,16 @@ pub enum ProjectAction {
     SetKey {
         /// The key's name or value
         key: String,
-        /// It gets the quotas of public keys, and may neither migrate history nor force merges
+        /// Apply the quotas of public keys, and refuse historical migrations and forced merges
         #[arg(long, group = "change")]
         public: bool,
-        /// It may, and stays private even if a browser or a phone uses it
+        /// Allow migrations and forced merges, and keep the key private even if a browser or a phone uses it
         #[arg(long, group = "change", conflicts_with = "public")]
         private: bool,
-        /// For all its senders together, in each second, or off
+        /// Bytes per second for all the key's senders together, or off
         #[arg(long, group = "change", value_name = "SIZE", value_parser = rate)]
         quota: Option<u64>,
-        /// For each client address
+        /// Bytes per second for each client address, or off
         #[arg(long, group = "change", value_name = "SIZE", value_parser = rate)]
         address_quota: Option<u64>,
         /// Go back to the quotas of the settings
@@ -81,7 +81,7 @@ pub enum ProjectAction {
 pub enum TokenAction {
     /// Make a token that can run SQL on this project alone, and print it. It is not shown again
     Create {
-        /// Such as metabase
+        /// The token's name, such as metabase
         name: String,
     },
     /// List the tokens of all projects
@@ -100,7 +100,7 @@ pub enum BlockAction {
         #[arg(value_name = "ADDRESS", required = true, value_parser = network)]
         networks: Vec<IpNet>,
     },
-    /// Undo that
+    /// Unblock these addresses or networks
     Remove {
         #[arg(value_name = "ADDRESS", required = true, value_parser = network)]
         networks: Vec<IpNet>,
@@ -119,25 +119,25 @@ pub enum UpstreamAction {
         /// Where the SDKs have sent events so far, such as https://eu.i.posthog.com
         #[arg(id = "upstream_url", value_name = "URL")]
         url: String,
-        /// Where they have got scripts and settings, such as https://cdn.segment.com [default: URL]
+        /// Where the SDKs load scripts and settings, such as https://cdn.segment.com [default: URL]
         #[arg(long, value_name = "URL")]
         assets: Option<String>,
-        /// Send it no new events. Those that wait are still delivered
+        /// Forward no new events. Queued events are still delivered
         #[arg(long)]
         no_forward: bool,
     },
-    /// Stop calling it
+    /// Stop calling an upstream
     Remove {
         /// posthog or segment
         #[arg(value_parser = protocol)]
         protocol: Protocol,
-        /// Even if events still wait for it
+        /// Remove the upstream even if events are still queued for it
         #[arg(long)]
         drop_backlog: bool,
     },
     /// Show the upstreams of all projects, and account for their events
     List {
-        /// Print one JSON object for each
+        /// Print one JSON object per upstream
         #[arg(long)]
         json: bool,
     },

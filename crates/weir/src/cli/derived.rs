@@ -16,7 +16,7 @@ pub enum ReferenceAction {
                             gives an event with the property account_id the properties account_tier, account_region, ..."
     )]
     Load {
-        /// A new snapshot of the same name takes over
+        /// The lookup's name. A new snapshot replaces an older one of the same name
         name: String,
         /// CSV with a header, NDJSON, a JSON array or Parquet, plain or compressed
         file: PathBuf,
@@ -26,10 +26,10 @@ pub enum ReferenceAction {
         /// The event's property that holds the key, or distinct_id [default: as before, at first the key's name]
         #[arg(long, value_name = "PROPERTY")]
         by: Option<String>,
-        /// Before each column's name [default: as before, at first NAME_]
+        /// What to put before each column's name [default: as before, at first NAME_]
         #[arg(long)]
         prefix: Option<String>,
-        /// Of text that is not UTF-8, such as windows-1252
+        /// The encoding of text that is not UTF-8, such as windows-1252
         #[arg(long, value_parser = encoding)]
         encoding: Option<&'static Encoding>,
     },
@@ -42,7 +42,7 @@ pub enum ReferenceAction {
     Geoip {
         /// A City, Country or ASN database in MaxMind's format (.mmdb)
         file: PathBuf,
-        /// Another, for a second database beside the first
+        /// The lookup's name. Choose another to use a second database beside the first
         #[arg(long, default_value = "geoip")]
         name: String,
     },
@@ -54,7 +54,7 @@ pub enum ReferenceAction {
     /// End a lookup for the events that come from now on
     Remove {
         name: String,
-        /// Also for those that wait or are replayed, and delete its snapshots
+        /// Also end it for pending and replayed events, and delete its snapshots
         #[arg(long)]
         purge: bool,
     },

@@ -30,7 +30,7 @@ pub struct ErasePersons {
     /// The table's column of ids, if it has another name
     #[arg(long, value_name = "COL", requires = "file")]
     pub column: Option<String>,
-    /// Of a file that is not UTF-8, such as windows-1252
+    /// The encoding of text that is not UTF-8, such as windows-1252
     #[arg(long, value_parser = encoding, requires = "file")]
     pub encoding: Option<&'static Encoding>,
     /// What `weir person erasures` has printed, to apply it to a restored backup
@@ -64,7 +64,7 @@ pub struct Deletion {
     /// Only before this time
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub until: Option<Timestamp>,
-    /// All that the project has
+    /// Delete without a filter, in the whole project
     #[arg(long)]
     all: bool,
     #[command(flatten)]

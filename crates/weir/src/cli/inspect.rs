@@ -26,7 +26,7 @@ pub struct Inspect {
     /// How far back to look
     #[arg(long, value_name = "TIME", default_value = "24h", value_parser = time)]
     pub since: Duration,
-    /// How long to watch the commits; make it longer than the consumer takes between two
+    /// How long to watch the commits; make it longer than the consumer's commit interval
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
     pub watch: Duration,
     /// How long a record may wait
@@ -55,19 +55,19 @@ pub struct Destination {
     /// The table that the records end up in
     #[arg(long, value_name = "[DATABASE.]TABLE")]
     pub table: Option<String>,
-    /// Its server [or clickhouse.url, or WEIR_CLICKHOUSE_URL]
+    /// The table's server [or clickhouse.url, or WEIR_CLICKHOUSE_URL]
     #[arg(long, value_name = "URL", requires = "table")]
     pub clickhouse: Option<String>,
-    /// Where a row has its record's partition
+    /// The column that holds the record's partition
     #[arg(long, value_name = "NAME", default_value = "_partition", requires = "table")]
     pub partition_column: String,
-    /// Where it has its record's offset
+    /// The column that holds the record's offset
     #[arg(long, value_name = "NAME", default_value = "_offset", requires = "table")]
     pub offset_column: String,
-    /// Where it has its record's topic, if several fill the table
+    /// The column that holds the record's topic, if several topics fill the table
     #[arg(long, value_name = "NAME", requires = "table")]
     pub topic_column: Option<String>,
-    /// Where 1970 marks a row of defaults [default: timestamp, or the first date or time]
+    /// The column in which 1970 marks a row of defaults [default: timestamp, or the first date or time]
     #[arg(long, value_name = "NAME", requires = "table")]
     pub time_column: Option<String>,
 }

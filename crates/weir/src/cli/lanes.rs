@@ -8,7 +8,7 @@ pub enum TransformAction {
     Set {
         #[arg(value_name = "URL", required = true)]
         urls: Vec<String>,
-        /// What calls are signed with [default: the one so far, or a random one]
+        /// The secret that signs calls [default: the current one, or a random one]
         #[arg(long, env = "WEIR_WORKER_SECRET", hide_env_values = true)]
         secret: Option<String>,
         /// What becomes of events while all workers are down [default: as before, at first wait]
@@ -19,7 +19,7 @@ pub enum TransformAction {
     Off,
     /// List the workers, and try each of them
     Show,
-    /// Print what calls are signed with
+    /// Print the secret that signs calls
     Secret,
 }
 
@@ -33,9 +33,9 @@ pub enum WhenDown {
 pub enum OverflowAction {
     /// Spread these events over the overflow topic, and let them change no person
     Force(Sender),
-    /// Undo that
+    /// Stop forcing these events to overflow
     Lift(Sender),
-    /// List what is forced
+    /// List the senders and projects that are forced to overflow
     List,
 }
 

@@ -30,6 +30,7 @@ pub use self::quarantine::{QuarantineAction, QuarantineFilter, Replay};
 pub use self::store::{Store, StoreAction};
 pub use self::transfer::{Backup, BackupAction, Export, ExportFormat, Import};
 pub use self::watching::{Alerts, AlertsAction, Audit, Status, Tail, Trace};
+pub use crate::config::Serve;
 
 /// An analytics event pipeline that does not fail silently
 #[derive(Parser)]
@@ -113,32 +114,6 @@ pub enum Command {
     DrillServer(Serve),
 }
 
-#[derive(Args, Default)]
-#[command(after_help = "Every setting is in docs/configuration.md.")]
-pub struct Serve {
-    /// Where everything is kept [default: ./weir-data]
-    #[arg(long, value_name = "DIR")]
-    pub data: Option<String>,
-    /// Where SDKs send events [default: 127.0.0.1:8000]
-    #[arg(long, value_name = "ADDR")]
-    pub listen: Option<String>,
-    /// Where the console, the admin API and metrics are [default: 127.0.0.1:8001]
-    #[arg(long, value_name = "ADDR")]
-    pub admin: Option<String>,
-    /// Where psql and BI tools read, with a read token or the admin token as password
-    #[arg(long, value_name = "ADDR")]
-    pub postgres_listen: Option<String>,
-    /// A project key that deployed SDKs use already [default: a random one]
-    #[arg(long)]
-    pub key: Option<String>,
-    /// Any of capture, pipeline and identity, or else worker [default: capture,pipeline]
-    #[arg(long, value_name = "ROLE,...", value_delimiter = ',')]
-    pub role: Vec<String>,
-    /// A TOML file of settings
-    #[arg(long, value_name = "FILE", env = "WEIR_CONFIG")]
-    pub config: Option<PathBuf>,
-}
-
 #[derive(Args)]
 pub struct Demo {
     /// Where SDKs send events; port 0 is any free one
@@ -156,7 +131,7 @@ pub struct Server {
     /// The running server's directory [default: ./weir-data, or WEIR_DATA]
     #[arg(long, value_name = "DIR", global = true, conflicts_with = "url")]
     pub data: Option<PathBuf>,
-    /// Its admin address instead, with the token in WEIR_ADMIN_TOKEN [or WEIR_URL]
+    /// The server's admin address, with the token in WEIR_ADMIN_TOKEN [or WEIR_URL]
     #[arg(long, global = true)]
     pub url: Option<String>,
 }
@@ -200,7 +175,7 @@ pub struct Sql {
     pub query: String,
     #[arg(long, value_enum, default_value = "table")]
     pub format: Format,
-    /// The zone of its days and times, such as Europe/Berlin [default: UTC]
+    /// The time zone of the query's dates and times, such as Europe/Berlin [default: UTC]
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     pub timezone: Option<String>,
     #[command(flatten)]

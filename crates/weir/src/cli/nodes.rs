@@ -14,9 +14,9 @@ pub struct Nodes {
 
 #[derive(Subcommand)]
 pub enum NodeAction {
-    /// Stop missing a node that has died and will not return. Erasures then stop waiting for it
+    /// Forget a dead node that will not return, so that erasures stop waiting for it
     Forget {
-        /// Its host and admin port, as `weir status` shows them
+        /// The node's host and admin port, as `weir status` shows them
         name: String,
     },
 }

@@ -8,7 +8,7 @@ use super::ErasePersons;
 pub enum PersonAction {
     /// Show a person's ids, the event behind each link, and the properties
     Show(PersonOf),
-    /// Take an id away from its person, with the ids that were linked by way of it
+    /// Detach an id from its person, along with the ids that were linked through it
     #[command(after_help = "Given a person's first id, it takes all the others away. Events \
                             from before the split never merge them again; later ones may.")]
     Split(PersonOf),
@@ -16,7 +16,7 @@ pub enum PersonAction {
     Erase(ErasePersons),
     /// Print all erasures and deletions, for `weir person erase --list`. They hold no ids
     Erasures,
-    /// Read all persons and groups against their checksums. Exits with 3 if any is damaged
+    /// Verify the checksums of all persons and groups. Exits with 3 if any is damaged
     Check,
     /// Build the persons and groups of all projects again, from the stored events
     #[command(after_help = "Capture goes on meanwhile. Persons that are whole gain only what \

@@ -24,13 +24,13 @@ pub enum QuarantineAction {
     },
     /// Show one item with its original text
     Show {
-        /// As `list` shows it
+        /// The item's id, as `list` shows it
         id: String,
         /// Print only the original, byte for byte
         #[arg(long)]
         raw: bool,
     },
-    /// Send items through the pipeline again. Those that are still no events stay
+    /// Send items through the pipeline again. Items that are still invalid stay in quarantine
     #[command(after_help = "To correct items first:\n  weir sql \"SELECT id, original FROM \
                             quarantine\" --format json > items.ndjson\n  $EDITOR items.ndjson\n  \
                             weir quarantine replay --file items.ndjson")]
@@ -61,12 +61,12 @@ pub struct QuarantineFilter {
 
 #[derive(Args)]
 pub struct Replay {
-    /// As `list` shows them
+    /// The items' ids, as `list` shows them
     #[arg(value_name = "ID")]
     pub ids: Vec<String>,
     #[command(flatten)]
     pub filter: QuarantineFilter,
-    /// Every item
+    /// Replay every item
     #[arg(long, conflicts_with_all = ["ids", "file"])]
     pub all: bool,
     /// Lines of JSON with `id` and a corrected `original`, or - for standard input

@@ -24,17 +24,17 @@ pub enum StoreAction {
     /// Let a stopped server go on without files of its directory that are gone for good
     #[command(after_help = "docs/damage.md says what each loss costs.")]
     AcceptLoss {
-        /// As the error or `weir status` names it, such as log or erasures
+        /// The lost path, as the error or `weir status` names it, such as log or erasures
         #[arg(value_name = "PATH", required = true)]
         paths: Vec<PathBuf>,
         /// The server's directory [default: ./weir-data, or WEIR_DATA]
         #[arg(long, value_name = "DIR")]
         data: Option<String>,
     },
-    /// The tables and views, which the server otherwise creates by itself
+    /// Print the SQL for the tables and views, which the server otherwise creates by itself
     Ddl,
-    /// What ClickHouse needs in addition for clickhouse.writer = "kafka_engine"
+    /// Print the extra SQL that clickhouse.writer = "kafka_engine" needs
     EngineDdl,
-    /// A ClickHouse user who can only read one project's views
+    /// Print the SQL for a ClickHouse user who can only read one project's views
     ReaderDdl { project: String },
 }

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Subcommand, ValueEnum};
+use weir_api_types::ExportTable;
 use weir_core::Timestamp;
 use weir_import::import::Reading;
 
 use super::{Server, Target, time};
-use crate::api::ExportTable;
 
 #[derive(Args)]
 #[command(
@@ -23,7 +23,7 @@ pub struct Import {
     /// Only count the rows, name those that would be rejected, and estimate the space
     #[arg(long)]
     pub dry_run: bool,
-    /// Send all rows again, and not only those behind an interruption
+    /// Send all rows again instead of resuming an interrupted import
     #[arg(long)]
     pub restart: bool,
     #[command(flatten)]
@@ -42,16 +42,16 @@ pub struct Export {
     /// A file, perhaps with .gz; a directory, with / at its end; or - for standard output
     #[arg(value_name = "FILE", default_value = "-", value_parser = local_path())]
     pub output: PathBuf,
-    /// [default: by the file's name; for a directory parquet, and otherwise ndjson]
+    /// The output format [default: by the file's name; for a directory parquet, and otherwise ndjson]
     #[arg(long, value_enum)]
     pub format: Option<ExportFormat>,
-    /// The rows of this query
+    /// Export the rows of this query
     #[arg(long, value_name = "SQL", conflicts_with_all = ["table", "since", "until", "since_cursor"])]
     pub query: Option<String>,
-    /// The zone of the query's days and times, such as Europe/Berlin [default: UTC]
+    /// The time zone of the query's dates and times, such as Europe/Berlin [default: UTC]
     #[arg(long, value_name = "ZONE", requires = "query", allow_hyphen_values = true)]
     pub timezone: Option<String>,
-    /// [default: events]
+    /// The table to export [default: events]
     #[arg(long, value_enum, conflicts_with_all = ["since", "until", "since_cursor"])]
     pub table: Option<ExportTable>,
     /// Only events whose timestamp is this or later
@@ -60,7 +60,7 @@ pub struct Export {
     /// Only events whose timestamp is before this
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub until: Option<Timestamp>,
-    /// Only the events that were stored since the export that wrote this file, late ones too, of its project
+    /// Only events stored since the export that wrote this cursor file, late ones too. The file names the project
     #[arg(long, value_name = "FILE", conflicts_with_all = ["since", "until"], value_parser = local_path())]
     pub since_cursor: Option<PathBuf>,
     #[command(flatten)]
@@ -83,10 +83,10 @@ pub enum ExportFormat {
 pub struct Backup {
     #[command(subcommand)]
     pub action: Option<BackupAction>,
-    /// The directory of backups. Only what it lacks is copied
+    /// The directory of backups. Only files that it lacks are copied
     #[arg(value_name = "DIR", required = true, value_parser = local_path())]
     pub to: Option<PathBuf>,
-    /// Afterwards, delete all but so many of the newest
+    /// Afterwards, keep only the newest N complete backups
     #[arg(long, value_name = "N")]
     pub keep: Option<NonZeroUsize>,
     #[command(flatten)]
@@ -109,7 +109,7 @@ pub enum BackupAction {
     Restore {
         #[arg(value_name = "DIR", value_parser = local_path())]
         from: PathBuf,
-        /// As `list` shows it [default: the newest]
+        /// The backup's name, as `list` shows it [default: the newest]
         #[arg(long, value_name = "NAME")]
         backup: Option<String>,
     },

@@ -1,9 +1,9 @@
-//! The arguments of the commands that tell how things stand.
+//! The arguments of the commands that report on health and on single events.
 
 use clap::{Args, Subcommand};
+use weir_api_types::MAX_TRACED;
 
 use super::{Server, Target};
-use crate::api::MAX_TRACED;
 
 #[derive(Args)]
 pub struct Status {
@@ -77,7 +77,7 @@ pub struct Alerts {
 
 #[derive(Subcommand)]
 pub enum AlertsAction {
-    /// List those that are firing
+    /// List the alerts that are firing
     List,
     /// Have the server post a test message to alerts.webhook
     Test,

@@ -3,23 +3,20 @@
 use anyhow::Result;
 use ipnet::IpNet;
 use serde_json::json;
+use weir_api_types::{ListedToken, ProjectChange};
 
 use super::client::Client;
 use super::print;
 use super::rows::print_values;
-use crate::api::{ListedToken, ProjectChange};
 use crate::cli::{BlockAction, TokenAction, WithAction};
-use crate::data_dir::random_bytes;
 
 pub fn tokens(WithAction { action, target }: WithAction<TokenAction>) -> Result<()> {
     let (client, project) = (Client::find(&target.server)?, target.project);
     match action {
         TokenAction::Create { name } => {
-            let token = format!("weir_read_{}", hex::encode(random_bytes::<24>()));
-            client.post(
-                "/api/projects",
-                &ProjectChange::AddToken { project, name, token: token.clone() },
-            )?;
+            let token = format!("weir_read_{}", weir_fs::random_hex::<24>());
+            let change = ProjectChange::AddToken { project, name, token: token.clone() };
+            client.post("/api/projects", &change)?;
             print(token + "\n")
         }
         TokenAction::Revoke { name } => {

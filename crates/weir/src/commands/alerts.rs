@@ -15,11 +15,8 @@ pub fn run(Alerts { action, server }: Alerts) -> Result<()> {
         AlertsAction::List => {
             let firing = client.get::<Vec<Problem>>("/api/alerts")?;
             let line = |it: &Problem| format!("{}: {}\n", it.alert.name(), printable(&it.message));
-            print(if firing.is_empty() {
-                "No alert is firing.\n".into()
-            } else {
-                String::from_iter(firing.iter().map(line))
-            })
+            let text = String::from_iter(firing.iter().map(line));
+            print(if firing.is_empty() { "No alert is firing.\n" } else { text.as_str() })
         }
     }
 }

@@ -3,6 +3,7 @@ use std::fmt::Write;
 use anyhow::Result;
 use indicatif::ProgressBar;
 use serde::Deserialize;
+use weir_api_types::AuditRequest;
 use weir_core::Loss;
 use weir_core::words::grouped;
 use weir_watch::AuditReport;
@@ -10,7 +11,6 @@ use weir_watch::AuditReport;
 use super::client::Client;
 use super::status::describe_accounts;
 use super::{conclude, counted, printable};
-use crate::api::AuditRequest;
 use crate::cli::Audit;
 
 const MAX_PRINTED_RANGES: usize = 50;
@@ -32,11 +32,8 @@ pub fn run(Audit { repair, accept_loss, json, server }: Audit) -> Result<()> {
 fn describe(report: &AuditReport, was_repair: bool) -> Result<String> {
     let AuditReport { checked, missing, repaired, unverifiable, rows_short, .. } = *report;
     let mut text = format!("Looked up {} of the log in the store.\n", counted(checked, "record"));
-    list(
-        &mut text,
-        &format!("Missing from the store: {}", counted(missing, "record")),
-        &report.missing_ranges,
-    )?;
+    let title = format!("Missing from the store: {}", counted(missing, "record"));
+    list(&mut text, &title, &report.missing_ranges)?;
     match (missing, was_repair) {
         (0, _) => text.push_str("None of them is missing.\n"),
         (_, true) => writeln!(text, "Written again and found: {} of them.", grouped(repaired))?,
@@ -47,15 +44,12 @@ fn describe(report: &AuditReport, was_repair: bool) -> Result<String> {
     if report.diverted > 0 {
         writeln!(
             text,
-            "But {} of those have no row in `events`: the present transforms have filtered, rejected or put them off.",
+            "But {} of those have no row in `events`: the present transforms have filtered, rejected or deferred them.",
             grouped(report.diverted)
         )?;
     }
-    list(
-        &mut text,
-        "Missing, and no longer in the log. Only a backup has them",
-        &report.beyond_repair,
-    )?;
+    let title = "Missing, and no longer in the log. Only a backup has them";
+    list(&mut text, title, &report.beyond_repair)?;
     list(&mut text, "Lost by the log before they were stored", &report.losses)?;
     if unverifiable > 0 {
         writeln!(
@@ -65,11 +59,8 @@ fn describe(report: &AuditReport, was_repair: bool) -> Result<String> {
         )?;
     }
     if rows_short > 0 {
-        writeln!(
-            text,
-            "\nThe store has {} fewer than the accounts say.",
-            counted(rows_short, "distinct event")
-        )?;
+        let events = counted(rows_short, "distinct event");
+        writeln!(text, "\nThe store has {events} fewer than the accounts say.")?;
     }
     Ok(format!("{text}\n{}", describe_accounts(&report.accounting)))
 }

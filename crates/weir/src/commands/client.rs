@@ -4,7 +4,7 @@ use std::env;
 use std::io::{BufRead, BufReader};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -12,12 +12,12 @@ use serde_json::value::RawValue;
 use ureq::http::{Response, StatusCode};
 use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 use ureq::{Agent, AsSendBody, Body};
+use weir_api_types::{Failure, Line, ServerStatus};
+use weir_jobs::data_dir;
 use weir_store::sql::{Note, Query};
 
 use super::rows::Rows;
-use crate::api::{Failure, Line, ServerStatus};
 use crate::cli::Server;
-use crate::data_dir;
 
 pub struct Client {
     agent: Agent,
@@ -25,7 +25,7 @@ pub struct Client {
     authorization: String,
 }
 
-/// The server cannot do it now, and may soon.
+/// A 503: the request may succeed if it is retried.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Unavailable(String);
@@ -34,7 +34,7 @@ impl Client {
     pub fn find(server: &Server) -> Result<Self> {
         let url =
             server.url.clone().or(env::var("WEIR_URL").ok().filter(|_| server.data.is_none()));
-        // It trusts what the system trusts, as the server does.
+        // Use the system's root certificates, as the server does.
         let tls = TlsConfig::builder().provider(TlsProvider::NativeTls);
         let mut config = Agent::config_builder()
             .tls_config(tls.root_certs(RootCerts::PlatformVerifier).build())
@@ -98,7 +98,7 @@ impl Client {
         read_lines(self.post(path, request)?, progress, take)
     }
 
-    /// Likewise for one result, as it came.
+    /// Waits for the single result of a long request, and returns it as raw JSON.
     pub fn wait_for(
         &self,
         path: &str,
@@ -117,12 +117,12 @@ impl Client {
         self.query_at("/api/sql", query, rows)
     }
 
-    /// Likewise, with no limit on its time that an export would meet.
+    /// Like [`Self::run`], but without the time limit on queries.
     pub fn export(&self, query: &Query, rows: &mut dyn Rows) -> Result<()> {
         self.query_at("/api/export/rows", query, rows)
     }
 
-    /// For an answer of any size.
+    /// Posts a request, and parses a JSON answer of any size.
     pub fn ask<T: DeserializeOwned>(&self, path: &str, request: &impl Serialize) -> Result<T> {
         read_json(self.post(path, request)?)
     }
@@ -157,11 +157,8 @@ impl Client {
             |_| format!("{} answered {status}: {text:.200}", self.url),
             |it: Failure| it.message,
         );
-        if status == StatusCode::SERVICE_UNAVAILABLE {
-            bail!(Unavailable(message))
-        } else {
-            bail!(message)
-        }
+        ensure!(status != StatusCode::SERVICE_UNAVAILABLE, Unavailable(message));
+        bail!(message)
     }
 }
 

@@ -2,20 +2,18 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use serde::Deserialize;
+use weir_api_types::{Check, Diagnosis, Finding};
 
 use super::client::Client;
 use super::{conclude, printable};
-use crate::api::{Check, Diagnosis, Finding};
 use crate::cli::Status;
 
-/// Its exit code is that of `--check` in any case.
+/// Exits with 3 on findings, with or without `--check`.
 pub fn run(Status { json, server, .. }: Status) -> Result<()> {
     let answer = Client::find(&server)?.get::<serde_json::Value>("/api/doctor")?;
     let diagnosis = Diagnosis::deserialize(&answer)?;
-    conclude(
-        if json { format!("{answer}\n") } else { describe(&diagnosis)? },
-        diagnosis.findings.is_empty(),
-    )
+    let text = if json { format!("{answer}\n") } else { describe(&diagnosis)? };
+    conclude(text, diagnosis.findings.is_empty())
 }
 
 fn describe(Diagnosis { health, findings, risks, checklist }: &Diagnosis) -> Result<String> {
@@ -32,12 +30,8 @@ fn describe(Diagnosis { health, findings, risks, checklist }: &Diagnosis) -> Res
     }
     text.push_str("\nChecklist:\n");
     for Check { name, is_met, detail } in checklist {
-        writeln!(
-            text,
-            "  {:<5}{}",
-            if *is_met { "ok" } else { "NO" },
-            printable(&format!("{name}: {detail}"))
-        )?;
+        let mark = if *is_met { "ok" } else { "NO" };
+        writeln!(text, "  {mark:<5}{}", printable(&format!("{name}: {detail}")))?;
     }
     Ok(text)
 }

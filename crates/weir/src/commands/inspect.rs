@@ -27,10 +27,8 @@ pub fn run(arguments: Inspect) -> Result<()> {
     findings.retain(|finding| !arguments.ignore.iter().any(|kind| kind == finding.kind.name()));
     let text = if arguments.json {
         let Inspect { topic, group, .. } = &arguments;
-        format!(
-            "{:#}\n",
-            json!({"topic": topic, "group": group, "findings": findings, "facts": facts})
-        )
+        let all = json!({"topic": topic, "group": group, "findings": findings, "facts": facts});
+        format!("{all:#}\n")
     } else {
         let text =
             [figures(&arguments, &facts), partitions(&facts), verdict(&findings)].join("\n\n");

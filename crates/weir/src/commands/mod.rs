@@ -86,10 +86,8 @@ fn bytes_bar(total: Option<u64>) -> ProgressBar {
         None => "{spinner} {bytes} {msg}",
     };
     let style = ProgressStyle::with_template(template).expect("the template is fixed");
-    total
-        .map_or_else(ProgressBar::no_length, ProgressBar::new)
-        .with_style(style)
-        .with_finish(ProgressFinish::AndClear)
+    let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
+    bar.with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
 /// One of Weir's own names or ids as a literal in SQL. The stores escape differently, so a

@@ -1,9 +1,9 @@
 use anyhow::Result;
+use weir_api_types::ProjectChange;
 use weir_capture::Project;
 
 use super::client::Client;
 use super::{print, printable};
-use crate::api::ProjectChange;
 use crate::cli::{OverflowAction, WithAction};
 
 pub fn run(WithAction { action, target }: WithAction<OverflowAction>) -> Result<()> {

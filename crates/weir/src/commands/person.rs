@@ -4,11 +4,11 @@ use std::fmt::Write;
 use anyhow::Result;
 use indicatif::ProgressBar;
 use serde_json::value::RawValue;
+use weir_api_types::{PersonRequest, PersonsChecked, Rebuilt, Split};
 use weir_identity::Person;
 
 use super::client::{Client, result_in};
 use super::{conclude, counted, erase, print, printable, printable_lines};
-use crate::api::{PersonRequest, PersonsChecked, Rebuilt, Split};
 use crate::cli::{PersonAction, PersonOf, WithAction};
 
 pub fn run(WithAction { action, target }: WithAction<PersonAction>) -> Result<()> {
@@ -65,11 +65,8 @@ fn describe(person: &Person) -> Result<String> {
     for id in &person.ids {
         writeln!(text, "  {:?}", id.distinct_id)?;
         if let Some(by) = &id.linked_by {
-            writeln!(
-                text,
-                "    linked to {:?} by {} at {}, event {}",
-                by.to, by.event, by.timestamp, by.uuid
-            )?;
+            let (to, event, at, uuid) = (&by.to, &by.event, &by.timestamp, &by.uuid);
+            writeln!(text, "    linked to {to:?} by {event} at {at}, event {uuid}")?;
         }
     }
     let properties: BTreeMap<String, &RawValue> = serde_json::from_str(person.properties.get())?;
@@ -83,12 +80,8 @@ fn describe(person: &Person) -> Result<String> {
 fn describe_split(split: &Split) -> Result<String> {
     let mut text = String::new();
     for ids in &split.new_persons {
-        let ids = Vec::from_iter(ids.iter().map(|id| format!("{id:?}")));
-        writeln!(
-            text,
-            "A person of its own now, with its events and properties: {}",
-            ids.join(", ")
-        )?;
+        let ids = Vec::from_iter(ids.iter().map(|id| format!("{id:?}"))).join(", ");
+        writeln!(text, "A person of its own now, with its events and properties: {ids}")?;
     }
     Ok(text)
 }

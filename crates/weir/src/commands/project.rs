@@ -1,14 +1,14 @@
 use anyhow::Result;
 use bytesize::ByteSize;
 use serde_json::json;
-use weir_capture::Rates;
+use weir_api_types::{ListedKey, ProjectChange};
+use weir_capture::{Key, Rates};
+use weir_jobs::projects::random_key;
 
 use super::client::Client;
 use super::print;
 use super::rows::print_values;
-use crate::api::{ListedKey, ProjectChange};
 use crate::cli::{Format, PartitionBy, ProjectAction, WithAction};
-use crate::data_dir::random_bytes;
 
 pub fn run(WithAction { action, target }: WithAction<ProjectAction>) -> Result<()> {
     let (client, project) = (Client::find(&target.server)?, target.project);
@@ -25,10 +25,8 @@ pub fn run(WithAction { action, target }: WithAction<ProjectAction>) -> Result<(
             is_private: private,
         },
         ProjectAction::SetKey { key, public, private, quota, address_quota, default_quotas } => {
-            let (is_public, quota) = (
-                (public || private).then_some(public),
-                Rates { key: quota, address: address_quota },
-            );
+            let is_public = (public || private).then_some(public);
+            let quota = Rates { key: quota, address: address_quota };
             ProjectChange::SetKey { project, key, is_public, quota, resets_quota: default_quotas }
         }
         ProjectAction::RevokeKey { key } => ProjectChange::RevokeKey { project, key },
@@ -49,29 +47,14 @@ pub fn run(WithAction { action, target }: WithAction<ProjectAction>) -> Result<(
     }
 }
 
-/// With the prefix of PostHog's project keys, which some of its SDKs look for.
-pub fn random_key() -> String {
-    format!("phc_{}", hex::encode(random_bytes::<16>()))
-}
-
 fn list(client: &Client, format: Format) -> Result<()> {
-    let rows = client.get::<Vec<ListedKey>>("/api/keys")?.into_iter().map(
-        |ListedKey { project, key, rates }| {
-            let [quota, address_quota] =
-                [rates.key, rates.address].map(|it| it.map(|it| format!("{}/s", ByteSize(it))));
-            json!([
-                project,
-                key.name,
-                key.value,
-                key.created_at,
-                key.revoked_at,
-                key.is_public,
-                quota,
-                address_quota,
-                key.is_private
-            ])
-        },
-    );
+    let keys = client.get::<Vec<ListedKey>>("/api/keys")?;
+    let rows = keys.into_iter().map(|ListedKey { project, key, rates }| {
+        let Key { name, value, created_at, revoked_at, is_public, is_private, .. } = &key;
+        let per_second = |bytes: u64| format!("{}/s", ByteSize(bytes));
+        let (quota, address) = (rates.key.map(per_second), rates.address.map(per_second));
+        json!([project, name, value, created_at, revoked_at, is_public, quota, address, is_private])
+    });
     let columns = [
         "project",
         "key_name",

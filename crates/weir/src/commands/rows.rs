@@ -17,9 +17,15 @@ const PRINT_AT_BYTES: usize = 1 << 16;
 
 /// Values stay JSON text until they are printed, so no number is rounded on the way.
 pub trait Rows {
-    fn columns(&mut self, names: Vec<String>) -> Result<()>;
     fn row(&mut self, values: &[&RawValue]) -> Result<()>;
-    fn end(&mut self) -> Result<()>;
+
+    fn columns(&mut self, _: Vec<String>) -> Result<()> {
+        Ok(())
+    }
+
+    fn end(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     fn types(&mut self, _: Vec<String>) -> Result<()> {
         Ok(())
@@ -31,10 +37,10 @@ pub trait Rows {
     }
 }
 
-/// Takes the text some at a time.
+/// Receives the output in chunks.
 pub type Sink<'a> = Box<dyn FnMut(Vec<u8>) -> Result<()> + 'a>;
 
-/// Each row is an array.
+/// Prints rows that are each given as a JSON array.
 pub fn print_values(
     format: Format,
     columns: &[&str],
@@ -52,7 +58,7 @@ pub fn printer(format: Format) -> Box<dyn Rows> {
     writer(format, Box::new(print))
 }
 
-/// A table is always printed.
+/// Writes rows to `sink`, except in the table format, which always goes to standard output.
 pub fn writer<'a>(format: Format, sink: Sink<'a>) -> Box<dyn Rows + 'a> {
     let out = || csv::Writer::from_writer(Vec::new());
     match format {
@@ -70,16 +76,8 @@ pub fn writer<'a>(format: Format, sink: Sink<'a>) -> Box<dyn Rows + 'a> {
 
 /// Keeps the rows, with a null as the empty text.
 impl Rows for Vec<Vec<String>> {
-    fn columns(&mut self, _: Vec<String>) -> Result<()> {
-        Ok(())
-    }
-
     fn row(&mut self, values: &[&RawValue]) -> Result<()> {
         self.push(values.iter().map(|value| Ok(text_of(value)?.into())).collect::<Result<_>>()?);
-        Ok(())
-    }
-
-    fn end(&mut self) -> Result<()> {
         Ok(())
     }
 }
@@ -103,10 +101,8 @@ struct TablePrinter {
 impl TablePrinter {
     fn print_page(&mut self) -> Result<()> {
         let mut table = Table::new();
-        table
-            .load_preset(presets::ASCII_MARKDOWN)
-            .set_header(&self.names)
-            .add_rows(self.page.drain(..));
+        table.load_preset(presets::ASCII_MARKDOWN).set_header(&self.names);
+        table.add_rows(self.page.drain(..));
         for (index, column) in table.column_iter_mut().enumerate() {
             if self.numeric_columns.contains(&index) {
                 column.set_cell_alignment(CellAlignment::Right);
@@ -180,11 +176,9 @@ impl Rows for JsonPrinter<'_> {
     fn row(&mut self, values: &[&RawValue]) -> Result<()> {
         // Data frames read a null among floats as NaN, and a string there makes the column text.
         let is_float = |at: usize| self.types.get(at).is_some_and(|it| it.starts_with("Float"));
-        let values = values.iter().enumerate();
-        let values =
-            values.map(
-                |(at, it)| if it.get() == "\"NaN\"" && is_float(at) { RawValue::NULL } else { it },
-            );
+        let values = values.iter().enumerate().map(|(at, it)| {
+            if it.get() == "\"NaN\"" && is_float(at) { RawValue::NULL } else { it }
+        });
         let pairs = self.quoted_names.iter().zip(values);
         let members = Vec::from_iter(pairs.map(|(name, value)| format!("{name}:{value}")));
         self.out.extend(format!("{{{}}}\n", members.join(",")).into_bytes());
@@ -225,8 +219,7 @@ impl Rows for CsvPrinter<'_> {
     }
 
     fn end(&mut self) -> Result<()> {
-        (self.sink)(
-            std::mem::replace(&mut self.out, csv::Writer::from_writer(Vec::new())).into_inner()?,
-        )
+        let full = std::mem::replace(&mut self.out, csv::Writer::from_writer(Vec::new()));
+        (self.sink)(full.into_inner()?)
     }
 }

@@ -1,6 +1,7 @@
 use std::fmt::Write;
 
 use anyhow::Result;
+use weir_api_types::{FLAGS_ADVICE, ServerStatus};
 use weir_capture::HotKey;
 use weir_core::words::grouped;
 use weir_watch::{Accounting, Health, TopicStatus, Verdict};
@@ -9,13 +10,12 @@ use super::client::Client;
 use super::overflow::describe_forced;
 use super::summaries::{describe_catalog, describe_windows};
 use super::{conclude, counted, printable};
-use crate::api::{FLAGS_ADVICE, ServerStatus};
 use crate::cli::Status;
 
 pub fn run(Status { check, json, server }: Status) -> Result<()> {
     let client = Client::find(&server)?;
     let (text, is_ok) = if json {
-        // As it came, so that a newer server's fields reach the script too.
+        // Printed unparsed, so that a newer server's fields reach the script too.
         let status = client.get::<serde_json::Value>("/api/status")?;
         (format!("{status}\n"), status["health"] == Health::Ok.name())
     } else {
@@ -25,21 +25,8 @@ pub fn run(Status { check, json, server }: Status) -> Result<()> {
     conclude(text, is_ok || !check)
 }
 
-fn describe(
-    ServerStatus {
-        status,
-        refused,
-        nodes,
-        hot_keys,
-        forced_overflow,
-        catalog,
-        windows,
-        upstreams,
-        warnings,
-        exposed_keys,
-        ..
-    }: &ServerStatus,
-) -> Result<String> {
+fn describe(server: &ServerStatus) -> Result<String> {
+    let ServerStatus { status, refused, nodes, hot_keys, forced_overflow, upstreams, .. } = server;
     let mut text = format!("Health: {}\n", status.health.name());
     for problem in &status.problems {
         writeln!(text, "  {}", printable(&problem.message))?;
@@ -47,10 +34,10 @@ fn describe(
     if !status.problems.is_empty() {
         text.push_str("  `weir doctor` says what to do.\n");
     }
-    for warning in warnings {
+    for warning in &server.warnings {
         writeln!(text, "\nWarning: {} {FLAGS_ADVICE}", printable(warning))?;
     }
-    for note in exposed_keys {
+    for note in &server.exposed_keys {
         writeln!(text, "\nNote: {note}")?;
     }
     write!(text, "\n{}", describe_accounts(&status.accounting))?;
@@ -74,13 +61,8 @@ fn describe(
         let skew = skew.map(|it| {
             format!("; partition {} gets {:.1} times an even share", it.partition, it.ratio)
         });
-        writeln!(
-            text,
-            "  {topic}: {} pending{}{}",
-            grouped(*pending),
-            verdicts(status),
-            skew.unwrap_or_default()
-        )?;
+        let (pending, skew) = (grouped(*pending), skew.unwrap_or_default());
+        writeln!(text, "  {topic}: {pending} pending{}{skew}", verdicts(status))?;
     }
     if !hot_keys.is_empty() {
         text.push_str("\nHottest keys of the last minute or two:\n");
@@ -96,7 +78,7 @@ fn describe(
     if !upstreams.is_empty() {
         write!(text, "\n{}", super::upstream::describe(&upstreams))?;
     }
-    text.extend([describe_windows(windows)?, describe_catalog(catalog)]);
+    text.extend([describe_windows(&server.windows)?, describe_catalog(&server.catalog)]);
     if nodes.len() > 1 {
         text.push_str("\nNodes:\n");
         for node in nodes {
@@ -110,7 +92,7 @@ fn describe(
         }
     }
     if !refused.is_empty() {
-        text.push_str("\nRefused at the door, and so not accepted:\n");
+        text.push_str("\nRefused at capture, and so not accepted:\n");
     }
     for (reason, refused) in refused {
         let (requests, detail) =

@@ -1,10 +1,12 @@
 use anyhow::{Context, Result};
+use weir_jobs::orders::ErasureBook;
+use weir_jobs::state::accept_loss;
 use weir_store_clickhouse::{EngineSource, ddl, engine_ddl, processed_topic, reader_ddl};
 
 use super::{counted, print};
 use crate::cli::{Serve, Store, StoreAction};
 use crate::config;
-use crate::server::{ErasureBook, accept_loss, move_store};
+use crate::wiring::move_store;
 
 pub fn run(Store { action, config }: Store) -> Result<()> {
     let data = match &action {
@@ -39,15 +41,13 @@ pub fn run(Store { action, config }: Store) -> Result<()> {
         StoreAction::Ddl => ddl(&options),
         StoreAction::ReaderDdl { project } => {
             weir_capture::check_name(&project)?;
-            reader_ddl(&options, &project, &hex::encode(crate::data_dir::random_bytes::<24>()))
+            reader_ddl(&options, &project, &weir_fs::random_hex::<24>())
         }
         StoreAction::EngineDdl => {
             let kafka = config.engine_options().context("kafka.brokers is not set")?;
             let topic = kafka.name_of(&processed_topic());
-            engine_ddl(
-                &options,
-                &EngineSource { brokers: kafka.brokers, topic, group: kafka.group },
-            )
+            let source = EngineSource { brokers: kafka.brokers, topic, group: kafka.group };
+            engine_ddl(&options, &source)
         }
     })
 }

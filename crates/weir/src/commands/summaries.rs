@@ -4,13 +4,13 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use weir_api_types::{
+    CatalogNotes, ForgetRequest, RecomputeRequest, Recomputed, WindowNotes, to_the_minute,
+};
 use weir_core::words::{grouped, roughly};
 
 use super::client::{Client, result_in};
 use super::{counted, print, printable};
-use crate::api::{
-    CatalogNotes, ForgetRequest, RecomputeRequest, Recomputed, WindowNotes, to_the_minute,
-};
 use crate::cli::{CatalogAction, WindowsAction, WithAction};
 
 const SHOWN_TYPE_CHANGES: usize = 5;
@@ -18,10 +18,8 @@ const SECONDS_BEFORE_HINT: u64 = 10;
 
 pub fn windows(WithAction { action, target }: WithAction<WindowsAction>) -> Result<()> {
     let WindowsAction::Recompute { since, until } = action;
-    ensure!(
-        since.zip(until).is_none_or(|(since, until)| since < until),
-        "--since must be before --until"
-    );
+    let is_in_order = since.zip(until).is_none_or(|(since, until)| since < until);
+    ensure!(is_in_order, "--since must be before --until");
     let request = RecomputeRequest { project: target.project, since, until };
     let (answer, mut seconds) =
         (Client::find(&target.server)?.post("/api/windows/recompute", &request)?, 0);
@@ -32,10 +30,8 @@ pub fn windows(WithAction { action, target }: WithAction<WindowsAction>) -> Resu
         }
     })?;
     if let Some(time) = kept_until {
-        eprintln!(
-            "Windows before {} keep their counts, since events have expired.",
-            to_the_minute(time)
-        );
+        let time = to_the_minute(time);
+        eprintln!("Windows before {time} keep their counts, since events have expired.");
     }
     print(format!(
         "Counted {} into {} of event_counts. Windows from {} on are still open.\n",
@@ -66,25 +62,20 @@ pub(super) fn describe_windows(notes: &WindowNotes) -> Result<String> {
     let waits = notes.waits_for.as_ref().map(|it| format!("; the next waits for {it}"));
     writeln!(text, "\nWindows: {closed}{}", waits.unwrap_or_default())?;
     if let Some(it) = &notes.lateness {
-        let [p50, p95, p99, p999, bound] = [
-            it.p50_seconds,
-            it.p95_seconds,
-            it.p99_seconds,
-            it.p999_seconds,
-            notes.bound_seconds as f64,
-        ]
-        .map(|seconds| roughly(Duration::from_secs_f64(seconds)));
+        let span = |seconds| roughly(Duration::from_secs_f64(seconds));
+        let [p50, p95, p99, p999] =
+            [it.p50_seconds, it.p95_seconds, it.p99_seconds, it.p999_seconds].map(span);
+        let (bound, late) = (span(notes.bound_seconds as f64), grouped(it.late));
         let events = counted(it.events, "live event");
         writeln!(
             text,
             "  Lateness of {events} in the last hour or two: p50 {p50}, p95 {p95}, p99 {p99}, p99.9 {p999}"
         )?;
-        // Down, so that it is never 100% with an event outside.
+        // Rounded down, so that it never reads 100% while an event is late.
         let percent = (it.share_within_bound * 10_000.0).floor() / 100.0;
         writeln!(
             text,
-            "  The bound of {bound} catches {percent}%, and {} missed their window",
-            grouped(it.late)
+            "  The bound of {bound} catches {percent}%, and {late} missed their window"
         )?;
     }
     Ok(text)

@@ -1,12 +1,12 @@
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use serde_json::Value;
+use weir_api_types::{TailRequest, Tailed};
 use weir_core::Timestamp;
 
 use super::client::Client;
 use super::trace::headline;
 use super::{counted, print, printable};
-use crate::api::{TailRequest, Tailed};
 use crate::cli::Tail;
 
 pub fn run(Tail { event, distinct_id, json, target }: Tail) -> Result<()> {
@@ -23,19 +23,15 @@ pub fn run(Tail { event, distinct_id, json, target }: Tail) -> Result<()> {
                 let warnings =
                     String::from_iter(summary.warnings.iter().map(|it| format!("[{it}] ")));
                 let fault = summary.fault.as_ref().map(|it| format!("for quarantine, {it}"));
-                let detail = printable(&format!(
-                    "{warnings}{:.120}",
-                    fault.or(properties).unwrap_or_default()
-                ));
+                let detail = fault.or(properties).unwrap_or_default();
+                let detail = printable(&format!("{warnings}{detail:.120}"));
                 let (at, project) = (time(summary.received_at), printable(&summary.project));
                 print(format!("{at}  {project}  {}  {detail}\n", headline(&summary)))
             }
             Tailed::Refused { reason, refused } => {
                 let (at, requests) = (time(refused.last_at), counted(refused.requests, "request"));
-                print(format!(
-                    "{at}  REFUSED {requests}  {}\n",
-                    printable(&format!("{reason}: {}", refused.last_detail))
-                ))
+                let detail = printable(&format!("{reason}: {}", refused.last_detail));
+                print(format!("{at}  REFUSED {requests}  {detail}\n"))
             }
         }
     })?;

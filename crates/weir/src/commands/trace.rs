@@ -2,12 +2,12 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use serde::Deserialize;
+use weir_api_types::TraceRequest;
 use weir_store::Summary;
 use weir_watch::{Fate, Step, Traced};
 
 use super::client::Client;
 use super::{conclude, printable};
-use crate::api::TraceRequest;
 use crate::cli::Trace;
 
 pub fn run(Trace { id, limit, deep, json, target }: Trace) -> Result<()> {
@@ -44,13 +44,8 @@ fn describe(Traced { summary, outcome, retries, steps }: &Traced) -> Result<Stri
     for Step { place, offset, outcome, reason } in steps {
         let reason = reason.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
         let outcome = format!("{outcome:?}").to_lowercase();
-        line(
-            "log",
-            format!(
-                "{}, partition {}, offset {offset}: {outcome}{reason}",
-                place.topic, place.partition
-            ),
-        )?;
+        let (topic, partition) = (&place.topic, &place.partition);
+        line("log", format!("{topic}, partition {partition}, offset {offset}: {outcome}{reason}"))?;
     }
     Ok(text)
 }

@@ -1,10 +1,10 @@
 use std::fmt::Write;
 
 use anyhow::{Context, Result};
+use weir_api_types::{Workers, WorkersChange, WorkersRequest};
 
 use super::client::Client;
 use super::{print, printable_lines};
-use crate::api::{Workers, WorkersChange, WorkersRequest};
 use crate::cli::{TransformAction, WhenDown, WithAction};
 
 pub fn run(WithAction { action, target }: WithAction<TransformAction>) -> Result<()> {

@@ -1,34 +1,25 @@
 //! `weir upstream`.
 
 use anyhow::{Context, Result, ensure};
+use weir_api_types::{ProjectChange, UpstreamStatus};
 use weir_capture::{Project, Upstream};
 use weir_core::words::grouped;
 
 use super::client::Client;
 use super::{counted, print, printable_lines};
-use crate::api::{ProjectChange, UpstreamStatus};
 use crate::cli::{UpstreamAction, WithAction};
 
 pub fn run(WithAction { action, target }: WithAction<UpstreamAction>) -> Result<()> {
     let (client, project) = (Client::find(&target.server)?, target.project);
     let all = || client.get::<Vec<UpstreamStatus>>("/api/upstreams");
     let set = |protocol, upstream| {
-        client.post(
-            "/api/projects",
-            &ProjectChange::SetUpstream { project: project.clone(), protocol, upstream },
-        )
+        let change = ProjectChange::SetUpstream { project: project.clone(), protocol, upstream };
+        client.post("/api/projects", &change)
     };
     match action {
         UpstreamAction::Set { protocol, url, assets, no_forward } => {
-            set(
-                protocol,
-                Upstream {
-                    url: Some(url),
-                    assets_url: assets,
-                    forwards: !no_forward,
-                    ..Upstream::default()
-                },
-            )?;
+            let (url, forwards) = (Some(url), !no_forward);
+            set(protocol, Upstream { url, assets_url: assets, forwards, ..Upstream::default() })?;
             print(format!(
                 "{}The upstream is called with the keys that SDKs send, so it must know them too.\n",
                 describe(&all()?)
@@ -43,10 +34,9 @@ pub fn run(WithAction { action, target }: WithAction<UpstreamAction>) -> Result<
                 it.protocol == protocol && project.as_ref().is_none_or(|name| *name == it.project)
             };
             let found = all()?.into_iter().find(|it| is_it(it) && it.url.is_some());
-            let pending = found
-                .context("there is no such upstream; `weir upstream list` shows them")?
-                .events
-                .pending;
+            let found =
+                found.context("there is no such upstream; `weir upstream list` shows them")?;
+            let pending = found.events.pending;
             ensure!(
                 pending == 0 || drop_backlog,
                 "it has not got {} yet. Set it again with --no-forward and wait, or add --drop-backlog",
@@ -85,10 +75,8 @@ pub(super) fn describe(upstreams: &[UpstreamStatus]) -> String {
                 1 => '=',
                 _ => '+',
             };
-            let cause = last_causes
-                .get(term)
-                .map(|it| format!("  the last because {it}"))
-                .unwrap_or_default();
+            let cause = last_causes.get(term).map(|it| format!("  the last because {it}"));
+            let cause = cause.unwrap_or_default();
             lines.push(format!("{sign} {term:<12}{:>16}{cause}", grouped(count)));
         }
     }

@@ -5,22 +5,13 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use schemars::JsonSchema;
 use serde::Deserialize;
+use weir_api_types::Role;
 use weir_log::kafka::KafkaOptions;
 use weir_store_clickhouse::ClickHouseOptions;
 
 use super::Config;
 use super::values::{self, Size, Time};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Role {
-    Capture,
-    Pipeline,
-    Identity,
-    Worker,
-}
 
 #[derive(Deserialize)]
 pub struct Kafka {
@@ -77,6 +68,14 @@ pub struct Etcd {
     pub lease: Time,
 }
 
+impl Postgres {
+    /// A new pool of connections, if a URL is set.
+    pub fn pool(&self) -> Result<Option<weir_postgres::Postgres>> {
+        let ca_file = self.ca_file.as_deref();
+        self.url.as_ref().map(|url| weir_postgres::Postgres::new(url, ca_file)).transpose()
+    }
+}
+
 impl Config {
     pub fn has(&self, role: Role) -> bool {
         self.role.contains(&role)
@@ -125,7 +124,7 @@ impl Config {
         }
     }
 
-    /// What no single setting can be blamed for.
+    /// Rejects settings that are valid alone but conflict with each other.
     pub fn check_combination(&self) -> Result<()> {
         let is_cluster = self.is_cluster();
         ensure!(!self.role.is_empty(), "`role` is empty");

@@ -54,12 +54,8 @@ impl Quota {
             [(self.key, self.address), (self.public_key, self.public_address)].map(
                 |(key, address)| Rates { key: key.map(|it| it.0), address: address.map(|it| it.0) },
             );
-        QuotaSettings {
-            private,
-            public,
-            burst: self.burst.0,
-            max_addresses: self.max_addresses.get() as usize,
-        }
+        let max_addresses = self.max_addresses.get() as usize;
+        QuotaSettings { private, public, burst: self.burst.0, max_addresses }
     }
 }
 

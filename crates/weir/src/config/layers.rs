@@ -1,20 +1,47 @@
 //! Defaults, then a file, then `WEIR_*` variables, then flags.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Args;
 use encoding_rs_io::DecodeReaderBytes;
+use figment::Figment;
+use figment::providers::Serialized;
 use toml::{Table, Value};
 
 use super::Config;
-use crate::cli::Serve;
 
 pub(super) const DEFAULTS: &str = include_str!("defaults.toml");
-/// Read by the command line, and no settings.
+/// Variables that the command line reads, and that are not settings.
 const OTHER_VARIABLES: [&str; 3] = ["WEIR_CONFIG", "WEIR_URL", "WEIR_PROJECT"];
+
+#[derive(Args, Default)]
+#[command(after_help = "Every setting is in docs/configuration.md.")]
+pub struct Serve {
+    /// Where everything is kept [default: ./weir-data]
+    #[arg(long, value_name = "DIR")]
+    pub data: Option<String>,
+    /// Where SDKs send events [default: 127.0.0.1:8000]
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<String>,
+    /// Where the console, the admin API and metrics are [default: 127.0.0.1:8001]
+    #[arg(long, value_name = "ADDR")]
+    pub admin: Option<String>,
+    /// Where psql and BI tools read, with a read token or the admin token as password
+    #[arg(long, value_name = "ADDR")]
+    pub postgres_listen: Option<String>,
+    /// A project key that deployed SDKs use already [default: a random one]
+    #[arg(long)]
+    pub key: Option<String>,
+    /// Any of capture, pipeline and identity, or else worker [default: capture,pipeline]
+    #[arg(long, value_name = "ROLE,...", value_delimiter = ',')]
+    pub role: Vec<String>,
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE", env = "WEIR_CONFIG")]
+    pub config: Option<PathBuf>,
+}
 
 pub fn load(flags: Serve) -> Result<Config> {
     let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
@@ -22,33 +49,47 @@ pub fn load(flags: Serve) -> Result<Config> {
 }
 
 pub fn layer(flags: Serve, variables: impl Iterator<Item = (String, String)>) -> Result<Config> {
-    let mut settings =
-        Settings { values: leaves(DEFAULTS.parse()?), kafka_client: BTreeMap::new() };
+    let defaults = leaves(DEFAULTS.parse()?);
+    // The source of each value, for errors, its dotted name, and the value.
+    let mut layers = Vec::new();
     if let Some(path) = &flags.config {
-        settings.set_file(path).with_context(|| path.display().to_string())?;
+        let source = path.display().to_string();
+        let values = read_file(path).context(source.clone())?;
+        layers.extend(values.into_iter().map(|it| (source.clone(), it)));
     }
     for (name, text) in variables.filter(|(name, _)| is_setting(name)) {
-        settings.set_variable(&name, &text).context(name)?;
+        layers.push((name.clone(), read_variable(&name, &text, &defaults).context(name)?));
     }
     let Serve { data, listen, admin, postgres_listen, key, role, .. } = flags;
-    if !role.is_empty() {
-        settings.set("role", role.into()).context("--role")?;
+    layers.extend((!role.is_empty()).then(|| ("--role".into(), ("role".into(), role.into()))));
+    let names = ["data", "listen", "admin", "postgres_listen", "key"];
+    for (name, text) in names.into_iter().zip([data, listen, admin, postgres_listen, key]) {
+        layers.extend(
+            text.map(|it| (format!("--{}", name.replace('_', "-")), (name.into(), it.into()))),
+        );
     }
-    for (name, text) in [
-        ("data", data),
-        ("listen", listen),
-        ("admin", admin),
-        ("postgres_listen", postgres_listen),
-        ("key", key),
-    ] {
-        if let Some(text) = text {
-            settings
-                .set(name, text.into())
-                .with_context(|| format!("--{}", name.replace('_', "-")))?;
+    let mut merged = Figment::from(Serialized::defaults(DEFAULTS.parse::<Table>()?));
+    let mut config: Config = merged.extract()?;
+    for (source, (name, value)) in layers {
+        let mut client = std::mem::take(&mut config.kafka.client);
+        // These names are librdkafka's, which checks them itself.
+        if let Some(name) = name.strip_prefix("kafka.client.") {
+            let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+            client.insert(name.into(), text);
+        } else {
+            let is_known = defaults.iter().any(|it| it.0 == name);
+            ensure!(
+                is_known,
+                "{source}: there is no setting `{name}`; docs/configuration.md lists them"
+            );
+            // Checked one at a time, so that an error names its source even if a later layer wins.
+            merged = merged.merge((&name, value));
+            config = merged
+                .extract()
+                .map_err(|it| anyhow!("{source}: `{name}` is wrong: {}", it.kind))?;
         }
+        config.kafka.client = client;
     }
-    let mut config = settings.to_config()?;
-    config.kafka.client = settings.kafka_client;
     Ok(config)
 }
 
@@ -59,73 +100,48 @@ fn is_setting(name: &str) -> bool {
 }
 
 /// Every value under its dotted name.
-fn leaves(table: Table) -> BTreeMap<String, Value> {
-    let mut found = BTreeMap::new();
-    for (name, value) in table {
-        match value {
-            Value::Table(inner) => found
-                .extend(leaves(inner).into_iter().map(|(rest, it)| (format!("{name}.{rest}"), it))),
-            value => found.extend([(name, value)]),
+fn leaves(table: Table) -> Vec<(String, Value)> {
+    let leaves_of = |(name, value)| match value {
+        Value::Table(inner) => {
+            leaves(inner).into_iter().map(|(rest, it)| (format!("{name}.{rest}"), it)).collect()
         }
-    }
-    found
+        value => vec![(name, value)],
+    };
+    table.into_iter().flat_map(leaves_of).collect()
 }
 
-/// Always a valid configuration, so an error belongs to the value that was set last.
-struct Settings {
-    values: BTreeMap<String, Value>,
-    /// Its names are librdkafka's, which checks them itself.
-    kafka_client: BTreeMap<String, String>,
+fn read_file(path: &Path) -> Result<Vec<(String, Value)>> {
+    let text = io::read_to_string(DecodeReaderBytes::new(File::open(path)?))?;
+    // The parser's own message quotes the line, which may hold the token.
+    text.parse().map(leaves).map_err(|error: toml::de::Error| {
+        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+        anyhow!("line {}: {}", before.split(|byte| *byte == b'\n').count(), error.message())
+    })
 }
 
-impl Settings {
-    fn set_file(&mut self, path: &Path) -> Result<()> {
-        let text = io::read_to_string(DecodeReaderBytes::new(File::open(path)?))?;
-        // The library's own message quotes the line, which may hold the token.
-        let table = text.parse().map_err(|error: toml::de::Error| {
-            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-            anyhow!("line {}: {}", before.split(|byte| *byte == b'\n').count(), error.message())
-        })?;
-        leaves(table).into_iter().try_for_each(|(name, value)| self.set(&name, value))
+/// A variable's `_` may stand for a dot or for itself, so only the known names can tell which it sets.
+fn read_variable(
+    variable: &str,
+    text: &str,
+    defaults: &[(String, Value)],
+) -> Result<(String, Value)> {
+    if let Some(name) = variable.strip_prefix("WEIR_KAFKA_CLIENT_") {
+        let name = name.to_lowercase().replace('_', ".");
+        return Ok((format!("kafka.client.{name}"), text.into()));
     }
-
-    fn set_variable(&mut self, variable: &str, text: &str) -> Result<()> {
-        if let Some(name) = variable.strip_prefix("WEIR_KAFKA_CLIENT_") {
-            let name = name.to_lowercase().replace('_', ".");
-            return self.set(&format!("kafka.client.{name}"), text.into());
+    let is_it = |name: &str| variable["WEIR_".len()..] == name.replace('.', "_").to_uppercase();
+    let (Some((name, default)), text) =
+        (defaults.iter().find(|(name, _)| is_it(name)), text.trim())
+    else {
+        bail!("there is no such setting; docs/configuration.md lists them");
+    };
+    let value = match default {
+        Value::Integer(_) => Value::Integer(text.parse()?),
+        Value::Boolean(_) => Value::Boolean(text.parse()?),
+        Value::Array(_) => {
+            Vec::from_iter(text.split(',').map(str::trim).filter(|it| !it.is_empty())).into()
         }
-        let is_it = |name: &str| variable["WEIR_".len()..] == name.replace('.', "_").to_uppercase();
-        let Some((name, old)) = self.values.iter().find(|(name, _)| is_it(name)) else {
-            bail!("there is no such setting; docs/configuration.md lists them");
-        };
-        let (name, text) = (name.clone(), text.trim());
-        let value = match old {
-            Value::Integer(_) => Value::Integer(text.parse()?),
-            Value::Boolean(_) => Value::Boolean(text.parse()?),
-            Value::Array(_) => {
-                Vec::from_iter(text.split(',').map(str::trim).filter(|it| !it.is_empty())).into()
-            }
-            _ => text.into(),
-        };
-        self.set(&name, value)
-    }
-
-    fn set(&mut self, name: &str, value: Value) -> Result<()> {
-        if let Some(name) = name.strip_prefix("kafka.client.") {
-            let text = value.as_str().map_or_else(|| value.to_string(), String::from);
-            self.kafka_client.insert(name.into(), text);
-            return Ok(());
-        }
-        let Some(slot) = self.values.get_mut(name) else {
-            bail!("there is no setting `{name}`; docs/configuration.md lists them");
-        };
-        *slot = value;
-        self.to_config().map(drop).with_context(|| format!("`{name}` is wrong"))
-    }
-
-    fn to_config(&self) -> Result<Config> {
-        let lines = self.values.iter().map(|(name, value)| format!("{name} = {value}\n"));
-        toml::from_str(&String::from_iter(lines))
-            .map_err(|error| anyhow!("{}", error.message().trim()))
-    }
+        _ => text.into(),
+    };
+    Ok((name.clone(), value))
 }

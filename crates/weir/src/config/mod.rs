@@ -16,20 +16,21 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 use serde::Deserialize;
 use tracing::Level;
+use weir_api_types::Role;
 use weir_consume::BatchLimits;
 use weir_log::disk::DiskOptions;
 use weir_transform::Rules;
 
-use self::cluster::{ClickHouse, Etcd, Kafka};
-pub use self::cluster::{Postgres, Role, Writer};
+pub use self::cluster::Writer;
+use self::cluster::{ClickHouse, Etcd, Kafka, Postgres};
 use self::derived::{Catalog, Reference, Windows};
 use self::exposure::{Forward, Quota, Shares, Tls};
-pub use self::layers::{layer, load};
+pub use self::layers::{Serve, layer, load};
 use self::transform::{Transform, Worker};
 pub use self::values::network;
 use self::values::{Size, Time};
 
-/// Enough for a cluster's worth of keys to spread. It is part of the log's format.
+/// Enough to spread the keys evenly. The count is part of the log's format.
 const PARTITIONS: u32 = 8;
 /// Records and frames give their lengths in 32 bits.
 const LARGEST_BODY: u64 = 512 << 20;
@@ -201,7 +202,7 @@ impl Config {
             lag_after: health.lag_after.0,
             window: health.window.0,
             batch_waits: [events, overflow, historical].map(|it| it.max_wait.0),
-            retry_after: self.transform.stage_options().retry_after,
+            retry_after: self.transform.worker_options().retry_after,
             quarantine_spike: self.alerts.quarantine_spike.get().into(),
         }
     }
@@ -236,6 +237,13 @@ impl Log {
             reserve_bytes: self.reserve.0,
             shares: self.share.options(),
         }
+    }
+}
+
+impl Batches {
+    /// For events, overflow and history.
+    pub fn limits(&self) -> [BatchLimits; 3] {
+        [&self.events, &self.overflow, &self.historical].map(Batch::limits)
     }
 }
 

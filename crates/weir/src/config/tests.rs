@@ -1,7 +1,6 @@
 use std::time::Duration;
 
 use super::*;
-use crate::cli::Serve;
 
 fn loaded(file: &[u8], variables: &[(&str, &str)], flags: Serve) -> Result<Config, String> {
     let dir = tempfile::tempdir().unwrap();

@@ -5,7 +5,7 @@ use std::num::{NonZeroU16, NonZeroU32};
 use serde::Deserialize;
 use weir_consume::DispatchLimits;
 use weir_core::RETRIES;
-use weir_pipeline::StageOptions;
+use weir_pipeline::WorkerOptions;
 
 use super::values::{self, Size, Time};
 
@@ -33,9 +33,9 @@ pub struct Worker {
 }
 
 impl Transform {
-    pub fn stage_options(&self) -> StageOptions {
+    pub fn worker_options(&self) -> WorkerOptions {
         let usual = self.concurrency.get().into();
-        StageOptions {
+        WorkerOptions {
             limits: DispatchLimits {
                 count: self.max_events.get() as usize,
                 bytes: self.max_size.0 as usize,

@@ -18,19 +18,16 @@ pub struct Size<const MIN: u64, const MAX: u64 = { u64::MAX }>(pub u64);
 #[derive(Clone, Copy)]
 pub struct Time(pub Duration);
 
-fn with_unit<'de, D: Deserializer<'de>>(
-    deserializer: D,
-    example: &str,
-) -> Result<String, D::Error> {
-    match toml::Value::deserialize(deserializer)? {
+fn with_unit<'de, D: Deserializer<'de>>(from: D, example: &str) -> Result<String, D::Error> {
+    match toml::Value::deserialize(from)? {
         toml::Value::String(text) if text.ends_with(char::is_alphabetic) => Ok(text),
         _ => Err(Error::custom(format!("it needs a unit, as in {example:?}"))),
     }
 }
 
 impl<'de, const MIN: u64, const MAX: u64> Deserialize<'de> for Size<MIN, MAX> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match with_unit(deserializer, "20MiB")?.parse::<ByteSize>().map_err(Error::custom)?.0 {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match with_unit(from, "20MiB")?.parse::<ByteSize>().map_err(Error::custom)?.0 {
             size if size < MIN => Err(Error::custom(format!("the least is {}", ByteSize(MIN)))),
             size if size > MAX => Err(Error::custom(format!("the most is {}", ByteSize(MAX)))),
             size => Ok(Self(size)),
@@ -39,8 +36,8 @@ impl<'de, const MIN: u64, const MAX: u64> Deserialize<'de> for Size<MIN, MAX> {
 }
 
 impl<'de> Deserialize<'de> for Time {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match humantime::parse_duration(&with_unit(deserializer, "10s")?).map_err(Error::custom)? {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match humantime::parse_duration(&with_unit(from, "10s")?).map_err(Error::custom)? {
             Duration::ZERO => Err(Error::custom("it must be longer than nothing")),
             time if time > LONGEST_TIME => Err(Error::custom("the most is 100 years")),
             time => Ok(Self(time)),
@@ -71,7 +68,7 @@ pub fn optional_address<'de, D: Deserializer<'de>>(
     optional(from)?.map(resolve).transpose()
 }
 
-/// A smaller one could be filled by a single segment.
+/// A percentage of the log. Under 10%, a single segment could fill the share.
 pub fn share<'de, D: Deserializer<'de>>(from: D) -> Result<u8, D::Error> {
     let share = u8::deserialize(from).ok().filter(|it| (10..=100).contains(it));
     share.ok_or_else(|| Error::custom("it must be a number from 10 to 100"))
@@ -97,7 +94,7 @@ pub fn networks<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<IpNet>, D::Err
     Vec::deserialize(from)?.into_iter().map(parse).collect()
 }
 
-/// Without the blank space that pasting adds. Nothing of it may appear in an error.
+/// Trims the blank space that pasting adds. Errors never quote the value.
 pub fn secret<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
     let value = toml::Value::deserialize(from)?;
     match value.as_str().map(str::trim) {
@@ -113,7 +110,7 @@ pub fn secret<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::E
     }
 }
 
-/// Empty is none. Nothing of it may appear in an error, since URLs hold passwords.
+/// An empty string is `None`. Errors never quote the value, since URLs hold passwords.
 pub fn optional<'de, D: Deserializer<'de>, T: From<String>>(
     from: D,
 ) -> Result<Option<T>, D::Error> {
@@ -122,7 +119,7 @@ pub fn optional<'de, D: Deserializer<'de>, T: From<String>>(
     Ok((!text.is_empty()).then(|| text.to_owned().into()))
 }
 
-/// Likewise.
+/// An optional HTTP URL. Errors never quote the value.
 pub fn secret_url<'de, D: Deserializer<'de>>(from: D) -> Result<Option<reqwest::Url>, D::Error> {
     let parse = |text: String| {
         let url =
@@ -132,13 +129,13 @@ pub fn secret_url<'de, D: Deserializer<'de>>(from: D) -> Result<Option<reqwest::
     optional(from)?.map(parse).transpose()
 }
 
-/// Nothing of them may appear in an error.
+/// A list of strings. Errors never quote the values.
 pub fn secrets<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
     let value = toml::Value::deserialize(from)?;
     value.try_into().map_err(|_| Error::custom("it must be a list of strings"))
 }
 
-/// It goes into SQL and into the names of topics as it is.
+/// A name that is safe to put unescaped into SQL and topic names.
 pub fn name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
     let name = String::deserialize(from)?;
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));

@@ -19,8 +19,7 @@ use crate::persons::call;
 use crate::services::{Services, wait_for};
 
 crate::in_every_mode!(
-    names_are_listed_with_their_types_and_a_change_of_type_is_reported_with_its_sdk;
-    slow:
+    names_are_listed_with_their_types_and_a_change_of_type_is_reported_with_its_sdk,
     a_sender_that_invents_names_hits_the_cap_and_its_events_are_stored_whole,
 );
 
@@ -119,7 +118,7 @@ fn a_sender_that_invents_names_hits_the_cap_and_its_events_are_stored_whole(weir
     }));
 
     assert_eq!(weir.cli(&["catalog", "forget", "junk-"]), "Forgot 16 names.\n");
-    until("there is room again", || {
+    until("there is space again", || {
         weir.send(&[sent_by("1.0", json!({"coupon": "A"}))]);
         weir.sql("SELECT * FROM property_definitions WHERE name = 'coupon'").pop()
     });
@@ -153,7 +152,7 @@ async fn records_per_event(services: &Services, instances: usize) -> [f64; 2] {
         &mut Registry::default(),
     );
     let (store, mut registry, stopping) =
-        (Arc::new(store.unwrap()), Registry::default(), CancellationToken::new());
+        (Arc::new(store.unwrap().summaries()), Registry::default(), CancellationToken::new());
     let options = CatalogOptions { max_names: 10_000, precision: Duration::from_secs(60) };
     let catalogs = Vec::from_iter(
         (0..instances)

@@ -205,8 +205,7 @@ fn quarantine_lists_items_and_gives_back_their_bytes(weir: Weir) {
 }
 
 crate::in_every_mode!(
-    keys_come_and_go_without_a_restart_and_events_record_theirs;
-    slow:
+    keys_come_and_go_without_a_restart_and_events_record_theirs,
     a_senders_text_stays_text_in_a_terminal_and_a_spreadsheet,
     quarantine_lists_items_and_gives_back_their_bytes,
 );

@@ -10,8 +10,7 @@ use crate::harness::*;
 use crate::persons::{call, identify, send_in_turn};
 
 crate::in_every_mode!(
-    an_export_imported_into_an_empty_weir_gives_the_same_events_and_persons;
-    slow:
+    an_export_imported_into_an_empty_weir_gives_the_same_events_and_persons,
     a_feed_has_each_event_once_however_late_it_is,
 );
 

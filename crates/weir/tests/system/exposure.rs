@@ -197,6 +197,26 @@ fn tls_takes_a_renewed_certificate_without_a_restart_and_keeps_the_old_over_a_br
     assert_eq!(weir.accounts(), [3, 0, 0, 0]);
 }
 
+/// Opening a named pipe waits for a writer, as a read of a dead network disk would.
+#[test]
+fn a_job_that_hangs_shows_in_health_and_is_restarted() {
+    let weir = Weir::new().with("TLS_CERTIFICATE", "cert.pem").with("TLS_KEY", "key.pem");
+    let (certificate, weir) = (certify(&weir), weir.started());
+    assert!(
+        std::process::Command::new("mkfifo").arg(weir.path("pipe")).status().unwrap().success()
+    );
+    std::fs::hard_link(weir.path("pipe"), weir.path("writer")).unwrap();
+    std::fs::rename(weir.path("pipe"), weir.path("cert.pem")).unwrap();
+    weir.wait_for_problem("The job `renewing the TLS certificate` is restarted, because it hangs");
+    assert_eq!(weir.status()["health"], "degraded");
+
+    weir.write("whole", &certificate);
+    std::fs::rename(weir.path("whole"), weir.path("cert.pem")).unwrap();
+    weir.write("writer", &certificate);
+    let restarts = r#"weir_job_restarts_total{name="renewing the TLS certificate"}"#;
+    until("it is restarted", || weir.try_metric(restarts).filter(|it| *it == 1.0));
+}
+
 #[test]
 fn commands_trust_the_authorities_that_the_system_trusts() {
     let weir = Weir::new().with("TLS_CERTIFICATE", "cert.pem").with("TLS_KEY", "key.pem");

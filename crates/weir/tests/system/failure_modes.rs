@@ -25,7 +25,8 @@ fn names_in(column: usize) -> impl Iterator<Item = &'static str> {
 
 #[test]
 fn each_row_names_a_test_and_only_tests_and_settings_that_exist() {
-    let files = WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).into_iter();
+    let files = ["..", "../../tools"].map(|it| format!("{}/{it}", env!("CARGO_MANIFEST_DIR")));
+    let files = files.into_iter().flat_map(WalkDir::new);
     let paths =
         files.map(|it| it.unwrap().into_path()).filter(|it| it.extension() == Some("rs".as_ref()));
     let source = String::from_iter(paths.map(|it| fs::read_to_string(it).unwrap()));

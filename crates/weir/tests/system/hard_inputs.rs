@@ -253,8 +253,7 @@ fn an_event_too_large_or_too_deep_is_quarantined_whole(weir: Weir) {
         with_value("deep", nested(98)),
         with_value("large", noise(1_048_000)),
     ];
-    // A query yields to all else on the machine, and this one has much to do.
-    let weir = weir.with("QUERY_TIMEOUT", "5m").started();
+    let weir = weir.started();
     assert_eq!(column(&among_neighbours(&weir, &items), "event"), ["deep", "large"]);
     let rows =
         weir.sql("SELECT reason, original FROM quarantine ORDER BY reason, length(original)");
@@ -293,8 +292,7 @@ fn no_mutation_of_a_request_is_lost_or_breaks_the_server(weir: Weir) {
 crate::in_every_mode!(
     what_no_store_can_hold_is_repaired_with_a_warning,
     every_time_is_stored_with_its_claim_and_breaks_no_query,
-    no_mutation_of_a_request_is_lost_or_breaks_the_server;
-    slow:
+    no_mutation_of_a_request_is_lost_or_breaks_the_server,
     an_unknown_key_gets_401_on_every_route_and_is_counted,
     a_key_as_pasted_is_accepted,
     nul_is_stored_wherever_it_is,

@@ -66,7 +66,7 @@ fn a_connection_past_the_limit_gets_503_and_status_says_so() {
     assert!(answer.status == 503 && answer.headers.contains_key("retry-after"));
     assert_eq!(weir.status()["health"], "degraded");
     drop(held);
-    until("there is room", || {
+    until("there is space", || {
         (weir.post("/e/", batch(&[event("e", "")])).status == 200).then_some(())
     });
 }

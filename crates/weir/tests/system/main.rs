@@ -41,22 +41,15 @@ mod way_in;
 mod windows;
 
 /// Makes two tests of each function: one embedded, and one on Kafka, ClickHouse and
-/// PostgreSQL. The function is given a server to start. Of those behind `slow:`, the second runs
-/// only with `scripts/test --all`.
+/// PostgreSQL. The function is given a server to start.
 #[macro_export]
 macro_rules! in_every_mode {
-    ($($test:ident),* $(,)? $(; slow: $($slow:ident),* $(,)?)?) => {
+    ($($test:ident),* $(,)?) => {
         mod embedded {
             $(#[test] fn $test() { super::$test($crate::harness::Weir::new()) })*
-            $($(#[test] fn $slow() { super::$slow($crate::harness::Weir::new()) })*)?
         }
         mod cluster {
             $(#[test] fn $test() { super::$test($crate::harness::Weir::in_cluster()) })*
-            $($(
-                #[test]
-                #[ignore = "slow; scripts/test --all runs it"]
-                fn $slow() { super::$slow($crate::harness::Weir::in_cluster()) }
-            )*)?
         }
     };
 }

@@ -6,8 +6,7 @@ use crate::harness::*;
 use crate::persons::{call, identify};
 
 crate::in_every_mode!(
-    a_large_tenant_spreads_and_only_its_hot_senders_overflow;
-    slow:
+    a_large_tenant_spreads_and_only_its_hot_senders_overflow,
     forced_overflow_spreads_a_sender_and_switches_its_person_off_until_lifted,
 );
 

@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 crate::in_every_mode!(
-    a_merge_covers_past_events_and_a_split_undoes_it_for_good;
-    slow:
+    a_merge_covers_past_events_and_a_split_undoes_it_for_good,
     a_merge_that_would_fuse_people_is_refused_and_recorded,
     event_time_decides_between_values_across_the_ids_of_a_person,
     what_cannot_change_a_profile_is_stored_with_a_warning,

@@ -5,8 +5,7 @@ use serde_json::json;
 use crate::harness::*;
 
 crate::in_every_mode!(
-    a_replay_stores_what_is_an_event_now_once_and_leaves_the_rest;
-    slow:
+    a_replay_stores_what_is_an_event_now_once_and_leaves_the_rest,
     a_spike_of_quarantined_items_alerts,
 );
 

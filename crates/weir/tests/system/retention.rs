@@ -30,7 +30,7 @@ fn rows_expire_and_no_total_changes(weir: Weir) {
 }
 
 #[test]
-fn a_budget_alerts_then_refuses_loses_nothing_and_is_mended_by_deleting_junk() {
+fn a_budget_alerts_then_refuses_loses_nothing_and_is_fixed_by_deleting_junk() {
     let weir =
         Weir::new().with("DISK_MAX_SIZE", "16MiB").with("ALERTS_QUEUE_AFTER", "1s").started();
     let mut random = fastrand::Rng::with_seed(1);

@@ -14,8 +14,7 @@ use crate::transforms::scripted::{Reply, Scripted};
 use crate::transforms::set_workers;
 
 crate::in_every_mode!(
-    each_closed_count_plus_its_late_events_equals_the_events_through_retries_and_restarts;
-    slow:
+    each_closed_count_plus_its_late_events_equals_the_events_through_retries_and_restarts,
     a_backlog_holds_a_window_open_and_makes_nothing_late_and_a_future_clock_hastens_nothing,
     an_import_counts_as_its_file_does_and_a_late_event_only_after_a_recompute,
     an_event_that_was_received_in_time_and_replayed_later_corrects_its_closed_window,

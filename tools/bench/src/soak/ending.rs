@@ -51,7 +51,7 @@ pub fn check_silence(logs: &[String], webhook: &Webhook) -> Result<()> {
     Ok(())
 }
 
-/// Leaves only a capture node. Both places that had to be silent must now tell of it.
+/// Leaves only a capture node running. The stall must now raise the alerts that stayed silent.
 pub fn plant_stall(cluster: &Cluster, webhook: &Webhook) -> Result<()> {
     cluster.join("capture")?;
     while cluster.size() > 2 {

@@ -26,20 +26,20 @@ use self::samples::Samples;
 use self::traffic::Traffic;
 use self::webhook::Webhook;
 
-/// For anything that a healthy cluster does in seconds.
+/// The deadline for anything that a healthy cluster does in seconds.
 const PATIENCE: Duration = Duration::from_secs(90);
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The `weir` program to run
     weir: PathBuf,
-    /// Of load. Under six minutes, rebalances come faster, so that every node still leaves
+    /// Seconds of load. Under six minutes, rebalances come faster, so that every node still leaves
     #[arg(long, default_value = "600", value_parser = value_parser!(u32).range(120..))]
     seconds: u32,
     /// Events a second in the highest bursts
     #[arg(long, default_value = "500", value_parser = value_parser!(u32).range(100..))]
     peak: u32,
-    /// Of the bursts, the events and the times of rebalances
+    /// The seed for the bursts, the events and the times of rebalances
     #[arg(long, default_value = "1")]
     seed: u64,
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use crate::server::Server;
 
 pub const IDENTITY_PARTITIONS: usize = 16;
-/// Only the settings of these come from the environment, so that nothing there can dull an alert.
+/// Only these services' settings come from the environment, so nothing there can mute an alert.
 const SERVICES: [&str; 4] = ["WEIR_KAFKA_", "WEIR_CLICKHOUSE_", "WEIR_POSTGRES_", "WEIR_ETCD_"];
 const TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -1,4 +1,4 @@
-//! Who has which partition, by the nodes' own word.
+//! Which node owns which partition, as the nodes report it.
 
 use std::collections::BTreeMap;
 

@@ -14,7 +14,7 @@ const MAX_REQUEST_BYTES: u64 = 1 << 20;
 
 pub struct Webhook {
     pub url: String,
-    /// The text of each. One that cannot be read is an error, since it may have been an alert.
+    /// The text of each post. An unreadable post is an error, since it may have been an alert.
     pub posts: Receiver<Result<String>>,
 }
 

@@ -31,7 +31,7 @@ fn the_same_seed_gives_the_same_run_and_another_gives_another() {
 fn the_seeds_that_have_found_faults_pass() {
     // The sentinel on order took an unreadable record for a violation.
     seeds::run_one(pipeline::run, 0).unwrap();
-    // A call that had just found its tenure began a write behind the drain.
+    // A call that had just looked up its ownership began a write behind the drain.
     for seed in [3172, 4228, 6029, 6175, 9915] {
         seeds::run_one(handoff::run, seed).unwrap();
     }

@@ -25,7 +25,7 @@ pub struct World {
 
 #[derive(Clone, Default)]
 pub struct Story {
-    /// Of all that was noted, and when.
+    /// A hash of everything that was noted, and when.
     pub digest: u64,
     pub counts: BTreeMap<&'static str, u64>,
 }

@@ -87,8 +87,8 @@ impl Model {
         }
     }
 
-    /// Where the merges can lead in any order, each at least once. One that is cut short, or
-    /// crossed by another, may do no more than mark its target.
+    /// The states that the merges can reach in any order, each applied at least once. A merge that
+    /// is interrupted, or races with another, may do no more than mark its target.
     fn allowed(merges: &[Merge]) -> BTreeSet<Self> {
         let (mut seen, mut waiting) = (BTreeSet::new(), vec![(Self::new(), 0)]);
         while let Some((model, done)) = waiting.pop() {
@@ -131,10 +131,10 @@ impl World {
         self.alone(self.persons.project(PROJECT).split(&format!("id{id}"), Timestamp(at))).unwrap()
     }
 
-    /// Once all is quiet, every link goes straight to an identified root that lists it.
+    /// Checks that, at rest, every link goes straight to an identified root that lists it.
     fn settled(&self) -> Model {
         self.owners.stop_faults();
-        self.alone(self.persons.project(PROJECT).finish_job()).unwrap();
+        self.alone(self.persons.project(PROJECT).finish_pending_operation()).unwrap();
         let (ids, mut model) = (self.owners.ids(), Model::new());
         for (id, entity) in &ids {
             let root_id = entity.head.root(id);
@@ -188,7 +188,7 @@ fn splits_among_merges_and_crashes_keep_persons_whole_and_no_replay_undoes_one()
         let (project, ids) =
             (world.persons.project(PROJECT), [(); 3].map(|()| random.usize(..IDS)));
         let deliver = async |lane| drop(world.deliver(lane, 5).await);
-        // One that fails is left as it is, like that of a process that has died.
+        // A failed split is left unfinished, as if its process had died.
         let split = async |id, at| drop(project.split(&format!("id{id}"), Timestamp(at)).await);
         let mut tasks = Vec::from_iter(merges.chunks(3).map(|lane| Box::pin(deliver(lane)) as _));
         tasks.extend([Box::pin(split(ids[0], 0)) as _, Box::pin(split(ids[1], 6)) as _]);

@@ -17,7 +17,7 @@ struct State {
     random: Rng,
     fault_rate: f64,
     entities: BTreeMap<EntityKey, Entity>,
-    /// Calls that are still on their way, though their callers have gone on.
+    /// Calls that may still take effect, although their callers have given up.
     stragglers: Vec<Call>,
 }
 
@@ -63,7 +63,7 @@ impl SimOwners {
         ids.collect()
     }
 
-    /// Runs the tasks to their ends, a step of a random one at a time.
+    /// Runs the tasks to completion, polling a random task at each step.
     pub fn run<'a>(&self, mut tasks: Vec<Pin<Box<dyn Future<Output = ()> + 'a>>>) {
         while !tasks.is_empty() {
             let index = self.0.lock().random.usize(..tasks.len());

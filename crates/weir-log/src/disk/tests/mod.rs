@@ -74,7 +74,7 @@ fn append(writer: &mut Writer, numbers: impl IntoIterator<Item = u64>) -> Result
     let chunk = |number: u64| {
         let mut records = Records::default();
         records.push(None, |out| out.extend(value_of(number)));
-        Chunk::pack(records, PARTITIONS, |_| number as u32 % PARTITIONS)
+        Chunk::new(records, PARTITIONS, |_| number as u32 % PARTITIONS)
     };
     writer.append(&Vec::from_iter(numbers.into_iter().map(chunk)))
 }

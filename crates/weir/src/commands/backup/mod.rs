@@ -11,12 +11,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
+use weir_api_types::{BackupLine, Stamps};
 use weir_core::{Clock, SystemClock};
 
 use self::shelf::{List, Shelf};
 use super::client::Client;
 use super::{bytes_bar, conclude, counted, print, printable};
-use crate::api::{BackupLine, Stamps};
 use crate::cli::{Backup, BackupAction};
 
 pub fn run(Backup { action, to, keep, server }: Backup) -> Result<()> {
@@ -26,18 +26,17 @@ pub fn run(Backup { action, to, keep, server }: Backup) -> Result<()> {
         }
         Some(BackupAction::List { from }) => list(&Shelf::open_to_read(&from)?),
         Some(BackupAction::Verify { from }) => verify(&Shelf::open_to_read(&from)?),
-        Some(BackupAction::Restore { from, backup }) => restore::run(
-            &Shelf::open_to_read(&from)?,
-            backup,
-            &crate::data_dir::chosen(server.data),
-        ),
+        Some(BackupAction::Restore { from, backup }) => {
+            let shelf = Shelf::open_to_read(&from)?;
+            restore::run(&shelf, backup, &weir_jobs::data_dir::chosen(server.data))
+        }
     }
 }
 
 fn create(client: &Client, dir: &Path, keep: Option<NonZeroUsize>) -> Result<()> {
     let shelf = Shelf::open_to_write(dir)?;
     let mut last = shelf.newest()?.map(|(_, list)| list.files).unwrap_or_default();
-    // A copy that has gone bad on the shelf is made again, or the new backup would share it.
+    // A damaged file of the last backup is copied again, or the new backup would share the damage.
     let checking = bytes_bar(Some(last.values().map(|it| it.size).sum()));
     last.retain(|_, entry| shelf.read(entry, checking.wrap_write(io::sink())).is_ok());
     checking.finish_and_clear();
@@ -51,9 +50,8 @@ fn create(client: &Client, dir: &Path, keep: Option<NonZeroUsize>) -> Result<()>
         let line = (&mut answer).lines().next().context("the server's answer was cut short")??;
         let (path, entry) = match serde_json::from_str(&line)? {
             BackupLine::File { path, stamp, size, crc32 } => {
-                let (entry, found) = shelf
-                    .add(progress.wrap_read(&mut answer), size, stamp)
-                    .context(path.clone())?;
+                let bytes = progress.wrap_read(&mut answer);
+                let (entry, found) = shelf.add(bytes, size, stamp).context(path.clone())?;
                 if crc32.is_some_and(|it| it != found) {
                     lacks.push(format!("the server's {path} is damaged"));
                     continue;
@@ -77,11 +75,8 @@ fn create(client: &Client, dir: &Path, keep: Option<NonZeroUsize>) -> Result<()>
     progress.finish_and_clear();
     list.lacks = Some(lacks.clone());
     let name = shelf.save(&list)?;
-    let text = format!(
-        "Backup {name}: {}, of which {} had to be copied.\n",
-        describe(&list),
-        ByteSize(copied)
-    );
+    let (content, copied) = (describe(&list), ByteSize(copied));
+    let text = format!("Backup {name}: {content}, of which {copied} had to be copied.\n");
     if !lacks.is_empty() {
         let advice = "No backup was deleted. `weir status` says how to repair the server.";
         return conclude(format!("{text}It is INCOMPLETE:\n{}{advice}\n", indented(&lacks)), false);
@@ -94,11 +89,8 @@ fn create(client: &Client, dir: &Path, keep: Option<NonZeroUsize>) -> Result<()>
 }
 
 fn describe(list: &List) -> String {
-    format!(
-        "{} in {}",
-        ByteSize(list.files.values().map(|it| it.size).sum()),
-        counted(list.files.len() as u64, "file")
-    )
+    let size = ByteSize(list.files.values().map(|it| it.size).sum());
+    format!("{size} in {}", counted(list.files.len() as u64, "file"))
 }
 
 fn indented(lines: &[String]) -> String {
@@ -124,17 +116,9 @@ fn verify(shelf: &Shelf) -> Result<()> {
     for name in names {
         let faults = shelf.list(&name).map(|list| {
             let faults = list.files.iter().filter_map(|(path, entry)| {
-                let read = || {
-                    shelf
-                        .read(entry, progress.wrap_write(io::sink()))
-                        .err()
-                        .map(|it| format!("{it:#}"))
-                };
-                verdicts
-                    .entry(entry.hash)
-                    .or_insert_with(read)
-                    .as_ref()
-                    .map(|fault| format!("{path}: {fault}"))
+                let read = || shelf.read(entry, progress.wrap_write(io::sink())).err();
+                let fault = verdicts.entry(entry.hash).or_insert_with(read).as_ref();
+                fault.map(|fault| format!("{path}: {fault:#}"))
             });
             (Vec::from_iter(faults), shelf.lacks(&list))
         });

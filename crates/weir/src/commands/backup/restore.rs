@@ -7,26 +7,24 @@ use std::path::{Component, Path};
 use anyhow::{Context, Result, bail, ensure};
 use weir_core::erasure::{Order, Stage};
 use weir_fs::{Document, FileWriter, Fs, OsFs};
+use weir_jobs::data_dir::{DataDir, RESTORING};
+use weir_jobs::orders::ErasureBook;
 
 use super::shelf::{List, Shelf};
 use super::{describe, indented};
 use crate::commands::{bytes_bar, conclude, counted, print, printable};
-use crate::data_dir::{DataDir, RESTORING};
-use crate::server::ErasureBook;
 
 pub fn run(shelf: &Shelf, name: Option<String>, data: &Path) -> Result<()> {
     let (newest_name, _) = shelf.newest()?.context("there is no backup")?;
     let is_chosen = name.is_some();
     let name = name.as_ref().unwrap_or(&newest_name);
-    ensure!(
-        shelf.names()?.contains(name),
-        "there is no backup {name:?}; `weir backup list` shows them"
-    );
+    let names = shelf.names()?;
+    ensure!(names.contains(name), "there is no backup {name:?}; `weir backup list` shows them");
     let list = shelf.list(name)?;
     let lacks = shelf.lacks(&list);
     if !is_chosen && !lacks.is_empty() {
         let is_complete = |it: &String| shelf.list(it).is_ok_and(|it| shelf.lacks(&it).is_empty());
-        let other = shelf.names()?.into_iter().rfind(is_complete);
+        let other = names.into_iter().rfind(is_complete);
         let other =
             other.map_or("None is complete".into(), |it| format!("The last complete one is {it}"));
         bail!(
@@ -43,10 +41,8 @@ pub fn run(shelf: &Shelf, name: Option<String>, data: &Path) -> Result<()> {
     OsFs.sync_dir(&dir.path)?;
     let progress = bytes_bar(Some(list.files.values().map(|it| it.size).sum()));
     for (path, entry) in &list.files {
-        ensure!(
-            Path::new(path).components().all(|it| matches!(it, Component::Normal(_))),
-            "{path:?} is no path of Weir's"
-        );
+        let is_inside = Path::new(path).components().all(|it| matches!(it, Component::Normal(_)));
+        ensure!(is_inside, "{path:?} is no path of Weir's");
         let file = dir.path.join(path);
         let parent = file.parent().unwrap_or(&dir.path);
         OsFs.create_dir_all(parent)?;
@@ -64,10 +60,8 @@ pub fn run(shelf: &Shelf, name: Option<String>, data: &Path) -> Result<()> {
     let (name, data) = (printable(name), printable(&data.display().to_string()));
     print(format!("Restored {name} to {data}: {}.\n", describe(&list)))?;
     if later > 0 {
-        print(format!(
-            "The server applies {} of newer backups when it starts.\n",
-            counted(later, "erasure")
-        ))?;
+        let erasures = counted(later, "erasure");
+        print(format!("The server applies {erasures} of newer backups when it starts.\n"))?;
     }
     let mut text = format!(
         "Start it with `weir serve --data {data}`. Apply any erasures that are newer with `weir person erase --list`.\n"
@@ -78,7 +72,7 @@ pub fn run(shelf: &Shelf, name: Option<String>, data: &Path) -> Result<()> {
     conclude(text, lacks.is_empty())
 }
 
-/// Or going back to an old backup would bring back who has been erased since.
+/// Adds newer backups' erasures, or restoring an old backup would bring erased persons back.
 fn add_later_erasures(shelf: &Shelf, name: &str, restored: &List, data: &Path) -> Result<u64> {
     let (dir, mut added) = (data.join(ErasureBook::DIR), BTreeSet::new());
     OsFs.create_dir_all(&dir)?;

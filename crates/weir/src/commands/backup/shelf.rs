@@ -29,7 +29,7 @@ pub struct Shelf {
 #[derive(Serialize, Deserialize)]
 pub struct List {
     pub began_at: Timestamp,
-    /// By their paths in a data directory.
+    /// The backup's files, by their paths in a data directory.
     pub files: BTreeMap<String, Entry>,
     /// A sentence for each thing that was damaged on the server. The first release kept none.
     #[serde(default)]
@@ -48,17 +48,11 @@ impl Shelf {
     pub fn open_to_write(dir: &Path) -> Result<Self> {
         let is_foreign =
             dir.exists() && !dir.join("backups").is_dir() && dir.join("files").exists();
-        ensure!(
-            !is_foreign && !dir.join("server.lock").exists(),
-            "{} is in use for something else",
-            dir.display()
-        );
+        let is_free = !is_foreign && !dir.join("server.lock").exists();
+        ensure!(is_free, "{} is in use for something else", dir.display());
         for name in ["backups", "files"] {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(dir.join(name))
-                .with_context(|| dir.display().to_string())?;
+            let created = DirBuilder::new().recursive(true).mode(0o700).create(dir.join(name));
+            created.with_context(|| dir.display().to_string())?;
         }
         OsFs.sync_dir(dir)?;
         Self::open(dir, File::try_lock)
@@ -75,14 +69,10 @@ impl Shelf {
         Ok(Self { lists: dir.join("backups"), files: dir.join("files"), _lock: lock })
     }
 
-    /// The oldest first.
+    /// The backups' names, oldest first.
     pub fn names(&self) -> Result<Vec<String>> {
-        Ok(OsFs
-            .list(&self.lists)?
-            .iter()
-            .filter_map(|it| it.strip_suffix(".json"))
-            .map(String::from)
-            .collect())
+        let files = OsFs.list(&self.lists)?;
+        Ok(files.iter().filter_map(|it| it.strip_suffix(".json")).map(String::from).collect())
     }
 
     pub fn list(&self, name: &str) -> Result<List> {
@@ -90,7 +80,7 @@ impl Shelf {
         Ok(Document::parse(&path, &fs::read(&path)?, FORMAT)?)
     }
 
-    /// Of those whose list can be read.
+    /// The newest backup whose list can be read.
     pub fn newest(&self) -> Result<Option<(String, List)>> {
         Ok(self.names()?.into_iter().rev().find_map(|name| match self.list(&name) {
             Ok(list) => Some((name, list)),
@@ -101,7 +91,7 @@ impl Shelf {
         }))
     }
 
-    /// Returns its name.
+    /// Returns the new backup's name.
     pub fn save(&self, list: &List) -> Result<String> {
         let name = list.began_at.to_utc().format("%Y-%m-%dT%H-%M-%S-%3fZ").to_string();
         OsFs.sync_dir(&self.files)?;
@@ -109,7 +99,7 @@ impl Shelf {
         Ok(name)
     }
 
-    /// What makes a backup incomplete. Where its list does not say, its store's manifest does.
+    /// Why a backup is incomplete. Lists of the first release do not say, so the manifest is read.
     pub fn lacks(&self, list: &List) -> Vec<String> {
         let of_manifest = || {
             let (path, mut bytes) = ("store/manifest.json", Vec::new());
@@ -121,7 +111,7 @@ impl Shelf {
         list.lacks.clone().or_else(of_manifest).unwrap_or_default()
     }
 
-    /// Also returns the CRC-32. It replaces any file of that hash, which fixes a damaged one.
+    /// Stores a file, replacing any damaged copy of the same hash. Also returns its CRC-32.
     pub fn add(&self, bytes: impl Read, size: u64, stamp: String) -> Result<(Entry, u32)> {
         let mut draft = tempfile::NamedTempFile::new_in(&self.files)?;
         let (hash, crc32, copied) = copy(bytes.take(size), &mut draft)?;
@@ -142,8 +132,8 @@ impl Shelf {
         Ok(())
     }
 
-    /// Deletes all that are older than so many complete backups, and what an interrupted one has
-    /// left. Returns how many.
+    /// Keeps the `newest` complete backups, and deletes older ones and unreferenced files.
+    /// Returns how many backups were deleted.
     pub fn keep(&self, newest: usize) -> Result<usize> {
         let (mut kept, mut old, mut needed) = (0, Vec::new(), BTreeSet::new());
         for name in self.names()?.into_iter().rev() {
@@ -156,7 +146,7 @@ impl Shelf {
                     needed.extend(list.files.values().map(|it| hex::encode(it.hash)));
                     kept += usize::from(self.lacks(&list).is_empty());
                 }
-                // It may be fixed or only unreadable just now, and nothing else says what it needs.
+                // The list may become readable again, and nothing else says which files it needs.
                 Err(error) => {
                     let error = printable(&format!("{error:#}")).to_string();
                     eprintln!(

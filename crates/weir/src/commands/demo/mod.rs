@@ -13,17 +13,14 @@ use weir_listen::Sockets;
 use self::shop::Shop;
 use super::print;
 use crate::cli::{Demo, Serve};
-use crate::data_dir::random_bytes;
-use crate::server::serve_with;
+use crate::wiring::serve_with;
 
 const KEY: &str = "phc_demo";
 const TICK: Duration = Duration::from_millis(250);
 
 pub fn run(Demo { listen, admin }: Demo) -> Result<()> {
-    let (dir, token) = (
-        tempfile::Builder::new().prefix("weir-demo-").tempdir()?,
-        hex::encode(random_bytes::<24>()),
-    );
+    let (dir, token) =
+        (tempfile::Builder::new().prefix("weir-demo-").tempdir()?, weir_fs::random_hex::<24>());
     let data = dir.path().display().to_string();
     let flags = Serve {
         data: Some(data.clone()),
@@ -32,17 +29,15 @@ pub fn run(Demo { listen, admin }: Demo) -> Result<()> {
         key: Some(KEY.into()),
         ..Serve::default()
     };
-    // Not the environment's, which may name a real cluster.
+    // The environment's settings are ignored, since they may name a real cluster.
     let settings = [
         ("ADMIN_TOKEN", &*token),
         ("LOGGING_LEVEL", "warn"),
         ("DISK_MAX_SIZE", "2GiB"),
         ("STORE_EVENT_RETENTION", "1d"),
     ];
-    let config = crate::config::layer(
-        flags,
-        settings.into_iter().map(|(name, value)| (format!("WEIR_{name}"), value.into())),
-    )?;
+    let variables = settings.map(|(name, value)| (format!("WEIR_{name}"), value.to_owned()));
+    let config = crate::config::layer(flags, variables.into_iter())?;
     serve_with(config, Sockets::default(), |welcome| {
         let greeting = format!(
             "A made-up shop is sending to a scratch Weir. Open its console:\n\n  {}/#token={token}\n\n\
@@ -59,32 +54,28 @@ pub fn run(Demo { listen, admin }: Demo) -> Result<()> {
 }
 
 fn send(url: &str) -> Result<()> {
-    let agent = ureq::Agent::from(
-        ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build(),
-    );
+    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
+    let agent = ureq::Agent::from(config.build());
     let post = |key: &str, is_historical: bool, events: &[Value]| {
         let body = json!({"api_key": key, "historical_migration": is_historical, "batch": events});
         agent.post(url).send(body.to_string()).and_then(|it| it.into_body().read_to_vec())
     };
     let mut shop = Shop::new(SystemClock.now());
     let past = shop.past();
-    // A little at a time, or the rest is too small to see beside it in the charts.
+    // History is sent in small batches, or its spike would dwarf live traffic in the charts.
     let mut past = past.chunks(100);
     for tick in 0_u64.. {
         if let Some(events) = past.next() {
             post(KEY, true, events)?;
         }
         let events = shop.next(tick, SystemClock.now());
-        // As an SDK does whose answer got lost.
+        // Now and then a batch is sent twice, as by an SDK that got no answer.
         for _ in (0..if tick % 40 == 7 { 2 } else { 1 }).filter(|_| !events.is_empty()) {
             post(KEY, false, &events)?;
         }
         if tick % 200 == 12 {
-            post(
-                "phc_key_of_an_old_release",
-                false,
-                &[json!({"event": "app opened", "distinct_id": "user-1"})],
-            )?;
+            let event = json!({"event": "app opened", "distinct_id": "user-1"});
+            post("phc_key_of_an_old_release", false, &[event])?;
         }
         thread::sleep(TICK);
     }

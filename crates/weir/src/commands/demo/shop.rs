@@ -16,7 +16,7 @@ pub struct Shop {
     random: Rng,
     now: Timestamp,
     visitors: u32,
-    /// What visits that are under way will still send, by time and turn.
+    /// The future events of visits in progress, by time and insertion order.
     coming: BTreeMap<(Timestamp, usize), Value>,
 }
 
@@ -35,7 +35,7 @@ impl Shop {
         std::mem::take(&mut self.coming).into_values().collect()
     }
 
-    /// What is due by now. There are four ticks a second.
+    /// Returns the events that are due. There are four ticks a second.
     pub fn next(&mut self, tick: u64, now: Timestamp) -> Vec<Value> {
         if self.random.f64() < 0.5 + 0.3 * (tick as f64 / 60.0).sin() {
             self.visit(now);
@@ -61,29 +61,22 @@ impl Shop {
     }
 
     fn visit(&mut self, mut at: Timestamp) {
-        // Those who came lately are the likeliest to come again.
+        // Recent visitors are the likeliest to return.
         let is_new = self.visitors < 50 || self.random.f64() < 0.45;
         self.visitors += u32::from(is_new);
-        let number = self.visitors
-            - if is_new {
-                0
-            } else {
-                (self.random.f64().powi(2) * f64::from(self.visitors.min(600))) as u32
-            };
+        let recent = f64::from(self.visitors.min(600));
+        let back = if is_new { 0 } else { (self.random.f64().powi(2) * recent) as u32 };
+        let number = self.visitors - back;
         let (device, user) = (format!("device-{number}"), format!("user-{number}"));
         let (product, price) = PRODUCTS[self.random.usize(..PRODUCTS.len())];
         let [browser, plan] = [["Chrome", "Safari", "Firefox"], ["free", "free", "club"]]
             .map(|it| it[number as usize % 3]);
+        let set = json!({"plan": plan, "last_product": product});
         let steps = [
             (1.0, "$pageview", &device, json!({"$pathname": "/"})),
             (0.8, "$pageview", &device, json!({"$pathname": format!("/products/{product}")})),
             (0.45, "added to cart", &device, json!({"product": product, "price": price})),
-            (
-                0.6,
-                "$identify",
-                &user,
-                json!({"$anon_distinct_id": device, "$set": {"plan": plan, "last_product": product}}),
-            ),
+            (0.6, "$identify", &user, json!({"$anon_distinct_id": device, "$set": set})),
             (0.7, "order placed", &user, json!({"total": price + 4.5, "currency": "EUR"})),
         ];
         for (chance, name, id, mut properties) in steps {

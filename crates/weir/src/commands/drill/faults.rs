@@ -16,7 +16,7 @@ const HOT_EVENTS: u64 = 20_000;
 /// `health.stall_after`, and half as much again.
 const STALL_SECONDS: f64 = 30.0;
 
-/// Returns the seconds until so many more were acknowledged.
+/// Waits until `more` further requests are acknowledged, and returns the seconds taken.
 fn wait_for_requests(load: &Load, more: u64) -> Result<f64> {
     let goal = load.attempts().acknowledged + more;
     let has_enough = || Ok((load.attempts().acknowledged >= goal).then_some(()));
@@ -45,12 +45,9 @@ pub fn kill(scratch: &mut Scratch) -> Result<String> {
     }
     wait_for_requests(&load, 50)?;
     let history = load.finish();
-    let cut_off = history.attempts().failed + history.attempts().unknown;
+    let cut_off = grouped(history.attempts().failed + history.attempts().unknown);
     let checked = scratch.check(&history)?;
-    Ok(format!(
-        "{} requests got no answer. A start took {slowest:.1} s at most\n{checked}",
-        grouped(cut_off)
-    ))
+    Ok(format!("{cut_off} requests got no answer. A start took {slowest:.1} s at most\n{checked}"))
 }
 
 pub fn full_disk(scratch: &mut Scratch) -> Result<String> {
@@ -60,7 +57,7 @@ pub fn full_disk(scratch: &mut Scratch) -> Result<String> {
     let (mut ballast, mut noise) = (NamedTempFile::new_in(scratch.data())?, vec![0; 1 << 20]);
     fastrand::fill(&mut noise);
     (0..DISK_BYTES >> 20).try_for_each(|_| ballast.write_all(&noise))?;
-    until("senders get 503", || Ok((load.attempts().put_off > 0).then_some(())))?;
+    until("senders get 503", || Ok((load.attempts().deferred > 0).then_some(())))?;
     let (_, reported) = until("status says that events are refused", || {
         let problems = scratch.status()?.status.problems;
         Ok(problems.into_iter().find(|it| it.message.contains("Capture answers 503")))
@@ -70,8 +67,8 @@ pub fn full_disk(scratch: &mut Scratch) -> Result<String> {
     let history = load.finish();
     Ok(format!(
         "{} requests got 503, and status said so {reported:.1} s after the first\n\
-         Events were accepted {fixed:.1} s after there was room again, with no restart\n{}",
-        history.attempts().put_off,
+         Events were accepted {fixed:.1} s after space was freed, with no restart\n{}",
+        history.attempts().deferred,
         scratch.check(&history)?
     ))
 }
@@ -85,10 +82,8 @@ pub fn poison(scratch: &mut Scratch) -> Result<String> {
     ensure!(stored == 99, "{stored} of the 99 good events are stored");
     ensure!(kept == [items[50].to_string()], "quarantine has {kept:?}");
     ensure!([accounts.accepted, accounts.unexplained] == [100, 0], "the accounts are {accounts:?}");
-    Ok(format!(
-        "The request got 200. Stored: {stored}. In quarantine, byte for byte: {}",
-        kept.len()
-    ))
+    let kept = kept.len();
+    Ok(format!("The request got 200. Stored: {stored}. In quarantine, byte for byte: {kept}"))
 }
 
 pub fn hot_key(scratch: &mut Scratch) -> Result<String> {
@@ -126,7 +121,7 @@ pub fn stalled_store(scratch: &mut Scratch) -> Result<String> {
     ensure!(reported <= STALL_SECONDS, "health read `stalled` only after {reported:.0} s");
     wait_for_requests(&load, 50)?;
     let history = load.finish();
-    ensure!(history.attempts().put_off == 0, "capture has refused events meanwhile");
+    ensure!(history.attempts().deferred == 0, "capture has refused events meanwhile");
     fs::remove_dir(draft)?;
     let checked = scratch.check(&history)?;
     let is_well = || Ok((scratch.status()?.status.health != Health::Stalled).then_some(()));

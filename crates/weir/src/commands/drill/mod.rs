@@ -15,12 +15,12 @@ use crate::cli::Serve;
 
 const NEEDED_BYTES: u64 = 2 * scratch::DISK_BYTES as u64;
 
-/// Returns its numbers, or else what was missed.
+/// Injects a fault. Returns the measurements, or an error that says which expectation failed.
 type Fault = fn(&mut Scratch) -> Result<String>;
 
 const FAULTS: [(&str, &str, Fault); 5] = [
     ("Kill", "the server gets SIGKILL three times under load", faults::kill),
-    ("Full disk", "another file takes all its room under load", faults::full_disk),
+    ("Full disk", "another file takes all free space under load", faults::full_disk),
     ("Poison event", "one item in a request of 100 is no event", faults::poison),
     ("Hot key", "one user sends 20,000 events at once", faults::hot_key),
     ("Stalled store", "the store cannot write, and events keep coming", faults::stalled_store),
@@ -35,7 +35,7 @@ pub fn run() -> Result<()> {
         NEEDED_BYTES >> 20
     );
     interruption::listen()?;
-    // A drill that nobody has watched to its end has not passed.
+    // Closed output is a failure here, since an unfinished drill has not passed.
     let say = |text: String| print(text).map_err(|error| anyhow!("{error}"));
     say("Each fault gets a scratch server of its own. No other Weir is touched.\n".into())?;
     let (started, mut misses) = (Instant::now(), 0);
@@ -63,5 +63,5 @@ pub fn run() -> Result<()> {
 pub fn serve(flags: Serve) -> Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-    crate::server::serve(flags)
+    crate::wiring::serve(flags)
 }

@@ -1,4 +1,4 @@
-//! A server in a process and a directory of its own, which both end with it.
+//! A scratch server, whose process and directory are removed on drop.
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
@@ -11,12 +11,11 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tempfile::TempDir;
+use weir_api_types::ServerStatus;
 use weir_check::{Ending, History, Row};
 
-use crate::api::ServerStatus;
 use crate::cli::Server;
 use crate::commands::client::Client;
-use crate::data_dir::random_bytes;
 
 pub const DISK_BYTES: usize = 256 << 20;
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -46,12 +45,12 @@ pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> R
 impl Scratch {
     pub fn start() -> Result<Self> {
         let dir = tempfile::Builder::new().prefix("weir-drill-").tempdir()?;
-        let key = hex::encode(random_bytes::<16>());
+        let key = weir_fs::random_hex::<16>();
         let mut scratch = Self { dir, key, url: String::new(), process: None, starts: 0 };
         scratch.launch().map(|_| scratch)
     }
 
-    /// Returns the seconds that it took.
+    /// Starts the server, and returns the seconds taken.
     pub fn launch(&mut self) -> Result<f64> {
         self.starts += 1;
         let log = self.dir.path().join(format!("server-{}.log", self.starts));
@@ -90,7 +89,7 @@ impl Scratch {
         self.dir.path().join("data")
     }
 
-    /// Without the environment's settings, which may name a real cluster.
+    /// A `weir` command without the environment's settings, which may name a real cluster.
     fn command(&self, arguments: &[&str]) -> Result<Command> {
         let mut command = Command::new(std::env::current_exe()?);
         for (name, _) in
@@ -120,7 +119,7 @@ impl Scratch {
         sent.map(drop).context("a request is not accepted")
     }
 
-    /// Once nothing is pending.
+    /// Waits until nothing is pending, and returns the status.
     pub fn settled_status(&self) -> Result<ServerStatus> {
         let is_settled =
             |it: &ServerStatus| it.status.counted_at.is_some() && it.status.accounting.pending == 0;

@@ -5,11 +5,10 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use encoding_rs::Encoding;
 use indicatif::ProgressBar;
+use weir_api_types::MAX_ERASED_AT_ONCE;
 use weir_core::erasure::Order;
 use weir_core::json::{Cursor, Kind};
 use weir_import::{Content, Header, NOT_UTF8, Opening, Record, Records, plain_name};
-
-use crate::api::MAX_ERASED_AT_ONCE;
 
 const HEADERS: [&str; 12] = [
     "id",
@@ -99,10 +98,8 @@ pub fn read_list(path: &Path) -> Result<Vec<Order>> {
         match content {
             Content::Json(mut rows) => {
                 while let Some((line, row)) = rows.read()? {
-                    orders.push(
-                        serde_json::from_slice(&row)
-                            .with_context(|| format!("line {line}: {NO_LIST}"))?,
-                    );
+                    let order = serde_json::from_slice(&row);
+                    orders.push(order.with_context(|| format!("line {line}: {NO_LIST}"))?);
                 }
                 Ok(())
             }

@@ -3,8 +3,8 @@
 use std::fmt::{self, Write};
 
 use serde_json::json;
+use weir_api_types::{LeftLink, LeftProperties, Leftovers};
 
-use crate::api::{LeftLink, LeftProperties, Leftovers};
 use crate::commands::{counted, printable};
 
 pub fn describe(text: &mut String, left: &Leftovers, project: Option<&str>) -> fmt::Result {
@@ -32,10 +32,10 @@ pub fn describe(text: &mut String, left: &Leftovers, project: Option<&str>) -> f
         writeln!(text, "  {event}")?;
     }
     if left.group_updates > 0 {
+        let events = counted(left.group_updates, "event");
         writeln!(
             text,
-            "What {} set on groups stays, until another $groupidentify replaces it.",
-            counted(left.group_updates, "event")
+            "What {events} set on groups stays, until another $groupidentify replaces it."
         )?;
     }
     if left.is_partial {
@@ -44,7 +44,7 @@ pub fn describe(text: &mut String, left: &Leftovers, project: Option<&str>) -> f
     Ok(())
 }
 
-/// As one word for a shell.
+/// Quotes the text as one shell word.
 fn quoted(text: &str) -> String {
     match text.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.@".contains(&it)) {
         true => text.into(),

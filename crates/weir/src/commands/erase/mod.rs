@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish};
+use weir_api_types::{Erase, EraseRequest, Erased};
 use weir_core::erasure::{Filter, Order};
 
 use super::client::{Client, result_in};
 use super::{counted, print, printable_lines};
-use crate::api::{Erase, EraseRequest, Erased};
 use crate::cli::{Consent, Deletion, ErasePersons, EventsAction, WithAction};
 
-/// `--json` has all.
+/// Limits the text output only. `--json` lists every unknown id.
 const MAX_UNKNOWN_SHOWN: usize = 20;
 
 pub fn persons(client: &Client, project: Option<String>, arguments: ErasePersons) -> Result<()> {
@@ -69,10 +69,8 @@ fn carry_out(
         let plan = printable_lines(&(doubts(&found)? + &plan));
         ensure!(io::stdin().is_terminal(), "{plan}. Add --yes to do it");
         eprint!("{plan}. Type yes to do it: ");
-        ensure!(
-            io::stdin().lines().next().transpose()?.is_some_and(|it| it.trim() == "yes"),
-            "nothing was removed"
-        );
+        let answer = io::stdin().lines().next().transpose()?;
+        ensure!(answer.is_some_and(|it| it.trim() == "yes"), "nothing was removed");
     }
     request.is_dry_run = false;
     let erased = send(&request, "Erasing. The server goes on with it if you stop this")?;
@@ -85,11 +83,8 @@ fn carry_out(
 fn subject(what: &Erase, found: &Erased) -> String {
     match what {
         Erase::Persons(_) => {
-            format!(
-                "{} with {}",
-                counted(found.persons as u64, "person"),
-                counted(found.distinct_ids as u64, "distinct id")
-            )
+            let ids = counted(found.distinct_ids as u64, "distinct id");
+            format!("{} with {ids}", counted(found.persons as u64, "person"))
         }
         Erase::Events(_) => counted(found.removed.events, "event"),
         Erase::Quarantine(_) => counted(found.removed.items, "item"),
@@ -101,7 +96,7 @@ fn subject(what: &Erase, found: &Erased) -> String {
     }
 }
 
-/// Where the ids may not be those that were meant.
+/// Warnings that the given ids may not be the intended ones.
 fn doubts(Erased { unknown_ids, warnings, .. }: &Erased) -> Result<String> {
     let mut text = String::new();
     for id in unknown_ids.iter().take(MAX_UNKNOWN_SHOWN) {

@@ -33,7 +33,7 @@ enum ListOrText {
     Text(StringBuilder),
 }
 
-/// What other readers know too. All else is kept as text, or as JSON.
+/// The nearest type that other Parquet readers know. Anything else becomes text or JSON.
 fn portable(kind: &DataType) -> DataType {
     match kind {
         DataType::Timestamp(_, zone) => {
@@ -54,7 +54,7 @@ fn cell(value: &RawValue) -> Result<Option<std::borrow::Cow<'_, str>>> {
     (value.get() != "null").then(|| text_of(value)).transpose()
 }
 
-/// The most digits before and after the point. `None` if one is NaN or infinite.
+/// The most digits before and after the point. `None` if any number is NaN or infinite.
 fn digits(numbers: &dyn Array) -> Option<(usize, usize)> {
     numbers.as_string::<i32>().iter().flatten().try_fold((0, 0), |most, number| {
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
@@ -104,7 +104,7 @@ impl<'a> ParquetRows<'a> {
         let strictly = CastOptions { safe: false, ..CastOptions::default() };
         let columns = texts.iter().zip(schema.fields()).map(|(text, field)| {
             if let DataType::Decimal128(precision, scale) = *field.data_type() {
-                // Arrow would round.
+                // Checked here, since Arrow would round silently.
                 let fits = |(whole, fraction)| fraction <= scale as usize && whole <= (precision - scale as u8).into();
                 ensure!(
                     digits(text).is_some_and(fits),
@@ -149,11 +149,9 @@ impl Rows for ParquetRows<'_> {
                 ListOrText::Text(text) => text.append_option(cell(value)?),
                 ListOrText::List(list) => {
                     let items: Option<Vec<&RawValue>> = serde_json::from_str(value.get())?;
-                    list.append_option(
-                        items
-                            .map(|it| it.into_iter().map(cell).collect::<Result<Vec<_>>>())
-                            .transpose()?,
-                    );
+                    let cells =
+                        items.map(|it| it.into_iter().map(cell).collect::<Result<Vec<_>>>());
+                    list.append_option(cells.transpose()?);
                 }
             }
         }

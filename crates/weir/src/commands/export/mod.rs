@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use flate2::write::GzEncoder;
 use serde_json::value::RawValue;
+use weir_api_types::{Cursor, ExportPlan, ExportRequest, ExportTable};
 use weir_import::replace_file;
 use weir_store::sql::Query;
 
@@ -17,7 +18,6 @@ use self::columns::ParquetRows;
 use super::client::Client;
 use super::rows::{Rows, Sink, writer};
 use super::{bytes_bar, counted, print, printable};
-use crate::api::{Cursor, ExportPlan, ExportRequest, ExportTable};
 use crate::cli::{Export, ExportFormat, Format};
 
 struct Counting<'a> {
@@ -29,10 +29,8 @@ struct Counting<'a> {
 pub fn run(
     Export { output, format, query, timezone, table, since, until, since_cursor, target }: Export,
 ) -> Result<()> {
-    ensure!(
-        since.zip(until).is_none_or(|(since, until)| since < until),
-        "--since must be before --until"
-    );
+    let is_in_order = since.zip(until).is_none_or(|(since, until)| since < until);
+    ensure!(is_in_order, "--since must be before --until");
     ensure!(
         since_cursor.as_ref().is_none_or(|it| *it != output && it != Path::new("-")),
         "--since-cursor needs a file of its own"
@@ -47,21 +45,15 @@ pub fn run(
     let format = format
         .map_or_else(|| if is_dir { Ok(ExportFormat::Parquet) } else { format_of(&output) }, Ok)?;
     if let Some(sql) = query {
-        return write(
-            &client,
-            &Query { sql, project: target.project, timezone, ..Query::default() },
-            &output,
-            format,
-        );
+        let query = Query { sql, project: target.project, timezone, ..Query::default() };
+        return write(&client, &query, &output, format);
     }
     let plan = |table| {
         let cursor = since_cursor.as_deref().map(read_cursor).transpose()?.flatten();
         let project = target.project.clone().or(cursor.as_ref().map(|it| it.project.clone()));
         let is_feed = since_cursor.is_some();
-        client.ask::<ExportPlan>(
-            "/api/export/plan",
-            &ExportRequest { project, table, since, until, is_feed, cursor },
-        )
+        let request = ExportRequest { project, table, since, until, is_feed, cursor };
+        client.ask::<ExportPlan>("/api/export/plan", &request)
     };
     if is_dir {
         if since.or(until).is_some() {
@@ -129,9 +121,9 @@ fn write(client: &Client, query: &Query, path: &Path, format: ExportFormat) -> R
         if path.extension().is_none_or(|it| !it.eq_ignore_ascii_case("gz")) {
             return fill(Box::new(|bytes| Ok(file.write_all(&bytes)?)));
         }
-        let mut packed = GzEncoder::new(file, flate2::Compression::default());
-        fill(Box::new(|bytes| Ok(packed.write_all(&bytes)?)))?;
-        Ok(packed.finish().map(drop)?)
+        let mut gzip = GzEncoder::new(file, flate2::Compression::default());
+        fill(Box::new(|bytes| Ok(gzip.write_all(&bytes)?)))?;
+        Ok(gzip.finish().map(drop)?)
     })?;
     eprintln!("Wrote {} to {}.", counted(count, "row"), printable(&path.display().to_string()));
     Ok(())
@@ -151,7 +143,7 @@ impl Rows for Counting<'_> {
         self.rows.row(values)
     }
 
-    /// A feed would never come back for the rows that are left out.
+    /// A warning fails an incremental export, whose cursor would skip the missing rows for good.
     fn warning(&mut self, message: &str) -> Result<()> {
         ensure!(!self.is_feed, "{message}");
         self.rows.warning(message)

@@ -5,14 +5,14 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 use weir_capture::Source;
 use weir_core::erasure::IMPORT_PREFIX;
+use weir_fs::random_bytes;
 use weir_import::import::{Layout, Row, RowIds, object_in};
 use weir_store::sql::Query;
 
 use super::sender::Sender;
 use crate::commands::rows::{Rows, text_of};
-use crate::data_dir::random_bytes;
 
-/// The events of an import that Weir 0.1 began are told by its id, which is shorter.
+/// Imports by Weir 0.1 have shorter run ids, which is how their events are recognised.
 const RUN_BYTES: usize = 7;
 const INEXACT_RUN_BYTES: usize = 6;
 
@@ -35,7 +35,7 @@ impl Ids {
         self.rows.begin_file();
     }
 
-    /// For the server to use if the row brings none.
+    /// The uuid that the server uses if the row has none.
     pub fn of(&mut self, row: &Row, layout: &Layout, sender: &Sender) -> Result<Uuid> {
         // Such exports are the largest, and counting their rows would fill a temporary file for nothing.
         if matches!(layout.columns.source, Source::Weir | Source::PostHog | Source::Amplitude)
@@ -49,31 +49,21 @@ impl Ids {
                 "SELECT uuid FROM events WHERE key_name LIKE '{IMPORT_PREFIX}%' AND length(key_name) = {length}"
             );
             let query = Query { sql, project: sender.project.clone(), ..Default::default() };
-            sender
-                .client
-                .export(&query, self)
-                .context("the ids of earlier imports cannot be read")?;
+            let read = sender.client.export(&query, self);
+            read.context("the ids of earlier imports cannot be read")?;
         }
         self.rows.of(&row.values)
     }
 }
 
-/// Unless it is a placeholder such as the nil UUID.
+/// The row's own uuid, unless it is a placeholder such as the nil UUID.
 fn own_uuid(row: &Row) -> Option<Uuid> {
     let [uuid] = object_in(&row.text)?.members(["uuid"]);
     Uuid::try_parse(&uuid?.text()).ok().filter(|it| (1..=8).contains(&it.get_version_num()))
 }
 
 impl Rows for Ids {
-    fn columns(&mut self, _: Vec<String>) -> Result<()> {
-        Ok(())
-    }
-
     fn row(&mut self, values: &[&RawValue]) -> Result<()> {
         self.rows.note_inexact(text_of(values[0])?.parse()?)
-    }
-
-    fn end(&mut self) -> Result<()> {
-        Ok(())
     }
 }

@@ -10,6 +10,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use weir_api_types::{Bookmark, BookmarkRequest, ImportState};
 use weir_core::uuid_from_parts;
 use weir_import::import::{ImportSource, Layout, Rows, is_segments_tracks};
 use weir_import::{Content, Opening, expand};
@@ -20,14 +21,13 @@ use self::sender::{Quarantined, Sender};
 use self::summary::PersonCounts;
 use super::client::Client;
 use super::{bytes_bar, counted};
-use crate::api::{Bookmark, BookmarkRequest, ImportState};
 use crate::cli::Import;
 
 struct Run<'a> {
     flags: &'a Import,
     sender: Sender<'a>,
     ids: Ids,
-    /// Rows of events that an earlier run has sent, and this one has yet to pass.
+    /// How many rows are left to skip because an earlier run has sent them.
     to_skip: u64,
     persons: Option<Persons>,
     person_counts: PersonCounts,
@@ -35,20 +35,16 @@ struct Run<'a> {
 }
 
 pub fn run(flags: Import) -> Result<()> {
-    ensure!(
-        flags.reading.columns.event.as_ref().is_none_or(|name| !name.trim().is_empty()),
-        "--event is blank"
-    );
+    let event = flags.reading.columns.event.as_ref();
+    ensure!(event.is_none_or(|name| !name.trim().is_empty()), "--event is blank");
     let (mut files, client) = (expand(&flags.files)?, Client::find(&flags.target.server)?);
     // Segment's table of that name repeats the events of its other tables, without their properties.
     files.sort_by_key(|path| is_segments_tracks(&path.to_string_lossy()));
     let (fingerprint, total_bytes) = fingerprint(&flags, &files)?.unzip();
     let fingerprint = fingerprint.filter(|_| !flags.dry_run).unwrap_or_default();
     let state = |forgets| {
-        client.ask::<ImportState>(
-            "/api/import/state",
-            &BookmarkRequest { fingerprint: fingerprint.clone(), forgets },
-        )
+        let request = BookmarkRequest { fingerprint: fingerprint.clone(), forgets };
+        client.ask::<ImportState>("/api/import/state", &request)
     };
     let (before, ImportState { bookmark, room_bytes, .. }) =
         (client.status()?.status.accounting, state(false)?);
@@ -59,10 +55,8 @@ pub fn run(flags: Import) -> Result<()> {
         rejected: 0,
     });
     if sent.rows > 0 {
-        eprintln!(
-            "Going on behind the {} that an earlier run has sent. --restart sends all.",
-            counted(sent.rows, "row")
-        );
+        let rows = counted(sent.rows, "row");
+        eprintln!("Going on behind the {rows} that an earlier run has sent. --restart sends all.");
     }
     let (project, progress, to_skip) =
         (flags.target.project.clone(), bytes_bar(total_bytes), sent.rows);
@@ -93,10 +87,8 @@ pub fn run(flags: Import) -> Result<()> {
         let result = opening.open(path, &mut |name, content| run.take_file(name, content));
         match run.sender.sent.rows {
             rows @ 1.. if !flags.dry_run => result.with_context(|| {
-                format!(
-                    "stopped after {}, and importing again stores none of those twice",
-                    counted(rows, "row")
-                )
+                let rows = counted(rows, "row");
+                format!("stopped after {rows}, and importing again stores none of those twice")
             })?,
             _ => result?,
         }
@@ -112,7 +104,7 @@ pub fn run(flags: Import) -> Result<()> {
     summary::of_run(&sender, &person_counts, before, &after, is_counted)
 }
 
-/// What tells this import from all others, and the size of its files. `None` if any is a pipe.
+/// The import's fingerprint, and the total size of its files. `None` if any is a pipe.
 fn fingerprint(flags: &Import, files: &[PathBuf]) -> Result<Option<(String, u64)>> {
     let (mut facts, mut total_bytes) =
         (format!("{:?}", (&flags.target.project, &flags.reading)), 0);
@@ -149,10 +141,8 @@ impl Run<'_> {
                 let added = row
                     .flaw
                     .map_or_else(|| persons.add(&row.text, layout.source), |it| Ok(Err(it)))?;
-                self.person_counts.note_row(
-                    added.err().map(|flaw| format!("{name}:{}: {flaw}", row.line)),
-                    &self.sender,
-                );
+                let rejection = added.err().map(|flaw| format!("{name}:{}: {flaw}", row.line));
+                self.person_counts.note_row(rejection, &self.sender);
                 continue;
             }
             let uuid = self.ids.of(&row, &layout, &self.sender)?;
@@ -166,7 +156,7 @@ impl Run<'_> {
         self.sender.send(name, &layout.columns)
     }
 
-    /// Says each thing once, however many files there are.
+    /// Prints each notice about a layout once, however many files there are.
     fn tell_of(&mut self, name: &str, layout: &Layout) {
         let source = clap::ValueEnum::to_possible_value(&layout.source)
             .filter(|_| layout.source != ImportSource::Rows);

@@ -30,7 +30,7 @@ impl Fields<'_> {
         self.0.members([name])[0].filter(|it| it.raw() != b"null")
     }
 
-    /// As it is written, like the ids in the events of the same export.
+    /// Keeps the text as written, so that ids match those in the events of the same export.
     fn text(&self, name: &str) -> Option<String> {
         self.get(name).map(|it| it.text().into_owned()).filter(|it| !it.trim().is_empty())
     }
@@ -51,7 +51,7 @@ impl Fields<'_> {
         Timestamp::parse(&self.text(name)?).filter(|it| it.is_queryable())
     }
 
-    /// With no ids yet.
+    /// The row as a person, with no ids yet.
     fn person(&self, authority: Authority, as_of: &str) -> Result<Restored, String> {
         let properties =
             self.text("properties").or(self.text("$properties")).unwrap_or("{}".into());
@@ -59,25 +59,18 @@ impl Fields<'_> {
             .ok()
             .and(object_in(properties.as_bytes()))
             .ok_or("`properties` is no JSON object")?;
-        // With no time, it is from before every erasure and every event.
+        // A person with no time counts as older than every erasure and event.
         let created_at = self.time("created_at").unwrap_or_default();
         let (as_of, is_identified) =
             (self.time(as_of).unwrap_or(created_at), self.is_true("is_identified"));
-        Ok(Restored {
-            root: String::new(),
-            members: Vec::new(),
-            is_identified,
-            properties,
-            created_at,
-            as_of,
-            authority,
-        })
+        let (root, members) = (String::new(), Vec::new());
+        Ok(Restored { root, members, is_identified, properties, created_at, as_of, authority })
     }
 }
 
 impl Persons {
     pub fn new() -> Result<Self> {
-        // It loses its name at once, so nothing is left if the import is killed.
+        // The file is unlinked at once, so nothing is left if the import is killed.
         let database = Database::builder()
             .set_cache_size(CACHE_BYTES)
             .create(tempfile::NamedTempFile::new()?.path())?;
@@ -92,10 +85,10 @@ impl Persons {
         let is_weirs = source == ImportSource::WeirPersons;
         let read = match source {
             ImportSource::MixpanelPersons => {
-                mixpanels(&row).map(|(person, key)| (person, key, None))
+                mixpanel_person(&row).map(|(person, key)| (person, key, None))
             }
             _ if is_weirs => {
-                row.need("person_id").and_then(|key| Ok((weirs(&row, &key)?, key, None)))
+                row.need("person_id").and_then(|key| Ok((weir_person(&row, &key)?, key, None)))
             }
             _ => row.need("person_id").and_then(|key| {
                 let person = row.person(Authority::Merged, "_inserted_at")?;
@@ -130,7 +123,7 @@ impl Persons {
                 let rows = members.range((key, "")..(&*format!("{key}\0"), ""))?;
                 let mut ids =
                     rows.map(|row| Ok(row?.0.value().1.to_owned())).collect::<Result<Vec<_>>>()?;
-                // SDKs make up the anonymous ones, so another is the user's own.
+                // SDKs generate UUIDs as anonymous ids, so any other id is the user's own.
                 let root = ids.iter().position(|id| Uuid::try_parse(id).is_err()).unwrap_or(0);
                 if ids.is_empty() {
                     continue;
@@ -161,7 +154,7 @@ impl Persons {
     }
 }
 
-fn weirs(row: &Fields, person_id: &str) -> Result<Restored, String> {
+fn weir_person(row: &Fields, person_id: &str) -> Result<Restored, String> {
     let ids = serde_json::from_str::<Vec<String>>(&row.need("distinct_ids")?)
         .ok()
         .filter(|it| !it.is_empty());
@@ -170,15 +163,12 @@ fn weirs(row: &Fields, person_id: &str) -> Result<Restored, String> {
     let root =
         members.iter().position(|id| derived_person_id(&project, id).to_string() == person_id);
     let root = root.or(members.iter().position(|id| Uuid::try_parse(id).is_err())).unwrap_or(0);
-    Ok(Restored {
-        root: members.remove(root),
-        members,
-        ..row.person(Authority::Exact, "exported_at")?
-    })
+    let person = row.person(Authority::Exact, "exported_at")?;
+    Ok(Restored { root: members.remove(root), members, ..person })
 }
 
 /// A profile, or the mapping of one id to the id that stands for its person. Returns its key too.
-fn mixpanels(row: &Fields) -> Result<(Restored, String), String> {
+fn mixpanel_person(row: &Fields) -> Result<(Restored, String), String> {
     let bare = |id: String| id.strip_prefix("$device:").map(String::from).unwrap_or(id);
     let id = bare(row.text("$distinct_id").map_or_else(|| row.need("distinct_id"), Ok)?);
     let resolved = row.text("resolved_distinct_id").map(bare);

@@ -5,16 +5,17 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use indicatif::ProgressBar;
 use serde_json::value::RawValue;
 use uuid::Uuid;
+use weir_api_types::{Bookmark, ImportPiece, ImportQuery};
 use weir_capture::{Columns, ImportReport, ImportRow, Piece};
 use weir_core::Purpose;
 use weir_import::import::Row;
 use weir_watch::{Health, Status, TopicStatus};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::api::{Bookmark, ImportPiece, ImportQuery};
 use crate::commands::client::{Client, Unavailable};
 use crate::commands::printable;
 use crate::commands::rows::{Rows, text_of};
@@ -31,9 +32,9 @@ pub struct Sender<'a> {
     pub project: Option<String>,
     pub progress: ProgressBar,
     pub is_dry_run: bool,
-    /// Its fingerprint is empty if the import cannot be resumed.
+    /// The progress so far. Its fingerprint is empty if the import cannot be resumed.
     pub sent: Bookmark,
-    /// The sums of the estimates.
+    /// The server's size estimates, summed over all pieces.
     pub report: ImportReport,
     pub quarantined: Quarantined,
     pub body: Vec<u8>,
@@ -51,10 +52,8 @@ impl Quarantined {
             "SELECT original_bytes FROM quarantine WHERE source = 'import' LIMIT {MAX_KNOWN_REJECTIONS}"
         );
         if let Err(error) = client.query(sql, project, &mut known) {
-            eprintln!(
-                "warning: rows that were rejected before may be quarantined again: {}",
-                printable(&format!("{error:#}"))
-            );
+            let error = printable(&format!("{error:#}"));
+            eprintln!("warning: rows that were rejected before may be quarantined again: {error}");
         }
         known
     }
@@ -66,16 +65,8 @@ impl Quarantined {
 }
 
 impl Rows for Quarantined {
-    fn columns(&mut self, _: Vec<String>) -> Result<()> {
-        Ok(())
-    }
-
     fn row(&mut self, values: &[&RawValue]) -> Result<()> {
         *self.0.entry(xxh3_64(&hex::decode(&*text_of(values[0])?)?)).or_default() += 1;
-        Ok(())
-    }
-
-    fn end(&mut self) -> Result<()> {
         Ok(())
     }
 }
@@ -102,7 +93,7 @@ impl Sender<'_> {
             bookmark: Some(after.clone()).filter(|it| !it.fingerprint.is_empty()),
         })?;
         let query = ImportQuery { piece };
-        let answer = self.patiently(|| self.client.upload("/api/import", &query, &self.body))?;
+        let answer = self.with_retries(|| self.client.upload("/api/import", &query, &self.body))?;
         let report: ImportReport =
             serde_json::from_reader(std::io::BufReader::new(answer.into_reader()))?;
         (self.sent, self.rows_in_body) = (after, 0);
@@ -116,7 +107,7 @@ impl Sender<'_> {
         Ok(())
     }
 
-    /// A dry run shows all, since it quarantines none.
+    /// Prints the first few rejections. A dry run prints all, since it quarantines none.
     pub fn show_rejection(&self, number: u64, rejection: &str) {
         if number <= MAX_SHOWN_REJECTIONS || self.is_dry_run {
             self.tell(&format!("rejected: {rejection}"));
@@ -127,10 +118,11 @@ impl Sender<'_> {
         self.progress.suspend(|| eprintln!("{}", printable(message)));
     }
 
-    /// Waits for as long as the server works its backlog off.
-    pub fn patiently<T>(&self, request: impl Fn() -> Result<T>) -> Result<T> {
-        let (mut since, mut least, mut pause) =
-            (Instant::now(), u64::MAX, Duration::from_millis(50));
+    /// Retries a request that gets 503, for as long as the server's backlog keeps shrinking.
+    pub fn with_retries<T>(&self, request: impl Fn() -> Result<T>) -> Result<T> {
+        let (mut since, mut least) = (Instant::now(), u64::MAX);
+        let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(50));
+        let mut pauses = backoff.with_max_delay(Duration::from_secs(1)).without_max_times().build();
         loop {
             match request() {
                 Err(error) if error.is::<Unavailable>() && since.elapsed() < PATIENCE => {
@@ -142,21 +134,19 @@ impl Sender<'_> {
                     return answer;
                 }
             }
-            sleep(pause);
-            pause = (2 * pause).min(Duration::from_secs(1));
+            sleep(pauses.next().unwrap_or_default());
             if since.elapsed() > PATIENCE / 2 {
-                let pending =
-                    self.ours(&self.client.status()?.status).map(|it| it.pending).sum::<u64>();
-                (since, least) = if pending < least && least < u64::MAX {
-                    (Instant::now(), pending)
-                } else {
-                    (since, pending.min(least))
-                };
+                let status = self.client.status()?.status;
+                let pending = self.import_topics(&status).map(|it| it.pending).sum::<u64>();
+                if pending < least && least < u64::MAX {
+                    since = Instant::now();
+                }
+                least = least.min(pending);
             }
         }
     }
 
-    /// Returns the status by then.
+    /// Waits until the imported rows are stored, and returns the status.
     pub fn wait_until_stored(&self) -> Result<Status> {
         let mut ends = HashMap::new();
         loop {
@@ -165,7 +155,9 @@ impl Sender<'_> {
                 it.accepted.saturating_sub(it.pending)
                     < *ends.entry(it.topic.clone()).or_insert(it.accepted)
             };
-            if self.ours(&status).filter(is_behind).count() == 0 && self.ours(&status).count() > 0 {
+            if self.import_topics(&status).filter(is_behind).count() == 0
+                && self.import_topics(&status).count() > 0
+            {
                 return Ok(status);
             }
             if matches!(status.health, Health::Stalled | Health::Unknown) {
@@ -175,7 +167,7 @@ impl Sender<'_> {
         }
     }
 
-    fn ours<'s>(&self, status: &'s Status) -> impl Iterator<Item = &'s TopicStatus> {
+    fn import_topics<'s>(&self, status: &'s Status) -> impl Iterator<Item = &'s TopicStatus> {
         status.topics.iter().filter(|TopicStatus { topic, .. }| {
             let projects = topic.project().zip(self.project.as_deref());
             topic.purpose() == Purpose::Historical && projects.is_none_or(|(a, b)| a == b)

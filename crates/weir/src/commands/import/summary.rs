@@ -1,14 +1,14 @@
 //! How an import ends: with its persons, and with counts that add up.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
+use weir_api_types::{Bookmark, Restoration, RestoreRequest};
 use weir_core::words::grouped;
 use weir_identity::Restored;
 use weir_watch::{Accounting, Status};
 
 use super::persons::Persons;
 use super::sender::Sender;
-use crate::api::{Bookmark, Restoration, RestoreRequest};
 use crate::commands::{counted, print, sql_name};
 
 const PERSONS_AT_ONCE: usize = 2_000;
@@ -50,17 +50,16 @@ impl PersonCounts {
     fn send(&mut self, persons: Vec<Restored>, sender: &Sender) -> Result<()> {
         let request = RestoreRequest { project: sender.project.clone(), persons };
         let outcomes: Vec<_> =
-            sender.patiently(|| sender.client.ask("/api/import/persons", &request))?;
+            sender.with_retries(|| sender.client.ask("/api/import/persons", &request))?;
         for (person, outcome) in request.persons.iter().zip(outcomes) {
             match outcome {
                 Restoration::Whole => self.whole += 1,
                 Restoration::Erased => self.erased += 1,
                 Restoration::InPart(warnings) => {
                     self.in_part += 1;
-                    sender.tell(&format!(
-                        "restored in part: the person of {:.100?}: {warnings}",
-                        person.root
-                    ));
+                    let root = &person.root;
+                    sender
+                        .tell(&format!("restored in part: the person of {root:.100?}: {warnings}"));
                 }
             }
         }
@@ -69,10 +68,8 @@ impl PersonCounts {
 
     fn read(&self) -> String {
         let (accepted, rejected) = (grouped(self.rows - self.rejected), grouped(self.rejected));
-        format!(
-            "Read {} of persons: {accepted} accepted, {rejected} rejected.\n",
-            counted(self.rows, "row")
-        )
+        let rows = counted(self.rows, "row");
+        format!("Read {rows} of persons: {accepted} accepted, {rejected} rejected.\n")
     }
 }
 
@@ -80,7 +77,7 @@ pub fn of_dry_run(sender: &Sender, persons: &PersonCounts, room_bytes: Option<u6
     let (Bookmark { rows, rejected, .. }, report) = (&sender.sent, &sender.report);
     print(format!(
         "Dry run. Read {}: {} would be accepted, {} rejected.\n\
-         They would take about {} in the store, and {} in the log until its retention is over or the room is needed.\n",
+         They would take about {} in the store, and {} in the log until its retention is over or the space is needed.\n",
         counted(*rows, "row"),
         grouped(rows - rejected),
         grouped(*rejected),
@@ -90,12 +87,12 @@ pub fn of_dry_run(sender: &Sender, persons: &PersonCounts, room_bytes: Option<u6
     if persons.rows > 0 {
         print(persons.read())?;
     }
-    room_bytes.map_or(Ok(()), |room| {
-        print(format!("Imports may add {} to the data directory.\n", ByteSize(room)))
+    room_bytes.map_or(Ok(()), |free_bytes| {
+        print(format!("Imports may add {} to the data directory.\n", ByteSize(free_bytes)))
     })
 }
 
-/// Counts the rows in the table, not the ones that were sent.
+/// Prints the summary, from a count of the stored rows and not of the sent ones.
 pub fn of_run(
     sender: &Sender,
     persons: &PersonCounts,
@@ -111,14 +108,8 @@ pub fn of_run(
             "SELECT count(*), count({warned}) FROM events WHERE key_name = {}",
             sql_name(run)
         );
-        let mut answer = Vec::<Vec<String>>::new();
-        sender
-            .client
-            .query(sql, None, &mut answer)
-            .context("the rows are imported, but not counted")?;
-        let [stored, warned] = &answer.concat()[..] else { bail!("the count has no row") };
-        let (stored, warned, accepted): (u64, u64, _) =
-            (stored.parse()?, warned.parse()?, rows - rejected);
+        let [stored, warned] = counts::<2>(sender, sql)?;
+        let accepted = rows - rejected;
         let may_have_reused =
             stored < accepted && after.accounting.quarantined > before.quarantined;
         let reused = if may_have_reused { count_reused(sender)?.min(accepted - stored) } else { 0 };
@@ -148,10 +139,8 @@ pub fn of_run(
             )?;
         }
         if warned > 0 {
-            print(format!(
-                "The column `warnings` has something to say of {}.\n",
-                counted(warned, "event")
-            ))?;
+            let events = counted(warned, "event");
+            print(format!("The column `warnings` has something to say of {events}.\n"))?;
         }
         if *rejected > 0 {
             print(
@@ -172,15 +161,20 @@ pub fn of_run(
     Ok(())
 }
 
-/// The rows that have the id of another event, and differ from it.
+/// Counts the rows that were quarantined for reusing another event's id.
 fn count_reused(sender: &Sender) -> Result<u64> {
     let run = sql_name(&sender.sent.run);
     let sql =
         format!("SELECT count(*) FROM quarantine WHERE key_name = {run} AND reason = 'reused_id'");
-    let mut answer = Vec::<Vec<String>>::new();
-    sender
-        .client
-        .query(sql, None, &mut answer)
-        .context("the rows are imported, but not counted")?;
-    Ok(answer.concat().first().context("the count has no row")?.parse()?)
+    let [count] = counts::<1>(sender, sql)?;
+    Ok(count)
+}
+
+/// Runs a query that returns one row of `N` counts.
+fn counts<const N: usize>(sender: &Sender, sql: String) -> Result<[u64; N]> {
+    let mut rows = Vec::<Vec<String>>::new();
+    sender.client.query(sql, None, &mut rows).context("the rows are imported, but not counted")?;
+    let counts =
+        rows.iter().flatten().map(|it| it.parse::<u64>()).collect::<Result<Vec<_>, _>>()?;
+    <[u64; N]>::try_from(counts).ok().context("the count has no row")
 }

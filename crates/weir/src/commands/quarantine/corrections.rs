@@ -10,7 +10,7 @@ use encoding_rs_io::DecodeReaderBytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-/// It is held in memory.
+/// The limit on the file's size, since it is held in memory.
 const MAX_BYTES: u64 = 1 << 30;
 
 #[derive(Deserialize)]
@@ -35,7 +35,7 @@ pub fn read(path: &Path) -> Result<BTreeMap<String, Vec<u8>>> {
             format!(r#"line {number} is not of the form {{"id": "events/3/17", "original": ...}}"#)
         };
         let Line { id, original } = serde_json::from_str(&line).with_context(form)?;
-        // As text, the way that SQL prints it, or as the object itself.
+        // The original is either a string, as SQL prints it, or the object itself.
         let original: String = match original.get() {
             quoted if quoted.starts_with('"') => serde_json::from_str(quoted).with_context(form)?,
             object => object.into(),

@@ -2,12 +2,12 @@ mod corrections;
 mod replay;
 
 use anyhow::{Context, Result};
+use weir_api_types::Erase;
 use weir_core::erasure::Filter;
 
 use super::client::Client;
 use super::rows::printer;
 use super::{erase, print, printable, printable_lines, sql_name};
-use crate::api::Erase;
 use crate::cli::{QuarantineAction, QuarantineFilter, WithAction};
 
 const MAX_SHOWN_BYTES: usize = 64 << 10;

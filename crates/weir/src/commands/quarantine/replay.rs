@@ -5,22 +5,22 @@ use std::io::{BufReader, BufWriter, Seek, Write};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::value::RawValue;
+use weir_api_types::{MAX_REPLAY_BYTES, ReplayPiece};
 use weir_capture::ReplayItem;
 use weir_core::Timestamp;
 use weir_core::words::grouped;
 
 use super::{condition, corrections};
-use crate::api::{MAX_REPLAY_BYTES, ReplayPiece};
 use crate::cli::Replay;
 use crate::commands::client::Client;
 use crate::commands::rows::Rows;
 use crate::commands::{counted, print, printable, sql_name};
 
-/// Each piece makes the embedded store write parts of quarantine again, so they are large.
+/// Pieces are large, since each makes the embedded store rewrite parts of quarantine.
 const PIECE_BYTES: usize = MAX_REPLAY_BYTES / 8;
 /// What an item takes in a request beside its original, generously.
 const ITEM_BYTES: usize = 300;
-/// More ids are picked from the rows here, since a query has a limit on its length.
+/// With more ids, the rows are filtered here instead, since a query's length is limited.
 const MAX_IDS_IN_QUERY: usize = 1_000;
 const MAX_SHOWN: u64 = 10;
 
@@ -52,10 +52,8 @@ pub fn run(client: &Client, project: Option<String>, replay: Replay) -> Result<(
         "choose items by id, by a filter or with --file, or pass --all"
     );
     if (1..=MAX_IDS_IN_QUERY).contains(&ids.len()) {
-        only += &format!(
-            " AND id IN ({})",
-            Vec::from_iter(ids.iter().map(|id| sql_name(id))).join(",")
-        );
+        let literals = Vec::from_iter(ids.iter().map(|id| sql_name(id)));
+        only += &format!(" AND id IN ({})", literals.join(","));
     }
     let sql = format!(
         "SELECT id, project, key_name, source, received_at, original_bytes FROM quarantine WHERE {only}"
@@ -88,11 +86,8 @@ pub fn run(client: &Client, project: Option<String>, replay: Replay) -> Result<(
         );
     }
     let (verb, stay) = if dry_run { ("Would replay", "would stay") } else { ("Replayed", "stay") };
-    print(format!(
-        "{verb} {}; {} {stay} in quarantine.\n",
-        counted(run.replayed, "item"),
-        grouped(run.kept)
-    ))
+    let (replayed, kept) = (counted(run.replayed, "item"), grouped(run.kept));
+    print(format!("{verb} {replayed}; {kept} {stay} in quarantine.\n"))
 }
 
 type Row = (String, String, String, String, Timestamp, String);
@@ -141,10 +136,6 @@ impl Run<'_> {
 }
 
 impl Rows for Spool<'_> {
-    fn columns(&mut self, _: Vec<String>) -> Result<()> {
-        Ok(())
-    }
-
     fn row(&mut self, values: &[&RawValue]) -> Result<()> {
         if self.ids.is_empty()
             || self.ids.contains(&serde_json::from_str::<String>(values[0].get())?)

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use weir_import::{Header, NOT_UTF8, Record, Records, Text};
 
-use super::table::Output;
+use super::output::Output;
 
 pub fn read(text: Text, head: &[u8], key: &str, output: &mut Output) -> Result<()> {
     let header = Header::find(head, &[key])?.context("it is empty")?;
@@ -46,8 +46,6 @@ fn row(cells: &[Vec<u8>], names: &[String], key: &str) -> Result<Option<(String,
             Some(name) => drop(row.insert(name.clone(), cell.into())),
         }
     }
-    Ok(Some((
-        found.with_context(|| format!("its `{key}` is empty"))?,
-        Value::Object(row).to_string(),
-    )))
+    let found = found.with_context(|| format!("its `{key}` is empty"))?;
+    Ok(Some((found, Value::Object(row).to_string())))
 }

@@ -1,17 +1,18 @@
 mod delimited;
+mod output;
 mod table;
 
 use std::fs::File;
 
 use anyhow::{Context, Result};
 use serde_json::json;
+use weir_api_types::{LoadRequest, Loaded, PersonsRequest, RemoveRequest};
 use weir_capture::Project;
 use weir_core::reference::{Kind, Lookup};
 
 use super::client::{Client, result_in};
 use super::rows::print_values;
 use super::{counted, print, printable};
-use crate::api::{LoadRequest, Loaded, PersonsRequest, RemoveRequest};
 use crate::cli::{Format, ReferenceAction, WithAction};
 
 pub fn run(WithAction { action, target }: WithAction<ReferenceAction>) -> Result<()> {
@@ -30,10 +31,8 @@ pub fn run(WithAction { action, target }: WithAction<ReferenceAction>) -> Result
             let load = |bytes| {
                 upload(LoadRequest { project, name, key: None, by: None, prefix: None }, bytes)
             };
-            File::open(&file)
-                .map_err(Into::into)
-                .and_then(load)
-                .with_context(|| file.display().to_string())?
+            let opened = File::open(&file).map_err(anyhow::Error::from);
+            opened.and_then(load).with_context(|| file.display().to_string())?
         }
         ReferenceAction::Persons { properties } => result_in(
             client.post("/api/reference/persons", &PersonsRequest { project, properties })?,
@@ -52,11 +51,8 @@ fn describe(Loaded { version, lookup: Lookup { kind, by, prefix, snapshot } }: L
     let by = by.map_or("distinct id".into(), |property| format!("property `{property}`"));
     let rows =
         snapshot.rows.map(|rows| format!(", with {}", counted(rows, "row"))).unwrap_or_default();
-    let renewal = if matches!(kind, Kind::Persons(_)) {
-        " The snapshot is renewed for each day."
-    } else {
-        ""
-    };
+    let is_renewed = matches!(kind, Kind::Persons(_));
+    let renewal = if is_renewed { " The snapshot is renewed for each day." } else { "" };
     format!(
         "Version {version} is in force{rows}. Events are looked up by their {by}, and get properties that begin with `{prefix}`.{renewal}"
     )
@@ -71,16 +67,9 @@ fn list(client: &Client, chosen: Option<String>, format: Format) -> Result<()> {
         for version in project.references.versions() {
             for (name, Lookup { by, prefix, snapshot, .. }) in &version.lookups {
                 let by = by.as_deref().unwrap_or("distinct_id");
-                rows.push(json!([
-                    project.name,
-                    version.number,
-                    version.since,
-                    name,
-                    by,
-                    prefix,
-                    snapshot.rows,
-                    snapshot.taken_at
-                ]));
+                let (number, since) = (&version.number, &version.since);
+                let (count, taken_at) = (&snapshot.rows, &snapshot.taken_at);
+                rows.push(json!([project.name, number, since, name, by, prefix, count, taken_at]));
             }
         }
     }

@@ -1,7 +1,7 @@
 //! A user's table as the lines that the server takes.
 
 use std::fs::File;
-use std::io::{BufWriter, Seek, Write};
+use std::io::{BufWriter, Seek};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -11,19 +11,7 @@ use weir_core::json::{Cursor, Kind};
 use weir_import::{Content, NOT_UTF8, Opening};
 
 use super::delimited;
-
-pub struct Output {
-    file: BufWriter<File>,
-    rows: u64,
-}
-
-impl Output {
-    /// `row` is a JSON object without the key.
-    pub fn add(&mut self, line: u64, key: &str, row: &str) -> Result<()> {
-        self.rows += 1;
-        Ok(writeln!(self.file, "[{line},{},{row}]", serde_json::json!(key))?)
-    }
-}
+use super::output::Output;
 
 pub fn read(path: &Path, encoding: Option<&'static Encoding>, key: &str) -> Result<File> {
     let mut output = Output { file: BufWriter::new(tempfile::tempfile()?), rows: 0 };

@@ -64,9 +64,9 @@ fn inflict(fault: Fault, weir: &mut Weir, load: &Load) {
         }
         Freeze => return freeze_until_senders_time_out(weir, load),
         FullDisk | KillOnFullDisk => {
-            let before = load.attempts().put_off;
+            let before = load.attempts().deferred;
             set_disk_full(weir, true);
-            until("senders get 503", || (load.attempts().put_off > before).then_some(()));
+            until("senders get 503", || (load.attempts().deferred > before).then_some(()));
             if fault == FullDisk {
                 return set_disk_full(weir, false);
             }

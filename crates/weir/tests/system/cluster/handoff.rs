@@ -23,6 +23,7 @@ use weir_identity::{
 };
 use weir_log::changelog::Changelog;
 use weir_log::kafka::{KafkaChangelog, KafkaOptions};
+use weir_runtime::Supervisor;
 
 use crate::harness::*;
 use crate::persons::identify;
@@ -43,7 +44,7 @@ fn add(id: &str, name: &str) -> Call {
     (key(id), Op::Update { at_micros: 1, patch })
 }
 
-/// The test itself as a member that owns nothing.
+/// Joins the cluster from the test, as a member that only routes.
 async fn join(services: &Services) -> (Arc<Router>, Arc<Membership>) {
     let options = KafkaOptions { partitions: PARTITIONS, ..services.kafka_options() };
     let (changelog, registry) =
@@ -61,10 +62,11 @@ async fn join(services: &Services) -> (Arc<Router>, Arc<Membership>) {
         lease,
     };
     let etcd = Etcd::new(std::slice::from_ref(&services.etcd_url), None).unwrap();
-    (router.clone(), Membership::join(etcd, Peer::network().unwrap(), options, owner, router))
+    let (peers, supervisor) = (Peer::network().unwrap(), Supervisor::new(Duration::ZERO, registry));
+    (router.clone(), Membership::join(etcd, peers, options, owner, router, &supervisor))
 }
 
-/// Returns how many properties each of its ids has.
+/// Writes and reads back until `done`. Returns how many properties each of the writer's ids has.
 async fn write_and_read(
     router: Arc<Router>,
     writer: u64,
@@ -72,7 +74,7 @@ async fn write_and_read(
     done: CancellationToken,
 ) -> usize {
     let ids = Vec::from_iter((0..IDS_OF_A_WRITER).map(|id| format!("w{writer}-{id}")));
-    let insist = async |calls: Vec<Call>| loop {
+    let retry = async |calls: Vec<Call>| loop {
         if let Ok(replies) = router.call(calls.clone()).await {
             return replies;
         }
@@ -80,9 +82,9 @@ async fn write_and_read(
     let mut written = 0;
     while !done.is_cancelled() {
         written += 1;
-        insist(ids.iter().map(|id| add(id, &written.to_string())).collect()).await;
+        retry(ids.iter().map(|id| add(id, &written.to_string())).collect()).await;
         for reply in
-            insist(ids.iter().map(|id| (key(id), Op::Read(Part::Properties))).collect()).await
+            retry(ids.iter().map(|id| (key(id), Op::Read(Part::Properties))).collect()).await
         {
             assert_eq!(reply.entity.properties.writes().count(), written);
         }
@@ -91,13 +93,16 @@ async fn write_and_read(
     written
 }
 
-/// Passes connections on to `url` while it is open, and returns its own.
+/// A TCP relay to `url`, so it carries gRPC, that cuts connections unless `is_open`. Returns its
+/// URL.
 async fn relay(url: &str, is_open: watch::Receiver<bool>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (own, to) = (listener.local_addr().unwrap(), url.trim_start_matches("http://").to_owned());
     tokio::spawn(async move {
         while let Ok((mut near, _)) = listener.accept().await {
             let (mut far, mut is_open) = (TcpStream::connect(&to).await.unwrap(), is_open.clone());
+            // HTTP/2 writes small frames, which Nagle's algorithm would delay.
+            near.set_nodelay(true).and(far.set_nodelay(true)).unwrap();
             tokio::spawn(async move {
                 tokio::select! {
                     biased;
@@ -130,7 +135,8 @@ fn no_write_is_lost_and_no_read_is_stale_while_nodes_join_leave_die_and_freeze()
         .map(|it| runtime.spawn(write_and_read(router.clone(), it, rounds.clone(), done.clone())));
     let (writers, mut users) = (Vec::from_iter(writers), 0);
 
-    // Each partition's owner, once it is these nodes and no others, and writes have gone on.
+    // Waits until exactly these nodes own partitions and writes go on. Returns each partition's
+    // owner.
     let mut settled = |nodes: &[&Weir]| {
         front.send(&Vec::from_iter(
             (users..users + 20).map(|it| identify(&format!("u{it}"), &format!("a{it}"))),

@@ -80,10 +80,10 @@ fn a_dead_node_is_missed_until_it_starts_again_or_is_forgotten_and_one_that_stop
     let kill = |weir: &mut Weir| {
         let name = name_of(weir);
         weir.stop(Signal::KILL);
-        let earlier = "SET seen_at = seen_at - interval '1 minute'";
+        let earlier = "SET version = version - 60000000";
         until("it is missed", || {
             services
-                .postgres(&format!("UPDATE weir_nodes {earlier} WHERE name = '{name}'"))
+                .postgres(&format!("UPDATE weir_documents {earlier} WHERE key = 'nodes/{name}'"))
                 .unwrap();
             has_problem(&watcher, &format!("The node {name} is missing")).then_some(())
         });

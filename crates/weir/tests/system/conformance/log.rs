@@ -37,7 +37,7 @@ impl Place {
     }
 }
 
-/// An empty user is no key.
+/// An empty user stands for a record without a key.
 pub async fn append<'a>(log: &dyn Log, items: impl IntoIterator<Item = (&'a str, Vec<u8>)>) {
     let (items, started) = (Vec::from_iter(items), Instant::now());
     loop {
@@ -46,9 +46,9 @@ pub async fn append<'a>(log: &dyn Log, items: impl IntoIterator<Item = (&'a str,
             records.push(PartitionKey::new("shop", user, None), |out| out.extend(value));
         }
         let Err(error) = log.append(&Topic::events(), records).await else { return };
-        // That refusal comes before anything is sent.
-        let may_pass = error.to_string().contains("Kafka is away");
-        assert!(may_pass && started.elapsed().as_secs() < 120, "{error}");
+        // This error comes before anything is sent, so a retry creates no duplicates.
+        let is_transient = error.to_string().contains("Kafka is away");
+        assert!(is_transient && started.elapsed().as_secs() < 120, "{error}");
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }
@@ -62,7 +62,7 @@ pub async fn read(consumer: &mut dyn Consumer, count: usize) -> Vec<LogRecord> {
             (Polled::Assigned(partitions), ledgers) if !partitions.is_empty() => {
                 partitions.into_iter().for_each(|it| ledgers.get_or_insert_default().assign(it))
             }
-            // What comes before that was fetched under an earlier assignment.
+            // Records that come before `Assigned` were fetched under an earlier assignment.
             (Polled::Records(poll), Some(ledgers)) => {
                 records.extend(ledgers.charge(poll).unwrap().into_iter().map(|it| it.0))
             }
@@ -73,7 +73,7 @@ pub async fn read(consumer: &mut dyn Consumer, count: usize) -> Vec<LogRecord> {
     records
 }
 
-/// A busy broker may miss the deadline of one question.
+/// Retries, since a busy broker may miss the deadline of one request.
 pub async fn positions(log: &dyn Log) -> Vec<Position> {
     let started = Instant::now();
     loop {
@@ -85,7 +85,7 @@ pub async fn positions(log: &dyn Log) -> Vec<Position> {
     }
 }
 
-/// Committed and end, over all partitions.
+/// The sums of the committed and the end offsets over all partitions.
 pub async fn totals(log: &dyn Log, topic: Topic) -> (u64, u64) {
     let positions = positions(log).await.into_iter().filter(|it| it.id.topic == topic);
     positions.fold((0, 0), |(committed, end), it| (committed + it.committed, end + it.end))
@@ -146,11 +146,11 @@ async fn a_commit_outlives_the_process_and_never_goes_back(place: &Place) {
     );
 }
 
-async fn a_consumer_that_stands_by_skips_nothing(place: &Place) {
+async fn a_paused_consumer_skips_nothing(place: &Place) {
     let log = place.open().await;
     let mut consumer = log.subscribe(&Topic::events()).await.unwrap();
     while !matches!(consumer.poll(Duration::from_millis(50)).await.unwrap(), Polled::Assigned(_)) {}
-    // A client fetches these ahead, and has delivered none when it pauses.
+    // The client prefetches these records, and has delivered none of them when it pauses.
     append(&*log, vec![("user", vec![]); 10]).await;
     let (mut ledgers, mut offsets, started) = (Ledgers::default(), Vec::new(), Instant::now());
     (0..PARTITIONS).for_each(|partition| ledgers.assign(partition));
@@ -185,6 +185,6 @@ on_every_log!(
     a_key_keeps_its_partition_and_its_order,
     records_without_a_key_spread_and_may_be_empty_or_large,
     a_commit_outlives_the_process_and_never_goes_back,
-    a_consumer_that_stands_by_skips_nothing,
+    a_paused_consumer_skips_nothing,
     a_topic_is_an_error_until_it_is_added,
 );

@@ -179,6 +179,17 @@ async fn the_tables_have_the_same_columns_and_values(place: &Place) {
     assert_eq!(quarantine, [json!({"columns": Vec::from_iter(names.split(' '))}), row]);
 }
 
+async fn every_table_has_its_declared_columns(place: &Place) {
+    let rig = place.open(Frontier::new());
+    // ClickHouse gets its tables at the first call.
+    rig.store.tally(&Frontier::new()).await.unwrap();
+    for (table, columns) in weir_core::tables::user_tables() {
+        let names = Vec::from_iter(columns.iter().map(|column| column.name));
+        let answer = rig.select(&format!("SELECT * FROM {table} LIMIT 0")).await;
+        assert_eq!(answer, [json!({"columns": names})], "{table}");
+    }
+}
+
 async fn copies_replays_seals_and_restarts_agree_with_a_model(place: &Place) {
     let (mut rig, mut rng) = (place.open(Frontier::new()), fastrand::Rng::with_seed(5));
     let mut logs = [(Topic::events(), Vec::new()), (Topic::historical(), Vec::new())];
@@ -224,10 +235,10 @@ async fn a_loss_is_remembered_once_and_explains_nothing(place: &Place) {
     assert_eq!(rig.counts().await, [0; 3]);
 }
 
-async fn passes_and_releases_count_once_and_outlive_a_seal(place: &Place) {
+async fn drops_and_releases_count_once_and_outlive_a_seal(place: &Place) {
     let (topic, mut rig) = (Topic::events(), place.open(Frontier::new()));
     rig.write(&topic, 0, &[JUNK; 3]).await;
-    let pass = |offset, outcome| DroppedEvent {
+    let event = |offset, outcome| DroppedEvent {
         partition: 1,
         offset,
         dedup_key: DedupKey(7),
@@ -235,7 +246,7 @@ async fn passes_and_releases_count_once_and_outlive_a_seal(place: &Place) {
         reason: "r",
     };
     let dropped =
-        [pass(5, DropKind::Filtered), pass(4, DropKind::Retried), pass(3, DropKind::Filtered)];
+        [event(5, DropKind::Filtered), event(4, DropKind::Retried), event(3, DropKind::Filtered)];
     let place_in_log = PartitionId { topic: topic.clone(), partition: 1 };
     let item = |offset, at| Quarantined {
         offset,
@@ -274,7 +285,8 @@ macro_rules! on_every_store {
 
 on_every_store!(
     the_tables_have_the_same_columns_and_values,
+    every_table_has_its_declared_columns,
     copies_replays_seals_and_restarts_agree_with_a_model,
     a_loss_is_remembered_once_and_explains_nothing,
-    passes_and_releases_count_once_and_outlive_a_seal,
+    drops_and_releases_count_once_and_outlive_a_seal,
 );

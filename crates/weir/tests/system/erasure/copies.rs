@@ -55,8 +55,7 @@ pub fn places_with(weir: &Weir, text: &str) -> BTreeSet<String> {
         for (table, bytes) in [
             ("weir_entities", "key || value"),
             ("weir_snapshots", "bytes"),
-            ("weir_projects", "textsend(content)"),
-            ("weir_erasures", "textsend(content)"),
+            ("weir_documents", "textsend(content)"),
         ] {
             let rows = client.query(&format!("SELECT {bytes} FROM {table}"), &[]).await.unwrap();
             places.extend(rows.iter().any(|row| has(row.get(0))).then(|| table.to_owned()));

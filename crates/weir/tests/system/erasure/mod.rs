@@ -20,8 +20,7 @@ use crate::transforms::scripted::Scripted;
 
 crate::in_every_mode!(
     an_erased_person_is_in_no_file_and_no_replay_brings_them_back,
-    a_list_of_erasures_reaches_an_imported_event_that_was_dated_ahead;
-    slow:
+    a_list_of_erasures_reaches_an_imported_event_that_was_dated_ahead,
     junk_leaves_the_tables_and_the_counts_and_may_be_imported_again,
 );
 
@@ -259,7 +258,7 @@ fn a_damaged_part_that_is_put_back_is_erased_too() {
 
 #[test]
 #[ignore = "slow; scripts/test --all runs it"]
-fn a_capture_node_takes_the_order_and_every_pipeline_node_obeys_it() {
+fn a_capture_node_takes_the_order_and_every_pipeline_node_applies_it() {
     let capture = Weir::in_cluster().with_etcd().with("ROLE", "capture").started();
     let _pipelines = [(); 2]
         .map(|()| Weir::on(capture.services()).with_etcd().with("ROLE", "pipeline").started());

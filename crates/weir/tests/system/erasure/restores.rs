@@ -13,7 +13,7 @@ use crate::harness::*;
 use crate::persons::call;
 use crate::services::{Services, wait_for};
 
-const POSTGRES_TABLES: [&str; 4] = ["entities", "entity_positions", "erasures", "projects"];
+const POSTGRES_TABLES: [&str; 4] = ["entities", "entity_positions", "documents", "leases"];
 const CLICKHOUSE_TABLES: [&str; 2] = ["event_rows", "erased_ids"];
 
 fn set(id: &str, properties: Value) -> String {
@@ -76,6 +76,8 @@ fn a_postgres_backup_from_before_an_erasure_and_its_tombstones_brings_nobody_bac
         places_with(&weir, "zq-secret-town").contains("weir_entities").then_some(())
     });
     on_postgres(&services, "CREATE TABLE backup_{} AS TABLE weir_{}");
+    // An erasure would rightly wait for the node whose directory is lost below.
+    services.postgres("DELETE FROM backup_documents WHERE key LIKE 'nodes/%'").unwrap();
     let restore =
         || on_postgres(&services, "DELETE FROM weir_{}; INSERT INTO weir_{} TABLE backup_{}");
     let assert_erased =

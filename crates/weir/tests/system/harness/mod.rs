@@ -147,6 +147,8 @@ impl Weir {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(program());
         command.args(arguments).env_clear().current_dir(self.home.path());
+        // No test needs the system's authorities, and loading them is most of the cost of a start.
+        command.env("SSL_CERT_FILE", "/dev/null");
         command
     }
 

@@ -134,7 +134,7 @@ fn a_node_whose_webhook_fails_lets_another_speak() {
 }
 
 #[test]
-fn an_alert_that_is_mended_by_a_restart_is_resolved() {
+fn an_alert_that_is_fixed_by_a_restart_is_resolved() {
     let webhook = Webhook::start();
     let weir =
         watchful(Weir::new()).with("HEALTH_WINDOW", "5s").with("ALERTS_WEBHOOK", &webhook.url);

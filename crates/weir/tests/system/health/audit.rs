@@ -11,8 +11,7 @@ use crate::transforms::scripted::{Reply, Scripted};
 use crate::transforms::set_workers;
 
 crate::in_every_mode!(
-    the_audit_names_exactly_what_is_missing_among_duplicates_and_repair_brings_it_back;
-    slow:
+    the_audit_names_exactly_what_is_missing_among_duplicates_and_repair_brings_it_back,
     a_repair_goes_through_the_workers_and_leaves_what_they_filtered,
 );
 

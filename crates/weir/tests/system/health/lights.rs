@@ -17,8 +17,7 @@ use crate::transforms::scripted::{Reply, Scripted};
 use crate::transforms::set_workers;
 
 crate::in_every_mode!(
-    an_idle_pipeline_is_ok_and_its_canaries_are_in_no_table_and_no_account;
-    slow:
+    an_idle_pipeline_is_ok_and_its_canaries_are_in_no_table_and_no_account,
     workers_that_fail_60_percent_of_calls_raise_an_alert_and_restart_nothing,
 );
 
@@ -95,7 +94,7 @@ fn a_writer_wedged_on_its_disk_reads_stalled_with_no_traffic_and_default_setting
     let weir = Weir::start();
     wait_until_well(&weir);
     let disk = hang_the_disk(&weir);
-    wait_for_alert_about(&weir, "stalled", None, "have not reached the store");
+    wait_for_alert_about(&weir, "stalled", "events", "have not reached the store");
 
     send(&weir, 3);
     assert_eq!((weir.admin("/livez").status, weir.admin("/readyz").status), (200, 200));
@@ -118,7 +117,7 @@ fn a_writer_wedged_on_clickhouse_reads_stalled_and_fails_liveness_where_nothing_
     clickhouse.on_requests_with("INSERT", Misdeed::Hang);
     send(&capture, 3);
     wait_for_alert(&capture, "stalled");
-    wait_for_alert_about(&capture, "wedged", None, "writing to the store");
+    wait_for_alert_about(&capture, "wedged", "events", "writing to the store");
     assert_eq!([&capture, &pipeline].map(|it| it.admin("/livez").status), [200, 503]);
     let left = until("Kafka's retention is the deadline", || {
         report(&capture, &["doctor"]).0["findings"][0]["seconds_left"].as_u64()
@@ -138,7 +137,7 @@ fn lose_commits(weir: Weir, words: &str) {
     is_lying.store(true, SeqCst);
     send(&weir, 3);
     until("the rows are there", || (weir.sql("SELECT uuid FROM events").len() == 3).then_some(()));
-    wait_for_alert_about(&weir, "stalled", None, words);
+    wait_for_alert_about(&weir, "stalled", "events", words);
     assert_eq!(weir.admin("/livez").status, 200);
     weir.wait_for_problem("was wrong (overlap)");
     is_lying.store(false, SeqCst);
@@ -176,7 +175,7 @@ fn a_store_that_fails_60_percent_of_its_writes_raises_an_alert_and_restarts_noth
     let (capture, pipeline, clickhouse) = split_cluster("10");
     clickhouse.on_requests_with("receipts+%28", Misdeed::FailPercent(60));
     send(&capture, 100);
-    wait_for_alert_about(&pipeline, "dependency_failing", Some("store"), "");
+    assert_eq!(wait_for_alert_about(&pipeline, "dependency_failing", "store", ""), ["store"]);
     assert_nothing_restarted(&pipeline, "events");
     assert_eq!(capture.accounts(), [100, 0, 0, 0]);
     assert_nothing_restarted(&pipeline, "events");
@@ -193,7 +192,10 @@ fn workers_that_fail_60_percent_of_calls_raise_an_alert_and_restart_nothing(weir
         watchful(weir).with("TRANSFORM_MAX_EVENTS", "1").with("HEALTH_WINDOW", "60s").started();
     set_workers(&weir, &[&worker.url], &[]);
     weir.send(&Vec::from_iter((0..50).map(|n| call("e", &format!("u{n}"), json!({})))));
-    wait_for_alert_about(&weir, "dependency_failing", Some("workers:default"), "");
+    assert_eq!(
+        wait_for_alert_about(&weir, "dependency_failing", "workers:default", ""),
+        ["workers:default"]
+    );
     assert_nothing_restarted(&weir, "events.default");
     until("some events pass", || weir.sql("SELECT uuid FROM events").pop());
 }
@@ -218,7 +220,7 @@ fn slow_batches_that_work_raise_no_alert_and_restart_nothing() {
 
 #[track_caller]
 fn assert_audit_stops(weir: &Weir, cause: &str) {
-    wait_for_alert_about(weir, "checker_stopped", Some("audit"), cause);
+    wait_for_alert_about(weir, "checker_stopped", "audit", cause);
     assert_eq!((&weir.status()["health"], weir.admin("/livez").status), (&json!("unknown"), 200));
     let rounds = || {
         ["audit", "health"]
@@ -265,5 +267,8 @@ fn a_worker_that_asks_for_a_retry_of_everything_raises_an_alert() {
     let weir = watchful(Weir::new()).with("TRANSFORM_MAX_EVENTS", "1").started();
     set_workers(&weir, &[&worker.url], &[]);
     send(&weir, 10);
-    wait_for_alert_about(&weir, "dependency_failing", Some("workers:default"), "");
+    assert_eq!(
+        wait_for_alert_about(&weir, "dependency_failing", "workers:default", ""),
+        ["workers:default"]
+    );
 }

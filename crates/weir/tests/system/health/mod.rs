@@ -35,19 +35,24 @@ fn wait_until_well(weir: &Weir) {
 
 #[track_caller]
 fn wait_for_alert(weir: &Weir, alert: &str) {
-    wait_for_alert_about(weir, alert, None, "");
+    until(alert, || firing(weir, alert).pop());
 }
 
-/// On a busy machine another alert of that name, as true as this one, may fire first.
+fn firing(weir: &Weir, alert: &str) -> Vec<Value> {
+    let mut all: Vec<Value> = serde_json::from_value(weir.admin("/api/alerts").json()).unwrap();
+    all.retain(|it| it["alert"] == alert);
+    all
+}
+
+/// The first alert about the subject must have these words. Returns all subjects that fire then.
 #[track_caller]
-fn wait_for_alert_about(weir: &Weir, alert: &str, subject: Option<&str>, words: &str) {
-    let fits = |it: &Value| {
-        let is_about = subject.is_none_or(|subject| it["subject"] == subject);
-        it["alert"] == alert && is_about && text(&it["message"]).contains(words)
-    };
-    until(&format!("{alert} {subject:?} {words}"), || {
-        weir.admin("/api/alerts").json().as_array().unwrap().iter().any(fits).then_some(())
-    });
+fn wait_for_alert_about(weir: &Weir, alert: &str, subject: &str, words: &str) -> Vec<Value> {
+    until(&format!("{alert} {subject}"), || {
+        let all = firing(weir, alert);
+        let problem = all.iter().find(|it| it["subject"] == subject)?;
+        assert!(text(&problem["message"]).contains(words), "{problem}");
+        Some(all.iter().map(|it| it["subject"].clone()).collect())
+    })
 }
 
 /// What a command prints with `--json`, and its exit code.

@@ -12,7 +12,6 @@ use crate::transforms::scripted::{Reply, Scripted};
 use crate::transforms::set_workers;
 
 crate::in_every_mode!(
-    ; slow:
     a_trace_tells_each_outcome_by_uuid_message_id_or_distinct_id,
     a_tail_shows_new_events_and_refusals_and_holds_up_no_stop,
 );

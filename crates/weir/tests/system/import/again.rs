@@ -29,8 +29,7 @@ fn a_row_that_the_first_release_numbered_wrongly_is_not_stored_again(weir: Weir)
     assert_summary(import(&weir, row, &[]), "0 stored, 1 there already");
 }
 
-crate::in_every_mode!(;
-    slow:
+crate::in_every_mode!(
     rows_that_files_share_are_one_event_and_those_that_a_file_repeats_are_two,
     a_row_that_the_first_release_numbered_wrongly_is_not_stored_again,
 );

@@ -104,9 +104,11 @@ fn json_and_parquet_give_those_events_too_also_from_standard_input() {
         ("isNew", Arc::new(BooleanArray::from(vec![true, false]))),
     ]);
     assert_summary(import(&weir, &file, &[]), "2 accepted");
-    weir.write("packed", gzip(&file));
-    let piped =
-        weir.command(&["import", "-"]).stdin(fs::File::open(weir.path("packed")).unwrap()).output();
+    weir.write("compressed", gzip(&file));
+    let piped = weir
+        .command(&["import", "-"])
+        .stdin(fs::File::open(weir.path("compressed")).unwrap())
+        .output();
     assert_summary(piped.unwrap(), "0 stored, 2 there already");
     assert_rows(&weir, 2);
 }

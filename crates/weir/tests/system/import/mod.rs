@@ -63,8 +63,7 @@ fn a_file_of_many_pieces_arrives_whole_and_stops_loudly_where_it_is_cut(weir: We
 }
 
 crate::in_every_mode!(
-    identical_rows_are_two_events_and_no_way_of_saving_the_file_adds_a_third;
-    slow:
+    identical_rows_are_two_events_and_no_way_of_saving_the_file_adds_a_third,
     a_file_of_many_pieces_arrives_whole_and_stops_loudly_where_it_is_cut,
 );
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::harness::*;
 use crate::persons::{call, identify};
 
-crate::in_every_mode!(; slow: a_key_that_a_page_has_used_forces_no_merge_from_anywhere);
+crate::in_every_mode!(a_key_that_a_page_has_used_forces_no_merge_from_anywhere,);
 
 const BROWSER: (&str, &str) = ("origin", "https://shop.example");
 

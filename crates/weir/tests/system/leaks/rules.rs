@@ -10,7 +10,6 @@ use crate::transforms::scripted::{Reply, Scripted};
 use crate::transforms::set_workers;
 
 crate::in_every_mode!(
-    ; slow:
     rules_hold_before_and_after_a_worker,
     rules_reach_nested_paths_and_what_segment_renames,
     an_import_that_is_retried_is_still_overridden_by_a_split,

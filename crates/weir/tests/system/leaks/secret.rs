@@ -11,7 +11,7 @@ use crate::erasure::copies::places_with;
 use crate::harness::*;
 use crate::upstream::stand_in::StandIn;
 
-crate::in_every_mode!(; slow: a_redacted_value_is_in_no_file_answer_or_forwarded_request);
+crate::in_every_mode!(a_redacted_value_is_in_no_file_answer_or_forwarded_request,);
 
 const SECRET: &str = "hunter2-xq";
 const ADDRESS: &str = "203.0.113.77";

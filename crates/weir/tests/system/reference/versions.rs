@@ -14,8 +14,7 @@ use crate::transforms::scripted::{Reply, Scripted};
 use crate::transforms::set_workers;
 
 crate::in_every_mode!(
-    filters_workers_retries_and_replays_see_the_version_of_the_events_receipt;
-    slow:
+    filters_workers_retries_and_replays_see_the_version_of_the_events_receipt,
     a_country_that_changes_at_noon_is_one_all_day_and_the_same_in_a_replay_a_week_later,
 );
 
@@ -72,12 +71,12 @@ fn filters_workers_retries_and_replays_see_the_version_of_the_events_receipt(wei
     assert!(worker.verdicts_on("4 retried") >= 2);
 }
 
-/// A day has six seconds, which leaves a snapshot under two. On a busy machine it may miss its
+/// A day has four seconds, which leaves a snapshot under two. On a busy machine it may miss its
 /// midnight, so only the days count at whose ends none did.
 fn a_country_that_changes_at_noon_is_one_all_day_and_the_same_in_a_replay_a_week_later(weir: Weir) {
-    let day = Duration::from_secs(6);
+    let day = Duration::from_secs(4);
     let weir =
-        weir.with("REFERENCE_PERSONS_EVERY", "6s").with("HEALTH_AUDIT_INTERVAL", "1h").started();
+        weir.with("REFERENCE_PERSONS_EVERY", "4s").with("HEALTH_AUDIT_INTERVAL", "1h").started();
     let move_to = |country: i64| {
         call("moved", "u", json!({"$set": {"country": country, "email": "u@shop.example"}}))
     };

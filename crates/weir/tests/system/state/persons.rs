@@ -10,7 +10,7 @@ use crate::export::contents;
 use crate::harness::*;
 use crate::persons::{call, identify, send_in_turn};
 
-crate::in_every_mode!(; slow: a_rebuild_of_whole_persons_changes_nothing);
+crate::in_every_mode!(a_rebuild_of_whole_persons_changes_nothing,);
 
 const FILE: &str = "identity/persons.redb";
 const PLANS: &str = "SELECT properties->>'plan' FROM persons WHERE properties LIKE '%plan%'";

@@ -9,8 +9,7 @@ use super::scripted::{Controls, Reply, Scripted};
 use super::*;
 
 crate::in_every_mode!(
-    a_bare_500_for_one_event_stops_nobody_and_a_replay_brings_it_back;
-    slow:
+    a_bare_500_for_one_event_stops_nobody_and_a_replay_brings_it_back,
     the_first_verdict_stands_and_counts_at_once_though_its_offset_is_not_committed,
     a_long_wait_delays_no_short_one_and_both_survive_a_restart,
     a_hot_key_drains_in_order_through_a_change_of_workers,
@@ -172,7 +171,7 @@ fn with_all_workers_down_events_wait_and_other_projects_go_on(weir: Weir) {
 }
 
 #[test]
-fn an_event_that_takes_its_worker_down_each_time_is_put_off_in_the_end() {
+fn an_event_that_takes_its_worker_down_each_time_is_deferred_in_the_end() {
     let worker = Scripted::start(|event| match event["properties"]["n"] == 2 {
         true => Reply::Crash,
         false => Reply::Action("keep"),

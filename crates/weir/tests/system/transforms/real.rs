@@ -7,8 +7,7 @@ use std::process::{Command, Stdio};
 use super::*;
 
 crate::in_every_mode!(
-    the_python_example_keeps_changes_filters_and_rejects;
-    slow:
+    the_python_example_keeps_changes_filters_and_rejects,
     the_rules_do_the_same_in_process_and_in_the_reference_worker,
     an_oversized_sub_batch_is_halved_and_lands,
 );

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::beside;
 use crate::harness::*;
 
-crate::in_every_mode!(; slow: a_backfill_adds_no_event_that_was_forwarded);
+crate::in_every_mode!(a_backfill_adds_no_event_that_was_forwarded,);
 
 fn a_backfill_adds_no_event_that_was_forwarded(weir: Weir) {
     let weir = weir.started();

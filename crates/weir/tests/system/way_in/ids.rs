@@ -6,8 +6,7 @@ use super::send_to;
 use crate::harness::*;
 
 crate::in_every_mode!(
-    a_placeholder_is_no_id_and_a_resend_still_adds_nothing;
-    slow:
+    a_placeholder_is_no_id_and_a_resend_still_adds_nothing,
     another_id_stands_in_for_a_missing_uuid,
 );
 

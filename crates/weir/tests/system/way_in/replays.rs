@@ -8,8 +8,7 @@ use super::{HOUR, from_now, send_to};
 use crate::harness::*;
 
 crate::in_every_mode!(
-    a_corrected_item_gets_what_its_request_would_have_given_it;
-    slow:
+    a_corrected_item_gets_what_its_request_would_have_given_it,
     an_erasure_finds_an_id_that_only_an_item_s_request_has,
     of_two_replays_of_one_item_at_once_one_is_refused,
 );

@@ -7,7 +7,6 @@ use crate::harness::*;
 use crate::persons::{call, send_in_turn};
 
 crate::in_every_mode!(
-    ; slow:
     an_empty_array_is_an_empty_map,
     a_set_once_of_null_leaves_room_for_the_value,
     any_segment_call_with_both_ids_links_them_as_an_identify_does,

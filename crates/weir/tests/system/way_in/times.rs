@@ -7,7 +7,6 @@ use super::{HOUR, from_now, person_properties, send_to};
 use crate::harness::*;
 
 crate::in_every_mode!(
-    ; slow:
     a_slow_request_keeps_its_place_whatever_its_sender_s_clock_says,
     old_batches_that_give_the_time_of_their_closing_keep_their_order,
     a_write_that_is_dated_ahead_gives_way_to_the_next,

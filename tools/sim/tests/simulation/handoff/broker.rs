@@ -1,4 +1,4 @@
-//! A changelog that fences by epoch, as Kafka does. It also sees whether a handoff was orderly.
+//! A changelog that fences by epoch, as Kafka does. It also checks that each handoff drains first.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -29,7 +29,7 @@ fn unread(error: Error) -> LogError {
 }
 
 impl Wire {
-    /// Fencing is for those who have lost their lease. Any other has drained before a claim.
+    /// Only a node that has lost its lease may need fencing. A member must drain before a claim.
     fn check_drained(&self, partition: u32) {
         let Cluster { nodes, broker, .. } = &*self.cluster;
         let members = self.cluster.with_etcd(|etcd, _| etcd.members());

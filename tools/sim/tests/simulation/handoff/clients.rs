@@ -34,7 +34,7 @@ impl Clients {
         clients
     }
 
-    /// Through every node, all is there and can change again.
+    /// Checks through every node that no write is lost, and that new writes succeed.
     pub async fn finish(&self) {
         let world = &self.cluster.world;
         for node in self.cluster.staying() {
@@ -45,7 +45,7 @@ impl Clients {
         }
     }
 
-    /// No call waits for another, so those to a healthy node go on beside one that hangs.
+    /// Calls are concurrent, so calls to a healthy node go on while another node hangs.
     async fn call_until_calm(self: Rc<Self>) {
         let world = &self.cluster.world;
         while !world.is_calm() {

@@ -15,7 +15,7 @@ use super::network::Wire;
 pub struct State {
     revision: i64,
     leases: BTreeMap<i64, Lease>,
-    /// Each with its revision and its lease.
+    /// Each key's value, revision and lease.
     keys: BTreeMap<String, (Value, i64, Option<i64>)>,
 }
 
@@ -69,11 +69,9 @@ impl Coordinator for Wire {
         .await
     }
 
-    async fn renew(&self, lease: i64) -> Result<Option<Duration>, Error> {
+    async fn renew(&self, lease: i64) -> Result<bool, Error> {
         self.ask_etcd(move |state, now| {
-            let lease = state.leases.get_mut(&lease)?;
-            lease.renewed_at = now;
-            Some(lease.time)
+            state.leases.get_mut(&lease).map(|it| it.renewed_at = now).is_some()
         })
         .await
     }

@@ -28,7 +28,7 @@ const MAX_NODES: usize = 4;
 
 struct Cluster {
     world: Arc<World>,
-    /// Both by number, of every node that there has been.
+    /// `nodes` and `links` are indexed by node number, and keep the nodes that have gone.
     nodes: Mutex<Vec<Arc<Node>>>,
     links: Mutex<Vec<Link>>,
     etcd: Mutex<etcd::State>,
@@ -52,12 +52,12 @@ pub fn run(world: &Arc<World>) {
         let has_caught_up = async || cluster.database.lock().has_all_of(&*cluster.broker.lock());
         world.until("the follower has every change", has_caught_up).await;
     });
-    // Each node refers to the cluster.
+    // Each node refers to the cluster, so the cycle must be broken to free them.
     cluster.nodes.lock().clear();
 }
 
 impl Cluster {
-    /// Those that are neither dead nor about to be.
+    /// The nodes that are neither dead nor leaving.
     fn staying(&self) -> Vec<Arc<Node>> {
         let (nodes, links) = (self.nodes.lock(), self.links.lock());
         nodes.iter().filter(|it| !links[it.number].is_going).cloned().collect()

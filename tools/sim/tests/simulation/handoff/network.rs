@@ -31,7 +31,7 @@ impl Link {
     }
 }
 
-/// One node's way to one service.
+/// One node's connection to one service.
 #[derive(Clone)]
 pub struct Wire {
     pub cluster: Arc<Cluster>,

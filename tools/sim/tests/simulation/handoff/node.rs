@@ -8,9 +8,9 @@ use bytes::Bytes;
 use prometheus_client::registry::Registry;
 use weir_core::{Clock, Timestamp};
 use weir_identity::cluster::{MemberOptions, Membership, Rank};
-use weir_identity::follower::Feeds;
 use weir_identity::remote::{self, Network};
-use weir_identity::{Error, Owner, OwnerOptions, Route, Router};
+use weir_identity::{Error, Feeds, Owner, OwnerOptions, Route, Router};
+use weir_runtime::Supervisor;
 
 use super::Cluster;
 use super::network::{Service, Wire};
@@ -45,7 +45,8 @@ impl Node {
         };
         let owner = Owner::new(changelog.clone(), follower.clone(), clock, options, registry);
         let sinks = vec![(follower as _, world.millis(0..=2_000))];
-        Feeds::start(changelog, owner.clone(), sinks, registry);
+        let supervisor = Supervisor::new(Duration::ZERO, registry);
+        Feeds::start(changelog, owner.clone(), sinks, &supervisor, registry);
         let router = Arc::new(Router::new(owner.clone(), Route::Nobody, registry));
         let options = MemberOptions {
             changelog_id: "simulated".into(),
@@ -55,7 +56,8 @@ impl Node {
             lease: Duration::from_secs(2),
         };
         let (etcd, peers) = (to(Service::Etcd), Arc::new(to(Service::Peers)));
-        let membership = Membership::join(etcd, peers, options, owner.clone(), router.clone());
+        let membership =
+            Membership::join(etcd, peers, options, owner.clone(), router.clone(), &supervisor);
         Arc::new(Self { number, owner, router, membership })
     }
 }

@@ -16,12 +16,12 @@ pub enum Kind {
     Junk,
     /// Its record cannot be read.
     Garbled,
-    // The rest say what workers do with it.
+    // The remaining kinds say what workers do with the event.
     Changed,
     Filtered,
     Rejected,
-    /// Put off so many times, and then kept.
-    PutOff(usize),
+    /// Deferred this many times, and then kept.
+    Deferred(usize),
     /// Any request with it fails.
     Poison,
     Oversized,
@@ -36,7 +36,7 @@ impl Kind {
             7..12 => Self::Changed,
             12..16 => Self::Filtered,
             16..18 => Self::Rejected,
-            18..21 => Self::PutOff(world.number(1..=RETRIES)),
+            18..21 => Self::Deferred(world.number(1..=RETRIES)),
             21 => Self::Poison,
             22 => Self::Oversized,
             _ => Self::Plain,
@@ -50,7 +50,7 @@ pub struct Sent {
     pub kind: Kind,
     pub user: String,
     pub is_acknowledged: bool,
-    /// How often workers have put it off, or failed with it in the request.
+    /// How often workers have deferred the event, or failed a request that held it.
     pub failures: usize,
 }
 
@@ -58,7 +58,7 @@ impl Sent {
     /// The properties of its row, if it should have one.
     pub fn stored_properties(&self) -> Option<String> {
         match self.kind {
-            Kind::Plain | Kind::PutOff(_) => Some(self.properties()),
+            Kind::Plain | Kind::Deferred(_) => Some(self.properties()),
             Kind::Changed => Some(format!(r#"{{"number":{},"changed":true}}"#, self.number)),
             _ => None,
         }

@@ -18,7 +18,7 @@ use crate::world::World;
 
 pub struct Group {
     members: usize,
-    /// By partition, for all topics: who should have it, and how often that was decided.
+    /// For each partition of all topics: the member that should own it, and the grant's generation.
     grants: Mutex<Vec<(usize, u64)>>,
 }
 
@@ -121,7 +121,8 @@ impl GroupConsumer {
     async fn rebalance(&mut self) -> Result<Option<Polled>, LogError> {
         let gone = Vec::from_iter(self.owned.keys().copied().filter(|it| !self.is_current(*it)));
         if !gone.is_empty() {
-            // The next owner does not wait for one that is slow to hear of it.
+            // As in Kafka, the next owner starts while the old one has yet to hear of the
+            // revocation.
             if self.process.scene.world.strikes("zombie consumer", 2) {
                 return Ok(None);
             }
@@ -150,7 +151,8 @@ impl GroupConsumer {
             match self.reader.poll(wait).await? {
                 Polled::Idle => return Ok(()),
                 Polled::Records(poll) => break poll,
-                // What others have committed may have gone, and what was delivered before.
+                // The log may rightly delete records that were committed by others or delivered
+                // earlier.
                 Polled::Lost(losses) => {
                     let ours = losses.iter().find(|Loss { place, offsets, .. }| {
                         self.is_current(place.partition)

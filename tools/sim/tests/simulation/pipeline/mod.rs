@@ -29,7 +29,7 @@ pub const FAULTS: &[&str] = &[
     "power cut",
     "failed start",
     "failed fsync",
-    "write without room",
+    "write on a full disk",
     "lost or torn write",
     "refused append",
     "rebalance",
@@ -65,7 +65,7 @@ pub fn run(world: &Arc<World>) {
     world.live(async { scene.check_all(&Process::open(&scene).unwrap()).await });
     let harm = scene.disk.harm();
     world.count("failed fsync", harm.failed_syncs);
-    world.count("write without room", harm.writes_without_room);
+    world.count("write on a full disk", harm.writes_on_full_disk);
     world.count("lost or torn write", harm.lost_or_torn_files);
 }
 
@@ -84,7 +84,7 @@ impl Scene {
                     self.trouble(&process);
                     process.check_accounts().await;
                 }
-                // Within an append, a batch or a merge.
+                // The crash may fall inside an append, a batch or a merge.
                 let changes_until_crash = Some(world.number(0..=20) as u32);
                 self.disk.set_faults(Faults { changes_until_crash, ..Faults::default() });
                 sleep(world.millis(0..=300)).await;
@@ -137,9 +137,9 @@ impl Scene {
     fn trouble_disk(&self) {
         let mut faults = Faults::default();
         if self.world.one_in(3) {
-            let room = self.world.number(0..=8_000) as u64;
-            faults.capacity_bytes = Some(self.disk.used_bytes() + room);
-            self.world.note("full disk", room);
+            let free_bytes = self.world.number(0..=8_000) as u64;
+            faults.capacity_bytes = Some(self.disk.used_bytes() + free_bytes);
+            self.world.note("full disk", free_bytes);
         } else {
             faults.error_rate = self.world.one_of([0.02, 0.08, 0.3]);
             self.world.note("failing disk", faults.error_rate);

@@ -14,11 +14,11 @@ pub type Place = (Topic, u32, u64);
 
 #[derive(Default)]
 pub struct Model {
-    /// By number.
+    /// Indexed by the event's number.
     pub events: Vec<Sent>,
-    /// All that any consumer was given, with its key and its event's number.
+    /// Every record that a consumer was given, with its key and its event's number.
     delivered: BTreeMap<Place, (Option<Bytes>, usize)>,
-    /// What the store was asked to write, and of that, what it has confirmed.
+    /// The records that the store was asked to write, and those that it has confirmed.
     offered: BTreeSet<Place>,
     confirmed: BTreeSet<Place>,
 }
@@ -45,7 +45,7 @@ impl Model {
         self.offered.extend(places.iter().cloned());
         for place @ (topic, partition, _) in places {
             let (key, number) = &self.delivered[place];
-            // Only events go to workers, so what is none may pass those that wait.
+            // Only events go to workers, so other records may overtake events that wait.
             let is_event = |it: usize| !matches!(self.events[it].kind, Kind::Junk | Kind::Garbled);
             let mut earlier = self.delivered.range(&(topic.clone(), *partition, 0)..place);
             let passed = earlier.find(|(at, it)| it.0 == *key && !self.offered.contains(at));

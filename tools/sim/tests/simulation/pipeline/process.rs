@@ -14,7 +14,7 @@ use weir_identity::rules::{Call, Reply};
 use weir_identity::{Owners, Persons};
 use weir_log::Log;
 use weir_log::disk::{DiskLog, DiskOptions, Shares};
-use weir_pipeline::{Lane, Pipeline, PoolSettings, Pools, StageOptions, StallReason, Transforms};
+use weir_pipeline::{Lane, Pipeline, PoolSettings, Pools, StallReason, Transforms, WorkerOptions};
 use weir_reference::Library;
 use weir_store::StoreAuditor;
 use weir_store_parquet::ParquetStore;
@@ -36,16 +36,16 @@ static LIBRARY: LazyLock<Arc<Library>> =
     LazyLock::new(|| Arc::new(Library::open(tempfile::tempdir().unwrap().path().into()).unwrap()));
 
 pub struct Setup {
-    /// Events go to the first.
+    /// Events are sent to the first topic.
     pub topics: Vec<Topic>,
     pub has_workers: bool,
-    /// Of the consumer group.
+    /// The number of members in the consumer group.
     pub members: usize,
-    /// As with the embedded store. ClickHouse leaves that to the log's commit.
+    /// True imitates the embedded store. With ClickHouse, a restart resumes from the log's commit.
     resumes_from_store: bool,
     log: DiskOptions,
     batch: BatchLimits,
-    stage: StageOptions,
+    workers: WorkerOptions,
 }
 
 impl Setup {
@@ -75,7 +75,7 @@ impl Setup {
                 bytes: world.one_of([None, Some(1_500)]),
                 wait: world.millis(5..=500),
             },
-            stage: StageOptions {
+            workers: WorkerOptions {
                 limits,
                 queue_bytes: world.one_of([4_000, 1 << 20]),
                 concurrency: 1..=world.number(1..=4),
@@ -142,7 +142,7 @@ impl Process {
             library: LIBRARY.clone(),
             rules: Rules::default(),
             pools,
-            stage_options: setup.stage.clone(),
+            worker_options: setup.workers.clone(),
         };
         let log = Arc::new(Member { process: self.clone(), number: member });
         let persons = Arc::new(Persons::new(Arc::new(NoOwners), registry));
@@ -172,7 +172,7 @@ impl Process {
     }
 }
 
-/// A consumer that fails is replaced and loses nothing, which would hide a fault of its own.
+/// A consumer that fails is replaced and loses nothing, which would hide a bug in the consumer.
 async fn watch_for_failures(pipeline: Arc<Pipeline>) {
     loop {
         tokio::time::sleep(Duration::from_millis(400)).await;

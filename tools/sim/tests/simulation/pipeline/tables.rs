@@ -18,7 +18,7 @@ pub struct Tables {
     pub events: Vec<Row>,
     /// The original bytes, and the reason.
     pub quarantine: Vec<(Vec<u8>, String)>,
-    /// With their outcomes.
+    /// The outcome in each record's receipt.
     pub receipts: BTreeMap<Place, String>,
 }
 

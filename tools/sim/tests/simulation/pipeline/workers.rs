@@ -1,4 +1,4 @@
-//! The user's workers, and the network before them.
+//! Simulated workers, and the network in front of them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -52,7 +52,7 @@ fn result_for(sent: &mut Sent) -> Value {
         }
         Kind::Filtered => json!({"action": "filter"}),
         Kind::Rejected => json!({"action": "reject"}),
-        Kind::PutOff(times) if sent.failures < times => {
+        Kind::Deferred(times) if sent.failures < times => {
             sent.failures += 1;
             json!({"action": "retry"})
         }
@@ -60,7 +60,7 @@ fn result_for(sent: &mut Sent) -> Value {
     }
 }
 
-/// Each says 200, and would lose, double or mix up events if it were believed.
+/// A wrong answer with status 200, which would lose, double or mix up events if it were believed.
 fn lie(world: &World, mut results: Vec<Value>) -> String {
     match world.number(0..=4) {
         0 => _ = results.pop(),
@@ -80,7 +80,7 @@ impl Network for Workers {
         let body = request.body().and_then(|it| it.as_bytes()).unwrap();
         let body: Value = serde_json::from_slice(body).unwrap();
         let events = body["events"].as_array().unwrap();
-        // A probe has none.
+        // A probe event has no number.
         let number = |event: &Value| event["properties"]["number"].as_u64().map(|it| it as usize);
         let numbers = Vec::from_iter(events.iter().filter_map(number));
         let blame = || numbers.iter().for_each(|it| model.lock().events[*it].failures += 1);
@@ -108,7 +108,7 @@ impl Network for Workers {
             return respond(413, String::new());
         }
         if has(Kind::Poison) {
-            // Its neighbours get no blame, so none of them may end in quarantine for it.
+            // The other events of the request are innocent, so none may end in quarantine.
             numbers.iter().for_each(|it| {
                 let sent = &mut model.lock().events[*it];
                 sent.failures += usize::from(sent.kind == Kind::Poison);

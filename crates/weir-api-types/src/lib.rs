@@ -1,0 +1,63 @@
+//! What the commands and the admin API say to each other.
+
+mod erasure;
+mod evidence;
+mod projects;
+mod reference;
+mod state;
+mod status;
+mod summaries;
+mod transfer;
+mod upstream;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use weir_capture::ReplayItem;
+
+pub use self::erasure::*;
+pub use self::evidence::*;
+pub use self::projects::*;
+pub use self::reference::*;
+pub use self::state::*;
+pub use self::status::*;
+pub use self::summaries::*;
+pub use self::transfer::*;
+pub use self::upstream::*;
+
+/// The limit on the body of one [`ReplayPiece`].
+pub const MAX_REPLAY_BYTES: usize = 64 << 20;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ReplayPiece {
+    pub project: String,
+    pub items: Vec<ReplayItem>,
+    pub is_dry_run: bool,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct PersonRequest {
+    pub project: Option<String>,
+    pub distinct_id: String,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Split {
+    /// The ids of each person that the split created.
+    pub new_persons: Vec<Vec<String>>,
+}
+
+/// One line of the answer to a request that may take long.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "LineOf{T}")]
+pub enum Line<T> {
+    /// A progress count, sent about once a second.
+    Progress(u64),
+    Result(T),
+    Error(String),
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Failure {
+    pub message: String,
+}

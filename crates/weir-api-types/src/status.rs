@@ -1,0 +1,119 @@
+//! The status of a server and of its cluster.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use weir_capture::{HotKey, Refused};
+use weir_pipeline::Delays;
+use weir_watch::{Health, Problem, QueueStatus, Status};
+
+use super::{CatalogNotes, UpstreamStatus, WindowNotes};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Capture,
+    Pipeline,
+    Identity,
+    Worker,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ServerStatus {
+    #[serde(flatten)]
+    pub status: Status,
+    pub catalog: CatalogNotes,
+    pub windows: WindowNotes,
+    /// Requests that were not accepted, and so are not in the accounts.
+    pub refused: BTreeMap<String, Refused>,
+    /// Every process that has reported lately, this one first.
+    pub nodes: Vec<NodeReport>,
+    /// The busiest partition keys, over all nodes.
+    pub hot_keys: Vec<HotKey>,
+    /// What is forced to overflow: names of whole projects, and keys of single senders.
+    pub forced_overflow: Vec<String>,
+    pub upstreams: Vec<UpstreamStatus>,
+    /// This node's queues.
+    pub queues: Vec<QueueStatus>,
+    pub store: StoreKind,
+    /// Warnings about SDKs whose requests for flags go unserved. They do not affect health.
+    pub warnings: Vec<String>,
+    /// A sentence for each key that has become public because a browser or a phone used it.
+    #[serde(default)]
+    pub exposed_keys: Vec<String>,
+    pub version: String,
+}
+
+/// The kind of store, which decides the SQL dialect.
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum StoreKind {
+    Embedded,
+    ClickHouse,
+}
+
+/// A sample of throughput. Rates are events per second since the previous sample, or null if unknown.
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct Moment {
+    /// Unix time.
+    pub at_seconds: i64,
+    pub accepted_rate: Option<f64>,
+    pub processed_rate: Option<f64>,
+    pub stored_rate: Option<f64>,
+    /// The freshness of the stalest partition.
+    pub freshness_seconds: Option<u64>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct NodeReport {
+    /// The node's host and admin port.
+    pub name: String,
+    pub roles: Vec<Role>,
+    /// The URL that capture listens on, which ignores any reverse proxy.
+    #[serde(default)]
+    pub capture_url: Option<String>,
+    pub version: String,
+    /// The identity partitions that the node owns.
+    #[serde(default)]
+    pub identity_partitions: Vec<u32>,
+    #[serde(default)]
+    pub hot_keys: Vec<HotKey>,
+    #[serde(default)]
+    pub has_webhook: bool,
+    #[serde(default)]
+    pub delays: Delays,
+    #[serde(default)]
+    pub windows_wait_for: Option<String>,
+    /// How many erasures the node knows of.
+    #[serde(default)]
+    pub erasures: usize,
+    /// The problems that only this node can see.
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Diagnosis {
+    pub health: Health,
+    pub findings: Vec<Finding>,
+    /// Risks do not affect health.
+    pub risks: Vec<Finding>,
+    pub checklist: Vec<Check>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    pub kind: String,
+    pub what: String,
+    pub lost: String,
+    pub time_left: String,
+    pub seconds_left: Option<u64>,
+    pub action: String,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Check {
+    pub name: String,
+    pub is_met: bool,
+    pub detail: String,
+}

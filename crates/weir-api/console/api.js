@@ -1,0 +1,147 @@
+// Calls to the admin API. The token is in this tab's storage and goes in a header, so no request
+// from another page can carry it.
+import { parseExactly } from "./format.js";
+
+export const token = {
+  get: () => sessionStorage.getItem("token"),
+  /** @param {string | null} value */
+  set: (value) =>
+    value ? sessionStorage.setItem("token", value) : sessionStorage.removeItem("token"),
+};
+
+export class Failure extends Error {
+  /**
+   * @param {string} message
+   * @param {number} status
+   */
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/**
+ * @param {string} path
+ * @param {unknown} body With none, it is a GET.
+ * @param {AbortSignal} [signal]
+ */
+async function request(path, body, signal) {
+  const headers = { authorization: `Bearer ${token.get()}`, "content-type": "application/json" };
+  const content = body === undefined ? {} : { method: "POST", body: JSON.stringify(body) };
+  const response = await fetch(`api/${path}`, {
+    headers,
+    signal,
+    cache: "no-store",
+    ...content,
+  }).catch((error) => {
+    throw error.name === "AbortError" ? error : new Failure("The server does not answer.", 0);
+  });
+  if (response.ok) return response;
+  const text = await response.text();
+  const isWeirs = response.headers.get("content-type") === "application/json";
+  throw new Failure(
+    isWeirs ? JSON.parse(text).message : `${response.status}: ${text.slice(0, 200)}`,
+    response.status,
+  );
+}
+
+/**
+ * @typedef {{
+ *   status: Api["ServerStatus"], doctor: Api["Diagnosis"], keys: Api["ListedKey"][], tokens: Api["ListedToken"][],
+ *   blocked: string[], upstreams: Api["UpstreamStatus"][], history: Api["Moment"][]
+ * }} Readable
+ */
+
+/**
+ * @template {keyof Readable} Path
+ * @param {Path} path
+ * @param {AbortSignal} [signal]
+ * @param {string} query
+ * @returns {Promise<Readable[Path]>}
+ */
+export async function get(path, signal, query = "") {
+  return (await request(path + query, undefined, signal)).json();
+}
+
+/** @type {(change: Api["ProjectChange"]) => Promise<unknown>} */
+export const changeProjects = (change) => request("projects", change);
+
+/** @type {(piece: Api["ReplayPiece"]) => Promise<(string | null)[]>} */
+export const replay = async (piece) => (await request("quarantine/replay", piece)).json();
+
+/** @type {(who: Api["PersonRequest"], signal: AbortSignal) => Promise<Api["Person"]>} */
+export const showPerson = async (who, signal) =>
+  parseExactly(await (await request("persons/show", who, signal)).text());
+
+/** @type {(filter: Api["TailRequest"], signal: AbortSignal) => AsyncGenerator<Api["Tailed"]>} */
+export const tail = (filter, signal) => results("tail", filter, signal);
+
+/** @type {(search: Api["TraceRequest"], signal: AbortSignal) => Promise<Api["Trace"]>} */
+export async function trace(search, signal) {
+  for await (const result of results("trace", search, signal)) return result;
+  throw new Failure("The answer was cut short.", 0);
+}
+
+/**
+ * @param {string} path
+ * @param {unknown} body
+ * @param {AbortSignal} signal
+ */
+async function* lines(path, body, signal) {
+  const reader = (await request(path, body, signal)).body
+    ?.pipeThrough(new TextDecoderStream())
+    .getReader();
+  let rest = "";
+  try {
+    for (let chunk; (chunk = (await reader?.read())?.value) !== undefined;) {
+      const parts = chunk.split("\n");
+      parts[0] = rest + parts[0];
+      rest = parts.pop() ?? "";
+      yield* parts;
+    }
+  } catch (error) {
+    throw signal.aborted ? error : new Failure("The answer was cut short.", 0);
+  } finally {
+    // Cancelling ends the server's work. A stream that has already failed rejects again.
+    await Promise.allSettled([reader?.cancel()]);
+  }
+}
+
+/** @type {(path: string, body: unknown, signal: AbortSignal) => AsyncGenerator<any>} */
+async function* results(path, body, signal) {
+  for await (const line of lines(path, body, signal)) {
+    const { result, error } = JSON.parse(line);
+    if (error) throw new Failure(error, 200);
+    if (result) yield result;
+  }
+}
+
+export const MAX_ROWS = 100_000;
+const MAX_CHARACTERS = 64 << 20;
+
+/** @typedef {{columns: string[], types: string[], rows: any[][], warnings: string[], isWhole: boolean}} Answer */
+
+/**
+ * Runs a query, and stops at the most rows that a page should hold.
+ * @param {Api["Query"]} query
+ * @param {AbortSignal} signal
+ */
+export async function sql(query, signal) {
+  /** @type {Answer} */
+  const answer = { columns: [], types: [], rows: [], warnings: [], isWhole: false };
+  let characters = 0;
+  for await (const line of lines("sql", query, signal)) {
+    if (line.startsWith("[")) {
+      if (answer.rows.length === MAX_ROWS || (characters += line.length) > MAX_CHARACTERS)
+        return answer;
+      answer.rows.push(parseExactly(line));
+      continue;
+    }
+    const { warning, error, rows, ...head } = JSON.parse(line);
+    if (error) throw new Failure(error, 200);
+    if (rows !== undefined) return { ...answer, isWhole: true };
+    if (warning) answer.warnings.push(warning);
+    Object.assign(answer, head);
+  }
+  throw new Failure("The answer was cut short.", 0);
+}

@@ -1,0 +1,77 @@
+// Lines, drawn by uPlot.
+import { h } from "./dom.js";
+import { compact, dateTime } from "./format.js";
+
+/** Each colour is readable on both backgrounds, and none is the green that means healthy. */
+const COLOURS = ["#3b8ed8", "#9a6fdc", "#d9822b", "#d65c8d", "#7d8896", "#2aa5b8"];
+const [AXIS, GRID] = ["#7d8896", "#7d889626"];
+export const MAX_SERIES = COLOURS.length;
+
+/** @typedef {[number[], ...(number | null)[][]]} Points */
+
+/**
+ * @param {{labels: string[], isTime: boolean, height: number}} form The first label is of x, which is in seconds if it is a time.
+ * @param {AbortSignal} signal
+ * @returns {[HTMLElement, (points: Points) => void]} With the way to set its points.
+ */
+export function chart({ labels: [across, ...labels], isTime, height }, signal) {
+  const place = h("div", {
+    class: "chart",
+    role: "img",
+    "aria-label": `Chart of ${labels.join(", ")}`,
+  });
+  const axis = {
+    stroke: AXIS,
+    grid: { stroke: GRID, width: 1 },
+    ticks: { show: false },
+    font: "11px system-ui",
+  };
+  /** @type {(plot: unknown, x: number | null) => string} */
+  const showX = (_, x) =>
+    x === null ? "" : isTime ? dateTime(new Date(x * 1_000).toISOString()) : String(x);
+  /** @type {(plot: unknown, y: number | null) => string} */
+  const showY = (_, y) => y?.toLocaleString("en-US") ?? "";
+  const day = "{MM}-{DD}";
+  const times = [
+    [86_400 * 28, "{YYYY}-{MM}"],
+    [86_400, day],
+    [3_600, `${day} {HH}h`],
+    [60, "{HH}:{mm}"],
+    [0.001, "{HH}:{mm}:{ss}"],
+  ];
+  const plot = new uPlot(
+    {
+      width: 300,
+      height,
+      tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1_000), "Etc/UTC"),
+      scales: {
+        x: { time: isTime },
+        y: { range: (_, least, most) => [Math.min(0, least), most > 0 ? most * 1.1 : 1] },
+      },
+      axes: [
+        { ...axis, size: 28, space: 80, ...(isTime && { values: times }) },
+        { ...axis, size: 46, values: (_, ticks) => ticks.map(compact) },
+      ],
+      series: [
+        { label: across, value: showX },
+        ...labels.map((label, at) => ({
+          label,
+          stroke: COLOURS[at],
+          fill: at === 0 ? `${COLOURS[at]}1c` : undefined,
+          width: 1.5,
+          points: { size: 3, fill: COLOURS[at] },
+          value: showY,
+        })),
+      ],
+      cursor: { drag: { x: false }, y: false },
+    },
+    [[], ...labels.map(() => [])],
+    place,
+  );
+  const resizing = new ResizeObserver(
+    () => place.clientWidth && plot.setSize({ width: place.clientWidth, height }),
+  );
+  resizing.observe(place);
+  signal.addEventListener("abort", () => (resizing.disconnect(), plot.destroy()));
+  return [place, (points) => plot.setData(points)];
+}

@@ -1,0 +1,43 @@
+//! The routes behind `weir person erase`, and the commands that delete.
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use weir_api_types::EraseRequest;
+use weir_core::erasure::{Erasures, Stage};
+use weir_jobs::erasure::Eraser;
+use weir_jobs::orders::ErasureBook;
+use weir_runtime::Supervisor;
+use weir_watch::{Fate, Trace, Traced};
+
+use crate::extract::Use;
+use crate::lines;
+
+pub async fn erase(
+    eraser: Use<Eraser>,
+    supervisor: Use<Supervisor>,
+    Json(request): Json<EraseRequest>,
+) -> Response {
+    lines::answer(
+        &supervisor,
+        |lines| async move { lines.send(eraser.erase(request).await?).await },
+    )
+}
+
+pub async fn list(erasures: Use<ErasureBook>) -> Response {
+    Json(erasures.up_to(Stage::Done)).into_response()
+}
+
+/// The log keeps an erased person's events until its retention ends, and a trace reads the log.
+/// What is left of each says that it was erased, and not what it was.
+pub fn without_erased(mut trace: Trace, sought: &str, erasures: &Erasures) -> Trace {
+    for Traced { summary, outcome, steps, .. } in &mut trace.events {
+        let id = summary.distinct_id.as_deref().unwrap_or(sought);
+        let erased_at = erasures.erased_at(&summary.project, id);
+        if erased_at.is_some_and(|at| summary.received_at <= at || *outcome == Fate::Erased) {
+            (summary.uuid, summary.event, summary.distinct_id) = (None, None, None);
+            (summary.warnings, summary.fault) = (Vec::new(), None);
+            steps.iter_mut().for_each(|step| step.reason = None);
+        }
+    }
+    trace
+}

@@ -1,0 +1,48 @@
+//! How the admin API answers a request that has failed.
+
+use axum::Json;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use weir_api_types::Failure;
+use weir_capture::{ProjectError, Reason, Refusal};
+
+pub struct Error(pub StatusCode, pub String);
+
+impl Error {
+    pub fn of_refusal(refusal: Refusal) -> Self {
+        match Reason::OURS.contains(&refusal.reason) {
+            true => Self(StatusCode::SERVICE_UNAVAILABLE, refusal.detail),
+            false => Self(StatusCode::BAD_REQUEST, refusal.detail),
+        }
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        (self.0, Json(Failure { message: self.1 })).into_response()
+    }
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Error {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        let status = if error.is::<ProjectError>() || error.is::<weir_transform::Invalid>() {
+            StatusCode::BAD_REQUEST
+        } else if error.is::<weir_identity::Error>() {
+            StatusCode::SERVICE_UNAVAILABLE
+        } else {
+            StatusCode::INTERNAL_SERVER_ERROR
+        };
+        Self(status, format!("{error:#}"))
+    }
+}
+
+/// The framework's own refusals are plain text.
+pub async fn as_failure(response: Response) -> Result<Response, Error> {
+    let (status, media_type) = (response.status(), response.headers().get(header::CONTENT_TYPE));
+    if !status.is_client_error() || media_type.is_none_or(|it| it == "application/json") {
+        return Ok(response);
+    }
+    let text = axum::body::to_bytes(response.into_body(), usize::MAX).await?;
+    Err(Error(status, String::from_utf8_lossy(&text).into()))
+}

@@ -1,0 +1,60 @@
+//! The probes, the metrics, and the test of the webhook.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use axum::{Extension, Router};
+use prometheus_client::registry::Registry;
+use weir_api_types::Role;
+use weir_jobs::alerting::Alerting;
+use weir_jobs::health::Monitor;
+use weir_jobs::health::Reporter;
+use weir_jobs::services::Services;
+use weir_log::Log;
+
+use crate::error::Error;
+use crate::extract::Use;
+
+/// Readiness is about accepting events, so a failing store does not take a node out of service.
+/// Nor does a lane that hangs end a process that captures: that would turn a delay into a loss.
+pub fn probes(services: Arc<Services>) -> Router {
+    let live = async |reporter: Use<Reporter>| match reporter.roles.contains(&Role::Capture)
+        || reporter.wedged_lanes().is_empty()
+    {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "a lane hangs; see `weir status`\n"),
+    };
+    let ready = async |log: Use<dyn Log>| match log.append_fault() {
+        None => (StatusCode::OK, "ok\n"),
+        Some(_) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "the log takes no events; see `weir status`\n")
+        }
+    };
+    Router::new().route("/livez", get(live)).route("/readyz", get(ready)).with_state(services)
+}
+
+pub async fn metrics(
+    monitor: Use<Monitor>,
+    Extension(registry): Extension<Arc<Registry>>,
+) -> Result<impl IntoResponse, Error> {
+    // A scrape must not time out with the store. The gauges of the last check then stand in.
+    let checking = tokio::spawn(async move { monitor.status().await });
+    if let Ok(checked) = tokio::time::timeout(Duration::from_secs(3), checking).await {
+        checked?;
+    }
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &registry)?;
+    Ok((
+        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        text,
+    ))
+}
+
+pub async fn test_alerts(alerting: Use<Alerting>) -> Result<(), Error> {
+    let status =
+        if alerting.has_webhook() { StatusCode::BAD_GATEWAY } else { StatusCode::BAD_REQUEST };
+    alerting.test().await.map_err(|error| Error(status, format!("{error:#}")))
+}

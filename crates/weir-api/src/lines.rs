@@ -1,0 +1,66 @@
+//! Answers that take long, as lines of JSON. The work ends when the client leaves.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use futures::stream;
+use serde::Serialize;
+use tokio::sync::mpsc::{Sender, channel};
+use weir_api_types::Line;
+use weir_runtime::Supervisor;
+
+/// A client that reads slowly holds the work up.
+const BUFFERED_LINES: usize = 16;
+
+pub struct Lines<T> {
+    sender: Sender<Line<T>>,
+    pub progress: Arc<AtomicU64>,
+}
+
+impl<T> Lines<T> {
+    pub async fn send(&self, result: T) -> anyhow::Result<()> {
+        self.sender
+            .send(Line::Result(result))
+            .await
+            .map_err(|_| anyhow::anyhow!("the client has left"))
+    }
+}
+
+pub fn answer<T, F>(supervisor: &Supervisor, work: impl FnOnce(Lines<T>) -> F) -> Response
+where
+    T: Serialize + Send + 'static,
+    F: Future<Output = anyhow::Result<()>> + Send + 'static,
+{
+    let ((sender, receiver), progress) = (channel(BUFFERED_LINES), Arc::<AtomicU64>::default());
+    let (work, stopping) = (
+        work(Lines { sender: sender.clone(), progress: progress.clone() }),
+        supervisor.stopping.clone(),
+    );
+    tokio::spawn(async move {
+        // Also how a client that has left is noticed.
+        let report = async {
+            while sender.send(Line::Progress(progress.load(Ordering::Relaxed))).await.is_ok() {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        };
+        let failure = tokio::select! {
+            result = work => result.err().map(|error| format!("{error:#}")),
+            () = report => None,
+            () = stopping.cancelled() => Some("the server is stopping".into()),
+        };
+        if let Some(cause) = failure
+            && sender.send(Line::Error(cause.clone())).await.is_err()
+        {
+            tracing::debug!(cause, "an answer has failed after its client left");
+        }
+    });
+    let lines = stream::unfold(receiver, async |mut receiver| {
+        let line = serde_json::to_string(&receiver.recv().await?).map(|line| line + "\n");
+        Some((line, receiver))
+    });
+    ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
+}

@@ -1,0 +1,130 @@
+//! The routes for projects, keys, tokens, the block list and upstreams.
+
+use axum::Json;
+use ipnet::IpNet;
+use weir_api_types::{ListedKey, ListedToken, ProjectChange, UpstreamStatus};
+use weir_capture::Capture;
+use weir_capture::{Project, ProjectError, Projects, Rates, Upstream};
+use weir_core::{Clock, SystemClock, Timestamp};
+use weir_jobs::forwarding::Forwarding;
+use weir_jobs::projects::FIRST_NAME;
+use weir_jobs::projects::ProjectBook;
+
+use crate::error::Error;
+use crate::extract::Use;
+
+pub async fn keys(capture: Use<Capture>, projects: Use<ProjectBook>) -> Json<Vec<ListedKey>> {
+    let mut all = Vec::new();
+    for Project { name, keys, .. } in projects.current().all() {
+        all.extend(keys.iter().map(|key| ListedKey {
+            project: name.clone(),
+            key: key.clone(),
+            rates: capture.rates_of(key),
+        }));
+    }
+    Json(all)
+}
+
+pub async fn tokens(projects: Use<ProjectBook>) -> Json<Vec<ListedToken>> {
+    let mut all = Vec::new();
+    for Project { name, read_tokens, .. } in projects.current().all() {
+        all.extend(read_tokens.iter().map(|it| ListedToken {
+            project: name.clone(),
+            name: it.name.clone(),
+            created_at: it.created_at,
+        }));
+    }
+    Json(all)
+}
+
+pub async fn blocked(projects: Use<ProjectBook>) -> Json<Vec<IpNet>> {
+    Json(projects.current().blocked().iter().copied().collect())
+}
+
+pub async fn upstreams(forwarding: Use<Forwarding>) -> Result<Json<Vec<UpstreamStatus>>, Error> {
+    Ok(Json(forwarding.survey().await?))
+}
+
+pub async fn list(projects: Use<ProjectBook>) -> Json<Vec<Project>> {
+    Json(projects.current().all().to_vec())
+}
+
+pub async fn change(
+    projects: Use<ProjectBook>,
+    Json(change): Json<ProjectChange>,
+) -> Result<(), Error> {
+    let now = SystemClock.now();
+    projects.change(|projects| Ok(apply(projects, change.clone(), now)?)).await?;
+    projects.wait_for_other_nodes().await;
+    Ok(())
+}
+
+fn apply(
+    projects: &mut Projects,
+    change: ProjectChange,
+    now: Timestamp,
+) -> Result<(), ProjectError> {
+    match change {
+        ProjectChange::Create { project, key } => {
+            projects.create(&project, now)?;
+            projects.add_key(Some(&project), FIRST_NAME, &key, now)
+        }
+        ProjectChange::AddKey { project, name, key, is_public, is_private } => {
+            projects.add_key(project.as_deref(), &name, &key, now)?;
+            if is_public || is_private {
+                projects.key_mut(project.as_deref(), &key)?.mark(is_public);
+            }
+            Ok(())
+        }
+        ProjectChange::SetKey { project, key, is_public, quota, resets_quota } => {
+            let key = projects.key_mut(project.as_deref(), &key)?;
+            let old = if resets_quota { Rates::default() } else { key.quota };
+            key.quota =
+                Rates { key: quota.key.or(old.key), address: quota.address.or(old.address) };
+            is_public.into_iter().for_each(|it| key.mark(it));
+            Ok(())
+        }
+        ProjectChange::AddToken { project, name, token } => {
+            projects.find_mut(project.as_deref())?.add_token(&name, &token, now)
+        }
+        ProjectChange::RevokeToken { project, name } => {
+            projects.find_mut(project.as_deref())?.revoke_token(&name)
+        }
+        ProjectChange::Block { networks } => projects.block(&networks),
+        ProjectChange::Unblock { networks } => projects.unblock(&networks),
+        ProjectChange::SetUpstream { project, protocol, upstream } => {
+            projects.reroute(project.as_deref(), |it| {
+                let slot = it.upstreams.entry(protocol).or_default();
+                *slot = Upstream {
+                    has_forwarded: slot.has_forwarded || upstream.forwards,
+                    removed_at: if upstream.url.is_none() { Some(now) } else { slot.removed_at },
+                    ..upstream.checked()?
+                };
+                Ok(())
+            })
+        }
+        ProjectChange::RevokeKey { project, key } => {
+            projects.revoke_key(project.as_deref(), &key, now)
+        }
+        ProjectChange::Partition { project, by_event } => {
+            projects.reroute(project.as_deref(), |it| {
+                it.partitions_by_event = by_event;
+                Ok(())
+            })
+        }
+        ProjectChange::ForceOverflow { project, sender } => {
+            let sender = bare(projects.find(project.as_deref())?, sender.as_deref());
+            projects.reroute(project.as_deref(), |it| it.force(sender))
+        }
+        ProjectChange::LiftOverflow { project, sender } => {
+            let sender = bare(projects.find(project.as_deref())?, sender.as_deref());
+            projects.reroute(project.as_deref(), |it| it.lift(sender))
+        }
+    }
+}
+
+/// Also accepts a sender as the partition key that status shows, since users paste that.
+fn bare<'a>(project: &Project, sender: Option<&'a str>) -> Option<&'a str> {
+    let sender = sender?;
+    Some(sender.strip_prefix(&format!("{}:", project.name)).unwrap_or(sender))
+}

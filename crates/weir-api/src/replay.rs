@@ -1,0 +1,71 @@
+//! Replays items from quarantine into the log. An item leaves quarantine only once it is durable
+//! in the log, so a failure in between can only make a copy.
+
+use anyhow::{Context, Result};
+use axum::Json;
+use axum::http::StatusCode;
+use weir_api_types::ReplayPiece;
+use weir_capture::Capture;
+use weir_capture::ReplayItem;
+use weir_core::{PartitionId, Topic};
+use weir_jobs::projects::ProjectBook;
+use weir_jobs::retention::Remover;
+use weir_meta::MetaStore;
+use weir_meta::with_lease;
+use weir_store::{Quarantined, StoreRemover};
+
+use crate::error::Error;
+use crate::extract::Use;
+
+/// For each item, why it was not replayed, if it was not.
+pub async fn replay(
+    capture: Use<Capture>,
+    projects: Use<ProjectBook>,
+    remover: Use<Remover>,
+    meta: Use<dyn MetaStore>,
+    Json(piece): Json<ReplayPiece>,
+) -> Result<Json<Vec<Option<String>>>, Error> {
+    projects.name_of(Some(&piece.project))?;
+    // Spawned, so that a client that hangs up cannot cancel the replay between its two steps.
+    let faults = tokio::spawn(async move {
+        // Without the lock, two replays of one item could both find it in quarantine.
+        let replay = replay_piece(&capture, &*remover.store, piece);
+        with_lease(&*meta, "replay", replay).await.context("the replay did not finish")?
+    });
+    let faults = faults.await.context("the replay has failed")?;
+    faults.map(Json)
+}
+
+async fn replay_piece(
+    capture: &Capture,
+    store: &dyn StoreRemover,
+    piece: ReplayPiece,
+) -> Result<Vec<Option<String>>, Error> {
+    let ReplayPiece { project, items, is_dry_run } = piece;
+
+    let names = items.iter().map(name_of).collect::<Result<Vec<_>, _>>()?;
+
+    let requests = store.requests_of(&names).await.context("no item was replayed")?;
+    let faults = capture.replay(&project, &items, &requests, is_dry_run).await;
+    let faults = faults.map_err(Error::of_refusal)?;
+    let replayed =
+        names.into_iter().zip(&faults).filter(|(_, fault)| fault.is_none() && !is_dry_run);
+    let replayed = Vec::from_iter(replayed.map(|(name, _)| name));
+    if !replayed.is_empty() {
+        let released = store.release(&replayed).await;
+        released
+            .context("the events are in the log, and still in quarantine too. Replay them again")?;
+        tracing::info!(project, items = replayed.len(), "replayed from quarantine");
+    }
+    Ok(faults)
+}
+
+fn name_of(ReplayItem { id, received_at, .. }: &ReplayItem) -> Result<Quarantined, Error> {
+    let parse = || {
+        let [topic, partition, offset] = Vec::from_iter(id.split('/')).try_into().ok()?;
+        let place = PartitionId { topic: Topic::new(topic), partition: partition.parse().ok()? };
+        Some(Quarantined { place, offset: offset.parse().ok()?, received_at: *received_at })
+    };
+    let message = || format!("{id:?} is no id of an item in quarantine");
+    parse().ok_or_else(|| Error(StatusCode::BAD_REQUEST, message()))
+}

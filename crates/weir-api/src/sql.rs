@@ -1,0 +1,55 @@
+//! SQL over HTTP.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use futures::StreamExt;
+use weir_jobs::projects::ProjectBook;
+use weir_jobs::queries::Sql;
+use weir_query::postgres::Access;
+use weir_store::sql::{Queries, Query};
+
+use crate::error::Error;
+use crate::extract::Use;
+
+/// The one route that a read token opens.
+pub const PATH: &str = "/api/sql";
+
+pub async fn run(
+    projects: Use<ProjectBook>,
+    engine: Use<Sql>,
+    Extension(access): Extension<Access>,
+    Json(query): Json<Query>,
+) -> Result<Response, Error> {
+    let forbidden = |message: &str| Err(Error(StatusCode::FORBIDDEN, message.into()));
+    let query = match access {
+        Access::All => query,
+        // On ClickHouse, the project filter is a convenience that a query can get around.
+        Access::Project(_) if !engine.dialect.can_confine => {
+            return forbidden(
+                "read tokens are for the embedded store. `weir store reader-ddl` makes a user of ClickHouse's",
+            );
+        }
+        Access::Project(own) if query.project.as_ref().is_some_and(|it| *it != own) => {
+            return forbidden("the token is for another project");
+        }
+        access => Query { timezone: query.timezone, ..access.query(query.sql) },
+    };
+    answer_with(&projects, &engine.users, query)
+}
+
+pub fn answer_with(
+    projects: &ProjectBook,
+    queries: &Arc<Queries>,
+    query: Query,
+) -> Result<Response, Error> {
+    if query.project.is_some() {
+        projects.current().find(query.project.as_deref())?;
+    }
+    let lines = queries.clone().run(query).map(Ok::<_, Infallible>);
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
+}

@@ -1,0 +1,231 @@
+//! The routes behind `weir import`, `weir export` and `weir backup`.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use axum::body::Body;
+use axum::extract::Query;
+use axum::http::StatusCode;
+use axum::response::Response;
+use axum::{Extension, Json};
+use futures::StreamExt;
+use tokio::time::timeout;
+use weir_api_types::*;
+use weir_capture::Capture;
+use weir_capture::ImportReport;
+use weir_core::erasure::Filter;
+use weir_core::{Clock, Frontier, SystemClock, tables};
+use weir_jobs::backup::Backups;
+use weir_jobs::backup::say;
+use weir_jobs::disk::DiskBudget;
+use weir_jobs::imports::Imports;
+use weir_jobs::projects::ProjectBook;
+use weir_jobs::queries::Sql;
+use weir_jobs::windows::WindowCloser;
+use weir_store::sql;
+use weir_watch::DISK_ALERT_PERCENT;
+use weir_watch::Watch;
+
+use crate::error::Error;
+use crate::extract::Use;
+use crate::sql::answer_with;
+
+/// Well within the minute that a client waits for an answer.
+const WAIT_FOR_COUNTS: Duration = Duration::from_secs(30);
+
+/// Tells the offsets of this node's log from those of any other, in a feed's cursor.
+#[derive(Clone)]
+pub struct LogId(pub String);
+
+pub async fn import(
+    capture: Use<Capture>,
+    disk: Use<DiskBudget>,
+    imports: Use<Imports>,
+    projects: Use<ProjectBook>,
+    Query(query): Query<ImportQuery>,
+    body: Body,
+) -> Result<Json<ImportReport>, Error> {
+    let ImportPiece { project, piece, bookmark } = serde_json::from_str(&query.piece)?;
+    let project = match admit(&projects, &imports, &disk, project, piece.is_dry_run).await {
+        Ok(project) => project,
+        Err(error) => {
+            // A client that is still sending would see a broken pipe, and not the reason.
+            body.into_data_stream().take_while(|it| std::future::ready(it.is_ok())).count().await;
+            return Err(error);
+        }
+    };
+    let (report, sign_ins) =
+        capture.import(&project, &piece, body).await.map_err(Error::of_refusal)?;
+    imports.link_sign_ins(&project, sign_ins).await?;
+    if let Some(bookmark) = bookmark {
+        imports.bookmarks.remember(Bookmark {
+            rejected: bookmark.rejected + report.rejections.len() as u64,
+            ..bookmark
+        })?;
+    }
+    Ok(Json(report))
+}
+
+/// Returns the name of the project, if the server can take another piece.
+async fn admit(
+    projects: &ProjectBook,
+    imports: &Imports,
+    disk: &DiskBudget,
+    project: Option<String>,
+    is_dry_run: bool,
+) -> Result<String, Error> {
+    let project = projects.name_of(project.as_deref())?;
+    if is_dry_run {
+        return Ok(project);
+    }
+    let unavailable = |message| Error(StatusCode::SERVICE_UNAVAILABLE, message);
+    let backlog = imports.backlog().await.map_err(|error| unavailable(format!("{error:#}")))?;
+    backlog.map_or(Ok(()), |message| Err(unavailable(message)))?;
+    if disk.free_bytes_for_imports() == Some(0) {
+        return Err(unavailable(format!(
+            "the data directory has {DISK_ALERT_PERCENT}% of what the disk or disk.max_size lets it \
+             hold, and the rest is kept for live events"
+        )));
+    }
+    Ok(project)
+}
+
+pub async fn import_state(
+    disk: Use<DiskBudget>,
+    imports: Use<Imports>,
+    windows: Use<WindowCloser>,
+    Json(request): Json<BookmarkRequest>,
+) -> Result<Json<ImportState>, Error> {
+    let mut is_counted = false;
+    if request.forgets {
+        imports.bookmarks.forget(Some(&request.fingerprint))?;
+        // The recount outlives the wait. If it fails, the job that corrects windows retries and reports.
+
+        let counting = tokio::spawn(async move { windows.count_backfills(Duration::ZERO).await });
+        is_counted = matches!(timeout(WAIT_FOR_COUNTS, counting).await, Ok(Ok(Ok(()))));
+    }
+    Ok(Json(ImportState {
+        is_counted,
+        bookmark: imports.bookmarks.get(&request.fingerprint),
+        room_bytes: disk.free_bytes_for_imports(),
+    }))
+}
+
+pub async fn restore(
+    disk: Use<DiskBudget>,
+    imports: Use<Imports>,
+    projects: Use<ProjectBook>,
+    Json(request): Json<RestoreRequest>,
+) -> Result<Json<Vec<Restoration>>, Error> {
+    let project = admit(&projects, &imports, &disk, request.project, false).await?;
+    Ok(Json(imports.restore_persons(&project, request.persons).await?))
+}
+
+pub async fn plan_export(
+    watch: Use<Watch>,
+    projects: Use<ProjectBook>,
+    engine: Use<Sql>,
+    Extension(LogId(log_id)): Extension<LogId>,
+    Json(request): Json<ExportRequest>,
+) -> Result<Json<ExportPlan>, Error> {
+    let ExportRequest { project, table, since, until, is_feed, cursor } = request;
+    let project = projects.name_of(project.as_deref())?;
+    let times =
+        Filter { since, until, ..Filter::default() }.to_sql(["event", "timestamp"], str::to_owned);
+    let mut next = None;
+    let sql = match table {
+        ExportTable::Persons => {
+            format!("SELECT *, '{}' AS exported_at FROM persons", SystemClock.now())
+        }
+        ExportTable::Groups => "SELECT * FROM groups".into(),
+        ExportTable::Events if !is_feed => format!("SELECT * FROM events WHERE {times}"),
+        ExportTable::Events => {
+            let offsets = watch.take_stock().await.map_err(|cause| anyhow!(cause))?.1.covered;
+            let next = next.insert(Cursor {
+                log: log_id,
+                project: project.clone(),
+                offsets,
+                reached_at: (!engine.dialect.has_origin_log).then(|| SystemClock.now()),
+            });
+            format!(
+                "SELECT {} FROM placed_events WHERE {times} AND ({})",
+                Vec::from_iter(tables::EVENTS.iter().map(|it| it.name)).join(", "),
+                between(&engine, cursor, next)?
+            )
+        }
+    };
+    Ok(Json(ExportPlan {
+        query: sql::Query {
+            sql,
+            project: Some(project),
+            needs_origins: is_feed,
+            ..Default::default()
+        },
+        next,
+    }))
+}
+
+/// A condition on the origin.
+fn between(engine: &Sql, last: Option<Cursor>, next: &Cursor) -> Result<String, Error> {
+    let offset = |frontier: &Frontier, topic, partition| {
+        *frontier.get(topic).and_then(|it| it.get(partition)).unwrap_or(&0)
+    };
+    let reached_at = last.as_ref().and_then(|it| it.reached_at);
+    if let Some(last) = &last {
+        let mut offsets =
+            last.offsets.iter().flat_map(|(topic, all)| all.iter().map(move |it| (topic, it)));
+        let is_ahead =
+            offsets.any(|(topic, (partition, at))| *at > offset(&next.offsets, topic, partition));
+        if (&last.log, &last.project) != (&next.log, &next.project)
+            || is_ahead && reached_at.is_none()
+        {
+            let message = "the cursor is of another project or log, or the store has been moved or restored \
+                           since. Delete it to start the feed again with all events";
+            return Err(Error(StatusCode::BAD_REQUEST, message.into()));
+        }
+    }
+    let mut ranges = vec!["false".to_owned()];
+    let topics = next.offsets.iter();
+    for (topic, offsets) in topics.filter(|it| it.0.project().is_none_or(|it| it == next.project)) {
+        for (partition, end) in offsets {
+            let start = last.as_ref().map_or(0, |it| offset(&it.offsets, topic, partition));
+            let topic = engine.literal(topic.as_str());
+            let stored = format!(
+                "origin_topic = {topic} AND origin_partition = {partition} AND origin_offset < {end}"
+            );
+            ranges.extend((start < *end).then(|| format!("{stored} AND origin_offset >= {start}")));
+            ranges
+                .extend(reached_at.map(|at| format!("{stored} AND received_at > {}", at.to_sql())));
+        }
+    }
+    let (ranges, log) = (ranges.join(" OR "), engine.literal(&next.log));
+    Ok(match (engine.dialect.has_origin_log, last) {
+        (false, _) => ranges,
+        (true, None) => format!("origin_log != {log} OR {ranges}"),
+        (true, Some(_)) => format!("origin_log = {log} AND ({ranges})"),
+    })
+}
+
+pub async fn export(
+    projects: Use<ProjectBook>,
+    engine: Use<Sql>,
+    Json(query): Json<sql::Query>,
+) -> Result<Response, Error> {
+    answer_with(&projects, &engine.exports, query)
+}
+
+pub async fn back_up(backups: Use<Backups>, Json(known): Json<Stamps>) -> Body {
+    let (out, mut chunks) = tokio::sync::mpsc::channel(4);
+    tokio::spawn(async move {
+        if let Err(error) = backups.back_up(&known, &out).await {
+            let cause = format!("{error:#}");
+            tracing::warn!(cause, "a backup has failed");
+            // A client that has hung up needs no reason.
+            drop(say(&out, &BackupLine::Error(cause)).await);
+        }
+    });
+    Body::from_stream(
+        futures::stream::poll_fn(move |context| chunks.poll_recv(context)).map(Ok::<_, Infallible>),
+    )
+}

@@ -1,0 +1,274 @@
+//! Ownership of a partition, which lasts from a claim and a replay until the first failed write.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{RwLock, mpsc, oneshot};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use weir_core::Offsets;
+use weir_log::changelog::{Change, ChangeWriter};
+
+use super::index::Index;
+use super::{Lease, Owner};
+use crate::follower::keyed;
+use crate::{EntityKey, Error};
+
+/// A replay starts this far before a shared follower's position, to warm the cache after a handoff.
+const REPLAY_MARGIN: u64 = 1_000;
+/// If the follower lags by more, the claim waits for it, so that the index stays small.
+const MAX_REPLAYED: u64 = 100_000;
+const REPLAY_SILENCE: Duration = Duration::from_secs(10);
+const CLAIM_PAUSE: Duration = Duration::from_millis(250);
+/// The index's placeholder for a change that is still being written.
+const NO_OFFSET_YET: u64 = u64::MAX;
+
+/// A partition that this process should own. It is claimed again whenever its ownership ends.
+pub(super) struct Assignment {
+    current: Arc<Mutex<Result<Arc<PartitionOwnership>, Error>>>,
+    given_up: CancellationToken,
+    task: JoinHandle<()>,
+}
+
+pub(super) struct PartitionOwnership {
+    pub partition: u32,
+    /// Separates this ownership's cache entries from those of any other.
+    pub generation: u64,
+    /// Each call holds a read lock, so that a drain can wait for the calls in flight.
+    pub serving: RwLock<()>,
+    /// Bounded in effect: each call in flight has at most one commit queued.
+    commits: mpsc::UnboundedSender<Commit>,
+    index: Mutex<Index>,
+    cause_of_end: Mutex<Option<Error>>,
+    ended: CancellationToken,
+}
+
+struct Commit {
+    changes: Vec<Change>,
+    reply: oneshot::Sender<Vec<u64>>,
+}
+
+pub(super) fn follower_lost_changes() -> Error {
+    Error::Unavailable("the follower has lost changes, which are being replayed".into())
+}
+
+impl Assignment {
+    pub fn start(owner: Arc<Owner>, partition: u32) -> Self {
+        let current = Arc::new(Mutex::new(Err(Error::NotOwner(partition))));
+        let given_up = CancellationToken::new();
+        let claims = claim_repeatedly(owner, partition, current.clone(), given_up.clone());
+        let claims = given_up.clone().run_until_cancelled_owned(claims);
+        Self { current, given_up, task: tokio::spawn(async { claims.await.unwrap_or(()) }) }
+    }
+
+    pub fn ownership(&self) -> Result<Arc<PartitionOwnership>, Error> {
+        self.current.lock().clone()
+    }
+
+    pub async fn give_up(self) {
+        if let Ok(ownership) = self.ownership() {
+            // End it under the lock, or a call that has just looked it up could still write.
+            let _drained = ownership.serving.write().await;
+            self.given_up.cancel();
+            ownership.end(Error::NotOwner(ownership.partition));
+        }
+        self.given_up.cancel();
+        if let Err(error) = self.task.await {
+            tracing::error!(%error, "the owner of a partition of persons had failed");
+        }
+        if let Ok(ownership) = &*self.current.lock() {
+            ownership.end(Error::NotOwner(ownership.partition));
+        }
+    }
+}
+
+async fn claim_repeatedly(
+    owner: Arc<Owner>,
+    partition: u32,
+    current: Arc<Mutex<Result<Arc<PartitionOwnership>, Error>>>,
+    given_up: CancellationToken,
+) {
+    loop {
+        let (commits, waiting) = mpsc::unbounded_channel();
+        let cause = match PartitionOwnership::start(&owner, partition, commits).await {
+            Ok((ownership, writer)) => {
+                owner.metrics.claims.inc();
+                *current.lock() = Ok(ownership.clone());
+                ownership.write_until_ended(&owner, writer, waiting).await
+            }
+            Err(cause) => cause,
+        };
+        let before = std::mem::replace(&mut *current.lock(), Err(cause.clone()));
+        if matches!(before, Ok(_) | Err(Error::NotOwner(_))) && !given_up.is_cancelled() {
+            tracing::warn!(partition, %cause, "claiming a partition of persons again");
+        }
+        sleep(CLAIM_PAUSE).await;
+    }
+}
+
+impl PartitionOwnership {
+    async fn start(
+        owner: &Owner,
+        partition: u32,
+        commits: mpsc::UnboundedSender<Commit>,
+    ) -> Result<(Arc<Self>, Box<dyn ChangeWriter>), Error> {
+        // A claim without a lease would fence the rightful owner, who would go on answering reads.
+        let check_lease = || {
+            let is_unmanaged = matches!(*owner.lease.lock(), Lease::Unmanaged);
+            let lapsed = || Error::Unavailable("this node's lease in etcd has lapsed".into());
+            (is_unmanaged || owner.has_valid_lease()).then_some(()).ok_or_else(lapsed)
+        };
+        let position = async || {
+            let positions = owner.follower.positions().await?;
+            Ok::<_, Error>(positions.get(&partition).copied().unwrap_or(0))
+        };
+        // Ask the follower first, or the claim would be repeated all through its outage.
+        let mut flushed = position().await?;
+        check_lease()?;
+        let (writer, end) = owner.changelog.claim(partition).await?;
+        while end.saturating_sub(flushed) > MAX_REPLAYED {
+            owner.flush_now.notify_waiters();
+            sleep(CLAIM_PAUSE).await;
+            flushed = position().await?;
+        }
+        let held_bytes = owner.metrics.unflushed_bytes.clone();
+        let mut ownership = Self {
+            partition,
+            generation: owner.cache.new_generation(),
+            serving: RwLock::default(),
+            index: Mutex::new(Index::new(flushed, held_bytes)),
+            cause_of_end: Mutex::default(),
+            ended: CancellationToken::new(),
+            commits,
+        };
+        // No margin for the embedded follower: after a rebuild it is newer than the changelog.
+        let margin = if owner.follower.file().is_none() { REPLAY_MARGIN } else { 0 };
+        ownership.replay(owner, flushed.min(end).saturating_sub(margin), end).await?;
+        check_lease()?;
+        Ok((Arc::new(ownership), writer))
+    }
+
+    async fn replay(&mut self, owner: &Owner, mut next: u64, end: u64) -> Result<(), Error> {
+        let mut pooled = owner.recovery.borrow().await?;
+        pooled.reader.seek(&Offsets::from([(self.partition, next)]))?;
+        let mut moved_at = Instant::now();
+        while next < end {
+            let changes = pooled.reader.read().await?;
+            if let Some(loss) = changes.lost.last() {
+                if loss.offsets.end > self.flushed() {
+                    owner.note_loss(loss);
+                }
+                // The follower may have a later value than the last that could be read.
+                self.generation = owner.cache.new_generation();
+                self.index.get_mut().prune();
+            }
+            for record in changes.records {
+                let offset = record.offset;
+                let (key, value) = keyed(record)?;
+                owner.cache.put(self.generation, [(&key, value)]);
+                self.index.get_mut().insert(&key, offset);
+            }
+            match changes.reached.get(&self.partition).filter(|reached| **reached > next) {
+                Some(reached) => (next, moved_at) = (*reached, Instant::now()),
+                None if moved_at.elapsed() < REPLAY_SILENCE => {}
+                None => return Err(Error::Unavailable("the changelog cannot be replayed".into())),
+            }
+        }
+        self.index.get_mut().prune();
+        Ok(pooled.give_back()?)
+    }
+
+    /// Changes that arrive during one write share the next.
+    async fn write_until_ended(
+        &self,
+        owner: &Owner,
+        mut writer: Box<dyn ChangeWriter>,
+        mut waiting: mpsc::UnboundedReceiver<Commit>,
+    ) -> Error {
+        let mut commits = Vec::new();
+        while self.ended.run_until_cancelled(waiting.recv_many(&mut commits, 16)).await.is_some() {
+            let changes = Vec::from_iter(commits.iter().flat_map(|it| it.changes.iter().cloned()));
+            let started = Instant::now();
+            let appended = writer.append(&changes).await.map_err(Error::from);
+            owner.metrics.produce_seconds.observe(started.elapsed().as_secs_f64());
+            let mut offsets = match appended {
+                Ok(offsets) => offsets.into_iter(),
+                Err(error) => {
+                    owner.metrics.fenced_writes.inc_by((error == Error::Fenced).into());
+                    return self.end(error);
+                }
+            };
+            owner.metrics.written_changes.inc_by(changes.len() as u64);
+            for Commit { changes, reply } in commits.drain(..) {
+                // The receiver is gone only if the process is ending.
+                drop(reply.send(offsets.by_ref().take(changes.len()).collect()));
+            }
+        }
+        self.end(Error::NotOwner(self.partition))
+    }
+
+    /// Ends the ownership. If it had already ended, returns the earlier cause.
+    pub fn end(&self, cause: Error) -> Error {
+        let cause = self.cause_of_end.lock().get_or_insert(cause).clone();
+        self.ended.cancel();
+        cause
+    }
+
+    pub fn check(&self) -> Result<(), Error> {
+        self.cause_of_end.lock().clone().map_or(Ok(()), Err)
+    }
+
+    pub async fn commit(&self, changes: Vec<Change>) -> Result<Vec<u64>, Error> {
+        self.check()?;
+        let (reply, offsets) = oneshot::channel();
+        // If the writer has ended, `reply` is dropped and the wait below fails.
+        drop(self.commits.send(Commit { changes, reply }));
+        offsets.await.map_err(|_| self.end(Error::NotOwner(self.partition)))
+    }
+
+    /// Returns false if the index is full. That is checked before adding, so any one call can pass.
+    pub fn reserve(&self, keys: &[&EntityKey], limit_bytes: usize) -> bool {
+        let mut index = self.index.lock();
+        let is_full = index.held_bytes() >= limit_bytes;
+        if is_full && keys.iter().any(|key| index.get(key).is_none()) {
+            return false;
+        }
+        keys.iter().for_each(|key| index.insert(key, NO_OFFSET_YET));
+        true
+    }
+
+    pub fn index<'a>(&self, written: impl Iterator<Item = (&'a EntityKey, u64)>) {
+        let mut index = self.index.lock();
+        for (key, offset) in written {
+            // The follower may have flushed the change before its write was acknowledged.
+            if offset < index.flushed { index.remove(key) } else { index.insert(key, offset) }
+        }
+    }
+
+    /// For each key that is in the index, maps its offset to the caller's tag.
+    pub fn offsets_of<'a>(
+        &self,
+        keys: impl Iterator<Item = (&'a EntityKey, usize)>,
+    ) -> Result<BTreeMap<u64, usize>, Error> {
+        self.check()?;
+        let index = self.index.lock();
+        Ok(keys.filter_map(|(key, tag)| Some((index.get(key)?, tag))).collect())
+    }
+
+    pub fn flushed(&self) -> u64 {
+        self.index.lock().flushed
+    }
+
+    pub fn note_flushed(&self, offset: u64) {
+        let mut index = self.index.lock();
+        if offset < index.flushed {
+            self.end(follower_lost_changes());
+        } else {
+            index.flushed = offset;
+            index.prune();
+        }
+    }
+}

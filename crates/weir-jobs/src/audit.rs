@@ -1,0 +1,50 @@
+//! The audit of what the log is about to delete, and the repairs of any audit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use tokio::task::spawn_blocking;
+use weir_core::Topic;
+use weir_log::LogRecord;
+use weir_pipeline::Pipeline;
+use weir_runtime::{Job, Spec, heartbeat};
+use weir_watch::{Audit, Repairer};
+
+pub struct Rerun(pub Arc<Pipeline>);
+
+#[async_trait]
+impl Repairer for Rerun {
+    async fn repair(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<u64, String> {
+        tracing::warn!(%topic, records = records.len(), "writing missing records again");
+        let (pipeline, topic) = (self.0.clone(), topic.clone());
+        spawn_blocking(move || pipeline.repair(&topic, records))
+            .await
+            .map_err(|it| it.to_string())?
+    }
+}
+
+pub struct AuditOldRecords {
+    pub audit: Arc<Audit>,
+    pub rerun: Rerun,
+    pub interval: Duration,
+}
+
+#[async_trait]
+impl Job for AuditOldRecords {
+    fn spec(&self) -> Spec {
+        Spec::every(self.interval, "auditing old records of the log").needs_lease()
+    }
+
+    async fn run(&self) -> Result<()> {
+        while self.audit.check_due(&self.rerun).await? {
+            heartbeat();
+        }
+        Ok(())
+    }
+
+    fn skip(&self) {
+        self.audit.leave_due();
+    }
+}

@@ -1,0 +1,43 @@
+//! How full the data directory is.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use weir_core::Depth;
+use weir_fs::{BudgetFs, Fs};
+use weir_watch::{DISK_ALERT_PERCENT, DISK_QUEUE};
+
+/// Given the disk's size: the bytes that the log would free if it had to, and its reserve.
+pub type LogSpace = Box<dyn Fn(u64) -> (u64, u64) + Send + Sync>;
+
+pub struct DiskBudget {
+    pub dir: PathBuf,
+    pub fs: Arc<BudgetFs>,
+    /// `None` if the log is elsewhere, and so a full disk does not stop capture.
+    pub log_space: Option<LogSpace>,
+}
+
+impl DiskBudget {
+    /// The bytes that cannot be freed, and the size at which capture refuses events.
+    pub fn depth(&self) -> Option<Depth> {
+        // The log's writers report a disk that does not answer.
+        let (log_space, space) = (self.log_space.as_ref()?, self.fs.space(&self.dir).ok()?);
+        let ((spare, reserve), used) = (log_space(space.total_bytes), self.fs.used_bytes());
+        let advice = "Capture then answers 503. Raise disk.max_size or free the disk, or free space \
+                      with `weir events delete`, `weir quarantine delete`, `weir person erase` \
+                      or store.event_retention";
+        let capacity = (used + space.free_bytes).saturating_sub(reserve);
+        Some(Depth {
+            queue: DISK_QUEUE.into(),
+            held: used.saturating_sub(spare),
+            capacity,
+            advice: Some(advice),
+        })
+    }
+
+    /// An import leaves the last of the disk to live events.
+    pub fn free_bytes_for_imports(&self) -> Option<u64> {
+        let disk = self.depth()?;
+        Some((disk.capacity / 100 * DISK_ALERT_PERCENT).saturating_sub(disk.held))
+    }
+}

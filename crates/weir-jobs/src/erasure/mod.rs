@@ -1,0 +1,141 @@
+//! Erasing persons and deleting junk. Any node takes an order, and one carries all of them out.
+
+mod purge;
+mod search;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use tokio::time::{sleep, timeout};
+use weir_api_types::{Erase, EraseRequest, Erased};
+use weir_core::erasure::{Order, Removed, Scope, Stage};
+use weir_core::{Clock, SystemClock, Timestamp};
+use weir_runtime::Supervisor;
+use weir_watch::Watch;
+
+pub use self::purge::Purger;
+pub use self::search::Search;
+use self::search::twice;
+use crate::cluster::Cluster;
+use crate::imports::Imports;
+use crate::orders::ErasureBook;
+use crate::projects::ProjectBook;
+use crate::retention::Remover;
+use crate::state::StateMonitor;
+
+/// The name of the job that carries orders out.
+pub const JOB: &str = "erasing";
+/// How long an erasure waits for a backlog. It is a duty, so it does not wait for ever.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Turns a request into an order, and waits for the leader to carry it out.
+pub struct Eraser {
+    pub search: Search,
+    pub erasures: Arc<ErasureBook>,
+    pub projects: Arc<ProjectBook>,
+    pub imports: Arc<Imports>,
+    pub watch: Arc<Watch>,
+    pub cluster: Arc<Cluster>,
+    pub supervisor: Arc<Supervisor>,
+    pub remover: Arc<Remover>,
+    pub state: Arc<StateMonitor>,
+    /// The longest that a record stays in a log on this node's disk.
+    pub local_log_retention: Duration,
+}
+
+impl Eraser {
+    /// Returns when what was stored is gone. The order stands even if the caller leaves before.
+    pub async fn erase(&self, request: EraseRequest) -> Result<Erased> {
+        let EraseRequest { project, what, is_dry_run } = request;
+        let mut report = Erased::default();
+        let orders = match what {
+            Erase::List(orders) => self.new_orders(orders)?,
+            what => {
+                let project = self.projects.name_of(project.as_deref())?;
+                // A pending event may link another id to the person.
+                if let Ok(settled) = timeout(PATIENCE, self.watch.settle(|_| {})).await {
+                    settled.map_err(|cause| anyhow!(cause))?;
+                }
+                let scope = self.search.scope_of(&project, what, &mut report).await?;
+                if let (Scope::Events { filter, span: Some(span) }, false) = (&scope, is_dry_run) {
+                    match twice(|| self.search.leftovers(&project, filter, *span)).await {
+                        Ok(leftovers) => report.leftovers = leftovers,
+                        Err(error) => report.warnings.push(format!(
+                            "What these events did to persons stays, and cannot be listed ({error:#})."
+                        )),
+                    }
+                }
+                let (id, at) = (weir_fs::random_hex::<16>(), SystemClock.now());
+                // A damaged store must not hold up an erasure.
+                let dated_ahead = twice(|| self.search.dated_ahead(&project, &scope, at)).await.unwrap_or_else(|error| {
+                    tracing::warn!(%error, "events that are dated ahead could not be looked for");
+                    BTreeMap::new()
+                });
+                vec![Order {
+                    dated_ahead,
+                    id,
+                    project,
+                    at,
+                    scope,
+                    repeats: 0,
+                    stage: Stage::Ordered,
+                    removed: Removed::default(),
+                }]
+            }
+        };
+        report.orders = orders.len();
+        if is_dry_run {
+            return Ok(report);
+        }
+        let ids = Vec::from_iter(orders.iter().map(|it| it.id.clone()));
+        if orders.iter().any(|it| matches!(it.scope, Scope::Events { .. })) {
+            // Otherwise a resumed import would skip rows that have been deleted.
+            self.imports.bookmarks.forget(None)?;
+        }
+        self.erasures.put(orders).await?;
+        tracing::info!(orders = ids.len(), ids = report.distinct_ids, "an erasure was ordered");
+        (report.is_done, report.removed) = (true, Removed::default());
+        for id in ids {
+            let order = loop {
+                match self.erasures.get(&id).filter(|it| it.stage > Stage::Ordered) {
+                    Some(order) => break order,
+                    None => sleep(Duration::from_millis(50)).await,
+                }
+                if let Some(fault) = self.supervisor.faults().iter().find(|it| it.job == JOB) {
+                    bail!("{} The erasure stands, and is tried again", fault.message);
+                }
+            };
+            report.is_done &= order.stage == Stage::Done;
+            report.removed = order.removed;
+        }
+        if !report.is_done {
+            report.missing_nodes = self.cluster.roster().unaware_of(self.erasures.count());
+        }
+        let unsearched = [self.remover.store.unsearchable_files()?, self.state.unsearched_files()?];
+        report.unsearched =
+            unsearched.iter().flatten().map(|it| it.display().to_string()).collect();
+        Ok(Erased { log_until: self.log_until().await?, ..report })
+    }
+
+    fn new_orders(&self, mut orders: Vec<Order>) -> Result<Vec<Order>> {
+        orders.retain(|order| self.erasures.get(&order.id).is_none());
+        for order in &mut orders {
+            let latest = SystemClock.now().plus(Duration::from_secs(3_600));
+            ensure!(order.at <= latest, "an erasure is dated {}", order.at);
+            (order.repeats, order.stage, order.removed) = (0, Stage::Ordered, Removed::default());
+        }
+        Ok(orders)
+    }
+
+    /// When the last record that is stored by now will have left the log, if it ever does.
+    async fn log_until(&self) -> Result<Option<Timestamp>> {
+        let mut longest = self.local_log_retention;
+        for (_, review) in self.remover.log.review().await? {
+            let Some(time) = review.retention.time else { return Ok(None) };
+            longest = longest.max(time + review.retention.segment_time);
+        }
+        Ok(Some(SystemClock.now().plus(longest)))
+    }
+}

@@ -1,0 +1,52 @@
+//! The last hour's rates, for whoever opens the console after something has happened.
+
+use std::collections::VecDeque;
+
+use parking_lot::Mutex;
+use weir_api_types::Moment;
+use weir_core::Timestamp;
+use weir_watch::{Accounting, Status};
+
+const STEP_SECONDS: u64 = 2;
+const KEPT_SECONDS: i64 = 3_600;
+
+#[derive(Default)]
+pub struct History(Mutex<Kept>);
+
+#[derive(Default)]
+struct Kept {
+    moments: VecDeque<Moment>,
+    last: Option<(Timestamp, Accounting)>,
+}
+
+impl History {
+    /// A check that has counted nothing new leaves a gap.
+    pub fn note(&self, now: Timestamp, status: &Status) {
+        let (Kept { moments, last }, at_seconds) =
+            (&mut *self.0.lock(), now.0.div_euclid(1_000_000));
+        let since_last = moments.back().map(|it| at_seconds.abs_diff(it.at_seconds));
+        if since_last.is_some_and(|it| it < STEP_SECONDS) {
+            return;
+        }
+        let counted = status.counted_at.map(|at| (at, status.accounting));
+        let rate = |term: fn(&Accounting) -> i64| {
+            let ((then, old), (now, new)) = last.zip(counted).filter(|(old, new)| old.0 < new.0)?;
+            let events = (term(&new) - term(&old)).max(0) as f64;
+            Some((10.0 * events / now.since(then).as_secs_f64()).round() / 10.0)
+        };
+        let partitions = status.topics.iter().flat_map(|it| &it.partitions);
+        moments.retain(|it| (at_seconds - KEPT_SECONDS..at_seconds).contains(&it.at_seconds));
+        moments.push_back(Moment {
+            at_seconds,
+            accepted_rate: rate(|it| it.accepted),
+            processed_rate: rate(|it| it.accepted - it.pending),
+            stored_rate: rate(|it| it.stored),
+            freshness_seconds: partitions.filter_map(|it| it.freshness_seconds).max(),
+        });
+        *last = counted;
+    }
+
+    pub fn after(&self, seconds: i64) -> Vec<Moment> {
+        self.0.lock().moments.iter().filter(|it| it.at_seconds > seconds).cloned().collect()
+    }
+}

@@ -1,0 +1,33 @@
+//! What a server does beside moving events: windows, erasure, retention, backup, forwarding and
+//! health. Internal to Weir, with no stable API.
+//!
+//! Each module has a service that holds only what it uses. [`schedule`] lists the jobs that call them.
+
+pub mod alerting;
+pub mod audit;
+pub mod backup;
+pub mod cluster;
+pub mod counters;
+pub mod data_dir;
+pub mod disk;
+pub mod doctor;
+pub mod erasure;
+pub mod forwarding;
+pub mod health;
+pub mod identity;
+pub mod imports;
+pub mod orders;
+pub mod outboxes;
+pub mod projects;
+pub mod queries;
+pub mod rebuild;
+pub mod reference;
+pub mod retention;
+pub mod schedule;
+pub mod scrub;
+pub mod services;
+pub mod state;
+pub mod windows;
+
+/// The name of the backlog among the queues of a log that is on this node's disk.
+const LOG_QUEUE: &str = "log";

@@ -1,0 +1,176 @@
+//! The pools of SQL queries. Exports and Weir's own queries have theirs, so they take no turn from
+//! users and may take longer.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{Stream, StreamExt};
+use serde::de::DeserializeOwned;
+use weir_identity::Feeds;
+use weir_runtime::long_step;
+use weir_store::sql::{Answer, Dialect, Engine, Limits, Note, Queries, Query};
+
+const TIME: Duration = Duration::from_secs(3_600);
+const CONCURRENT: usize = 2;
+/// An export may be of everything, and its reader may be slow.
+const EXPORT_TIME: Duration = Duration::from_secs(86_400);
+const REBUILD_TIME: Duration = Duration::from_secs(30 * 86_400);
+/// How long a query waits for the changes of persons to reach the store.
+const CATCH_UP_TIME: Duration = Duration::from_secs(10);
+const OWN_CATCH_UP_TIME: Duration = Duration::from_secs(120);
+const ROWS_AT_ONCE: usize = 20_000;
+
+pub struct Sql {
+    pub users: Arc<Queries>,
+    pub exports: Arc<Queries>,
+    pub dialect: Dialect,
+    own: Arc<Queries>,
+    /// Skips the wait for persons, which a rebuild of the persons would never get past.
+    rebuilds: Arc<Queries>,
+}
+
+pub struct Rows {
+    lines: Pin<Box<dyn Stream<Item = Bytes> + Send>>,
+    is_whole: bool,
+}
+
+impl Sql {
+    /// `limits` are those of users' queries.
+    pub fn new(
+        engine: Arc<dyn Engine>,
+        dialect: Dialect,
+        feeds: &Arc<Feeds>,
+        limits: Limits,
+    ) -> Self {
+        let pool = |persons, limits| {
+            let (engine, feeds) = (engine.clone(), feeds.clone());
+            Arc::new(Queries::new(Box::new(AfterPersons { engine, feeds, persons }), limits))
+        };
+        let lasting = |time| Limits { time, concurrent: CONCURRENT, ..limits };
+        Self {
+            users: pool(Persons::Wanted, limits),
+            exports: pool(Persons::Needed, lasting(EXPORT_TIME)),
+            own: pool(Persons::Needed, lasting(TIME)),
+            rebuilds: pool(Persons::Unused, lasting(REBUILD_TIME)),
+            dialect,
+        }
+    }
+
+    pub fn run(&self, sql: String, project: Option<&str>) -> Rows {
+        self.start(Query { sql, project: project.map(String::from), ..Query::default() })
+    }
+
+    /// Leaves out the parts that are known to be damaged. The first query to meet one still fails.
+    pub fn run_despite_damage(&self, sql: String, project: &str) -> Rows {
+        let project = Some(project.into());
+        self.start(Query { sql, project, skips_damage: true, ..Query::default() })
+    }
+
+    /// Runs a query that reads `placed_events`.
+    pub fn run_with_origins(&self, sql: String, project: &str) -> Rows {
+        let project = Some(project.into());
+        self.start(Query { sql, project, needs_origins: true, ..Query::default() })
+    }
+
+    /// Reads `placed_events` without `person_id`, and leaves out damaged parts.
+    pub fn run_for_rebuild(&self, sql: String) -> Rows {
+        let query = Query { sql, needs_origins: true, skips_damage: true, ..Query::default() };
+        Rows { lines: Box::pin(self.rebuilds.clone().run(query)), is_whole: false }
+    }
+
+    fn start(&self, query: Query) -> Rows {
+        Rows { lines: Box::pin(self.own.clone().run(query)), is_whole: false }
+    }
+
+    /// A string literal in the store's dialect.
+    pub fn literal(&self, text: &str) -> String {
+        (self.dialect.literal)(text)
+    }
+
+    /// A column of times as a number, in the store's dialect.
+    pub fn micros(&self, column: &str) -> String {
+        format!("{}({column})", self.dialect.micros)
+    }
+
+    /// The hash of a text expression, in the store's dialect.
+    pub fn hash(&self, text: &str) -> String {
+        format!("{}({text})", self.dialect.hash)
+    }
+
+    /// A column of times, rounded down to a multiple of `period`, in microseconds.
+    pub fn floor(&self, column: &str, period: Duration) -> String {
+        let (time, period) = (self.micros(column), period.as_micros());
+        format!("({time} - ({time} % {period} + {period}) % {period})")
+    }
+}
+
+impl Rows {
+    /// The next batch of rows, each as a tuple. `None` at the end.
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<Vec<T>>> {
+        let (mut rows, _step) = (Vec::new(), long_step(TIME));
+        while !self.is_whole && rows.len() < ROWS_AT_ONCE {
+            let lines = self.lines.next().await.context("a query's answer was cut short")?;
+            for line in lines.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
+                if line.starts_with(b"[") {
+                    rows.push(serde_json::from_slice(line)?);
+                    continue;
+                }
+                match serde_json::from_slice(line)? {
+                    Note::Columns(_) | Note::Types(_) => {}
+                    Note::Warning(warning) => {
+                        tracing::warn!(warning, "a query of Weir's own has a warning")
+                    }
+                    Note::Rows(_) => self.is_whole = true,
+                    Note::Error(message) => bail!(message),
+                }
+            }
+        }
+        Ok(Some(rows).filter(|rows| !rows.is_empty()))
+    }
+}
+
+/// What a query does if the store has not had all changes of persons in time.
+#[derive(Clone, Copy, PartialEq)]
+enum Persons {
+    /// It goes on with a warning.
+    Wanted,
+    /// It fails, because its answer is kept.
+    Needed,
+    /// It does not wait at all.
+    Unused,
+}
+
+/// Makes a query wait for the changes of persons, or it could see an `$identify` and not its merge.
+struct AfterPersons {
+    engine: Arc<dyn Engine>,
+    feeds: Arc<Feeds>,
+    persons: Persons,
+}
+
+#[async_trait]
+impl Engine for AfterPersons {
+    async fn answer(&self, query: Query, limits: Limits, answer: &mut Answer) -> io::Result<()> {
+        let patience = match self.persons {
+            Persons::Wanted => CATCH_UP_TIME.min(limits.time / 2),
+            Persons::Needed => OWN_CATCH_UP_TIME,
+            Persons::Unused => return self.engine.answer(query, limits, answer).await,
+        };
+        let cause = match tokio::time::timeout(patience, self.feeds.catch_up()).await {
+            Ok(caught_up) => caught_up.err().map(|cause| cause.to_string()),
+            Err(_) => Some("the store is still catching up. See `weir status`".into()),
+        };
+        if let Some(cause) = cause {
+            let warning = format!("persons, groups and person_id may be behind: {cause}");
+            if self.persons == Persons::Needed {
+                return Err(io::Error::other(warning));
+            }
+            answer.write(&Note::Warning(warning).line()).await?;
+        }
+        self.engine.answer(query, limits, answer).await
+    }
+}

@@ -1,0 +1,115 @@
+//! Making versions of reference data, and letting them go.
+
+mod expiry;
+mod persons;
+mod sharing;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::task::block_in_place;
+use weir_capture::Project;
+use weir_core::reference::{Kind, Lookup, References, Snapshot};
+use weir_core::{Clock, SystemClock, Timestamp};
+use weir_log::Log;
+use weir_meta::BlobStore;
+use weir_reference::{Draft, Library};
+
+use crate::projects::{ProjectBook, REFRESH_INTERVAL};
+use crate::queries::Sql;
+
+/// A version begins when every capture node can know it.
+const NOTICE: Duration = REFRESH_INTERVAL.saturating_mul(2);
+
+/// Copying a snapshot, or a table of persons, may take long.
+const LONGEST_COPY: Duration = Duration::from_secs(3_600);
+
+pub struct ReferenceData {
+    pub library: Arc<Library>,
+    pub projects: Arc<ProjectBook>,
+    pub sql: Arc<Sql>,
+    pub log: Arc<dyn Log>,
+    /// Where nodes share snapshots. `None` if no other node needs them.
+    pub blobs: Option<Arc<dyn BlobStore>>,
+    pub max_bytes: u64,
+    pub persons_every: Duration,
+    pub expiry_interval: Duration,
+}
+
+impl ReferenceData {
+    pub fn new_draft(&self) -> Draft {
+        self.library.draft(&weir_fs::random_hex::<16>())
+    }
+
+    /// Saves a draft as a snapshot, and shares it with the other nodes.
+    pub async fn keep_snapshot(
+        &self,
+        draft: Draft,
+        taken_at: Timestamp,
+        rows: Option<u64>,
+    ) -> Result<Snapshot> {
+        let snapshot = block_in_place(|| self.library.keep(draft, taken_at, rows))?;
+        self.share(&snapshot).await?;
+        Ok(snapshot)
+    }
+
+    /// Replaces each of a project's snapshots that go by distinct id with one that lacks erased ids.
+    pub async fn erase(&self, project: &Project, is_erased: impl Fn(&str) -> bool) -> Result<()> {
+        let lookups = project.references.versions().iter().flat_map(|it| it.lookups.values());
+        let by_id = lookups.filter(|Lookup { kind, by, .. }| *kind != Kind::GeoIp && by.is_none());
+        for (id, lookup) in BTreeMap::from_iter(by_id.map(|it| (&it.snapshot.id, it))) {
+            let draft = self.new_draft();
+            let rows =
+                match block_in_place(|| self.library.copy_without(lookup, &draft, &is_erased)) {
+                    Ok(Some(rows)) => rows,
+                    Ok(None) => continue,
+                    // It is lost, or set aside as damaged, and there is no other copy to wait for.
+                    Err(_) if self.blobs.is_none() && !self.library.path_of(id).try_exists()? => {
+                        continue;
+                    }
+                    Err(error) => return Err(error.into()),
+                };
+            let new = self.keep_snapshot(draft, lookup.snapshot.taken_at, Some(rows)).await?;
+            self.projects
+                .change(|all| Ok(all.change_references(&project.name, |it| it.replace(id, &new))?))
+                .await?;
+            self.discard_snapshot(id).await?;
+        }
+        Ok(())
+    }
+
+    /// The snapshot files that are gone and that no other node can supply, with their projects.
+    pub fn missing_snapshots(&self) -> BTreeSet<(String, PathBuf)> {
+        let missing = || {
+            let projects = self.projects.current();
+            let named = projects.all().iter().flat_map(|project| {
+                let paths = project.references.snapshots().map(|it| self.library.path_of(&it.id));
+                paths.map(|path| (project.name.clone(), path))
+            });
+            BTreeSet::from_iter(named.filter(|(_, path)| !path.exists()))
+        };
+        // Twice, since a file is deleted right after the last version that names it.
+        if self.blobs.is_none() && !missing().is_empty() { missing() } else { BTreeSet::new() }
+    }
+
+    /// Returns the new version, once it is in force.
+    pub async fn set_lookup(
+        &self,
+        project: &str,
+        name: &str,
+        lookup: Option<&Lookup>,
+    ) -> Result<u32> {
+        let set = |references: &mut References| {
+            let now = SystemClock.now();
+            references.set(name, lookup, now.plus(NOTICE), now)
+        };
+        let version =
+            self.projects.change(|projects| Ok(projects.change_references(project, set)?)).await?;
+        tracing::info!(project, name, version, "reference data has changed");
+        tokio::time::sleep(NOTICE).await;
+        Ok(version)
+    }
+}

@@ -1,0 +1,48 @@
+//! Deleting rows from the store: those that have expired, and those that an erasure covers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use weir_core::erasure::Removed;
+use weir_core::{Clock, SystemClock};
+use weir_log::Log;
+use weir_runtime::long_step;
+use weir_store::{Removal, StoreRemover};
+
+/// A removal may have to rewrite the whole store.
+pub const LONGEST_REMOVAL: Duration = Duration::from_secs(86_400);
+
+pub struct Remover {
+    pub log: Arc<dyn Log>,
+    pub store: Arc<dyn StoreRemover>,
+    pub event_retention: Option<Duration>,
+    pub quarantine_retention: Option<Duration>,
+    /// Held through each removal, since two at once could count the same rows twice.
+    pub removing: tokio::sync::Mutex<()>,
+}
+
+impl Remover {
+    pub async fn remove(&self, removal: Removal<'_>) -> Result<Removed> {
+        let _step = long_step(LONGEST_REMOVAL);
+        let _removing = self.removing.lock().await;
+        let committed = weir_watch::committed(&self.log.positions().await?);
+        Ok(self.store.remove(removal, &committed).await?)
+    }
+
+    /// `None` if nothing expires. Each run rewrites some parts, so runs are as rare as they can be.
+    pub fn expiry_interval(&self) -> Option<Duration> {
+        let shortest = self.event_retention.into_iter().chain(self.quarantine_retention).min()?;
+        Some((shortest / 24).clamp(Duration::from_secs(1), Duration::from_secs(6 * 3_600)))
+    }
+
+    pub async fn expire_rows(&self) -> Result<()> {
+        let [events, items] = [self.event_retention, self.quarantine_retention]
+            .map(|retention| retention.map(|it| SystemClock.now().minus(it)));
+        let expired = self.remove(Removal::Expired { events, items }).await?;
+        if expired.total() > 0 {
+            tracing::info!(events = expired.events, items = expired.items, "rows have expired");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+//! What the wiring has built. No job or handler holds all of it: each takes the few that it uses.
+
+use std::sync::Arc;
+
+use weir_capture::Capture;
+use weir_log::Log;
+use weir_meta::MetaStore;
+use weir_pipeline::Pipeline;
+use weir_runtime::Supervisor;
+use weir_store::summaries::Summaries;
+use weir_watch::{Audit, Watch};
+
+use crate::alerting::Alerting;
+use crate::backup::Backups;
+use crate::cluster::Cluster;
+use crate::counters::Counters;
+use crate::disk::DiskBudget;
+use crate::doctor::Doctor;
+use crate::erasure::{Eraser, Purger};
+use crate::forwarding::Forwarding;
+use crate::health::{Monitor, Reporter};
+use crate::identity::Identity;
+use crate::imports::Imports;
+use crate::orders::ErasureBook;
+use crate::projects::ProjectBook;
+use crate::queries::Sql;
+use crate::rebuild::Rebuilder;
+use crate::reference::ReferenceData;
+use crate::retention::Remover;
+use crate::scrub::Scrubber;
+use crate::windows::WindowCloser;
+
+/// Finds a service by its type, as the admin API's handlers do.
+pub trait Provides<T: ?Sized> {
+    fn provide(&self) -> Arc<T>;
+}
+
+macro_rules! services {
+    ($($name:ident: $type:ty,)*) => {
+        pub struct Services {
+            $(pub $name: Arc<$type>,)*
+        }
+
+        $(impl Provides<$type> for Services {
+            fn provide(&self) -> Arc<$type> {
+                self.$name.clone()
+            }
+        })*
+    };
+}
+
+services! {
+    supervisor: Supervisor,
+    meta: dyn MetaStore,
+    log: dyn Log,
+    summaries: dyn Summaries,
+    capture: Capture,
+    pipeline: Pipeline,
+    watch: Watch,
+    audit: Audit,
+    alerting: Alerting,
+    backups: Backups,
+    cluster: Cluster,
+    counters: Counters,
+    disk: DiskBudget,
+    doctor: Doctor,
+    eraser: Eraser,
+    purger: Purger,
+    forwarding: Forwarding,
+    monitor: Monitor,
+    reporter: Reporter,
+    identity: Identity,
+    imports: Imports,
+    erasures: ErasureBook,
+    projects: ProjectBook,
+    sql: Sql,
+    rebuilder: Rebuilder,
+    references: ReferenceData,
+    remover: Remover,
+    scrubber: Scrubber,
+    windows: WindowCloser,
+}

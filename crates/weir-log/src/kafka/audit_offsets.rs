@@ -1,0 +1,58 @@
+//! How far the audit has passed each partition, stored as the commits of a group without members.
+//! They are shifted offsets, and outlast restarts and changes of node.
+
+use std::sync::Arc;
+
+use rdkafka::Offset;
+use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::error::KafkaResult;
+use weir_core::{Offsets, Ranges, Timestamp};
+
+use super::KafkaOptions;
+use super::drained_client::DrainedClient;
+use super::offsets::{self, Commit, Partitions};
+use crate::LogError;
+
+/// The most offsets of a partition to audit in one round, so that a restart repeats little.
+const STEP_OFFSETS: u64 = 50_000;
+
+pub(super) struct AuditOffsets(Arc<DrainedClient>);
+
+impl AuditOffsets {
+    pub fn open(options: &KafkaOptions) -> Result<Self, LogError> {
+        DrainedClient::for_group(options, "audit").map(Self)
+    }
+
+    /// The ranges that the group of `pipeline` has committed, and that are older than `before` and
+    /// not yet audited. A range begins with any records that Kafka has deleted unaudited.
+    pub fn due(
+        &self,
+        pipeline: &DrainedClient,
+        topic: &str,
+        before: Timestamp,
+    ) -> KafkaResult<Ranges> {
+        let partitions = Partitions::all(pipeline, topic)?;
+        let (starts, commits) = (partitions.starts()?, partitions.commits()?);
+        let firsts_since = partitions.firsts_since(before)?;
+        let audited = Partitions::new(&self.0, topic, partitions.ids).stored()?;
+        let (mut due, mut new) = (Ranges::new(), Offsets::new());
+        for (partition, first_since) in firsts_since {
+            let Commit { offset: committed, shift, .. } = commits[&partition];
+            let start = starts[&partition] + shift;
+            let from =
+                audited[&partition].0.unwrap_or_else(|| *new.entry(partition).or_insert(start));
+            let old = first_since.map_or(committed, |first| first.min(committed)) + shift;
+            let end = old.min(from.max(start) + STEP_OFFSETS).max(start);
+            due.extend((from < end).then_some((partition, from..end)));
+        }
+        self.save(topic, &new).map(|()| due)
+    }
+
+    pub fn save(&self, topic: &str, below: &Offsets) -> KafkaResult<()> {
+        if below.is_empty() {
+            return Ok(());
+        }
+        let commits = below.iter().map(|(id, offset)| (*id, Offset::Offset(*offset as i64)));
+        self.0.commit(&offsets::list(topic, commits)?, CommitMode::Sync)
+    }
+}

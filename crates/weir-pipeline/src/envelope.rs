@@ -1,0 +1,211 @@
+//! A record on its way from the log to the store, with its origin and its outcome so far.
+
+use bytes::Bytes;
+use weir_consume::Charge;
+use weir_core::erasure::Erasures;
+use weir_core::{
+    Canary, Clock, Event, Purpose, Record, Rejected, Retry, Timestamp, Topic, UnreadableRecord,
+    Warnings,
+};
+use weir_log::LogRecord;
+use weir_store::DropKind;
+use weir_transform::{Changes, Rules, Verdict};
+
+pub(crate) struct Envelope {
+    pub origin: Origin,
+    pub charge: Charge,
+    body: Body,
+    /// Set if the record is to leave a receipt and no row.
+    pub dropped: Option<Box<Dropped>>,
+    /// Never true of a retry, which was enriched before it failed.
+    pub needs_enrichment: bool,
+    /// The record did not go to a worker, so it may overtake records of its key that did.
+    pub skips_workers: bool,
+}
+
+/// Where a record was read. No stage changes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Origin {
+    pub partition: u32,
+    pub offset: u64,
+    pub key: Option<Bytes>,
+    /// The record came by an import, a migration or a replay.
+    pub is_historical: bool,
+    /// When the last attempt failed, if the record is a retry.
+    pub failed_at: Option<Timestamp>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Dropped {
+    pub kind: DropKind,
+    pub reason: String,
+    /// The event is to be retried, and is not in a retry topic yet.
+    pub awaits_deferral: bool,
+}
+
+#[derive(Debug)]
+enum Decoded<'a> {
+    Record(Record<'a>),
+    Canary(Event<'a>),
+}
+
+self_cell::self_cell!(
+    struct Body {
+        owner: Bytes,
+        #[covariant]
+        dependent: Decoded,
+    }
+);
+
+impl Body {
+    fn decode(bytes: Bytes) -> Result<Self, (Bytes, UnreadableRecord)> {
+        Self::try_new_or_recover(bytes, |bytes| match Canary::decode(bytes) {
+            Some(event) => Ok(Decoded::Canary(event)),
+            None => Record::decode(bytes).map(Decoded::Record),
+        })
+    }
+
+    fn of_encoded(bytes: Vec<u8>) -> Self {
+        Self::decode(bytes.into()).map_err(|it| it.1).expect("Weir reads what it has encoded")
+    }
+
+    fn of(record: Record) -> Self {
+        let mut bytes = Vec::new();
+        record.encode(&mut bytes);
+        Self::of_encoded(bytes)
+    }
+}
+
+impl Envelope {
+    /// A record that cannot be decoded becomes an item for quarantine.
+    pub fn read((record, charge): (LogRecord, Charge), topic: &Topic, clock: &dyn Clock) -> Self {
+        let LogRecord { partition, offset, mut key, mut value } = record;
+        let mut failed_at = None;
+        // Only a project's own topics have workers, and so retries.
+        if topic.project().is_some() {
+            let retry = Retry::decode(&value).filter(|_| topic.is_retry());
+            failed_at = retry.map(|it| it.failed_at);
+            // Copies, or one record that waits for a worker would keep its whole poll in memory.
+            value = Bytes::copy_from_slice(retry.map_or(&value, |it| it.record));
+            key = key.as_deref().map(Bytes::copy_from_slice);
+        }
+        let mut body = Body::decode(value).unwrap_or_else(|(original, error)| {
+            Body::of(Record::Rejected(Rejected {
+                received_at: clock.now(),
+                project: topic.project().unwrap_or_default(),
+                key_name: "",
+                source: "log",
+                reason: "unreadable_record",
+                detail: &error.to_string(),
+                original: &original,
+                request: "",
+            }))
+        });
+        let (mut is_historical, mut needs_enrichment) =
+            (topic.purpose() == Purpose::Historical, false);
+        if let Decoded::Record(Record::Event(event)) = body.borrow_dependent() {
+            needs_enrichment = event.reference_version != 0 && failed_at.is_none();
+            is_historical |= event.is_historical;
+            // Format 1 lacks the flag, and a retry topic could not tell otherwise.
+            if is_historical != event.is_historical {
+                body = Body::of(Record::Event(Event { is_historical, ..*event }));
+            }
+        }
+        let origin = Origin { partition, offset, key, is_historical, failed_at };
+        Self { origin, charge, body, dropped: None, needs_enrichment, skips_workers: false }
+    }
+
+    /// `None` for a canary, an item for quarantine, or an event that has been dropped.
+    pub fn event(&self) -> Option<&Event<'_>> {
+        self.event_even_if_dropped().filter(|_| self.dropped.is_none())
+    }
+
+    pub fn event_even_if_dropped(&self) -> Option<&Event<'_>> {
+        match self.record()? {
+            Record::Event(event) => Some(event),
+            Record::Rejected(_) => None,
+        }
+    }
+
+    /// `None` only for a canary.
+    pub fn record(&self) -> Option<&Record<'_>> {
+        let Decoded::Record(record) = self.body.borrow_dependent() else { return None };
+        Some(record)
+    }
+
+    pub fn canary(&self) -> Option<&Event<'_>> {
+        let Decoded::Canary(event) = self.body.borrow_dependent() else { return None };
+        Some(event)
+    }
+
+    /// The encoded record. It lacks what [`Self::add_warnings`] has added.
+    pub fn bytes(&self) -> &Bytes {
+        self.body.borrow_owner()
+    }
+
+    pub fn replace(&mut self, encoded: Vec<u8>) {
+        self.body = Body::of_encoded(encoded);
+    }
+
+    pub fn add_warnings(&mut self, warnings: Warnings) {
+        self.body.with_dependent_mut(|_, decoded| {
+            if let Decoded::Record(Record::Event(event)) = decoded {
+                event.warnings |= warnings;
+            }
+        });
+    }
+
+    /// Drops the record if an erasure covers it, whatever its outcome was.
+    pub fn erase(&mut self, erasures: &Erasures) {
+        if self.record().is_some_and(|it| erasures.covers(it, self.origin.is_historical)) {
+            self.drop_as(DropKind::Erased, String::new());
+        }
+    }
+
+    pub fn apply_rules(&mut self, rules: &Rules) {
+        let Some(event) = self.event() else { return };
+        self.apply(match rules.apply(event.project, event.name, event.properties) {
+            Verdict::Keep | Verdict::Change(_) if event.is_dropped => {
+                Verdict::Filter("drop_where: a redacted value".into())
+            }
+            verdict => verdict,
+        });
+    }
+
+    /// Does nothing unless [`Self::event`] is `Some`. The dedup key never changes, so no verdict
+    /// can make two events of one.
+    pub fn apply(&mut self, verdict: Verdict) {
+        let Some(event) = self.event() else { return };
+        match verdict {
+            Verdict::Keep => {}
+            Verdict::Filter(reason) => self.drop_as(DropKind::Filtered, reason),
+            Verdict::Retry(reason) => self.drop_as(DropKind::Retried, reason),
+            Verdict::Change(changes) => {
+                let Changes { name, distinct_id, timestamp, properties, warnings } = &*changes;
+                self.body = Body::of(Record::Event(Event {
+                    name: name.as_deref().unwrap_or(event.name),
+                    distinct_id: distinct_id.as_deref().unwrap_or(event.distinct_id),
+                    timestamp: timestamp.unwrap_or(event.timestamp),
+                    properties: properties.as_deref().unwrap_or(event.properties),
+                    warnings: event.warnings | *warnings,
+                    ..*event
+                }));
+            }
+            Verdict::Reject(reason, detail) => {
+                let mut json = Vec::new();
+                event.write_json(&mut json);
+                let item = Rejected::of_event(event, ["transform", reason, &detail], &json);
+                self.body = Body::of(Record::Rejected(item));
+            }
+        }
+    }
+
+    pub fn awaits_deferral(&self) -> bool {
+        self.dropped.as_ref().is_some_and(|it| it.awaits_deferral)
+    }
+
+    fn drop_as(&mut self, kind: DropKind, reason: String) {
+        let awaits_deferral = kind == DropKind::Retried;
+        self.dropped = Some(Box::new(Dropped { kind, reason, awaits_deferral }));
+    }
+}

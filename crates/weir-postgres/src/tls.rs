@@ -1,0 +1,96 @@
+//! libpq's `sslmode`, of whose six values the client library knows three.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use deadpool_postgres::Connect;
+use futures::future::BoxFuture;
+use native_tls::{Certificate, TlsConnector};
+use postgres_native_tls::MakeTlsConnector;
+use tokio::task::JoinHandle;
+use tokio_postgres::config::SslMode;
+use tokio_postgres::{Client, Config, Error};
+
+pub struct Tls {
+    mode: SslMode,
+    /// For a second attempt, if the first fails.
+    fallback: Option<SslMode>,
+    connector: MakeTlsConnector,
+}
+
+impl Tls {
+    /// Also returns the URL with a mode that the library knows.
+    pub fn of(url: &str, ca_file: Option<&Path>) -> Result<(Self, String)> {
+        let (name, url) = take_mode(url);
+        let name = name.unwrap_or(if ca_file.is_some() { "verify-full" } else { "prefer" });
+        let (mode, fallback) = match name {
+            "disable" => (SslMode::Disable, None),
+            // libpq would go on without TLS if the certificate were wrong, which checks nothing.
+            "allow" | "prefer" if ca_file.is_some() => (SslMode::Require, None),
+            "allow" => (SslMode::Disable, Some(SslMode::Require)),
+            "prefer" => (SslMode::Prefer, Some(SslMode::Disable)),
+            "require" | "verify-ca" | "verify-full" => (SslMode::Require, None),
+            _ => bail!(
+                "the sslmode of postgres.url must be disable, allow, prefer, require, verify-ca or \
+                 verify-full"
+            ),
+        };
+        let mut tls = TlsConnector::builder();
+        match ca_file {
+            Some(path) => {
+                let pem = std::fs::read(path).context("postgres.ca_file")?;
+                let certificates = Certificate::stack_from_pem(&pem).context("postgres.ca_file")?;
+                ensure!(!certificates.is_empty(), "postgres.ca_file has no certificate in PEM");
+                for certificate in certificates {
+                    tls.add_root_certificate(certificate);
+                }
+                tls.disable_built_in_roots(true);
+                tls.danger_accept_invalid_hostnames(name != "verify-full");
+            }
+            // Anybody can get a certificate from the system's authorities, so with those
+            // `verify-ca` checks the host name too.
+            None => _ = tls.danger_accept_invalid_certs(!name.starts_with("verify-")),
+        }
+        Ok((Self { mode, fallback, connector: MakeTlsConnector::new(tls.build()?) }, url))
+    }
+}
+
+impl Connect for Tls {
+    fn connect(&self, config: &Config) -> BoxFuture<'_, Result<(Client, JoinHandle<()>), Error>> {
+        let config = config.clone();
+        Box::pin(async move {
+            let connect =
+                async |mode| config.clone().ssl_mode(mode).connect(self.connector.clone()).await;
+            let (client, connection) = match (connect(self.mode).await, self.fallback) {
+                (Err(first), Some(mode)) => connect(mode).await.map_err(|error| {
+                    tracing::debug!(%error, ?mode, "the second attempt to connect has failed too");
+                    first
+                })?,
+                (connected, _) => connected?,
+            };
+            let task = tokio::spawn(async {
+                if let Err(error) = connection.await {
+                    tracing::debug!(%error, "the connection to PostgreSQL has ended");
+                }
+            });
+            Ok((client, task))
+        })
+    }
+}
+
+/// From a URL, or from `name=value` pairs. Of several, the last counts.
+fn take_mode(url: &str) -> (Option<&str>, String) {
+    const GAPS: [char; 3] = ['?', '&', ' '];
+    let (mut mode, mut rest) = (None, String::new());
+    for piece in url.split_inclusive(GAPS) {
+        let pair = piece.trim_end_matches(GAPS);
+        match pair.strip_prefix("sslmode=") {
+            Some(value) => {
+                mode = Some(value.trim_matches('\''));
+                rest.extend(["sslmode=require", &piece[pair.len()..]]);
+            }
+            None => rest.push_str(piece),
+        }
+    }
+    (mode, rest)
+}

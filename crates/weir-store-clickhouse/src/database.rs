@@ -1,0 +1,89 @@
+//! Weir's own database: a connection whose tables are migrated, and SQL that several modules need.
+
+use std::ops::{Deref, Range};
+
+use weir_core::{DedupKey, PartitionId, Ranges, Topic};
+use weir_store::StoreError;
+
+use super::connection::{Connection, literal};
+use super::rows::Origin;
+use super::{ClickHouseOptions, schema};
+
+/// The most keys in one query, which ClickHouse limits to 256 KiB.
+pub(super) const MAX_LOOKED_UP: usize = 4_096;
+pub(super) const IS_RELEASED: &str =
+    "(origin_topic, origin_partition, origin_offset, received_at) IN released_rows";
+
+pub(super) struct Database {
+    connection: Connection,
+    pub options: ClickHouseOptions,
+    /// The log whose offsets this store counts. Several logs may have fed one database.
+    pub log_id: String,
+    is_migrated: tokio::sync::Mutex<bool>,
+}
+
+impl Deref for Database {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        &self.connection
+    }
+}
+
+impl Database {
+    pub fn new(options: ClickHouseOptions, log_id: String) -> Result<Self, StoreError> {
+        let connection = Connection::new(&options.url, &options)?;
+        Ok(Self { connection, options, log_id, is_migrated: false.into() })
+    }
+
+    /// Migrates first: on first use, and after any failure, since the tables may be gone.
+    pub async fn with_tables<T>(
+        &self,
+        work: impl Future<Output = Result<T, impl Into<StoreError>>>,
+    ) -> Result<T, StoreError> {
+        {
+            let mut is_migrated = self.is_migrated.lock().await;
+            if !*is_migrated {
+                schema::migrate(&self.connection, &self.options).await?;
+                *is_migrated = true;
+            }
+        }
+        let result = work.await.map_err(Into::into);
+        if result.is_err() {
+            *self.is_migrated.lock().await = false;
+        }
+        result
+    }
+
+    pub fn log_literal(&self) -> String {
+        literal(&self.log_id)
+    }
+
+    pub fn origin<'a>(&'a self, topic: &'a Topic, partition: u32, offset: u64) -> Origin<'a> {
+        Origin { log: &self.log_id, topic: topic.as_str(), partition, offset }
+    }
+
+    /// The SQL condition that a row's origin is in one of these ranges of this log.
+    pub fn within(&self, ranges: &[(PartitionId, Range<u64>)]) -> String {
+        let conditions =
+            ranges.iter().map(|(PartitionId { topic, partition }, Range { start, end })| {
+                format!(
+                    "origin_topic = {} AND origin_partition = {partition} \
+                     AND origin_offset >= {start} AND origin_offset < {end}",
+                    literal(topic.as_str())
+                )
+            });
+        let conditions = Vec::from_iter(conditions).join(" OR ");
+        format!("origin_log = {} AND ({conditions})", self.log_literal())
+    }
+
+    pub fn within_topic(&self, topic: &Topic, ranges: Ranges) -> String {
+        let id = |partition| PartitionId { topic: topic.clone(), partition };
+        self.within(&Vec::from_iter(ranges.into_iter().map(|(partition, it)| (id(partition), it))))
+    }
+}
+
+/// Dedup keys as a list for SQL's `IN`.
+pub(super) fn key_list(dedup_keys: impl IntoIterator<Item = DedupKey>) -> String {
+    Vec::from_iter(dedup_keys.into_iter().map(|it| format!("'{}'", it.0))).join(",")
+}

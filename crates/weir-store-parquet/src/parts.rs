@@ -1,0 +1,142 @@
+//! The part files and their checks. A damaged part leaves the tables, and shows in the tally at once.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use weir_core::Clock;
+use weir_fs::is_damage;
+
+use super::catalog::{Catalog, Drafts, Manifest, ORPHAN, Publisher};
+use super::keys::KeyFile;
+use super::metrics::Metrics;
+use super::part::{Part, PartDir};
+use super::table::Table;
+
+pub(super) struct PartStore {
+    pub dir: PartDir,
+    pub catalog: Catalog,
+    pub clock: Arc<dyn Clock>,
+    pub metrics: Metrics,
+    /// By part id, why the last check failed, if the cause may be temporary, like an I/O error.
+    pub read_errors: Mutex<BTreeMap<u64, String>>,
+}
+
+impl PartStore {
+    /// Publishes a change of the manifest that adds no part.
+    pub fn update(&self, change: impl FnOnce(&mut Manifest)) -> io::Result<()> {
+        self.catalog.publisher().publish(Drafts::new(&self.dir), change)
+    }
+
+    /// The parts whose last check could not finish, each with the cause.
+    pub fn unreadable(&self, manifest: &Manifest) -> Vec<(Arc<Part>, String)> {
+        let mut causes = self.read_errors.lock();
+        causes.retain(|id, _| manifest.parts.iter().any(|part| part.id == *id));
+        let with_cause = |part: &Arc<Part>| Some((part.clone(), causes.get(&part.id)?.clone()));
+        manifest.parts.iter().filter_map(with_cause).collect()
+    }
+
+    /// Whether the part's file is there and of the right size.
+    pub fn quick_check(&self, part: &Arc<Part>) -> io::Result<bool> {
+        self.record_check(part, self.dir.open(part).map(drop))
+    }
+
+    /// Whether every byte of the part is as it was written. Rebuilds its key file if need be.
+    pub fn full_check(&self, part: &Arc<Part>) -> io::Result<bool> {
+        self.metrics.verified_parts.inc();
+        let checked = self.dir.verify(part).and_then(|()| self.restore_keys(part));
+        self.record_check(part, checked).inspect(|_| _ = self.read_errors.lock().remove(&part.id))
+    }
+
+    /// Rebuilds the key file of a part of events, if it is damaged or missing.
+    pub fn restore_keys(&self, part: &Arc<Part>) -> io::Result<()> {
+        let verify = || self.dir.open_keys(part)?.verify();
+        // Only a rebuild needs to hold up the writers.
+        if part.table == Table::Events && verify().is_err() {
+            self.with_keys(&mut self.catalog.publisher(), part, KeyFile::verify)?;
+        }
+        Ok(())
+    }
+
+    /// Lets `read` use the part's key file, which is rebuilt first if it proves damaged. A damage
+    /// error in the result means that the part itself is damaged.
+    pub fn with_keys<T>(
+        &self,
+        _no_search_meanwhile: &mut Publisher,
+        part: &Part,
+        read: impl Fn(&KeyFile) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let attempt = || read(&self.dir.open_keys(part)?);
+        match attempt() {
+            Err(error) if is_damage(&error) => tracing::warn!(%error, "rebuilding a key file"),
+            result => return result,
+        }
+        self.dir.verify(part)?;
+        self.dir.write_keys(&mut part.clone(), self.dir.keys_in(part)?)?;
+        attempt()
+    }
+
+    fn record_check(&self, part: &Arc<Part>, checked: io::Result<()>) -> io::Result<bool> {
+        match checked {
+            Ok(()) => Ok(true),
+            Err(error) if is_damage(&error) => {
+                self.catalog.publisher().set_damaged(part, &error);
+                Ok(false)
+            }
+            Err(error) => {
+                self.read_errors.lock().insert(part.id, error.to_string());
+                Err(error)
+            }
+        }
+    }
+
+    /// Ignores a failed read if the part proves damaged, which takes the part out of the tables.
+    pub fn unless_damaged(&self, part: &Arc<Part>, read: io::Result<()>) -> io::Result<()> {
+        read.or_else(|error| if self.full_check(part)? { Err(error) } else { Ok(()) })
+    }
+
+    /// Passes on a failed read, but first records any damage so that health reports it.
+    pub fn noting_damage<T>(&self, part: &Arc<Part>, read: io::Result<T>) -> io::Result<T> {
+        if read.as_ref().is_err_and(is_damage) {
+            self.full_check(part)?;
+        }
+        read
+    }
+
+    /// For work that holds the publisher, and so cannot check parts itself. If the work meets damage,
+    /// it runs again without the table's damaged parts.
+    pub fn past_damage(&self, table: Table, work: impl Fn() -> io::Result<()>) -> io::Result<()> {
+        match work() {
+            Err(error) if is_damage(&error) => {}
+            result => return result,
+        }
+        for part in self.catalog.current().parts_of(table) {
+            self.full_check(part)?;
+        }
+        work()
+    }
+
+    /// Files that no erasure can search: damaged parts, and those that were set aside.
+    pub fn list_unsearchable(&self) -> io::Result<Vec<PathBuf>> {
+        let manifest = self.catalog.current();
+        let damaged = manifest.damaged.iter().filter(|it| it.part.table.has_rows());
+        let names = Vec::from_iter(damaged.map(|it| it.part.file_name()));
+        let files = self.dir.fs.list(&self.dir.path)?.into_iter();
+        let files = files.filter(|name| name.contains(ORPHAN) || names.contains(name));
+        Ok(files.map(|name| self.dir.path.join(name)).collect())
+    }
+
+    pub fn describe_damage(&self, manifest: &Manifest) -> Vec<String> {
+        let unreadable = self.unreadable(manifest).into_iter().map(|(part, cause)| {
+            format!(
+                "A part of `{}` cannot be read ({cause}), and what needs it fails. If the disk \
+                 does not recover, move that file away and run `weir audit --repair`.",
+                part.table.name()
+            )
+        });
+        let damaged = manifest.damaged.iter().map(|it| it.describe(&self.dir, manifest));
+        damaged.chain(unreadable).collect()
+    }
+}

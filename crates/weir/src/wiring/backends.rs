@@ -1,0 +1,284 @@
+//! Choosing and opening the log and the store. Any log works with any store.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use prometheus_client::registry::Registry;
+use tokio::task::block_in_place;
+use weir_api_types::Role;
+use weir_core::erasure::InForce;
+use weir_core::{Clock, Frontier, SystemClock, Topic};
+use weir_fs::{BudgetFs, Document, Fs, OsFs};
+use weir_identity::follower::EmbeddedFollower;
+use weir_jobs::data_dir::{BACKUP_STAGE, LOG_FOR_CLICKHOUSE, REFUSALS_FILE, SUMMARIES_FILE};
+use weir_jobs::orders::ErasureBook;
+use weir_jobs::outboxes::OpenLog;
+use weir_jobs::state::Layout;
+use weir_log::disk::{DiskLog, DiskOptions, Shares};
+use weir_log::kafka::{KafkaLog, KafkaOptions};
+use weir_log::{Log, Position};
+use weir_pipeline::catalog;
+use weir_query::Runner;
+use weir_runtime::{Job, Spec, heartbeat, long_step};
+use weir_store::Store;
+use weir_store::sql::{Dialect, Engine};
+use weir_store::summaries::Summaries;
+use weir_store_clickhouse::{ClickHouseSql, ClickHouseStore, processed_topic};
+use weir_store_parquet::ParquetStore;
+use weir_store_parquet::summaries::EmbeddedSummaries;
+
+use crate::cli::QUERY_WORKER;
+use crate::config::{Config, Writer};
+
+const LOG_ID_FORMAT: u32 = 1;
+/// Short, because delivered events have no further use and erasures do not reach an outbox.
+const OUTBOX_RETENTION: Duration = Duration::from_secs(60);
+/// One step of compaction rewrites a bounded number of bytes.
+const LONGEST_COMPACTION: Duration = Duration::from_secs(600);
+const CATALOG_LOG_BYTES: u64 = 256 << 20;
+
+pub struct Backends {
+    pub disk: Arc<BudgetFs>,
+    /// Empty for the embedded log of the embedded store.
+    pub log_id: String,
+    pub log: Arc<dyn Log>,
+    pub store: Arc<dyn Store>,
+    pub summaries: Arc<dyn Summaries>,
+    /// The concrete back ends, where in use, for their maintenance jobs and for backups.
+    pub disk_log: Option<Arc<DiskLog>>,
+    pub parquet: Option<Arc<ParquetStore>>,
+    pub embedded_summaries: Option<Arc<EmbeddedSummaries>>,
+    pub clickhouse: Option<Arc<ClickHouseStore>>,
+}
+
+impl Backends {
+    pub async fn open(
+        config: &Config,
+        dir: &Path,
+        clock: Arc<dyn Clock>,
+        registry: &mut Registry,
+    ) -> Result<Self> {
+        let disk = BudgetFs::new(dir, BACKUP_STAGE, config.disk.max_size.map(|it| it.0));
+        let disk = Arc::new(disk.context("the data directory cannot be measured")?);
+        let (path, retention) = (dir.join("store"), config.store.receipt_retention.0);
+        let parquet = (!config.uses_clickhouse())
+            .then(|| ParquetStore::open(disk.clone(), clock.clone(), &path, retention, registry))
+            .transpose()
+            .context("the store cannot be opened")?
+            .map(Arc::new);
+        if parquet.is_none() && path.exists() {
+            tracing::warn!(store = %path.display(), "events of the embedded store stay there, unused; `weir store move` brings them over");
+        }
+
+        let (log, log_id, disk_log): (Arc<dyn Log>, _, _) = match config.kafka_options() {
+            Some(options) => {
+                let log = KafkaLog::open(options, Topic::shared().into(), registry).await?;
+                if let Some(store) = &parquet {
+                    store.follow(Some(log.id())).context("the store cannot be opened")?;
+                }
+                let id = log.id().into();
+                (Arc::new(log), id, None)
+            }
+            None => {
+                let place = (dir, disk.clone() as Arc<dyn Fs>);
+                let (log, id) = open_disk_log(config, place, parquet.as_deref(), clock, registry)?;
+                (log.clone(), id, Some(log))
+            }
+        };
+
+        let embedded_summaries = Arc::new(EmbeddedSummaries::new(path.join(SUMMARIES_FILE)));
+        let (store, summaries, clickhouse): (Arc<dyn Store>, Arc<dyn Summaries>, _) =
+            match parquet.clone() {
+                Some(store) => (store, embedded_summaries.clone(), None),
+                None => {
+                    let (options, relay) = (config.clickhouse_options(), open_relay(config).await?);
+                    let store =
+                        Arc::new(ClickHouseStore::new(options, log_id.clone(), relay, registry)?);
+                    (store.clone(), Arc::new(store.summaries()), Some(store))
+                }
+            };
+
+        let embedded_summaries = parquet.is_some().then_some(embedded_summaries);
+        Ok(Self {
+            disk,
+            log_id,
+            log,
+            store,
+            summaries,
+            embedded_summaries,
+            disk_log,
+            parquet,
+            clickhouse,
+        })
+    }
+
+    /// What answers SQL: a process over the embedded store, or ClickHouse.
+    pub fn engine(
+        &self,
+        config: &Config,
+        persons: Option<Arc<EmbeddedFollower>>,
+        erasures: InForce,
+    ) -> Result<(Arc<dyn Engine>, Dialect)> {
+        let (Some(store), Some(summaries), Some(persons)) =
+            (self.parquet.clone(), self.embedded_summaries.clone(), persons)
+        else {
+            let engine = ClickHouseSql::new(&config.clickhouse_options())?;
+            return Ok((Arc::new(engine), weir_store_clickhouse::DIALECT));
+        };
+        // On Linux this stays the running program even after an upgrade has replaced its file.
+        let program = if cfg!(target_os = "linux") {
+            "/proc/self/exe".into()
+        } else {
+            std::env::current_exe()?
+        };
+        let (windows, worker) = (config.windows.settings(), (program, QUERY_WORKER));
+        let engine = Runner { store, persons, summaries, erasures, windows, worker };
+        Ok((Arc::new(engine), weir_query::DIALECT))
+    }
+
+    /// The maintenance that only one kind of store needs.
+    pub fn jobs(&self, config: &Config) -> Vec<Box<dyn Job>> {
+        // The store's tally reports a failure, as `store_fault`.
+        let compacting = self.parquet.iter().map(|store| {
+            let spec = Spec::every(Duration::from_millis(500), "compacting the store");
+            spec.runs(store, |it| async move {
+                let _step = long_step(LONGEST_COMPACTION);
+                while block_in_place(|| it.maintain()) {
+                    heartbeat();
+                }
+                Ok(())
+            })
+        });
+        let sampling = self.clickhouse.iter().filter(|_| config.has(Role::Pipeline)).map(|store| {
+            let spec =
+                Spec::every(Duration::from_secs(60), "sampling recent_events").logs_failures();
+            spec.runs(store, |it| async move { Ok(it.sample_recent_events().await?) })
+        });
+        compacting.chain(sampling).collect()
+    }
+}
+
+/// Opens an upstream's outbox, on Kafka or in the data directory.
+pub fn outbox_opener(config: &Config, dir: &Path, fs: Arc<dyn Fs>) -> Result<OpenLog> {
+    let (kafka, log, path) = (config.kafka_options(), config.log.options(), dir.join("forward"));
+    let options = DiskOptions {
+        partitions: 1,
+        retention: log.retention.min(OUTBOX_RETENTION),
+        max_bytes: config.forward.max_backlog.0.min(fs.space(dir)?.total_bytes / 10),
+        // More than the log's, so that an outbox stops before capture must. Not much more, since
+        // the events that it then skips never reach the upstream.
+        reserve_bytes: log.reserve_bytes.saturating_mul(2),
+        shares: Shares::WHOLE,
+    };
+    Ok(Box::new(move |topic| {
+        let (kafka, fs, path, options) = (kafka.clone(), fs.clone(), path.clone(), options.clone());
+        Box::pin(async move {
+            let registry = &mut Registry::default();
+            if let Some(options) = kafka {
+                let options = KafkaOptions { group: options.name_of(&topic), ..options };
+                let log = KafkaLog::open(options, vec![topic], registry).await?;
+                return Ok(Arc::new(log) as Arc<dyn Log>);
+            }
+            let open = || {
+                DiskLog::open(fs, Arc::new(SystemClock), &path, options, (&[topic], None), registry)
+            };
+            Ok(Arc::new(block_in_place(open)?))
+        })
+    }))
+}
+
+/// The paths in the data directory that hold the only copy of something, under these settings.
+pub fn layout(config: &Config) -> Layout {
+    let (has_disk_log, has_clickhouse) = (config.kafka.brokers.is_none(), config.uses_clickhouse());
+    let names: [(bool, &[_]); 5] = [
+        (!has_clickhouse, &["store"]),
+        (has_disk_log && !has_clickhouse, &["log", "identity"]),
+        (has_disk_log && has_clickhouse, &[LOG_FOR_CLICKHOUSE, "identity-for-clickhouse"]),
+        (has_disk_log, &["catalog", "forward"]),
+        (config.postgres.url.is_none(), &["projects.json", REFUSALS_FILE, ErasureBook::DIR]),
+    ];
+    Layout(names.into_iter().filter(|it| it.0).flat_map(|it| it.1).copied().collect())
+}
+
+/// Each kind of store has its own log, since a commit says what one store has written.
+pub fn open_disk_log(
+    config: &Config,
+    (dir, fs): (&Path, Arc<dyn Fs>),
+    parquet: Option<&ParquetStore>,
+    clock: Arc<dyn Clock>,
+    registry: &mut Registry,
+) -> Result<(Arc<DiskLog>, String)> {
+    parquet.map_or(Ok(()), |store| store.follow(None)).context("the store cannot be opened")?;
+    let path = dir.join(if parquet.is_some() { "log" } else { LOG_FOR_CLICKHOUSE });
+    let topics = (&Topic::shared()[..], parquet.map(ParquetStore::covered));
+    let log = DiskLog::open_audited(fs, clock, &path, config.log.options(), topics, registry);
+    let log = Arc::new(log.context("the log cannot be opened")?);
+    if parquet.is_some() {
+        return Ok((log, String::new()));
+    }
+    Ok((log, id_of_log(&path)?))
+}
+
+/// A log that is recreated in the same place repeats its offsets, so it gets a new id.
+pub fn id_of_log(dir: &Path) -> Result<String> {
+    let document = Document::new(Arc::new(OsFs), dir, "id.json", LOG_ID_FORMAT);
+    if let Some(id) = document.load()? {
+        return Ok(id);
+    }
+    let id = format!("disk:{}", weir_fs::random_hex::<8>());
+    document.save(&id)?;
+    Ok(id)
+}
+
+/// The catalog has its own log, which keeps its topic out of the events' accounts and metrics.
+pub async fn open_catalog_log(
+    config: &Config,
+    dir: &Path,
+    clock: Arc<dyn Clock>,
+) -> Result<Arc<dyn Log>> {
+    let (topics, registry) = ([catalog::topic()], &mut Registry::default());
+    if let Some(options) = config.kafka_options() {
+        let options = KafkaOptions { group: format!("{}.catalog", options.prefix), ..options };
+        return Ok(Arc::new(KafkaLog::open(options, topics.into(), registry).await?));
+    }
+    let (max_bytes, retention) = (CATALOG_LOG_BYTES, Duration::from_secs(600));
+    let (log, shares) = (config.log.options(), Shares::WHOLE);
+    let options = DiskOptions { partitions: 1, max_bytes, retention, shares, ..log };
+    let log = DiskLog::open(Arc::new(OsFs), clock, dir, options, (&topics, None), registry);
+    Ok(Arc::new(log.context("the log of the catalog cannot be opened")?))
+}
+
+async fn open_relay(config: &Config) -> Result<Option<Arc<dyn Log>>> {
+    let Some(options) =
+        config.engine_options().filter(|_| config.clickhouse.writer == Writer::KafkaEngine)
+    else {
+        return Ok(None);
+    };
+    // Weir never consumes this log, and its consumer's metrics are all that it has.
+    let log = KafkaLog::open(options, vec![processed_topic()], &mut Registry::default()).await?;
+    Ok(Some(Arc::new(log)))
+}
+
+/// A topic that is created again has no commits and repeats its offsets. The accounts would take
+/// its events for the old ones, and the embedded store would drop them.
+pub async fn check_same_topics(log: &dyn Log, store: &dyn Store) -> Result<()> {
+    let ask = async {
+        anyhow::Ok((store.tally(&Frontier::new()).await?.covered, log.positions().await?))
+    };
+    // Capture must start while ClickHouse is down.
+    let Ok(Ok((covered, positions))) = tokio::time::timeout(Duration::from_secs(5), ask).await
+    else {
+        return Ok(());
+    };
+    for Position { id, end, .. } in positions.iter().filter(|position| position.committed == 0) {
+        let covered = covered.get(&id.topic).and_then(|offsets| offsets.get(&id.partition));
+        ensure!(
+            covered.is_none_or(|covered| covered <= end),
+            "the store is past the end of {id}, so that topic was deleted, with any events that \
+             were pending. Choose another kafka.prefix (and --data, with the embedded store)"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,190 @@
+//! `weir serve`: choosing the back ends, putting a server together, and running it. No other code
+//! knows which back ends are in use.
+
+mod backends;
+mod embedded_backup;
+mod foundation;
+mod identity;
+mod logging;
+mod moving;
+mod services;
+mod stopping;
+mod tls;
+mod welcome;
+mod worker;
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use prometheus_client::registry::Registry;
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::block_in_place;
+use weir_api::{Gate, LogId, PostgresListener};
+use weir_api_types::Role;
+use weir_capture::{Reason, Routes};
+use weir_core::{Clock, SystemClock};
+use weir_jobs::data_dir::DataDir;
+use weir_listen::{Listener, Sockets};
+use weir_runtime::Spec;
+
+use self::foundation::Foundation;
+pub use self::moving::move_store;
+use self::tls::Certificate;
+pub use self::welcome::Welcome;
+use crate::cli::Serve;
+use crate::config::{self, Config};
+
+const MAX_ADMIN_CONNECTIONS: u32 = 256;
+/// Files of the log, the store and queries, connections that are being refused, and those of
+/// readers and to upstreams.
+const OTHER_OPEN_FILES: u64 = 1_536;
+
+pub fn serve(flags: Serve) -> Result<()> {
+    let sockets = Sockets::inherit()?;
+    serve_with(config::load(flags)?, sockets, welcome::print)
+}
+
+/// `greet` is called if this start has made the first project.
+pub fn serve_with(config: Config, sockets: Sockets, greet: impl FnOnce(&Welcome)) -> Result<()> {
+    config.check_combination()?;
+    logging::start(&config.logging);
+    // Before librdkafka can: it would have OpenSSL freed at exit, while threads still use it.
+    openssl::init();
+    let runtime = weir_process::server_runtime()?;
+    let result = runtime.block_on(run(config, sockets, greet));
+    // Past the deadline nothing is waited for: a thread may hang on a dead disk.
+    runtime.shutdown_background();
+    result
+}
+
+async fn run(config: Config, mut sockets: Sockets, greet: impl FnOnce(&Welcome)) -> Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut told_to_stop = async || {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    };
+    if config.has(Role::Worker) {
+        return worker::run(config, sockets, told_to_stop()).await;
+    }
+    // With a handler, a limit on file sizes fails a write instead of ending the process.
+    let _file_too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
+
+    let dir = DataDir::claim(&config.data)?;
+    // Bind first, so that connections queue during startup and a busy port fails before the welcome.
+    let capture = config.has(Role::Capture).then(|| sockets.need("capture", config.listen));
+    let capture = capture.transpose().context("--listen")?;
+    let admin = sockets.need("admin", config.admin).context("--admin")?;
+    let postgres = sockets.take("postgres", config.postgres_listen).context("--postgres-listen")?;
+    ensure!(
+        postgres.is_none() || !config.uses_clickhouse(),
+        "--postgres-listen is for the embedded store. Connect BI tools to ClickHouse, as the user that `weir store reader-ddl` makes"
+    );
+    let (certificate, max_connections) = (Certificate::open(&config)?, connection_limit(&config)?);
+    let tls = |protocol| certificate.as_ref().map(|it| it.acceptor(protocol)).transpose();
+    let scheme = if certificate.is_some() { "https" } else { "http" };
+    let (capture_url, admin_url) =
+        (capture.as_ref().map(|it| url_of(scheme, it.address)), url_of("http", admin.address));
+    let admin_token = config.admin_token.clone().map_or_else(|| dir.admin_token(), Ok)?;
+    let mut registry = Registry::with_prefix("weir");
+    let open = async {
+        let foundation = foundation::open(&config, &dir.path, admin.address, &mut registry).await?;
+        let services =
+            services::open(&config, &foundation, capture_url.clone(), &mut registry).await?;
+        let first_key = services.projects.admit(config.key.as_deref(), SystemClock.now()).await?;
+        services.monitor.report(false).await;
+        anyhow::Ok((foundation, Arc::new(services), first_key))
+    };
+    let (Foundation { backends, state, supervisor, .. }, services, first_key) = tokio::select! {
+        opened = open => opened?,
+        () = told_to_stop() => return Ok(()),
+    };
+    state.try_take_stock(services.erasures.count());
+    services::start_jobs(&config, &backends, &services)?;
+    let every = |seconds, name| Spec::every(Duration::from_secs(seconds), name);
+    supervisor.start(every(5, "returning free memory").runs(&Arc::new(()), |_| async {
+        block_in_place(weir_process::return_free_memory);
+        Ok(())
+    }));
+    if let Some(certificate) = &certificate {
+        supervisor.start(
+            every(2, "renewing the TLS certificate")
+                .runs(certificate, |it| async move { block_in_place(|| it.renew()) }),
+        );
+    }
+    let (idle_timeout, https) = (config.capture.idle_timeout.0, tls("http/1.1")?);
+    let capture = capture.map(|socket| {
+        let routes =
+            weir_capture::routes(services.capture.clone(), weir_api::probes(services.clone()));
+        let refusing =
+            |reason, detail| weir_capture::refusing(services.capture.clone(), reason, detail);
+        let when_full = refusing(
+            Reason::TooManyConnections,
+            "too many connections are open (capture.max_connections)",
+        );
+        let when_closed = Some(refusing(Reason::Stopping, "the server was stopping"));
+        let listener = Listener { socket, max_connections, tls: https, when_closed };
+        listener.serve(routes, when_full, Some(services.capture.clone()), idle_timeout)
+    });
+    let gate =
+        Arc::new(Gate { projects: services.projects.clone(), admin_token: admin_token.clone() });
+    let api = weir_api::router(services.clone(), gate.clone(), registry, LogId(backends.log_id));
+    let (routes, when_full) = (Routes::new(api), Routes::new(weir_api::when_full()));
+    let admin = Listener::plain(admin, MAX_ADMIN_CONNECTIONS);
+    let admin = admin.serve(routes, when_full, None, idle_timeout);
+    let postgres_url = postgres.as_ref().map(|it| url_of("postgresql", it.address));
+    if let Some(socket) = postgres {
+        let queries = services.sql.users.clone();
+        let listener = PostgresListener::new(socket, tls("postgresql")?, gate, queries);
+        supervisor.start(Box::new(listener));
+    }
+    dir.announce(admin_url.clone(), admin_token)?;
+    let (version, data) = (env!("CARGO_PKG_VERSION"), dir.path.display());
+    tracing::info!(version, capture = capture_url, admin = admin_url, postgres = postgres_url, %data, "Weir is running");
+    match (first_key, &capture_url) {
+        (Some(key), Some(url)) => {
+            greet(&Welcome { url, key: &key, admin_url: &admin_url, data: &config.data })
+        }
+        (Some(_), None) => tracing::info!("created a project; `weir project list` shows its key"),
+        (None, _) => {}
+    }
+
+    told_to_stop().await;
+    let (deadline, started) = (config.shutdown_timeout.0, Instant::now());
+    let stopped =
+        stopping::stop(&services, backends.disk_log, capture, admin, deadline, told_to_stop())
+            .await;
+    if started.elapsed() < deadline {
+        let take_stock =
+            tokio::task::spawn_blocking(move || state.try_take_stock(services.erasures.count()));
+        if tokio::time::timeout(deadline / 10, take_stock).await.is_err() {
+            tracing::warn!("the inventory is behind, since the disk does not answer");
+        }
+    }
+    stopped
+}
+
+/// Connections must never take the file descriptors that the log and the store need.
+fn connection_limit(config: &Config) -> Result<u32> {
+    let wanted = u64::from(config.capture.max_connections.get());
+    let reserved = OTHER_OPEN_FILES + u64::from(MAX_ADMIN_CONNECTIONS);
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let files = (wanted + reserved).min(maximum.unwrap_or(u64::MAX));
+    if current.is_some_and(|current| current < files) {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(files), maximum })?;
+    }
+    let limit = files.saturating_sub(reserved).max(files / 4).min(wanted);
+    if limit < wanted {
+        tracing::warn!(limit, "the limit on open files lowers capture.max_connections");
+    }
+    Ok(limit as u32)
+}
+
+fn url_of(scheme: &str, mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(IpAddr::V4(Ipv4Addr::LOCALHOST));
+    }
+    format!("{scheme}://{address}")
+}
