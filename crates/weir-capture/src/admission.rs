@@ -1,5 +1,5 @@
-//! The one step that every protocol shares: an item becomes a record, as an event or as a reject.
-//! Redaction is part of it, so no record and no copy has a value that a rule removes.
+//! Admission, which all protocols share: turns each item into a log record, as an event or for
+//! quarantine. It also redacts, so no record or forwarded copy has a value that a rule removes.
 
 use std::borrow::Cow;
 
@@ -35,10 +35,10 @@ pub(crate) struct Admission<'a> {
     pub skews: Option<(&'a Skews, &'a str)>,
     pub admitted: Admitted,
     properties: Properties,
-    /// The counter in generated ids, from a random start. It rises, so that events with neither an
-    /// id nor a time still update a person in the order of their request.
+    /// The counter in generated event ids, from a random start. It rises, so that events with
+    /// neither an id nor a time still update a person in their order within the request.
     minted: u128,
-    /// For events with a placeholder id: how often each content hash came in this request.
+    /// How often each content hash came in this request, among events with an id like `undefined`.
     repeats: HashMap<Uuid, u32>,
 }
 
@@ -140,7 +140,7 @@ impl<'r> Admission<'r> {
         Err(Fault { reason, detail })
     }
 
-    /// Leaves the event's properties finished and redacted. Also says whether a rule drops it.
+    /// Decodes an item and redacts `self.properties`. The flag says whether a rule drops the event.
     fn translate<'a, D: Dialect>(
         &mut self,
         dialect: &D,
@@ -151,12 +151,13 @@ impl<'r> Admission<'r> {
         let Some(redaction) = self.redaction else { return Ok((draft, false)) };
         let findings = self.rules.findings(&String::from_utf8_lossy(sent));
         let Findings { is_dropped, is_bot } = findings.map_err(Fault::invalid_json)?;
-        // A dialect renames values, so rules must see the sent names as well as the stored ones.
-        // The draft stays that of the unredacted item, so that its ids and times do not change.
+        // Decoding renames fields, so redact the item as sent, decode it again, and redact the
+        // result. `draft` still comes from the unredacted item, so its ids and times do not change.
         if let Cow::Owned(redacted) = redaction.of_item(item.value.raw(), D::STRUCTURE) {
             let mut properties = Properties::default();
             let redacted = Item::parse(&redacted).map_err(Fault::invalid_json)?;
-            // Translation fails if a rule redacts an import's time column, which is no property.
+            // If a rule redacted the time column of an import, this fails and the first decoding is
+            // kept.
             if dialect.translate(&redacted, &mut properties).is_ok() {
                 properties.finish();
                 self.properties = properties;
@@ -183,7 +184,7 @@ impl<'r> Admission<'r> {
                 };
                 (uuid, Fingerprint::of(digest, claimed, *authorship != Authorship::Application))
             }
-            // The sender meant retries to be deduplicated, so the id is derived from the content.
+            // The sender tried to set an id, so derive one from the content to deduplicate retries.
             (None, Some(claimed)) if draft.has_placeholder_id => {
                 let (claimed, digest) =
                     (claimed.0.to_le_bytes(), self.properties.digest().0.to_le_bytes());
@@ -241,7 +242,7 @@ impl<'r> Admission<'r> {
             timestamp,
             client_timestamp: claim.timestamp,
             warnings: flaws | draft.warnings | time_warnings,
-            // A corrected item may name an unknown version, which nodes would wait for forever.
+            // Ignore a version that does not exist yet, or consumers would wait for it forever.
             reference_version: (draft.reference_version)
                 .filter(|it| route.references.availability(*it, self.now) != Availability::Coming)
                 .unwrap_or(self.reference_version),

@@ -9,7 +9,7 @@ use weir_core::Depth;
 
 use crate::{Reason, Refusal, Settings};
 
-/// The memory for all bodies being read, unless the limit on one body needs more.
+/// The memory for all bodies being read. It is raised to twice the body limit if that is more.
 const BUDGET_BYTES: usize = 256 << 20;
 /// A quarter of the budget is reserved for bodies up to this size, so huge ones cannot starve them.
 const SMALL_BODY_BYTES: usize = 512 << 10;

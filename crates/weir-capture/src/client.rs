@@ -1,11 +1,11 @@
-//! Who sent a request.
+//! Identifies a request's client: its IP address, and whether it is a browser or a phone.
 
 use std::net::{IpAddr, SocketAddr};
 
 use axum::http::{HeaderMap, header};
 use ipnet::IpNet;
 
-/// The nearest hop that is not a trusted proxy. That hop could have forged any beyond it.
+/// The client's IP: the nearest hop that is not a trusted proxy, as earlier hops may be forged.
 pub(crate) fn address(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) -> IpAddr {
     let lines = headers.get_all("x-forwarded-for").iter();
     let mut hops = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b',')).rev();
@@ -18,11 +18,11 @@ pub(crate) fn address(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) -> I
 }
 
 struct PhoneSdk {
-    /// The product in its user agent, without the version.
+    /// The SDK's name in `User-Agent`, without the version.
     name: &'static str,
-    /// No server sends under this name, so a request proves that its key is in an app.
+    /// Whether only phones use this name, so that a request proves its key is shipped in an app.
     is_device_only: bool,
-    /// It deletes its whole queue at the fourth failure in a row. `deploy/nginx.conf` lists these.
+    /// Whether it deletes its queue after four failures in a row. `deploy/nginx.conf` lists these.
     drops_queue: bool,
 }
 
@@ -62,7 +62,7 @@ pub(crate) fn is_a_device(headers: &HeaderMap) -> bool {
         || agent.split(' ').any(|product| devices.clone().any(|it| product.starts_with(it)))
 }
 
-/// Some proxies add the port.
+/// Parses one entry of `X-Forwarded-For`, to which some proxies add a port.
 fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
     let hop = str::from_utf8(hop).ok()?.trim();
     hop.parse().or_else(|_| hop.parse().map(|socket: SocketAddr| socket.ip())).ok()

@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 use siphasher::sip128::{Hasher128, SipHasher};
 use weir_core::Timestamp;
 
-/// What the browser sends for an id. Taken literally it would make all visitors one person.
+/// The distinct id that every cookieless browser sends. Unreplaced, it would make them one person.
 pub(crate) const PLACEHOLDER_ID: &str = "$posthog_cookieless";
-/// A visitor's calendar day is at most one from UTC's. The second day is for late events.
+/// Days of salts kept each side of today: one for time zones, and one more for late events.
 const DAYS_EACH_WAY: i32 = 2;
 const MAX_EXTRA_CHARS: usize = 100;
 
-/// A secret for each calendar day. Once it is gone, nobody can tie that day's ids to addresses.
+/// A secret salt for each day. Once a salt is deleted, its day's ids cannot be tied to addresses.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Salts(BTreeMap<i32, Salt>);
 
@@ -39,7 +39,7 @@ impl Salts {
         }
     }
 
-    /// A day without a salt borrows the nearest. `None` only before the first rotation.
+    /// Derives a visitor's id with the nearest day's salt. `None` only before the first rotation.
     pub fn distinct_id(&self, project: &str, visitor: &Visitor, at: Timestamp) -> Option<String> {
         let zone = visitor.time_zone.parse().unwrap_or(Tz::UTC);
         let local = at.to_utc().with_timezone(&zone).naive_local();

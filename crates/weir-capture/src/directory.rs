@@ -1,4 +1,4 @@
-//! An index of the projects, for lookups by requests.
+//! An index from a request's project key to its project and that project's settings.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -19,11 +19,11 @@ pub(crate) struct Directory {
     pub salts: Salts,
 }
 
-/// Where a request's events go.
+/// What a valid project key gives a request: its project, its quota and its topics.
 pub(crate) struct Grant {
     pub project: String,
     pub key_name: String,
-    /// For an unmarked key, the next directory shares this flag, so that exposure is not lost.
+    /// Whether the key is public. Shared across reloads if a device's request may set it.
     pub is_public: Arc<AtomicBool>,
     is_unmarked: bool,
     pub quota: Rates,
@@ -35,8 +35,8 @@ impl Grant {
         self.is_public.load(Relaxed)
     }
 
-    /// Whoever reads a key out of a page or an app can call from anywhere. So one request of a
-    /// browser or a phone makes an unmarked key public for all.
+    /// Makes the key public if a browser or phone sent it and it is not marked public or private.
+    /// Anyone can copy a key out of a page or an app, so one such request is enough.
     pub fn expose_if(&self, is_a_device: impl FnOnce() -> bool) {
         if self.is_unmarked && !self.is_public() && is_a_device() {
             self.is_public.store(true, Relaxed);
@@ -70,7 +70,7 @@ impl Directory {
         directory
     }
 
-    /// The directory for changed projects. Exposed keys stay public, even if not yet saved.
+    /// Rebuilds the index for `projects`. Keys that a device made public stay so, even if unsaved.
     pub fn next(&self, projects: &Projects) -> Self {
         let mut next = Self::of(projects);
         for (value, (grant, _)) in next.by_key.iter_mut().filter(|(_, it)| it.0.is_unmarked) {

@@ -1,4 +1,4 @@
-//! What a dialect makes of an item: a draft of an event, or a fault.
+//! The result of decoding one item of a batch: a draft of an event, or a fault that rejects it.
 
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -13,18 +13,17 @@ use crate::item::{Field, Fields, Item, present, text_of};
 use crate::properties::Properties;
 use crate::request::Request;
 
-/// An item with the fields that the dialect `D` reads.
 pub(crate) type ItemOf<'a, D> = Item<'a, <D as Dialect>::Fields<'a>>;
 pub(crate) type Drafted<'a> = Result<Draft<'a>, Fault>;
 
-/// How one protocol writes an event.
+/// A decoder for the events of one protocol.
 pub(crate) trait Dialect {
     type Fields<'a>: Fields<'a>;
 
-    /// The members of an item that say what event it is. No rule redacts them.
+    /// The item's structural members, such as its name, ids and time. No rule redacts them.
     const STRUCTURE: &'static [&'static str] = &[];
 
-    /// The item is an object, and valid JSON within the limits. Must start `properties`.
+    /// Decodes an item, known to be a JSON object within the limits. Must start `properties`.
     fn translate<'a>(&self, item: &ItemOf<'a, Self>, properties: &mut Properties) -> Drafted<'a>;
 
     /// The request's context, for replaying a rejected item. The item may have any shape.
@@ -32,8 +31,8 @@ pub(crate) trait Dialect {
         Request::default()
     }
 
-    /// Writes an accepted item so that an upstream derives the same event, whenever and from
-    /// whichever address it arrives. Only protocols with upstreams implement this.
+    /// Writes an accepted item for forwarding, so that the upstream derives the same event whenever
+    /// and from wherever the copy arrives. Only protocols with upstreams implement this.
     fn copy<'a>(&self, _item: &ItemOf<'a, Self>, _event: &Event, _out: &mut Vec<u8>) {}
 }
 
@@ -49,24 +48,24 @@ pub(crate) struct Draft<'a> {
     pub claim: Claim,
     pub warnings: Warnings,
     pub cookieless: Option<Cookieless>,
-    /// An upstream replaced the cookieless placeholder, which the dedup key must still use.
+    /// The SDK sent `$posthog_cookieless` as the id, so the dedup key uses that, not `distinct_id`.
     pub was_sent_cookieless: bool,
-    /// The last three fields are set only for an event that Weir has processed before.
+    /// This field and the next two carry over values from when Weir first processed the event.
     pub dedup_key: Option<DedupKey>,
     pub timestamp: Option<Timestamp>,
     pub reference_version: Option<u32>,
 }
 
-/// Who has written the properties, which decides what they can be compared with.
+/// Who wrote an event's properties. This decides how the event is fingerprinted for deduplication.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Authorship {
-    /// A pipeline, which may have added other things to each copy. There is no fingerprint.
+    /// A data pipeline, which may add different properties to each copy, so no fingerprint is made.
     #[default]
     Pipeline,
     Application,
-    /// A script that sends history, whose events may have come live in another form.
+    /// A script that backfills history. The same events may also have come live, in another form.
     Migration,
-    /// Whoever saved the file, whose cells have the types that its format allows.
+    /// An imported file. The fingerprint ignores cell types, which depend on the file's format.
     File,
 }
 
@@ -83,7 +82,7 @@ pub(crate) struct Fault {
 }
 
 impl<'a> Draft<'a> {
-    /// Each value comes with the name of its field, for the fault if it is missing.
+    /// Starts a draft from a name and a distinct id, each paired with its field's name for errors.
     #[inline]
     pub fn new(
         (name, name_field): (Option<Cow<'a, str>>, &str),
@@ -94,14 +93,14 @@ impl<'a> Draft<'a> {
         Ok(Self { name, distinct_id, ..Self::default() })
     }
 
-    /// Adds the warnings that a JSON array names.
+    /// Adds the warnings listed in `names`, a JSON array of strings.
     pub fn add_warnings(&mut self, names: &[u8]) -> Result<(), Fault> {
         let add =
             |at: &mut Cursor| at.value().map(|it| self.warnings |= Warnings::named(&it.text()));
         Cursor::new(names).array(add).map(drop).map_err(Fault::invalid_json)
     }
 
-    /// An id that is not a UUID cannot be recovered from its hash, so `$event_id` keeps it.
+    /// Sets the event's uuid. An id that is not a UUID is hashed into one, and kept as `$event_id`.
     pub fn set_id(&mut self, id: Field, properties: &mut Properties) {
         let Some(id) = text_of(id) else { return };
         match Uuid::try_parse(id.trim()) {
@@ -122,7 +121,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// An unreadable time is replaced by the time of receipt, and kept as `$sent_timestamp`.
+    /// Sets the client's time. An unreadable one is kept as `$sent_timestamp`, with a warning.
     pub fn set_timestamp(&mut self, timestamp: Field, properties: &mut Properties) {
         let Some(text) = text_of(timestamp) else { return };
         self.claim.timestamp = Timestamp::parse(&text);
@@ -146,7 +145,7 @@ impl Fault {
         Self { reason, detail: format!("`{field}` is missing, null or blank") }
     }
 
-    /// The field, if it is absent or of the right kind.
+    /// Returns the field, or a fault if it is present with a JSON type other than `kind`.
     pub fn expect<'a>(
         field: Field<'a>,
         kind: Kind,

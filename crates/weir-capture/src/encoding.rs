@@ -1,7 +1,7 @@
-//! From a body as it arrived to JSON text.
+//! Decompresses and decodes a request's body into JSON text.
 //!
-//! The bytes decide, because SDKs send gzip with no hint and proxies leave hints on what they
-//! have inflated. Only Brotli and LZ-String have no signature, and need their hints.
+//! The encoding is detected from the bytes, since SDKs send gzip with no header and proxies leave
+//! headers on bodies that they have inflated. Only Brotli and LZ-String must be declared.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -14,7 +14,7 @@ use percent_encoding::percent_decode;
 
 use crate::{Reason, Refusal, lz_string};
 
-/// zlib's fast loop stops short of the end of its buffer.
+/// Spare capacity for the output, since zlib's fast loop does not run near the end of its buffer.
 const INFLATE_SLACK_BYTES: usize = 512;
 
 pub(crate) struct Hints<'a> {
@@ -29,7 +29,7 @@ pub(crate) fn decode<'a>(
 ) -> Result<Cow<'a, [u8]>, Refusal> {
     let body = match hints.content_encoding.eq_ignore_ascii_case("br") {
         false => inflate(body.into(), limit)?,
-        // A Brotli stream can begin with a bracket, so the text is the second guess.
+        // A Brotli stream can begin with a bracket, so try Brotli first and plain JSON second.
         true => match read_within("brotli", brotli::Decompressor::new(body, 1 << 14), 0, limit) {
             Err(Refusal { reason: Reason::Undecodable, .. }) if is_json(body) => body.into(),
             inflated => inflated?.into(),
@@ -38,7 +38,7 @@ pub(crate) fn decode<'a>(
     if is_json(&body) { Ok(body) } else { unwrap_text(&body, hints, limit).map(Cow::Owned) }
 }
 
-/// Editors on Windows put a byte order mark before a file's text.
+/// Strips the UTF-8 byte order mark that editors on Windows put before a file's text.
 pub fn without_bom(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
@@ -71,7 +71,7 @@ fn inflate(bytes: Cow<[u8]>, limit: usize) -> Result<Cow<[u8]>, Refusal> {
     inflated.map(Cow::Owned)
 }
 
-/// A form, bare base64 or LZ-String. With no body, the query string is the form.
+/// Decodes a URL-encoded form, base64 or LZ-String. The form may also be in the query string.
 fn unwrap_text(body: &[u8], hints: &Hints, limit: usize) -> Result<Vec<u8>, Refusal> {
     let field = |name| form_field(body, name).or_else(|| form_field(hints.query, name));
     let mut data = field("data").unwrap_or_else(|| body.to_vec());
@@ -143,7 +143,6 @@ mod tests {
         out
     }
 
-    /// The text in each compression, with the `Content-Encoding` to send.
     fn compressed(text: &[u8]) -> [(&'static str, Vec<u8>); 4] {
         [
             ("", all(GzEncoder::new(text, Compression::default()))),

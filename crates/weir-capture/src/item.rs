@@ -1,4 +1,4 @@
-//! One element of a batch, after a single pass over its text.
+//! Splits a request's JSON into items, the elements of its batch, in a single pass.
 
 use std::borrow::Cow;
 
@@ -6,17 +6,16 @@ use weir_core::json::{Cursor, Flaws, Key, Kind, SyntaxError, Value};
 
 use crate::{Reason, Refusal};
 
-/// SDKs send a hundred at a time. This stops a small body of tiny items from growing large.
+/// The most items in a batch (SDKs send about 100). Bounds the memory that tiny items can take.
 pub(crate) const MAX_ITEMS: usize = 100_000;
 
 pub(crate) type Scan<T> = Result<T, SyntaxError>;
 
-/// A member's value, if it was there.
 pub(crate) type Field<'a> = Option<Value<'a>>;
 
 /// The members of an item that a dialect needs.
 pub(crate) trait Fields<'a>: Default {
-    /// Must advance the cursor past the member's value.
+    /// Reads one member of the item. Must advance the cursor past the member's value.
     fn read_member(&mut self, key: Key<'a>, cursor: &mut Cursor<'a>) -> Scan<()>;
 }
 
@@ -27,7 +26,6 @@ pub(crate) struct Item<'a, F> {
 }
 
 impl<'a, F: Fields<'a>> Item<'a, F> {
-    /// Parses text that holds exactly one item.
     pub fn parse(text: &'a [u8]) -> Scan<Self> {
         let mut cursor = Cursor::new(text);
         let item = Self::scan(&mut cursor)?;
@@ -88,12 +86,12 @@ pub(crate) fn read_batch<'a, F: Fields<'a>>(
     }
 }
 
-/// Python's SDKs write an absent member as `null`.
+/// Treats `null` as absent, since Python's SDKs write an absent member that way.
 pub(crate) fn present(field: Field) -> Field {
     field.filter(|value| value.kind() != Kind::Null)
 }
 
-/// For a member that should be an object. PHP writes an empty one as `[]`.
+/// Treats `null` and `[]` as an absent object, since PHP writes an empty map as `[]`.
 pub(crate) fn present_map(field: Field) -> Field {
     let is_empty_array = |value: &Value| matches!(value.raw(), [b'[', inner @ .., b']'] if inner.trim_ascii().is_empty());
     present(field).filter(|value| !is_empty_array(value))

@@ -1,7 +1,7 @@
 //! Capture: HTTP requests in, durable log records out. Internal to Weir, with no stable API.
 //!
-//! Each protocol has a thin dialect, and all of them feed one admission step. A request is
-//! either refused whole and counted, or every item in it is appended, usable or not.
+//! Each protocol has a decoder (a "dialect"), and all decoders feed one admission step. A request
+//! is refused whole and counted, or all its items are appended, invalid ones marked for quarantine.
 
 mod admission;
 mod body;
@@ -66,7 +66,6 @@ pub struct Settings {
     pub max_body_bytes: usize,
     pub max_inflated_bytes: usize,
     pub max_event_bytes: usize,
-    /// The time allowed for reading a request's whole body.
     pub body_timeout: Duration,
     /// Peers whose `X-Forwarded-For` is believed.
     pub trusted_proxies: Vec<IpNet>,
@@ -82,7 +81,7 @@ pub struct Settings {
 pub struct Capture {
     pub refusals: Refusals,
     pub overflow: Overflow,
-    /// Counts of things other than refusals. Their names contain a slash.
+    /// Counters other than refusals, such as `flags/PROJECT`. Each name contains a slash.
     pub tallies: Tallies,
     pub outboxes: Outboxes,
     quotas: Quotas,
@@ -124,13 +123,13 @@ impl Capture {
         })
     }
 
-    /// Takes effect with the next request.
+    /// Replaces the projects and their keys, from the next request on.
     pub fn set_projects(&self, projects: &Projects) {
         self.directory.store(Arc::new(self.directory.load().next(projects)));
     }
 
-    /// The values of unmarked keys that a browser or a phone has used. This process treats them as
-    /// public, but the stored projects do not say so yet.
+    /// The keys, marked neither public nor private, that a browser or a phone has used. This
+    /// process treats them as public, but the stored projects do not say so yet.
     pub fn exposed_keys(&self) -> Vec<String> {
         self.directory.load().exposed_keys()
     }
@@ -168,7 +167,7 @@ struct Admitted {
     route: Arc<Route>,
     records: Records,
     forced: Records,
-    /// The partition keys that the forced records would have had, for counting their senders.
+    /// The partition keys of the records forced to overflow, which are appended without a key.
     forced_keys: Vec<Vec<u8>>,
     /// The outbox's topic and the copies to forward, if the project has an upstream.
     copies: Option<(Topic, Records)>,

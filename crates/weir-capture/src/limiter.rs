@@ -9,9 +9,10 @@ use foldhash::quality::RandomState;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// A key is remembered by name from this many events between two sweeps.
+/// Keys are tracked by hash. From this many events between sweeps, a key's text is kept for
+/// reports.
 const NAMED_FROM: u32 = 100;
-/// Keys that overflow may take twice this many names.
+/// The most keys whose text is kept. Keys over their rate may raise the total to twice this.
 const MAX_NAMED: usize = 1_000;
 const MAX_NAME_BYTES: usize = 300;
 const MAX_HOTTEST: usize = 5;
@@ -36,7 +37,7 @@ pub struct HotKey {
 
 #[derive(Clone, Copy, Default)]
 struct Usage {
-    /// When the rate will have covered all that the key has sent, in nanoseconds from start.
+    /// When the key's token bucket will be full again, in nanoseconds since the limiter started.
     paid_until: u64,
     events: u32,
     overflowed: u32,
@@ -46,7 +47,7 @@ struct Usage {
 pub(crate) enum Decision {
     Within,
     Over,
-    /// The table is full, so the key is not limited.
+    /// The limiter already tracks `max_keys` other keys, so this key is not limited.
     Untracked,
 }
 
@@ -70,7 +71,7 @@ impl Limiter {
         self.count(key, now, false)
     }
 
-    /// Forced senders are counted too, so that the operator sees when their rate drops.
+    /// Counts an event that was forced to overflow, so the operator sees when its key's rate drops.
     pub fn count_forced(&mut self, key: &[u8], now: Instant) {
         self.count(key, now, true);
     }
@@ -92,7 +93,7 @@ impl Limiter {
             true => usage.overflowed = usage.overflowed.saturating_add(1),
             false => usage.paid_until = paid_until,
         }
-        // A whole project may be forced, and its quiet senders must not use up the names.
+        // Forced keys get no early entry in `names`: a forced project's quiet keys would fill it.
         let overflows_first = is_over && !is_forced && usage.overflowed == 1;
         if usage.events == NAMED_FROM && self.names.len() < MAX_NAMED
             || overflows_first && self.names.len() < 2 * MAX_NAMED
@@ -123,7 +124,7 @@ impl Limiter {
         self.usage.len()
     }
 
-    /// Returns whether the table now has capacity for another key.
+    /// Evicts idle keys, and returns whether the table now has capacity for another key.
     fn evict_idle(&mut self, now: Instant) -> bool {
         if self.evicted_at.is_none_or(|at| now - at >= EVICTION_INTERVAL) {
             let nanos = self.nanos(now);

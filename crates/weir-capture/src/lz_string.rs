@@ -1,7 +1,7 @@
-//! LZ-String in its base64 form, as old browser SDKs send it.
+//! Decodes LZ-String in its base64 form, as old browser SDKs send it.
 //!
-//! The libraries for it have no limit on their output, which grows with the square of the
-//! input. Here a dictionary entry is a range of the output, so memory follows that limit.
+//! Existing libraries do not limit their output, which can grow with the square of the input. This
+//! decoder does, and its dictionary holds only ranges of the output, so memory is bounded too.
 
 use std::ops::Range;
 
@@ -26,7 +26,7 @@ pub(crate) fn decode(base64: &[u8], limit_bytes: usize) -> Result<Vec<u8>, Error
     let mut previous = None::<Range<u32>>;
     loop {
         let start = text.len() as u32;
-        // The previous phrase and the first character of the coming one.
+        // The next dictionary entry: the previous phrase plus the first character of the next.
         let extended = previous.map(|phrase| phrase.start..phrase.end + 1);
         let highest_code = dictionary.len() - usize::from(extended.is_none());
         match read(highest_code.ilog2() + 1)? {

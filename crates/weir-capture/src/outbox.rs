@@ -1,4 +1,4 @@
-//! Copies of accepted events for an upstream, in its own protocol.
+//! The outbox: copies of accepted events that wait to be forwarded to an upstream.
 //!
 //! Copies wait in a separate log, because the main log has Segment's calls only in translation, and
 //! so that a slow upstream cannot hold back the main log's retention.
@@ -20,7 +20,7 @@ pub struct Outgoing<'a> {
     pub received_at: Timestamp,
     pub is_historical: bool,
     pub key_name: &'a str,
-    /// One element of a batch.
+    /// The event as JSON, in the upstream's protocol.
     pub item: &'a [u8],
 }
 
@@ -49,7 +49,7 @@ impl<'a> Outgoing<'a> {
 }
 
 impl Capture {
-    /// A failure is only counted: the events are accepted even if their copies are lost.
+    /// Appends copies to an outbox. A failure is only counted: the events stay accepted.
     pub(crate) async fn post_copies(&self, topic: &Topic, copies: Records) {
         let (count, outbox) = (copies.count(), self.outboxes.read().get(topic).cloned());
         let fault = match outbox {

@@ -1,4 +1,4 @@
-//! Taking the events of senders that are over their rate out of the main lane.
+//! Diverts the events of senders that are over their rate limit to the overflow topic.
 
 use std::time::Instant;
 
@@ -31,7 +31,7 @@ impl Overflow {
         Self { limiter, limited, forced, untracked, keys }
     }
 
-    /// Moves records that are over their rate to `overflow`, which already holds the forced ones.
+    /// Moves over-rate records to `overflow`. `forced` has the keys of the records already there.
     pub(crate) fn divert(&self, records: &mut Records, overflow: &mut Records, forced: &[Vec<u8>]) {
         let (forced_count, mut limiter) = (overflow.count(), self.limiter.lock());
         let now = Instant::now();
@@ -46,7 +46,7 @@ impl Overflow {
         self.limited.inc_by(overflow.count() - forced_count);
     }
 
-    /// Call this about once a minute.
+    /// Forgets idle keys and resets the hot-key counts. Call this about once a minute.
     pub fn sweep(&self) {
         let mut limiter = self.limiter.lock();
         limiter.sweep(Instant::now());

@@ -11,12 +11,12 @@ use crate::item::Field;
 
 const USUAL_ADDED_BYTES: usize = 128;
 
-/// One buffer, used for every event of a request.
+/// Builds an event's properties as JSON text. The buffer is reused for every event of a request.
 #[derive(Default)]
 pub(crate) struct Properties {
     /// An object, without its closing brace until it is finished.
     text: Vec<u8>,
-    /// The length of the prefix of `text` that is already digested, and its digest.
+    /// How many leading bytes of `text` are already hashed, and their hash.
     digested: (usize, Digest),
     /// Hashes of the names that `offer` must not repeat.
     taken: HashSet<u64>,
@@ -24,7 +24,6 @@ pub(crate) struct Properties {
 }
 
 impl Properties {
-    /// An object that is started and has no members.
     pub fn empty() -> Self {
         let mut empty = Self::default();
         empty.start(None);
@@ -39,7 +38,8 @@ impl Properties {
         self.text.extend_from_slice(&text[..text.len() - 1]);
     }
 
-    /// Starts from an object whose members have that digest, which saves scanning it again.
+    /// Like [`Self::start`], given the `digest` of the object's members, to save hashing them
+    /// again.
     pub fn start_digested(&mut self, object: Field, digest: Digest) {
         self.start(object);
         if digest != Digest::default() {
@@ -47,7 +47,7 @@ impl Properties {
         }
     }
 
-    /// Starts like [`Self::start`], and lets the object's members win over what is offered.
+    /// Like [`Self::start`], but records the object's names so that [`Self::offer`] skips them.
     pub fn start_for_offers(&mut self, object: Field) {
         self.start(object);
         // Shrunk because clearing costs time in proportion to the set's capacity.
@@ -58,7 +58,7 @@ impl Properties {
         }
     }
 
-    /// `name` is as it stands between quotes, and `value` is JSON.
+    /// Appends a member. `name` must be JSON-escaped but not quoted, and `value` must be JSON.
     pub fn add(&mut self, name: &[u8], value: &[u8]) {
         if self.text.trim_ascii_end() != b"{" {
             self.text.push(b',');
@@ -73,7 +73,7 @@ impl Properties {
         write_string(&mut self.text, text);
     }
 
-    /// Adds the member unless one of that name is there.
+    /// Adds the member, unless an earlier `offer` or `start_for_offers` has taken its name.
     pub fn offer(&mut self, name: &[u8], value: &[u8]) {
         if self.take(name) {
             self.add(name, value);
@@ -97,7 +97,7 @@ impl Properties {
         &self.text
     }
 
-    /// This method and those below need a finished object.
+    /// The object's text. Call `finish` before this, `add_after_finish` or the digest methods.
     pub fn text(&self) -> &[u8] {
         &self.text
     }

@@ -1,4 +1,4 @@
-//! How many bytes of records each key, and each address with that key, may add to the log.
+//! Quotas on the bytes that each project key, and each client address using it, may add to the log.
 //!
 //! A request is never split by a quota. If it exceeds the quota, the sender's next requests are
 //! refused until the excess has drained.
@@ -25,7 +25,7 @@ const IPV6_PREFIX: u8 = 64;
 pub struct QuotaSettings {
     pub private: Rates,
     pub public: Rates,
-    /// How much unused time may be saved up.
+    /// The burst allowance: a sender may use this much time's worth of its quota at once.
     pub burst: Duration,
     pub max_addresses: usize,
 }
@@ -38,12 +38,12 @@ pub(crate) struct Quotas {
 
 #[derive(Default)]
 struct Debts {
-    /// For each account, when its rate will have covered all that it has sent.
+    /// For each quota bucket, by hash, when the bytes charged to it will have drained.
     paid_until: HashMap<u64, Instant>,
     swept_at: Option<Instant>,
 }
 
-/// The hash and the rate of a request's two accounts: its address's, then its key's.
+/// The two quota buckets that a request is charged to, as `(hash, rate)`: per address, per key.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Accounts([Option<(u64, u64)>; 2]);
 
@@ -89,7 +89,7 @@ impl Quotas {
         }
     }
 
-    /// An address that the full table cannot track is limited only by its key's quota.
+    /// Charges `bytes` to the buckets. If the table is full, a new address is charged only by key.
     pub fn charge(&self, Accounts([of_address, of_key]): Accounts, bytes: usize, now: Instant) {
         if of_address.or(of_key).is_none() {
             return;
@@ -109,7 +109,7 @@ impl Quotas {
         }
     }
 
-    /// With the rate in the hash, a new quota begins without the debts of the old one.
+    /// Identifies a bucket. The hash includes the rate, so changing a quota starts a fresh bucket.
     fn account(&self, owner: impl Hash, rate: u64) -> (u64, u64) {
         (self.hasher.hash_one((owner, rate)), rate)
     }

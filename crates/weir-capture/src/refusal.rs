@@ -16,8 +16,8 @@ use weir_log::AppendError;
 
 use crate::{Refused, Tallies};
 
-/// PostHog's newest server SDKs retry three times, so this carries them over an outage of nine
-/// seconds. `routes::retries` lengthens it for SDKs that need more.
+/// The default `Retry-After`. PostHog's newest server SDKs retry three times, so they survive an
+/// outage of nine seconds. `routes::retries` lengthens the wait for SDKs that need more.
 pub(crate) const RETRY_AFTER_SECONDS: u16 = 3;
 
 /// Declares each reason once, with its name in metrics and responses and its HTTP status.
@@ -26,7 +26,7 @@ macro_rules! reasons {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Reason { $($reason),* }
 
-        /// In the order of the variants.
+        /// Each reason's name and HTTP status, indexed by its `Reason` variant.
         const REASONS: &[(&str, StatusCode)] = &[$(($name, StatusCode::$status)),*];
     };
 }
@@ -117,13 +117,13 @@ impl Refusals {
         Self { by_reason: Tallies::new(clock), counters }
     }
 
-    /// Counts the refusal and builds its response. No other way exists, so none goes uncounted.
+    /// Counts the refusal and builds its response. Every refusal must be answered through here.
     pub fn answer(&self, Refusal { reason, detail }: Refusal) -> Response {
         let (name, status) = REASONS[reason as usize];
         self.counters.get_or_create(&[("reason", name)]).inc();
         self.by_reason.add(name.into(), 1, detail.clone());
 
-        // The state of the machine is for its operator, not for whoever sends events.
+        // Details of the server's state are for its operator, so senders get a generic message.
         let is_ours = Reason::OURS.contains(&reason);
         let message = match reason {
             _ if is_ours => "events cannot be accepted just now",
@@ -131,7 +131,7 @@ impl Refusals {
             Reason::KeyQuota | Reason::AddressQuota => "the quota is used up just now",
             _ => &detail,
         };
-        // PostHog's SDKs read the first two names, and Segment's the others.
+        // PostHog's SDKs read `error` and `error_description`; Segment's read `code` and `message`.
         let body =
             json!({"error": name, "error_description": message, "code": name, "message": message});
         let mut response = (status, Json(body)).into_response();
@@ -142,7 +142,6 @@ impl Refusals {
         response
     }
 
-    /// The refusals since this process started.
     pub fn by_reason(&self) -> BTreeMap<String, Refused> {
         self.by_reason.all()
     }

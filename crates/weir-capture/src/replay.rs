@@ -72,7 +72,7 @@ impl Capture {
     ) -> Result<Admitted, Fault> {
         let request = read_request(request)?;
         let (mut grant, now) = (directory.grant_to(project, &item.key_name), item.received_at);
-        // The key stays public, or a bulk replay would carry out a stranger's forced merge.
+        // Unless corrected, an item's key stays public, or a replay could force a stranger's merge.
         let is_public = directory.public_keys.contains(&(project.into(), item.key_name.clone()));
         grant.is_public = Arc::new((is_public && !item.is_corrected).into());
         let mut admission = Admission::new(&self.settings, &grant, "replay", now, 0, true);
@@ -82,7 +82,7 @@ impl Capture {
         }
         let seed = uuid_from_parts(&[item.id.as_bytes()]);
         admission.mint_from(seed);
-        // A fake address for each item: a shared one would merge all cookieless visitors.
+        // With no saved address, fake one per item: a shared one would merge cookieless visitors.
         let address = request.address.unwrap_or(Ipv6Addr::from(seed.as_u128()).into());
         let sender = &Sender::new(now, address, request.address.is_some());
 

@@ -1,5 +1,5 @@
-//! What quarantine keeps of an item's request, so that a replay gives the row that the item would
-//! have been. `docs/formats.md` lists the members.
+//! The request context that quarantine stores with a rejected item, so that a replay gives the same
+//! event as the original request would have. `docs/formats.md` lists the members.
 
 use std::net::IpAddr;
 
@@ -19,7 +19,7 @@ pub(crate) struct Request {
     /// The distinct id of a cookieless visitor, whose address must not be kept.
     pub visitor: Option<String>,
     pub sdk: Option<(String, String)>,
-    /// The event's name or the type of call, where the route stands for one.
+    /// The event name or call type that the URL implied, such as `track` for `/v1/track`.
     pub route: Option<String>,
     pub is_migration: bool,
     /// A Segment batch's `context`, and the warning bits from repairing it.

@@ -1,8 +1,8 @@
-//! Correcting senders' clocks without changing the order of their events.
+//! Corrects for senders' clock skew without changing the order of their events.
 //!
-//! Each request measures its sender's skew anew, and its own transit with it. Shifting each by its
-//! own measurement would swap events that are closer together than two transits differ. So a sender
-//! whose clock seems wrong is remembered, and keeps its shift until that clock changes.
+//! Skew is measured as receipt time minus `sent_at`, which includes network delay. Delay varies, so
+//! shifting each request by its own measurement could swap events that are close in time. A sender
+//! whose clock seems wrong is therefore remembered, and keeps one shift until its clock changes.
 
 use std::hash::{BuildHasher, Hash};
 
@@ -11,9 +11,9 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use weir_core::{Reading, TRANSIT, Timestamp, is_transit};
 
-/// About 10 MiB. Past it, the sender that has been quiet longest is measured anew.
+/// The most senders remembered (about 10 MiB). Past this, the least recently seen is forgotten.
 const MAX_SENDERS: usize = 100_000;
-/// With a smaller gap a clock counts as right, even if its last request was shifted.
+/// A clock within this of Weir's counts as correct, even if the sender's last request was shifted.
 const SURELY_RIGHT_MICROS: u64 = 60_000_000;
 
 pub(crate) struct Skews {
@@ -37,7 +37,7 @@ impl Default for Skews {
 }
 
 impl Skews {
-    /// The time to store, in microseconds.
+    /// Returns the event's time corrected for its sender's clock skew, in microseconds.
     pub fn correct(&self, sender: impl Hash, reading: Reading, now: Timestamp) -> i64 {
         let (hash, mut senders) = (self.hasher.hash_one(sender), self.senders.lock());
         let is_right = reading.gap_micros.unsigned_abs() <= SURELY_RIGHT_MICROS;
@@ -51,9 +51,9 @@ impl Skews {
         let measured = kept.unwrap_or(reading);
         let mut micros = reading.micros.saturating_add(measured.skew_micros());
         let mut latest = known.map_or((i64::MIN, i64::MIN), |it| it.latest);
-        // An event that is dated ahead says nothing about the order of those that follow.
+        // An event dated in the future must not become `latest`: it would push later ones forward.
         if micros <= now.plus(TRANSIT).0 && (reading.micros > latest.0 || kept.is_none()) {
-            // A batch may give the time at which it was closed, and so look like a slow clock.
+            // Keep the order even if `sent_at` was the batch's closing time, which mimics skew.
             if reading.micros > latest.0 {
                 micros = micros.max(latest.1.saturating_add(1));
             }
@@ -89,7 +89,7 @@ mod tests {
             }));
             stored.sort_unstable();
             assert!(stored.is_sorted_by_key(|(_, number)| *number), "seed {seed}: {stored:?}");
-            // A skew that passes for transit, and a transit that hides more of it.
+            // At worst, a skew of `TRANSIT` is taken for network delay, and delay hides 20 s more.
             let worst = TRANSIT.as_micros() as i64 + 20 * SECOND;
             assert!(stored.iter().all(|(at, it)| (at - it * SECOND).abs() <= worst), "seed {seed}");
         }

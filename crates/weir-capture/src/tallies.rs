@@ -32,7 +32,6 @@ impl Tallies {
         by_name.insert(name, Refused { requests, last_at: self.clock.now(), last_detail });
     }
 
-    /// The counts since this process started.
     pub fn all(&self) -> BTreeMap<String, Refused> {
         self.by_name.lock().clone()
     }

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use crate::record::CANARY_PREFIX;
 use crate::{DedupKey, Event, PartitionId, Record, Timestamp, uuid_from_parts};
 
-/// What a store is most likely to round, rewrite or cut.
+/// A canary's properties: values that a store is most likely to round, rewrite or truncate.
 const PROPERTIES: &str = r#"{"n":99999999999999999999999,"x":1.50,"s":"é\u0000🦦"}"#;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub struct Canary {
 pub struct CanaryMark {
     pub offset: u64,
     pub sent_at: Timestamp,
-    /// A lower bound on the partition's canaries so far, this one included.
+    /// A lower bound on how many canaries the partition has had, including this canary.
     pub number: u64,
     /// How many earlier canaries the store has lost.
     #[serde(default)]

@@ -1,11 +1,11 @@
-//! From the time that a sender claims to the time that is stored.
+//! Derives an event's stored timestamp from the time that its client sent, correcting clock skew.
 
 use std::time::Duration;
 
 use crate::{Timestamp, Warnings};
 
-/// A request may take this long to arrive, so a smaller gap between its sending and its receipt
-/// says nothing about the sender's clock.
+/// The longest network delay assumed. A smaller gap between a request's `sent_at` and its receipt
+/// is not treated as clock skew.
 pub const TRANSIT: Duration = Duration::from_secs(5 * 60);
 const MAX_LEAD: Duration = Duration::from_secs(23 * 3_600);
 
@@ -17,7 +17,7 @@ pub struct Claim {
     pub sent_at: Option<Timestamp>,
     /// How long before the request the event happened.
     pub offset_ms: Option<i64>,
-    /// The sender vouches for its timestamp: it is neither shifted nor kept out of the future.
+    /// Whether to trust `timestamp` as it is: no skew correction, and it may be in the future.
     pub is_exact: bool,
 }
 
@@ -30,7 +30,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// What to add to the time, if nothing else is known of the clock.
+    /// The correction to add to `micros`: the gap, or 0 if network delay could explain it.
     pub fn skew_micros(self) -> i64 {
         if is_transit(self.gap_micros) { 0 } else { self.gap_micros }
     }

@@ -19,7 +19,6 @@ impl Clock for SystemClock {
     }
 }
 
-/// A clock that moves only when told to.
 pub struct ManualClock(AtomicI64);
 
 impl ManualClock {

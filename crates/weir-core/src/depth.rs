@@ -5,6 +5,6 @@ pub struct Depth {
     /// `held` and `capacity` are in the unit that limits the queue, such as bytes.
     pub held: u64,
     pub capacity: u64,
-    /// What happens when it is full, and what to do. `None` if being full is part of its job.
+    /// What happens when the queue is full, and what to do. `None` if a full queue is normal.
     pub advice: Option<&'static str>,
 }

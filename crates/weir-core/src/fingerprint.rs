@@ -1,5 +1,5 @@
-//! What tells a retry from another event with the same dedup key. Stored data depends on every
-//! hash here.
+//! Content hashes that tell a retry from a different event with the same dedup key. They are
+//! stored, so no hash function here may change.
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -12,7 +12,7 @@ use crate::json::{Cursor, Kind, Value};
 pub struct Digest(pub u64);
 
 impl Digest {
-    /// Leaves out `$ip`, since a phone may retry from another network.
+    /// Adds a property to the hash, except `$ip`, since a phone may retry from another network.
     #[inline]
     pub fn add_property(&mut self, name: &[u8], value: Value) {
         if name != b"$ip" {
@@ -43,7 +43,7 @@ impl Digest {
     }
 }
 
-/// Each level scans its text once more, so deeper containers are hashed as raw text.
+/// Member order is ignored down to this depth. Deeper values are hashed raw, to bound rescanning.
 const MAX_UNORDERED_DEPTH: u32 = 6;
 
 #[inline]
@@ -71,8 +71,7 @@ fn hash_of_container(container: Value, depth: u32) -> u64 {
     scanned.map_or(0, |_| digest.0)
 }
 
-/// A short hash of an event's properties and the time that it claims. The lowest bit says whether
-/// it is of an imported row.
+/// A short hash of an event's properties and client timestamp. The lowest bit marks an import.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Fingerprint(pub u32);
 
@@ -85,8 +84,8 @@ impl Fingerprint {
         Self((hash & !1).max(2) | u32::from(is_imported))
     }
 
-    /// Whether the two may be copies of one event. An import has an event in another form than its
-    /// SDK sent, so those two cannot be compared.
+    /// Whether the two events may be copies of one event. True also if they cannot be compared: one
+    /// has no fingerprint, or one was imported and the other sent live.
     pub fn matches(self, other: Self) -> bool {
         self == other || self == Self::NONE || other == Self::NONE || (self.0 ^ other.0) & 1 == 1
     }

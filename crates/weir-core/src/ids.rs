@@ -1,16 +1,16 @@
-//! Event ids, dedup keys and derived person ids. Stored data depends on every hash here.
+//! Event ids, dedup keys and derived person ids. They are stored, so no hash here may change.
 
 use uuid::{Builder, Uuid, Version};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::{Fingerprint, Timestamp};
 
-/// What makes two events the same event. Computed once, at capture, from values as they
-/// were sent, so that no later correction can split one event in two.
+/// The key by which duplicate events are recognised. Computed once, at capture, from the values as
+/// sent, so that later corrections cannot give two copies different keys.
 ///
-/// The top 16 bits are the claimed day and, for a time-ordered uuid, the next 32 are its
-/// time; the rest is a hash. Recent events therefore sort together, and the search for an
-/// earlier copy skips nearly all of history.
+/// The top 16 bits are the day of the client's timestamp and, for a time-ordered uuid, the next 32
+/// are the uuid's time; the rest is a hash. Recent events therefore sort together, and the search
+/// for an earlier copy skips nearly all of history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DedupKey(pub u128);
 
@@ -64,8 +64,7 @@ pub fn uuid_from_parts(parts: &[&[u8]]) -> Uuid {
     uuid_of(hash_parts(parts))
 }
 
-/// The uuid for the id that a sender gave: itself in any spelling, or one derived from it.
-/// A blank id is no id.
+/// Parses a sender's event id as a UUID, or hashes it into one. `None` if the id is blank.
 pub fn event_uuid(sent: &str) -> Option<Uuid> {
     let sent = sent.trim();
     let derived = |_| uuid_from_parts(&[b"event", sent.as_bytes()]);
@@ -77,7 +76,7 @@ pub fn mint_uuid(now: Timestamp, random: [u8; 10]) -> Uuid {
     Builder::from_unix_timestamp_millis((now.0 / 1_000) as u64, &random).into_uuid()
 }
 
-/// The person of a distinct id that is linked to nobody.
+/// The person id of a distinct id that has not been merged: a hash of the project and that id.
 pub fn derived_person_id(project: &str, distinct_id: &str) -> Uuid {
     DerivedPersonIds::in_project(project).of(distinct_id)
 }

@@ -1,4 +1,4 @@
-//! What a bug sends in place of a distinct id, or of an event's id.
+//! Recognises values, such as `undefined`, that buggy clients send as a distinct id or an event id.
 
 const ILLEGAL_IN_ANY_CASE: [&str; 10] = [
     "anonymous",
@@ -17,7 +17,7 @@ const ILLEGAL_AS_WRITTEN: [&str; 8] =
 const ILLEGAL_IN_V1: [&str; 5] =
     ["anonymous-user", "backend", "system", "user", "00000000-0000-0000-0000-000000000000"];
 
-/// What programming languages print for a missing value, and what samples have in place of one.
+/// What programming languages print for a missing value, and what sample code uses as an id.
 const PLACEHOLDERS: [&str; 16] = [
     "undefined",
     "null",
@@ -37,8 +37,8 @@ const PLACEHOLDERS: [&str; 16] = [
     "[redacted]",
 ];
 
-/// Whether an event's id says that it has none. Any other id that unrelated events share is caught
-/// by their fingerprints.
+/// Whether an event id is a placeholder such as `null`. If unrelated events share any other id,
+/// their fingerprints (content hashes) tell them apart.
 pub fn is_placeholder_id(id: &str) -> bool {
     let id = id.trim();
     match uuid::Uuid::try_parse(id) {
@@ -51,7 +51,7 @@ pub fn is_placeholder_uuid(uuid: uuid::Uuid) -> bool {
     uuid.is_nil() || uuid.is_max()
 }
 
-/// Whether a merge with this id would join all users whose app has the same bug.
+/// Whether an id, such as `guest`, is shared by unrelated users and so must never be merged.
 pub fn is_illegal_to_merge(id: &str) -> bool {
     let unquote = |quote| id.trim().strip_prefix(quote)?.strip_suffix(quote);
     let id = unquote('"').or_else(|| unquote('\'')).unwrap_or(id).trim();
@@ -60,7 +60,7 @@ pub fn is_illegal_to_merge(id: &str) -> bool {
         || ILLEGAL_IN_ANY_CASE.iter().any(|illegal| illegal.eq_ignore_ascii_case(id))
 }
 
-/// Whether capture v1 switches person processing off for this distinct id.
+/// Whether PostHog's v1 capture protocol switches person processing off for this distinct id.
 pub fn is_illegal_in_v1(id: &str) -> bool {
     let mut illegal =
         ILLEGAL_IN_ANY_CASE.iter().chain(&ILLEGAL_AS_WRITTEN[..6]).chain(&ILLEGAL_IN_V1);

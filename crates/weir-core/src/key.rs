@@ -1,5 +1,3 @@
-//! The partition key and the partitioner.
-
 use std::io::Write;
 use std::net::IpAddr;
 
@@ -21,8 +19,8 @@ enum Sender<'a> {
 }
 
 impl<'a> PartitionKey<'a> {
-    /// `cookieless_address` is the client's address if the event is cookieless: its derived
-    /// id changes with the salt, so the address is what identifies the source.
+    /// Builds the key, or `None` if the sender is empty. A cookieless event is keyed by its
+    /// client's address, `cookieless_address`, because its derived distinct id changes every day.
     pub fn new(
         project: &'a str,
         distinct_id: &'a str,
@@ -36,7 +34,7 @@ impl<'a> PartitionKey<'a> {
         Some(Self { project, sender, event: None })
     }
 
-    /// Spreads one sender over partitions by the event's name.
+    /// Adds the event's name to the key, which spreads one sender's events over partitions.
     pub fn with_event(self, name: &'a str) -> Self {
         Self { event: Some(name), ..self }
     }

@@ -1,5 +1,3 @@
-//! Partitions and offsets in the log.
-
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
@@ -29,7 +27,7 @@ pub type Offsets = BTreeMap<u32, u64>;
 /// For some partitions of one topic, a range of offsets.
 pub type Ranges = BTreeMap<u32, Range<u64>>;
 
-/// For each topic, the offsets below which everything is done.
+/// For each topic and partition, the offset below which every record has been processed.
 pub type Frontier = BTreeMap<Topic, Offsets>;
 
 /// Records that were accepted, and that the log or the store cannot give back.

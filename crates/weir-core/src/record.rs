@@ -7,18 +7,18 @@ use uuid::Uuid;
 use crate::json::write_string;
 use crate::{DedupKey, Fingerprint, Timestamp, Warnings};
 
-/// The format of events and rejected items. Format 1 lacks their last fields.
+/// The format version written. Version 1 lacks `fingerprint`, the two flags and `request`.
 const VERSION: u8 = 2;
 const KIND_EVENT: u8 = 0;
 const KIND_REJECTED: u8 = 1;
-/// Retries and canaries wrap a whole record, and are still in format 1.
+/// The version and kind bytes of a retry record. Like a canary, it wraps a whole inner record.
 const RETRY_PREFIX: [u8; 2] = [1, 2];
 pub(crate) const CANARY_PREFIX: [u8; 2] = [1, 3];
 const NO_TIME: i64 = i64::MIN;
 const REFERENCE_VERSION_AT: usize = 62;
 
-/// One accepted item. Everything that depends on the time or on settings is already in it,
-/// so processing it again gives the same answer.
+/// One item of an accepted request. Every value that depends on the clock or on settings is fixed
+/// at capture, so processing the record again gives the same result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
     Event(Event<'a>),
@@ -44,7 +44,7 @@ pub struct Event<'a> {
     pub fingerprint: Fingerprint,
     /// The event came by an import, a migration or a replay, long after it happened.
     pub is_historical: bool,
-    /// A rule drops the event. Capture decides, since the rule may test a value that is redacted.
+    /// Whether a rule drops the event. Decided at capture, before redaction hides tested values.
     pub is_dropped: bool,
 }
 
@@ -60,7 +60,7 @@ pub struct Rejected<'a> {
     pub reason: &'a str,
     pub detail: &'a str,
     pub original: &'a [u8],
-    /// JSON with what its request would have added to it, for a replay. It may be empty.
+    /// The original request's context as JSON, such as `sent_at`, for a replay. It may be empty.
     pub request: &'a str,
 }
 
@@ -74,11 +74,12 @@ impl<'a> Rejected<'a> {
         Self { received_at, project, key_name, source, reason, detail, original: json, request: "" }
     }
 
-    /// The sources of items that capture had taken for events. Their originals are in Weir's form.
+    /// The `source` values of events rejected after capture, whose `original` is in Weir's JSON
+    /// form.
     pub const ONCE_EVENTS: [&'static str; 2] = ["transform", "store"];
 }
 
-/// The value in a retry topic.
+/// A record in a retry topic: the original record, and when it last failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retry<'a> {
     pub failed_at: Timestamp,
@@ -204,7 +205,7 @@ impl<'a> Record<'a> {
 }
 
 impl Event<'_> {
-    /// Defaults for the fields that do not matter, for use as `..Event::BLANK`.
+    /// An empty event, for filling in unneeded fields with `..Event::BLANK`.
     pub const BLANK: Self = Self {
         received_at: Timestamp(0),
         project: "",
@@ -223,7 +224,7 @@ impl Event<'_> {
         is_dropped: false,
     };
 
-    /// The form that workers are sent, and that quarantine keeps.
+    /// Writes the event in Weir's JSON form, which transform workers receive and quarantine stores.
     pub fn write_json(&self, out: &mut Vec<u8>) {
         let Self {
             dedup_key: DedupKey(id), uuid, timestamp, received_at, reference_version, ..

@@ -1,9 +1,9 @@
-//! The versions of a project's reference data.
+//! The versions of a project's reference data: the lookup tables that enrich its events.
 //!
 //! Invariants:
-//! - What a number stands for never changes, unless a lookup is purged or a person erased.
-//! - Of the versions that have begun, the highest is in force.
-//! - A version goes only when the log has nothing left from the time when it was last needed.
+//! - A version's content never changes, unless a lookup is purged or a person erased.
+//! - The version in force is the highest-numbered one whose `since` has passed.
+//! - A version is dropped only when the log has no record from the time when it was last needed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -38,7 +38,7 @@ pub struct Lookup {
     pub kind: Kind,
     /// The property that holds the key. `None` is the event's distinct id.
     pub by: Option<String>,
-    /// Put before the name of each property that the lookup adds.
+    /// The prefix for the name of each property that the lookup adds.
     pub prefix: String,
     pub snapshot: Snapshot,
 }
@@ -48,11 +48,11 @@ pub struct Lookup {
 pub enum Kind {
     Table,
     GeoIp,
-    /// A table of these properties, which Weir renews by itself.
+    /// A table of the listed person properties, which Weir refreshes automatically.
     Persons(Vec<String>),
 }
 
-/// A file that never changes.
+/// An immutable file with a lookup's data.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub id: String,
@@ -87,8 +87,8 @@ impl References {
         self.versions.iter().flat_map(|it| it.lookups.values()).map(|it| &it.snapshot)
     }
 
-    /// Looks up the version that an event names. Projects restored from an old backup lack some
-    /// versions for good and reuse their numbers, so times are compared as well.
+    /// Looks up the version that an event names. Times are compared as well as numbers, since a
+    /// project restored from an old backup has lost some versions and reuses their numbers.
     pub fn availability(&self, number: u32, received_at: Timestamp) -> Availability<'_> {
         let found = self.versions.binary_search_by_key(&number, |it| it.number);
         let is_later = |it: &Version| it.created_at > received_at.plus(CLOCK_SLACK);
@@ -105,8 +105,8 @@ impl References {
         }
     }
 
-    /// Adds, replaces or with `None` removes a lookup from `since` on, and returns the version
-    /// that begins then. Versions that are due later get successors with the same change.
+    /// Sets a lookup from `since` on, or removes it if `None`, and returns the new version's
+    /// number. Each version scheduled for later is superseded by a copy with the same change.
     pub fn set(
         &mut self,
         name: &str,
@@ -138,9 +138,9 @@ impl References {
         lookups.filter(|it| it.snapshot.id == old_id).for_each(|it| it.snapshot = new.clone());
     }
 
-    /// Drops the versions that no replay can need. `is_quarantined` tells whether any item is
-    /// from between two times. An item that leaves quarantine goes into the log again, and so
-    /// holds its version for as long as the log may have it.
+    /// Drops the versions that no replay can need. `is_quarantined` tells whether quarantine has an
+    /// item received between two times. A replayed item re-enters the log, so its version is kept
+    /// until the log starts after the last time that quarantine held such an item.
     pub fn expire(
         &mut self,
         log_start: Timestamp,

@@ -1,5 +1,5 @@
-//! The columns of each table. Parquet's schemas, SQL's tables and exports follow from these, and
-//! the store conformance suite holds ClickHouse's views to them.
+//! The columns of each table. The Parquet schemas, SQL tables and exports derive from these lists,
+//! and the store conformance tests check that ClickHouse's views match them.
 
 use self::Type::{Bool, Bytes, Json, Text, TextList, Time, TimeList, UInt32, UInt64, Uuid};
 
@@ -13,7 +13,7 @@ pub enum Type {
     Json,
     Text,
     TextList,
-    /// In UTC, to the microsecond.
+    /// A timestamp in UTC, to the microsecond.
     Time,
     TimeList,
     UInt32,
@@ -28,7 +28,6 @@ pub struct Column {
     pub is_nullable: bool,
 }
 
-/// A column that is never null.
 pub const fn column(name: &'static str, kind: Type) -> Column {
     Column { name, kind, is_nullable: false }
 }

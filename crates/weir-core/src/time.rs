@@ -1,4 +1,4 @@
-//! Times, and reading them as clients write them.
+//! The timestamp type, and parsing of the time formats that clients send.
 
 use std::fmt;
 use std::time::Duration;
@@ -42,7 +42,7 @@ impl Timestamp {
         Self(self.0.saturating_sub(self.0.rem_euclid(period.as_micros().max(1) as i64)))
     }
 
-    /// As a literal that the SQL of both stores reads as this time.
+    /// Formats the time as an SQL literal that both ClickHouse and the embedded store accept.
     pub fn to_sql(self) -> String {
         self.clamp(Self::EARLIEST, Self::LATEST)
             .to_utc()
@@ -50,7 +50,6 @@ impl Timestamp {
             .to_string()
     }
 
-    /// Days since the Unix epoch.
     pub fn day(self) -> i32 {
         self.0.div_euclid(DAY) as i32
     }
@@ -63,7 +62,7 @@ impl Timestamp {
         Self(self.0.saturating_sub(duration.as_micros().try_into().unwrap_or(i64::MAX)))
     }
 
-    /// Zero if `earlier` is in fact later.
+    /// The time elapsed since `earlier`, or zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0).max(0) as u64)
     }
@@ -77,7 +76,7 @@ fn parse_calendar(text: &str) -> Option<i64> {
     if let Ok(time) = DateTime::parse_from_rfc3339(text) {
         return Some(time.timestamp_micros());
     }
-    // A year of one or two digits could as well be the day.
+    // Refuse dates such as `01-02-26`, in which the first number may be the year or the day.
     if text.bytes().take(4).any(|byte| byte == b'-') {
         return None;
     }
@@ -101,7 +100,7 @@ fn parse_calendar(text: &str) -> Option<i64> {
     }
 }
 
-/// The unit is told from the size: 10^11 is the year 5138 in seconds and 1973 in milliseconds.
+/// Parses an epoch number, inferring the unit: 10^11 is the year 5138 in seconds, and 1973 in ms.
 fn parse_epoch(text: &str) -> Option<i64> {
     let number = text.parse::<f64>().ok().filter(|number| number.is_finite())?;
     let micros = match number.abs() {

@@ -1,4 +1,4 @@
-//! The names of topics: a purpose, and after a dot the project if it has topics of its own.
+//! Topic names: `PURPOSE` for a shared topic, or `PURPOSE.PROJECT` for a project's own topic.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// How often an event is tried again.
+/// How many times a failed event is retried. Each retry has its own topic.
 pub const RETRIES: usize = 5;
 
 #[derive(
@@ -22,7 +22,7 @@ pub enum Purpose {
     Overflow,
     /// Imports, migrations and replays.
     Historical,
-    /// Events that have failed this many times, from 1. All in one topic wait equally long.
+    /// Events that have failed this many times (1 or more), which all wait the same retry delay.
     Retry(usize),
 }
 
@@ -58,12 +58,12 @@ impl Topic {
         Self::of(Purpose::Historical, None)
     }
 
-    /// The topics of all projects without workers, whose events are never retried.
+    /// The topics shared by all projects without transform workers. They include no retry topics.
     pub fn shared() -> [Self; 3] {
         Purpose::CAPTURED.map(|purpose| Self::of(purpose, None))
     }
 
-    /// The topics of a project with workers.
+    /// The topics of a project that has transform workers, including its retry topics.
     pub fn own(project: &str) -> impl Iterator<Item = Self> {
         Purpose::all().map(move |purpose| Self::of(purpose, Some(project)))
     }
@@ -83,12 +83,11 @@ impl Topic {
         }
     }
 
-    /// A retry topic's records were first accepted on another topic.
     pub fn is_retry(&self) -> bool {
         matches!(self.purpose(), Purpose::Retry(_))
     }
 
-    /// How often each of its events has failed before.
+    /// How many times each event in this topic has failed: 0 unless it is a retry topic.
     pub fn failures(&self) -> usize {
         if let Purpose::Retry(failures) = self.purpose() { failures } else { 0 }
     }

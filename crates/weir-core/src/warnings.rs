@@ -1,7 +1,7 @@
 use std::ops::{BitOr, BitOrAssign};
 
-/// What Weir had to change in an event to store it, or would not do to a person or a group. The
-/// bits are part of the record format.
+/// A bit set of an event's warnings: values that Weir had to change, and person or group updates
+/// that it refused. The bit positions are part of the record format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Warnings(pub u32);
 
@@ -46,7 +46,7 @@ impl Warnings {
     /// The mask of all warnings that say that the event's merge was refused.
     pub const MERGE_REFUSED: Self = Self(0b1111 << 11);
 
-    /// `NONE` for an unknown name.
+    /// The warning called `name`, or `NONE` if the name is unknown.
     pub fn named(name: &str) -> Self {
         NAMES.iter().position(|it| *it == name).map_or(Self::NONE, |bit| Self(1 << bit))
     }

@@ -1,5 +1,5 @@
-//! Windows of event time. Lateness depends on the time of receipt alone, so neither a backlog
-//! nor a replay can change it.
+//! Tumbling windows of event time. An event is late if it was received after its window's cutoff,
+//! so neither a processing backlog nor a replay can make it late.
 
 use std::time::Duration;
 
@@ -19,12 +19,12 @@ impl Windows {
         time.floor(self.size)
     }
 
-    /// The time of receipt from which an event of this time is late.
+    /// The cutoff for an event with timestamp `time`: if received from then on, the event is late.
     pub fn cutoff_of(self, time: Timestamp) -> Timestamp {
         self.start_of(time).plus(self.size + self.lateness)
     }
 
-    /// Windows before the result are complete once all received before `watermark` is stored.
+    /// The end of the last complete window, given that all received before `watermark` is stored.
     pub fn whole_until(self, watermark: Timestamp) -> Timestamp {
         self.start_of(watermark.minus(self.lateness))
     }

@@ -1,4 +1,4 @@
-//! Numbers as people read them.
+//! Formats numbers and durations for messages.
 
 use std::time::Duration;
 

@@ -40,7 +40,7 @@ impl EncoderFactory for Faithful {
                     Uuid::from_slice(array.as_fixed_size_binary().value(at)).unwrap_or_default();
                 write_string(out, &uuid.to_string());
             })),
-            // Some writers do not mark their strings, and Arrow would write them in hex.
+            // Some Parquet writers store strings as plain binary, which Arrow would write in hex.
             DataType::Binary | DataType::LargeBinary | DataType::BinaryView => {
                 let values = cast(array, &DataType::LargeBinary)?;
                 Box::new(With(move |at, out: &mut Vec<u8>| {

@@ -1,4 +1,4 @@
-//! From a path to its text: through directories, archives, compression and encodings.
+//! Opens input files: walks directories, unpacks archives, decompresses, and decodes text.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
@@ -26,7 +26,7 @@ type Visit<'v> = dyn FnMut(&str, Content) -> Result<()> + 'v;
 pub struct Opening {
     /// The encoding of text files, unless a byte-order mark names another.
     pub encoding: Option<&'static Encoding>,
-    /// Advances by the bytes of the file as it is stored.
+    /// The progress bar, which counts the file's bytes on disk, before decompression.
     pub progress: ProgressBar,
 }
 
@@ -59,7 +59,7 @@ fn has_rows(name: &str) -> bool {
 }
 
 impl Opening {
-    /// Gives `visit` the name and the content of the file, or of each file in it.
+    /// Calls `visit` with the name and content of the file or, for an archive, of each file in it.
     pub fn open(&self, path: &Path, visit: &mut Visit) -> Result<()> {
         let name = path.display().to_string();
         let mut open = || {

@@ -1,6 +1,6 @@
 //! Escaping CSV cells that a spreadsheet would run as formulas.
 
-/// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
+/// Puts an apostrophe before a cell that begins like a formula, so no spreadsheet runs it.
 pub fn no_formula(text: &str) -> String {
     if needs_apostrophe(text) { format!("'{text}") } else { text.into() }
 }
@@ -10,7 +10,7 @@ pub(crate) fn without_apostrophe(cell: &str) -> &str {
     cell.strip_prefix('\'').filter(|text| needs_apostrophe(text)).unwrap_or(cell)
 }
 
-/// Text that already begins with apostrophes gets another, so that escaping is reversible.
+/// Whether a cell needs escaping. Leading apostrophes are skipped, so that escaping is reversible.
 fn needs_apostrophe(text: &str) -> bool {
     let bare = text.trim_start_matches('\'');
     bare.trim_start().starts_with(['=', '+', '-', '@'])

@@ -1,4 +1,4 @@
-//! The header of a CSV file is the line that names a known column. It also shows the delimiter.
+//! Finds a CSV file's header and delimiter, by looking for a line that names an expected column.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -16,7 +16,7 @@ pub struct Header {
     pub delimiter: u8,
     pub line: u64,
     pub names: Vec<String>,
-    /// The index of the known column.
+    /// The index of the column that matched one of the `keys` given to [`Header::find`].
     pub key_at: Option<usize>,
 }
 
@@ -32,7 +32,7 @@ pub(crate) fn listed(names: &BTreeSet<String>) -> String {
 }
 
 impl Header {
-    /// `None` for an empty file. If no line names one of `keys`, the likeliest line is returned.
+    /// Finds the line that names one of `keys`, or else the likeliest. `None` for an empty file.
     pub fn find(head: &[u8], keys: &[&str]) -> Result<Option<Self>> {
         let mut candidates = Vec::new();
         for delimiter in DELIMITERS {

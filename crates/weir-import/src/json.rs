@@ -1,4 +1,4 @@
-//! Rows that are JSON already: one on each line, in an array, indented, or made from Parquet.
+//! Reads rows as JSON from NDJSON, a JSON array, pretty-printed JSON or Parquet.
 
 use std::fs::File;
 use std::io::{BufRead, Read};
@@ -10,7 +10,7 @@ use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchR
 use super::arrow_json::lines_of;
 use super::{MAX_ROW_BYTES, Text, without_bom};
 
-/// Parquet batches are small, since each row may be large.
+/// The Parquet rows decoded at a time. Few, since each row may be large.
 const BATCH_ROWS: usize = 64;
 
 pub struct JsonRows<'a> {
@@ -32,7 +32,7 @@ enum Form<'a> {
 }
 
 impl<'a> JsonRows<'a> {
-    /// Gives the text back if it is not JSON.
+    /// Detects the JSON layout from `head`, the first bytes. Returns `Err(text)` if it is not JSON.
     pub(super) fn of_text(text: Text<'a>, head: &[u8]) -> Result<Self, Text<'a>> {
         let lines = || {
             head.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|it| !it.is_empty())
@@ -161,7 +161,7 @@ struct Strings {
 }
 
 impl Strings {
-    /// Whether the next byte belongs to a string.
+    /// Consumes one byte, and returns whether it is part of a string.
     fn has(&mut self, byte: u8) -> bool {
         let was_inside = self.is_inside;
         self.is_inside ^= byte == b'"' && !self.is_escaped;

@@ -22,10 +22,10 @@ pub use self::json::JsonRows;
 pub use self::output::{local_path, replace_file};
 pub use self::records::{Record, Records};
 
-/// So that a file with no line breaks is refused before it fills the memory.
+/// The size limit of one row, so that a file with no line breaks cannot fill the memory.
 pub const MAX_ROW_BYTES: usize = 32 << 20;
 
-/// A file's text: UTF-8, unless the file is in an encoding that nobody named.
+/// A file's text: UTF-8, unless it has another encoding and neither a BOM nor a flag says so.
 pub type Text<'a> = BufReader<Box<dyn Read + 'a>>;
 
 pub enum Content<'a> {

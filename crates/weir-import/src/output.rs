@@ -24,9 +24,9 @@ pub fn local_path(path: PathBuf) -> Result<PathBuf, &'static str> {
     }
 }
 
-/// The new content has no name until it is whole, so no signal or crash leaves a part of it behind.
+/// Replaces a file atomically. The content is written unnamed, so a crash leaves no partial file.
 pub fn replace_file(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-    // A rename would put a file in the place of a pipe or a device.
+    // Write straight to a pipe or a device, since a rename would replace it with a regular file.
     if fs::metadata(path).is_ok_and(|it| !it.is_file()) {
         return fill(&mut File::options().write(true).open(path)?);
     }

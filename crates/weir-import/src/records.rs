@@ -1,5 +1,5 @@
-//! The records of a CSV file. The `csv` crate reads on past a stray quote, which silently makes
-//! one cell of many rows, and it miscounts lines that end in CRLF.
+//! A CSV parser. The `csv` crate is not used: it reads on past a stray quote, silently making one
+//! cell of many rows, and it miscounts lines that end in CRLF.
 
 use std::io::{self, BufRead, Bytes};
 use std::iter::Peekable;
@@ -20,7 +20,6 @@ pub struct Records<R: BufRead> {
 pub struct Record {
     /// The line on which the record begins.
     pub line: u64,
-    /// The cells, unquoted.
     pub cells: Vec<Vec<u8>>,
     pub flaw: Option<&'static str>,
 }
@@ -67,7 +66,6 @@ impl<R: BufRead> Records<R> {
         Ok((size > 0).then_some(record))
     }
 
-    /// Whether the record that was just read has more than one line.
     pub fn spans_lines(&self, record: &Record) -> bool {
         self.line > record.line + 1
     }

@@ -1,7 +1,7 @@
-//! Ending a streamed answer when its client has gone.
+//! Ends a streamed response when its client disconnects.
 //!
-//! Connections may be half closed, so hyper learns that a client has gone only when a write fails.
-//! A query that has no row yet writes nothing, and would keep its turn until its time is up.
+//! Half-closed connections are allowed, so hyper notices a disconnect only when a write fails. A
+//! query with no rows yet writes nothing, and would hold its query slot until it timed out.
 
 use std::io;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use futures::StreamExt;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
-/// Unread bytes keep the socket readable, so the watcher must sleep between checks.
+/// How often to check for a disconnect. Unread bytes keep a socket ready, so waiting would spin.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A second handle to a connection's socket.

@@ -28,7 +28,7 @@ use crate::hang_up::HangUp;
 
 /// The most that a connection buffers, and so the limit on a request's headers.
 const BUFFER_BYTES: usize = 128 << 10;
-/// The most connections past the limit that are refused at once. More wait in the backlog.
+/// The most over-limit connections being refused at once. Others wait in the TCP accept backlog.
 const MAX_REFUSING: usize = 256;
 const REFUSAL_TIME: Duration = Duration::from_secs(1);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
@@ -38,7 +38,7 @@ pub struct Listener {
     pub socket: Socket,
     pub max_connections: u32,
     pub tls: Option<TlsAcceptor>,
-    /// Answers connections from the listener's close until the process exits. SDKs give up on a
+    /// The routes served after the listener closes, until the process exits. SDKs give up on a
     /// closed port within a second, but wait longer when a response asks them to.
     pub when_closed: Option<Routes>,
 }
@@ -46,7 +46,7 @@ pub struct Listener {
 #[derive(Clone)]
 pub struct Serving {
     routes: Routes,
-    /// Counts a request that is refused before any route sees it.
+    /// Used to count refusals that happen before routing, such as a failed TLS handshake.
     capture: Option<Arc<Capture>>,
     idle_timeout: Duration,
     tls: Option<TlsAcceptor>,
@@ -59,7 +59,7 @@ impl Listener {
         Self { socket, max_connections, tls: None, when_closed: None }
     }
 
-    /// `when_full` answers the connections past the limit.
+    /// Starts serving `routes` in a task. `when_full` answers the connections past the limit.
     pub fn serve(
         self,
         routes: Routes,
@@ -111,7 +111,8 @@ impl Serving {
     }
 
     async fn handle(self, stream: TcpStream, peer: SocketAddr, keep_alive: bool) {
-        // Capture streams no responses, and has too many connections for two descriptors each.
+        // Watching for a hang-up takes a second descriptor. Capture streams nothing, so it skips
+        // this.
         let (stream, hang_up) = match self.capture {
             Some(_) => (stream, None),
             None => match HangUp::watch(stream) {
@@ -165,7 +166,7 @@ impl Serving {
                     .header_read_timeout(self.idle_timeout)
                     .max_buf_size(BUFFER_BYTES)
                     .keep_alive(keep_alive)
-                    // A page that is closing sends its last events and does not wait.
+                    // Serve clients that stop sending: a closing page posts its events and leaves.
                     .half_close(true)
                     .serve_connection(TokioIo::new(&mut stream), service)
             );
@@ -187,8 +188,8 @@ impl Serving {
     }
 }
 
-/// Closing on unread bytes resets the connection. A client that is still sending a body that
-/// is too large would then see a network error and try again, instead of reading its 413.
+/// Drains the client's remaining bytes, since closing with unread data resets the connection. A
+/// client still sending an oversized body would then miss its 413, see a network error, and retry.
 async fn linger(mut stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<u64> {
     stream.shutdown().await?;
     io::copy(&mut stream, &mut io::sink()).await

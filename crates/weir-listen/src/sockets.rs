@@ -21,7 +21,8 @@ pub struct Socket {
 }
 
 impl Sockets {
-    /// This changes the environment, so there must be no other thread yet.
+    /// Takes the sockets that systemd passed. It changes the environment: call it before any
+    /// thread.
     pub fn inherit() -> Result<Self> {
         let names = std::env::var("LISTEN_FDNAMES").unwrap_or_default();
         let (mut given, mut names, mut sockets) =
@@ -40,7 +41,7 @@ impl Sockets {
         Ok(Self(sockets))
     }
 
-    /// A socket from systemd wins over `address`.
+    /// Returns the socket that systemd passed as `name`, or else binds `address` if there is one.
     pub fn take(&mut self, name: &str, address: Option<SocketAddr>) -> Result<Option<Socket>> {
         let (listener, is_inherited) = match (self.0.remove(name), address) {
             (Some(socket), _) => {
@@ -67,7 +68,7 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
 }
 
 impl Socket {
-    /// Retries after a failure, since those such as a lack of file descriptors are transient.
+    /// Accepts a connection. Failures, such as a lack of file descriptors, are logged and retried.
     pub async fn accept(&self) -> (tokio::net::TcpStream, SocketAddr) {
         loop {
             match self.listener.accept().await {

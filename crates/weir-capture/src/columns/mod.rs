@@ -17,15 +17,15 @@ pub enum Source {
     Amplitude,
 }
 
-/// How a file's rows are read. The names of columns are for [`Source::Rows`].
+/// How a file's rows are read. The column names apply only to [`Source::Rows`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Columns {
     pub source: Source,
-    /// One name for every event.
+    /// A fixed event name for all rows, used in place of the column `event_from`.
     pub event: Option<String>,
     pub event_from: Option<String>,
     pub distinct_id_from: Option<String>,
-    /// Without it, events are dated now.
+    /// The column with the event's time. With `None`, events get the time of the import.
     pub timestamp_from: Option<String>,
     pub uuid_from: Option<String>,
     pub times: Times,

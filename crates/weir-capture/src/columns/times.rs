@@ -13,9 +13,10 @@ const MONTH_FIRST: [&str; 3] = ["%m/%d/%Y", "%m-%d-%Y", "%m.%d.%Y"];
 const WITH_NAMES: [&str; 7] =
     ["%d %B %Y", "%d-%B-%Y", "%d. %B %Y", "%B %d, %Y", "%B %d %Y", "%A, %B %d, %Y", "%A, %d %B %Y"];
 const CLOCKS: [&str; 4] = ["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
-/// Spreadsheets count days from 30 December 1899.
+/// 1 January 1970 as a spreadsheet's serial date, which counts days from 30 December 1899.
 const SERIAL_OF_1970: f64 = 25_569.0;
-/// The years 1970 to 2099. Any other number is more likely a year, a count or a duration.
+/// The serial dates accepted: 1970 to 2099. Other numbers are more likely years, counts or
+/// durations.
 const SERIALS: Range<f64> = SERIAL_OF_1970..73_051.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,7 +29,7 @@ pub enum DateOrder {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Times {
     pub order: Option<DateOrder>,
-    /// The zone of times that name none. The default is UTC.
+    /// The time zone for times that do not specify one. The default is UTC.
     #[serde(with = "zone_by_name")]
     pub zone: Option<Tz>,
     /// Whether a number such as 45293.5 is a spreadsheet's count of days.
@@ -69,7 +70,7 @@ impl Times {
     fn serial(&self, text: &str) -> Option<Timestamp> {
         let text = self.has_serial_dates.then(|| text.replace(',', "."))?;
         let days = text.parse::<f64>().ok().filter(|days| SERIALS.contains(days))?;
-        // A millisecond takes eight decimals. With fewer, a fraction of a second is rounding.
+        // Milliseconds take eight decimals of a day. With fewer decimals, round to whole seconds.
         let has_millis = text.split_once('.').is_some_and(|(_, fraction)| fraction.len() >= 8);
         let step_micros = if has_millis { 1e3 } else { 1e6 };
         let steps = ((days - SERIAL_OF_1970) * 86_400e6 / step_micros).round();
@@ -119,7 +120,8 @@ impl Times {
     }
 }
 
-/// A repeated hour resolves to its first occurrence. A skipped hour keeps the earlier offset.
+/// Converts local time to epoch microseconds. At a daylight saving change, the earlier offset
+/// applies.
 fn in_zone(local: NaiveDateTime, zone: Tz) -> Option<i64> {
     let hour = TimeDelta::hours(1);
     let skipped = || Some(zone.from_local_datetime(&(local - hour)).earliest()? + hour);

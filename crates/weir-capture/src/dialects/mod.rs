@@ -1,4 +1,4 @@
-//! One thin decoder for each protocol.
+//! Dialects: one decoder for each protocol, which turns a batch's items into draft events.
 
 mod forwarded;
 pub(crate) mod import;
@@ -12,7 +12,7 @@ use weir_core::Timestamp;
 
 use crate::properties::Properties;
 
-/// What a request says about all of its events.
+/// The time of receipt and the client address, which all events of a request share.
 pub(crate) struct Sender {
     pub now: Timestamp,
     pub address: IpAddr,

@@ -1,4 +1,4 @@
-//! Weir's native JSON form, in which quarantine keeps an event that had passed capture.
+//! Decodes Weir's own JSON form, in which quarantine keeps events that a later stage rejected.
 
 use weir_core::json::Kind;
 use weir_core::{DedupKey, Timestamp, event_uuid};

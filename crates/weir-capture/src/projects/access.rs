@@ -17,7 +17,7 @@ const MAX_TOKENS_PER_PROJECT: usize = 1_000;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ReadToken {
     pub name: String,
-    /// SHA-256. Tokens are random and long, so a slow hash would add nothing.
+    /// The token's SHA-256 hash. Tokens are random and long, so a slow hash would add nothing.
     #[serde(with = "hex")]
     pub hash: [u8; 32],
     pub created_at: Timestamp,

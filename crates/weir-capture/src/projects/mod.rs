@@ -22,13 +22,13 @@ use crate::cookieless::Salts;
 const MAX_NAME_LEN: usize = 64;
 const MAX_KEY_LEN: usize = 256;
 const MAX_PROJECTS: usize = 10_000;
-/// A project with workers has eight topics, with a consumer for each.
+/// Limited because a project with transform workers has eight topics, each with a consumer.
 const MAX_PROJECTS_WITH_WORKERS: usize = 32;
-/// Each upstream has a log and a forwarder.
+/// Limited because each upstream needs its own log and its own forwarding task.
 const MAX_UPSTREAMS: usize = 64;
 const MAX_KEYS_PER_PROJECT: usize = 1_000;
 
-/// Everything that capture must know, and that all capture nodes must agree on.
+/// The state that all capture nodes share: projects, cookieless salts and blocked networks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Projects {
     projects: Vec<Project>,
@@ -39,7 +39,7 @@ pub struct Projects {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Project {
-    /// Never changes: dedup keys and partition keys are made from it.
+    /// The project's name. It must never change, since dedup keys and partition keys include it.
     pub name: String,
     pub created_at: Timestamp,
     pub keys: Vec<Key>,
@@ -127,7 +127,7 @@ impl Key {
 }
 
 impl Project {
-    /// What is forced to overflow: its name for all of it, and the keys of single senders.
+    /// Lists what is forced to the overflow topic, as `project` or as `project:sender`.
     pub fn forced(&self) -> impl Iterator<Item = String> {
         let Self { name, routing, .. } = self;
         let senders = routing.forced_senders.iter().map(move |sender| format!("{name}:{sender}"));
@@ -140,12 +140,12 @@ impl Projects {
         &self.projects
     }
 
-    /// The project of that name or, with no name, the only one.
+    /// The project called `name` or, with `None`, the only project. Fails if there are several.
     pub fn find(&self, name: Option<&str>) -> Result<&Project> {
         self.index_of(name).map(|index| &self.projects[index])
     }
 
-    /// A key in use wins over a revoked key with the same value.
+    /// Finds a key by its value. An active key wins over a revoked key with the same value.
     pub fn find_key(&self, value: &str) -> Option<(&Project, &Key)> {
         let matches = self.keys().filter(|(_, key)| key.value == value.trim());
         matches.min_by_key(|(_, key)| key.revoked_at.is_some())
@@ -189,13 +189,13 @@ impl Projects {
         Ok(())
     }
 
-    /// Takes a key's name or value. A revoked key is kept, so that refusals can name it.
+    /// Revokes a key, given its name or value. The key stays listed, so that refusals can name it.
     pub fn revoke_key(&mut self, project: Option<&str>, key: &str, now: Timestamp) -> Result<()> {
         self.key_mut(project, key)?.revoked_at.get_or_insert(now);
         Ok(())
     }
 
-    /// Makes the keys with these values public, unless they have been marked meanwhile.
+    /// Makes the keys with these values public, unless they are already marked public or private.
     pub fn expose_keys(&mut self, values: &[String], now: Timestamp) {
         let keys = self.projects.iter_mut().flat_map(|project| &mut project.keys);
         for key in keys.filter(|key| key.is_unmarked() && values.contains(&key.value)) {
@@ -245,7 +245,7 @@ impl Projects {
         let versions = references.versions();
         let lookups = versions.last().map_or(0, |it| it.lookups.len());
         check_limit(lookups, MAX_LOOKUPS, "lookups in a project")?;
-        // Only a new snapshot is refused, so that a lookup can always be removed.
+        // The limit applies only if a snapshot was added, so that removing a lookup always works.
         if newest(references) > before {
             let what = "versions of reference data that the log and quarantine still need";
             check_limit(versions.len(), MAX_VERSIONS, what)?;
@@ -263,7 +263,7 @@ impl Projects {
         self.projects.iter().filter(|project| project.routing.transform.is_some())
     }
 
-    /// Makes the salts of the coming days and destroys old ones. Call this at least daily.
+    /// Creates the coming days' salts for cookieless ids and deletes old ones. Call at least daily.
     pub fn rotate_salts(&mut self, now: Timestamp, random: impl FnMut() -> [u8; 16]) {
         self.cookieless_salts.rotate(now, random);
     }
@@ -292,7 +292,7 @@ pub fn check_name(name: &str) -> Result<()> {
     if is_valid { Ok(()) } else { Err(ProjectError::BadName(name.into())) }
 }
 
-/// Segment's SDKs send the key as the user of Basic authentication, which a colon would end.
+/// Validates a key. It may have no colon, since Segment's SDKs send it as a Basic auth user name.
 fn check_key(value: &str) -> Result<()> {
     let is_plain = value.bytes().all(|byte| byte.is_ascii_graphic() && byte != b':');
     if !is_plain || !(1..=MAX_KEY_LEN).contains(&value.len()) {

@@ -13,13 +13,12 @@ use super::{Project, ProjectError, Protocol, Result, Upstream, check_limit};
 const MAX_FORCED_SENDERS: usize = 1_000;
 const MAX_SENDER_BYTES: usize = 4_096;
 
-/// A project's routing settings, which may change at run time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Routing {
-    /// Never removed, since the project's own topics may hold events.
+    /// The transform workers. Never reset to `None`: the project's own topics may hold events.
     pub transform: Option<Transform>,
     pub is_forced_to_overflow: bool,
-    /// Distinct ids, and the addresses of cookieless visitors.
+    /// Senders whose events always go to overflow: distinct ids, or cookieless visitors' addresses.
     pub forced_senders: BTreeSet<String>,
     /// Whether the event's name is part of the partition key.
     pub partitions_by_event: bool,
@@ -29,7 +28,7 @@ pub struct Routing {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Transform {
-    /// An empty list switches the transform off.
+    /// The workers' URLs. An empty list switches the transform off.
     pub urls: Vec<String>,
     pub secret: String,
     /// Whether events go to quarantine while all workers are down. Otherwise they wait.
@@ -37,7 +36,7 @@ pub struct Transform {
 }
 
 impl Routing {
-    /// The sender is as in the partition key: a cookieless address, or else the distinct id.
+    /// Whether this sender is forced to overflow. A cookieless visitor is matched by address.
     pub(crate) fn forces(&self, distinct_id: &str, cookieless_address: Option<IpAddr>) -> bool {
         let is_listed = || match cookieless_address {
             Some(address) => self.forced_senders.contains(&address.to_string()),
@@ -70,7 +69,7 @@ impl Routing {
     }
 }
 
-/// A project's routing as a request needs it.
+/// What a request needs to know of its project: settings, reference data and target topics.
 pub(crate) struct Route {
     pub routing: Routing,
     pub references: References,
@@ -94,7 +93,7 @@ impl Route {
         Self { routing, references, events, overflow, historical, via: via(*created_at) }
     }
 
-    /// `None` also for a request that this project sent itself, which would otherwise loop.
+    /// The upstream for `protocol`, if any. `None` if `Via` shows that the request has looped.
     pub fn upstream(&self, protocol: Protocol, headers: &HeaderMap) -> Option<&Upstream> {
         let upstream = self.routing.upstreams.get(&protocol).filter(|it| it.url.is_some())?;
         let mut vias = headers.get_all(header::VIA).iter().flat_map(|it| it.to_str());

@@ -1,4 +1,4 @@
-//! Upstreams: the PostHog or Segment service that a project runs beside.
+//! Upstreams: the PostHog or Segment service to which a project proxies and forwards requests.
 
 use std::fmt;
 
@@ -36,7 +36,7 @@ pub struct Upstream {
 }
 
 impl Protocol {
-    /// The topic in which a project's events wait for its upstream.
+    /// The topic in which a project's events wait to be forwarded to this protocol's upstream.
     pub fn outbox_of(self, project: &str) -> Topic {
         Topic::new(&format!("forward-{self}.{project}"))
     }
@@ -69,7 +69,7 @@ fn base_url(text: &str) -> Result<String> {
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
-/// Follows no redirect, so that it calls no host but the ones that it is given.
+/// The HTTP client for upstreams. It follows no redirect, so it calls only the configured hosts.
 pub fn upstream_client() -> reqwest::Result<reqwest::Client> {
     reqwest::Client::builder()
         .no_proxy()

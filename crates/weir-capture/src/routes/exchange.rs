@@ -27,21 +27,21 @@ pub(super) struct Arrival<'r> {
     head: &'r Parts,
     quotas: &'r Quotas,
     skews: &'r Skews,
-    /// The quota accounts to charge, known once the request's key is.
+    /// The quota buckets to charge. Set once the request's project key is known.
     accounts: Cell<Accounts>,
 }
 
 /// The records, and what to answer once they are durable.
 pub(super) type Decoded = Result<(Admitted, Response), Refusal>;
 
-/// Nothing is awaited once the body is read, so there is at most one inflated body per thread.
+/// Reads and decodes a request. It never awaits after reading, so a thread holds one inflated body.
 pub(super) async fn receive(
     capture: &Capture,
     request: Request,
     decode: impl FnOnce(&Arrival) -> Decoded,
 ) -> Decoded {
     let (settings, (head, body)) = (&capture.settings, request.into_parts());
-    // Before the upload, which may be slow and would pass for a wrong client clock.
+    // Read the clock before the body, or a slow upload would look like client clock skew.
     let now = capture.clock.now();
     let address = sender_of(capture, &head)?;
     let body = capture.budget.read(body, settings).await?;
@@ -95,7 +95,6 @@ impl Arrival<'_> {
         query_of(self.head)
     }
 
-    /// What follows the scheme in the `Authorization` header.
     pub fn credentials(&self, scheme: &str) -> Option<&str> {
         let (sent_scheme, credentials) = self.header(header::AUTHORIZATION)?.split_once(' ')?;
         sent_scheme.eq_ignore_ascii_case(scheme).then(|| credentials.trim())
@@ -127,7 +126,7 @@ impl Arrival<'_> {
     }
 }
 
-/// A request goes to one project, so an event with another key must not slip in with it.
+/// The project key that all of a request's events share. Differing keys refuse the request.
 pub(super) fn agreed_key<'a>(
     mut keys: impl Iterator<Item = Cow<'a, str>>,
 ) -> Result<Option<Cow<'a, str>>, Refusal> {

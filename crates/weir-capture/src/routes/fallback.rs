@@ -1,6 +1,6 @@
-//! The last good config and settings of each key, for while its upstream fails. Without them
-//! posthog-js autocaptures nothing of a new visitor, and Segment's SDKs switch off the destinations
-//! that run on the device.
+//! Caches each project key's last good SDK settings, to serve while its upstream is down. Without
+//! settings, posthog-js autocaptures nothing for a new visitor, and Segment's SDKs switch off the
+//! destinations that run on the device.
 
 use std::collections::BTreeMap;
 
@@ -8,11 +8,11 @@ use axum::body::Bytes;
 use parking_lot::Mutex;
 use reqwest::Url;
 
-/// The limit for all keys together. Settings usually have some tens of kilobytes.
+/// The size limit of the whole cache. One key's settings usually take some tens of kilobytes.
 const MAX_BYTES: usize = 32 << 20;
 const MAX_DOCUMENTS: usize = 1_000;
 
-/// Keyed by URL, so a project that changes its upstream never gets the old upstream's.
+/// Cached settings by URL, so a project that changes its upstream never gets the old settings.
 #[derive(Default)]
 pub(super) struct Fallbacks(Mutex<BTreeMap<String, Bytes>>);
 
@@ -21,7 +21,7 @@ impl Fallbacks {
         self.0.lock().get(without_query(url)).cloned()
     }
 
-    /// At a limit the cache is cleared. Each key's next request fills it again.
+    /// Caches a document. A full cache is first cleared, and later requests fill it again.
     pub fn keep(&self, url: &Url, document: Bytes) {
         let (mut all, name) = (self.0.lock(), without_query(url));
         all.remove(name);

@@ -1,4 +1,4 @@
-//! A piece of an imported file. It comes through the admin listener, so it needs no key.
+//! Imports one piece (a batch of rows) of a file. It comes by the admin listener, with no key.
 
 use std::io::Write;
 use std::net::Ipv4Addr;
@@ -19,12 +19,12 @@ use crate::{Admitted, Capture, Columns, Reason, Refusal, Settings, Source};
 
 /// The most that one request of an import may hold.
 pub const MAX_PIECE_BYTES: usize = 64 << 20;
-/// The embedded store's overhead for each event: its dedup key and its receipt.
+/// The embedded store's index bytes for each event, used in a dry run's size estimate.
 const INDEX_BYTES: u64 = 36;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Piece {
-    /// The same for all pieces of one import, whose events show it as `key_name`.
+    /// The import's name, shared by all its pieces. Its events have this name as their `key_name`.
     pub run: String,
     pub file: String,
     pub columns: Columns,
@@ -36,7 +36,7 @@ pub struct ImportRow<'a> {
     /// The event's id, unless the row has its own.
     pub uuid: Uuid,
     pub line: u64,
-    /// An earlier import rejected the row, and one copy in quarantine is enough.
+    /// Whether an earlier import already quarantined the row, so that it is not quarantined twice.
     pub is_quarantined: bool,
     /// Why the file's reader rejects the row, or empty. It must contain no tab.
     pub flaw: &'a str,
@@ -47,7 +47,7 @@ pub struct ImportRow<'a> {
 pub struct ImportReport {
     /// A message for each rejected row, which begins with the file and the line.
     pub rejections: Vec<String>,
-    /// Both sizes are estimates, and are set only in a dry run.
+    /// Estimated bytes in the log. Like `store_bytes`, it is set only in a dry run.
     pub log_bytes: u64,
     pub store_bytes: u64,
 }
@@ -75,21 +75,21 @@ impl<'a> ImportRow<'a> {
 }
 
 impl Capture {
-    /// Imports one piece. The caller must link the returned pairs of ids.
+    /// Imports one piece. The caller must merge each returned pair of distinct ids into one person.
     pub async fn import(
         &self,
         project: &str,
         piece: &Piece,
         body: Body,
     ) -> Result<(ImportReport, SignIns), Refusal> {
-        // An event that Weir has stored is larger than what was sent.
+        // Double the limit for Weir's own exports: a stored event is larger than what was sent.
         let max_event_bytes =
             self.settings.max_event_bytes << u8::from(piece.columns.source == Source::Weir);
         let settings =
             Settings { max_body_bytes: MAX_PIECE_BYTES, max_event_bytes, ..self.settings.clone() };
         let body = self.budget.read(body, &settings).await?;
         let grant = self.directory.load().grant_to(project, &piece.run);
-        // Off the runtime, or live requests would wait behind a piece.
+        // Parse outside the async runtime, or live requests would wait behind this import.
         let (admitted, mut report, sign_ins) = tokio::task::block_in_place(|| {
             self.admit_rows(&settings, &grant, piece, body.bytes())
         })?;
@@ -151,7 +151,7 @@ pub(crate) fn admit_row(
     sender: &Sender,
     row: &[u8],
 ) -> Result<(), Fault> {
-    // A repair would store mangled text for good, whereas the file can be imported again.
+    // Reject invalid UTF-8: repairing it would store mangled text, and the file can be re-imported.
     if simdutf8::basic::from_utf8(row).is_err() {
         let detail = "it is not UTF-8. Name the file's encoding with --encoding";
         return Err(Fault::new("invalid_utf8", detail));

@@ -31,7 +31,7 @@ pub(crate) use self::relay::Proxy;
 use self::retries::RetryPolicy;
 use crate::{Capture, Reason, Refusal};
 
-/// Each request must carry its peer as `ConnectInfo<SocketAddr>`.
+/// The HTTP service of a listener. Each request must carry its peer as `ConnectInfo<SocketAddr>`.
 pub type Routes = BoxCloneSyncService<Request, Response, Infallible>;
 
 pub fn routes(capture: Arc<Capture>, more: Router) -> Routes {
@@ -62,8 +62,8 @@ pub fn refusing(capture: Arc<Capture>, reason: Reason, detail: &'static str) -> 
     Routes::new(cors().layer(Router::new().fallback(refuse)))
 }
 
-/// Many SDKs append their path to a host as it was given, with any final slash. None if the path
-/// has no doubled slash.
+/// Collapses `//` in the path, or returns `None` if it has none. Many SDKs produce `//` when their
+/// configured host ends in a slash.
 fn without_doubled_slashes(uri: &Uri) -> Option<Uri> {
     let path = Some(uri.path()).filter(|it| it.contains("//"))?;
     let mut target = Vec::from(path);

@@ -15,9 +15,9 @@ use crate::encoding::form_field;
 use crate::item::{Item, read_batch, text_of};
 use crate::{Protocol, Refusal};
 
-/// The start of 2021. An earlier value of `_` is a cache buster and no time.
+/// The start of 2021. An earlier time in the query (`_` or `sent_at`) is ignored as a cache buster.
 const EARLIEST_QUERY_TIME: Timestamp = Timestamp(1_609_459_200_000_000);
-/// Limited because the SDK header is copied into every event that names no SDK.
+/// The longest `posthog-sdk-info` header used, since it is copied into each event without `$lib`.
 const MAX_SDK_INFO_LEN: usize = 200;
 const USUAL_RESULT_LEN: usize = 56;
 
@@ -72,7 +72,7 @@ pub(super) fn v1(arrival: &Arrival) -> Decoded {
     Ok((admission.admitted, json_text(results)))
 }
 
-/// A quarantined event is a `drop`: the SDK tells its application, and does not send it again.
+/// Appends one event's result. A quarantined event is a `drop`, which SDKs report and do not retry.
 fn push_result(results: &mut String, uuid: Uuid, outcome: Result<Warnings, Fault>) {
     let (result, details) = match outcome.map(|warnings| warnings.names().next()) {
         Ok(None) => ("ok", None),
@@ -120,9 +120,9 @@ fn find_grant<'r>(
 /// - posthog-js autocaptures only once it has seen `autocapture_opt_out`, and compresses only as
 ///   `supportedCompression` allows.
 /// - The phone SDKs capture crashes only if both the app and `errorTracking` ask for it. Android
-///   also reads it from the answer about flags.
+///   also reads `errorTracking` from the feature flags response.
 /// - There is no `surveys`, `autocaptureExceptions`, `capturePerformance`, `captureDeadClicks` or
-///   `heatmaps`. They would decide for a page that has not, and make it fetch scripts.
+///   `heatmaps`. They would apply to pages that have not set them, and make those fetch scripts.
 const FEATURES: &str = concat!(
     r#""hasFeatureFlags":false,"supportedCompression":["gzip-js"],"autocapture_opt_out":false,"#,
     r#""errorTracking":{"autocaptureExceptions":true}"#,
@@ -132,12 +132,12 @@ pub(super) fn config() -> Response {
     json_text(format!("{{{FEATURES}}}"))
 }
 
-/// A script that sets nothing makes the browser ask for the configuration as JSON.
+/// Serves an empty `config.js`, which makes the browser SDK fetch the config as JSON instead.
 pub(super) fn config_script() -> Response {
     ([(header::CONTENT_TYPE, "text/javascript")], "").into_response()
 }
 
-/// Weir has no flags. This one answer says so in the terms of every version of the route.
+/// Answers that there are no feature flags, in a form that every version of the route accepts.
 pub(super) fn flags() -> Response {
     const NO_FLAGS: &str = r#""flags":{},"featureFlags":{},"featureFlagPayloads":{},"errorsWhileComputingFlags":false"#;
     json_text(format!("{{{NO_FLAGS},{FEATURES}}}"))

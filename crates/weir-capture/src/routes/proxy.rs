@@ -27,7 +27,7 @@ pub(super) enum Service {
     Settings,
     /// Static files, which are the same for all projects and are requested with no key.
     Files,
-    /// The support widget of posthog-js, whose token is its own and names no project of Weir's.
+    /// The support widget of posthog-js. Its requests carry a widget token and no project key.
     Support,
     Other,
 }
@@ -62,7 +62,7 @@ pub(super) const SERVICES: [(Protocol, Service, MethodFilter, &[&str]); 10] = [
         ],
     ),
     (Protocol::PostHog, Service::Other, POST_OR_DELETE, &["/api/push_subscriptions"]),
-    // These paths are in the upstream's API, where another method would change a flag or prompt.
+    // GET only: in the upstream's API, other methods on these paths change a flag or a prompt.
     (
         Protocol::PostHog,
         Service::Other,
@@ -98,7 +98,7 @@ pub(super) async fn answer(
     let route = match (&found, service) {
         (Some((_, grant)), _) => Some(&grant.route).filter(has_upstream),
         (None, Service::Files) => directory.with_upstreams.iter().find(has_upstream),
-        // Unlike a script, a visitor's message must not go to some other project's upstream.
+        // With no key, proxy only if all projects share one upstream, or a message could go astray.
         (None, Service::Support) => {
             let mut routes = directory.with_upstreams.iter().filter(has_upstream);
             let url = |route: &Route| route.routing.upstreams[&protocol].url.clone();

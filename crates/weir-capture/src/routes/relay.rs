@@ -1,4 +1,4 @@
-//! Passing one request on to an upstream, within limits, and its answer back.
+//! Proxies a request to an upstream, with limits on time and on concurrent calls.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -28,14 +28,14 @@ use crate::projects::Route;
 use crate::{Capture, Protocol, Reason, Refusal, cause_of, upstream_client};
 
 const MAX_CALLS: usize = 512;
-/// The limit for each upstream, so that one that hangs cannot take all permits.
+/// The most concurrent calls to one upstream, so that a hung upstream cannot block the others.
 const MAX_CALLS_TO_ONE: usize = 256;
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// A page sends no events until it has its settings.
+/// The timeout for fetching SDK settings. Short, since a page sends no events until it has them.
 const SETTINGS_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_SETTINGS_BYTES: usize = 4 << 20;
 
-/// Cookies are not passed on, since they belong to Weir's own site.
+/// The request headers passed to an upstream. Cookies are not, as they belong to Weir's own site.
 const REQUEST_HEADERS: [HeaderName; 10] = [
     header::ACCEPT,
     header::ACCEPT_ENCODING,
@@ -48,7 +48,7 @@ const REQUEST_HEADERS: [HeaderName; 10] = [
     header::USER_AGENT,
     HeaderName::from_static("x-conversations-token"),
 ];
-/// PostHog's config depends on the site and the SDK that ask.
+/// The headers passed on when fetching PostHog's config, which varies by site and by SDK.
 const CONFIG_HEADERS: [HeaderName; 3] = [header::ORIGIN, header::REFERER, header::USER_AGENT];
 const RESPONSE_HEADERS: [HeaderName; 7] = [
     header::CACHE_CONTROL,
@@ -65,7 +65,7 @@ pub(crate) struct Proxy {
     calls: Arc<Semaphore>,
     /// The permits of each upstream that has calls in flight, by URL.
     calls_to: Mutex<BTreeMap<String, Arc<Semaphore>>>,
-    /// Separate from capture's budget, so that a hanging upstream takes no memory from events.
+    /// Memory for proxied bodies. Separate from capture's, so a hung upstream cannot starve events.
     pub(super) budget: Budget,
     answered: Counter,
     fallbacks: Fallbacks,
@@ -90,7 +90,7 @@ impl Proxy {
 }
 
 impl Capture {
-    /// The URL of each upstream whose last call has failed within that time, and the cause.
+    /// The URL and the error of each upstream whose latest call failed less than `within` ago.
     pub fn failing_upstreams(&self, within: Duration) -> Vec<(String, String)> {
         let mut failures = self.proxy.failures.lock();
         failures.retain(|_, (at, _)| at.elapsed() < within);
@@ -102,7 +102,7 @@ pub(super) struct Call<'a> {
     pub capture: &'a Capture,
     pub route: &'a Arc<Route>,
     pub protocol: Protocol,
-    /// Whether it goes to the upstream's host for scripts and settings.
+    /// Whether the call goes to the upstream's `assets_url`, its host for scripts and settings.
     pub is_asset: bool,
     pub head: &'a Parts,
     pub address: IpAddr,

@@ -7,8 +7,8 @@ use axum::response::Response;
 use crate::client::drops_its_queue;
 use crate::refusal::RETRY_AFTER_SECONDS;
 
-/// PostHog's phone SDKs delete their queue at the fourth failure in a row. Three such waits last 15
-/// minutes, or two last ten if one failure had another cause.
+/// The `Retry-After` for PostHog's phone SDKs, which delete their queue at the fourth failure in a
+/// row. It carries them over a 15-minute outage, or 10 minutes if one failure had another cause.
 const PHONE_WAIT_SECONDS: u32 = 300;
 /// The longest pause of the backoff that Segment's SDKs use when no answer names a wait.
 const LONGEST_SEGMENT_WAIT_SECONDS: u32 = 60;
@@ -37,7 +37,7 @@ impl RetryPolicy {
         }
     }
 
-    /// For a request that brings events: a status that the SDK retries, and a wait that it outlasts.
+    /// Turns a 408 or 429 into 503 if this SDK would drop its events, and lengthens `Retry-After`.
     pub fn fit(self, mut response: Response) -> Response {
         let would_drop = match response.status() {
             StatusCode::REQUEST_TIMEOUT => self.drops_on_408,
@@ -51,7 +51,7 @@ impl RetryPolicy {
         self.fit_wait(response)
     }
 
-    /// Lengthens `Retry-After` on any route, since phones queue replay and logs as they do events.
+    /// Lengthens `Retry-After`. Used on all routes, as phones also queue session replays and logs.
     pub fn fit_wait(self, mut response: Response) -> Response {
         let status = response.status();
         let is_transient = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
@@ -63,8 +63,8 @@ impl RetryPolicy {
     }
 }
 
-/// Segment's SDKs number their retries, and take `Retry-After` in place of their own backoff. The
-/// browser's gives up after ten, so a fixed wait would cut its minutes of patience to 30 s.
+/// An exponential `Retry-After` for Segment's SDKs, which use that header in place of their own
+/// backoff. The browser SDK gives up after ten retries, which a fixed wait would use up in 30 s.
 fn segment_wait_seconds(retries: u32) -> u32 {
     let wait = u32::from(RETRY_AFTER_SECONDS).saturating_mul(2_u32.saturating_pow(retries));
     wait.min(LONGEST_SEGMENT_WAIT_SECONDS)

@@ -75,8 +75,8 @@ fn basic_user(arrival: &Arrival) -> Option<String> {
     String::from_utf8_lossy(&pair).split(':').next().map(String::from)
 }
 
-/// The browser SDK sends its calls wherever this says, so it names the host that was asked. An
-/// upstream's settings keep all else, such as the destinations that run in the browser.
+/// Builds the SDK settings. The browser SDK sends its calls to `apiHost`, which is therefore set to
+/// this request's host. The rest of the upstream's settings (`theirs`) is passed on unchanged.
 pub(super) fn settings(
     key: &str,
     headers: &HeaderMap,

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use crate::json::Cursor;
 
-/// A shorter value, such as `7`, is an id only under a name that says so, or if it has a letter
-/// and the item has no such name.
+/// Values at least this long may be an id anywhere. A shorter value, such as `7`, counts only in an
+/// import, under one of `ID_NAMES`, or if it has a letter and the item has no such member.
 const DISTINCTIVE_LEN: usize = 8;
 /// Names of members that hold a person's id, reduced to their lower-case letters.
 const ID_NAMES: [&str; 9] = [
@@ -20,7 +20,7 @@ const ID_NAMES: [&str; 9] = [
     "user",
 ];
 
-/// Whether any value that may be an id is erased. In an import, any column may be an id.
+/// Whether `text` contains an erased id. In an import, any column may hold an id.
 pub(super) fn any_id(text: &[u8], is_import: bool, is_erased: impl Fn(&str) -> bool) -> bool {
     // An item that was encoded twice is one string, with the whole event in it.
     search(text, is_import, &is_erased, &|inner| {
@@ -43,7 +43,7 @@ fn search(
         let letters =
             || token.bytes().filter(u8::is_ascii_alphabetic).map(|it| it.to_ascii_lowercase());
         is_named_as_id = is_name && ID_NAMES.iter().any(|name| letters().eq(name.bytes()));
-        // A member's name counts as an id only if it is not a plain word, as programs use.
+        // A member's name may be an id too, unless it is a plain identifier such as `properties`.
         let is_word = || token.bytes().all(|it| it.is_ascii_alphabetic() || b"_$".contains(&it));
         if may_be_id && !(is_name && is_word()) && is_erased(&token)
             || token.contains('"') && is_in_string(&token)

@@ -1,9 +1,9 @@
 //! Orders to erase persons or delete junk, and which records they cover.
 //!
 //! Invariants:
-//! - An order is never withdrawn, and holds no id of a person: only its hash.
-//! - An order covers what was received before it. One for persons also covers imports of what
-//!   happened before it. So it may be applied again at any time, and spares who has returned.
+//! - An order is never withdrawn, and holds only hashes of a person's ids.
+//! - An order covers records received before it and, for persons, later imports of earlier events.
+//!   So it can be applied again at any time without erasing a returning person's new events.
 
 mod mentions;
 #[cfg(test)]
@@ -20,7 +20,7 @@ use uuid::Uuid;
 
 use crate::{Event, Record, Rejected, Timestamp, derived_person_id, uuid_from_parts};
 
-/// How the `key_name` of an imported event begins.
+/// The prefix of every imported event's `key_name`.
 pub const IMPORT_PREFIX: &str = "import-";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -81,10 +81,10 @@ pub struct Removed {
     pub items: u64,
 }
 
-/// All orders, arranged for looking records up.
+/// An index of all erasure orders, for checking whether a record must be removed.
 #[derive(Clone, Debug, Default)]
 pub struct Erasures {
-    /// When each id was last erased.
+    /// For the hash of each erased distinct id, when it was last erased.
     persons: BTreeMap<Uuid, Timestamp>,
     dated_ahead: BTreeMap<Uuid, Timestamp>,
     projects: HashMap<String, ProjectOrders>,
@@ -99,10 +99,10 @@ struct ProjectOrders {
     items: Vec<(Timestamp, Filter)>,
 }
 
-/// The erasures that a process knows of.
+/// This process's current erasure orders, shared between its tasks and replaced atomically.
 pub type InForce = Arc<ArcSwap<Erasures>>;
 
-/// The person id that takes the place of one that was erased at that time.
+/// The new person id for a user who returns after the person `erased` was erased at time `at`.
 pub fn successor(erased: Uuid, at: Timestamp) -> Uuid {
     uuid_from_parts(&[b"returned", erased.as_bytes(), &at.0.to_le_bytes()])
 }
@@ -112,7 +112,7 @@ fn is_zero(number: &u32) -> bool {
 }
 
 impl Order {
-    /// Progress only rises, so of two copies of an order the one with more is the newer.
+    /// How far the order has got. It only rises, so of two copies the greater is the newer.
     pub fn progress(&self) -> (u32, Stage) {
         (self.repeats, self.stage)
     }
@@ -181,12 +181,13 @@ impl Erasures {
         projects.any(|(name, _)| mentions::words(text).any(|it| self.erased_at(name, it).is_some()))
     }
 
-    /// The person id that users see, for the derived id of a person's root.
+    /// The person id to show for a derived id: the id itself, or its [`successor`] if it was
+    /// erased.
     pub fn person_id(&self, derived: Uuid) -> Uuid {
         self.persons.get(&derived).map_or(derived, |at| successor(derived, *at))
     }
 
-    /// Each erased id greater than `after` with its successor, in order.
+    /// Each erased person id greater than `after`, in order, with the id that replaces it.
     pub fn successors(&self, after: Option<Uuid>) -> impl Iterator<Item = (Uuid, Uuid)> {
         let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
         self.persons.range(range).map(|(id, at)| (*id, successor(*id, *at)))
@@ -246,7 +247,7 @@ impl Filter {
             && self.until.is_none_or(|it| time < it)
     }
 
-    /// For a `WHERE` on a table with these two columns, given how its store writes a string.
+    /// The filter as an SQL condition on the columns `name` and `time`. `literal` quotes a string.
     pub fn to_sql(&self, [name, time]: [&str; 2], literal: impl Fn(&str) -> String) -> String {
         let parts = [
             Some("true".into()),

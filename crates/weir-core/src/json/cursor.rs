@@ -20,11 +20,10 @@ pub struct SyntaxError {
 pub struct Flaws {
     /// The flaws that `repair` would fix.
     pub repairable: Warnings,
-    /// Nested past `MAX_DEPTH`. What lies deeper has not been checked.
+    /// Whether the item is nested past `MAX_DEPTH`. The deeper levels have not been validated.
     pub is_too_deep: bool,
 }
 
-/// The name of an object's member.
 #[derive(Clone, Copy)]
 pub struct Key<'a> {
     quoted: &'a [u8],
@@ -49,8 +48,8 @@ impl<'a> Key<'a> {
 }
 
 impl<'a> Value<'a> {
-    /// Visits the members of an object. Any other value has none. The value must not be part
-    /// of an item that is too deep.
+    /// Visits each member of an object, and does nothing for other values. May panic if the value
+    /// is nested past `MAX_DEPTH`.
     pub fn for_each_member(self, mut visit: impl FnMut(Key<'a>, Value<'a>)) {
         if self.kind() != Kind::Object {
             return;
@@ -60,7 +59,7 @@ impl<'a> Value<'a> {
             .expect("a value scans again as it did before");
     }
 
-    /// See [`Cursor::members`]. As with [`Self::for_each_member`], any other value has none.
+    /// The values of the members with these names. All are `None` if this is not an object.
     pub fn members<const N: usize>(self, names: [&str; N]) -> [Option<Self>; N] {
         if self.kind() != Kind::Object {
             return [None; N];
@@ -88,7 +87,7 @@ impl<'a> Cursor<'a> {
         Kind::of(self.next_token())
     }
 
-    /// Passes over the next value and checks it.
+    /// Consumes and validates the next value.
     #[inline]
     pub fn value(&mut self) -> Scan<Value<'a>> {
         let first = self.next_token();
@@ -104,7 +103,7 @@ impl<'a> Cursor<'a> {
         Ok(self.since(start))
     }
 
-    /// Passes over an object, and gives its members of these names. A `null` counts as absent.
+    /// Consumes an object, and returns its members with these names. A `null` counts as absent.
     pub fn members<const N: usize>(&mut self, names: [&str; N]) -> Scan<[Option<Value<'a>>; N]> {
         let mut found = [None; N];
         self.object(|key, cursor| {
@@ -116,7 +115,7 @@ impl<'a> Cursor<'a> {
         Ok(found)
     }
 
-    /// Passes over an object. `member` must pass over the value of each member.
+    /// Consumes an object, calling `member` for each key. `member` must consume that key's value.
     #[inline]
     pub fn object(
         &mut self,
@@ -137,7 +136,7 @@ impl<'a> Cursor<'a> {
         })
     }
 
-    /// Passes over an array. `element` must pass over each element.
+    /// Consumes an array, calling `element` for each element, which it must consume.
     pub fn array(&mut self, element: impl FnMut(&mut Self) -> Scan<()>) -> Scan<Value<'a>> {
         self.sequence(b'[', b']', element)
     }
@@ -226,7 +225,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// Returns whether the string has escapes.
+    /// Consumes a string, and returns whether it has escapes.
     #[inline(always)]
     fn string(&mut self) -> Scan<bool> {
         let mut has_escapes = false;
@@ -298,7 +297,7 @@ impl<'a> Cursor<'a> {
         Ok(())
     }
 
-    /// The byte under the cursor. The end reads as NUL, which is valid nowhere.
+    /// The byte under the cursor. The end of the input reads as NUL, which is never valid JSON.
     #[inline]
     fn byte(&self) -> u8 {
         self.bytes.get(self.at).copied().unwrap_or(0)

@@ -1,6 +1,4 @@
-//! Reading and writing JSON strings.
-
-/// How many bytes precede the first quote, backslash or control character, eight at a time.
+/// Counts the bytes before the first quote, backslash or control character, scanning 8 at a time.
 #[inline(always)]
 pub(super) fn plain_len(bytes: &[u8]) -> usize {
     const ONES: u64 = u64::MAX / 255;
@@ -52,7 +50,6 @@ fn code_unit(bytes: &[u8]) -> Option<u16> {
         .try_fold(0, |unit, digit| Some(unit << 4 | char::from(*digit).to_digit(16)? as u16))
 }
 
-/// Appends `text` as a JSON string.
 pub fn write_string(out: &mut Vec<u8>, text: &str) {
     serde_json::to_writer(out, text).expect("a Vec accepts every write");
 }

@@ -41,7 +41,7 @@ impl fmt::Display for Kind {
     }
 }
 
-/// The text of one value that a `Cursor` has passed over.
+/// The raw text of one JSON value that a `Cursor` has scanned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Value<'a>(pub(super) &'a [u8]);
 
@@ -93,7 +93,8 @@ impl<'a> Value<'a> {
     }
 }
 
-/// The strict UTF-8 check comes first because it is several times faster on ASCII.
+/// Like `from_utf8_lossy`, but tries the strict check first, which is several times faster on
+/// ASCII.
 fn lossy(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }

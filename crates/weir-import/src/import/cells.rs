@@ -6,7 +6,7 @@ use weir_capture::is_no_value;
 use super::Decimal;
 use crate::plain_name;
 
-/// Spreadsheets and JavaScript keep no more, so a longer run of digits is an id.
+/// The most digits that spreadsheets and JavaScript keep exactly. A longer integer stays text.
 const MAX_DIGITS: usize = 15;
 const UNITS: &str = "$€£¥₹%+\u{a0}";
 const ID_WORDS: [&str; 8] =
@@ -22,7 +22,7 @@ pub enum Cells {
 }
 
 impl Cells {
-    /// `sample` is cells that are not empty, with their lines.
+    /// Infers a column's type from `sample`: its non-empty cells, with their line numbers.
     pub fn of(
         name: &str,
         sample: &[(u64, String)],
@@ -51,8 +51,8 @@ impl Cells {
         })
     }
 
-    /// The first cell that keeps a text column from being numeric, if the column seems meant to be:
-    /// half of its cells are numbers, or would be without a unit.
+    /// The first non-numeric cell of a column that looks meant to be numeric, which means that at
+    /// least half of its cells are numbers once units such as `$` are removed.
     pub fn first_non_number(
         sample: &[(u64, String)],
         decimal: Option<Decimal>,
@@ -72,7 +72,7 @@ impl Cells {
         sample.into_iter().find(|(_, cell)| best.literal(cell).is_none())
     }
 
-    /// The error for a cell past the sample whose decimal sign can be read in two ways.
+    /// An error message if the cell has two readings, like `1,234`, and the sample did not decide.
     pub fn ambiguity(self, name: &str, cell: &str) -> Option<String> {
         let is_ambiguous =
             matches!(self, Self::Undecided(delimiter) if delimiter == b';' || cell.contains(','));
@@ -102,8 +102,8 @@ fn two_readings(name: &str) -> String {
     )
 }
 
-/// One spelling for each value, whatever the other cells of its column are. The ids of stored events
-/// rest on it, so it must give the same in every release.
+/// The canonical form of a number or boolean, whatever its column's type. Stored event ids are
+/// derived from this form, so it must be the same in every release.
 pub fn canonical(cell: &str) -> Option<String> {
     let number = match (number(cell, '.', ','), number(cell, ',', '.')) {
         (Some(one), Some(other)) if one != other => return None,

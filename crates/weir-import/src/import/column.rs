@@ -1,5 +1,5 @@
-//! How one column of a CSV file is read, and what the user should know of that.
-//! Messages name a property's cell by its line and never quote it, since a rule may redact it.
+//! Decides how one column of a CSV file is read, and warns the user of surprising choices. Messages
+//! name a property's cell by its line and never quote it, since a rule may redact it.
 
 use anyhow::Result;
 use weir_capture::{Columns, Times, is_no_value};
@@ -18,14 +18,14 @@ pub struct Column {
     pub cells: Cells,
     /// Whether its name or a flag makes the column text, whatever its cells hold.
     pub is_always_text: bool,
-    /// Set if a row's id hashes these cells as parsed times, so that spelling does not matter.
+    /// For the time column, how to parse it, so that a row's id does not depend on the time format.
     pub times: Option<Times>,
-    /// The first rows have numbers or booleans, and no later cell has been text so far.
+    /// Whether the first rows had numbers or booleans, and no later cell has been text so far.
     expects_literals: bool,
 }
 
 impl Column {
-    /// `sample` is the first cells that are not empty, with their lines.
+    /// Infers the column's type from `sample`: its first non-empty cells, with their line numbers.
     pub fn of(
         name: String,
         sample: &[(u64, String)],

@@ -1,7 +1,7 @@
-//! Ids for rows that have none.
+//! Event ids for imported rows that have none.
 //!
-//! A row's id comes from its values and from how often they have come before in its file. So
-//! identical rows in one file are separate events, and a row that two files share is one.
+//! A row's id is a hash of its values and of how many identical rows precede it in its file. So
+//! identical rows in one file are separate events, and a row that is in two files is one event.
 
 use anyhow::Result;
 use uuid::Uuid;
@@ -24,9 +24,9 @@ impl RowIds {
         self.in_file = Counts::default();
     }
 
-    /// Weir 0.1 counted copies with a Bloom filter, across all files of a command. Now and then it
-    /// took a row for a copy, and past 900,000 repeated rows it numbered copies by their position.
-    /// A row that it has stored so keeps that id, or importing it again would double it.
+    /// Records an id that Weir 0.1 stored, so that importing its row again makes no duplicate. That
+    /// version could give a row another id: it counted identical rows with a Bloom filter, across
+    /// all files of a command, and past 900,000 repeated rows it numbered them by position.
     pub fn note_inexact(&mut self, stored: Uuid) -> Result<()> {
         self.inexact.add(xxh3_128(stored.as_bytes())).map(drop)
     }

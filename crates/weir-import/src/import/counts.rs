@@ -6,10 +6,10 @@ use std::collections::HashMap;
 use anyhow::{Context, Result};
 use redb::{Database, ReadableTable, TableDefinition, WriteTransaction};
 
-/// About 32 MiB, with the copy that is sorted for a spill.
+/// The most hashes held in memory: about 32 MiB, including the copy that is sorted for a spill.
 const MAX_IN_MEMORY: usize = 450_000;
 const CACHE_BYTES: usize = 16 << 20;
-/// 16 MiB. With ten million hashes spilled, it saves 99 lookups in 100.
+/// The Bloom filter's size (16 MiB). With ten million hashes spilled, it saves 99% of disk lookups.
 const FILTER_WORDS: usize = 1 << 21;
 const COUNTS: TableDefinition<u128, u64> = TableDefinition::new("counts");
 const SPILL_FAILED: &str = "rows cannot be counted in a temporary file; TMPDIR chooses its place";
@@ -77,7 +77,7 @@ impl Counts {
 
 impl Spilled {
     fn new() -> Result<Self> {
-        // The file loses its name at once, so nothing is left if the import is killed.
+        // The file is unlinked at once, so nothing is left if the import is killed.
         let database = Database::builder()
             .set_cache_size(CACHE_BYTES)
             .create(tempfile::NamedTempFile::new()?.path())?;
@@ -95,7 +95,7 @@ impl Spilled {
     }
 }
 
-/// A word of the filter, and four bits in it.
+/// The hash's place in the Bloom filter: the index of a word, and a mask of up to four bits.
 fn bits_of(hash: u128) -> (usize, u64) {
     let mask = (0..4).fold(0, |mask, probe| mask | 1 << (hash >> (32 + 6 * probe) & 63));
     (hash as usize % FILTER_WORDS, mask)

@@ -14,7 +14,7 @@ use super::{ImportSource, Reading};
 use crate::formulas::without_apostrophe;
 use crate::{Header, NOT_UTF8, Record, Records, Text, plain_name, without_bom};
 
-/// The line that names one of these columns is the header, unless a flag names the id column.
+/// The header is the line that names one of these columns, or the one in `--distinct-id-from`.
 const ID_NAMES: [&str; 5] = ["distinct_id", "distinct_ids", "user_id", "anonymous_id", "device_id"];
 const ROWS_IN_A_CELL: &str =
     "a cell in quotes has lines that look like rows. If they are, a quote is stray";
@@ -31,7 +31,7 @@ pub struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    /// `None` if the file has no rows.
+    /// Finds the header and infers the columns' types. `None` if the file has no rows.
     pub fn open(
         file: &str,
         text: Text<'a>,
@@ -163,7 +163,7 @@ fn next_record(records: &mut Records<Text>, header: &Header) -> Result<Option<Re
     Ok(None)
 }
 
-/// Whether a cell, read without its quotes, would give whole rows.
+/// Whether a quoted multi-line cell looks like several whole rows, which suggests a stray quote.
 fn looks_like_rows(record: &Record, Header { names, delimiter, .. }: &Header) -> bool {
     record.cells.iter().enumerate().filter(|(_, cell)| cell.contains(&b'\n')).any(|(at, cell)| {
         let count = |line: &[u8]| line.iter().filter(|it| *it == delimiter).count() + 1;
@@ -181,7 +181,7 @@ fn flaw_of(Record { cells, flaw, .. }: &Record, Header { names, .. }: &Header) -
     })
 }
 
-/// True for `isRobot`, and false for `Plan`, `User ID` or `PLAN`, as typed in a spreadsheet.
+/// Whether a name is camel case, like `isRobot`. `Plan`, `User ID` and `PLAN` are not.
 fn is_mixed_case(name: &str) -> bool {
     name.chars()
         .zip(name.chars().skip(1))

@@ -1,5 +1,3 @@
-//! The flags that describe an imported file.
-
 use chrono_tz::Tz;
 use clap::{Args, ValueEnum};
 use encoding_rs::Encoding;

@@ -1,5 +1,5 @@
-//! What a file's first rows say about it: whose export it is, its columns, and its order of dates.
-//! A wrong guess would spoil every row, so any doubt stops the import before the first.
+//! Infers a file's layout from its first rows: which product exported it, its columns and its date
+//! order. A wrong guess would spoil every row, so any doubt stops the import before it sends a row.
 
 use std::collections::BTreeSet;
 
@@ -29,7 +29,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// `has_inner_time` is whether `properties` has a member `time`.
+    /// Infers the layout. `has_inner_time` is whether `properties` has a member `time`.
     pub(super) fn of(
         file: &str,
         names: &BTreeSet<String>,
@@ -63,7 +63,7 @@ impl Layout {
         self.unused_flags.push((flag, reason.into()));
     }
 
-    /// Infers the date order and serial dates from the first rows' times and line numbers.
+    /// Infers the date format from `sample`: the first rows' times, with their line numbers.
     pub(super) fn infer_times(&mut self, sample: &[(u64, String)]) -> Result<()> {
         let given = self.columns.times;
         self.infer_serial_dates(sample);
@@ -91,7 +91,7 @@ impl Layout {
         Ok(())
     }
 
-    /// Assumes serial dates only if most times are such. A lone number may be a mistake.
+    /// Reads numbers as spreadsheet serial dates only if most times are. One may be a mistake.
     fn infer_serial_dates(&mut self, sample: &[(u64, String)]) {
         let plain = self.columns.times;
         let with_serials = Times { has_serial_dates: true, ..plain };

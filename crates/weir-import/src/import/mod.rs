@@ -1,4 +1,4 @@
-//! From a file to rows of JSON, and what its columns mean.
+//! Reads an imported file as JSON rows, and infers what its columns mean.
 
 mod cells;
 mod column;

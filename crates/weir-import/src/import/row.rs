@@ -16,7 +16,7 @@ pub struct Row {
     /// The row's values in a canonical form, from which its id is derived.
     pub values: Vec<u8>,
     pub flaw: Option<String>,
-    /// Tells the user that a value is read in a way that they may not expect.
+    /// A warning for the user that one of the row's values is read in an unexpected way.
     pub warning: Option<String>,
 }
 

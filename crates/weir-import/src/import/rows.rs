@@ -1,4 +1,4 @@
-//! A file's rows as the server takes them, whatever its format.
+//! Reads a file of any format as the JSON rows that are sent to the server.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -22,7 +22,7 @@ enum Form<'a> {
 }
 
 impl<'a> Rows<'a> {
-    /// `None` if the file has no rows.
+    /// Opens a file's rows and infers their layout. `None` if the file has no rows.
     pub fn open(
         file: &str,
         content: Content<'a>,

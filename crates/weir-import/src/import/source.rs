@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{ImportSource, warehouse};
 
-/// With any other column, a file is no export of PostHog's, and that column becomes a property.
+/// The columns of PostHog's event export. A file with any other column is not treated as one.
 const POSTHOG_COLUMNS: [&str; 17] = [
     "uuid",
     "event",
@@ -31,7 +31,7 @@ const MIXPANEL_PERSON_COLUMNS: [[&str; 2]; 3] = [
     ["distinct_id", "resolved_distinct_id"],
 ];
 
-/// `has_inner_time` is whether `properties` has a member `time`.
+/// Detects a file's source. `has_inner_time` is whether `properties` has a member `time`.
 pub fn source_of(names: &BTreeSet<String>, has_inner_time: bool) -> ImportSource {
     let has = |all: &[&str]| all.iter().all(|name| names.contains(*name));
     let is_event = has(&["uuid", "event", "distinct_id", "timestamp", "properties"]);

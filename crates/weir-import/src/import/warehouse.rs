@@ -1,5 +1,5 @@
-//! Segment's warehouse tables. Each has the calls of one type, flattened into columns in snake
-//! case. A row is turned back into its call, so that it is mapped as a live one is.
+//! Imports Segment's warehouse tables. Each table has calls of one type, flattened into snake-case
+//! columns. A row is turned back into a call, and then translated as a live call is.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,7 +29,7 @@ const CONTEXT_OBJECTS: [&str; 11] = [
     "screen", "traits",
 ];
 
-/// From each name, as it stands between quotes, to its value as JSON.
+/// A JSON object being built: each member's escaped name, and its value as JSON text.
 type Object = BTreeMap<String, Vec<u8>>;
 
 pub fn is_table(names: &BTreeSet<String>) -> bool {
@@ -141,7 +141,7 @@ pub fn call_of(table: SegmentTable, row: Value) -> Vec<u8> {
     json_of(&call)
 }
 
-/// The table that a word in the file's name, or else in its directory's, names.
+/// The Segment table that the file's name mentions, or else the one that its directory's name does.
 fn table_named(file: &str) -> Option<SegmentTable> {
     file.rsplit('/').take(2).find_map(|part| {
         let mut words = part.split(|it: char| !it.is_alphanumeric());

@@ -1,4 +1,4 @@
-//! Amplitude's events, with PostHog's names for what both products record.
+//! Imports Amplitude's events, renaming their fields to PostHog's equivalents.
 
 use weir_core::json::{Cursor, Kind, Value, quoted};
 
@@ -23,7 +23,7 @@ const RENAMED_COLUMNS: [(&str, &str); 5] = [
     ("country", "$geoip_country_name"),
     ("device_id", "$device_id"),
 ];
-/// Unlike renamed columns, these are also kept as `amplitude_NAME`.
+/// Columns that are copied to a PostHog property, and also kept as `amplitude_NAME`.
 const COPIED_COLUMNS: [(&str, &str); 3] = [
     ("version_name", "$app_version"),
     ("device_manufacturer", "$device_manufacturer"),
@@ -36,7 +36,7 @@ const COPIED_PROPERTIES: [(&str, &str); 5] = [
     ("referrer", "$referrer"),
     ("referring_domain", "$referring_domain"),
 ];
-/// A word in Amplitude's name of a device or a system, with `$os` and `$device_type`.
+/// Maps a word in Amplitude's device or OS name to the values of `$os` and `$device_type`.
 const SYSTEMS: [(&str, &str, &str); 9] = [
     ("ipad", "iOS", "Tablet"),
     ("iphone", "iOS", "Mobile"),
@@ -101,7 +101,7 @@ impl Import<'_> {
     }
 }
 
-/// On the web, `os_name` is the browser, and the system is in `device_type` or `device_family`.
+/// Adds the OS, browser and device type. For web events, Amplitude's `os_name` is the browser.
 fn offer_device(properties: &mut Properties, row: Value) {
     let [platform, name, version, device, family] = row
         .members(["platform", "os_name", "os_version", "device_type", "device_family"])
@@ -125,7 +125,7 @@ fn offer_device(properties: &mut Properties, row: Value) {
     offer_text(properties, "$device_type", system.map(|(.., kind)| kind));
 }
 
-/// Amplitude lists several groups for each type, and `$groups` takes only the first.
+/// Adds `$groups`, with the first group of each type, since Amplitude may list several.
 fn offer_groups(properties: &mut Properties, theirs: Value) {
     let mut groups = Properties::empty();
     theirs.for_each_member(|kind, value| {

@@ -18,7 +18,7 @@ impl Import<'_> {
             draft.claim.timestamp =
                 text_of(claimed).map(|_| self.time(claimed, "client_timestamp")).transpose()?;
         }
-        // Rows may share a dedup key, if all but one were replayed from quarantine.
+        // Gives the row a fingerprint: events replayed from quarantine may share a dedup key.
         draft.authorship = Authorship::File;
         // The row has been enriched already, so no lookup runs again.
         draft.reference_version = Some(0);

@@ -1,5 +1,5 @@
-//! Mixpanel's events. The raw export has everything in `properties`. A JSON pipeline has the name,
-//! the time and the ids beside them, and a schematized pipeline has a column for each property.
+//! Imports Mixpanel's three export formats. The raw export has everything in `properties`; a JSON
+//! pipeline moves name, time and ids to the top; a schematized one has a column for each property.
 
 use std::borrow::Cow;
 
@@ -50,8 +50,8 @@ impl Import<'_> {
         let mut draft = Draft::new((name, "event"), (distinct_id, "distinct_id"))?;
         draft.warnings = warnings;
 
-        // Older projects export the time on their own clocks as if it were UTC. The id and the dedup
-        // key rest on the time as written, so that no `--timezone` makes a second copy of an event.
+        // Older Mixpanel projects export local time as if it were UTC. The id and the dedup key use
+        // the time as written, so importing again with another `--timezone` makes no duplicates.
         let times = self.columns.times;
         let time = present(row.members(["time"])[0]).or(time);
         let written = read_time(Times { zone: None, ..times }, time, "time")?;
@@ -79,8 +79,8 @@ impl Import<'_> {
         self.link(user.as_deref(), device.as_deref(), at, false);
         self.link(identified.as_deref(), anonymous.as_deref(), at, false);
         self.link(own, previous.as_deref().filter(|_| draft.name == "$identify"), at, false);
-        // Mixpanel replaced the id `before` with another id of the person. Only a merge does that
-        // to a user's id. A device may be shared, so its link must not merge its users.
+        // Mixpanel replaced the id `before` with another id of the same person. If `before` is a
+        // user id, force the link. If it is a device id, do not: several users may share a device.
         let is_of_a_user = text_of(before).is_some_and(|id| {
             !id.starts_with(DEVICE_PREFIX)
                 && device.as_deref() != Some(&*id)
@@ -106,7 +106,7 @@ fn gather(row: Value, all: &mut Properties, warnings: &mut Warnings) -> Result<(
         name @ ("mp_country_code" | "mp_lib" | "mp_processing_time_ms") => {
             offer(all, name, Some(value))
         }
-        // A column's name cannot begin with `$`.
+        // Mixpanel writes `$name` as `mp_name`, since a column's name cannot begin with `$`.
         name if let Some(rest) = name.strip_prefix("mp_") => {
             offer(all, &format!("${rest}"), Some(value))
         }

@@ -1,4 +1,4 @@
-//! Rows of a file: with columns that the user names, or as another product exports them.
+//! Turns imported rows into events, from columns that the user names or from a product's export.
 
 mod amplitude;
 mod exports;
@@ -35,13 +35,13 @@ pub type SignIns = BTreeMap<(String, String), Link>;
 pub struct Link {
     /// The time of the earliest row with this pair.
     pub at: Timestamp,
-    /// The exporting product merged the ids unconditionally, so even two users are linked.
+    /// Whether the exporting product forced the merge, so that even two identified users merge.
     pub is_forced: bool,
 }
 
 pub(crate) struct Import<'r> {
     pub columns: &'r Columns,
-    /// The id for the current row, if the row has none.
+    /// The event id to use if the current row has no id of its own.
     pub uuid: Cell<Uuid>,
     pub sign_ins: RefCell<SignIns>,
 }
@@ -94,13 +94,13 @@ impl<'r> Import<'r> {
         Ok(draft)
     }
 
-    /// A missing time is a fault: the time of the import would misdate history.
+    /// Parses a row's time. A row with none is rejected, since dating it now would be wrong.
     fn time(&self, field: Field, name: &str) -> Result<Timestamp, Fault> {
         read_time(self.columns.times, field, name)
     }
 
     fn link(&self, user: Option<&str>, other: Option<&str>, at: Timestamp, is_forced: bool) {
-        // A row that a rule covers is translated a second time, with its values masked.
+        // Redaction translates a row a second time with masked values, which must not be linked.
         let [user, other] = [user, other].map(|id| id.filter(|id| *id != REDACTED));
         if let Some((user, other)) = user.zip(other).filter(|(user, other)| user != other) {
             let mut links = self.sign_ins.borrow_mut();
@@ -115,14 +115,14 @@ fn read_time(times: Times, field: Field, name: &str) -> Result<Timestamp, Fault>
     times.read(&text).map_err(|fault| Fault::new("invalid_timestamp", format!("`{name}` {fault}")))
 }
 
-/// Exports write every column in every row, so one that holds nothing is left out.
+/// Adds a property unless it is set already or is empty, as exports write even empty columns.
 fn offer(properties: &mut Properties, name: &str, field: Field) {
     if let Some(value) = field.filter(|it| !matches!(it.raw(), b"null" | b"\"\"" | b"{}" | b"[]")) {
         properties.offer(name.as_bytes(), value.raw());
     }
 }
 
-/// Offers each listed member of `from` under its second name.
+/// For each `(old, new)` in `names`, copies the member `old` of `from` to the property `new`.
 fn offer_copies<const N: usize>(to: &mut Properties, from: json::Value, names: [(&str, &str); N]) {
     let values = from.members(names.map(|(theirs, _)| theirs));
     names.into_iter().zip(values).for_each(|((_, ours), value)| offer(to, ours, value));
@@ -145,14 +145,14 @@ impl Dialect for Import<'_> {
     }
 }
 
-/// What programs write for a value that is missing.
+/// Whether a cell is a marker for a missing value, such as `null`, `N/A` or `#DIV/0!`.
 pub fn is_no_value(cell: &str) -> bool {
     ["-", "n/a", "na", "nan", "null", "none", "\\n"].iter().any(|it| it.eq_ignore_ascii_case(cell))
         || ["#N/A", "#ERR", "#ERROR!", "#VALUE!", "#DIV/0!", "#REF!", "#NUM!"].contains(&cell)
 }
 
-/// Valid JSON of that kind, also from inside a string, where CSV and Parquet keep it. PHP writes an
-/// empty map as `[]`.
+/// Returns the field as JSON of type `kind`, parsing it out of a string if needed, as CSV and
+/// Parquet store JSON in strings. `[]` counts as absent, since PHP writes an empty map that way.
 fn unwrapped<'a>(
     field: Field<'a>,
     kind: Kind,

@@ -1,4 +1,4 @@
-//! What one pass over a PostHog request picks out of it.
+//! The fields of a PostHog request that capture extracts while it scans the JSON.
 
 use std::borrow::Cow;
 

@@ -1,5 +1,5 @@
-//! PostHog events. Capture v1 moved some properties to the event's top level, and they are
-//! put back here, so that a query need not know which SDK sent an event.
+//! Decodes PostHog events. PostHog's v1 capture protocol moved some properties to the event's top
+//! level. They are moved back here, so that a query need not know which SDK sent an event.
 
 mod fields;
 
@@ -30,7 +30,7 @@ pub(crate) struct PostHog<'r> {
     pub default_name: Option<&'r str>,
     /// The request has `historical_migration`, so its times get no skew correction.
     pub is_migration: bool,
-    /// In a replay, the id that a cookieless visitor had.
+    /// In a replay from quarantine, the distinct id first derived for a cookieless visitor.
     pub visitor: Option<&'r str>,
     pub is_v1: bool,
 }
@@ -77,7 +77,7 @@ impl Dialect for PostHog<'_> {
         } else if !fields.inner.has_ip {
             self.sender.add_ip(properties);
         }
-        // A cookieless id is shared by all with one address and browser, so it must not merge.
+        // All visitors with one address and browser share a cookieless id, so never merge it.
         let is_alias = matches!(&*draft.name, "$create_alias" | "$merge_dangerously");
         if draft.cookieless.is_some() && is_alias
             || self.is_v1 && is_illegal_in_v1(&draft.distinct_id)
@@ -89,7 +89,7 @@ impl Dialect for PostHog<'_> {
 
     fn request<'a>(&self, Item { fields, flaws, .. }: &Item<'a, EventFields<'a>>) -> Request {
         let distinct_id = fields.distinct_id().unwrap_or_default();
-        // What is nested too deeply cannot be scanned again.
+        // `is_cookieless()` scans `options` again, which would panic on an item nested too deeply.
         let is_cookieless = match flaws.is_too_deep {
             true => fields.inner.is_cookieless || distinct_id == PLACEHOLDER_ID,
             false => fields.is_cookieless(&distinct_id),
@@ -160,8 +160,8 @@ impl PostHog<'_> {
     }
 }
 
-/// The properties, and what the top level adds to them. Where both have a member the top
-/// level wins, and two objects such as `$set` are merged.
+/// Writes the event's `properties`, plus top-level fields such as `session_id` and `$set`. On a
+/// clash the top-level value wins, except that two objects are merged.
 fn write_properties(fields: &EventFields, options: [Field; 4], properties: &mut Properties) {
     let [process_person_profile, cookieless_mode, disable_skew_correction, product_tour_id] =
         options;

@@ -1,4 +1,4 @@
-//! What one pass over a Segment request picks out of it.
+//! The fields of a Segment request that capture extracts while it scans the JSON.
 
 use weir_core::json::{Cursor, Flaws, Key, Value};
 

@@ -1,4 +1,4 @@
-//! Segment calls, in the shape that PostHog's own Segment destination gives them.
+//! Translates Segment calls into PostHog-style events, as PostHog's Segment destination does.
 
 mod fields;
 
@@ -17,7 +17,7 @@ use crate::request::Request;
 
 const GROUP_TYPE: &str = "\"segment_group\"";
 
-/// Members that a forwarded copy writes anew or leaves out.
+/// The members of a call that are rewritten or left out when it is forwarded to an upstream.
 const REPLACED: [&[u8]; 8] = [
     b"type",
     b"messageId",
@@ -28,7 +28,7 @@ const REPLACED: [&[u8]; 8] = [
     b"context",
     b"integrations",
 ];
-/// Members of objects in `context` that have a PostHog name.
+/// Maps `context.OBJECT.MEMBER` to a PostHog property, as `(object, member, property)`.
 const CONTEXT_NAMES: [(&str, &str, &str); 9] = [
     ("page", "url", "$current_url"),
     ("page", "path", "$pathname"),
@@ -44,7 +44,7 @@ const CONTEXT_NAMES: [(&str, &str, &str); 9] = [
 pub(crate) struct Segment<'r> {
     pub sender: &'r Sender,
     pub sent_at: Option<Timestamp>,
-    /// The type of call that the route stands for.
+    /// The call type that the URL implies, such as `track` for `/v1/track`.
     pub default_kind: Option<&'r str>,
     /// The batch's `context`, already repaired, and the warnings from repairing it.
     pub context: Field<'r>,
@@ -131,7 +131,7 @@ impl Dialect for Segment<'_> {
         }
     }
 
-    /// The call as it came, with what its request had added to it.
+    /// Writes the call for forwarding, with its batch's context and its final id and time.
     fn copy<'a>(&self, item: &ItemOf<'a, Self>, event: &Event, out: &mut Vec<u8>) {
         let Item { value, fields, .. } = item;
         let mut copy = Properties::empty();
@@ -160,13 +160,13 @@ fn library_in(context: Field<'_>) -> Cow<'_, str> {
     text_of(members(library, ["name"])[0]).unwrap_or_default()
 }
 
-/// These SDKs write `sentAt` when they close a batch's file, which may be uploaded days later.
-/// Their `sentAt` therefore says nothing about clock skew.
+/// Whether the SDK sets `sentAt` when it closes a batch's file, which it may upload days later.
+/// Such a `sentAt` says nothing about clock skew.
 fn stamps_batches_when_closed(context: Field) -> bool {
     matches!(&*library_in(context), "analytics-kotlin" | "analytics-swift" | "Analytics.CSharp")
 }
 
-/// Segment records the client address only for a device's calls, and not for a server's.
+/// Whether a browser or phone made the call. Segment records the client address only for these.
 fn is_of_a_device(context: Field) -> bool {
     const LIBRARIES: [&str; 7] =
         ["analytics.js", "android", "flutter", "ios", "kotlin", "react-native", "swift"];
@@ -174,7 +174,7 @@ fn is_of_a_device(context: Field) -> bool {
     direct.is_some_and(Value::is_true) || LIBRARIES.iter().any(|it| name.contains(it))
 }
 
-/// The call's own object, plus the members that only the batch's object has.
+/// Merges a call's object with its batch's `shared` object. The call's members win.
 fn with_defaults(own: Field, shared: Field) -> Properties {
     let mut all = Properties::default();
     all.start_for_offers(own.filter(|it| it.kind() == Kind::Object));
@@ -184,7 +184,7 @@ fn with_defaults(own: Field, shared: Field) -> Properties {
     all
 }
 
-/// Offers what is particular to the type of call, and returns the event's name.
+/// Adds the properties that are specific to the call's type, and returns the event's name.
 fn translate_call<'a>(
     kind: &str,
     fields: &CallFields<'a>,
