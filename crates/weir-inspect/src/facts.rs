@@ -7,13 +7,13 @@ use serde::Serialize;
 #[derive(Debug, Default, Serialize)]
 pub struct Facts {
     pub retention_seconds: Option<u64>,
-    /// The limit for each partition.
+    /// The topic's size limit, which applies to each partition.
     pub retention_bytes: Option<u64>,
-    /// No partition has had a record for the longest silence allowed.
+    /// Whether no partition has received a record within `--max-silence`.
     pub is_silent: bool,
     pub partitions: Vec<Partition>,
     pub sample: Sample,
-    /// `None` if no column was checked.
+    /// The rows dated 1970 or earlier, or `None` if the table has no time column to check.
     pub default_rows: Option<DefaultRows>,
     /// What was not checked, and why.
     pub notes: Vec<String>,
@@ -29,11 +29,11 @@ pub struct Partition {
     pub commit: Option<u64>,
     pub commit_moved: bool,
     pub commit_fell: Option<Fall>,
-    /// Uncommitted offsets from before the watch, or 0 if none of them holds a record.
+    /// How many offsets written before the observation are uncommitted. 0 if none holds a record.
     pub lag: u64,
-    /// The first record of the lag.
+    /// The oldest uncommitted record.
     pub unread: Option<Waiting>,
-    /// Where a transaction begins that has been open for longer than a record may wait.
+    /// The first offset of a transaction that has been open for longer than `--max-delay`.
     pub blocked_at: Option<u64>,
     pub newest_age_seconds: Option<u64>,
     /// The estimated size of the keys and values in the window, uncompressed.
@@ -52,7 +52,7 @@ pub struct Fall {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Waiting {
     pub offset: u64,
-    /// `None` if the record has no time.
+    /// The record's age, or `None` if it has no timestamp.
     pub age_seconds: Option<u64>,
 }
 
@@ -63,19 +63,20 @@ pub struct HotKey {
     pub percent: u64,
 }
 
-/// What the table has of one partition.
+/// What the ClickHouse table holds of one partition.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Stored {
     pub highest_before_watch: Option<u64>,
-    /// The first record beyond the table's highest offset that was there before the watch.
+    /// The first record past the table's highest offset, if it predates the observation.
     pub awaited: Option<Waiting>,
-    /// This field and those below cover the part of the window committed before the watch.
+    /// How many rows the table has for offsets in `window` that were committed before inspection
+    /// began. The fields below cover the same offsets.
     pub rows: u64,
     pub distinct_offsets: u64,
     /// Records that the topic has and the table lacks.
     pub missing: u64,
     pub first_missing: Vec<u64>,
-    /// Offsets with no row that were not looked up in the topic.
+    /// How many offsets have no row but were not checked in the topic, because of a limit.
     pub unchecked: u64,
 }
 
@@ -89,7 +90,7 @@ pub struct Sample {
     pub sizes: Sizes,
 }
 
-/// Each count is of distinct keys, once for each partition that has them.
+/// Counts distinct keys by the partitioner that placed them, once per partition that has the key.
 #[derive(Debug, Default, Serialize)]
 pub struct Placement {
     pub murmur2: u64,
@@ -115,7 +116,7 @@ pub struct Sizes {
     pub p99_bytes: u64,
     pub max_bytes: u64,
     pub total_bytes: u64,
-    /// Values of [`Sizes::GIANT`] times the median or more.
+    /// How many values are at least [`Sizes::GIANT`] times the median size.
     pub giants: u64,
     pub giant_bytes: u64,
 }

@@ -1,11 +1,11 @@
-//! Finding the faults of a Kafka pipeline that is not Weir. Internal to Weir, with no stable API.
+//! Diagnoses a Kafka pipeline that is not Weir. Internal to Weir, with no stable API.
 //!
 //! [`gather`] does all the I/O, and [`judge`] turns its facts into findings.
 //!
 //! Invariants:
-//! - Nothing is written, no group is joined, and no table that consumes when read is read.
-//! - An offset counts as unread or missing only once a record has been fetched from it. Control
-//!   records, aborted transactions and compaction all leave offsets that hold none.
+//! - Inspection writes nothing, joins no consumer group, and reads no Kafka engine or queue table.
+//! - An offset is reported as unread or missing only if inspection itself can fetch a record there.
+//!   Control records, aborted transactions and compaction all leave offsets with no record.
 //! - Whatever a limit leaves unchecked is named in [`Facts::notes`].
 
 mod facts;
@@ -26,9 +26,9 @@ pub struct Times {
     pub since: Duration,
     /// How long commits are watched.
     pub watch: Duration,
-    /// How long a record may wait.
+    /// How long a record may stay unconsumed, or a transaction open, before that is reported.
     pub max_delay: Duration,
-    /// How long the whole topic may get no record.
+    /// How long the whole topic may receive no record before that is reported.
     pub max_silence: Duration,
 }
 

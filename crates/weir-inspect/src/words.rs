@@ -1,4 +1,4 @@
-//! Numbers as people read them.
+//! Formats durations and sizes for people to read, and computes percentages.
 
 use bytesize::ByteSize;
 pub use weir_core::words::counted;
@@ -17,7 +17,7 @@ pub fn size(bytes: u64) -> String {
     ByteSize(bytes).to_string()
 }
 
-/// `value * numerator / denominator`, and 0 for a share of nothing.
+/// Returns `value * numerator / denominator`, or 0 if the denominator is 0.
 pub fn scaled(value: u64, numerator: u64, denominator: u64) -> u64 {
     let exact = (u128::from(value) * u128::from(numerator)).checked_div(denominator.into());
     exact.unwrap_or(0).try_into().unwrap_or(u64::MAX)

@@ -1,4 +1,4 @@
-//! The store's side of the accounts: sealed totals, the unsealed tail, corrections and removals.
+//! Counts events by outcome, from saved totals (seals), newer rows, corrections and removals.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -39,7 +39,8 @@ impl Accounts {
         let counted = self.counted.lock().clone();
         let totals = totals_below(&self.db, frontier, &counted, u64::MAX).await?;
         self.counted.lock().clone_from(&totals);
-        // Records that workers see finish out of order, so many may be done beyond a commit.
+        // Transform workers finish records out of order, so also count those stored past the
+        // commit.
         let with_workers = frontier.iter().filter(|(topic, _)| topic.project().is_some());
         let beyond = with_workers.flat_map(|(topic, offsets)| {
             offsets.keys().map(|&partition| {
@@ -63,7 +64,7 @@ impl Accounts {
             tally.erased += counts[6];
         }
         self.correct(&mut tally).await?;
-        // Only the audit rechecks sealed rows, so cap the totals at what the tables hold now.
+        // Saved totals miss rows deleted later, so cap the totals at what the tables hold now.
         let sql = format!(
             "SELECT (SELECT count() FROM event_rows WHERE identity >= {FIRST_EVENT_KEY}),
              (SELECT count() FROM quarantine_rows), (
@@ -73,7 +74,8 @@ impl Accounts {
             self.db.log_literal()
         );
         let rows = self.db.select::<(u64, u64, u64)>(&sql).await?;
-        // Read after the rows: a removal is recorded before its rows go, so none is missed.
+        // Read removals after the row counts: each is recorded before its rows go, so none is
+        // missed.
         let [erased, expired] = self.removed().await?;
         (tally.erased, tally.expired) = (tally.erased + erased.total(), expired);
         for (events, items, released) in rows {

@@ -1,4 +1,4 @@
-//! Taking over the rows of an embedded store. They come from another log, so no account has them.
+//! Imports an embedded store's rows. They come from another log, so event accounting omits them.
 
 use std::sync::Arc;
 

@@ -1,7 +1,4 @@
-//! Canaries pass through the table of events, so that a fault of that table shows with no traffic.
-//!
-//! They have no project, which hides them from every view. All canaries of one partition share a
-//! sort key, so merges leave one row for each partition.
+//! Canaries (test events) go through `event_rows`, so a fault of that table shows without traffic.
 
 use bytes::BufMut;
 use weir_core::{DedupKey, Event, uuid_from_parts};
@@ -10,14 +7,14 @@ use super::connection::Result;
 use super::database::{Database, key_list};
 use super::rows::{self, EventRow, Origin};
 
-/// The dedup keys of canaries and the probe are below this. An event's is a hash of 128 bits.
+/// Dedup keys below this belong to canaries and the probe row. Events' keys are 128-bit hashes.
 pub(super) const FIRST_EVENT_KEY: u128 = 1 << 48;
 
 const ECHOED: &str = "uuid, event, distinct_id, timestamp, received_at, properties, origin_topic, \
                       origin_partition, origin_offset";
 
-/// Inserts canaries into `event_rows`, and copies what reads back to `canary_rows`. `probe` runs only
-/// if the insert fails.
+/// Inserts canaries into `event_rows`, and copies what reads back to `canary_rows`. `probe` inserts
+/// a known-good row, and runs only if the canaries' insert fails.
 pub(super) async fn write_canaries(
     db: &Database,
     canaries: &[EventRow<'_>],
@@ -25,7 +22,7 @@ pub(super) async fn write_canaries(
 ) -> Result<()> {
     let Some(since) = canaries.iter().map(|(_, it)| it.timestamp).min() else { return Ok(()) };
     let hidden = Vec::from_iter(canaries.iter().map(|&(origin, event)| {
-        // An empty log id keeps these rows out of the accounts.
+        // An empty log id keeps these rows out of the event counts.
         (Origin { log: "", ..origin }, Event { dedup_key: dedup_key_of(origin), ..*event })
     }));
     // With the default version, the table would keep the earliest canary and not the latest.

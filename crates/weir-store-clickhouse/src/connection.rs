@@ -1,4 +1,4 @@
-//! Talking to ClickHouse, and telling whose fault a failure may be.
+//! The ClickHouse client, which also tells server faults from errors that a row may have caused.
 
 use std::error::Error as _;
 use std::time::Duration;
@@ -19,22 +19,22 @@ use weir_store::StoreError;
 use super::ClickHouseOptions;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Below the server's idle timeout, or a request could go to a connection that it has closed.
+/// Kept below the server's idle timeout, or a request could go to a connection that it has closed.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
-/// For a statement that reads or rewrites a whole table.
+/// The timeout of a statement that reads or rewrites a whole table.
 const LONG_TIMEOUT: Duration = Duration::from_secs(6 * 3_600);
 /// Rows are compressed and sent this much at a time.
 const CHUNK_BYTES: usize = 1 << 20;
 const MAX_MESSAGE_CHARS: usize = 1_000;
 
-/// Errors that speak of the server's state, however well a small probe does in between:
-/// timeouts, overload, memory, disk, too many parts, quorums, Keeper and cancellation.
+/// Error codes that are always blamed on the server and never on a row, even if a test insert
+/// works: timeouts, overload, memory, disk, too many parts, quorums, Keeper and cancellation.
 const SERVER_STATE_CODES: [u32; 17] =
     [159, 173, 201, 202, 209, 210, 241, 242, 243, 252, 285, 286, 319, 394, 439, 745, 999];
 
 pub(super) struct Connection {
-    /// Has no default database, since Weir's may not exist yet.
+    /// A client with no default database, since Weir's database may not exist yet.
     client: Client,
     database: String,
 }
@@ -99,7 +99,7 @@ impl Connection {
             client = client.with_user(user).with_password(password.unwrap_or_default());
         }
         if options.cluster.is_some() {
-            // A lagging replica would make rows look lost, and a seal would make that permanent.
+            // A lagging replica would make rows look lost, and saved totals would keep that error.
             client = client.with_setting("select_sequential_consistency", "1");
             client = client.with_setting("insert_quorum", "auto");
             client = client.with_setting("insert_quorum_parallel", "0");
@@ -111,7 +111,7 @@ impl Connection {
         self.client.clone().with_database(&self.database)
     }
 
-    /// The statement must name its database.
+    /// Runs a statement with no default database, so the SQL must name the database.
     pub async fn execute(&self, sql: &str) -> Result<()> {
         in_time(self.client.query_raw(sql).with_setting("wait_end_of_query", "1").execute()).await
     }
@@ -153,7 +153,7 @@ impl Connection {
 
     /// Runs a read-only query, and deserializes each row as a tuple.
     pub async fn select<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>> {
-        // Only a query that cannot write is ended when its caller gives up.
+        // ClickHouse cancels a query when its client disconnects only if the query is read-only.
         let query = self.in_database().query_raw(sql).with_setting("readonly", "2");
         let query = query.with_setting("cancel_http_readonly_queries_on_client_close", "1");
         let text =
@@ -166,7 +166,7 @@ impl Connection {
         self.execute_long(&format!("ALTER TABLE {table} {change}")).await
     }
 
-    /// `target` is a table with its columns, and `encode` writes one row of those in RowBinary.
+    /// Inserts rows into `target`, a table with its column list. `encode` writes one RowBinary row.
     pub async fn insert<T: Sync>(
         &self,
         target: &str,
@@ -229,13 +229,12 @@ async fn in_time<T>(request: impl Future<Output = Reply<T>>) -> Result<T> {
 }
 
 async fn within<T>(time: Duration, request: impl Future<Output = Reply<T>>) -> Result<T> {
-    // A slow ClickHouse is no hang of the calling job.
+    // Tell the supervisor to expect a wait, so that it does not restart the calling job as hung.
     let _step = weir_runtime::long_step(time);
     let result = tokio::time::timeout(time, request).await;
     Ok(result.unwrap_or(Err(clickhouse::error::Error::TimedOut))?)
 }
 
-/// Quotes `text` as a string literal.
 pub fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"))
 }

@@ -36,7 +36,7 @@ impl Database {
         Ok(Self { connection, options, log_id, is_migrated: false.into() })
     }
 
-    /// Migrates first: on first use, and after any failure, since the tables may be gone.
+    /// Runs `work`, after migrating on first use or after any failure (the tables may be gone).
     pub async fn with_tables<T>(
         &self,
         work: impl Future<Output = Result<T, impl Into<StoreError>>>,
@@ -83,7 +83,6 @@ impl Database {
     }
 }
 
-/// Dedup keys as a list for SQL's `IN`.
 pub(super) fn key_list(dedup_keys: impl IntoIterator<Item = DedupKey>) -> String {
     Vec::from_iter(dedup_keys.into_iter().map(|it| format!("'{}'", it.0))).join(",")
 }

@@ -1,4 +1,4 @@
-//! The other shape of the last hop: Weir writes processed events to a topic, and ClickHouse's
+//! An alternative to direct inserts: Weir writes processed events to a topic, and ClickHouse's
 //! Kafka engine reads them.
 
 use std::collections::VecDeque;
@@ -47,7 +47,7 @@ pub fn engine_ddl(options: &ClickHouseOptions, source: &EngineSource) -> String 
 #[derive(Serialize)]
 struct Message<'a> {
     format: u8,
-    /// A string, since few JSON readers keep 128 bits.
+    /// The dedup key as a decimal string, since few JSON readers keep 128-bit integers.
     #[serde(rename = "identity")]
     dedup_key: String,
     project: &'a str,
@@ -74,8 +74,8 @@ pub(super) struct Relay {
     progress: Mutex<Progress>,
 }
 
-/// A checkpoint pairs the pipeline's commits with the processed topic's ends at one moment. Once the
-/// engine has passed those ends, the committed events are in ClickHouse or lost.
+/// A checkpoint pairs the pipeline's commits with the processed topic's end offsets at one moment.
+/// Once the Kafka engine passes those ends, the committed events are in ClickHouse or lost.
 #[derive(Default)]
 struct Progress {
     checkpoints: VecDeque<(Frontier, Offsets)>,
@@ -87,7 +87,8 @@ impl Relay {
         Self { log, progress: Mutex::default() }
     }
 
-    /// Returns the events to insert directly, since their append was too large for the log.
+    /// Appends events to the processed topic. Returns the events of any append that was too large,
+    /// which the caller must insert directly.
     pub async fn send<'a>(&self, events: &[EventRow<'a>]) -> Result<Vec<EventRow<'a>>> {
         let (mut events, mut left) = (events.iter().peekable(), Vec::new());
         while events.peek().is_some() {
@@ -106,7 +107,7 @@ impl Relay {
         Ok(left)
     }
 
-    /// The part of an earlier frontier that the engine is known to have taken.
+    /// Caps `committed` at the offsets that the Kafka engine was last known to have consumed.
     pub fn arrived_of(&self, committed: &Frontier) -> Frontier {
         let mut arrived = self.progress.lock().arrived.clone();
         for (topic, offsets) in &mut arrived {
@@ -118,7 +119,7 @@ impl Relay {
         arrived
     }
 
-    /// How much of what the pipeline has committed the engine has taken.
+    /// Returns the pipeline's offsets below which the Kafka engine has consumed every event.
     pub async fn arrived(&self, committed: &Frontier) -> Result<Frontier> {
         let positions =
             self.log.positions().await.map_err(|it| StoreError::Remote(it.to_string()))?;

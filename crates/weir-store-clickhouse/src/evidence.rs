@@ -1,4 +1,4 @@
-//! The questions of the audit and of a trace.
+//! The ClickHouse queries behind the audit and `weir trace`.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ use super::connection::{Result, literal};
 use super::database::{Database, IS_RELEASED, MAX_LOOKED_UP, key_list};
 use super::rows;
 
-/// The name of a receipt's outcome.
+/// SQL for a receipt's outcome, which turns the table's `written` into `stored`.
 const OUTCOME: &str = "if(outcome = 'written', 'stored', toString(outcome))";
 const PLACE: &str = "origin_topic, origin_partition, origin_offset";
 const RECEIVED: &str = "toUnixTimestamp64Micro(received_at)";
@@ -22,7 +22,7 @@ fn dedup_key(text: &str) -> DedupKey {
     DedupKey(text.parse().unwrap_or_default())
 }
 
-/// An item in quarantine is its own receipt.
+/// Finds each record's receipt and row. A quarantined item's row serves as its receipt.
 pub(super) async fn look_up(
     db: &Database,
     topic: &Topic,

@@ -7,7 +7,7 @@ use weir_store::Result;
 use super::ClickHouseOptions;
 use super::connection::Connection;
 
-/// A ClickHouse with somebody else's tables. Its queries cannot write.
+/// A read-only connection to a ClickHouse server whose tables are not Weir's.
 pub struct ForeignServer(Connection);
 
 impl ForeignServer {
@@ -18,7 +18,6 @@ impl ForeignServer {
         Connection::new(&options.url, &options).map(Self)
     }
 
-    /// Runs a read-only query, and deserializes each row as a tuple.
     pub async fn select<T: DeserializeOwned>(&self, sql: &str) -> Result<Vec<T>> {
         Ok(self.0.select(sql).await?)
     }

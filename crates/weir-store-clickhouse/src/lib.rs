@@ -1,13 +1,13 @@
 //! The store on ClickHouse.
 //!
 //! Invariants:
-//! - A write returns only after inserts that were waited for and synced, or reached a quorum.
-//! - Of the rows with one dedup key, the first written survives, and the views show only that
-//!   one without waiting for a merge. So any insert may be repeated.
-//! - An origin counts once. It is stored if the surviving row bears it, and a duplicate only if
-//!   a row with its dedup key bears another.
-//! - A row is quarantined only if it fails while a known-good one succeeds.
-//! - Only receipts whose counts are sealed expire.
+//! - A write returns only after its inserts are synced to disk, or have reached a quorum.
+//! - Among rows with the same dedup key, the first written survives, and the views show only that
+//!   row without waiting for a merge. So any insert may be repeated.
+//! - Each log offset is counted once: as stored if the surviving row came from that offset, and
+//!   as a duplicate only if a row with the same dedup key came from another offset.
+//! - A row is quarantined only if its insert fails while that of a known-good row succeeds.
+//! - Receipts expire only after their counts are in the saved totals (`seals`).
 
 mod accounts;
 mod adoption;
@@ -60,9 +60,9 @@ use self::write::Writer;
 
 #[derive(Clone)]
 pub struct ClickHouseOptions {
-    /// Includes the user and the password.
+    /// The server's URL, including the user and the password.
     pub url: String,
-    /// For users' queries, if they are to run as another user.
+    /// The URL for users' queries, if those should run as a different ClickHouse user.
     pub query_url: Option<String>,
     pub ca_file: Option<PathBuf>,
     pub database: String,
@@ -79,8 +79,8 @@ pub struct ClickHouseStore {
 }
 
 impl ClickHouseStore {
-    /// Needs no answer from ClickHouse, so that capture can start while it is down. With a
-    /// `relay`, events are appended to that log's [`processed_topic`] and not inserted.
+    /// Builds the store without contacting ClickHouse, so capture can start while it is down. With
+    /// a `relay`, events are appended to that log's [`processed_topic`] and not inserted.
     pub fn new(
         options: ClickHouseOptions,
         log_id: String,
@@ -98,7 +98,7 @@ impl ClickHouseStore {
         ClickHouseSummaries(self.db.clone())
     }
 
-    /// The part of `committed` that has reached ClickHouse, which lags if it reads from Kafka.
+    /// Returns the offsets that ClickHouse has received, which trail `committed` if it reads Kafka.
     async fn arrived(&self, committed: &Frontier) -> Result<Frontier> {
         match &self.writer.relay {
             Some(relay) => relay.arrived(committed).await,
@@ -148,7 +148,7 @@ impl StoreAuditor for ClickHouseStore {
         let work = async {
             seals::seal(&self.db, &frontier).await?;
             seals::expire_receipts(&self.db).await?;
-            // The views hide canaries, so only this query would notice a broken view.
+            // Canaries never read through the `events` view, so check here that the view works.
             self.db.select::<(u8,)>("SELECT 1 FROM events LIMIT 0").await.map(drop)
         };
         self.db.with_tables(work).await

@@ -1,4 +1,4 @@
-//! Persons and groups in ClickHouse, which follows the changelog.
+//! Copies person and group profiles from their changelog into ClickHouse.
 
 use std::sync::Arc;
 

@@ -37,8 +37,8 @@ impl ClickHouseSql {
         Ok(Self { client: client.with_setting("readonly", "1") })
     }
 
-    /// `readonly` alone would still let a query kill Weir's inserts. ClickHouse's own parser
-    /// gives the statement without comments and strings, so that words can be trusted.
+    /// Rejects statements that do more than read, since `readonly` still lets a query kill Weir's
+    /// inserts. ClickHouse's parser first strips comments and strings, so keywords are reliable.
     async fn check(&self, sql: &str) -> Result<(), Failure> {
         let outline = format!("SELECT normalizeQuery(formatQuerySingleLine({}))", literal(sql));
         let outline = self.client.query_raw(&outline).fetch_bytes("RawBLOB")?.collect().await;
@@ -132,7 +132,7 @@ impl Engine for ClickHouseSql {
     }
 }
 
-/// Types that Arrow has no counterpart for become text.
+/// Maps a ClickHouse type name to an Arrow type, or to text if Arrow has no counterpart.
 fn arrow_type(name: &str) -> DataType {
     let (name, inner) =
         name.strip_suffix(')').and_then(|it| it.split_once('(')).unwrap_or((name, ""));

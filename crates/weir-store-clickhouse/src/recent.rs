@@ -1,4 +1,4 @@
-//! How the JSON type of `recent_events` copes with what is sent.
+//! Metrics on how the `JSON` column of `recent_events` handles the properties that clients send.
 
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -6,7 +6,7 @@ use weir_store::StoreError;
 
 use super::ClickHouseStore;
 
-/// The table may be huge, so only some rows are read.
+/// Samples unparseable rows and JSON paths. It reads few rows, since the table may be huge.
 const SAMPLE: &str = "
     SELECT toInt32(countIf(has(JSONAllPaths(properties), '$unparseable_properties'))),
         toInt32(max(length(JSONDynamicPaths(properties))))

@@ -1,8 +1,8 @@
-//! Erasure and retention, in steps that any process can finish.
+//! Erasure and retention, in steps that any process can finish after a crash.
 //!
-//! A step first lists its rows in `doomed_rows`. All that follows goes by that list and may be
-//! repeated, so each row is counted once. Only sealed rows are listed, since the tail is counted
-//! from its rows.
+//! A step first lists its rows in `doomed_rows`. Its later statements work from that list and are
+//! idempotent, so each row is counted once. Only rows already in the saved totals (`seals`) are
+//! listed, because newer offsets are still counted from their rows.
 
 use std::sync::Arc;
 
@@ -16,19 +16,19 @@ use super::database::{Database, IS_RELEASED, MAX_LOOKED_UP};
 use super::rows;
 use super::seals::seal;
 
-/// The most alternatives in one condition, since ClickHouse limits a query to 256 KiB.
+/// The most `OR` terms in one condition, since ClickHouse limits a query to 256 KiB.
 const MAX_ALTERNATIVES: usize = 1_000;
 const ORIGIN: &str = "origin_log, origin_topic, origin_partition, origin_offset";
 const ITEM: &str =
     "cityHash64(origin_log, origin_topic, origin_partition, origin_offset, content_hash)";
 
-/// The rows of a table that meet a condition.
+/// A SQL condition that selects events, or quarantined items, to remove.
 enum Rows {
     Events(String),
     Items(String),
 }
 
-/// When each hashed id was last erased, or `None` if count and sum of times match `expected`.
+/// Reads when each hashed id was erased. `None` if the count and sum of times match `expected`.
 pub(super) async fn read_erased_ids(
     db: &Database,
     expected: &ErasedIds,
@@ -73,7 +73,7 @@ pub(super) async fn remove_rows(
     Ok(removed)
 }
 
-/// Records erased ids and their successors' person ids. Returns whether there were any.
+/// Saves each erased id with the person id that replaces it. Returns whether there were any.
 pub(super) async fn note_erased(db: &Database, orders: &[Arc<Order>]) -> Result<bool> {
     let mut ids = Vec::new();
     for Order { at, scope, .. } in orders.iter().map(AsRef::as_ref) {
@@ -123,9 +123,9 @@ async fn prepare_erasure(db: &Database, all: &Erasures, new: &[Arc<Order>]) -> R
     }
     blank_reasons(db, all).await?;
 
-    // A profile's version is the time of its change. Versions from before the erasure come from a
-    // restore. Of the later ones, keep only the latest, since merges may take long to drop the
-    // rest.
+    // Keep only the latest version of an erased person's profile, and only if it postdates the
+    // erasure: older versions come from a restore. A version is the time of the change.
+    // ClickHouse's own merges may take too long to drop superseded versions.
     let theirs = "entity IN (SELECT erased FROM erased_ids)";
     let latest = "SELECT entity, max(version) FROM profile_rows AS rows
          JOIN (SELECT erased, erased_at FROM erased_ids FINAL) AS ids ON rows.entity = ids.erased
@@ -149,7 +149,7 @@ async fn covered_items(db: &Database, erasures: &Erasures) -> Result<Vec<String>
     Ok(covered)
 }
 
-/// A worker may have named the person in its reason for dropping an event.
+/// Clears receipts' reasons that name an erased person, as a transform worker's reason may.
 async fn blank_reasons(db: &Database, erasures: &Erasures) -> Result<()> {
     let sql = "SELECT DISTINCT toString(cityHash64(reason)), toValidUTF8(reason) FROM receipts WHERE reason != ''";
     let mut named = Vec::new();
@@ -218,7 +218,8 @@ async fn finish_step(db: &Database, step: &str) -> Result<Removed> {
     }
     if all > events {
         statements.extend([
-            // An item is its own receipt, and the accounts count replays by their rows.
+            // Quarantined items are counted by their rows. To keep the counts, replace each with an
+            // `erased` receipt or, if it was replayed, with a blank row.
             format!(
                 "INSERT INTO receipts (outcome, reason, {ORIGIN})
                  SELECT 'erased', {reason}, {ORIGIN} {listed} AND kind = 'item' AND origin_log = {log}"

@@ -1,7 +1,7 @@
-//! Keeping the accounts right through a repair, although seals never change.
+//! Keeps event counts right through a repair, although saved totals (seals) never change.
 //!
-//! A row that vanished after its seal needs nothing but to be back. One that was missing at its
-//! seal lies in a hole, and gets a correction. So does one that a transform now treats otherwise.
+//! A row lost after its seal is already counted. A row missing at its seal is listed in `holes`,
+//! and gets a row in `corrections`, as does an event for which a transform's outcome has changed.
 
 use weir_core::{Frontier, PartitionId, Record, Topic};
 use weir_store::{AuditLookup, Batch, Outcome, ranges_of};
@@ -12,10 +12,10 @@ use super::evidence::look_up;
 use super::rows;
 use super::seals::{ranks_query, seal};
 
-/// A hole can span as many offsets as a step of sealing, so this bounds a query's memory.
+/// How many ranges of `holes` one query covers. Each can span 50,000 offsets, so this caps memory.
 const HOLES_AT_ONCE: usize = 32;
 
-/// Seals the batch's offsets, so that no seal sees it half written, and corrects changed outcomes.
+/// Seals the batch's offsets before it is written, and saves corrections for changed outcomes.
 pub(super) async fn prepare_repair(db: &Database, batch: &Batch<'_>) -> Result<()> {
     let entries = batch.entries.iter().map(|it| {
         let is_event = matches!(it.record, Record::Event(_));

@@ -1,4 +1,4 @@
-//! What a replay asks about items in quarantine.
+//! Reads the saved request context of quarantined items, for a replay.
 
 use std::collections::BTreeMap;
 

@@ -159,7 +159,7 @@ pub(super) fn erased(out: &mut Vec<u8>, (id, at): &(Uuid, Timestamp)) {
 pub(super) const PROFILES: &str = "profile_rows (is_group, entity, project, group_type, id, \
     person_id, is_identified, created_at, writes, version)";
 
-/// Leaves out a project's jobs, and an id that only a job has touched.
+/// Encodes a profile. Writes nothing for `Subject::Operations`, or if there is no creation time.
 pub(super) fn profile(out: &mut Vec<u8>, (key, version, entity): &(&EntityKey, u64, Entity)) {
     let Entity { head, properties, .. } = entity;
     let Some(((project, subject), created_at)) = key.parts().zip(head.created_at_micros) else {

@@ -7,7 +7,7 @@ use weir_store::{Result, StoreError};
 use super::ClickHouseOptions;
 use super::connection::{Connection, Failure, literal};
 
-/// A released migration never changes.
+/// The migration scripts, in order. A script must never change once it is released.
 const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 
 const BOOKKEEPING: &str = "\
@@ -19,13 +19,13 @@ ORDER BY version
 SETTINGS {synced};
 ";
 
-/// Without the last two settings, a power cut could lose a merged part after its sources are gone.
+/// Table settings for fsync. Without the last two, a power cut after a merge could lose its rows.
 const SYNCED: &str =
     "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1";
 const UNKNOWN_TABLE: u32 = 60;
 const UNKNOWN_DATABASE: u32 = 81;
 
-/// The declared tables, and `recent_events`, which only ClickHouse has.
+/// The views that users can query: those of every store, plus ClickHouse's `recent_events`.
 pub(super) fn user_views() -> impl Iterator<Item = &'static str> {
     user_tables().into_iter().map(|(name, _)| name).chain(["recent_events"])
 }
@@ -35,8 +35,8 @@ pub fn ddl(options: &ClickHouseOptions) -> String {
     script_from(0, options)
 }
 
-/// A database of views with one project's rows, and a user who can read nothing else. The views
-/// run with their maker's rights, so that user needs none on Weir's tables.
+/// Returns DDL for a database of views on one project's rows, and a user who can read only those.
+/// The views run with their definer's rights, so that user needs none on Weir's tables.
 pub fn reader_ddl(options: &ClickHouseOptions, project: &str, password: &str) -> String {
     let name = format!("`{}_read_{project}`", options.database);
     let mut script = format!("CREATE DATABASE IF NOT EXISTS {name} {{on_cluster}};\n");

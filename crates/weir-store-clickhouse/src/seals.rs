@@ -1,4 +1,4 @@
-//! Seals: durable totals below an offset, so that only the tail beyond it is counted from rows.
+//! A seal is a saved total of outcomes below an offset. Only later offsets are counted from rows.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,7 +9,7 @@ use super::connection::{Result, literal};
 use super::database::Database;
 use super::rows;
 
-/// A hash of the origin costs half as much in a join as the four columns.
+/// Hashes a row's log position. Joining on the hash costs half as much as on the four columns.
 const ORIGIN: &str = "cityHash64(origin_log, origin_topic, origin_partition, origin_offset)";
 /// Offsets per partition in one step, so that a backlog is sealed in queries of bounded memory.
 const SEAL_STEP: u64 = 50_000;
@@ -31,13 +31,13 @@ pub(super) type AllTotals = BTreeMap<PartitionId, Totals>;
 
 type TotalsRow = (Topic, u32, u64, [u64; 7]);
 
-/// Seals everything below the frontier.
+/// Saves the totals for all offsets below `frontier`.
 pub(super) async fn seal(db: &Database, frontier: &Frontier) -> Result<()> {
     while seal_a_step(db, frontier).await? {}
     Ok(())
 }
 
-/// Returns whether more may be left.
+/// Seals up to `SEAL_STEP` offsets of each partition. Returns whether more may be left.
 async fn seal_a_step(db: &Database, frontier: &Frontier) -> Result<bool> {
     let totals = totals_below(db, frontier, &AllTotals::new(), SEAL_STEP).await?;
     for (id, &Totals { next, sealed, unsealed, .. }) in &totals {
@@ -52,7 +52,7 @@ async fn seal_a_step(db: &Database, frontier: &Frontier) -> Result<bool> {
     Ok(totals.values().any(|totals| totals.next - totals.sealed == SEAL_STEP))
 }
 
-/// Whether each of these offsets has a receipt, and the row that the receipt promises.
+/// Whether each of these offsets has a receipt, and also a row if its outcome requires one.
 pub(super) async fn counts_all(db: &Database, topic: &Topic, ranges: &Ranges) -> Result<bool> {
     let longest = ranges.values().map(|it| it.end - it.start).max().unwrap_or(0);
     for done in (0..longest).step_by(SEAL_STEP as usize) {
@@ -68,7 +68,7 @@ pub(super) async fn counts_all(db: &Database, topic: &Topic, ranges: &Ranges) ->
     Ok(true)
 }
 
-/// Drops the old days in which no receipt is unsealed.
+/// Drops each day of receipts that is past retention, once saved totals include all of it.
 pub(super) async fn expire_receipts(db: &Database) -> Result<()> {
     let seconds = db.options.receipt_retention.as_secs();
     let sql = format!(
@@ -84,7 +84,7 @@ pub(super) async fn expire_receipts(db: &Database) -> Result<()> {
     Ok(())
 }
 
-/// Saves the gaps in a range before its seal. Returns `false` if its count is no longer `counted`.
+/// Saves a range's offsets that have no outcome. `false` if its count is no longer `counted`.
 async fn note_holes(
     db: &Database,
     id: &PartitionId,
@@ -106,7 +106,7 @@ async fn note_holes(
     db.insert(rows::HOLES, &holes, rows::hole).await.map(|()| true)
 }
 
-/// Continues from `counted` until a new seal replaces it, to avoid recounting the whole tail.
+/// Counts outcomes below `frontier`, resuming from `counted` unless a newer seal replaces it.
 pub(super) async fn totals_below(
     db: &Database,
     frontier: &Frontier,
@@ -147,7 +147,7 @@ pub(super) async fn totals_below(
     Ok(totals)
 }
 
-/// Counts each outcome in these ranges, of which a partition may have only one.
+/// Counts each outcome in these ranges. At most one range per partition is allowed.
 pub(super) async fn count(
     db: &Database,
     ranges: &[(PartitionId, Range<u64>)],
@@ -170,8 +170,8 @@ fn tail_query(in_tail: &str) -> String {
     )
 }
 
-/// Gives each distinct origin its `best` outcome, so that copies can fill no hole. A receipt
-/// whose row is gone has none.
+/// Builds a query for one outcome (`best`) per offset, so that duplicate rows cannot hide a missing
+/// offset. An offset with a `written` receipt but no row gets no outcome.
 pub(super) fn ranks_query(within: &str) -> String {
     format!(
         "WITH tail AS (SELECT * FROM receipts WHERE outcome = 'written' AND {within})

@@ -1,4 +1,4 @@
-//! Writing a batch, and finding the rows of it that ClickHouse will not take.
+//! Writes a batch, and isolates the rows in it that ClickHouse rejects.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,9 +17,9 @@ use super::engine::Relay;
 use super::repair::prepare_repair;
 use super::rows::{self, EventRow, Origin};
 
-/// How long a failure of a view keeps health down.
+/// How long health stays degraded after a materialized view has failed an insert.
 const VIEW_FAILURE_TTL: Duration = Duration::from_secs(300);
-/// A known-good row. The views hide it, and merges collapse its copies.
+/// A known-good row, inserted to test the table. Views hide it, and merges collapse its copies.
 const PROBE: Event = Event { name: "probe", distinct_id: "probe", ..Event::BLANK };
 
 /// An event that ClickHouse has rejected, with the error and the event as JSON.
@@ -75,7 +75,8 @@ impl Writer {
         self.db.insert(rows::DROPPED, &Vec::from_iter(dropped), rows::dropped).await?;
         write_canaries(&self.db, &unrelayed, self.probe()).await?;
         if unrelayed.len() < canaries.len() {
-            // Relayed canaries bypass `event_rows`, so the probe tests that table.
+            // Canaries sent through Kafka bypass `event_rows`, so test that table with the probe
+            // row.
             self.probe().await?;
         }
         self.db.insert(rows::DROPPED, &canaries, rows::canary_receipt).await?;
@@ -83,9 +84,9 @@ impl Writer {
         Ok(self.db.insert(rows::LOSSES, &Vec::from_iter(losses), rows::loss).await?)
     }
 
-    /// The offsets of the batch that are written already, and whether each was an event. A worker may
-    /// answer differently on redelivery. The first answer stands, or a record would be both stored
-    /// and quarantined.
+    /// Returns the batch's offsets that are already written, and whether each was an event. A
+    /// transform worker may answer differently on redelivery. Its first answer is kept, or a record
+    /// could be both stored and quarantined.
     async fn earlier_outcomes(&self, batch: &Batch<'_>) -> Result<BTreeSet<(u32, u64, bool)>> {
         if batch.topic.project().is_none() || batch.entries.is_empty() {
             return Ok(BTreeSet::new());
@@ -100,7 +101,7 @@ impl Writer {
         Ok(self.db.select(&sql).await?.into_iter().collect())
     }
 
-    /// Bisects a failed insert down to the rows that cause it. The other rows get their receipts.
+    /// Inserts events with their receipts. Bisects a failed insert, and returns the rejected rows.
     async fn insert_events<'a>(&self, events: &[EventRow<'a>]) -> Result<Vec<Refused<'a>>> {
         let (mut waiting, mut written, mut refused) = (vec![events], Vec::new(), Vec::new());
         while let Some(part) = waiting.pop() {

@@ -1,4 +1,4 @@
-//! The manifest, and the one way to change it.
+//! The manifest, which lists the store's parts, and `Publisher`, through which it is changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -17,9 +17,9 @@ use super::part::{Part, PartDir, Rowless};
 use super::table::Table;
 
 const MANIFEST: &str = "manifest.json";
-/// Format 1 reads the same. A release that knows only that one would misread the newer parts.
+/// Format 1 has the same layout. Format 2 locks out old releases, which would misread newer parts.
 const MANIFEST_FORMAT: u32 = 2;
-/// Marks the file name of a part that was set aside. The time of that follows.
+/// Added, with the time, to the name of a part file that is not in the manifest (an orphan).
 pub(super) const ORPHAN: &str = ".orphan-";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,9 +30,9 @@ pub(super) struct Manifest {
     pub covered: BTreeMap<Topic, BTreeMap<u32, Coverage>>,
     pub parts: Vec<Arc<Part>>,
     pub damaged: Vec<Damaged>,
-    /// The counts of receipts that are gone, so that their expiry changes no total.
+    /// Outcome counts carried over from deleted receipts and erased rows, so that totals hold.
     pub sealed: Rowless,
-    /// Items that have left quarantine.
+    /// How many items have been replayed out of quarantine.
     pub replayed: u64,
     pub losses: Vec<Loss>,
     /// Ranges that the audit found missing.
@@ -44,7 +44,7 @@ pub(super) struct Manifest {
     pub given_up: u64,
     /// Rows that retention has deleted. They still count as stored or quarantined.
     pub expired: Removed,
-    /// A damaged part was put back, and erasures could not search it meanwhile.
+    /// Whether erasures must run again, because a part that they could not search was restored.
     #[serde(default)]
     pub has_missed_erasures: bool,
 }
@@ -87,7 +87,7 @@ impl Manifest {
         self.parts.iter().any(|other| other.id == part.id)
     }
 
-    /// Every part whose file must stay.
+    /// The parts whose files must not be deleted: the live ones and the damaged ones.
     pub fn named_parts(&self) -> impl Iterator<Item = &Arc<Part>> {
         self.parts.iter().chain(self.damaged.iter().map(|damaged| &damaged.part))
     }
@@ -120,7 +120,7 @@ pub(super) struct Catalog {
 struct Garbage {
     /// Parts that have left the manifest, but that a query's snapshot may still read.
     retired: Vec<Arc<Part>>,
-    /// Parts of a failed save. The manifest on disk may name them until the next save.
+    /// Parts added by a failed save. The manifest on disk may list them until the next save.
     in_doubt: Vec<Arc<Part>>,
 }
 
@@ -155,7 +155,7 @@ impl Catalog {
                 document.save(&Manifest::default())?;
                 Manifest::default()
             }
-            // Going on would take every part for the leftover of a crash, and delete it.
+            // With an empty manifest, every part would be discarded as the leftover of a crash.
             None => return Err(invalid_data(store_dir, "has parts, but manifest.json is missing")),
         };
         let dir = PartDir { fs, path, next_id: AtomicU64::new(manifest.next_id) };
@@ -170,7 +170,8 @@ impl Catalog {
             if !is_ours || named.contains(&path) {
                 continue;
             }
-            // Usually a crash left the file, but under a manifest from an old backup it is data.
+            // A part that the manifest does not list is usually left over from a crash. But if the
+            // manifest came from an old backup the part is real data, so it is renamed.
             if !name.ends_with(".parquet") || !table.is_some_and(Table::has_rows) {
                 dir.fs.remove(&path)?;
             } else {
@@ -182,7 +183,6 @@ impl Catalog {
         Ok((Self { current, document, garbage: Mutex::default() }, dir))
     }
 
-    /// Saves a manifest for another directory.
     pub fn save_copy(fs: Arc<dyn Fs>, store_dir: &Path, manifest: &Manifest) -> io::Result<()> {
         Ok(Document::new(fs, store_dir, MANIFEST, MANIFEST_FORMAT).save(manifest)?)
     }
@@ -208,7 +208,7 @@ impl Catalog {
 }
 
 impl Publisher<'_> {
-    /// Adds the drafts and makes the change, both durably or neither.
+    /// Commits the new parts in `drafts` and the `change` to the manifest, atomically and durably.
     pub fn publish(
         &mut self,
         mut drafts: Drafts,
@@ -238,8 +238,8 @@ impl Publisher<'_> {
         Ok(())
     }
 
-    /// Takes a part out of the tables at once. That is saved with the next publication; until
-    /// then a restart finds the damage again, so this works on a full disk too.
+    /// Excludes a damaged part from its table, in memory only, so this works on a full disk. The
+    /// next manifest save persists the change; a restart before then finds the damage again.
     pub fn set_damaged(&mut self, part: &Arc<Part>, cause: &io::Error) {
         let mut current = self.catalog.current.write();
         if current.has(part) {

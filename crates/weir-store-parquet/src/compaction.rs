@@ -1,4 +1,4 @@
-//! Merging small parts, so that files stay few however events arrive.
+//! Merges small parts, to keep the number of files low however small the batches are.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,27 +10,27 @@ use super::part::{Part, Rowless};
 use super::parts::PartStore;
 use super::table::Table;
 
-/// Parts of like weight merge this many at a time, so a row is moved about five times.
+/// How many parts of similar size are merged at once. A row is then rewritten about five times.
 const FAN_IN: usize = 8;
-/// Parts below this weight share the lowest tier.
+/// Parts whose [`weight`] is below this all belong to the lowest size tier.
 const LIGHT: u64 = 512;
-/// A part of this weight is final. A merge then needs well under a GiB of free disk.
+/// Parts of this [`weight`] or more are never merged, so a merge needs well under 1 GiB of disk.
 const HEAVY: u64 = 1 << 19;
-/// Row groups of this weight compress and scan well enough to be copied as they are. Under
-/// load every batch is that large, so compaction costs least when CPU is shortest.
+/// Row groups of this [`weight`] compress and scan well enough to be copied without decoding. Under
+/// load every batch is that large, so compaction is cheapest when CPU is scarce.
 const FULL_ROW_GROUP: u64 = 1 << 14;
 
-/// The number of rows, or of KiB if the rows are larger than that.
+/// A part's size for compaction: its row count or its raw size in KiB, whichever is greater.
 fn weight(part: &Part) -> u64 {
     part.rows.max(part.raw_bytes >> 10)
 }
 
-/// The lightest parts that are due for a merge.
+/// Picks `FAN_IN` parts to merge, from the lowest size tier that has that many.
 fn choose(manifest: &Manifest) -> Option<Vec<Arc<Part>>> {
     let mut tiers = BTreeMap::<_, Vec<_>>::new();
     for part in manifest.parts.iter().filter(|part| weight(part) < HEAVY) {
         let tier = (weight(part) / LIGHT).checked_ilog(FAN_IN as u64);
-        // Receipts expire by the day, a whole part at a time.
+        // Receipts expire a whole part at a time, so only parts of the same day are merged.
         let day = (part.table == Table::Receipts).then(|| part.written_at.day());
         tiers.entry((tier, part.table, day)).or_default().push(part.clone());
     }
@@ -39,7 +39,7 @@ fn choose(manifest: &Manifest) -> Option<Vec<Arc<Part>>> {
     Some(parts)
 }
 
-/// Merges one set of parts. Returns whether there was one.
+/// Merges one set of parts. Returns `false` if no merge was due.
 pub(super) fn compact(store: &PartStore) -> io::Result<bool> {
     let Some(inputs) = choose(&store.catalog.current()) else { return Ok(false) };
     // Taking the last free bytes, even for a moment, would fail appends to the log.
@@ -70,7 +70,7 @@ pub(super) fn compact(store: &PartStore) -> io::Result<bool> {
 
 fn merge(store: &PartStore, inputs: &[Arc<Part>], output: &mut Part) -> io::Result<()> {
     let sum = |of: fn(&Part) -> u64| inputs.iter().map(|part| of(part)).sum::<u64>();
-    // Parts of quarantine differ in their columns from one format to the next.
+    // Quarantine parts are always decoded, because their columns differ between format versions.
     let is_full = sum(weight) / sum(|part| part.row_groups) >= FULL_ROW_GROUP;
     if is_full && output.table != Table::Quarantine {
         store.dir.concatenate(output, inputs)?;

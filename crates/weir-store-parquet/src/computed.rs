@@ -1,19 +1,20 @@
-//! Columns that follow from stored ones. They are here, and not with the queries, to be built
-//! with full optimisation.
+//! Columns that are computed from stored ones at query time. The code is in this crate, not the
+//! query crate, so that it is compiled with full optimisation.
 
 use arrow::array::{BinaryArray, StringArray, StringBuilder};
 use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 use weir_core::DerivedPersonIds;
 
-/// From a person id to the one that stands for it.
+/// Maps a person id to the id that replaces it.
 pub type Links = foldhash::HashMap<Uuid, Uuid>;
 
 pub fn uuids(stored: &BinaryArray) -> StringArray {
     as_text(stored.iter().map(|bytes| Uuid::from_slice(bytes?).ok()))
 }
 
-/// `links` lead to the root of a person, and `successors` on from one that was erased.
+/// Computes the `person_id` column. `links` maps a merged person id to the surviving id, and
+/// `successors` maps an erased person id to the id that replaces it.
 pub fn person_ids(
     projects: &StringArray,
     distinct_ids: &StringArray,

@@ -1,4 +1,4 @@
-//! The store for somewhere else: as files for a backup, or as rows for another store.
+//! Exports the store: as files for a backup, or as rows for another store.
 
 use std::collections::BTreeMap;
 use std::io;

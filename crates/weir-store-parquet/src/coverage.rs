@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub(super) struct Coverage {
     /// Every offset below this is covered.
     pub below: u64,
-    /// Covered ranges beyond a record that a worker still holds. Sorted, and not adjacent.
+    /// Covered ranges past a record that a transform worker still holds. Sorted, never adjacent.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     ahead: Vec<(u64, u64)>,
     /// How many of the covered offsets held canaries.
@@ -22,7 +22,7 @@ impl Coverage {
         offset < self.below || self.ahead.get(next).is_some_and(|(start, _)| *start <= offset)
     }
 
-    /// Covers `offsets`. Gaps below `unsettled` had no record, so they count as covered too.
+    /// Adds `offsets`, and any gaps below `unsettled`, the first offset that is still in flight.
     pub fn add(&mut self, offsets: &[Range<u64>], unsettled: Option<u64>) {
         let end = offsets.iter().map(|range| range.end).max().unwrap_or(0);
         self.below = self.below.max(end.min(unsettled.unwrap_or(end)));

@@ -20,7 +20,7 @@ pub(super) enum Novelty {
     ReusedId(DedupKey),
 }
 
-/// Searches the key files. It holds the publisher, so its answers stay true while it lives.
+/// Looks up dedup keys. It holds the manifest's lock, so no write can invalidate its answers.
 pub(super) struct DedupIndex<'a> {
     pub store: &'a PartStore,
     pub publisher: Publisher<'a>,
@@ -54,7 +54,8 @@ impl<'a> DedupIndex<'a> {
                 }
             }
         }
-        // A variant that was replayed already is an ordinary duplicate.
+        // An event with a reused id is a plain duplicate if a replay has stored it under its new
+        // key.
         variants.sort_unstable();
         let replayed = self.already_stored(&Vec::from_iter(variants.iter().map(|it| it.0)))?;
         for (variant, index) in variants {
@@ -65,7 +66,7 @@ impl<'a> DedupIndex<'a> {
         Ok(novelties)
     }
 
-    /// Which of the sorted dedup keys a readable row has, in order.
+    /// Returns those of the `sorted` dedup keys that belong to a readable row, in order.
     pub fn already_stored(&mut self, sorted: &[u128]) -> io::Result<Vec<u128>> {
         Ok(self.stored_keys(sorted)?.into_iter().map(|(dedup_key, _)| dedup_key).collect())
     }
@@ -77,7 +78,7 @@ impl<'a> DedupIndex<'a> {
                 continue;
             }
             let found = store.with_keys(publisher, part, |keys| keys.find(sorted));
-            // A copy is dropped only in favour of a row that is really there.
+            // Check that the part exists, or an event could be dropped as a copy of a lost row.
             let found = found.and_then(|found| match found.is_empty() {
                 true => Ok(found),
                 false => store.dir.open(part).map(|_| found),

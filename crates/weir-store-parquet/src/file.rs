@@ -1,8 +1,4 @@
-//! The file of a part, from which no byte is read unchecked.
-//!
-//! The manifest has the CRC-32 of the whole file. A `.sums` file beside a large part has that
-//! CRC as it stood after each block, so any run of blocks can be checked without the rest. It is
-//! only a cache: if it is missing or wrong, it is computed again from the whole part.
+//! Reads a part's Parquet file, verifying every byte against a checksum.
 
 use std::io;
 use std::ops::Range;
@@ -15,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use weir_fs::{File, Fs, OsFs, invalid_data};
 
 const BLOCK_BYTES: u64 = 32 << 10;
-/// Read at once by a scan of the whole file. A multiple of the block.
+/// The size of each read in a scan of the whole file. It must be a multiple of `BLOCK_BYTES`.
 const SCAN_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,12 +57,12 @@ impl PartFile {
         self.size
     }
 
-    /// Reads from the real file system, in any process.
+    /// Reads and verifies a byte range through the OS's file system, so any process can call it.
     pub fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
         Ok(self.read_blocks(&OsFs, &*self.open(&OsFs)?, &range)?.slice(range))
     }
 
-    /// Fails unless the file is there and of the right size.
+    /// Opens the file. Fails if it is missing or has the wrong size.
     pub(super) fn open(&self, fs: &dyn Fs) -> io::Result<Arc<dyn File>> {
         let file = fs.open(&self.path)?;
         match file.size()? {
@@ -149,7 +145,7 @@ impl PartFile {
         Some(Arc::<[u32]>::from_iter(words)).filter(|sums| sums.last() == Some(&self.crc32))
     }
 
-    /// Without a sync, since a torn file fails its checks and is written again.
+    /// Writes the `.sums` file without fsync: a torn file fails its checks and is rewritten.
     fn save_sums(&self, fs: &dyn Fs, sums: &[u32]) {
         let bytes = Vec::from_iter(sums.iter().flat_map(|sum| sum.to_le_bytes()));
         let file = fs.create(&self.path.with_extension("sums"));

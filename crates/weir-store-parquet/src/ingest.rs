@@ -1,4 +1,4 @@
-//! Turning a batch into parts.
+//! Writes a batch of records as new parts (Parquet files).
 
 use std::collections::BTreeMap;
 use std::io;
@@ -17,7 +17,7 @@ use super::parts::PartStore;
 use super::rows::{self, Receipt, Row};
 use super::table::Table;
 
-/// The manifest is written with every batch, so its list of losses cannot grow for ever.
+/// The most lost ranges that the manifest keeps. It is rewritten for every batch, so must be small.
 const MAX_LOSSES: usize = 256;
 const REUSED_ID: [&str; 3] = [
     "store",
@@ -27,7 +27,7 @@ const REUSED_ID: [&str; 3] = [
 
 pub(super) struct Writer {
     pub store: Arc<PartStore>,
-    /// The latest canary of each partition, as it read back.
+    /// Each partition's latest canary (test event), as read back from its file.
     pub echoes: Mutex<BTreeMap<PartitionId, Canary>>,
 }
 

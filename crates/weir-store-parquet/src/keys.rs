@@ -15,13 +15,13 @@ use weir_core::{Event, Fingerprint};
 use weir_fs::{File, FileWriter, Fs, invalid_data};
 
 const MAGIC: [u8; 4] = *b"WKEY";
-/// Format 1 has no fingerprints.
+/// The key file's format version. Version 1 has no fingerprints.
 const VERSION: u32 = 2;
 const FINGERPRINT_LEN: usize = 4;
 const TRAILER_LEN: u64 = 16;
 const RUN_ENTRY_LEN: u64 = 44;
 const KEYS_PER_RUN: usize = 4_096;
-/// 16 bits for each key, at which about one absent key in 700 passes the filter.
+/// Gives the Bloom filter 16 bits per key, for a false positive rate of about 1 in 700.
 const KEYS_PER_BLOCK: usize = 16;
 const BLOCK_LEN: usize = 32;
 
@@ -55,8 +55,8 @@ struct Run {
     keys_crc: u32,
 }
 
-/// The keys of one run as they are stored, then their fingerprints, and 16 bytes of padding. Format 1
-/// has zeros for fingerprints, which read as none.
+/// One run's keys as stored, then their fingerprints, then 16 bytes of padding. For a file of
+/// format 1 the fingerprints are zero, which means "no fingerprint".
 #[derive(Default)]
 struct Keys {
     bytes: Vec<u8>,
@@ -94,8 +94,8 @@ fn filter_len(keys: usize) -> usize {
     keys.div_ceil(KEYS_PER_BLOCK) * BLOCK_LEN
 }
 
-/// The eight bits that stand for a key, as byte index and mask. They come straight from the
-/// dedup key's low 72 bits, which are a hash already.
+/// Returns a key's eight Bloom filter bits, as byte index and mask. They are taken directly from
+/// the dedup key's low 72 bits, which are already a hash.
 fn filter_bits(key: u128, filter_len: usize) -> impl Iterator<Item = (usize, u8)> {
     let blocks = (filter_len / BLOCK_LEN) as u64;
     let block = (u64::from((key >> 40) as u32) * blocks) >> 32;
@@ -105,7 +105,7 @@ fn filter_bits(key: u128, filter_len: usize) -> impl Iterator<Item = (usize, u8)
     })
 }
 
-/// Writes and syncs a file of ascending keys. `None` if there were none.
+/// Writes and syncs a file of ascending keys. Returns their range, or `None` if there are none.
 pub(super) fn write(
     fs: &dyn Fs,
     path: &Path,

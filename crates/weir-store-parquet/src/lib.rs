@@ -1,17 +1,17 @@
-//! The embedded store: immutable Parquet parts, and a manifest that says which ones count.
+//! The embedded store: immutable Parquet files ("parts"), and a manifest that lists the live ones.
 //!
 //! Invariants:
-//! - A batch's parts and the offsets that it covers are published in one manifest.
+//! - A batch's parts and its offsets are committed ("published") in one write of the manifest.
 //! - No dedup key is in two published rows. The search for an earlier copy and the publication
-//!   are one step under one lock, so readers need no merge.
-//! - Each part of events has a sorted key file beside it, which can be rebuilt from the part.
-//!   Only its first and last key are held in memory.
-//! - A file is deleted only when no manifest that a restart could find names it, and no
-//!   query reads it.
-//! - Every byte that is read of a part is checked first, so no reader and no new part gets a
+//!   are one step under one lock, so readers need not deduplicate.
+//! - Each part of events has a sorted file of its dedup keys, which can be rebuilt from the part.
+//!   Only the file's first and last key are held in memory.
+//! - A file is deleted only when no query reads it, and no manifest that a restart could load
+//!   lists it.
+//! - Every byte read from a part is verified first, so no reader and no new part gets a
 //!   damaged value.
-//! - A damaged part leaves the tables and the counts, so its rows show as unexplained, and
-//!   queries of its table fail until they are back or given up.
+//! - A damaged part is excluded from the tables and counts, so its rows show as unexplained.
+//!   Queries of its table fail until the rows are restored or accepted as lost.
 
 mod catalog;
 mod compaction;
@@ -85,7 +85,6 @@ impl Snapshot {
         &self.dir
     }
 
-    /// How many rows are in parts that cannot be read.
     pub fn damaged_rows(&self) -> u64 {
         self.manifest.lacking_rows()
     }
@@ -105,7 +104,6 @@ impl Snapshot {
         self.manifest.parts_of(table).map(file).collect()
     }
 
-    /// The names of a table's files in [`Self::dir`].
     pub fn files(&self, table: Table) -> Vec<String> {
         self.manifest.parts_of(table).map(|part| part.file_name()).collect()
     }
@@ -158,8 +156,8 @@ impl ParquetStore {
         self.parts.catalog.current().frontier()
     }
 
-    /// Ties the store to a log, with `None` for the one on disk. Another log's offsets would pass
-    /// for ones that are stored already, and their events would be dropped.
+    /// Binds the store to one log (`None` is the embedded log). Switching logs is refused, since
+    /// the new log's offsets would look already stored and their events would be dropped.
     pub fn follow(&self, log: Option<&str>) -> io::Result<()> {
         let manifest = self.parts.catalog.current();
         if manifest.log.as_deref() == log {

@@ -1,4 +1,4 @@
-//! Finding receipts and rows by their place in the log.
+//! Finds receipts and rows by topic, partition and offset.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
@@ -18,7 +18,6 @@ use super::parts::PartStore;
 use super::rows::origins;
 use super::table::Table;
 
-/// By partition and offset.
 type Outcomes = HashMap<(u32, u64), Outcome>;
 
 /// The offsets in a row group.
@@ -26,7 +25,7 @@ type Outcomes = HashMap<(u32, u64), Outcome>;
 enum Extent {
     /// One range for all partitions, from the file's statistics.
     Rough(Range<u64>),
-    /// By topic and partition, known once the row group has been read.
+    /// One range for each topic and partition, known once the row group has been read.
     Exact(BTreeMap<String, Ranges>),
 }
 
@@ -62,8 +61,8 @@ impl OffsetIndex {
         manifest
     }
 
-    /// Verifies the parts that hold these offsets, and returns whether no damage awaits repair. Parts
-    /// are published with their offsets, so intact parts have all that is covered.
+    /// Verifies the parts that hold these offsets, and returns whether no damage awaits repair.
+    /// Parts and offsets are committed atomically, so intact parts imply that no row is missing.
     pub fn verify_offsets(&self, topic: &Topic, ranges: &Ranges) -> io::Result<bool> {
         let manifest = self.refresh();
         for part in manifest.parts.iter().filter(|part| part.table != Table::Canaries) {
@@ -117,7 +116,7 @@ impl OffsetIndex {
         Ok(outcomes)
     }
 
-    /// Whether the part may hold any of these offsets. Only the first call reads much.
+    /// Whether the part may hold any of these offsets. Offset ranges are cached for later calls.
     fn has_any(&self, part: &Part, topic: &Topic, ranges: &Ranges) -> io::Result<bool> {
         let is_near = |extent: &Extent| extent.may_have(topic, ranges);
         let is_exact = |extent: &Extent| matches!(extent, Extent::Exact(_));

@@ -44,7 +44,7 @@ impl Maintenance {
         Self { store, receipt_retention, schedule: Mutex::default(), failure: Mutex::default() }
     }
 
-    /// Returns whether more work is waiting. A failure shows in the tally until a step succeeds.
+    /// Runs one step, and returns whether more work waits. A failure is kept in `self.failure`.
     pub fn step(&self) -> bool {
         let result = self.try_maintain(&mut self.schedule.lock());
         let failure = result.as_ref().err().map(|error| {
@@ -87,7 +87,7 @@ impl Maintenance {
         }
     }
 
-    /// Reads every part after a start and daily from then on, slowly.
+    /// Verifies every part's checksum at a limited rate, after startup and then daily.
     fn scrub(&self, schedule: &mut Schedule) -> io::Result<()> {
         let (store, now) = (&*self.store, self.store.clock.now());
         if schedule.unscrubbed.is_empty() && schedule.next_pass_at.is_none_or(|at| now >= at) {
@@ -116,7 +116,7 @@ impl Maintenance {
         Ok(())
     }
 
-    /// Deletes parts that were set aside a day ago, unless rows are missing that they may hold.
+    /// Deletes orphaned part files after a day, unless the store lacks rows that they may hold.
     fn expire_orphans(&self, now: Timestamp) -> io::Result<()> {
         let Manifest { damaged, losses, missing, .. } = &*self.store.catalog.current();
         if !damaged.is_empty() || !losses.is_empty() || !missing.is_empty() {

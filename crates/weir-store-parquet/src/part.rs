@@ -30,7 +30,7 @@ use super::table::Table;
 
 /// Rows pass through Arrow this many at a time, which keeps them in the processor's cache.
 const ROWS_AT_ONCE: usize = 1_024;
-/// A query holds a row group for each of its threads.
+/// Caps a row group's size, because a query holds one row group in memory per thread.
 const ROW_GROUP_LIMIT_BYTES: u64 = 64 << 20;
 
 /// A part as the manifest describes it.
@@ -38,7 +38,7 @@ const ROW_GROUP_LIMIT_BYTES: u64 = 64 << 20;
 pub(super) struct Part {
     pub id: u64,
     pub table: Table,
-    /// When its oldest rows were first written.
+    /// When the part's oldest rows were first written.
     pub written_at: Timestamp,
     pub rows: u64,
     pub row_groups: u64,
@@ -46,9 +46,9 @@ pub(super) struct Part {
     pub raw_bytes: u64,
     pub size: u64,
     pub crc32: u32,
-    /// Zero except in a part of receipts.
+    /// Counts of this part's receipts that have no row. All zero unless the part holds receipts.
     pub rowless: Rowless,
-    /// In a part of events, what its key file spans.
+    /// The lowest and highest dedup key, if the part holds events.
     pub keys: Option<KeyRange>,
 }
 
@@ -86,7 +86,6 @@ impl Part {
     }
 }
 
-/// The directory of parts.
 pub(super) struct PartDir {
     pub fs: Arc<dyn Fs>,
     pub path: PathBuf,
@@ -120,7 +119,7 @@ impl PartDir {
         self.fs.remove(&self.keys_path_of(part))
     }
 
-    /// Writes the part's file from the rows that `fill` gives to its argument.
+    /// Writes the part's file. `fill` supplies the rows by calling the function that it is given.
     pub fn write(
         &self,
         part: &mut Part,
@@ -168,7 +167,7 @@ impl PartDir {
         self.finish(writer, part)
     }
 
-    /// Gives `visit` the part's rows in order. It fails before any row that is damaged.
+    /// Passes the part's rows to `visit` in order. Fails rather than pass on a damaged row.
     pub fn read(
         &self,
         part: &Part,
@@ -177,7 +176,7 @@ impl PartDir {
         self.read_groups(part, None, 0..usize::MAX, visit)
     }
 
-    /// Like [`Self::read`], for a visitor that cannot fail, and perhaps of only some columns.
+    /// Like [`Self::read`], but `visit` cannot fail, and `columns` can limit what is read.
     pub fn scan(
         &self,
         part: &Part,
@@ -190,7 +189,8 @@ impl PartDir {
         })
     }
 
-    /// Visits each event or quarantined item with its origin. Properties are not read.
+    /// Visits each event or quarantined item with its topic, partition and offset. Skips
+    /// properties.
     pub fn read_records(
         &self,
         part: &Part,
@@ -274,7 +274,7 @@ impl PartDir {
         let columns = columns.map_or(ProjectionMask::all(), |columns| {
             ProjectionMask::columns(metadata.parquet_schema(), columns.iter().copied())
         });
-        // Group by group, so that no batch of large rows is larger than a group.
+        // Read one row group at a time, so that a batch of large rows never exceeds a group's size.
         for group in groups.start..groups.end.min(metadata.metadata().num_row_groups()) {
             let batches = ReaderBuilder::new_with_metadata(source.clone(), metadata.clone())
                 .with_row_groups(vec![group])
@@ -287,12 +287,10 @@ impl PartDir {
         Ok(())
     }
 
-    /// Opens the part's file if it is there and of the right size.
     pub fn open(&self, part: &Part) -> io::Result<Arc<dyn File>> {
         self.file_of(part).open(&*self.fs)
     }
 
-    /// Reads the whole file against its checksum.
     pub fn verify(&self, part: &Part) -> io::Result<()> {
         self.file_of(part).verify(&*self.fs)
     }
@@ -311,7 +309,8 @@ impl PartDir {
         Ok((source, metadata))
     }
 
-    /// Syncs and verifies the file, which may replace other parts, and records its size in `part`.
+    /// Syncs the file and records its size in `part`. Verifies it, since it may replace other
+    /// parts.
     fn finish(&self, writer: SerializedFileWriter<Output>, part: &mut Part) -> io::Result<()> {
         let groups = writer.flushed_row_groups();
         part.row_groups = groups.len() as u64;

@@ -1,4 +1,4 @@
-//! The part files and their checks. A damaged part leaves the tables, and shows in the tally at once.
+//! Checks part files for damage. A damaged part is at once excluded from its table and reported.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -25,7 +25,6 @@ pub(super) struct PartStore {
 }
 
 impl PartStore {
-    /// Publishes a change of the manifest that adds no part.
     pub fn update(&self, change: impl FnOnce(&mut Manifest)) -> io::Result<()> {
         self.catalog.publisher().publish(Drafts::new(&self.dir), change)
     }
@@ -53,7 +52,7 @@ impl PartStore {
     /// Rebuilds the key file of a part of events, if it is damaged or missing.
     pub fn restore_keys(&self, part: &Arc<Part>) -> io::Result<()> {
         let verify = || self.dir.open_keys(part)?.verify();
-        // Only a rebuild needs to hold up the writers.
+        // Verify without the manifest's lock first, so that only a rebuild blocks writers.
         if part.table == Table::Events && verify().is_err() {
             self.with_keys(&mut self.catalog.publisher(), part, KeyFile::verify)?;
         }
@@ -97,7 +96,7 @@ impl PartStore {
         read.or_else(|error| if self.full_check(part)? { Err(error) } else { Ok(()) })
     }
 
-    /// Passes on a failed read, but first records any damage so that health reports it.
+    /// Returns `read` unchanged, but first records any damage so that health reports it.
     pub fn noting_damage<T>(&self, part: &Arc<Part>, read: io::Result<T>) -> io::Result<T> {
         if read.as_ref().is_err_and(is_damage) {
             self.full_check(part)?;
@@ -105,8 +104,8 @@ impl PartStore {
         read
     }
 
-    /// For work that holds the publisher, and so cannot check parts itself. If the work meets damage,
-    /// it runs again without the table's damaged parts.
+    /// Runs `work`, and if it hits damage, excludes the table's damaged parts and runs it again.
+    /// `work` cannot check parts itself, because it holds the manifest's lock.
     pub fn past_damage(&self, table: Table, work: impl Fn() -> io::Result<()>) -> io::Result<()> {
         match work() {
             Err(error) if is_damage(&error) => {}
@@ -118,7 +117,7 @@ impl PartStore {
         work()
     }
 
-    /// Files that no erasure can search: damaged parts, and those that were set aside.
+    /// Lists files that erasure cannot search: damaged parts, and parts renamed as orphans.
     pub fn list_unsearchable(&self) -> io::Result<Vec<PathBuf>> {
         let manifest = self.catalog.current();
         let damaged = manifest.damaged.iter().filter(|it| it.part.table.has_rows());

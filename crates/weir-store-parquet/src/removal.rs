@@ -1,7 +1,7 @@
-//! Erasure and retention: writing parts again without some rows.
+//! Erasure and retention, which rewrite parts (the store's Parquet files) without some rows.
 //!
-//! Receipts change first, so that the audit never misses a row. Rows then go a part at a time,
-//! each in one publication with their count, so a full disk needs free space for one part only.
+//! Receipts are updated first, so the audit never reports a removed row as missing. Each part is
+//! then replaced atomically with its counts, so only one part's worth of free disk is needed.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -18,12 +18,12 @@ use super::parts::PartStore;
 use super::rows::{self, origins};
 use super::table::Table;
 
-/// Each round reads all receipts, and holds about 17 bytes for each of its rows.
+/// The most rows removed per round. A round reads all receipts, and holds about 17 bytes per row.
 const ROUND_ROWS: usize = 4_000_000;
 
 #[derive(Default)]
 struct Round {
-    /// The parts to rewrite, each with whether each of its rows stays.
+    /// The parts to rewrite, each with one flag per row that is true if the row is kept.
     parts: Vec<(Arc<Part>, Vec<bool>)>,
     dedup_keys: Vec<u128>,
     items: BTreeSet<(u64, u32, Topic)>,
@@ -105,8 +105,8 @@ impl Remover<'_> {
                 Record::Rejected(_) => items.push((offset, partition, topic.clone())),
             }
         })?;
-        // Checked before any receipt changes. A repair skips rows whose receipts say that they
-        // are gone, so those of a damaged part would never be accounted for.
+        // Check the part for damage before any receipt changes. A repair skips rows whose receipts
+        // say they were removed, so a damaged part's rows would never be accounted for.
         if stays.contains(&false) && (!stays.contains(&true) || self.store.full_check(part)?) {
             round.dedup_keys.extend(dedup_keys);
             round.items.extend(items);
@@ -117,7 +117,7 @@ impl Remover<'_> {
         Ok(())
     }
 
-    /// `None` if the part has left the tables.
+    /// Rewrites a part without the removed rows. `None` if it was replaced or proved damaged.
     fn drop_rows(&self, part: Arc<Part>, stays: Vec<bool>) -> io::Result<Option<Removed>> {
         let count = stays.iter().filter(|it| !**it).count() as u64;
         let (dir, mut drafts) = (&self.store.dir, Drafts::new(&self.store.dir));
@@ -165,7 +165,7 @@ impl Remover<'_> {
         Ok(())
     }
 
-    /// Returns whether the part was still there to be replaced.
+    /// Replaces `part` with `drafts` in the manifest. Returns `false` if `part` is already gone.
     fn replace(
         &self,
         part: &Part,
@@ -203,7 +203,7 @@ impl Round {
                 };
                 let new = match removal {
                     _ if is_removed => (None, Outcome::Erased.name(), removal.reason()),
-                    // A worker may have named the person in its reason for dropping an event.
+                    // A transform worker's reason for dropping an event may name the erased person.
                     Removal::Erased { all, .. } if !old.2.is_empty() && all.is_named_in(old.2) => {
                         (None, old.1, "")
                     }

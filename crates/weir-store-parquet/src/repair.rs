@@ -22,7 +22,7 @@ pub(super) fn restore(by_offset: &OffsetIndex, batch: &Batch) -> io::Result<()> 
     let places = entries.chain(batch.dropped.iter().map(|it| (it.partition, it.offset)));
     let ranges = ranges_of(places.clone());
     let [receipts, items] = by_offset.receipts_and_items(batch.topic, &ranges)?;
-    // An item in quarantine keeps that outcome, whatever a transform says now.
+    // A quarantined item stays quarantined, even if a transform now accepts or drops it.
     let is_item = |partition, offset| items.contains_key(&(partition, offset));
     let entries =
         Vec::from_iter(batch.entries.iter().filter(|it| !is_item(it.partition, it.offset)));
@@ -49,7 +49,7 @@ pub(super) fn restore(by_offset: &OffsetIndex, batch: &Batch) -> io::Result<()> 
     })
 }
 
-/// Publishes a damaged part whose file was put back, without rows that other parts have by now.
+/// Puts back a damaged part whose file was restored, minus any rows that other parts now have.
 pub(super) fn readmit(store: &PartStore, part: &Arc<Part>) -> io::Result<()> {
     let (mut index, mut drafts) = (DedupIndex::lock(store), Drafts::new(&store.dir));
     let is_new = match part.table {
@@ -91,10 +91,10 @@ fn new_items(store: &PartStore, part: &Part) -> io::Result<Vec<bool>> {
     Ok(items.iter().map(|item| new.contains(item)).collect())
 }
 
-/// Damaged parts are forgotten once all their rows are back. Until then a backup may help.
+/// Forgets damaged parts once all their rows are rewritten. Until then, a backup can restore them.
 pub(super) fn forget_what_is_restored(store: &PartStore) -> io::Result<()> {
     let (mut index, mut replaced) = (DedupIndex::lock(store), Vec::new());
-    // An event that was sent again meanwhile is in the store, and no repair has counted it.
+    // Clients may have resent a damaged part's events, which `restored` does not count.
     if store.catalog.current().lacking_rows() > 0 {
         for Damaged { part, .. } in &store.catalog.current().damaged {
             if part.table == Table::Events && has_all_keys_of(&mut index, part)? {
@@ -112,7 +112,7 @@ pub(super) fn forget_what_is_restored(store: &PartStore) -> io::Result<()> {
     })
 }
 
-/// Whether other parts have each event of a damaged one, as far as its key file still tells.
+/// Whether every event in a damaged part's key file is in another part. `false` if unreadable.
 fn has_all_keys_of(index: &mut DedupIndex, part: &Part) -> io::Result<bool> {
     let file = index.store.dir.open_keys(part);
     let dedup_keys =
@@ -125,8 +125,8 @@ fn has_all_keys_of(index: &mut DedupIndex, part: &Part) -> io::Result<bool> {
 }
 
 impl Manifest {
-    /// Forgets a damaged part, `copies` of whose rows are in other parts. Copies that no repair wrote
-    /// were sent again by clients, so they count as duplicates.
+    /// Removes a part from the damaged list. `copies` is how many of its rows other parts have.
+    /// Copies that no repair wrote were resent by clients, so they count as duplicates.
     fn settle_damaged(&mut self, part: &Part, copies: u64) {
         self.damaged.retain(|damaged| damaged.part.id != part.id);
         self.sealed.duplicate += copies.saturating_sub(self.restored);

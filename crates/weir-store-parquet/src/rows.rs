@@ -16,7 +16,7 @@ use weir_store::{DropKind, DroppedEvent, Outcome, Quarantined};
 
 use super::table::Table;
 
-/// A row and where in its topic it was accepted.
+/// A row's value, with the partition and offset of its log record.
 pub(super) struct Row<T> {
     pub partition: u32,
     pub offset: u64,
@@ -27,7 +27,7 @@ pub(super) enum Receipt<'a> {
     Stored(DedupKey),
     Duplicate(DedupKey),
     Dropped(&'a DroppedEvent<'a>),
-    /// For a record without a dedup key.
+    /// A receipt that has only an outcome, and no dedup key.
     Bare(Outcome),
 }
 
@@ -62,8 +62,8 @@ pub(super) fn events(topic: &Topic, rows: &[Row<&Event>]) -> Vec<ArrayRef> {
     with_origin(columns, topic, rows)
 }
 
-/// The stored value is the dedup key, unless the row's columns give the same key, and then the
-/// fingerprint, if there is one. The value's length tells which of the two it has.
+/// Builds the `identity` column: a 16-byte dedup key (omitted if the other columns imply it), then
+/// a 4-byte fingerprint (omitted if there is none). The length tells which are present.
 fn dedup_keys(rows: &[Row<&Event>]) -> ArrayRef {
     let mut column = BinaryBuilder::with_capacity(rows.len(), 4 * rows.len());
     for &Row { value: event, .. } in rows {
@@ -134,7 +134,7 @@ pub(super) fn read_records(table: Table, rows: &RecordBatch) -> Vec<Record<'_>> 
     }
 }
 
-/// The properties are empty if that column was not read.
+/// Decodes rows as events. `properties` is empty if that column was not read.
 pub(super) fn read_events(rows: &RecordBatch) -> impl Iterator<Item = Event<'_>> {
     let [project, key_name, name, distinct_id] =
         ["project", "key_name", "event", "distinct_id"].map(|it| rows[it].as_string::<i32>());
@@ -184,7 +184,7 @@ pub(super) fn read_items(rows: &RecordBatch) -> impl Iterator<Item = Rejected<'_
     })
 }
 
-/// Gives rows of quarantine from a part of format 1 the column `request`.
+/// Adds an empty `request` column to quarantine rows read from a part of format 1.
 pub(super) fn upgraded(rows: RecordBatch) -> Result<RecordBatch, ArrowError> {
     let schema = rows.schema();
     let (Ok(original), Err(_)) = (schema.index_of("original"), schema.index_of("request")) else {

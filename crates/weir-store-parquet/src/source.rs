@@ -1,4 +1,4 @@
-//! A part's file as the Parquet library reads one.
+//! Adapts a part's checksummed file to the Parquet library's reader traits.
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -22,7 +22,7 @@ struct Open {
     fs: Arc<dyn Fs>,
     part: PartFile,
     file: Arc<dyn File>,
-    /// The library reads a page's header a few bytes at a time.
+    /// The blocks last read, cached because the library reads page headers in tiny pieces.
     latest: Mutex<Blocks>,
     failure: Mutex<Option<io::Error>>,
 }

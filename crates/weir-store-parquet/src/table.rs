@@ -26,7 +26,7 @@ pub enum Table {
 impl Table {
     pub const ALL: [Self; 4] = [Self::Events, Self::Quarantine, Self::Receipts, Self::Canaries];
 
-    /// Whether the table holds what users have sent.
+    /// Whether the table holds users' data, as opposed to Weir's receipts or canaries.
     pub(super) fn has_rows(self) -> bool {
         matches!(self, Self::Events | Self::Quarantine)
     }
@@ -41,7 +41,7 @@ impl Table {
     }
 
     pub fn schema(self) -> SchemaRef {
-        // The column of dedup keys keeps the name that released parts have.
+        // The dedup key's column is named `identity`, for compatibility with existing files.
         let dedup_key = column("identity", Type::Bytes);
         let text = |name| column(name, Type::Text);
         let mut columns = match self {
@@ -53,7 +53,7 @@ impl Table {
                 vec![Column { is_nullable: true, ..dedup_key }, text("outcome"), text("reason")]
             }
         };
-        // Merges of persons change `person_id`, so each query computes it.
+        // `person_id` is not stored: merging persons changes it, so each query computes it.
         columns.retain(|it| it.name != PERSON_ID.name);
         Arc::new(Schema::new(Vec::from_iter(columns.iter().chain(ORIGIN).map(field))))
     }
@@ -69,7 +69,8 @@ impl Table {
             let column = ColumnPath::from(field.name().as_str());
             let encoding = match (field.name().as_str(), field.data_type()) {
                 (_, DataType::Timestamp(..) | DataType::UInt64) => Encoding::DELTA_BINARY_PACKED,
-                // A receipt's reason is mostly empty, and empty strings are slow to compare.
+                // No min/max statistics: `reason` is mostly empty, and empty strings compare
+                // slowly.
                 ("properties" | "reason" | "request", _) | (_, DataType::Binary) => {
                     properties = properties
                         .set_column_statistics_enabled(column.clone(), EnabledStatistics::None);

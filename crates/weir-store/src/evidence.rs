@@ -1,4 +1,4 @@
-//! What the audit and a trace ask a store, and what it answers.
+//! The types of the lookups and searches that the audit and `weir trace` run against a store.
 
 use memchr::memmem;
 use schemars::JsonSchema;
@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use weir_core::{DedupKey, PartitionId, Ranges, Record, Rejected, Timestamp, event_uuid};
 
-/// What happened to a record. Of two receipts for one offset, the later variant counts. ClickHouse
-/// stores the discriminants.
+/// What happened to a record. If an offset has two receipts, the variant declared later wins.
+/// ClickHouse stores the discriminants, so the order must not change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -52,7 +52,7 @@ impl Outcome {
 pub struct AuditLookup {
     pub partition: u32,
     pub offset: u64,
-    /// `None` unless the record is an event.
+    /// The event's dedup key, or `None` if the record is not an event.
     pub dedup_key: Option<DedupKey>,
 }
 
@@ -72,7 +72,7 @@ pub fn ranges_of(offsets: impl Iterator<Item = (u32, u64)>) -> Ranges {
     ranges
 }
 
-/// The receipt and the row are looked up separately, so that neither vouches for the other.
+/// What the store has for one record. Receipt and row are looked up independently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LookupResult {
     pub receipt: Option<Outcome>,
@@ -85,12 +85,12 @@ pub struct Receipt {
     pub place: PartitionId,
     pub offset: u64,
     pub dedup_key: DedupKey,
-    /// Only the row can tell `Stored` from `Duplicate`.
+    /// The outcome. `Stored` may also be a duplicate: only the event's row tells which.
     pub outcome: Outcome,
     pub reason: String,
 }
 
-/// The events with an id or of a user, and the items for quarantine that mention either.
+/// A search for events by event id or distinct id, and for quarantined items that mention the id.
 #[derive(Clone, Debug)]
 pub struct Search {
     pub project: Option<String>,
@@ -102,7 +102,7 @@ pub struct Search {
 }
 
 impl Search {
-    /// `None` if the id is blank.
+    /// Builds a search for an event id or distinct id. Returns `None` if `id` is blank.
     pub fn new(project: Option<String>, id: &str, limit: usize) -> Option<Self> {
         let uuid = event_uuid(id)?;
         let mentions = [serde_json::json!(id).to_string(), uuid.to_string()];
@@ -130,13 +130,13 @@ pub struct Summary {
     pub event: Option<String>,
     pub distinct_id: Option<String>,
     pub warnings: Vec<String>,
-    /// The reason and the detail, of an item for quarantine.
+    /// Why the item is quarantined, as `reason: detail`. Events have no fault.
     pub fault: Option<String>,
     #[serde(skip)]
     pub dedup_key: Option<DedupKey>,
 }
 
-/// What `Event::write_json` has written.
+/// The fields needed from the JSON that `Event::write_json` produces.
 #[derive(Deserialize)]
 struct EventJson {
     #[serde(with = "hex")]

@@ -1,4 +1,5 @@
-//! Where events end up. Internal to Weir, with no stable API.
+//! The traits of an event store. Beside its rows, a store keeps receipts, which record the outcome
+//! of each log offset. Internal to Weir, with no stable API.
 
 mod evidence;
 pub mod sql;
@@ -17,17 +18,15 @@ use weir_core::{
 
 pub use self::evidence::*;
 
-/// The most receipts that one search returns.
 pub const MAX_RECEIPTS: usize = 10_000;
 /// The reason on the receipt of a row that has expired.
 pub const EXPIRED: &str = "retention";
 
-/// The whole of a store. Each caller takes only the one of these traits that it needs.
+/// All three store traits together. Each caller depends only on the trait that it needs.
 pub trait Store: StoreWriter + StoreRemover + StoreAuditor {}
 
 impl<T: StoreWriter + StoreRemover + StoreAuditor> Store for T {}
 
-/// What the pipeline calls.
 #[async_trait]
 pub trait StoreWriter: Send + Sync {
     /// Makes a batch durable and readable. Writing the same entries again, as after a lost
@@ -44,8 +43,8 @@ pub trait StoreRemover: Send + Sync {
     /// Removes replayed items from quarantine. Releasing an item twice counts it once.
     async fn release(&self, items: &[Quarantined]) -> Result<()>;
 
-    /// Deletes rows from disk, and makes their receipts anonymous. The accounts still balance if this
-    /// is interrupted. Rows from `committed` on may be left for the next call.
+    /// Deletes rows from disk, and anonymises their receipts. Event counts still add up if this is
+    /// interrupted. Rows at or past the `committed` offsets may be left for the next call.
     async fn remove(&self, removal: Removal<'_>, committed: &Frontier) -> Result<Removed>;
 
     /// Whether rows have come back, as from a repaired part, so that all erasures must run again.
@@ -53,8 +52,8 @@ pub trait StoreRemover: Send + Sync {
         false
     }
 
-    /// When each id was last erased here, by its hash, or `None` if that matches `expected`. Only a
-    /// store that can be restored apart from the erasure orders keeps this list.
+    /// Returns when each hashed id was last erased in this store, or `None` if that equals
+    /// `expected`. Only a store that can be restored separately from erasure orders tracks this.
     async fn erased_ids_unless(&self, _expected: &ErasedIds) -> Result<Option<ErasedIds>> {
         Ok(None)
     }
@@ -68,16 +67,16 @@ pub trait StoreRemover: Send + Sync {
 /// What event accounting, the audit and traces call.
 #[async_trait]
 pub trait StoreAuditor: Send + Sync {
-    /// The store's side of the accounts. `committed` is how far the pipeline has committed.
+    /// Counts the store's records by outcome. `committed` holds the pipeline's committed offsets.
     async fn tally(&self, committed: &Frontier) -> Result<Tally>;
 
-    /// Turns the counts below an earlier commit into durable totals, so that
-    /// later tallies need not count them again. A store that counts as it writes has no need.
+    /// Saves durable totals for the offsets below `committed`, so that later tallies need not count
+    /// them again. A store that counts as it writes does nothing here.
     async fn seal(&self, _committed: &Frontier) -> Result<()> {
         Ok(())
     }
 
-    /// The receipt and row of each of these records.
+    /// Returns each record's receipt, and whether the store has a row for the record.
     async fn look_up(&self, topic: &Topic, lookups: &[AuditLookup]) -> Result<Vec<LookupResult>>;
 
     /// Cheaply checks that all these offsets are stored. On `false`, each must be looked up.
@@ -93,16 +92,16 @@ pub trait StoreAuditor: Send + Sync {
     /// Counts the distinct events that are readable or have expired, from the stored data.
     async fn recount(&self) -> Result<u64>;
 
-    /// Replaces what the audit has found missing of a topic.
+    /// Replaces the saved list of a topic's offset ranges that the audit found missing.
     async fn note_missing(&self, topic: &Topic, missing: &[Loss]) -> Result<()>;
 
-    /// Brings the accounts up to date after the batches of a repair. Idempotent.
+    /// Updates the event counts once a repair has written all its batches. Idempotent.
     async fn end_repair(&self) -> Result<()>;
 
     /// The newest rows of `events` and `quarantine` that match.
     async fn find(&self, search: &Search) -> Result<Vec<Found>>;
 
-    /// At most [`MAX_RECEIPTS`] receipts. `dedup_keys` must not be empty.
+    /// Finds up to [`MAX_RECEIPTS`] receipts with these dedup keys. The list must not be empty.
     async fn receipts_of(&self, dedup_keys: &[DedupKey]) -> Result<Vec<Receipt>>;
 }
 
@@ -127,16 +126,16 @@ impl Removal<'_> {
     }
 }
 
-/// What was read from one topic, in the order of each key.
+/// Records read from one topic. Records with the same key are in their original order.
 pub struct Batch<'a> {
     pub topic: &'a Topic,
     pub entries: &'a [Entry<'a>],
     pub dropped: &'a [DroppedEvent<'a>],
-    /// The events inside canaries. They leave receipts, and rows that no user sees.
+    /// Canaries (Weir's test events) with partition and offset. Users never see their rows.
     pub canaries: &'a [(u32, u64, Event<'a>)],
     /// Ranges that the log could not deliver.
     pub losses: &'a [Loss],
-    /// The records were written before, and the audit has found them missing.
+    /// Whether the batch rewrites records that the audit found missing from the store.
     pub is_repair: bool,
     /// For each partition, the first offset that a transform worker still holds. Every other offset
     /// below this batch's end is in this batch or an earlier one.
@@ -151,7 +150,7 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// An event that leaves a receipt and no row.
+/// An event that was filtered, erased or sent to a retry topic. It gets a receipt but no row.
 #[derive(Clone, Copy, Debug)]
 pub struct DroppedEvent<'a> {
     pub partition: u32,
@@ -164,7 +163,6 @@ pub struct DroppedEvent<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DropKind {
     Filtered,
-    /// The event was appended to a retry topic.
     Retried,
     Erased,
 }
@@ -179,7 +177,7 @@ impl DropKind {
     }
 }
 
-/// Names an item in quarantine. A recreated log repeats its offsets, but not its times.
+/// Identifies a quarantined item. The time is included because a recreated log reuses offsets.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Quarantined {
     pub offset: u64,
@@ -210,19 +208,19 @@ pub struct Tally {
     pub replayed: u64,
     /// How many offsets beyond `covered` are in the counts as well.
     pub ahead: BTreeMap<PartitionId, u64>,
-    /// How many of the offsets that are counted held canaries.
+    /// How many of each partition's counted offsets held canaries (Weir's test events).
     pub canaries: BTreeMap<PartitionId, u64>,
-    /// The latest canaries, as they read back.
+    /// Each partition's latest canary, as read back from the store.
     pub echoes: BTreeMap<PartitionId, Canary>,
     /// The latest ranges that the log could not deliver.
     pub losses: Vec<Loss>,
     /// Ranges that the audit found missing, and whether the counts may still include them.
     pub missing: Vec<Loss>,
     pub may_count_missing: bool,
-    /// Rows of damaged parts: `lacking` await repair, and `given_up` were accepted as lost.
+    /// Counts of rows in damaged files: `lacking` await repair, `given_up` were accepted as lost.
     pub lacking: u64,
     pub given_up: u64,
-    /// How many parts no search can read.
+    /// How many of the store's data files are damaged, and so are skipped by searches.
     pub damaged_parts: usize,
     /// What is wrong with the store, in sentences for the engineer on call.
     pub problems: Vec<String>,

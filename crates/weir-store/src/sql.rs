@@ -19,17 +19,17 @@ use weir_core::Depth;
 /// How many queries may be queued.
 const MAX_WAITING: usize = 64;
 
-/// The type of a column of exact numbers that each have their own scale, which Arrow lacks.
+/// The type name for decimals whose scale varies from row to row. Arrow has no such type.
 pub const NUMERIC: &str = "Decimal";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Query {
     pub sql: String,
-    /// Shows the tables with this project's rows alone.
+    /// Restricts every table to this project's rows.
     pub project: Option<String>,
     /// The session's time zone, such as `Europe/Berlin`. It is UTC by default.
     pub timezone: Option<String>,
-    /// Whether the query reads `placed_events`, which is `events` with the origin of each row.
+    /// Whether the query reads `placed_events`: `events` plus each row's position in the log.
     #[serde(default)]
     #[schemars(skip)]
     pub needs_origins: bool,
@@ -46,16 +46,16 @@ pub struct Query {
 /// The extra inputs of a query that came over PostgreSQL's protocol, and is answered in it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PostgresCall {
-    /// Object ids, and 0 where the client has named none.
+    /// The PostgreSQL type OID of each parameter, or 0 if the client did not specify it.
     pub parameter_types: Vec<u32>,
-    /// With `None`, the statement is described but not run.
+    /// The parameters' values. If `None`, the statement is described but not run.
     pub parameters: Option<Vec<Option<Vec<u8>>>>,
     pub parameter_formats: Vec<i16>,
     pub result_formats: Vec<i16>,
-    /// A cursor gets each value both as text and in binary, since each `FETCH` may choose.
+    /// Whether this is a cursor. Its values come as both text and binary, for `FETCH` to choose.
     pub is_cursor: bool,
     pub settings: BTreeMap<String, String>,
-    /// In microseconds.
+    /// When the transaction began, in microseconds.
     pub transaction_start: Option<i64>,
     pub process_id: i32,
 }
@@ -63,7 +63,7 @@ pub struct PostgresCall {
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub memory_bytes: usize,
-    /// From the request to the last row, including time in the queue.
+    /// The time limit from the request to the last row, including time in the queue.
     pub time: Duration,
     pub concurrent: usize,
 }
@@ -75,7 +75,7 @@ pub enum Note {
     Columns(Vec<String>),
     /// The columns' types by Arrow's names, and `Decimal` for PostgreSQL's `numeric`.
     Types(Vec<String>),
-    /// May come at any point.
+    /// A warning, which may appear anywhere in the answer.
     Warning(String),
     Rows(u64),
     Error(String),
@@ -94,7 +94,7 @@ pub struct Dialect {
     pub literal: fn(&str) -> String,
     /// The function that turns a time into microseconds since 1970.
     pub micros: &'static str,
-    /// The function that turns a text into a number that is never negative.
+    /// The SQL function that hashes a string to a non-negative integer.
     pub hash: &'static str,
     /// Whether `placed_events` has `origin_log`, because several logs may have fed the store.
     pub has_origin_log: bool,
@@ -108,7 +108,7 @@ pub trait Engine: Send + Sync {
     async fn answer(&self, query: Query, limits: Limits, answer: &mut Answer) -> io::Result<()>;
 }
 
-/// Passes on whole lines only, so that an error can follow whatever was written.
+/// A query's output. It sends only whole lines, so an error line can follow at any point.
 pub struct Answer {
     lines: mpsc::Sender<Bytes>,
     unfinished: BytesMut,
@@ -152,7 +152,7 @@ impl Queries {
         self.admitted.available_permits() as i64 - MAX_WAITING as i64
     }
 
-    /// Dropping the stream ends the query.
+    /// Queues and runs a query, and streams its answer. Dropping the stream cancels the query.
     pub fn run(self: Arc<Self>, query: Query) -> impl Stream<Item = Bytes> {
         let (lines, mut received) = mpsc::channel(4);
         tokio::spawn(async move {
@@ -166,7 +166,7 @@ impl Queries {
                     Err(_) => format!("the query took longer than {time:?} (query.timeout)"),
                 },
             };
-            // A client that has hung up needs no reason.
+            // The send fails only if the client has disconnected, so the failure is ignored.
             drop(lines.send(Note::Error(error).line().into()).await);
         });
         futures::stream::poll_fn(move |context| received.poll_recv(context))

@@ -1,5 +1,5 @@
-//! What is worked out from events and kept beside them: the catalog, and the counts of windows.
-//! Saving either again, or in another order, changes nothing.
+//! Data derived from events: the catalog of event and property names, and counts per time window.
+//! Saves are idempotent, and their order does not matter.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -20,21 +20,21 @@ pub const MAX_DIRTY_WINDOWS: usize = 1_000;
 pub trait Summaries: Send + Sync {
     async fn definitions(&self, projects: &[&str]) -> Result<Vec<Definition>>;
 
-    /// The notes on names that went unlisted since `since`, and all types of the properties that
+    /// Returns the `Kind::Unlisted` entries seen since `since`, and all types of each property that
     /// gained a type since then. The definitions of one name are adjacent.
     async fn notable_definitions(&self, since: Timestamp) -> Result<Vec<Definition>>;
 
     /// Merges the definitions into the stored ones.
     async fn define(&self, definitions: &[Definition]) -> Result<()>;
 
-    /// Removes the names that begin with `prefix`, and the notes on unlisted names.
+    /// Removes a project's names that begin with `prefix`, and its `Kind::Unlisted` entries.
     async fn forget(&self, project: &str, prefix: &str) -> Result<()>;
 
     async fn progress(&self) -> Result<Option<Progress>>;
 
     async fn set_progress(&self, progress: Progress) -> Result<()>;
 
-    /// A count replaces a stored count that has an earlier cutoff, or the same and no more events.
+    /// Saves counts. Each replaces the stored count unless that has a greater `(cutoff, events)`.
     async fn save_counts(&self, counts: &[Count]) -> Result<()>;
 
     /// Deletes the counts of windows that start in `starts`, for one event name if it is given.
@@ -47,7 +47,7 @@ pub trait Summaries: Send + Sync {
 
     async fn mark(&self, marks: &[DirtyWindow]) -> Result<()>;
 
-    /// At most [`MAX_DIRTY_WINDOWS`] of the marked windows.
+    /// Returns at most [`MAX_DIRTY_WINDOWS`] of the windows that are marked for a recount.
     async fn marks(&self) -> Result<Vec<DirtyWindow>>;
 
     async fn unmark(&self, marks: &[DirtyWindow]) -> Result<()>;
@@ -65,7 +65,7 @@ pub trait Summaries: Send + Sync {
         None
     }
 
-    /// If [`Self::file`] is damaged, new summaries at `path` with whatever could be saved of it.
+    /// If [`Self::file`] is damaged, copies what is readable into new summaries at `path`.
     fn salvage(&self, _path: PathBuf) -> Result<Option<Box<dyn Summaries>>, String> {
         Ok(None)
     }
@@ -84,7 +84,7 @@ pub struct Term {
     pub project: String,
     pub kind: Kind,
     pub name: String,
-    /// The type of a property, or why names go unlisted.
+    /// A property's type or, for `Kind::Unlisted`, why names were left out of the catalog.
     pub variant: String,
 }
 
@@ -93,7 +93,7 @@ pub struct Term {
 pub enum Kind {
     Event,
     Property,
-    /// Stands for all names that were left out. The term's `name` is the kind of those names.
+    /// Records that names were left out of the catalog. The term's `name` says of which kind.
     Unlisted,
 }
 
@@ -105,7 +105,7 @@ pub struct Seen {
     pub last: Timestamp,
 }
 
-/// How far the closing of windows has got.
+/// Tracks which time windows are closed, and the watermark that closed them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
     pub windows: Windows,
@@ -127,14 +127,14 @@ pub struct Count {
     pub users: u64,
 }
 
-/// Says that events were stored in a window after it may have been counted.
+/// Marks a window for a recount: events were stored in it after it may have been counted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DirtyWindow {
     pub project: String,
     pub start: Timestamp,
-    /// Tells the marks of one window apart.
+    /// When the mark was made, which distinguishes several marks of the same window.
     pub made_at: Timestamp,
-    /// The earliest `received_at` among those events.
+    /// The earliest `received_at` among the events that caused the mark.
     pub received_at: Timestamp,
 }
 
@@ -162,7 +162,6 @@ impl Seen {
 }
 
 impl Progress {
-    /// The progress before any window has closed.
     pub fn new(windows: Windows) -> Self {
         Self { windows, watermark: Timestamp::EARLIEST, closed_until: Timestamp::EARLIEST }
     }

@@ -1,5 +1,5 @@
-//! The accounting equation, from the log's offsets and the store's counts. Canaries take offsets,
-//! and are in no term.
+//! Checks that the events accepted into the log equal the sum of their outcomes in the store.
+//! Canaries (test events) occupy offsets, but are left out of every count.
 
 use weir_core::{Loss, PartitionId};
 use weir_log::Position;
@@ -12,12 +12,11 @@ use weir_core::words::grouped;
 /// The cause that the audit gives for a record whose row is missing.
 pub(crate) const NO_ROW: &str = "no row";
 
-/// The events of one partition.
 pub(crate) struct Count {
     pub id: PartitionId,
     pub accepted: u64,
     pub pending: u64,
-    /// Canaries other than the latest that the store lacks. They are pending or lost.
+    /// How many canaries, other than the latest, the store lacks. They are pending or lost.
     strays: u64,
 }
 
@@ -68,7 +67,7 @@ pub(crate) fn reconcile(positions: &[Position], tally: &Tally) -> (Accounting, V
     let [(_, accepted), outcomes @ .., _] = sums.terms();
     sums.unexplained = accepted - outcomes.iter().map(|(_, count)| count).sum::<i64>();
 
-    // Stray canaries that were counted as pending events show as a surplus, so remove them.
+    // Canaries miscounted as pending events make `unexplained` negative, so subtract them.
     for count in &mut counts {
         let strays = count.strays.min(count.pending).min((-sums.unexplained).max(0) as u64);
         count.pending -= strays;

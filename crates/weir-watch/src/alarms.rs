@@ -46,7 +46,7 @@ impl Alarms {
             let old = self.all.get(&key(&problem));
             let (first_seen, is_firing) =
                 old.map_or((now, false), |it| (it.first_seen, it.is_firing));
-            // These problems are only reported after a wait of their own, so they fire at once.
+            // These problems are raised only after their own timeout, so they skip `hold`.
             let has_lasted =
                 matches!(problem.alert, Alert::Stalled | Alert::Wedged | Alert::CheckerStopped);
             let is_firing = is_firing || has_lasted || now - first_seen >= self.hold;
@@ -94,7 +94,7 @@ impl Told {
 mod tests {
     use super::*;
 
-    /// The seconds at which a receiver hears of a problem, and whether that it is over.
+    /// Returns the second of each notice that a receiver gets, and whether it says "resolved".
     fn notices(alert: Alert, is_there: impl Fn(u64) -> bool) -> Vec<(u64, bool)> {
         let (start, mut told) = (Instant::now(), Told::default());
         let (mut alarms, mut heard) = (Alarms::new(Duration::from_secs(10)), Vec::new());

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// From best to worst.
+/// Overall health, ordered from best to worst.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -44,7 +44,7 @@ macro_rules! alerts {
                 [$($name),*][self as usize]
             }
 
-            /// The first thing to do. The runbook has the rest.
+            /// The first thing that an operator should do. The runbook has the further steps.
             pub fn advice(self) -> &'static str {
                 [$($advice),*][self as usize]
             }

@@ -41,7 +41,6 @@ use self::sample::{Sample, by_topic};
 pub use self::status::{Accounting, PartitionStatus, Skew, Status, TopicStatus, Verdict};
 pub use self::trace::{Fate, Step, Trace, Traced};
 
-/// A sample, and when it was begun.
 type Latest = (Instant, Result<Sample, String>);
 
 pub struct Watch {
@@ -52,7 +51,7 @@ pub struct Watch {
     /// Locked while a sample is taken, so that the judge sees samples in order.
     judge: Mutex<(Judge, Option<Latest>)>,
     to_seal: Mutex<Frontier>,
-    /// How long each topic keeps records, whether they are stored or not.
+    /// Each topic's retention time, after which the log deletes records even if they are unread.
     retentions: parking_lot::Mutex<BTreeMap<Topic, Duration>>,
     /// When canaries were last sent. An older sample may not show them, and would resend them.
     canaries_sent_at: Mutex<Instant>,
@@ -80,12 +79,12 @@ impl Watch {
         }
     }
 
-    /// Samples the log and the store afresh. `known` has the problems that other parts have found.
-    /// Call this about once a second, since stalls are timed between calls.
+    /// Samples the log and the store, and returns the status. `known` adds problems found
+    /// elsewhere. Call this about once a second, since stalls are timed between calls.
     pub async fn check(&self, known: Vec<Problem>, pipeline_nodes: usize) -> Status {
         let asked_at = Instant::now();
         let (judge, latest) = &mut *self.judge.lock().await;
-        // Callers that waited for one sample share the next, or a slow store would queue them.
+        // Callers that waited on the lock share one new sample, or a slow store would queue them.
         let sample = match latest {
             Some((begun_at, sample)) if *begun_at >= asked_at => sample.clone(),
             _ => {
@@ -127,7 +126,7 @@ impl Watch {
         result
     }
 
-    /// Learns how long the log keeps events that nobody has read.
+    /// Refreshes the topics' retention times from the log.
     pub async fn review(&self) -> Result<(), LogError> {
         let reviews = self.log.review().await?.into_iter();
         let times = reviews.filter_map(|(topic, it)| Some((topic, it.retention.time?)));
@@ -139,14 +138,14 @@ impl Watch {
         Sample::take(&*self.log, &*self.store).await
     }
 
-    /// The store's side of the accounts, and where the log stood just before.
+    /// Returns the log's offsets for each partition, and the store's counts by outcome.
     pub async fn take_stock(&self) -> Result<(Vec<Position>, Tally), String> {
         let sample = self.sample().await?;
         Ok((sample.positions, sample.tally?))
     }
 
-    /// Seals what was committed at the previous call. By then every insert that could still
-    /// change which copy of an event survives has ended.
+    /// Has the store save totals for the offsets that were committed at the previous call. By now,
+    /// every insert that could change which copy of those events survives has ended.
     pub async fn seal(&self) -> Result<(), StoreError> {
         let positions =
             self.log.positions().await.map_err(|it| StoreError::Remote(it.to_string()))?;

@@ -1,4 +1,4 @@
-//! The verdict on one partition, as a state machine that is handed samples and the time.
+//! Judges one partition's health. It is a state machine that is given samples and the time.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -10,9 +10,9 @@ use weir_store::Tally;
 use crate::Verdict;
 use crate::sample::{ahead, canaries, covered, stored_canaries};
 
-/// The lag is accurate to one part in this many.
+/// Lag is measured to within 1/64 of its value, which limits how many samples are kept.
 const LAG_PRECISION: u32 = 64;
-/// The lag's further error, which is the time between two samples.
+/// An allowance for error in the measured lag, to cover the time between two samples.
 const LAG_SLACK: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
@@ -20,17 +20,17 @@ pub struct Thresholds {
     pub canary_interval: Option<Duration>,
     pub stall_after: Duration,
     pub lag_after: Duration,
-    /// How long a rewind stays in health.
+    /// How long health keeps reporting that a commit or an end offset went backwards.
     pub window: Duration,
-    /// How long a batch of events, overflow and historical may wait to fill. That is no stall.
+    /// How long a batch may wait to fill on `events`, `overflow` and `historical`. Waiting this
+    /// long does not count as a stall.
     pub batch_waits: [Duration; 3],
-    /// The delay of each retry topic, which is no stall either.
+    /// The delay of each retry topic. Waiting this long does not count as a stall.
     pub retry_after: [Duration; RETRIES],
     /// The fewest quarantined items in a minute that count as a spike.
     pub quarantine_spike: u64,
 }
 
-/// One sample of a partition.
 pub(crate) struct Look<'a> {
     pub position: &'a Position,
     pub tally: &'a Tally,
@@ -42,7 +42,7 @@ pub(crate) struct Look<'a> {
     pub wall_time: Timestamp,
 }
 
-/// From best to worst.
+/// What can be wrong with a partition, from least to most severe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Trouble {
     Lags,
@@ -61,8 +61,8 @@ pub(crate) struct Reading {
     other: Option<(Trouble, Duration)>,
     /// The partition has made progress since its oldest pending event arrived.
     is_catching_up: bool,
-    /// Its reader may be busy with another partition. With several readers, waiting events have
-    /// more likely lost their reader, unless workers keep it busy.
+    /// Whether the partition may just be waiting while its consumer reads another. With several
+    /// consumers, pending events more likely mean a lost consumer, unless transforms keep it busy.
     may_be_queued: bool,
     pub without_progress: Duration,
     pub lag: Duration,
@@ -73,20 +73,21 @@ pub(crate) struct Reading {
 pub(crate) struct Progress {
     /// The time, the commit and the end of the last sample.
     last_look: Option<(Instant, u64, u64)>,
-    /// How far the store is, and how many events it has counted.
+    /// Times how long the store's offset and event count have been unchanged while records wait.
     storing: Unmoved<(u64, u64)>,
     committing: Unmoved<u64>,
-    /// A commit that is behind the store, and the partition's end when that was first seen.
+    /// A committed offset that trails the store, and the end offset when that was first seen.
     owed: Option<(u64, u64)>,
-    /// The newest intact echo, while a later one is overdue.
+    /// Times how long the newest intact canary read back has been the same while another is
+    /// overdue.
     echoing: Unmoved<Option<Timestamp>>,
-    /// The end, while the partition is idle.
+    /// Times how long an idle partition's end offset has been unchanged, though canaries are due.
     probing: Unmoved<u64>,
-    /// When each end that the store has yet to reach was first seen.
+    /// End offsets that the store has not reached yet, each with the time it was first seen.
     ends: VecDeque<(Instant, u64)>,
     echo: Option<Timestamp>,
-    /// The canary that was already stored at the first sample. The embedded store forgets its echo
-    /// at a restart, which is no sign that canaries vanish.
+    /// When the canary that was already stored at the first sample was sent. After a restart the
+    /// embedded store no longer reports that canary, which must not count as losing it.
     inherited: Option<Timestamp>,
     rewound: Option<(Trouble, Instant)>,
 }
@@ -95,7 +96,7 @@ pub(crate) struct Progress {
 struct Unmoved<T>(Option<(T, Instant)>);
 
 impl<T: PartialEq> Unmoved<T> {
-    /// How long `value` has stayed the same. With `None`, nothing is expected to move.
+    /// Returns how long `value` has been unchanged. `None` resets the timer.
     fn time(&mut self, value: Option<T>, start: Instant, now: Instant) -> Duration {
         let since = self.0.take().filter(|(old, _)| Some(old) == value.as_ref()).map(|it| it.1);
         self.0 = value.map(|value| (value, since.unwrap_or(start)));
@@ -121,8 +122,8 @@ impl Reading {
     }
 }
 
-/// The partitions of a topic share a reader. While it works through older events in one partition,
-/// the others wait their turn, and have not stalled.
+/// Clears the stall of partitions that are only waiting their turn, while the consumer that they
+/// share works through older events in another partition of the topic.
 pub(crate) fn excuse_queued_partitions(topic: &mut [Reading]) {
     let moving = topic.iter().filter(|it| it.is_catching_up && it.stall.is_none());
     let Some(head) = moving.map(|it| it.lag + it.lag / LAG_PRECISION + LAG_SLACK).max() else {
@@ -147,14 +148,14 @@ impl Progress {
         }
         let since_last_look = self.note_rewind(position, now, limits.window);
 
-        // Canaries overtake events that wait for workers, so they do not count as progress.
+        // Exclude canaries from progress: they overtake events that wait for transform workers.
         let events = (covered + ahead(tally, id)).saturating_sub(stored_canaries(tally, id));
         let is_new_wait = self.storing.0.is_none();
         let unseen = under_way.filter(|_| is_new_wait).unwrap_or_default().min(since_last_look);
         let start = now.checked_sub(unseen).unwrap_or(now);
         let unstored = self.storing.time((end > covered).then_some((covered, events)), start, now);
-        // Commits move by whole polls, so one is due only once the store has passed the end that
-        // the partition had when the commit fell behind.
+        // Offsets are committed a whole poll at a time. So a commit is overdue only once the store
+        // has passed the end offset that the partition had when the commit fell behind.
         let owed = self.owed.filter(|(old, _)| *old == committed).unwrap_or((committed, end));
         self.owed = (committed < covered).then_some(owed);
         let is_due = self.owed.is_some_and(|(_, end)| covered >= end);
@@ -179,7 +180,8 @@ impl Progress {
         let is_idle = limits.canary_interval.is_some() && end <= covered.min(committed);
         let unprobed = self.probing.time(is_idle.then_some(end), now, now);
 
-        // A pending canary is as old as the head of the backlog, and survives a restart.
+        // A pending canary's send time also measures the lag, and unlike samples survives a
+        // restart.
         let lag = self.oldest_wait(covered, end, now).max(under_way.unwrap_or_default());
         let lag = if pending > 0 { lag } else { Duration::ZERO };
         let past = |trouble, time, allowed| (time >= allowed).then_some((trouble, time));
@@ -205,7 +207,7 @@ impl Progress {
         }
     }
 
-    /// Returns the time since the last look.
+    /// Records whether the commit or end offset went back. Returns the time since the last sample.
     fn note_rewind(&mut self, position: &Position, now: Instant, window: Duration) -> Duration {
         let look = (now, position.committed, position.end);
         let (at, committed, end) = self.last_look.replace(look).unwrap_or(look);
@@ -231,7 +233,7 @@ impl Progress {
     }
 }
 
-/// A partition has one canary under way at most, so that they never add to a backlog.
+/// Returns a partition's next canary if due. Only one is in flight, so none add to a backlog.
 pub(crate) fn due_canary(
     position: &Position,
     tally: &Tally,
@@ -241,7 +243,7 @@ pub(crate) fn due_canary(
     let Position { id, committed, end, canary, .. } = position;
     let is_due = canary.is_none_or(|mark| {
         let is_through = mark.offset < covered(tally, id).min(*committed) || mark.offset >= *end;
-        // The distance counts in both directions, since a clock can be set back.
+        // Use the absolute time difference, since the clock can be set back.
         is_through && now.since(mark.sent_at).max(mark.sent_at.since(now)) >= interval
     });
     let so_far = canaries(position, tally);

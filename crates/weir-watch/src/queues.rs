@@ -17,7 +17,7 @@ use weir_core::words::roughly;
 /// Growth is measured over this long, because the log grows and shrinks by whole segments.
 const WINDOW: Duration = Duration::from_secs(120);
 
-/// The data directory as a queue. It fills over months, so it alerts later than at half full.
+/// The queue name for the data directory. It fills over months, so it alerts at 80%, not 50%.
 pub const DISK_QUEUE: &str = "disk";
 pub const DISK_ALERT_PERCENT: u64 = 80;
 const DISK_WINDOW: Duration = Duration::from_secs(3_600);
@@ -27,7 +27,7 @@ type Gauges = Family<[(&'static str, String); 1], Gauge>;
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct QueueStatus {
     pub queue: String,
-    /// This and `capacity` are in bytes, except for the queue `queries`, which counts queries.
+    /// The queue's depth. It and `capacity` are bytes, except that `queries` counts queries.
     pub held: u64,
     pub capacity: u64,
     pub is_alerting: bool,
@@ -61,7 +61,7 @@ impl Queues {
         Self { alert_after, histories: Mutex::default(), held, capacity, seconds_left }
     }
 
-    /// Call this about once a second.
+    /// Records the queues' depths, and updates their alerts. Call this about once a second.
     pub fn observe(&self, depths: impl IntoIterator<Item = Depth>, now: Instant) {
         let mut histories = self.histories.lock();
         for Depth { queue, held, capacity, advice } in depths {
@@ -70,7 +70,7 @@ impl Queues {
                 if queue == DISK_QUEUE { (DISK_WINDOW, DISK_ALERT_PERCENT) } else { (WINDOW, 50) };
             while history.samples.pop_front_if(|(at, _)| now - *at > window).is_some() {}
             history.samples.push_back((now, held));
-            // Measured from the latest low, or a queue that was idle until now would seem slow.
+            // Measure growth from the latest minimum, or earlier idle time would understate it.
             let (low_at, low) =
                 history.samples.iter().rev().min_by_key(|it| it.1).copied().unwrap_or((now, held));
             let free = capacity.saturating_sub(held);

@@ -1,4 +1,4 @@
-//! Dependencies that fail in part. Retries hide that from every other signal.
+//! Alerts on dependencies that fail some of their calls, which retries would otherwise hide.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use crate::{Alert, Problem};
 use weir_core::words::{grouped, roughly};
 
-/// One restart of a dependency may cause fewer failures than this, which is no problem.
+/// The fewest failures that raise an alert, so that one restart of a dependency raises none.
 const MIN_FAILURES: u64 = 5;
 const MIN_PERCENT: u64 = 25;
 
-/// When, and how many attempts had worked and failed by then.
+/// A sample's time, and the total successes and failures up to then.
 type Totals = (Instant, u64, u64);
 
 pub struct Ratios {

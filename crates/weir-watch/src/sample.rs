@@ -6,7 +6,7 @@ use weir_core::{Frontier, PartitionId};
 use weir_log::{Log, Position};
 use weir_store::{StoreAuditor, Tally};
 
-/// Status must answer most of all when the log or the store does not.
+/// Limits each call, since status is needed most when the log or the store does not answer.
 const SAMPLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
@@ -19,7 +19,7 @@ impl Sample {
     pub async fn take(log: &dyn Log, store: &dyn StoreAuditor) -> Result<Self, String> {
         let mut positions = within(SAMPLE_TIMEOUT, log.positions()).await?;
         let tally = within(SAMPLE_TIMEOUT, store.tally(&committed(&positions))).await;
-        // The store may have moved on meanwhile, and would seem to hold more than was accepted.
+        // Reread the offsets if the store has passed them, or it would seem to hold extra events.
         if tally.as_ref().is_ok_and(|tally| is_past(tally, &positions)) {
             positions = within(SAMPLE_TIMEOUT, log.positions()).await?;
         }
@@ -59,10 +59,11 @@ pub(crate) fn stored_canaries(tally: &Tally, id: &PartitionId) -> u64 {
     tally.canaries.get(id).copied().unwrap_or(0)
 }
 
-/// If the store's count passes the log's mark by more than this, it has got lost canaries back.
+/// The most by which the store's canary count plus the canaries noted as lost may exceed the log's
+/// count. A greater excess means that the lost canaries were restored to the store.
 const MAX_UNMARKED: u64 = 8;
 
-/// How many canaries a partition has had. The store's count corrects a lost or raced mark.
+/// Counts a partition's canaries. The store's count is used if the log's count has fallen behind.
 pub(crate) fn canaries(position: &Position, tally: &Tally) -> u64 {
     let stored = stored_canaries(tally, &position.id);
     let Some(mark) = position.canary else { return stored };

@@ -1,5 +1,5 @@
-//! Waiting until the store has everything that the log holds at one moment. It goes by offsets,
-//! so an idle partition is through at once, and no clock of a client has a say.
+//! Waits until the store has everything that the log held at one moment. It compares offsets, so an
+//! idle partition causes no wait, and clients' clocks do not matter.
 
 use std::time::Duration;
 
@@ -12,10 +12,10 @@ use crate::sample::covered;
 const PAUSE: Duration = Duration::from_millis(500);
 
 impl Watch {
-    /// While it waits, `waits_for` is called with a partition that is still behind.
+    /// Waits for the store to catch up, calling `waits_for` with a partition that is still behind.
     pub async fn settle(&self, mut waits_for: impl FnMut(&PartitionId)) -> Result<Tally, String> {
         let mut sample = self.sample().await?;
-        // Retry topics go in order: once a topic is stored, its retries are in the next topic.
+        // Wait for retry topics in order: each has all its records once the one before is stored.
         for failures in 0..=RETRIES {
             let mut ends = match failures {
                 0 => sample.positions.clone(),

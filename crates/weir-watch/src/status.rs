@@ -35,7 +35,7 @@ impl Verdict {
     }
 }
 
-/// `accepted` comes from the log and the outcomes from the store, so the two can disagree.
+/// Event counts. `accepted` comes from the log and the outcomes from the store, so they can differ.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Accounting {
     pub accepted: i64,
@@ -45,7 +45,7 @@ pub struct Accounting {
     pub filtered: i64,
     pub erased: i64,
     pub pending: i64,
-    /// Below zero if the store holds more than the log accepted.
+    /// `accepted` minus all other counts: lost events or, if negative, a surplus in the store.
     pub unexplained: i64,
 }
 
@@ -67,7 +67,7 @@ impl Accounting {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TopicStatus {
     pub topic: Topic,
-    /// Includes retries and replays.
+    /// How many events the topic has accepted, including retries and replays.
     pub accepted: u64,
     pub pending: u64,
     /// The longest that any partition has had events waiting and none stored.
@@ -85,9 +85,9 @@ pub struct PartitionStatus {
     pub verdict: Verdict,
     pub committed: u64,
     pub pending: u64,
-    /// How long the oldest pending event has waited, at least.
+    /// A lower bound on how long the oldest pending event has waited.
     pub lag_seconds: u64,
-    /// The age of the newest canary that the store has given back unchanged.
+    /// The age of the newest canary (test event) that was read back from the store unchanged.
     pub freshness_seconds: Option<u64>,
 }
 
@@ -95,7 +95,7 @@ pub struct PartitionStatus {
 pub struct Skew {
     /// The busiest partition.
     pub partition: u32,
-    /// That partition's events, divided by an even share.
+    /// The busiest partition's events, divided by the mean per partition.
     pub ratio: f64,
 }
 
@@ -104,10 +104,10 @@ pub struct Status {
     pub health: Health,
     pub problems: Vec<Problem>,
     pub accounting: Accounting,
-    /// The events among `stored` and `quarantined` that retention has deleted since.
+    /// How many of the `stored` and `quarantined` events retention has since deleted.
     pub expired: Removed,
     pub topics: Vec<TopicStatus>,
-    /// The latest ranges that the log accepted and could not give back.
+    /// The latest offset ranges that the log accepted but could not deliver.
     pub losses: Vec<Loss>,
     /// The ranges that the audit has found missing from the store.
     pub missing: Vec<Loss>,

@@ -13,14 +13,14 @@ use crate::Watch;
 use crate::sample::{by_topic, covered, within};
 use weir_core::words::grouped;
 
-/// Without `--deep`, so many records are read on each side of a partition's commit, and at its end.
+/// How many records are read before and after each commit, and at the log's end, without `--deep`.
 const NEAR_RECORDS: u64 = 100_000;
 const STORE_PATIENCE: Duration = Duration::from_secs(60);
 
 /// What `weir trace` reports. Scripts depend on these names.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Trace {
-    /// The newest first.
+    /// The matching events, newest first.
     pub events: Vec<Traced>,
     /// The places that the search could not read, or skipped.
     pub notes: Vec<String>,
@@ -45,7 +45,8 @@ pub struct Step {
     pub reason: Option<String>,
 }
 
-/// An event's outcome is the first in this list that any of its steps has.
+/// What happened to an event at one offset. The event's overall outcome is the first variant in
+/// this list that any of its steps has.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -58,7 +59,7 @@ pub enum Fate {
     Filtered,
     /// Erased, or deleted by retention.
     Erased,
-    /// The store does not answer, or its receipt may have expired.
+    /// The outcome is unknown: the store does not answer, or the event's receipt may have expired.
     Unknown,
     Duplicate,
     Retried,
@@ -79,10 +80,8 @@ impl Fate {
     }
 }
 
-/// A fate and its reason, if there is one.
 type Explained = (Fate, Option<String>);
 
-/// All that is known of one event.
 struct Sightings {
     summary: Summary,
     /// The event's fate at each offset. `None` until the store has been asked about that offset.
@@ -90,10 +89,10 @@ struct Sightings {
 }
 
 impl Watch {
-    /// With `is_deep`, it reads every record that the log retains.
+    /// Searches the log and the store for events. `is_deep` reads every record in the log.
     pub async fn trace(&self, search: &Search, is_deep: bool) -> Trace {
         let (mut notes, mut logged, mut tally) = (Vec::new(), Vec::new(), None);
-        // The log first: an event that moves on meanwhile is then found in the store.
+        // Search the log before the store, so that an event stored meanwhile is still found.
         let read = async {
             let sample = self.sample().await?;
             tally = sample.tally.ok();
@@ -110,7 +109,7 @@ impl Watch {
             Err(cause) => notes.push(format!("The log cannot be read ({cause}).")),
         }
         let asked = within(STORE_PATIENCE, self.ask_store(search, &logged, tally.as_ref())).await;
-        // Checked after the search, which may itself have found the damage.
+        // Check for damaged parts after the search, because the search itself may discover damage.
         if asked.is_ok()
             && let Ok((_, Tally { damaged_parts: parts @ 1.., .. })) = self.take_stock().await
         {
@@ -128,7 +127,7 @@ impl Watch {
         Trace { events: events.into_iter().map(conclude).collect(), notes }
     }
 
-    /// Returns how many records it did not read.
+    /// Adds matching log records to `found`, and returns how many records it skipped.
     async fn search_log(
         &self,
         search: &Search,
@@ -217,7 +216,7 @@ impl Watch {
     }
 }
 
-/// The newest `limit` events, each with all its places.
+/// Groups store rows and log records by event, and returns the newest `limit` events.
 fn gather(rows: &[Found], logged: &[Found], limit: usize) -> Vec<Sightings> {
     let mut events = Vec::<Sightings>::new();
     let all = rows.iter().map(|it| (it, true)).chain(logged.iter().map(|it| (it, false)));

@@ -1,4 +1,4 @@
-//! What only shows over time: skew between partitions, and a spike of quarantined items.
+//! Detects skew between partitions and spikes of quarantined items, by comparing samples over time.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use weir_core::words::grouped;
 
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3_600);
-/// With fewer events than this, partitions are uneven by chance.
+/// The fewest events for which skew is reported. With fewer, partitions are uneven by chance.
 const MIN_SKEW_EVENTS: u64 = 100;
 const SPIKE_FACTOR: f64 = 10.0;
 
@@ -44,7 +44,8 @@ impl Trends {
         counts.chunk_by(|a, b| a.id.topic == b.id.topic).filter_map(skew).collect()
     }
 
-    /// `total` never falls. A spike is at least `least` in a minute, and ten times the usual.
+    /// Returns a message if the quarantine counter `total` grew within a minute by at least
+    /// `least`, and by at least ten times the usual amount.
     pub fn spike(&mut self, total: u64, least: u64, now: Instant) -> Option<String> {
         let samples = &mut self.quarantined;
         while samples.pop_front_if(|(at, _)| now - *at > HOUR).is_some() {}

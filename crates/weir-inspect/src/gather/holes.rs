@@ -1,5 +1,5 @@
-//! Committed offsets with no row. The table says which they are, by distinct offsets so that
-//! duplicates fill nothing, and the topic says which of them hold a record.
+//! Finds committed offsets that have no row in the table, and checks in the topic which of them
+//! hold a record. Distinct offsets are counted, so duplicate rows cannot hide a gap.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
@@ -15,7 +15,7 @@ use crate::Result;
 use crate::facts::{Facts, Stored};
 use crate::words::counted;
 
-/// Bitmaps of this many offsets take 512 MiB of the server's memory.
+/// The most offsets to check. Their bitmaps take 512 MiB of ClickHouse's memory.
 const MAX_COUNTED_OFFSETS: u64 = 1 << 32;
 /// Limits on the blocks whose offsets are fetched from the table.
 const MAX_LISTED_OFFSETS: u64 = 4_000_000;
@@ -23,11 +23,11 @@ const MAX_LISTED_BLOCKS: usize = 2_000;
 /// Limits on reading the topic. One read serves all partitions at once.
 const MAX_READS: usize = 200;
 const MAX_READ_BYTES: usize = 1 << 30;
-/// Reading through fewer records than this is quicker than a seek.
+/// Gaps at most this many offsets apart are read in one pass, which is quicker than seeking.
 const SEEK_OVER: u64 = 1_000;
 const EXAMPLES: usize = 5;
 
-/// The part of a block that is in the window, if it lacks rows.
+/// A block of offsets, clipped to the checked range, in which `lacking` offsets have no row.
 struct Suspect {
     partition: u32,
     offsets: Range<u64>,
@@ -73,7 +73,7 @@ pub async fn add(
     Ok(())
 }
 
-/// The offsets that must have a row by now. Without a commit, they end at the highest row.
+/// The offsets that must have a row by now: up to the commit or, with none, the highest row.
 fn due(commits: &Offsets, facts: &mut Facts) -> Ranges {
     let mut due = ranges(facts, |it| {
         let highest = it.stored.as_ref().and_then(|stored| stored.highest_before_watch);
@@ -90,8 +90,8 @@ fn due(commits: &Offsets, facts: &mut Facts) -> Ranges {
     due
 }
 
-/// The blocks that lack rows: those within the limits, then the rest. Transactions leave every
-/// block short by about the same share, so the blocks that lack the most come first.
+/// Returns the blocks of offsets that lack rows, split into those within the limits and the rest.
+/// Those lacking most come first, since transaction markers leave all blocks equally short.
 fn suspects(due: &Ranges, distinct: &BTreeMap<(u32, u64), u64>) -> (Vec<Suspect>, Vec<Suspect>) {
     let mut suspects = Vec::new();
     for (&partition, range) in due {
@@ -134,7 +134,7 @@ async fn gaps(table: &Table, due: &Ranges, mut suspects: Vec<Suspect>) -> Result
     Ok(gaps)
 }
 
-/// Counts the records in the gaps as missing. Gaps beyond the limits stay in `gaps`.
+/// Reads the gaps from the topic, and counts their records as missing. Unread gaps stay in `gaps`.
 fn look_up(
     topic: &mut ForeignTopic,
     gaps: &mut Gaps,
@@ -152,7 +152,7 @@ fn look_up(
             discard_before(gaps, record.offset);
             let has_no_row = gaps.front().is_some_and(|gap| gap.contains(&record.offset));
             discard_before(gaps, record.offset + 1);
-            // A tombstone has nothing to make a row of.
+            // A tombstone (an empty value) is not expected to have a row.
             if has_no_row
                 && !record.value.is_empty()
                 && let Some(stored) = stored.get_mut(&record.partition)
@@ -173,7 +173,7 @@ fn look_up(
     Ok(())
 }
 
-/// The first gap, and all that follow it closely.
+/// Returns a range over the first gap and the next ones, while each is within `SEEK_OVER`.
 fn first_run(gaps: &VecDeque<Range<u64>>) -> Option<Range<u64>> {
     let mut run = gaps.front()?.clone();
     for gap in gaps {

@@ -1,4 +1,4 @@
-//! The keys of the sample: which are hot, and which hash put them where they are.
+//! Finds the hot keys among the sampled records, and which partitioner's hash placed each key.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -74,7 +74,7 @@ impl Keys {
     pub fn placement(&self) -> Placement {
         let mut placement = Placement::default();
         for (&partition, keys) in &self.bytes {
-            // Some partitioners spread the empty key, and it has a finding of its own.
+            // Skip the empty key: some partitioners spread it, and `empty_keys` reports it.
             for key in keys.keys().filter(|key| !key.head.is_empty()) {
                 if partition == key.by_murmur2 {
                     placement.murmur2 += 1;

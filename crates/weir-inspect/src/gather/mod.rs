@@ -1,5 +1,5 @@
-//! Querying Kafka and ClickHouse. The order matters: only records that existed before the watch are
-//! checked after it, so records in flight are never reported.
+//! Queries Kafka and ClickHouse. Commits are observed for a while, and then only records that
+//! existed before that observation are checked, so records in flight are never reported.
 
 mod holes;
 mod keys;
@@ -16,7 +16,7 @@ use self::watch::Watched;
 use crate::facts::{Facts, Partition, Stored};
 use crate::{Result, Times};
 
-/// Blocks its thread while it waits for Kafka.
+/// Collects the facts about a topic and its table. Blocks its thread while it waits for Kafka.
 pub async fn gather(
     topic: &mut ForeignTopic,
     table: Option<&Table>,
@@ -42,7 +42,7 @@ pub async fn gather(
         let note = "Aging was not checked: the topic keeps everything, or hides its settings.";
         facts.notes.push(note.into());
     }
-    // The table goes on filling, and must be asked before the slow reads.
+    // Query the table before the slow Kafka reads, since it keeps receiving rows meanwhile.
     if let Some(table) = table {
         let highest = table.highest_offsets(facts.partitions.len()).await?;
         add_awaited(topic, &watched, [&highest_before, &highest], now, &mut facts)?;
@@ -113,7 +113,7 @@ fn add_awaited(
     facts: &mut Facts,
 ) -> Result<()> {
     let beyond = ranges(facts, |it| {
-        // Rows of committed records before the window may have met the table's TTL.
+        // Skip committed records older than `--since`: the table's TTL may have deleted their rows.
         let floor = it.commit.unwrap_or(0).min(it.window.start).max(it.start);
         let next = highest.get(&it.partition).map_or(0, |offset| offset.saturating_add(1));
         next.max(floor)..watched.due_end(it.partition)

@@ -1,4 +1,4 @@
-//! Finding the first record of a range, whose first offsets may hold none.
+//! Finds the first record in each range of offsets. Leading offsets may hold no record.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use weir_log::kafka::ForeignTopic;
 
 use crate::facts::Waiting;
 
-/// Each read is this many times as long as the last, so that a backlog is never read whole.
+/// Reads start small and grow by this factor until a record is found, to avoid reading a backlog.
 const GROWTH: u64 = 8;
 
 pub fn first_records(

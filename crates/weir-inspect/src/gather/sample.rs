@@ -1,4 +1,4 @@
-//! Reading slices of the window, spread evenly from its end back to its start.
+//! Samples records in slices spread evenly over the `--since` period, newest slice first.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -20,7 +20,7 @@ const SLICES: u64 = 8;
 struct Tally {
     records: u64,
     bytes: u64,
-    /// How many offsets the records were spread over.
+    /// How many offsets the sampled slices span, including offsets that hold no record.
     offsets: u64,
     last_offset: Option<u64>,
     newest: Option<Timestamp>,
@@ -79,7 +79,7 @@ pub fn add(topic: &mut ForeignTopic, now: Timestamp, facts: &mut Facts) -> Resul
     Ok(())
 }
 
-/// Slices never overlap, and they cover a window that is short enough.
+/// Returns slice `number`, newest first. Slices never overlap, and cover a short window fully.
 fn slice(window: &Range<u64>, number: u64, length: u64) -> Range<u64> {
     let stride = length.max((window.end - window.start) / SLICES);
     let end = window.end.saturating_sub(number * stride).max(window.start);

@@ -1,5 +1,3 @@
-//! Queries on the ClickHouse table.
-
 use weir_core::{Offsets, Ranges};
 
 use weir_store_clickhouse::{ForeignServer, literal};
@@ -17,9 +15,9 @@ pub struct TableOptions {
     pub name: String,
     pub partition_column: String,
     pub offset_column: String,
-    /// `None` for `timestamp`, or else the first date or time whose name begins with no `_`.
+    /// The event time column. Defaults to `timestamp`, else the first date or time not named `_*`.
     pub time_column: Option<String>,
-    /// A column and the topic's name, if several topics fill the table.
+    /// The column that holds the topic's name, and that name, if several topics fill the table.
     pub topic: Option<(String, String)>,
 }
 
@@ -66,7 +64,7 @@ impl Table {
         Ok(self.server.select::<(u32, u64)>(&sql).await?.into_iter().collect())
     }
 
-    /// For each block with rows in the ranges: partition, number, rows and distinct offsets.
+    /// Returns partition, block number, row count and distinct offsets for each block with rows.
     pub(super) async fn blocks(&self, ranges: &Ranges) -> Result<Vec<(u32, u64, u64, u64)>> {
         let sql = format!(
             "SELECT weir_partition, intDiv(weir_offset, {BLOCK}), count(), \
@@ -77,8 +75,8 @@ impl Table {
         Ok(self.server.select(&sql).await?)
     }
 
-    /// For each of these blocks that has rows: its partition, its number, and the sorted places
-    /// of their offsets in it.
+    /// For each of these blocks that has rows, returns its partition, its number, and the rows'
+    /// sorted offsets relative to the block's start.
     pub(super) async fn offsets_in(
         &self,
         ranges: &Ranges,
@@ -101,7 +99,7 @@ impl Table {
 
     pub(super) async fn default_rows(&self, ranges: &Ranges) -> Result<Option<DefaultRows>> {
         let Some(column) = self.time_column.clone() else { return Ok(None) };
-        // West of Greenwich the zero time is in 1969.
+        // Use `<=`, since Unix time 0 falls in 1969 in time zones behind UTC.
         let sql = format!(
             "SELECT weir_partition, count(), min(weir_offset) FROM {} AND toYear(weir_time) <= 1970 \
              GROUP BY 1 ORDER BY 1",
@@ -116,10 +114,11 @@ impl Table {
         Ok(Some(DefaultRows { column, partitions: partitions.collect() }))
     }
 
-    /// `ranges` has every partition, so that each is found in the arrays by its number.
+    /// Returns SQL for the rows in `ranges`. Every partition must be in `ranges`, because the SQL
+    /// indexes arrays by partition number.
     fn within(&self, ranges: &Ranges) -> String {
         let (starts, ends): (Vec<_>, Vec<_>) = ranges.values().map(|it| (it.start, it.end)).unzip();
-        // The plain bound is for an index on the offset, which cannot see into the arrays.
+        // The constant lower bound lets ClickHouse use an index, which the array lookups do not.
         let least = starts.iter().min().unwrap_or(&0);
         format!(
             "{} WHERE weir_partition < {} AND weir_offset >= {least} \
@@ -130,7 +129,6 @@ impl Table {
     }
 }
 
-/// Names and types, in the table's order.
 struct Columns(Vec<(String, String)>);
 
 impl Columns {
@@ -163,7 +161,8 @@ impl Columns {
         Err(InspectError::Table(format!("{wrong}. {advice}")))
     }
 
-    /// Columns such as `_timestamp` are copied from Kafka, and are right even in a row of defaults.
+    /// Guesses the event time column. Names such as `_timestamp` are skipped: they are copied from
+    /// Kafka, so they look right even in a row whose other columns got default values.
     fn likely_time(&self) -> Option<String> {
         let times =
             self.0.iter().filter(|(name, kind)| is_of("Date", kind) && !name.starts_with('_'));

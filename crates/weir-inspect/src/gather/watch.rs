@@ -10,14 +10,14 @@ use weir_log::kafka::ForeignTopic;
 use super::at;
 use crate::facts::Fall;
 
-/// A commit that falls and recovers between two polls is not seen.
+/// How often commits are polled. A commit that goes back and recovers in between is not seen.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Watched {
     pub before: Snapshot,
     pub after: Snapshot,
     pub moved: BTreeSet<u32>,
-    /// The first time that each partition's commit went back.
+    /// The first backward move of each partition's commit.
     pub falls: BTreeMap<u32, Fall>,
 }
 
@@ -28,7 +28,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Read in this order, so that a healthy partition has commit <= stable end <= end.
+    /// Reads the offsets in this order, so a healthy partition has commit <= stable end <= end.
     fn take(topic: &ForeignTopic) -> Result<Self, LogError> {
         Ok(Self {
             commits: topic.commits()?,
@@ -39,7 +39,7 @@ impl Snapshot {
 }
 
 impl Watched {
-    /// The end of what could be read for the whole watch.
+    /// The offset below which records were readable throughout the observation.
     pub fn due_end(&self, partition: u32) -> u64 {
         at(&self.before.stable_ends, partition).min(at(&self.after.stable_ends, partition))
     }

@@ -9,10 +9,10 @@ use crate::words::{counted, percent, size};
 const LAG_FACTOR: u64 = 3;
 const LEAST_LAG: u64 = 1_000;
 const BYTE_FACTOR: u64 = 2;
-/// A smaller sample may be uneven by chance.
+/// The fewest sampled records for a byte skew finding. A smaller sample may be uneven by chance.
 const LEAST_RECORDS: u64 = 200;
-/// Other partitioners put some keys where CRC32 would, so a finding needs this many keys more than
-/// `CHANCE_FACTOR` times the number expected by chance.
+/// Other partitioners put some keys where CRC32 would. So a finding needs `CHANCE_FACTOR` times the
+/// number of such keys expected by chance, plus this many.
 const LEAST_CRC32_KEYS: u64 = 5;
 const CHANCE_FACTOR: u64 = 3;
 const GIANT_PERCENT: u64 = 10;

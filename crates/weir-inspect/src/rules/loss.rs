@@ -36,7 +36,7 @@ pub fn holes(facts: &Facts) -> Option<Verdict> {
 
 pub fn aged_out(facts: &Facts) -> Option<Verdict> {
     worst(facts, |it| {
-        // A group that has read everything may rest just before a transaction's marker.
+        // Ignore a gap of one: a caught-up group's commit may sit just before a transaction marker.
         let gone = it.start.checked_sub(it.commit?).filter(|gone| *gone > 1)?;
         let (id, start, gap) = (it.partition, it.start, grouped(gone));
         let message = format!(
@@ -70,8 +70,9 @@ fn aging_by_time(facts: &Facts, it: &Partition) -> Option<(u64, String)> {
     Some((percent(age, limit.max(1)), what))
 }
 
-/// The limit is on compressed bytes, which only the broker knows. Kafka deletes records that were
-/// read first, so the estimate is capped at the partition's unread share.
+/// Estimates unread data as a percentage of `retention.bytes`. That limit is on compressed bytes,
+/// which only the broker knows. Kafka deletes the records already read first, so the estimate is
+/// capped at the partition's unread share.
 fn aging_by_size(facts: &Facts, it: &Partition) -> Option<(u64, String)> {
     let limit = facts.retention_bytes?;
     let bytes = scaled(it.bytes?, it.lag, it.window.end.saturating_sub(it.window.start));

@@ -14,13 +14,12 @@ use crate::facts::{Facts, Partition};
 #[derive(Debug, Serialize)]
 pub struct Finding {
     pub kind: Kind,
-    /// Empty for a finding about the whole topic.
+    /// The affected partitions. Empty for a finding about the whole topic.
     pub partitions: Vec<u32>,
     /// Three lines: what happened, what it means for the data, and what to do.
     pub message: String,
 }
 
-/// A kind of finding, and the rule that detects it.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(transparent)]
 pub struct Kind {
@@ -30,7 +29,7 @@ pub struct Kind {
 }
 
 impl Kind {
-    /// The most severe first. Scripts match on the names, so they never change.
+    /// All kinds, the most severe first. Scripts match on the names, so those never change.
     pub const ALL: [Self; 14] = [
         Self { name: "holes", rule: |facts, _| loss::holes(facts) },
         Self { name: "aged_out", rule: |facts, _| loss::aged_out(facts) },
@@ -67,7 +66,8 @@ struct Verdict {
     message: String,
 }
 
-/// Lists every partition that breaks the rule, with the message of the highest weight.
+/// Applies `rule`, which returns a severity and a message, to each partition. Lists those that
+/// break the rule, with the most severe message.
 fn worst(facts: &Facts, rule: impl Fn(&Partition) -> Option<(u64, String)>) -> Option<Verdict> {
     let broken = facts.partitions.iter().filter_map(|it| Some((it.partition, rule(it)?)));
     let (partitions, cases): (Vec<_>, Vec<_>) = broken.unzip();

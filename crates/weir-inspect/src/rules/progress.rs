@@ -79,7 +79,7 @@ fn gone_back(it: &Partition) -> Option<(u64, String)> {
             from.saturating_sub(to),
             format!("The commit of partition {id} went back from {from} to {to}."),
         ),
-        // The commit went back before the watch. A commit that stands still is a stall instead.
+        // The rewind predates the observation. If the commit is not moving, that is a stall.
         (_, Some(commit), Some(highest)) if it.commit_moved && commit <= highest => (
             highest - commit + 1,
             format!(

@@ -6,7 +6,7 @@ use crate::facts::{Fall, Misplaced, Placement, Stored, Waiting};
 const HOUR: u64 = 3_600;
 const NOTHING: [&str; 0] = [];
 
-/// The kinds found in four even partitions that are read to their end, after this change.
+/// Applies `change` to four equal, fully consumed partitions, and returns the findings' kinds.
 fn kinds(change: impl FnOnce(&mut Facts)) -> Vec<&'static str> {
     let partition = |partition| Partition {
         partition,
@@ -24,7 +24,7 @@ fn kinds(change: impl FnOnce(&mut Facts)) -> Vec<&'static str> {
     findings.iter().map(|it| it.kind.name()).collect()
 }
 
-/// Its consumer is moving.
+/// Gives the partition a lag, with a consumer that is still committing.
 fn fall_behind(partition: &mut Partition, lag: u64, age_seconds: u64) {
     let offset = partition.end - lag;
     (partition.commit, partition.commit_moved, partition.lag) = (Some(offset), true, lag);

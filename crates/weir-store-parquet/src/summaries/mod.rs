@@ -1,4 +1,4 @@
-//! The summaries in a redb file.
+//! Stores the catalog of names and the counts per time window in a redb file.
 
 mod pages;
 
@@ -59,7 +59,6 @@ impl EmbeddedSummaries {
         self.with(|database| Snapshot::of(&database.begin_read()?))
     }
 
-    /// Copies all summaries to another store.
     pub async fn copy_to(&self, other: &dyn Summaries) -> Result<()> {
         let (progress, definitions, counts, marks) = self.with(|database| {
             let old = database.begin_read()?;

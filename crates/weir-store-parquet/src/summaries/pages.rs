@@ -1,4 +1,4 @@
-//! The embedded summaries as rows for SQL, a page at a time.
+//! Serves the catalog and the window counts to SQL queries, a page of rows at a time.
 
 use std::ops::Bound;
 
@@ -39,7 +39,7 @@ impl Snapshot {
         })
     }
 
-    /// Does blocking I/O. With a project, returns only that project's rows.
+    /// Reads the page after the cursor `after`, limited to `project` if given. Does blocking I/O.
     pub fn page(&self, table: Table, after: Option<&str>, project: Option<&str>) -> PageResult {
         match table {
             Table::EventDefinitions => self.definitions(Kind::Event, after, project),

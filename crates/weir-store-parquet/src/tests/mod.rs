@@ -48,10 +48,10 @@ impl Rig {
     }
 }
 
-/// Stands for an item that goes to quarantine.
+/// The event number for which `record` builds a quarantined item instead of an event.
 const JUNK: u64 = u64::MAX;
 
-/// The event of that number, which its `timestamp` holds.
+/// Builds a test event, with `number` as its `timestamp` so that it can be recognised.
 pub(super) fn record(number: u64) -> Record<'static> {
     let (received_at, project, key_name) = (Timestamp(0), "shop", "web");
     if number == JUNK {
@@ -122,7 +122,7 @@ fn read_numbers(store: &ParquetStore) -> Vec<u64> {
     read_events(store).into_iter().map(|(number, _)| number).collect()
 }
 
-/// Stored, duplicate and quarantined.
+/// Returns the counts of stored, duplicate and quarantined records.
 fn counts(store: &ParquetStore) -> [u64; 3] {
     let tally = store.tally_now(&Default::default());
     [tally.stored, tally.duplicate, tally.quarantined]

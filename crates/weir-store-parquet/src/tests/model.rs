@@ -25,7 +25,7 @@ fn random_faults(rig: &Rig, rng: &mut Rng) -> Faults {
     }
 }
 
-/// The tables and the counts are exactly those of the offsets that the store says it covers.
+/// Asserts that the tables and counts match exactly the offsets that the store reports written.
 fn check(store: &ParquetStore, lanes: &[Lane]) {
     let mut taken = Vec::<u64>::new();
     for lane in lanes {
@@ -92,7 +92,7 @@ fn every_confirmed_event_is_read_once_after_lost_torn_and_failed_writes() {
     assert!(faults.iter().sum::<u64>() > 500 && merges.iter().sum::<u64>() > 80);
 }
 
-/// Every point at which a batch or a merge can be cut short, not just those that seeds hit.
+/// Tries a crash at every step of a write or a merge, not only those that random seeds hit.
 #[test]
 fn a_crash_after_any_change_leaves_a_whole_store() {
     for changes in 0..45 {

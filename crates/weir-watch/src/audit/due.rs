@@ -1,7 +1,7 @@
-//! Auditing records before the log deletes them, while a repair can still use them.
+//! Audits records before the log deletes them, while a repair can still use them.
 //!
-//! The embedded log keeps a segment until it is audited. Kafka waits for nobody, so its records are
-//! audited at half of their retention, and any that it deletes before then are reported.
+//! The embedded log keeps a segment until it is audited. Kafka deletes regardless, so its records
+//! are audited at half their retention, and any that Kafka deletes before then are reported.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -14,12 +14,12 @@ use super::{Audit, AuditError, AuditReport, Repairer, auditable, is_short, known
 use crate::{Alert, Problem};
 use weir_core::words::{counted, roughly};
 
-/// How long records that were deleted unaudited keep health down.
+/// How long health stays degraded after Kafka has deleted records that were not yet audited.
 const RECENT: Duration = Duration::from_secs(3_600);
 
 #[derive(Default)]
 pub(super) struct Overdue {
-    /// When the round began that is under way, or the first of those that have failed.
+    /// When the current audit round began or, if rounds keep failing, when the first of them did.
     since: Option<Instant>,
     failure: Option<String>,
     /// When records were last found deleted unaudited, and how many have been recently.
@@ -54,8 +54,8 @@ impl Audit {
         (overdue.since, overdue.failure) = (None, None);
     }
 
-    /// Gives up on records that a repair cannot restore: queries go on without them, and the log
-    /// may delete what is past its retention. It goes on even if the repair fails.
+    /// Tries a repair, then accepts what is still missing as lost, even if the repair failed.
+    /// Queries then run without those records, and the log may delete what is past its retention.
     pub async fn accept_loss(
         &self,
         repairer: &dyn Repairer,
@@ -70,7 +70,7 @@ impl Audit {
         }?;
         self.watch.store.accept_loss().await?;
         let (positions, tally) = self.take_stock().await?;
-        // The whole topic, since the log names only the next few segments that are due.
+        // Mark the whole topic as audited, since `due` lists only its next few segments.
         for (topic, _) in self.due().await? {
             let ours = positions.iter().filter(|it| it.id.topic == topic);
             let ranges = ours.map(|it| (it.id.partition, auditable(it, &tally))).collect();
@@ -106,7 +106,7 @@ impl Audit {
     async fn due(&self) -> Result<Vec<(Topic, Ranges)>, AuditError> {
         let (retentions, now) = (self.watch.retentions.lock().clone(), self.watch.clock.now());
         let longest = self.receipt_retention;
-        // Once receipts have expired, a filtered record cannot be told from a lost one.
+        // Audit before receipts expire too: without them, a filtered record looks like a lost one.
         let cutoff = move |topic: &Topic| {
             now.minus(retentions.get(topic).map_or(longest, |it| longest.min(*it)) / 2)
         };
@@ -134,7 +134,7 @@ impl Audit {
         if ranges.is_empty() {
             return Ok(false);
         }
-        // Asked first, since it also makes the store notice which of its files are damaged.
+        // Call `holds_all` first, since it also makes the store detect damaged files.
         let is_whole = self.watch.store.holds_all(topic, &ranges).await?
             && !is_short(&positions, &tally)
             && !known(&tally, topic).iter().any(|loss| {
@@ -155,7 +155,7 @@ impl Audit {
         Ok(true)
     }
 
-    /// Looks up each record, and fails unless all are there in the end.
+    /// Repairs the missing records in `ranges`, and fails if any is still missing afterwards.
     async fn repair(
         &self,
         topic: &Topic,

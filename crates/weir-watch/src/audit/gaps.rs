@@ -4,26 +4,26 @@ use std::collections::BTreeMap;
 
 use weir_core::{Loss, PartitionId, Ranges, Topic};
 
-/// Such a record is no further loss, but a repair can store it in place of the first copy.
+/// The cause given for a duplicate whose original is lost. It is not a further loss, but a repair
+/// can store it in place of the original.
 pub(super) const COPY_WITHOUT_ROW: &str = "a duplicate of an event that has no row";
 pub(super) const NO_RECEIPT: &str = "a row, but no receipt";
 
-/// Ranges past this limit are counted, but not listed.
+/// The most ranges that are listed. Missing records beyond them are only counted.
 const MAX_RANGES: usize = 10_000;
 
-/// The missing records of one topic.
 #[derive(Clone, Default)]
 pub(super) struct Gaps {
     pub records: u64,
     /// For each partition, from its first missing record to its last, whether listed or not.
     pub span: Ranges,
     listed: Vec<Loss>,
-    /// The index of each partition's last range.
+    /// The index in `listed` of each partition's last range.
     latest: BTreeMap<u32, usize>,
 }
 
 impl Gaps {
-    /// Must be called in the order of each partition's offsets.
+    /// Records a missing offset. Each partition's offsets must be added in ascending order.
     pub fn add(&mut self, topic: &Topic, partition: u32, offset: u64, cause: &str) {
         self.records += 1;
         self.span.entry(partition).or_insert(offset..offset).end = offset + 1;

@@ -1,5 +1,5 @@
-//! Whether the store really has what the log has given it: a small sample all the time, each
-//! record before the log deletes it, and everything that the log retains on request.
+//! The audit checks that the store has the log's records. It checks small samples continuously,
+//! every record before the log deletes it, and the whole log on request.
 
 mod due;
 mod gaps;
@@ -28,7 +28,7 @@ use crate::{Accounting, Watch};
 
 const SAMPLE_RECORDS: u64 = 1_000;
 const SAMPLE_TIME: Duration = Duration::from_millis(250);
-/// For each topic. It is small because every status check reads the ranges.
+/// The most missing ranges saved per topic. It is small because every status check reads them.
 const MAX_SAVED_RANGES: usize = 256;
 /// How long a repair or a recount may take before its job counts as hung.
 const LONG_STEP: Duration = Duration::from_secs(600);
@@ -36,7 +36,7 @@ const LONG_STEP: Duration = Duration::from_secs(600);
 /// Sends records through the pipeline again.
 #[async_trait]
 pub trait Repairer: Sync {
-    /// Returns how many of the events were filtered, rejected or deferred this time.
+    /// Reprocesses the records. Returns how many were filtered, rejected or sent to a retry topic.
     async fn repair(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<u64, String>;
 }
 
@@ -64,18 +64,18 @@ pub struct AuditReport {
     /// The first 10,000 missing ranges of each topic.
     pub missing_ranges: Vec<Loss>,
     pub repaired: u64,
-    /// Repaired events that the present transforms have filtered, rejected or deferred.
+    /// Repaired events that the current transforms filtered, rejected or sent to a retry topic.
     pub diverted: u64,
-    /// Records with neither a row nor a receipt, which the accounts do not miss or which are old.
-    /// They may have been filtered.
+    /// Records with no row and no receipt that may have been filtered rather than lost: either
+    /// their receipts may have expired, or event accounting shows no shortfall.
     pub unverifiable: u64,
-    /// Events that the accounts have as stored, beyond the distinct rows that the store has.
+    /// How many more events are counted as stored than the store has distinct rows.
     pub rows_short: u64,
-    /// What earlier audits have found missing, and the log no longer has.
+    /// Ranges that earlier audits found missing, and that the log has since deleted.
     pub beyond_repair: Vec<Loss>,
     /// The latest ranges that the log itself has lost.
     pub losses: Vec<Loss>,
-    /// The accounts after the audit.
+    /// The event counts after the audit.
     pub accounting: Accounting,
 }
 
@@ -89,7 +89,7 @@ impl AuditReport {
 pub struct Audit {
     watch: Arc<Watch>,
     receipt_retention: Duration,
-    /// Counts the samples. Locked by whoever may change the saved findings.
+    /// The number of samples taken. Its lock must be held to change the saved missing ranges.
     round: Mutex<u64>,
     full_audit: Mutex<()>,
     overdue: parking_lot::Mutex<Overdue>,
@@ -101,7 +101,7 @@ impl Audit {
         Self { watch, receipt_retention, round, full_audit, overdue }
     }
 
-    /// Checks one stretch of one partition.
+    /// Audits up to `SAMPLE_RECORDS` consecutive records of one partition, taking each in turn.
     pub async fn sample(&self) -> Result<(), AuditError> {
         let Ok(mut round) = self.round.try_lock() else { return Ok(()) };
         let (positions, tally) = self.take_stock().await?;
@@ -112,7 +112,7 @@ impl Audit {
         *round += 1;
         let position = with_events[index as usize];
         let all = auditable(position, &tally);
-        // Multiples of the golden ratio spread evenly, however few of them there are.
+        // Stepping by the golden ratio spreads even a few samples evenly over the partition.
         let share = (*round as f64 * 0.618_033_988_749_895).fract();
         let span = all.end.saturating_sub(all.start);
         let middle = all.start + (share * span as f64) as u64;
@@ -129,7 +129,7 @@ impl Audit {
         self.save(topic, &tally, &result.gaps, &result.checked).await
     }
 
-    /// `progress` counts the records that have been looked up.
+    /// Audits the whole log, and repairs if given a `repairer`. `progress` counts records checked.
     pub async fn run(
         &self,
         repairer: Option<&dyn Repairer>,
@@ -137,7 +137,7 @@ impl Audit {
     ) -> Result<AuditReport, AuditError> {
         let _only_one = self.full_audit.try_lock().map_err(|_| AuditError::Busy)?;
         let (_no_samples, store) = (self.round.lock().await, &self.watch.store);
-        // A store whose counts follow its files must first notice which of them are damaged.
+        // The embedded store's counts exclude damaged files, so first make it check every file.
         if !self.take_stock().await?.1.may_count_missing {
             self.recount().await?;
         }
@@ -168,14 +168,14 @@ impl Audit {
         let (positions, tally) = self.take_stock().await?;
         report.accounting = Accounting::of(&positions, &tally);
         if tally.may_count_missing {
-            // Rows that arrive in between can only hide a shortfall, and never make one up.
+            // Rows stored between the two counts can hide a shortfall, but never cause a false one.
             let stored = report.accounting.stored.max(0) as u64;
             report.rows_short = stored.saturating_sub(self.recount().await?);
         }
         Ok(AuditReport { losses: tally.losses, ..report })
     }
 
-    /// Records that the log has deleted cannot be looked up, but a backup may have restored them.
+    /// Clears the saved missing ranges if the counts show no loss, as after restoring a backup.
     async fn forget_findings_if_whole(&self) -> Result<bool, AuditError> {
         let (positions, mut tally) = self.take_stock().await?;
         let findings = std::mem::take(&mut tally.missing);
@@ -197,7 +197,7 @@ impl Audit {
         let retention = self.receipt_retention.as_micros() as i64;
         Scanner {
             watch: &self.watch,
-            // A tenth short of the retention, for receipts that expire while the audit runs.
+            // Rely on receipts for 90% of their retention, since some expire during the audit.
             receipts_since: Timestamp(self.watch.clock.now().0 - retention / 10 * 9),
             has_rowless: tally.has_rowless(),
             is_short: is_short(positions, tally),
@@ -226,7 +226,8 @@ impl Audit {
         checked: &Ranges,
     ) -> Result<(), AuditError> {
         for (&partition, range) in &gaps.span {
-            // After a rewind the records are new, not missing, and the pipeline will read them.
+            // If the log was truncated, these offsets hold new records that are unread, not
+            // missing.
             let id = weir_core::PartitionId { topic: topic.clone(), partition };
             if self.watch.log.is_rewound(&id, range.start).await? {
                 return Ok(());
@@ -242,7 +243,7 @@ impl Audit {
     }
 }
 
-/// Whether the accounts miss more than the log has lost.
+/// Whether more events are unexplained than the log's losses and accepted losses account for.
 fn is_short(positions: &[Position], tally: &Tally) -> bool {
     Accounting::of(positions, tally).unexplained > (size_of(&tally.losses) + tally.given_up) as i64
 }

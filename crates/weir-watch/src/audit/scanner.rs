@@ -1,5 +1,5 @@
-//! Reads ranges of one topic, and asks the store for each record. Each is looked up by its own
-//! offset and dedup key, so a duplicate cannot hide its loss.
+//! Reads ranges of one topic, and looks up each record in the store by its offset and dedup key, so
+//! that a duplicate row cannot hide a lost record.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -14,7 +14,7 @@ use super::{AuditError, LONG_STEP, Repairer};
 use crate::Watch;
 use crate::accounts::NO_ROW;
 
-/// How long repaired rows may take to show, as through ClickHouse's Kafka engine.
+/// How long to wait for repaired rows to become visible, as with ClickHouse's Kafka engine.
 const VISIBILITY_DELAY: Duration = Duration::from_secs(20);
 const CHUNK_RECORDS: usize = 20_000;
 const CHUNK_BYTES: usize = 16 << 20;
@@ -25,9 +25,9 @@ pub(super) struct Scanner<'a> {
     pub topic: &'a Topic,
     /// Records received before this time may have lost their receipts to retention.
     pub receipts_since: Timestamp,
-    /// Whether any record ever ended rightly without a row.
+    /// Whether any record has no row by design, such as a filtered or an erased one.
     pub has_rowless: bool,
-    /// Whether the accounts show events as unexplained.
+    /// Whether event accounting shows more events missing than known losses explain.
     pub is_short: bool,
     pub repairer: Option<&'a dyn Repairer>,
     pub budget: Option<Duration>,
@@ -45,7 +45,7 @@ pub(super) struct ScanResult {
 }
 
 impl Scanner<'_> {
-    /// Also returns the gaps that remain, which after a repair come from a second scan.
+    /// Scans and optionally repairs. Returns the first scan's result and the gaps still left.
     pub async fn run_and_confirm(
         self,
         repairer: Option<&dyn Repairer>,
@@ -73,7 +73,7 @@ impl Scanner<'_> {
                 checked.end = record.offset + 1;
                 if Canary::decode(&record.value).is_none() {
                     bytes += record.value.len();
-                    // A copy, or each record would keep all that was read with it in memory.
+                    // Copy the bytes, or the record would keep its whole read buffer in memory.
                     let key = record.key.map(|it| it.to_vec().into());
                     chunk.push(LogRecord { value: record.value.to_vec().into(), key, ..record });
                 }

@@ -19,7 +19,7 @@ use weir_core::words::{grouped, roughly};
 
 pub(crate) struct Judge {
     thresholds: Thresholds,
-    /// How long each topic keeps events, whether they are stored or not.
+    /// Each topic's retention time, after which the log deletes events even if they are unread.
     pub retentions: BTreeMap<Topic, Duration>,
     pub has_one_reader: bool,
     trends: Trends,
@@ -52,7 +52,7 @@ impl Judge {
                 self.count(&positions, (tally, true), now, wall_time)
             }
             Ok(Sample { positions, tally: Err(cause) }) => {
-                // The log still tells what is accepted, and how much is waiting.
+                // The store is down, but the log alone still gives the accepted and pending counts.
                 let by_commits = || Tally { covered: committed(&positions), ..Tally::default() };
                 let tally = self.last_tally.clone().unwrap_or_else(by_commits);
                 let mut status = self.count(&positions, (tally, false), now, wall_time);
@@ -193,7 +193,7 @@ fn problem(status: &TopicStatus, trouble: Trouble, time: Duration) -> Option<Pro
             "The commits of {place} went back {time} ago. Nothing is lost: events are read \
              again, and stored once."
         ),
-        // Only the live topic alerts on lag, since the others exist to take backlogs.
+        // Only event topics alert on lag. Overflow, historical and retry topics are for backlogs.
         Trouble::Lags if topic.purpose() == Purpose::Events => format!(
             "Events of {place} reach the store {time} late. Nothing is lost: {waiting} wait in the log."
         ),

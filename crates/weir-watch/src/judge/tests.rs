@@ -3,7 +3,7 @@ use weir_core::{Canary, CanaryMark, Loss};
 use super::*;
 use crate::Accounting;
 
-/// Each pair is one partition: the offset that the store has reached, and the log's end.
+/// Builds a sample. Each pair is one partition's stored offset and end offset.
 fn sample(partitions: &[(u64, u64)], stored: u64) -> Result<Sample, String> {
     let position = |(partition, &(committed, end)): (u32, &(u64, u64))| Position {
         id: PartitionId { topic: Topic::events(), partition },
@@ -48,7 +48,7 @@ fn verdict(status: &Status) -> Verdict {
     status.topics[0].partitions[0].verdict
 }
 
-/// A partition with only canaries, one every five seconds. The store returns number `echoed`.
+/// Samples a partition that has only canaries, one per 5 s. Canary number `echoed` reads back.
 fn idle(sent: u64, committed: u64, echoed: u64) -> Sample {
     let Sample { mut positions, tally } = sample(&[(committed, sent)], 0).unwrap();
     let id = positions[0].id.clone();
@@ -156,7 +156,7 @@ fn events_that_land_behind_a_slow_one_are_progress() {
     assert_eq!(healths, [Health::Ok, Health::Ok, Health::Ok, Health::Stalled]);
 }
 
-/// One event was accepted, and has a receipt that says `retried`.
+/// Builds a sample in which one event was accepted, and has a `retried` receipt.
 fn deferred(in_retry_topic: u64) -> Result<Sample, String> {
     let Sample { mut positions, tally } = sample(&[(1, 1)], 0)?;
     let id = PartitionId { topic: Topic::of(Purpose::Retry(5), Some("shop")), partition: 0 };
