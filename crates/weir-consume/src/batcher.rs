@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-/// When a batch is closed. The first bound that is reached decides.
+/// The limits at which a batch is closed. Reaching any one of them closes it.
 #[derive(Clone, Copy, Debug)]
 pub struct BatchLimits {
     /// The most items in a batch.
@@ -20,13 +20,13 @@ pub enum Bound {
     Bytes,
 }
 
-/// How full a batch is, measured against its nearest bound. Against the other bound, a saturated
-/// consumer would seem to have spare capacity.
+/// How full a batch is, by whichever limit (count or bytes) it is closest to. Measured against the
+/// other limit, a saturated consumer would seem to have spare capacity.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Utilisation {
     /// The bound that the batch is nearest to.
     pub bound: Bound,
-    /// 1.0 is full. The last item can take the bytes past that.
+    /// The fraction of that bound in use. It exceeds 1.0 if the last item overshot the byte limit.
     pub ratio: f64,
 }
 
@@ -59,8 +59,8 @@ impl<T> Batcher<T> {
         Ok(())
     }
 
-    /// Checked against what is already held, so an item larger than the byte bound still
-    /// moves instead of blocking its partition.
+    /// Whether the batch has reached its count or byte limit. Only items already held count, so an
+    /// item larger than the byte limit is still accepted and cannot block its partition.
     pub fn is_full(&self) -> bool {
         let has_all_bytes = self.limits.bytes.is_some_and(|limit| self.held_bytes >= limit);
         !self.items.is_empty() && (has_all_bytes || self.items.len() >= self.limits.count)

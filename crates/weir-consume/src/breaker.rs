@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-/// Keeps work away from a dependency that is down. While it is open, send only probes.
+/// A circuit breaker for a dependency. While it is open, the caller should send only probes.
 #[derive(Clone, Copy, Debug)]
 pub struct Breaker {
     first_pause: Duration,
@@ -10,7 +10,7 @@ pub struct Breaker {
 }
 
 impl Breaker {
-    /// A closed breaker. The pause between probes doubles from the first to the longest.
+    /// A closed breaker. Pauses between probes start at `first_pause` and double up to the longest.
     pub fn new(first_pause: Duration, longest_pause: Duration) -> Self {
         Self { first_pause, longest_pause, pause: None }
     }

@@ -11,20 +11,20 @@ pub trait Positioned {
     fn offset(&self) -> u64;
 }
 
-/// The records of one poll, sealed. [`Ledgers::charge`] is the only way to get at them, so
-/// none can be looked at, judged to be garbage and forgotten while the commit moves past it.
+/// The records of one poll. They can be read only through [`Ledgers::charge`], which tracks each
+/// offset, so no record can be dropped unnoticed while the commit moves past it.
 #[derive(Debug)]
 #[must_use = "a poll that is not charged is skipped by the next commit"]
 pub struct Poll<R>(Vec<R>);
 
 impl<R> Poll<R> {
-    /// Seals records as the log returned them.
+    /// Wraps the records of one poll, in the order in which the log returned them.
     pub fn new(records: Vec<R>) -> Self {
         Self(records)
     }
 }
 
-/// A polled record's claim on its offset. The frontier cannot pass it until it is settled.
+/// A token for a record in flight. No commit passes its offset until [`Ledgers::settle`] gets it.
 #[derive(Debug)]
 #[must_use = "a charge that is never settled holds its partition's commit for good"]
 pub struct Charge {
@@ -33,7 +33,7 @@ pub struct Charge {
     slot: u64,
 }
 
-/// Unique in the process, so a charge cannot settle a slot in any ledger but its own.
+/// Identifies one assignment of a partition, so that a [`Charge`] from any other is ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct AssignmentId(u64);
 
@@ -44,7 +44,7 @@ impl AssignmentId {
     }
 }
 
-/// A poll could be charged only in part, so any further commit could skip records. Drop the
+/// A record of a poll could not be tracked, so any further commit could skip records. Drop the
 /// consumer, and start a new one from the last commit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -67,7 +67,7 @@ pub enum LedgerError {
     },
 }
 
-/// One offset ledger for each assigned partition of a topic.
+/// Tracks, for each assigned partition of a topic, which records are done and what to commit.
 #[derive(Debug, Default)]
 pub struct Ledgers {
     assigned: BTreeMap<u32, (AssignmentId, Window)>,
@@ -75,8 +75,8 @@ pub struct Ledgers {
 }
 
 impl Ledgers {
-    /// Starts an empty ledger. A ledger kept across assignments would mistake the normal redelivery
-    /// from the last commit for a fault.
+    /// Starts tracking a newly assigned partition, and discards any earlier state for it. Old state
+    /// would make the normal redelivery from the last commit look out of order.
     pub fn assign(&mut self, partition: u32) {
         self.assigned.insert(partition, (AssignmentId::next(), Window::default()));
     }
@@ -86,7 +86,7 @@ impl Ledgers {
         self.assigned.remove(&partition);
     }
 
-    /// Charges every record of a poll, and hands them out.
+    /// Starts tracking a poll's records. Returns each with the [`Charge`] to settle once done.
     ///
     /// # Errors
     /// If any record cannot be charged. From then on nothing is committed.
@@ -133,16 +133,16 @@ impl Ledgers {
         }
     }
 
-    /// What [`Self::take_commit`] would give for one partition. Changes nothing.
+    /// The offset that [`Self::take_commit`] would return for one partition. Changes nothing.
     pub fn frontier(&self, partition: u32) -> Option<u64> {
         self.assigned.get(&partition)?.1.frontier()
     }
 
-    /// The next offset to read, for each partition that has moved since the last call. A
-    /// partition moves by whole polls, oldest first, so a poll that finishes early waits.
+    /// The offset to commit for each partition that has advanced since the last call. A partition
+    /// advances by whole polls, oldest first, so a poll that finishes early waits for older ones.
     ///
     /// # Errors
-    /// If a poll was ever accepted in part.
+    /// If [`Self::charge`] has ever failed, since a commit could then skip records.
     pub fn take_commit(&mut self) -> Result<BTreeMap<u32, u64>, LedgerError> {
         self.failure.map_or(Ok(()), Err)?;
         let windows = self.assigned.iter_mut();

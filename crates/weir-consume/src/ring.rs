@@ -3,10 +3,10 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-/// With this many points on the ring, a worker's share is within about a tenth of even.
+/// Points on the ring per worker. With 160, a worker's share of keys is within about 10% of even.
 const VIRTUAL_NODES: u32 = 160;
 
-/// Hashes alike in every process of one build.
+/// Hashes a value. The result is the same in every process that runs the same build.
 pub(crate) fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);

@@ -7,7 +7,7 @@ pub struct Scaler {
     levels: RangeInclusive<usize>,
     hold: Duration,
     level: usize,
-    /// The level that every observation has asked for, and since when.
+    /// The level that the latest run of observations calls for, and when that run began.
     trend: Option<(usize, Instant)>,
 }
 
@@ -17,7 +17,7 @@ impl Scaler {
         Self { level: *levels.start(), levels, hold, trend: None }
     }
 
-    /// A pressure over 1 doubles the level, and one under a half halves it.
+    /// Records the load. If it stays over 1 for `hold`, the level doubles; under 0.5, it halves.
     pub fn observe(&mut self, pressure: f64, now: Instant) {
         let wanted = match pressure {
             ..0.5 => self.level / 2,

@@ -1,19 +1,19 @@
-//! The ledger of one partition under one assignment.
+//! Tracks which polled records of one partition are done, for the length of one assignment.
 
 use std::collections::VecDeque;
 
 /// A dense window of slots, one per polled record, in offset order.
 ///
-/// Slots are numbered as they are charged, not by offset, so completion indexes straight in and a
-/// gap in the offsets takes no memory however wide it is.
+/// Slots are numbered in polling order, not by offset. So a finished record's slot is found by
+/// index, and a gap in the offsets takes no memory however wide it is.
 #[derive(Debug, Default)]
 pub(crate) struct Window {
     slots: VecDeque<Slot>,
-    /// The number of `slots[0]`.
+    /// The slot number of `slots[0]`.
     first_slot: u64,
     /// How many slots at the front are settled.
     settled_prefix: usize,
-    /// How many slots at the front make up whole settled polls.
+    /// How many slots at the front belong to polls whose records are all settled (done).
     committable_prefix: usize,
     /// One past the highest offset ever charged.
     next_offset: u64,
@@ -32,9 +32,9 @@ impl Window {
         self.next_offset
     }
 
-    /// Returns the slot's number.
+    /// Adds a slot for the record at `offset`, and returns the slot's number.
     pub(crate) fn charge(&mut self, offset: u64) -> u64 {
-        // The one place where "highest done" becomes "next to read".
+        // A commit names the next offset to read. This is the only place that adds the 1.
         self.next_offset = offset + 1;
         let slot = Slot { next_offset: self.next_offset, is_settled: false, ends_poll: false };
         self.slots.push_back(slot);
@@ -47,7 +47,7 @@ impl Window {
         }
     }
 
-    /// Records that no record lies below `next_offset`, as a slot with nothing to wait for.
+    /// Lets the commit advance to `next_offset` over offsets without a record, by a settled slot.
     pub(crate) fn skip_to(&mut self, next_offset: u64) {
         if next_offset > self.next_offset {
             let slot = self.charge(next_offset - 1);

@@ -40,7 +40,7 @@ impl BudgetFs {
         change().inspect(|()| _ = self.used_bytes.fetch_sub(size as i64, Ordering::Relaxed))
     }
 
-    /// Adds up the directory's files, since databases write theirs by themselves.
+    /// Recomputes `used_bytes` from the directory, since databases write without using this `Fs`.
     pub fn measure(&self) -> io::Result<()> {
         let mut total = 0;
         for entry in
@@ -58,7 +58,7 @@ impl BudgetFs {
     }
 }
 
-/// Counts allocated blocks, since a database's file may be sparse.
+/// The disk space that a file takes. Counts allocated blocks, since a database may be sparse.
 fn size_on_disk(metadata: &std::fs::Metadata) -> u64 {
     metadata.len().min(512 * std::os::unix::fs::MetadataExt::blocks(metadata))
 }

@@ -17,11 +17,11 @@ use parking_lot::RwLock;
 use redb::{BackendError, StorageBackend};
 use rustix::io::Errno;
 
-/// redb reads and writes whole pages, except for its header, which has checksums of its own.
+/// The size of a redb page. redb reads and writes whole pages, apart from its checksummed header.
 const PAGE_BYTES: u64 = 4_096;
 const UNKNOWN: u32 = 0;
 
-/// Locked during each read and write, so that bytes and checksums change together.
+/// The checksums of a file's pages. Locked during I/O, so bytes and checksums change together.
 #[derive(Debug, Default)]
 pub struct PageChecksums(RwLock<Pages>);
 
@@ -60,7 +60,7 @@ impl Pages {
 }
 
 impl CheckedFile {
-    /// `pages` is new, or is from an earlier opening of the same file.
+    /// Wraps `file`. `pages` must be empty, or come from an earlier opening of the same file.
     pub fn new(file: File, pages: Arc<PageChecksums>) -> io::Result<Arc<Self>> {
         if pages.0.read().size == 0 {
             pages.0.write().resize(file.metadata()?.len());
@@ -68,7 +68,7 @@ impl CheckedFile {
         Ok(Arc::new(Self { file, pages, damage: OnceLock::new(), has_backend: false.into() }))
     }
 
-    /// Fails while another database has the file open.
+    /// The storage backend for redb. Fails while another database has the file open.
     pub fn backend(self: &Arc<Self>) -> Result<Backend, redb::Error> {
         match self.has_backend.swap(true, AcqRel) {
             true => Err(redb::Error::DatabaseAlreadyOpen),
@@ -84,12 +84,12 @@ impl CheckedFile {
         self.damage.get().map(String::as_str)
     }
 
-    /// Only the first cause is kept.
+    /// Marks the file as damaged, and returns the error to report. The first cause is kept.
     pub(crate) fn set_damaged(&self, cause: String) -> io::Error {
         io::Error::new(io::ErrorKind::InvalidData, self.damage.get_or_init(|| cause).clone())
     }
 
-    /// Reads up to `len` bytes. Returns none at the end of the file.
+    /// Reads up to `len` bytes. Returns an empty vector at the end of the file.
     pub fn read_up_to(&self, position: u64, len: u64) -> io::Result<Vec<u8>> {
         let pages = self.pages.0.read();
         self.check_size(&pages)?;

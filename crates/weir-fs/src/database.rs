@@ -1,6 +1,6 @@
-//! A redb file that gives no damaged value. It is verified whole at its first use, and each read
-//! is checked from then on. It is opened again after an error, since redb stays failed after a
-//! full disk. After a fault it refuses all work until it is replaced.
+//! A redb file that never returns a corrupt value. The whole file is verified at first use, and
+//! each later read is checked. It is reopened after an error, since redb stays failed after a full
+//! disk. After a fault (damage or lost content) it refuses all work until it is replaced.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Seek};
@@ -23,9 +23,9 @@ pub struct DatabaseFile {
     path: PathBuf,
     cache_bytes: usize,
     create_tables: CreateTables,
-    /// Locked during the slow verification, so health checks must not take this lock.
+    /// The open database. Locked during the slow verification, so health checks must not lock it.
     open: Mutex<Option<Arc<Database>>>,
-    /// `None` until the file has been verified.
+    /// The underlying file with its page checksums. `None` until the file has been verified.
     file: Mutex<Option<Arc<CheckedFile>>>,
     fault: Mutex<Option<String>>,
     scrubbed_bytes: AtomicU64,
@@ -41,8 +41,8 @@ impl DatabaseFile {
         &self.path
     }
 
-    /// Runs `work` on the database. Errors name the file. Use two-phase commits, or redb takes
-    /// damage to the latest commit for a crash, and silently goes back to the commit before.
+    /// Runs `work` on the database. Errors name the file. `work` must use two-phase commits, or
+    /// redb mistakes damage to the latest commit for a crash, and silently rolls that commit back.
     pub fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T, Error>) -> Result<T, String> {
         self.fault().map_or(Ok(()), Err)?;
         let result = crate::blocking(|| {
@@ -62,7 +62,7 @@ impl DatabaseFile {
         self.fault.lock().get_or_insert(cause);
     }
 
-    /// Reads the next stretch of the file, to find damage that the cache hides.
+    /// Reads the next 512 KiB from disk, to find damage that reads from redb's cache would miss.
     pub fn scrub_step(&self) -> Result<(), String> {
         let next = self.scrub(self.scrubbed_bytes.load(Ordering::Relaxed))?;
         self.scrubbed_bytes.store(next, Ordering::Relaxed);
@@ -82,8 +82,8 @@ impl DatabaseFile {
         *self.open.lock() = None;
     }
 
-    /// Creates a file to rebuild this one in, after a fault. It starts as a copy if the copy passes
-    /// verification, and empty otherwise. Also returns whether it is a copy.
+    /// Creates a database at `path` for rebuilding this one after a fault. It starts as a copy of
+    /// this one if the copy passes verification, and empty otherwise. The flag is true for a copy.
     pub fn draft(&self, path: PathBuf) -> Result<(Self, bool), String> {
         let new = || Self::new(path.clone(), self.cache_bytes, self.create_tables);
         crate::blocking(|| self.close());
@@ -117,7 +117,7 @@ impl DatabaseFile {
         self.fault().unwrap_or_else(|| format!("{}: {error}", self.path.display()))
     }
 
-    /// Returns where the next stretch begins, which is 0 after the last.
+    /// Checks 512 KiB from `position`. Returns the next position, or 0 at the end of the file.
     fn scrub(&self, position: u64) -> Result<u64, String> {
         self.with(|_| {
             let file = {
@@ -143,7 +143,7 @@ impl DatabaseFile {
         Err(io::Error::other(what))
     }
 
-    /// Returns whether any bytes were copied. A file that was deleted while open can still be read.
+    /// Copies the file to `to`, even if it was deleted while open. Returns whether it had bytes.
     fn copy_bytes(&self, to: &Path) -> io::Result<bool> {
         let mut from = match (File::open(&self.path), self.file.lock().clone()) {
             (Err(error), _) if error.kind() != io::ErrorKind::NotFound => return Err(error),
@@ -221,7 +221,7 @@ mod tests {
 
     const ROWS: TableDefinition<u32, &str> = TableDefinition::new("rows");
 
-    /// Without a cache, so that each read reaches the file.
+    /// Opens a database with no cache, so that each read reaches the file.
     fn open(path: &Path) -> DatabaseFile {
         DatabaseFile::new(path.into(), 0, |it| Ok(it.open_table(ROWS).map(drop)?))
     }

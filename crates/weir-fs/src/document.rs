@@ -1,5 +1,3 @@
-//! Small JSON files that are replaced whole.
-
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -36,7 +34,7 @@ struct Envelope<'a> {
 pub enum SaveError {
     #[error(transparent)]
     Unchanged(io::Error),
-    /// The file may hold the new content, now or after a restart.
+    /// The rename or the directory sync failed, so the file may hold the old or the new content.
     #[error(transparent)]
     InDoubt(io::Error),
 }
@@ -52,15 +50,15 @@ impl Document {
         Self { fs, dir: dir.to_owned(), path: dir.join(name), format }
     }
 
-    /// `None` if the file does not exist. A file of another format is `Unsupported`, and a
-    /// damaged one is `InvalidData`.
+    /// Reads the document, or `None` if the file does not exist. Fails with `Unsupported` for
+    /// another format version, and with `InvalidData` for a damaged file.
     pub fn load<T: DeserializeOwned>(&self) -> io::Result<Option<T>> {
         let file = match self.fs.open(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             file => file?,
         };
-        // The last process may have died between its rename and its sync. Nothing may be
-        // built on content that a power cut could still take back.
+        // Sync first: the last process may have died between its rename and its sync, and a power
+        // cut could then still undo the content that is returned here.
         self.fs.sync_dir(&self.dir)?;
         Self::parse(&self.path, &file.read_vec(0, file.size()? as usize)?, self.format).map(Some)
     }
@@ -75,7 +73,7 @@ impl Document {
         }
     }
 
-    /// Decodes a document that the caller has read, perhaps from a read-only place.
+    /// Decodes a document from bytes that the caller has read. `known` is the expected format.
     pub fn parse<T: DeserializeOwned>(path: &Path, bytes: &[u8], known: u32) -> io::Result<T> {
         let damaged = |error| invalid_data(path, format_args!("damaged ({error})"));
         let Version { format } = serde_json::from_slice(bytes).map_err(damaged)?;

@@ -1,5 +1,5 @@
-//! The file system as the log and the store see it: narrow enough that [`SimFs`] can lose
-//! unsynced writes, tear them and fill up. Internal to Weir, with no stable API.
+//! The file system interface of the log and the store. It is small enough for [`SimFs`] to simulate
+//! lost writes, torn writes and a full disk. Internal to Weir, with no stable API.
 
 mod budget;
 mod checked;
@@ -23,16 +23,16 @@ pub use random::{random_bytes, random_hex};
 pub use sim::{Faults, Harm, SimFs};
 pub use threads::{blocking, is_single_threaded};
 
-/// A new or removed name survives a power cut only after `sync_dir`, and written bytes only
-/// after [`File::sync`].
+/// A file system. Creating, renaming or removing a file survives a power cut only after `sync_dir`,
+/// and written bytes only after [`File::sync`].
 pub trait Fs: Send + Sync {
-    /// The directories are durable when this returns.
+    /// Creates `dir` and any missing parents. They are durable when this returns.
     fn create_dir_all(&self, dir: &Path) -> io::Result<()>;
     /// Creates an empty file, replacing any file of that name.
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
-    /// Succeeds if the file is already gone.
+    /// Removes a file. Succeeds if the file is already gone.
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// The names of the files in `dir`, sorted.
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
@@ -52,8 +52,8 @@ pub trait File: Send + Sync {
     fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()>;
     fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
-    /// After a failed sync, the unsynced bytes may still be readable and yet never reach the disk,
-    /// even if a later sync succeeds.
+    /// Flushes written bytes to disk. After a failure, the unsynced bytes may still be readable and
+    /// yet never reach the disk, even if a later sync succeeds.
     fn sync(&self) -> io::Result<()>;
 
     fn read_vec(&self, position: u64, len: usize) -> io::Result<Vec<u8>> {
@@ -63,7 +63,8 @@ pub trait File: Send + Sync {
     }
 }
 
-/// Sync this often, since the log's syncs queue behind others. A 64 MiB sync delayed them by 60 ms.
+/// [`FileWriter`] syncs after this many bytes, since one large fsync delays the event log's fsyncs:
+/// a 64 MiB one delayed them by 60 ms.
 const SYNC_BYTES: u64 = 2 << 20;
 
 /// Writes a new file from start to end, and keeps its size and checksum.
@@ -107,7 +108,7 @@ pub fn invalid_data(path: &Path, what: impl std::fmt::Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("{}: {what}", path.display()))
 }
 
-/// Whether the error says that content is gone or wrong for good.
+/// Whether the error means that content is permanently missing or corrupt, so retrying is useless.
 pub fn is_damage(error: &io::Error) -> bool {
     use io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
     matches!(error.kind(), InvalidData | NotFound | UnexpectedEof)

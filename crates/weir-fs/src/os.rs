@@ -32,7 +32,7 @@ impl Fs for OsFs {
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        // The files hold users' events and the keys that admit them.
+        // Only the owner may read the files, since they hold users' events and API keys.
         open_with(path, OpenOptions::new().create(true).truncate(true).mode(0o600))
     }
 

@@ -6,7 +6,6 @@ pub fn random_bytes<const N: usize>() -> [u8; N] {
     bytes
 }
 
-/// `N` random bytes, as twice as many hex digits.
 pub fn random_hex<const N: usize>() -> String {
     hex::encode(random_bytes::<N>())
 }

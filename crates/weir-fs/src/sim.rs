@@ -19,7 +19,7 @@ pub struct Faults {
     pub error_rate: f64,
     /// Writes past this total fail with `StorageFull`, after writing what fits.
     pub capacity_bytes: Option<u64>,
-    /// After this many more changes, every change fails, as if the process had crashed.
+    /// After this many more writes or other changes, all fail, as if the process had crashed.
     pub changes_until_crash: Option<u32>,
 }
 
@@ -32,12 +32,12 @@ pub struct Harm {
     pub lost_or_torn_files: u64,
 }
 
-/// The same seed and the same calls give the same faults.
+/// A simulated file system. The same seed and the same calls give the same faults.
 #[derive(Clone)]
 pub struct SimFs(Arc<Mutex<Disk>>);
 
 type InodeId = usize;
-/// Names that change together: a creation, a removal, or both ends of a rename.
+/// An atomic change of directory entries: a creation, a removal, or both ends of a rename.
 type NameChange = Vec<(PathBuf, Option<InodeId>)>;
 
 #[derive(Default)]
@@ -70,7 +70,7 @@ impl Inode {
         }
     }
 
-    /// Anything from all of the dirty sectors to none reaches the disk.
+    /// Simulates a torn write: a random subset of the dirty sectors reaches the disk.
     fn write_back_torn(&mut self, rng: &mut Rng) {
         let (old, new) = (self.durable.len(), self.cached.len());
         let size = [old, new, new, rng.usize(old.min(new)..=old.max(new))][rng.usize(..4)];

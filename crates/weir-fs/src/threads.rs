@@ -2,8 +2,8 @@
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-/// Whether this runs on a runtime of one thread, as a simulation does. Nothing may then go to
-/// another thread, or the same seed would not give the same run.
+/// Whether the Tokio runtime has one thread, as in simulation tests. Callers must then start no
+/// work on other threads, or the same seed would not give the same run.
 pub fn is_single_threaded() -> bool {
     Handle::try_current().is_ok_and(|it| it.runtime_flavor() == RuntimeFlavor::CurrentThread)
 }

@@ -1,4 +1,4 @@
-//! What the changelog holds under one key. `docs/formats.md` gives the layout.
+//! An entity is the value stored under one changelog key. `docs/formats.md` gives the layout.
 
 use std::collections::BTreeSet;
 
@@ -12,12 +12,12 @@ const FORMAT: u8 = 1;
 /// The length of the format byte and the version that precede an encoded entity.
 const PREFIX_LEN: usize = 9;
 
-/// A distinct id, a group, or a project's pending operation. An unwritten key has the default.
+/// The state of a distinct id, a group, or a project's pending operation. Default if never written.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entity {
-    /// The first field, so that it can be decoded without the others.
+    /// The link and status. It must stay first, so it can be decoded without the other fields.
     pub head: Head,
-    /// For a root: every id that links to it, and perhaps some whose link was then refused.
+    /// If this id is a person's root: every id linked to it, and perhaps some whose link failed.
     pub members: BTreeSet<String>,
     pub pending: Option<Operation>,
     pub properties: Properties,
@@ -26,8 +26,8 @@ pub struct Entity {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     pub link: Option<Link>,
-    /// Only an erasure resets this. Links go to identified ids, and only an operation links such an
-    /// id.
+    /// Whether this id is identified, as by an `$identify`. Only an erasure resets it. Links point
+    /// only to identified ids, and only an [`Operation`] can link an identified id to another.
     pub is_identified: bool,
     /// The time of the earliest event about this entity.
     pub created_at_micros: Option<i64>,
@@ -59,19 +59,19 @@ pub enum MergeKind {
     Forced,
 }
 
-/// Records a split. It overrides every earlier merge, and any later copy of the event `undone`.
+/// Records a split. It blocks merges from before `at_micros`, and redeliveries of event `undone`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tombstone {
     pub at_micros: i64,
     pub undone: Uuid,
 }
 
-/// A change to several entities. A project runs one at a time, and any node may finish it.
+/// A forced merge or a split. A project runs one at a time, and any node may finish it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Operation {
     /// A forced merge: the root `from` and its members move to the link's root.
     Join { from: String, link: Link },
-    /// Each branch leaves the person of `root`.
+    /// A split: each branch of ids leaves the person whose root id is `root`.
     Split { root: String, branches: Vec<Branch> },
 }
 
@@ -94,7 +94,7 @@ impl MergeKind {
 }
 
 impl Head {
-    /// Whether a merge that is not forced may link this id.
+    /// Whether the id is neither linked nor identified, so that an ordinary merge may link it.
     pub fn is_free(&self) -> bool {
         self.link.is_none() && !self.is_identified
     }
@@ -110,8 +110,8 @@ impl Head {
 }
 
 impl Entity {
-    /// A higher `version` marks the later value of a key. An empty entity encodes to no bytes,
-    /// which makes the changelog and its followers delete the key.
+    /// Encodes the entity. Of two values of a key, the higher `version` wins. A default entity
+    /// encodes to no bytes, which makes the changelog and its followers delete the key.
     pub fn encode(&self, version: u64) -> Vec<u8> {
         if *self == Self::default() {
             return Vec::new();
@@ -122,7 +122,6 @@ impl Entity {
         postcard::to_extend(self, value).expect("a Vec accepts every write")
     }
 
-    /// An empty value decodes to the default entity.
     pub fn decode(value: &[u8]) -> Result<Self, Error> {
         decode(value)
     }

@@ -1,5 +1,5 @@
-//! Copying the changes of this process's partitions from the changelog to the sinks. Each sink has
-//! its own job, so a sink that is down delays no other.
+//! Copies this process's partitions of the changelog to the sinks (databases that hold persons).
+//! Each sink has its own job, so a sink that is down delays no other.
 
 use std::collections::BTreeSet;
 use std::pin::pin;
@@ -22,7 +22,7 @@ use crate::{Error, Owner};
 const MAX_BATCH_VALUES: usize = 50_000;
 const MAX_BATCH_BYTES: usize = 16 << 20;
 const LONGEST_READ: Duration = Duration::from_millis(200);
-/// A sink may rightly take minutes, as redb does while its whole file is verified or copied.
+/// The time allowed for a call to a sink. redb can take minutes to verify or copy its file.
 const LONGEST_SINK_CALL: Duration = Duration::from_secs(600);
 const LONGEST_CHECK_PAUSE: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -32,7 +32,7 @@ type PerSink = Family<[(&'static str, &'static str); 1], Counter>;
 pub struct Feeds {
     pub(crate) changelog: Arc<dyn Changelog>,
     pub(crate) owner: Arc<Owner>,
-    /// The first feed writes to the owner's follower.
+    /// One feed per sink. The first writes to the follower, the database that the owner reads.
     feeds: Vec<Feed>,
     values: PerSink,
     failures: PerSink,
@@ -55,7 +55,7 @@ struct Batch {
 }
 
 impl Feed {
-    /// Fails if the sink went back, as after a restore. Saving a later position would hide the gap.
+    /// Fails if the sink's offsets went back, as after a restore. Writing on would hide the gap.
     async fn check_nothing_is_lost(&self) -> Result<(), Error> {
         let stored = self.sink.positions().await?;
         if self.positions.lock().iter().any(|(id, ours)| stored.get(id).unwrap_or(&0) < ours) {
@@ -66,7 +66,7 @@ impl Feed {
 }
 
 impl Feeds {
-    /// Starts a job for each sink and its linger. The first sink must be the owner's follower.
+    /// Starts a job per sink, given with its batching delay. The owner's follower must be first.
     pub fn start(
         changelog: Arc<dyn Changelog>,
         owner: Arc<Owner>,
@@ -128,7 +128,7 @@ impl Feeds {
         problems.collect()
     }
 
-    /// After a fault of the follower, waits until no feed buffers changes. Returns the other sinks.
+    /// Waits until a follower fault has stopped every feed. Returns all sinks but the follower.
     pub(crate) async fn halted(&self) -> Vec<Arc<dyn Sink>> {
         let is_running = |feed: &Feed| feed.failure.lock().is_none();
         while self.feeds.iter().any(is_running) && !self.owner.held.borrow().is_empty() {
@@ -138,7 +138,7 @@ impl Feeds {
         self.feeds[1..].iter().map(|feed| feed.sink.clone()).collect()
     }
 
-    /// Never returns. A new run starts from the sink's own positions, so cancelling loses nothing.
+    /// Feeds one sink for ever. Safe to cancel, since each run resumes from the sink's offsets.
     async fn run(&self, index: usize) -> anyhow::Result<()> {
         let (feed, mut held, mut reader) = (&self.feeds[index], self.owner.held.subscribe(), None);
         let sink = feed.sink.name();
@@ -170,7 +170,7 @@ impl Feeds {
         self.owner.check_follower()?;
         let (feed, starting) = (&self.feeds[index], long_step(LONGEST_SINK_CALL));
         let (stored, ends) = (feed.sink.positions().await?, self.changelog.ends().await?);
-        // A position past the end is from a changelog that was deleted.
+        // A stored offset past the end belongs to a deleted changelog, so start from 0 instead.
         let start = |partition| stored.get(partition).filter(|at| Some(*at) <= ends.get(partition));
         let from = Offsets::from_iter(partitions.iter().map(|it| (*it, *start(it).unwrap_or(&0))));
         feed.positions.lock().clear();
@@ -206,7 +206,8 @@ impl Feeds {
                 Some(at) if is_awaited || is_full || at.elapsed() >= feed.linger => {
                     self.flush(index, std::mem::take(&mut batch)).await?;
                 }
-                // The sink may have lost the awaited changes, or a new claim may lack its position.
+                // A caller waits for a flush, and nothing is batched. Check that the sink has lost
+                // nothing, and tell the owner the offsets again in case it has claimed anew.
                 None if is_awaited => {
                     feed.check_nothing_is_lost().await?;
                     let positions = feed.positions.lock().clone();
@@ -219,7 +220,7 @@ impl Feeds {
     }
 
     fn gather(&self, feed: &Feed, changes: Changes, batch: &mut Batch) -> Result<(), Error> {
-        // The position stays before the loss, so a restart reports the loss again.
+        // Fail without advancing the offset, so that a restart reports the loss again.
         if let Some(loss) = changes.lost.first() {
             self.owner.note_loss(loss);
             return Err(Error::Unavailable(format!("changes are lost: {loss}")));

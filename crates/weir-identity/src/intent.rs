@@ -15,7 +15,7 @@ use crate::{Action, EntityKey, Properties, Subject, Write};
 
 const PERSON_FIELDS: [&str; 6] =
     ["$set", "$set_once", "$unset", "$process_person_profile", "$anon_distinct_id", "alias"];
-/// Set on a Segment call that also has a `userId`. It links the two ids, as an identify does.
+/// The property with a Segment call's anonymous id, if it also has a `userId`. The two are merged.
 const ANONYMOUS_ID: &str = "segment_anonymousId";
 const GROUP_FIELDS: [&str; 3] = ["$group_type", "$group_key", "$group_set"];
 
@@ -41,8 +41,8 @@ fn may_have_anonymous_id(properties: &[u8]) -> bool {
     NAME.find(properties).is_some()
 }
 
-/// The time and the id that order an event's writes. An event dated in the future counts from its
-/// receipt, or it would override later events. Its claimed time then only breaks ties.
+/// The (time, id) by which an event's property writes are ordered. A future-dated event uses its
+/// time of receipt, or it would override later events. Its claimed time then only breaks ties.
 fn order_of(event: &Event) -> (i64, Uuid) {
     let is_ahead = event.timestamp > event.received_at.plus(TRANSIT)
         || event.warnings.contains(Warnings::FUTURE_TIMESTAMP);
@@ -50,7 +50,7 @@ fn order_of(event: &Event) -> (i64, Uuid) {
         return (event.timestamp.0, event.uuid);
     }
     let claimed = event.client_timestamp.unwrap_or(event.timestamp);
-    // A re-imported event has a much later time of receipt, which must not count.
+    // Take the earlier time, since a re-imported event is received again much later.
     let at = event.received_at.min(event.timestamp);
     (at.0, Uuid::from_u64_pair(claimed.0 as u64, event.uuid.as_u64_pair().1))
 }
@@ -111,7 +111,7 @@ impl Intent {
         }
     }
 
-    /// `flag` is the event's `$process_person_profile`.
+    /// Whether the event may change a person. `flag` is its `$process_person_profile` property.
     fn may_change_person(&mut self, event: &Event, flag: Option<Value>) -> bool {
         if event.warnings.contains(Warnings::PERSON_PROCESSING_DISABLED)
             || flag.is_some_and(|flag| flag.raw() == b"false")
@@ -130,7 +130,7 @@ impl Intent {
     }
 
     fn read_merge(&mut self, event: &Event, kind: MergeKind, source: Value) {
-        // Re-imported events may come in another order, so an earlier refusal must stand.
+        // A merge that was refused before stays refused, even if re-imported in another order.
         if event.warnings.0 & Warnings::MERGE_REFUSED.0 != 0 {
             return;
         }
@@ -175,7 +175,7 @@ impl Intent {
             };
             let mut cursor = Cursor::new(field.raw());
             let read = match (action, field.kind()) {
-                // Such a patch could never be stored, and parsing it would multiply its size.
+                // Skip an oversized field: it could not be stored, and parsing inflates it.
                 _ if field.raw().len() > MAX_PROPERTY_BYTES => {
                     self.warnings |= Warnings::PROFILE_TOO_LARGE;
                     continue;

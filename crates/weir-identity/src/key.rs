@@ -10,9 +10,7 @@ pub struct EntityKey(Arc<str>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject<'a> {
-    /// One distinct id of a person.
     DistinctId(&'a str),
-    /// A group, by its type and its key.
     Group { kind: &'a str, key: &'a str },
     /// The entity that holds the project's pending forced merge or split.
     Operations,

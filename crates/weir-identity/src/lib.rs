@@ -4,9 +4,9 @@
 //! events ─▶ Persons ─▶ Router ─▶ Owner ─▶ changelog ─▶ follower (redb or PostgreSQL), store
 //! ```
 //!
-//! The entity is the distinct id, and a person is a root id with the ids that link to it. An
-//! [`Owner`] changes one entity at a time by the [`rules`], and [`Persons`] builds merges and
-//! splits from such changes. Every change can be repeated, so nothing needs a transaction.
+//! State is kept per entity (a distinct id or a group), and a person is a root id plus the ids that
+//! link to it. An [`Owner`] changes one entity at a time by the [`rules`], and [`Persons`] builds
+//! merges and splits from such changes. All are idempotent, so none needs a transaction.
 
 pub mod cluster;
 mod entity;
@@ -43,7 +43,7 @@ pub trait Owners: Send + Sync {
     async fn call(&self, calls: Vec<Call>) -> Result<Vec<Reply>, Error>;
 }
 
-/// No error here is an event's fault, so callers always retry.
+/// A failure to read or change persons. No variant is caused by a bad event, so callers retry.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Error {
     #[error("partition {0} of the persons has no owner that is ready")]
@@ -65,7 +65,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// Includes the error's chain of sources, since the outermost message seldom names the cause.
+    /// Builds `Unavailable` from `error` and its sources, since the top one seldom names the cause.
     pub fn unavailable(what: &str, error: &dyn std::error::Error) -> Self {
         let causes = std::iter::successors(Some(error), |error| error.source());
         let causes = Vec::from_iter(causes.map(ToString::to_string));

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-/// A `$set_once` that is not the first matters only if a late `$unset` falls before it.
+/// The most `$set_once` writes kept per property. Those after the first are needed only if an
+/// `$unset` arrives late and cancels the earlier ones.
 const MAX_KEPT_ONCE: usize = 8;
 /// The most that a write adds to an encoded entity, beside its value.
 const WRITE_OVERHEAD_BYTES: usize = 32;
 
-/// The variants are in the order in which they apply within one event.
+/// A kind of property write. Within one event, writes apply in the order of these variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Action {
     SetOnce,
@@ -18,18 +19,18 @@ pub enum Action {
     Unset,
 }
 
-/// Writes sort by event time. The other fields break ties, as they do in ClickHouse's views.
+/// One write to a property. Writes sort by event time, then by the other fields, as in ClickHouse.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Write {
     pub at_micros: i64,
     pub event: Uuid,
     pub action: Action,
-    /// JSON as it was sent, and empty for [`Action::Unset`].
+    /// The value as the JSON text that was sent. Empty for [`Action::Unset`].
     pub value: String,
 }
 
 impl Write {
-    /// SDKs send a `$set_once` of null for unknown values. It must not block the real value.
+    /// Whether this is a `$set_once` of null, which is ignored so as not to block a real value.
     fn is_void(&self) -> bool {
         self.action == Action::SetOnce && self.value == "null"
     }
@@ -43,7 +44,7 @@ pub struct Properties(BTreeMap<String, Vec<Write>>);
 pub(crate) struct TooLarge;
 
 impl Properties {
-    /// A second write of one event and action replaces the first, as a repeated key does in JSON.
+    /// Adds a write. It replaces any with the same event and action, as a repeated JSON key does.
     pub fn add(&mut self, name: &str, write: Write) {
         if write.is_void() {
             return;
@@ -57,7 +58,6 @@ impl Properties {
         self.0.is_empty()
     }
 
-    /// Each write with its quoted name.
     pub fn writes(&self) -> impl Iterator<Item = (&str, &Write)> {
         self.0.iter().flat_map(|(name, writes)| writes.iter().map(move |write| (&**name, write)))
     }
@@ -86,12 +86,12 @@ impl Properties {
         Ok(has_changed)
     }
 
-    /// Keeps every write, since a write that is obsolete on one id may still count for the person.
+    /// Adds all of another id's writes unpruned, since any may decide the whole person's value.
     pub(crate) fn absorb(&mut self, other: Self) {
         other.0.into_iter().for_each(|(name, it)| self.0.entry(name).or_default().extend(it));
     }
 
-    /// The object that users see, sorted by name.
+    /// The current value of each property, as a JSON object sorted by name.
     pub fn to_json(&self) -> String {
         let mut json = String::from("{");
         for (name, writes) in &self.0 {

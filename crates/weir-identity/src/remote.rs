@@ -11,13 +11,12 @@ use crate::rules::{Call, Reply};
 use crate::{Error, Owner};
 
 pub const PATH: &str = "/identity/v1";
-/// Several times the largest request that a router sends.
+/// The limit on a request's body, which is several times the largest that a router sends.
 pub const MAX_BODY_BYTES: usize = 16 << 20;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 type Answer = Result<Vec<Reply>, Error>;
 
-/// The transport to other nodes.
 #[async_trait]
 pub trait Network: Send + Sync {
     /// Returns the result of [`answer`] on the node at `url`.
@@ -45,7 +44,7 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// The client follows no redirect and uses no proxy, so a token reaches only its own node.
+    /// An HTTP client with no redirects and no proxy, so that a token reaches only its own node.
     pub fn network() -> Result<Arc<dyn Network>, Error> {
         let builder = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         let builder = builder.connect_timeout(Duration::from_secs(2)).timeout(TIMEOUT);

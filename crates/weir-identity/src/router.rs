@@ -16,7 +16,7 @@ use crate::remote::Peer;
 use crate::rules::{Call, Reply};
 use crate::{Error, Owner, Owners};
 
-/// Requests are small, because an owner locks all entities of a request at once.
+/// The most calls in a request. Kept small, because an owner locks all their entities at once.
 const MAX_REQUEST_CALLS: usize = 512;
 const MAX_REQUEST_BYTES: usize = 2 << 20;
 /// How long a call is held or retried before it fails. A handoff takes less time.
@@ -33,9 +33,8 @@ pub enum Route {
 
 pub struct Router {
     owner: Arc<Owner>,
-    /// Indexed by partition.
     routes: Mutex<Vec<Route>>,
-    /// Not a `watch` channel, whose random wake order would make simulations unrepeatable.
+    /// Signals new routes. Not a `watch`, whose random wake order makes simulations unrepeatable.
     rerouted: Notify,
     retries: Counter,
 }
@@ -64,7 +63,7 @@ impl Router {
                 request.push(call);
             }
             replies.extend(self.send(partition, Arc::new(request)).await?);
-            // Erasures, splits and rebuilds make many calls, and each answer is progress.
+            // Tell the supervisor that the job is alive: erasures and rebuilds make many calls.
             weir_runtime::heartbeat();
         }
         Ok(replies)

@@ -3,7 +3,7 @@
 //! Every [`Op`] is idempotent, and may arrive long after its caller has given up.
 //!
 //! Links cannot form a cycle: [`Op::Link`] goes from an id that is not identified to one that is.
-//! The [`Step`]s that link an identified id run one operation at a time, from root to root.
+//! Only a [`Step`] links an identified id, from root to root, and one operation at a time.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ use crate::{Entity, EntityKey, Link, Properties};
 
 /// The longest distinct id, and the longest type and key of a group together.
 pub const MAX_ID_BYTES: usize = 1_000;
-/// The most that the properties of one distinct id or group may take.
+/// The limit on the size of one distinct id's or group's properties.
 pub const MAX_PROPERTY_BYTES: usize = 512 << 10;
 /// The most distinct ids of one person.
 pub const MAX_IDS: usize = 2_500;
@@ -28,9 +28,9 @@ pub enum Op {
     Read(Part),
     /// Applies property writes, unless they would exceed [`MAX_PROPERTY_BYTES`].
     Update { at_micros: i64, patch: Properties },
-    /// Marks a root identified, and lists the id that is about to link to it.
+    /// Marks a root id as identified, and lists `member`, an id that is about to link to it.
     Adopt { at_micros: i64, member: Option<String> },
-    /// Links a free id, unless an operation has changed it since it was read.
+    /// Links an unlinked, unidentified id, unless an operation has changed it since `last_seen`.
     Link { link: Link, last_seen: u64 },
     /// Makes an operation pending, unless another has begun since the caller's read.
     Begin { operation: Operation, last_seen: u64 },
@@ -38,7 +38,7 @@ pub enum Op {
     Finish { number: u64 },
     /// Applies one step of an operation. An entity takes at most one step of each operation.
     Step { number: u64, step: Step },
-    /// Clears the entity, except for its members that are not in `members`.
+    /// Erases the entity. Its members stay listed, except for those in `members`.
     Erase { members: BTreeSet<String>, at_micros: i64 },
     /// Removes erased ids from the members of a root that is not erased.
     Disown(BTreeSet<String>),
@@ -48,22 +48,22 @@ pub enum Op {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Part {
     Head,
-    /// Also the pending operation, which only the entity of [`crate::Subject::Operations`] has.
+    /// The head, the linked ids, and any pending operation (see [`crate::Subject::Operations`]).
     Members,
     Properties,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Step {
-    /// Links a root to another. Its members stay listed, so any node can finish the merge.
+    /// Links one root id to another. Its members stay listed, so any node can finish the merge.
     Submit(Link),
     /// Lists the ids that a forced merge brings to a root.
     AddMembers(BTreeSet<String>),
     /// Removes the ids that a split takes from a root.
     RemoveMembers(BTreeSet<String>),
-    /// Moves a member of `from` to `to`.
+    /// Changes a linked id's root from `from` to `to`.
     Repoint { from: String, to: String, tombstone: Option<Tombstone> },
-    /// Makes a member the root of `followers`.
+    /// Unlinks an id, and makes it the root of a new person with the ids in `followers`.
     Detach { followers: BTreeSet<String>, tombstone: Tombstone },
 }
 
@@ -87,7 +87,7 @@ pub fn fit_one_person<'a>(members: impl Iterator<Item = &'a String>) -> bool {
 }
 
 impl Op {
-    /// The approximate size in a request.
+    /// The approximate size of this change when it is sent in a request.
     pub fn size_bytes(&self) -> usize {
         match self {
             Self::Update { patch, .. } => patch.size_bytes(),
@@ -95,7 +95,7 @@ impl Op {
         }
     }
 
-    /// Returns the reply, and whether the entity has changed.
+    /// Applies this change to `entity`. Returns the reply, and whether the entity has changed.
     pub fn apply(&self, entity: &mut Entity) -> (Reply, bool) {
         let result = self.change(entity);
         let part = match self {
@@ -182,7 +182,7 @@ impl Step {
                 if let Some(link) = head.link.as_mut().filter(|link| link.root == *from) {
                     link.root = to.clone();
                     head.tombstone = tombstone.or(head.tombstone);
-                    // Members left from when it was a root would be rewritten by each operation.
+                    // Drop any stale member list from when this id was a root, to keep it small.
                     members.clear();
                 }
             }

@@ -17,7 +17,7 @@ pub(crate) fn topic() -> Topic {
 
 #[derive(Clone, Debug)]
 pub struct Change {
-    /// Never empty.
+    /// The record's key, which must not be empty.
     pub key: Bytes,
     /// An empty value deletes the key.
     pub value: Bytes,
@@ -30,14 +30,14 @@ pub trait Changelog: Send + Sync {
 
     fn partitions(&self) -> u32;
 
-    /// Fences every earlier writer of the partition. Returns the new writer, and an offset above
-    /// all that the earlier writers made durable.
+    /// Takes over the partition, fencing every earlier writer. Returns the new writer, and an
+    /// offset above every change that earlier writers made durable.
     async fn claim(&self, partition: u32) -> Result<(Box<dyn ChangeWriter>, u64), ChangeError>;
 
     /// For each partition, an offset above every acknowledged change.
     async fn ends(&self) -> Result<Offsets, LogError>;
 
-    /// `longest_wait` is how long one read may wait for changes.
+    /// Opens a reader. Each of its reads waits up to `longest_wait` for changes.
     fn reader(&self, longest_wait: Duration) -> Result<Box<dyn ChangeReader>, LogError>;
 
     /// Allows the changes below these offsets to be deleted.
@@ -45,7 +45,7 @@ pub trait Changelog: Send + Sync {
         Ok(())
     }
 
-    /// Deletes what has been released from this node's disk now, as an erasure requires.
+    /// Deletes the changes passed to `release` from this node's disk now, as an erasure requires.
     async fn trim(&self) -> Result<(), LogError> {
         Ok(())
     }
@@ -68,15 +68,15 @@ pub trait ChangeReader: Send {
     /// Assigns exactly these partitions, starting at these offsets.
     fn seek(&mut self, from: &Offsets) -> Result<(), LogError>;
 
-    /// Cancel-safe: a cancelled read loses no change.
+    /// Reads the next changes. Cancel-safe: a cancelled read loses no change.
     async fn read(&mut self) -> Result<Changes, LogError>;
 }
 
 #[derive(Default)]
 pub struct Changes {
-    /// Every record has a key.
+    /// The changes that were read. Every record has a key.
     pub records: Vec<LogRecord>,
-    /// No change is left to read below these offsets.
+    /// For each partition that has advanced, the next offset to read.
     pub reached: Offsets,
     pub lost: Vec<Loss>,
 }

@@ -16,7 +16,7 @@ use weir_core::{Canary, CanaryMark, Depth, Loss, Offsets, PartitionId, Ranges, T
 
 pub use records::Records;
 
-/// A time for each topic.
+/// Returns, for a topic, the time before which its records are due to be audited.
 pub type Cutoff = dyn Fn(&Topic) -> Timestamp + Sync;
 
 #[async_trait]
@@ -44,7 +44,7 @@ pub trait Log: Send + Sync {
     /// The offsets of every partition of every topic.
     async fn positions(&self) -> Result<Vec<Position>, LogError>;
 
-    /// Appends a canary to each of these partitions, unless another node just has.
+    /// Appends a canary (a test record) to each partition in `due`, unless another node just has.
     async fn send_canaries(
         &self,
         topic: &Topic,
@@ -52,18 +52,18 @@ pub trait Log: Send + Sync {
         now: Timestamp,
     ) -> Result<(), LogError>;
 
-    /// Reads what remains of these ranges, without affecting any consumer. A range that ends at
+    /// Reads the records still in `ranges`, without affecting any consumer. A range that ends at
     /// `u64::MAX` follows its partition for ever. No other range may pass its partition's end.
     async fn scan(&self, topic: &Topic, ranges: &Ranges) -> Result<Box<dyn Scan>, LogError>;
 
-    /// Whether the log has lost its end, so that a committed offset may now hold another record.
+    /// Whether the partition has lost its last records, so `offset` may now hold another record.
     async fn is_rewound(&self, _id: &PartitionId, _offset: u64) -> Result<bool, LogError> {
         Ok(false)
     }
 
-    /// The next records that the audit must pass, because they are about to be deleted. A log that
-    /// cannot delay deletion returns the records from before `cutoff`, including any already
-    /// deleted.
+    /// The offset ranges that the audit must find in the store next, because they will soon be
+    /// deleted. Kafka cannot delay deletion, so it returns the records from before `cutoff`,
+    /// including any already deleted.
     async fn due_for_audit(&self, _cutoff: &Cutoff) -> Result<Vec<(Topic, Ranges)>, LogError> {
         Ok(Vec::new())
     }
@@ -88,10 +88,10 @@ pub trait Scan: Send {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DueCanary {
     pub partition: u32,
-    /// `number` and `lost` are copied into the canary's [`CanaryMark`].
+    /// The partition's count of canaries. It and `lost` are copied into the [`CanaryMark`].
     pub number: u64,
     pub lost: u64,
-    /// When the latest canary that the sender knows of was sent.
+    /// When the previous canary was sent. On Kafka, this one is skipped if that is out of date.
     pub follows: Option<Timestamp>,
 }
 
@@ -111,7 +111,7 @@ pub struct Review {
     pub weaknesses: Vec<String>,
 }
 
-/// When records are deleted, whether they were read or not.
+/// A topic's limits of age and size, past which records are deleted even if unread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Retention {
     pub time: Option<Duration>,
@@ -141,7 +141,7 @@ pub enum Polled {
     Idle,
     Assigned(Vec<u32>),
     Revoked(Vec<u32>),
-    /// No record is left below these offsets, as after the marker that ends a transaction.
+    /// The offsets up to these hold no more records (only transaction markers, for example).
     Skipped(Offsets),
     Records(Poll<LogRecord>),
     /// Records that cannot be delivered. Reading continues after them.
@@ -181,7 +181,7 @@ pub struct Position {
     pub canary: Option<CanaryMark>,
 }
 
-/// Every error except `TooLarge` is transient, so the sender should retry.
+/// Why an append failed. Every error except `TooLarge` is transient, so the sender should retry.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AppendError {
     #[error("{0}")]
@@ -208,7 +208,6 @@ pub enum LogError {
     Kafka(String),
 }
 
-/// Creates a metric and registers it.
 pub fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
     let metric = M::default();
     registry.register(name, help, metric.clone());

@@ -17,7 +17,7 @@ pub struct Records {
 /// Where one record lies in a buffer of records.
 pub(crate) struct Span {
     pub partition: u32,
-    /// Empty for no key.
+    /// The key's byte range, which is empty if the record has no key.
     pub key: Range<usize>,
     pub value: Range<usize>,
 }
@@ -43,7 +43,7 @@ impl Records {
         self.push_with(|out| key.iter().for_each(|key| key.write_to(out)), write_value);
     }
 
-    /// Adds a record under the key that it has had in another topic.
+    /// Like [`Self::push`], with a key that is already encoded, as when a record is copied.
     pub fn push_again(&mut self, key: Option<&[u8]>, write_value: impl FnOnce(&mut Vec<u8>)) {
         self.push_with(|out| out.extend_from_slice(key.unwrap_or_default()), write_value);
     }
@@ -106,7 +106,6 @@ impl Records {
         self.bytes.len()
     }
 
-    /// Each record's key and value.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Option<&[u8]>, &[u8])> {
         let next = |span: &Span| Span::read(&self.bytes, span.value.end);
         std::iter::successors(Span::read(&self.bytes, 0), next).map(|span| {

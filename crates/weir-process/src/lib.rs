@@ -1,4 +1,4 @@
-//! How the server and its queries take memory and CPU. Linking this sets the global allocator.
+//! Memory and CPU settings of the server and query processes. Linking it sets the allocator.
 
 #[cfg(target_os = "linux")]
 mod slice;
@@ -11,11 +11,11 @@ use mimalloc::MiMalloc;
 use rustix::process::{Resource, Rlimit, nice, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 
-/// Each thread keeps up to 6 MiB of free pages until it ends. Idle threads are reused in turn, so
-/// with Tokio's default of 10 s, the threads of one burst would never end.
+/// How long Tokio keeps an idle blocking thread, each of which holds up to 6 MiB of free pages.
+/// Idle threads are reused in turn, so at the default of 10 s a burst's threads would never end.
 const SPARE_THREAD_LIFE: Duration = Duration::from_millis(200);
 
-/// Only a query's process lowers the cap.
+/// The allocator, with a cap on memory. The cap is unlimited until [`confine_query`] sets it.
 #[global_allocator]
 static ALLOCATOR: Cap<MiMalloc> = Cap::new(MiMalloc, usize::MAX);
 

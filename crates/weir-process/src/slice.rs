@@ -1,18 +1,18 @@
-//! Asking Linux for long time slices. From 6.12 on, a thread with a shorter one then tends to get
-//! the CPU when it wakes, and not at the next tick. Nobody's share of the CPU changes.
+//! Asks Linux for long time slices for queries. From Linux 6.12, a waking thread with a shorter
+//! slice, such as the server's, tends to preempt a query at once. CPU shares do not change.
 
 use std::io;
 
 use rustix::process::getpriority_process;
 
-/// The most that the kernel gives.
+/// The longest time slice that the kernel allows.
 const SLICE_NANOS: u64 = 100_000_000;
 
 /// Lengthens the time slice of this thread, and of the threads that it starts.
 pub fn lengthen() -> io::Result<()> {
     use libc::{EACCES, EINVAL, ENOSYS, EPERM};
     match ask() {
-        // A sandbox, an old kernel or a real-time policy refuses it, and a query can do without.
+        // Sandboxes, old kernels and real-time policies refuse the call. Queries work without it.
         Err(error) if matches!(error.raw_os_error(), Some(EACCES | EINVAL | ENOSYS | EPERM)) => {
             Ok(())
         }
@@ -24,7 +24,7 @@ fn ask() -> io::Result<()> {
     let attributes = libc::sched_attr {
         size: size_of::<libc::sched_attr>() as u32,
         sched_policy: 0,
-        // Without this flag, queries could get a better policy than the server has.
+        // Keep the inherited scheduling policy, or a query could get a better one than the server.
         sched_flags: libc::SCHED_FLAG_KEEP_POLICY as u64,
         sched_nice: getpriority_process(None)?,
         sched_priority: 0,
@@ -45,7 +45,7 @@ mod tests {
     #[expect(unsafe_code)]
     fn attributes() -> libc::sched_attr {
         let size = size_of::<libc::sched_attr>();
-        // SAFETY: it is all integers, and the kernel writes `size` bytes at most.
+        // SAFETY: `sched_attr` is all integers, and the kernel writes `size` bytes at most.
         unsafe {
             let mut attributes = std::mem::zeroed();
             assert_eq!(libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0), 0);

@@ -20,9 +20,9 @@ use crate::Scaler;
 use crate::ring::{Ring, hash};
 
 const MAX_LANES: usize = 8;
-/// A longer pause between ticks is the caller's own delay, and does not count against the workers.
+/// The most time counted between two ticks. Any more is the caller's delay, not the workers'.
 const LONGEST_TICK: Duration = Duration::from_secs(1);
-/// How often a lowered bound on bytes doubles again.
+/// How often the byte limit of sub-batches doubles again after `Dispatcher::shrink` lowered it.
 const REGROWTH: Duration = Duration::from_secs(10);
 
 /// The bounds and times of a [`Dispatcher`].
@@ -32,17 +32,18 @@ pub struct DispatchLimits {
     pub count: usize,
     /// The size at which a sub-batch is full.
     pub bytes: usize,
-    /// The target for an item's wait. After a quarter of it, the item may go to any worker.
+    /// How long an item should wait at most. After a quarter of this time, the item may go to any
+    /// worker, not only the one that its key hashes to.
     pub latency_target: Duration,
-    /// A partition that misses the target for this long gets twice the lanes, up to 8. A partition
-    /// that is well within the target for as long gets half.
+    /// A partition that misses `latency_target` for this long doubles its lanes (parallel streams
+    /// of sub-batches), up to 8. Waits under half the target for as long halve the lanes.
     pub split_after: Duration,
-    /// See [`NoProgress`].
+    /// How long items may wait with none completing before `tick` returns [`NoProgress`].
     pub patience: Duration,
 }
 
-/// Items have waited for [`DispatchLimits::patience`] with a worker up, and none has completed.
-/// Neither a backlog that drains slowly nor the search for a bad item causes this.
+/// The error when items have waited for [`DispatchLimits::patience`] with a worker up, and none has
+/// completed. A slow drain does not cause it, nor does splitting a failed sub-batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("no sub-batch has landed for {0:?}")]
 pub struct NoProgress(pub Duration);
@@ -50,7 +51,7 @@ pub struct NoProgress(pub Duration);
 /// A partition, and the hash of a key.
 type Key = (u32, u64);
 
-/// One lane of a partition sends to one worker a sub-batch at a time.
+/// A stream from one lane (subset of keys) of a partition to a worker, one sub-batch at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Channel {
     partition: u32,
@@ -61,7 +62,7 @@ struct Channel {
 #[derive(Debug)]
 struct Flight {
     partition: u32,
-    /// `None` for a part of a failed sub-batch, which may hang and must not block a lane.
+    /// The lane in use. `None` for the retry of a failed sub-batch, which must not block a lane.
     lane: Option<usize>,
     worker: Arc<str>,
     sent_at: Instant,
@@ -77,11 +78,11 @@ pub struct Dispatcher<T> {
     queues: HashMap<Key, VecDeque<Entry<T>>>,
     busy: HashSet<Key>,
     ready: BTreeMap<Channel, VecDeque<u64>>,
-    /// Parts of sub-batches that have failed. Their keys are busy.
+    /// Parts of failed sub-batches that wait to be sent again. Their keys stay in `busy`.
     suspects: VecDeque<SubBatch<T>>,
     flights: HashMap<u64, Flight>,
     lanes: BTreeMap<u32, Scaler>,
-    /// The bound on bytes, which [`Self::shrink`] lowers, and the time since it changed.
+    /// The byte limit of a sub-batch, which [`Self::shrink`] lowers, and the time since it changed.
     batch_bytes: (usize, Duration),
     held_bytes: usize,
     serial: u64,
@@ -194,8 +195,8 @@ impl<T> Dispatcher<T> {
         }
     }
 
-    /// Keeps later sub-batches under half the size of this one, which was too much for its
-    /// worker. The bound grows back. A part of a failed one says nothing about sizes.
+    /// Lowers the byte limit to half the size of `batch`, which overloaded its worker. The limit
+    /// grows back over time. Does nothing if `batch` is a retry or has only one item.
     pub fn shrink(&mut self, batch: &SubBatch<T>) {
         if !batch.has_failed && batch.entries.len() > 1 {
             self.batch_bytes = (self.batch_bytes.0.min(batch.bytes() / 2).max(1), Duration::ZERO);
@@ -217,7 +218,7 @@ impl<T> Dispatcher<T> {
         self.flights.values_mut().for_each(|it| it.is_revoked |= it.partition == partition);
     }
 
-    /// Splits and rejoins partitions. Call it several times a second.
+    /// Adjusts each partition's number of lanes to its backlog. Call it several times a second.
     ///
     /// # Errors
     /// If the backlog has stopped moving.
@@ -261,7 +262,7 @@ impl<T> Dispatcher<T> {
         self.queues.is_empty() && self.busy.is_empty()
     }
 
-    /// The partitions that have more than one lane.
+    /// The partitions that are split into several lanes (parallel streams) to keep up.
     pub fn split_partitions(&self) -> impl Iterator<Item = u32> {
         self.lanes.iter().filter(|(_, lanes)| lanes.level() > 1).map(|(partition, _)| *partition)
     }
@@ -286,7 +287,8 @@ impl<T> Dispatcher<T> {
         self.queues[&(channel.partition, self.ready[channel][0])][0].arrival
     }
 
-    /// A sub-batch that is past the target may hang, so it then blocks only its own keys.
+    /// Whether the channel's lane has a sub-batch in flight to `worker`. A sub-batch older than the
+    /// latency target does not count, since it may hang and must not block other keys.
     fn is_taken(&self, channel: Channel, worker: usize, now: Instant) -> bool {
         let wanted = (channel.partition, Some(channel.lane), &self.ring.workers[worker]);
         let mut recent =

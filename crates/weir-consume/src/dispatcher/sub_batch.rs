@@ -1,7 +1,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-/// An item, and what the dispatcher knows of it.
 #[derive(Debug)]
 pub(super) struct Entry<T> {
     pub item: T,
@@ -43,8 +42,8 @@ impl<T> SubBatch<T> {
         self.entries.chunk_by(|a, b| a.key == b.key).map(|entries| entries[0].key)
     }
 
-    /// Returns the parts, and the items that must wait for them. Two parts never share a key, since
-    /// they may be in flight together.
+    /// Splits a failed sub-batch. Returns the parts to retry, and any items to queue behind them.
+    /// Two parts never share a key, since they may be in flight together.
     pub(super) fn split(mut self, parts: usize) -> (Vec<Self>, Vec<Entry<T>>) {
         let size = self.entries.len().div_ceil(parts.max(1));
         self.has_failed = true;

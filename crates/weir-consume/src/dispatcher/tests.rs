@@ -12,7 +12,7 @@ const LIMITS: DispatchLimits = DispatchLimits {
 /// A key, and the item's number among those of that key.
 type Item = (u32, u32);
 
-/// Workers in simulated time, which check the order of completed items.
+/// Simulated workers on a simulated clock. Asserts that each key's items complete in order.
 struct World {
     dispatcher: Dispatcher<Item>,
     now: Instant,

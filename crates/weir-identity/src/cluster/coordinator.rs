@@ -26,7 +26,6 @@ pub trait Coordinator: Send + Sync {
     /// A consistent snapshot of the keys under `prefix`, which ends in a slash.
     async fn list(&self, prefix: &str) -> Result<Vec<Entry>, Error>;
 
-    /// Writes a key that is deleted when `lease` ends.
     async fn put(&self, key: &str, value: &Value, lease: i64) -> Result<(), Error>;
 
     /// Compare-and-swap: does nothing unless the key is at `revision` (0 for a missing key).

@@ -17,11 +17,11 @@ use url::Url;
 use super::{Coordinator, Entry};
 use crate::Error;
 
-/// Bounds each call, including any connecting and authenticating that it needs.
+/// The timeout of each call to etcd, including any connecting and authenticating.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Etcd {
-    /// The URLs without user and password, so that no error can quote those.
+    /// The etcd URLs, with user and password removed so that no error message can leak them.
     endpoints: Vec<String>,
     options: ConnectOptions,
     tls: TlsOptions,
@@ -30,7 +30,7 @@ pub struct Etcd {
 }
 
 impl Etcd {
-    /// Only checks the settings. The first call connects.
+    /// Validates the settings without connecting. The first request to etcd connects.
     pub fn new(urls: &[String], ca_file: Option<&Path>) -> Result<Self, Error> {
         const USAGE: &str = "etcd.endpoints must look like https://user:password@host:2379";
         let wrong = || Error::Unavailable(USAGE.into());
@@ -48,7 +48,7 @@ impl Etcd {
         let mut tls = TlsOptions::new();
         if let Some(path) = ca_file {
             let pem = std::fs::read(path).map_err(|it| Error::unavailable("etcd.ca_file", &it))?;
-            // The client parses the file only when it connects, too late to refuse the start.
+            // Validate now: the etcd client parses it only on connecting, too late to fail startup.
             reqwest::Certificate::from_pem_bundle(&pem)
                 .map_err(|it| Error::unavailable("etcd.ca_file", &it))?;
             tls = tls.ca_certificate(Certificate::from_pem(pem));
@@ -63,7 +63,7 @@ impl Etcd {
         }
         let connect = |tls| Client::connect([url], Some(self.options.clone().with_tls(tls)));
         match connect(self.tls.clone().with_native_roots()).await {
-            // The client refuses a system that has no roots, where etcd.ca_file alone must do.
+            // Loading system CAs fails on a host that has none, so retry with etcd.ca_file alone.
             Err(TransportError(_)) => connect(self.tls.clone()).await,
             connected => connected,
         }
@@ -100,7 +100,7 @@ impl Coordinator for Etcd {
     }
 
     async fn renew(&self, lease: i64) -> Result<bool, Error> {
-        // Opening the stream renews the lease once, and fails in this way if it has expired.
+        // Opening a keep-alive stream renews the lease once. `LeaseKeepAliveError` means expired.
         let renew = |mut client: Client| async move {
             match client.lease_keep_alive(lease).await {
                 Err(LeaseKeepAliveError(_)) => Ok(false),

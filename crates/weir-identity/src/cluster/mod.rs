@@ -1,4 +1,4 @@
-//! Membership and handoff, through etcd.
+//! Cluster membership through etcd, and moving partitions of persons between nodes (handoff).
 //!
 //! While etcd is down, owners keep their partitions and ask the changelog before every reply
 //! whether they have been fenced. No partition moves until etcd is back.
@@ -27,11 +27,11 @@ use crate::{Error, Lease, Owner, Route, Router};
 const JOB: &str = "taking part in the cluster of persons";
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const HANDOFF_POLL_INTERVAL: Duration = Duration::from_millis(40);
-/// A handoff that stays in one phase for longer shows in health.
+/// A partition handoff that stays in one phase for this long is reported as a health problem.
 const SLOW_PHASE: Duration = Duration::from_secs(30);
 
 pub struct MemberOptions {
-    /// Members with the same changelog are one cluster.
+    /// Names the cluster in etcd: nodes that use the same changelog form one cluster.
     pub changelog_id: String,
     pub url: String,
     pub token: String,
@@ -98,7 +98,7 @@ impl Membership {
     /// Leaves the cluster. Returns once this node's partitions are handed over.
     pub async fn leave(&self) {
         self.leaving.cancel();
-        // A run that crashes during a shutdown is not restarted, and would never finish leaving.
+        // Also stop waiting if the job ends: after a crash in shutdown, it never signals `left`.
         self.left.run_until_cancelled(self.supervisor.join(JOB)).await;
     }
 
@@ -123,7 +123,7 @@ impl Membership {
     }
 
     async fn run(self: Arc<Self>) -> anyhow::Result<()> {
-        // A cancelled run leaves partitions behind, which the next lease must not make valid again.
+        // Release any partitions that a cancelled run still holds: they may have new owners.
         self.release_partitions().await;
         while !self.leaving.is_cancelled() {
             heartbeat();
@@ -175,7 +175,7 @@ impl Membership {
         }
     }
 
-    /// etcd starts counting after `asked_at`. A fifth of the time is a margin for clock drift.
+    /// Trusts the lease for 4/5 of `time`, counted from the request. The rest covers clock drift.
     fn extend_lease(&self, asked_at: Instant, time: Duration) {
         self.owner.set_lease(Lease::Until(asked_at + time * 4 / 5));
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// The id of the member's lease, so a process that loses its lease rejoins as a new member.
+/// A member's etcd lease id. A process that loses its lease rejoins as a new member.
 pub type MemberId = i64;
 pub type Members = BTreeMap<MemberId, Member>;
 
@@ -21,7 +21,7 @@ pub struct Member {
     pub acknowledged: u64,
 }
 
-/// Partitions go only to the members of the highest rank that is present.
+/// A member's priority as an owner. Partitions go only to members of the highest rank present.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Rank {
@@ -36,7 +36,6 @@ pub struct Plan {
     pub epoch: u64,
     /// The member for each bucket of the jump hash.
     slots: Vec<MemberId>,
-    /// Each partition's owner.
     pub owners: BTreeMap<u32, MemberId>,
     pub handoff: Option<Handoff>,
 }
@@ -108,7 +107,8 @@ impl Plan {
         Some(next)
     }
 
-    /// Jump hash can drop only its last bucket, so the last bucket's member fills any other gap.
+    /// Updates `slots` to the eligible members. Jump hash can drop only its last bucket, so a
+    /// vacant slot goes to a new member or else to the last slot's member.
     fn fill_slots(&mut self, members: &Members) {
         let highest = members.values().map(|it| it.rank).max().filter(|rank| *rank > Rank::Router);
         let is_eligible =

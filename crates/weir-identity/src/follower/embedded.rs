@@ -1,4 +1,4 @@
-//! The follower of a single server, in a redb file.
+//! A single server's follower: the latest value of each changelog key, in a redb file.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
@@ -27,7 +27,7 @@ const LONGEST_COPY: Duration = Duration::from_secs(3_600);
 pub struct EmbeddedFollower {
     pub file: DatabaseFile,
     changelog_id: String,
-    /// Held through each write, so that none goes to a file that is being replaced.
+    /// Held during each write, so that no write goes to a file that is being replaced.
     writing: Mutex<()>,
     splits: Option<SplitJournal>,
 }
@@ -46,12 +46,12 @@ impl EmbeddedFollower {
         Self { splits: Some(SplitJournal::new(dir)), ..self }
     }
 
-    /// The recorded splits, or `None` if their file is lost too.
+    /// The splits recorded in `splits.json`, or `None` if they cannot be loaded.
     pub(crate) fn splits(&self) -> Option<BTreeSet<SplitOff>> {
         self.splits.as_ref()?.all()
     }
 
-    /// A follower to rebuild this one in. See [`DatabaseFile::draft`].
+    /// Creates a follower at `path` to rebuild into. The flag is true if it starts as a copy.
     pub(crate) fn draft(&self, path: PathBuf) -> Result<(Self, bool), Error> {
         let _writing = block_in_place(|| self.writing.lock());
         let (file, is_copy) = self.file.draft(path).map_err(Error::Unavailable)?;

@@ -1,4 +1,4 @@
-//! The databases that follow the changelog: the one that owners read, and the store.
+//! Databases fed from the changelog. A `Follower` is a `Sink` that partition owners also read.
 
 mod embedded;
 mod splits;
@@ -29,11 +29,11 @@ pub(crate) const ENTITIES: TableDefinition<&[u8], &[u8]> = TableDefinition::new(
 pub trait Sink: Send + Sync {
     fn name(&self) -> &'static str;
 
-    /// The sink has every change below these offsets.
+    /// For each changelog partition, the offset below which the sink has every change.
     async fn positions(&self) -> Result<Offsets, Error>;
 
-    /// Makes the values durable, and the positions no sooner. A value never replaces one of a
-    /// higher version, so an owner that has been replaced can do no harm.
+    /// Durably stores the values, and the positions with or after them. A value never replaces one
+    /// of a higher version, so late writes from a replaced partition owner do no harm.
     async fn put(&self, values: &Values, positions: &Offsets) -> Result<(), Error>;
 }
 
@@ -45,7 +45,7 @@ pub trait Follower: Sink {
     /// The next page of keys after `key`, in byte order. Empty at the end.
     async fn keys_after(&self, key: &[u8]) -> Result<Vec<EntityKey>, Error>;
 
-    /// `None` for a database that other processes share, so that partitions can move between them.
+    /// This follower as a local redb file. `None` if it is a shared database, such as PostgreSQL.
     fn as_embedded(&self) -> Option<&EmbeddedFollower> {
         None
     }
@@ -65,7 +65,7 @@ pub trait Follower: Sink {
         self.as_embedded().map_or(Ok(()), |it| it.replace_by_copy_of(it))
     }
 
-    /// Rewrites a damaged or missing record of splits. Does nothing while there is a fault.
+    /// Rewrites `splits.json` if it is damaged or missing, unless the follower has a fault.
     fn repair_splits(&self) -> Result<(), Error> {
         Ok(())
     }

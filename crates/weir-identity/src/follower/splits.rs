@@ -1,5 +1,5 @@
-//! A record of splits, kept apart from the entities. A split leaves no event, so a rebuild would
-//! otherwise merge those persons again. Like the record of erasures, it holds only hashes of ids.
+//! A file that records each split of a person. A split leaves no event, so without the file a
+//! rebuild from events would merge the ids again. It holds only hashes of ids, never the ids.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -56,7 +56,7 @@ impl SplitJournal {
         self.known.lock().clone().or_else(|| self.document.load().ok()?)
     }
 
-    /// Call this before saving the values, since the changelog may drop them afterwards.
+    /// Records the splits in `values`. Call it first: once stored, they may leave the changelog.
     pub fn record(&self, database: &Database, values: &Values) -> Result<(), redb::Error> {
         let mut known = self.known.lock();
         let known = self.loaded(&mut known, database)?;

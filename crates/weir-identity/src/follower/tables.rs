@@ -15,12 +15,12 @@ use crate::{Entity, EntityKey, Error, Head, Subject};
 const PAGE_BYTES: usize = 1 << 20;
 /// An estimate of a row's columns of fixed size.
 const ROW_BYTES: usize = 64;
-/// So that a page takes a bounded time even if it has no rows.
+/// The most entities scanned for one page, which bounds its time even if none yields a row.
 const PAGE_ENTITIES: usize = 50_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Table {
-    /// For each linked id, `from` the person id that it would have alone `to` the one that it has.
+    /// One row per linked id: `from` is its person id before linking, `to` is its current one.
     Links,
     Persons,
     Groups,
@@ -33,7 +33,7 @@ pub struct PageRequest {
 }
 
 pub struct Page<T> {
-    /// Each serializes as an object of its columns, with times in microseconds.
+    /// The rows. Each serializes as an object of its columns, with times in microseconds.
     pub rows: Vec<T>,
     /// The key to ask for the next page with. `None` on the last page.
     pub last: Option<String>,
@@ -77,7 +77,7 @@ impl Snapshot {
         Self { entities }
     }
 
-    /// Does blocking I/O. With a project, returns only that project's rows.
+    /// Reads one page of a table, with blocking I/O. With `project`, only that project's rows.
     pub fn page(
         &self,
         request: &PageRequest,

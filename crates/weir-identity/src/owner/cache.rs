@@ -29,7 +29,7 @@ impl Cache {
         Self { entries, generations: AtomicU64::new(0), limit_bytes, held_bytes }
     }
 
-    /// An entry is visible only to the generation that inserted it.
+    /// Returns a new generation number. `get` sees only entries that were put with the same number.
     pub fn new_generation(&self) -> u64 {
         self.generations.fetch_add(1, Ordering::Relaxed)
     }

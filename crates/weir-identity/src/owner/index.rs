@@ -1,4 +1,4 @@
-//! The changelog offsets of the changes that the follower may not have yet.
+//! The changelog offsets of recent changes, which may not be in the follower (database) yet.
 
 use foldhash::HashMap;
 use prometheus_client::metrics::gauge::Gauge;

@@ -27,7 +27,7 @@ impl Locks {
         Self { mutexes: parking_lot::Mutex::default(), wait_seconds, count }
     }
 
-    /// The keys must be sorted and distinct, so that no two callers can wait for each other.
+    /// Locks all `keys`. They must be sorted and distinct, or callers could deadlock.
     pub async fn lock_in_order<'a>(&'a self, keys: &'a [&'a EntityKey]) -> Held<'a> {
         let mut held = Held { locks: self, keys, guards: Vec::with_capacity(keys.len()) };
         let mutexes = {

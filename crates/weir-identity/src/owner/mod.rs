@@ -3,8 +3,8 @@
 //! Invariants:
 //! - A change is acknowledged only when the changelog has it, and its entity stays locked until
 //!   then. So nobody reads a change that could still be lost.
-//! - The latest value of an entity is in the follower, or else its offset is in the index of
-//!   unflushed changes. When that index is full, changes are shed.
+//! - An entity's latest value is in the follower (the database fed from the changelog), or its
+//!   offset is in the index of unflushed changes. When that index is full, changes are refused.
 //! - After a failed write nothing in memory is trusted: the partition is claimed and replayed.
 //! - While the follower has a fault, no call is answered, not even from the cache.
 //! - A call that writes nothing is answered only under a valid lease, or after the changelog has
@@ -41,7 +41,7 @@ use crate::follower::Follower;
 use crate::rules::{Call, Reply};
 use crate::{Entity, EntityKey, Error};
 
-/// A small call may touch a large entity, so loads and writes need bounds of their own.
+/// How many entities are loaded at once. Bounded, since even a small call may load a large entity.
 const LOADED_AT_ONCE: usize = 64;
 const MAX_WRITE_BYTES: usize = 4 << 20;
 
@@ -52,7 +52,7 @@ pub struct OwnerOptions {
     pub recovery_readers: usize,
 }
 
-/// What a process knows of its right to own partitions.
+/// The state of this process's etcd lease, which entitles it to own partitions.
 #[derive(Clone, Copy, Debug)]
 pub enum Lease {
     /// There is no etcd, so only the changelog's fencing can reveal another owner.
@@ -71,7 +71,7 @@ pub struct Owner {
     drains: TaskTracker,
     /// The assigned partitions, whose changes this process feeds to the sinks.
     pub(crate) held: watch::Sender<BTreeSet<u32>>,
-    /// Notified when a caller waits for the sinks, so that the feeds skip their linger.
+    /// Notified when a caller waits for the sinks, so that batched changes are written at once.
     pub(crate) flush_now: Arc<Notify>,
     cache: Cache,
     locks: Locks,
@@ -113,8 +113,8 @@ impl Owner {
         *self.lease.lock() = lease;
     }
 
-    /// Starts to claim any of `partitions` that are new, and waits until all others are drained and
-    /// released. If the caller is cancelled, the drains go on and the next call waits for them.
+    /// Sets the partitions to own. Starts claiming new ones, and waits until those no longer listed
+    /// are drained and released. If cancelled, the drains go on and the next call waits for them.
     pub async fn hold(self: &Arc<Self>, partitions: BTreeSet<u32>) {
         {
             let mut assignments = self.assignments.lock();
@@ -129,7 +129,7 @@ impl Owner {
         self.metrics.partitions.set(partitions.len() as i64);
         self.held.send_if_modified(|held| std::mem::replace(held, partitions) != *held);
 
-        // A drain that hangs shows in health, as a handoff that waits for this node.
+        // No time limit here: health reports a hung drain as a handoff that waits for this node.
         let _draining = weir_runtime::long_step(Duration::MAX);
         self.drains.close();
         self.drains.wait().await;
@@ -237,7 +237,7 @@ impl Owner {
                     (replies[*index], has_changed) = (reply, has_changed || is_change);
                 }
                 if has_changed {
-                    // Versions follow the clock, so they also exceed those of a lost changelog.
+                    // Versions are timestamps, so they keep rising even after a changelog is lost.
                     let value = entity.encode(now.max(Entity::version(&value) + 1));
                     changed_bytes += value.len();
                     changed.push((*key, Bytes::from(value.into_boxed_slice())));

@@ -17,9 +17,9 @@ use super::{Lease, Owner};
 use crate::follower::keyed;
 use crate::{EntityKey, Error};
 
-/// A replay starts this far before a shared follower's position, to warm the cache after a handoff.
+/// How many offsets before a shared follower's position a replay starts, to warm the cache.
 const REPLAY_MARGIN: u64 = 1_000;
-/// If the follower lags by more, the claim waits for it, so that the index stays small.
+/// The most offsets to replay. If the follower lags more, a claim waits, to keep the index small.
 const MAX_REPLAYED: u64 = 100_000;
 const REPLAY_SILENCE: Duration = Duration::from_secs(10);
 const CLAIM_PAUSE: Duration = Duration::from_millis(250);
@@ -39,7 +39,7 @@ pub(super) struct PartitionOwnership {
     pub generation: u64,
     /// Each call holds a read lock, so that a drain can wait for the calls in flight.
     pub serving: RwLock<()>,
-    /// Bounded in effect: each call in flight has at most one commit queued.
+    /// The queue to the changelog writer. It stays small: each call in flight adds at most one.
     commits: mpsc::UnboundedSender<Commit>,
     index: Mutex<Index>,
     cause_of_end: Mutex<Option<Error>>,
@@ -70,7 +70,7 @@ impl Assignment {
 
     pub async fn give_up(self) {
         if let Ok(ownership) = self.ownership() {
-            // End it under the lock, or a call that has just looked it up could still write.
+            // End the ownership under the lock, or a call that already holds it could still write.
             let _drained = ownership.serving.write().await;
             self.given_up.cancel();
             ownership.end(Error::NotOwner(ownership.partition));
@@ -115,7 +115,7 @@ impl PartitionOwnership {
         partition: u32,
         commits: mpsc::UnboundedSender<Commit>,
     ) -> Result<(Arc<Self>, Box<dyn ChangeWriter>), Error> {
-        // A claim without a lease would fence the rightful owner, who would go on answering reads.
+        // Claiming without a lease would fence the real owner, which would then serve stale reads.
         let check_lease = || {
             let is_unmanaged = matches!(*owner.lease.lock(), Lease::Unmanaged);
             let lapsed = || Error::Unavailable("this node's lease in etcd has lapsed".into());
@@ -125,7 +125,7 @@ impl PartitionOwnership {
             let positions = owner.follower.positions().await?;
             Ok::<_, Error>(positions.get(&partition).copied().unwrap_or(0))
         };
-        // Ask the follower first, or the claim would be repeated all through its outage.
+        // Query the follower before claiming, or its outage would cause claim after claim.
         let mut flushed = position().await?;
         check_lease()?;
         let (writer, end) = owner.changelog.claim(partition).await?;
@@ -144,7 +144,7 @@ impl PartitionOwnership {
             ended: CancellationToken::new(),
             commits,
         };
-        // No margin for the embedded follower: after a rebuild it is newer than the changelog.
+        // An embedded follower skips the warm-up: after a rebuild, older changes would be stale.
         let margin = if owner.follower.file().is_none() { REPLAY_MARGIN } else { 0 };
         ownership.replay(owner, flushed.min(end).saturating_sub(margin), end).await?;
         check_lease()?;
@@ -161,7 +161,7 @@ impl PartitionOwnership {
                 if loss.offsets.end > self.flushed() {
                     owner.note_loss(loss);
                 }
-                // The follower may have a later value than the last that could be read.
+                // Discard what was replayed so far: the lost records may have held later values.
                 self.generation = owner.cache.new_generation();
                 self.index.get_mut().prune();
             }
@@ -181,7 +181,7 @@ impl PartitionOwnership {
         Ok(pooled.give_back()?)
     }
 
-    /// Changes that arrive during one write share the next.
+    /// Appends queued changes until the ownership ends. Those queued during a write are batched.
     async fn write_until_ended(
         &self,
         owner: &Owner,
@@ -229,7 +229,8 @@ impl PartitionOwnership {
         offsets.await.map_err(|_| self.end(Error::NotOwner(self.partition)))
     }
 
-    /// Returns false if the index is full. That is checked before adding, so any one call can pass.
+    /// Adds `keys` to the index of unflushed changes. Returns false if the index is full and a key
+    /// is new. Fullness is checked before adding, so no call is too large to ever succeed.
     pub fn reserve(&self, keys: &[&EntityKey], limit_bytes: usize) -> bool {
         let mut index = self.index.lock();
         let is_full = index.held_bytes() >= limit_bytes;
@@ -248,7 +249,7 @@ impl PartitionOwnership {
         }
     }
 
-    /// For each key that is in the index, maps its offset to the caller's tag.
+    /// Looks up unflushed keys. Maps each one's changelog offset to the number passed with the key.
     pub fn offsets_of<'a>(
         &self,
         keys: impl Iterator<Item = (&'a EntityKey, usize)>,

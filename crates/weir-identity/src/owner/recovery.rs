@@ -18,7 +18,7 @@ use crate::Error;
 
 /// Reading through this many unwanted records is cheaper than a seek.
 const MAX_SKIPPED: u64 = 2_000;
-/// Short, because a seek must wait for the previous fetch to return.
+/// How long a fetch waits for records. Short, because a seek waits for the previous fetch.
 const LONGEST_FETCH: Duration = Duration::from_millis(5);
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -28,7 +28,7 @@ pub(super) struct Recovery {
     turns: Semaphore,
 }
 
-/// A pooled reader. Unless it is given back it is closed, since it may have failed.
+/// A reader from the pool. If dropped without `give_back` it is closed, since it may have failed.
 pub(super) struct PooledReader<'a> {
     pub reader: Box<dyn ChangeReader>,
     pool: &'a Recovery,

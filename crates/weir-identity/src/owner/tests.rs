@@ -1,4 +1,4 @@
-//! The owner on a disk that fails, with a follower that lags, stops and forgets.
+//! Tests of the owner with a failing disk, and a follower that lags, stops or loses data.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};

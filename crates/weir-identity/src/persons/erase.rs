@@ -8,12 +8,12 @@ use super::Project;
 use crate::rules::{Op, Part};
 use crate::{Entity, Error};
 
-/// Ids per read. Each entity may list thousands of members.
+/// How many ids are read at once. Kept low, since each may list thousands of linked ids.
 const AT_ONCE: usize = 256;
 
 impl Project<'_> {
-    /// Maps the root of each person of `ids` to all that person's ids. An id that no event has
-    /// identified, linked or set a property on is left out.
+    /// Finds the persons that `ids` belong to, and maps each person's root id to all its ids. An id
+    /// that no event has identified, linked or set a property on is left out.
     pub async fn persons_of(&self, ids: &[&str]) -> Result<BTreeMap<String, Vec<String>>, Error> {
         self.finish_pending_operation().await?;
         let mut persons = BTreeMap::new();
@@ -33,7 +33,7 @@ impl Project<'_> {
         Ok(persons)
     }
 
-    /// Visits every id of the persons of `ids`, with its link and its own properties.
+    /// Calls `visit` with each id, and its entity, of every person that one of `ids` belongs to.
     pub async fn visit_persons(
         &self,
         ids: &[&str],
@@ -49,7 +49,7 @@ impl Project<'_> {
         Ok(())
     }
 
-    /// Erases the ids, except with `spares_new` any created after `at`. Other ids keep their links.
+    /// Erases the ids, except any created after `at` if `spares_new`. Other ids keep their links.
     pub async fn erase(
         &self,
         all: &BTreeSet<String>,
@@ -73,7 +73,7 @@ impl Project<'_> {
                 let members = entity.members.iter().filter(|it| !stays(it)).cloned().collect();
                 erasures.push((self.key(id), Op::Erase { members, at_micros: at.0 }));
             }
-            // Roots go first, since an erased id no longer says which root lists it.
+            // Remove the ids from their roots' member lists first: erasing an id loses its root.
             let disownings =
                 disowned.into_iter().map(|(root, ids)| (self.key(root), Op::Disown(ids)));
             self.owners.call(disownings.collect()).await?;

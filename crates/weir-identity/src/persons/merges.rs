@@ -1,8 +1,8 @@
-//! Merges, many at a time, with the outcome that they would have one after another.
+//! Applies merges in batches, with the same outcome as applying them one after another.
 //!
-//! A round reads the ids of a window of merges, marks each target's root identified, and then
-//! links each source that is still free. A merge whose ids have changed in between, or are
-//! about to be changed by an earlier one, waits for the next round.
+//! A round reads the ids of a window of merges, marks each target's root id as identified, and
+//! links each source that is still unlinked and unidentified. A merge waits for the next round if
+//! its ids have changed meanwhile, or an earlier merge is about to change them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -14,7 +14,7 @@ use crate::rules::{Op, Part, Refusal};
 use crate::{Cause, Entity, Error, Head, Link};
 
 const WINDOW: usize = 512;
-/// Consecutive rounds that may settle no merge. Each takes a new conflict with another writer.
+/// Merging fails after this many rounds in a row in which other writers' changes block every merge.
 const MAX_STALLED_ROUNDS: u32 = 100;
 
 #[derive(Debug)]
@@ -31,9 +31,9 @@ pub(super) struct Merge<'a> {
 pub(super) enum Verdict {
     /// Nothing needs to change: the ids are one person already, or a split overrides the merge.
     Settled(Warnings),
-    /// The free id `joiner` links to the root of the other id.
+    /// Link `joiner`, which is neither linked nor identified, to the root of the other id.
     Attach { joiner: String, link: Link, last_seen: u64 },
-    /// The merge is refused, provided that both ids are still roots.
+    /// Both persons are identified, so refuse the merge, unless either root was linked meanwhile.
     Refuse { source_root: String, target_root: String },
     /// Both persons are identified, and the merge is forced.
     Join { from: String, link: Link },
@@ -65,13 +65,13 @@ impl Merge<'_> {
     }
 }
 
-/// The verdicts that can be applied in one round, by position in the window.
+/// Decides the merges of `window` that can be applied together. Returns (position, verdict) pairs.
 fn plan(window: &[Merge], mut ids: BTreeMap<&str, Entity>) -> Vec<(usize, Verdict)> {
     let (mut verdicts, mut unsure) = (Vec::new(), BTreeSet::<String>::new());
     for (position, merge) in window.iter().enumerate() {
         let pair = [&*merge.source, merge.target];
         if pair.iter().any(|id| unsure.contains(*id)) {
-            // A forced merge may become a join, which changes ids that it does not name.
+            // Stop here: a forced merge can move whole persons, so any later id may change.
             if merge.cause.kind == MergeKind::Forced {
                 break;
             }
@@ -100,7 +100,7 @@ fn plan(window: &[Merge], mut ids: BTreeMap<&str, Entity>) -> Vec<(usize, Verdic
 }
 
 impl Project<'_> {
-    /// Returns the warnings for each event.
+    /// Applies the merges. Returns each merge's event index and warnings.
     pub(super) async fn merge(
         &self,
         merges: Vec<Merge<'_>>,
@@ -110,7 +110,7 @@ impl Project<'_> {
         while !waiting.is_empty() {
             let window = Vec::from_iter(waiting.drain(..size.min(waiting.len())));
             let settled = self.round(&window).await?;
-            // Shrink the window, or a chain of dependent merges would read all of it for each.
+            // Fit the window to the progress made, or dependent merges would each reread all of it.
             size = (settled.len() * 4).clamp(8, WINDOW);
             stalled = if settled.is_empty() { stalled + 1 } else { 0 };
             if stalled == MAX_STALLED_ROUNDS {
@@ -177,7 +177,7 @@ impl Project<'_> {
         let linked = linked.filter(|(_, reply)| reply.refusal.is_none());
         settled.extend(linked.map(|(position, _)| (position, Warnings::NONE)));
         if settled.len() < planned {
-            // The conflict may be with an operation whose process has died.
+            // A split or forced merge left unfinished by a crash may be what blocks these merges.
             self.finish_pending_operation().await?;
         }
         Ok(settled)

@@ -25,7 +25,7 @@ use crate::intent::Intent;
 use crate::rules::{Call, Op, Part};
 use crate::{Cause, Entity, EntityKey, Error, Owners};
 
-/// Bounds the buffered updates, which take many times the memory of their JSON.
+/// Updates are sent once this many bytes are buffered. In memory they take many times this size.
 const MAX_HELD_UPDATE_BYTES: usize = 2 << 20;
 /// How many members of a person are read at once, each with its properties.
 const READ_AT_ONCE: usize = 64;
@@ -50,8 +50,8 @@ impl Persons {
     }
 
     /// Applies the events' updates and merges, and adds a warning to each event that is refused.
-    /// After an error, call it again with the same events. A split overrides the merges that were
-    /// received before it or, if they or their topic are historical, that happened before it.
+    /// After an error, call it again with the same events. A merge is ignored if a split came after
+    /// its receipt or, for a historical event or topic, after the event's own timestamp.
     pub async fn apply(
         &self,
         events: &mut [&mut Event<'_>],
@@ -100,7 +100,7 @@ impl Persons {
         Ok(())
     }
 
-    /// Takes each update with the index of its event, and returns warnings by those indexes.
+    /// Sends property updates, each paired with its event's index. Returns warnings by that index.
     async fn update(&self, updates: Vec<(usize, Call)>) -> Result<Vec<(usize, Warnings)>, Error> {
         if updates.is_empty() {
             return Ok(Vec::new());
@@ -117,7 +117,6 @@ impl Persons {
     }
 }
 
-/// The persons of one project.
 pub struct Project<'a> {
     name: &'a str,
     owners: &'a dyn Owners,

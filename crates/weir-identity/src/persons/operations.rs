@@ -1,7 +1,7 @@
 //! Forced merges of identified persons, and splits.
 //!
-//! Both change many entities, so a project runs one at a time. One entity per project holds the
-//! pending operation from before its first step until after its last. Any reader finishes it.
+//! Both change many entities, so a project runs one such operation at a time. It is stored in a
+//! per-project entity until its last step is done, so any node that finds it can finish it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -38,7 +38,7 @@ impl Project<'_> {
         }
     }
 
-    /// Runs a forced merge. Returns `None` if the ids have changed, so it must be judged again.
+    /// Runs a forced merge. Returns `None` if the ids changed meanwhile, so the caller must retry.
     pub(super) async fn join(&self, merge: &Merge<'_>) -> Result<Option<Warnings>, Error> {
         let last_seen = self.finish_pending_operation().await?;
         let ids = self.read(&[&merge.source, merge.target], Part::Head).await?;
@@ -60,7 +60,7 @@ impl Project<'_> {
         Ok(state.head.last_operation)
     }
 
-    /// Returns false if another operation came first, since this one's plan may then be stale.
+    /// Runs `operation`. Returns false without running it if another has begun since `last_seen`.
     async fn run(&self, operation: Operation, last_seen: u64) -> Result<bool, Error> {
         let begin = Op::Begin { operation: operation.clone(), last_seen };
         if self.ask_project(begin).await?.refusal.is_some() {
@@ -112,7 +112,7 @@ impl Project<'_> {
     }
 }
 
-/// The branch that starts at `only`, or every branch if that is `None`.
+/// Groups the ids that a split removes: `only` and the ids linked via it, or all ids if `None`.
 fn branches(mut links: BTreeMap<&str, Link>, only: Option<&str>, now: Timestamp) -> Vec<Branch> {
     let mut children = BTreeMap::<String, Vec<&str>>::new();
     links.iter().for_each(|(id, link)| children.entry(link.via.clone()).or_default().push(id));

@@ -17,7 +17,7 @@ pub struct Restored {
     pub root: String,
     pub members: Vec<String>,
     pub is_identified: bool,
-    /// The text of a JSON object.
+    /// The person's properties, as a JSON object.
     pub properties: String,
     pub created_at: Timestamp,
     /// The time of the export.
@@ -31,7 +31,7 @@ pub enum Authority {
     SignIn,
     /// The ids are one person, even if several were identified.
     Merged,
-    /// Like `Merged`, and links to other persons from before the export are undone.
+    /// The ids are one person, and their links to other persons from before the export are undone.
     Exact,
 }
 
@@ -54,7 +54,7 @@ impl Restored {
 }
 
 impl Project<'_> {
-    /// Returns each person's warnings. Safe to repeat.
+    /// Imports the persons' links and properties. Returns each person's warnings. Safe to repeat.
     pub async fn restore(
         &self,
         persons: &[Restored],
@@ -104,7 +104,7 @@ impl Project<'_> {
         Ok(warnings)
     }
 
-    /// Undoes the links that events have made and the export lacks, as it does after a split.
+    /// Splits off ids that are linked to another person than an `Authority::Exact` export says.
     async fn undo_other_links(&self, persons: &[Restored], now: Timestamp) -> Result<(), Error> {
         let exact = || persons.iter().filter(|it| it.authority == Authority::Exact);
         let ids =
@@ -118,7 +118,7 @@ impl Project<'_> {
             mislinked.extend(person.ids().filter(|id| link_of(id).is_some_and(is_wrong)));
         }
         for id in mislinked {
-            // An earlier split may have made `id` a root, and splitting a root would undo more.
+            // Skip an id that an earlier split made a root: splitting it would detach its members.
             if self.read_one(id, Part::Head).await?.head.link.is_some() {
                 self.split(id, now).await?;
             }

@@ -1,4 +1,4 @@
-//! A person as users see one: the fold of a root and its members.
+//! A person as users see it: the root id and its linked ids, with their properties combined.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -45,7 +45,7 @@ pub(crate) struct Fold {
 }
 
 impl Fold {
-    /// Takes the root's properties. Returns `None` if the root has never had an event.
+    /// Starts a person from its root id, taking its properties. `None` if the root has no event.
     pub fn start(id: &str, root: &mut Entity) -> Option<Self> {
         Some(Self {
             ids: vec![PersonId { distinct_id: id.into(), linked_by: None }],
@@ -56,7 +56,7 @@ impl Fold {
         })
     }
 
-    /// Adds a member, unless the root lists it but it does not link to the root.
+    /// Adds a linked id and its properties. Skips an id that does not in fact link to this root.
     pub fn add(&mut self, id: &str, Entity { head, properties, .. }: Entity) {
         let Some(link) = head.link.filter(|it| it.root == self.ids[0].distinct_id) else { return };
         let linked_by = LinkedBy {

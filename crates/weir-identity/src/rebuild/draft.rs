@@ -1,4 +1,4 @@
-//! The follower that a rebuild fills. It applies calls directly, and is unused until complete.
+//! The draft: a new persons database that a rebuild fills directly, and that is unused until done.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::{Entity, EntityKey, Error, Head, Link, Owners, Subject};
 const LONGEST_READ: Duration = Duration::from_millis(200);
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 const MAX_HELD_BYTES: usize = 16 << 20;
-/// Not higher, because redb holds unsynced commits in memory.
+/// The draft is fsynced once per this many commits. redb holds unsynced commits in memory.
 const COMMITS_PER_SYNC: u64 = 256;
 
 pub(super) struct Draft {
@@ -34,8 +34,8 @@ impl Draft {
 
     /// Applies the changes that the changelog has and the draft lacks.
     ///
-    /// After a gap, only properties and splits are applied. A link is valid only together with the
-    /// links of other ids, whose changes may be in the gap.
+    /// Once changelog records are found missing, only properties and splits are applied. Links are
+    /// not, since they are valid only together with other ids' links, which may be missing.
     pub async fn salvage(
         &self,
         changelog: &dyn Changelog,
@@ -80,8 +80,8 @@ impl Draft {
         if stored.is_empty() { self.list_members().await } else { Ok(()) }
     }
 
-    /// Makes each root list the ids that link to it. A changelog that began with a restore may have
-    /// a link without its root, and replaying the stored event would then not repair the root.
+    /// Adds each linked id to its root's member list. After a restore, the changelog may hold a
+    /// link but not its root, and replaying the stored event would not repair the root.
     async fn list_members(&self) -> Result<(), Error> {
         let mut after = Vec::new();
         while let Some(values) = next_values(&self.follower, &mut after).await? {

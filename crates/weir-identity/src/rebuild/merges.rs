@@ -1,4 +1,4 @@
-//! Merging events, sorted by time of receipt in a file, since they may not fit in memory.
+//! Events that merge ids, sorted by time of receipt in a file, since they may not fit in memory.
 
 use std::ops::Bound;
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use weir_fs::DatabaseFile;
 
 use crate::Error;
 
-/// The time of receipt, the offset, the partition and the event's own id.
+/// An event's sort key: its time of receipt, offset, partition and UUID.
 pub(super) type Order = (i64, u64, u32, u128);
 
 const EVENTS: TableDefinition<Order, &[u8]> = TableDefinition::new("events");
@@ -21,7 +21,7 @@ const PAGE_BYTES: usize = 4 << 20;
 pub(super) struct SortedMerges(DatabaseFile);
 
 pub(super) struct Merging<'a> {
-    /// A hash of what the event asks for. Of events with equal hashes, only the first has effect.
+    /// A hash of the requested merge. Of events with equal hashes, only the earliest is kept.
     pub request: u128,
     pub order: Order,
     pub event: Event<'a>,

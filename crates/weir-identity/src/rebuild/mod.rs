@@ -1,8 +1,8 @@
 //! Checking the persons, and building them again from the stored events.
 //!
-//! Events take the ordinary path, [`crate::Persons::apply`], where every change is idempotent. So a
-//! healthy follower gets them directly, and gains only what it lacks. A follower with a fault stays
-//! out of use while a draft is built beside it, and is replaced in the last step.
+//! Events are replayed through [`crate::Persons::apply`], which is idempotent. A healthy follower
+//! (the persons database) gets them directly, and gains only what it lacks. A damaged follower
+//! stays out of use while a new one, the draft, is built, and is replaced in the last step.
 
 mod draft;
 mod merges;
@@ -55,7 +55,7 @@ pub async fn check(follower: &dyn Follower) -> Result<u64, Error> {
 }
 
 impl<'a> Rebuild<'a> {
-    /// `scratch` must be an empty directory.
+    /// Starts a rebuild. `scratch` must be an empty directory, for temporary files.
     pub async fn start(
         (owners, feeds): (Arc<dyn Owners>, &'a Feeds),
         erasures: InForce,

@@ -1,5 +1,5 @@
-//! Applying stored events again. Properties come out the same in any order, and are set at once.
-//! Merges wait until all are known, and then follow the order of receipt, with the splits between.
+//! Replays stored events. Property writes commute, so they are applied as they are read. Merges are
+//! collected first, then applied in order of receipt, interleaved with the recorded splits.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;
@@ -117,7 +117,7 @@ impl Replay {
         self.split_before(Timestamp::LATEST, outcome).await
     }
 
-    /// Hashes a merge. Repeating it has an effect only after a split or an erasure, so both count.
+    /// Hashes a merge, to drop repeats. A repeat after a split or an erasure gets a different hash.
     fn request_of(&self, event: &Event, kind: &str, source: &str) -> u128 {
         let splits = self.splits.partition_point(|it| it.at_micros < event.received_at.0);
         let is_erased = [source, event.distinct_id].map(|id| u8::from(self.is_erased(event, id)));
@@ -127,7 +127,7 @@ impl Replay {
             .as_u128()
     }
 
-    /// Another person's event may name an id that has been erased since.
+    /// Whether `id`, which may be the other id of a merge, was erased after `event` was received.
     fn is_erased(&self, event: &Event, id: &str) -> bool {
         let erasures = self.erasures.load();
         !erasures.is_empty()
@@ -163,7 +163,7 @@ impl Replay {
             {
                 branch.extend(self.names.get(&split.id).cloned().flatten());
             }
-            // The top of a branch is linked via an id outside it. Splitting it moves the others.
+            // Split only the id that links outside the branch. The ids linked via it leave with it.
             for (project, id) in &branch {
                 let (persons, at) = (self.persons.project(project), Timestamp(at_micros));
                 let head = persons.read_one(id, Part::Head).await?.head;

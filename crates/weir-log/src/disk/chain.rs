@@ -20,23 +20,23 @@ pub(super) struct Chain {
     pub topic: Topic,
     pub dir: PathBuf,
     pub state: Mutex<State>,
-    /// Locked during each save, so that checkpoints reach the disk in order.
+    /// The checkpoint file. Locked during each save, so that checkpoints reach the disk in order.
     pub checkpoint: Mutex<Document>,
     pub appended: Notify,
 }
 
-/// Each list of offsets is indexed by partition.
+/// A topic's segments and offsets. Each list of offsets is indexed by partition.
 #[derive(Default)]
 pub(super) struct State {
     pub segments: VecDeque<Segment>,
     pub ends: Vec<u64>,
     pub committed: Vec<u64>,
     pub canaries: BTreeMap<u32, CanaryMark>,
-    /// The offsets below which the audit has passed everything, and when it did.
+    /// The offsets below which the audit found every record in the store, and when it did.
     pub audited: Option<(Vec<u64>, Timestamp)>,
-    /// The offsets below which the writer waits for the audit, in order to delete segments.
+    /// The offsets up to which the audit must check the store before segments can be deleted.
     pub audit_due: Option<Vec<u64>>,
-    /// The numbers of the segments in which a reader has missed records.
+    /// The numbers of the segments in which a reader found records damaged or missing.
     pub damaged: BTreeSet<u64>,
 }
 
@@ -45,15 +45,15 @@ pub(super) struct Segment {
     pub number: u64,
     pub started_at: Timestamp,
     pub firsts: Vec<u64>,
-    /// Synced bytes. Readers go no further.
+    /// How many bytes of the file are synced. Readers go no further.
     pub size: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
     pub committed: Vec<u64>,
-    /// The offsets that the log is known to have reached. They tell a damaged last frame from a
-    /// write that never finished.
+    /// The end offsets that the log is known to have reached. Recovery uses them to tell a damaged
+    /// last frame from a write that never finished.
     pub ends: Vec<u64>,
     #[serde(default)]
     pub canaries: BTreeMap<u32, CanaryMark>,

@@ -25,7 +25,7 @@ const OPTIONS: DiskOptions = DiskOptions {
     partitions: 1,
     retention: Duration::from_secs(600),
     max_bytes: 2 << 30,
-    // Draining the event log needs the changelog, so it may use that log's reserve.
+    // Keep no disk space free: the event log drains only while the changelog can be written.
     reserve_bytes: 0,
     shares: super::Shares::WHOLE,
 };
@@ -34,11 +34,11 @@ pub struct DiskChangelog {
     id: String,
     chain: Arc<Chain>,
     appender: Appender,
-    /// The number of the latest claim. Locked during each append.
+    /// The number of the only writer that is not fenced. Locked during each append.
     claims: Arc<Mutex<u64>>,
 }
 
-/// Behind a lock, because a trim replaces the appender.
+/// The changelog's append queue. It is behind a lock, because `trim` replaces it.
 type Appender = Arc<parking_lot::Mutex<Arc<GroupCommit>>>;
 
 impl DiskChangelog {
@@ -60,7 +60,7 @@ impl DiskChangelog {
 }
 
 fn trim(chain: &Arc<Chain>) -> io::Result<()> {
-    // A new writer begins a new segment.
+    // Close the current segment so that it can be deleted: a new writer starts a new segment.
     Writer::new(chain.clone()).append(&[]).map_err(io::Error::other)?;
     let (fs, mut state) = (&chain.shared.fs, chain.state.lock());
     while state.segments.len() > 1 && !exceeds(state.ends_of(0), &state.committed) {
@@ -89,7 +89,7 @@ impl Changelog for DiskChangelog {
     async fn trim(&self) -> Result<(), LogError> {
         let _no_appends = self.claims.lock().await;
         Ok(blocking(|| {
-            // The appender's thread deletes segments too, so it stops meanwhile.
+            // Stop the appender's thread during the trim, since that thread deletes segments too.
             let mut appender = self.appender.lock();
             let trimmed = appender.close().and_then(|()| trim(&self.chain));
             *appender = Arc::new(GroupCommit::start(Writer::new(self.chain.clone()))?);

@@ -14,9 +14,9 @@ const VERSION: u16 = 1;
 const FIXED_LEN: usize = 24;
 const PER_PARTITION_LEN: usize = 12;
 const BLOCK_HEADER_LEN: usize = 8;
-/// Smaller appends share a block: alone they hardly compress, and each would cost an LZ4 table.
+/// Appends of this size get their own LZ4 block. Smaller ones share one, to compress well and fast.
 const OWN_BLOCK_BYTES: usize = 4 << 10;
-/// A higher offset means damage. The bound also keeps offset arithmetic from overflowing.
+/// The highest valid offset. A higher one means damage, and could overflow offset arithmetic.
 const MAX_OFFSET: u64 = 1 << 56;
 /// LZ4's highest ratio, which bounds the allocation for a damaged block.
 const MAX_RATIO: usize = 255;
@@ -25,17 +25,17 @@ pub(super) const fn header_len(partitions: usize) -> usize {
     FIXED_LEN + partitions * PER_PARTITION_LEN + 4
 }
 
-/// One append. A large one is compressed by its caller, so the writer has only to copy it.
+/// The records of one append. A large append is compressed already, to spare the writer's thread.
 pub(super) struct Chunk {
     pub bytes: Vec<u8>,
     is_block: bool,
     /// Records per partition.
     counts: Vec<u32>,
-    /// For canaries: each record's partition and mark. The marks have no offset yet.
+    /// The partition and mark of each canary (test record) here. [`marks`] sets the offsets.
     pub canaries: Vec<(u32, CanaryMark)>,
 }
 
-/// The marks of the canaries in a frame of these chunks, with their offsets filled in.
+/// The partition and mark of each canary in `chunks`, with offsets counted from `firsts`.
 pub(super) fn marks(firsts: &[u64], chunks: &[Chunk]) -> Vec<(u32, CanaryMark)> {
     let of_chunk = |index: usize| {
         chunks[index].canaries.iter().map(move |&(partition, mark)| {
@@ -82,14 +82,14 @@ pub(super) struct Header {
     /// Where the frame starts in its segment.
     pub position: u64,
     pub written_at: Timestamp,
-    /// Every partition's first offset, so the frame after any damage shows exactly what was lost.
+    /// Each partition's first offset in this frame. After damage, it shows exactly what was lost.
     pub firsts: Vec<u64>,
     pub ends: Vec<u64>,
     payload_len: u32,
     payload_crc: u32,
 }
 
-/// Seeded with the position, so that a copy of a header inside an event is not taken for one.
+/// A header's CRC, seeded with its file position so that header-like bytes in an event fail it.
 fn header_crc(position: u64, bytes: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new_with_initial(position as u32);
     hasher.update(bytes);
@@ -134,7 +134,7 @@ pub(super) fn encode(
     ends
 }
 
-/// The first `size` bytes of a segment file.
+/// A reader of the frames in the first `size` bytes of a segment file.
 pub(super) struct Frames<'a> {
     pub file: &'a dyn File,
     pub size: u64,
@@ -201,7 +201,7 @@ impl Frames<'_> {
         Ok(is_possible.then_some(header))
     }
 
-    /// `None` if the payload is cut short or damaged.
+    /// Reads a frame's payload. `None` if it is cut short or fails its checksum.
     pub fn payload(&self, header: &Header) -> io::Result<Option<Vec<u8>>> {
         if header.next_position() > self.size {
             return Ok(None);

@@ -1,5 +1,5 @@
-//! The part of the log that a backup needs: only the records that the store lacks. Records that the
-//! store has may have been erased from it since, and must not come back.
+//! Copies the log for a backup. Only records that are not in the store yet are copied, since the
+//! stored ones may have been erased from the store, and a restore must not bring them back.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -30,14 +30,14 @@ struct Linked {
     chain: Arc<Chain>,
     path: PathBuf,
     segment: Segment,
-    /// The backup needs the offsets from `firsts` up to `ends`.
+    /// The backup needs each partition's offsets from `firsts` up to `ends`.
     firsts: Vec<u64>,
     ends: Vec<u64>,
 }
 
 impl DiskLog {
-    /// Writes to `into` a log of all records after the frontier that `freeze_store` returns. A
-    /// segment that is needed unchanged becomes a hard link, and the others are rewritten.
+    /// Copies to `into` all records after the stored offsets that `freeze_store` returns. A segment
+    /// that is needed unchanged becomes a hard link, and other segments are rewritten.
     pub fn freeze(
         &self,
         into: &Path,
@@ -112,7 +112,7 @@ impl Linked {
         let size = self.segment.size.min(file.size()?);
         let frames = Frames { file: &*file, size, partitions: self.ends.len() };
         let (mut position, mut next, mut is_whole) = (0, self.firsts.clone(), true);
-        // A frame that reaches past the segment's end is one whose write failed.
+        // Stop at a frame with offsets past the segment's end: its write failed, so it is void.
         while let Some(header) =
             frames.next_header(position)?.filter(|it| !exceeds(&it.ends, &self.ends))
         {
@@ -129,7 +129,7 @@ impl Linked {
         Ok(is_whole && !exceeds(&self.ends, &next))
     }
 
-    /// Returns whether the copy is complete. Damage leaves a gap in offsets, which readers report.
+    /// Replaces the hard link with a copy of the needed records. Returns false if any are missing.
     fn rewrite(&self, fs: &dyn Fs, replace: Replace) -> io::Result<bool> {
         let draft = self.path.with_extension("new");
         let (mut out, mut bytes, mut position) = (FileWriter::create(fs, &draft)?, Vec::new(), 0);

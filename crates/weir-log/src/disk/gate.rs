@@ -1,6 +1,6 @@
-//! The gate that keeps a segment from being deleted before the audit has passed it.
+//! Keeps a segment from being deleted until the audit has found all its events in the store.
 //!
-//! The gate is not saved: after a restart no segment has passed, so none is deleted unaudited.
+//! Audit results are not saved, so after a restart a segment is audited again before deletion.
 
 use std::time::Duration;
 
@@ -8,17 +8,17 @@ use weir_core::{Offsets, Ranges, Timestamp};
 
 use super::chain::{Segment, State, exceeds};
 
-/// The store may be damaged after an audit, so its verdict holds only this long.
+/// How long an audit result permits deletion. Short, since the store may be damaged afterwards.
 const VERDICT_LIFETIME: Duration = Duration::from_secs(60);
-/// A busy log deletes many segments within that lifetime, so several are audited together.
+/// The most segments audited together. Several, since a busy log deletes many each minute.
 const SEGMENTS_AT_ONCE: usize = 4;
 
 impl State {
-    /// Whether the oldest segment may be deleted. If not, it becomes due for the audit, together
-    /// with the next few whose closing time `is_expired`.
+    /// Whether the oldest segment has passed the audit. If not, requests an audit of the oldest few
+    /// segments that are consumed and whose closing time satisfies `is_expired`.
     pub fn pass_gate(&mut self, now: Timestamp, is_expired: impl Fn(Timestamp) -> bool) -> bool {
         let verdict = self.audited.as_ref().filter(|(_, at)| now.since(*at) < VERDICT_LIFETIME);
-        // An empty segment passes without a verdict.
+        // Without a recent audit result, only an empty segment passes.
         let below = verdict.map_or(&self.segments[0].firsts, |(below, _)| below);
         let has_passed = !exceeds(self.ends_of(0), below);
         let successors = self.segments.iter().skip(1).take(SEGMENTS_AT_ONCE);

@@ -18,10 +18,10 @@ use super::writer::Writer;
 use crate::{AppendError, DueCanary, Records};
 
 pub(super) const QUEUE_LIMIT_BYTES: usize = 64 << 20;
-/// A frame is read whole and lost whole, so it closes at this much before compression.
+/// A frame takes no more appends past this uncompressed size, since it is read and lost whole.
 const FRAME_LIMIT_BYTES: usize = 4 << 20;
-/// A sync costs as much CPU as dozens of events. So once `BUSY_APPENDS` appends have shared a sync,
-/// the next begins at least this much later. A lone sender never waits.
+/// The least time between fsyncs once `BUSY_APPENDS` appends share one, since an fsync costs as
+/// much CPU as dozens of events. With fewer concurrent appends there is no delay.
 const MIN_SYNC_INTERVAL: Duration = Duration::from_millis(4);
 const BUSY_APPENDS: usize = 4;
 const NOTE_INTERVAL: Duration = Duration::from_secs(1);
@@ -30,7 +30,7 @@ const IDLE_INTERVAL: Duration = Duration::from_millis(500);
 pub(super) struct GroupCommit {
     pub chain: Arc<Chain>,
     inbox: Arc<Inbox>,
-    /// `None` after `close`, and in a simulation, where the writer is a task.
+    /// The writer's thread. `None` after `close`, and in a simulation, where the writer is a task.
     thread: Mutex<Option<JoinHandle<()>>>,
     next_keyless: AtomicU32,
 }
@@ -186,7 +186,7 @@ impl WriterLoop {
                 sleep(pause).await;
             }
             if self.inbox.queue.lock().waiting.is_empty() {
-                // The next turn is due after a wake-up or a timeout alike.
+                // Ignore the result: the loop goes on after either a wake-up or a timeout.
                 drop(timeout(IDLE_INTERVAL, self.inbox.wake_task.notified()).await);
             }
         }
@@ -212,7 +212,7 @@ impl WriterLoop {
         let fault = if chunks.is_empty() { writer.idle() } else { writer.append(&chunks).err() };
         let before = std::mem::replace(&mut self.inbox.queue.lock().fault, fault.clone());
         for reply in replies {
-            // The sender may have gone. It got no acknowledgement, so nothing is owed.
+            // The caller may have gone. It got no acknowledgement, so it can assume nothing.
             drop(reply.send(fault.clone().map_or(Ok(()), Err)));
         }
         let topic = writer.chain.topic.clone();
@@ -227,7 +227,7 @@ impl WriterLoop {
                 tracing::warn!(%topic, %error, "the log's checkpoint is not saved");
             }
         }
-        // Overflow traffic is heavy by definition, so its syncs are always paced.
+        // The overflow topic gets only heavy traffic, so always space out its fsyncs.
         let busy_appends = if topic.purpose() == Purpose::Overflow { 1 } else { BUSY_APPENDS };
         let is_paced = chunks.len() >= busy_appends && frame_bytes < FRAME_LIMIT_BYTES;
         Some(if is_paced {

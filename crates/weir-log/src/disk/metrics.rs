@@ -7,7 +7,7 @@ use super::group_commit::QUEUE_LIMIT_BYTES;
 use crate::register;
 
 pub(super) struct Metrics {
-    /// The writer also checks `log.max_size` against this gauge.
+    /// The size of all segments. Not only a metric: the writer enforces `log.max_size` with it.
     pub size_bytes: Gauge,
     pub queued_bytes: Gauge,
     pub sync_seconds: Histogram,

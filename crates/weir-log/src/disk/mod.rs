@@ -8,8 +8,8 @@
 //! - Readers see only synced frames, and an offset that one has seen is never reused.
 //! - After a failed write or fsync a segment is never written again. The next one starts at the
 //!   same offsets, which voids whatever of the failed frame reached the disk.
-//! - A segment is deleted only when the commit is past it, and in the log of events only when
-//!   the audit has just passed it too.
+//! - A segment is deleted only when the commit is past it. In the log of events, the audit must
+//!   also have just found the segment's events in the store.
 //!
 //! `docs/formats.md` gives the layout. The log serves one process and does not replicate.
 
@@ -55,10 +55,10 @@ pub struct DiskOptions {
     pub partitions: u32,
     /// How long a consumed segment is kept while there is free space.
     pub retention: Duration,
-    /// The budget for all topics together.
+    /// The size limit of all topics together.
     pub max_bytes: u64,
-    /// Appends stop when free space falls to this, or to a tenth of the disk if that is less, so
-    /// that the store can still write and drain the log.
+    /// Disk space to keep free, so that the store can still write and drain the log. Appends stop
+    /// when free space falls to this, or to a tenth of the disk if that is less.
     pub reserve_bytes: u64,
     pub shares: Shares,
 }
@@ -69,14 +69,14 @@ pub struct Shares {
     pub events: u8,
     pub overflow: u8,
     pub historical: u8,
-    /// A further limit on each topic of a project that has workers.
+    /// A further limit on each topic of a project whose events go through the user's workers.
     pub workers: u8,
 }
 
 impl Shares {
     pub const WHOLE: Self = Self { events: 100, overflow: 100, historical: 100, workers: 100 };
 
-    /// `None` if the topic has no limit. Retry topics have none, since they drain the others.
+    /// The topic's percentage, or `None` for no limit. Retry topics have none: they drain the rest.
     fn of(self, topic: &Topic) -> Option<u8> {
         let share = match topic.purpose() {
             Purpose::Events => self.events,
@@ -89,7 +89,7 @@ impl Shares {
 }
 
 impl DiskOptions {
-    /// How long a consumed record stays at most.
+    /// The longest that a consumed record stays in the log: retention plus its segment's open time.
     pub fn longest_stay(&self) -> Duration {
         self.retention + self.retention.min(writer::MAX_SEGMENT_AGE)
     }
@@ -115,13 +115,13 @@ pub struct DiskLog {
     dir: PathBuf,
     resume_from: Option<Frontier>,
     topics: RwLock<BTreeMap<Topic, Arc<GroupCommit>>>,
-    /// Serializes the opening of topics. Not the lock of `topics`, so that appends do not wait.
+    /// Held while topics are opened. It is separate from `topics`, so that appends do not wait.
     opening: Mutex<()>,
 }
 
 impl DiskLog {
-    /// Opens or creates the topics. With `resume_from`, every topic resumes from there and not
-    /// from its own commit: a store that keeps offsets knows better what it holds.
+    /// Opens or creates the topics. If `topics.1` has the store's offsets, consumers resume from
+    /// those and not from the log's own commits, since the store knows best what it holds.
     pub fn open(
         fs: Arc<dyn Fs>,
         clock: Arc<dyn Clock>,
@@ -200,7 +200,7 @@ impl DiskLog {
         on_disk.min(options.max_bytes)
     }
 
-    /// The topic's share and how much of it is used. `None` if the topic has no share.
+    /// The topic's percentage of the log, and its usage in bytes. `None` if it has no such limit.
     fn lane_depth(&self, chain: &Chain) -> Option<(u8, Depth)> {
         let share = self.shared.options.shares.of(&chain.topic)?;
         let held = chain.state.lock().unconsumed_bytes();
@@ -229,7 +229,7 @@ impl Log for DiskLog {
     async fn append(&self, topic: &Topic, records: Records) -> Result<(), AppendError> {
         let topic = self.topic(topic).map_err(|error| AppendError::Failed(error.to_string()))?;
         match self.lane_depth(&topic.chain) {
-            // At a capacity of 0 the append goes on, so that the writer reports the cause.
+            // A capacity of 0 means a full disk, so fall through and let the writer report that.
             Some((share, Depth { held, capacity: capacity @ 1.., .. })) if held >= capacity => {
                 Err(AppendError::LaneFull(topic.chain.topic.clone(), share))
             }

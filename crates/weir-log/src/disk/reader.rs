@@ -1,4 +1,4 @@
-//! Reading a topic in order, past damage.
+//! Reads a topic in order. Damaged records are reported as lost, and reading continues.
 
 use std::io;
 use std::ops::Range;
@@ -59,7 +59,7 @@ impl Reader {
         Ok(step)
     }
 
-    /// The records of the next frame, or what is missing before it.
+    /// Reads the next frame's records, or reports the offsets that are missing before that frame.
     pub fn step(&mut self) -> io::Result<Step> {
         let (segment, ends) = {
             let state = self.chain.state.lock();
@@ -102,7 +102,7 @@ impl Reader {
         let frames = Frames { file: &*open.file, size, partitions: ends.len() };
         let mut position = open.position;
         let step = loop {
-            // A frame that reaches past the segment's end is one whose write failed.
+            // Ignore a frame with offsets past the segment's end: its write failed, so it is void.
             let header = frames.next_header(position)?.filter(|next| !exceeds(&next.ends, ends));
             let Some(header) = header else {
                 self.set_aside(&open, position..size)?;
@@ -142,7 +142,7 @@ impl Reader {
         Step::Lost(losses)
     }
 
-    /// Copies damaged bytes to a file of their own, which retention leaves alone.
+    /// Copies damaged bytes to a `.damaged` file, which retention does not delete.
     fn set_aside(&self, segment: &OpenSegment, range: Range<u64>) -> io::Result<()> {
         if range.is_empty() {
             return Ok(());

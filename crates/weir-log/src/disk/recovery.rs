@@ -80,8 +80,8 @@ fn list_segments(fs: &dyn Fs, dir: &Path, partitions: usize) -> io::Result<VecDe
     Ok(segments)
 }
 
-/// Raises `ends` to those of the last segment, trims an unfinished frame, and makes the rest
-/// durable.
+/// Recovers the last segment: raises `ends` to its end offsets, truncates an unfinished frame, and
+/// syncs the file.
 fn settle_tail(
     file: &dyn File,
     segment: &mut Segment,
@@ -105,7 +105,7 @@ fn settle_tail(
     // gets it to the disk.
     let frame = file.read_vec(last_whole.start, (last_whole.end - last_whole.start) as usize)?;
     file.write_at(last_whole.start, &frame)?;
-    // Damage stays, for the reader to set aside and report.
+    // Truncate only an unfinished write. Damaged bytes stay for the reader to copy and report.
     if last_whole.end < segment.size && !is_damaged {
         let bytes = segment.size - last_whole.end;
         tracing::warn!(%topic, bytes, "trimming an unfinished write from the end of the log");

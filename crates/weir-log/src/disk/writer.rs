@@ -13,7 +13,7 @@ use super::frame::{self, Chunk};
 use crate::AppendError;
 
 const MAX_SEGMENT_BYTES: u64 = 64 << 20;
-/// Retention deletes whole segments, so a segment with little traffic must close too.
+/// A segment is closed at this age even if small, since retention deletes only closed segments.
 pub(super) const MAX_SEGMENT_AGE: Duration = Duration::from_secs(3_600);
 
 pub(super) struct Writer {
@@ -23,14 +23,14 @@ pub(super) struct Writer {
     /// Why the last write failed, until one succeeds.
     failure: Option<AppendError>,
     frame: Vec<u8>,
-    /// The ends in the last checkpoint that this writer saved.
+    /// The end offsets in the last checkpoint that this writer saved.
     noted_ends: Vec<u64>,
     disk_bytes: u64,
 }
 
 enum FreeSpace {
     Plenty,
-    /// Consumed segments are deleted before their retention ends.
+    /// Space is short, so consumed segments are deleted before their retention ends.
     Tight,
     None(AppendError),
 }
@@ -43,7 +43,7 @@ impl Writer {
 
     /// Writes and syncs the chunks as one frame.
     pub fn append(&mut self, chunks: &[Chunk]) -> Result<(), AppendError> {
-        // A full log drains only if its events can move on to a retry topic.
+        // A full log still accepts retry topics: it drains only if failing events can move there.
         if let FreeSpace::None(error) = self.maintain().map_err(failed)?
             && !self.chain.topic.is_retry()
         {
@@ -66,23 +66,23 @@ impl Writer {
             Ok(FreeSpace::None(error)) => return Some(error),
             Ok(FreeSpace::Plenty | FreeSpace::Tight) => {}
         }
-        // A load balancer sends nothing to a node that is not ready, so readiness cannot
-        // wait for the next append to succeed.
+        // Test the disk by starting a segment. After a failure the node is not ready, so the load
+        // balancer sends it no append that could clear the failure.
         if self.failure.is_some() {
             self.failure = self.start_segment().map_err(failed).err();
         }
         self.failure.clone()
     }
 
-    /// Saves the log's ends in the checkpoint. While the store is paused there are no commits to do
-    /// that, and a lost segment would go unnoticed.
+    /// Saves the end offsets in the checkpoint, so that recovery can detect a lost segment. Commits
+    /// save them too, but there are no commits while the store is paused.
     pub fn note_progress(&mut self) -> io::Result<()> {
         let (ends, last) = {
             let state = self.chain.state.lock();
             (state.ends.clone(), state.segments.back().map(|last| last.number))
         };
         let Some(last) = last.filter(|_| ends != self.noted_ends) else { return Ok(()) };
-        // Writes to a segment whose file was deleted would succeed, and then be lost.
+        // If the segment's file was deleted, start a new one: writes would succeed and be lost.
         if self.chain.shared.fs.open(&self.chain.segment_path(last)).is_err() {
             self.active = None;
         }
@@ -97,7 +97,7 @@ impl Writer {
         if self.active.is_none() || size() >= self.segment_limit_bytes() {
             self.start_segment()?;
         }
-        // `active` is restored only after the sync, so a failure retires the segment.
+        // `active` is put back only after the sync, so a segment is never written after a failure.
         let file = self.active.take().expect("a segment was just started");
         let (position, firsts) = (size(), chain.state.lock().ends.clone());
         let now = chain.shared.clock.now();
@@ -115,12 +115,12 @@ impl Writer {
         Ok(())
     }
 
-    /// Space is freed a segment at a time, so one must be small beside the store's reserve.
+    /// The size at which a segment closes. Space is freed by segment, so it scales with the disk.
     fn segment_limit_bytes(&self) -> u64 {
         MAX_SEGMENT_BYTES.min(self.chain.shared.options.max_bytes / 16).min(self.disk_bytes / 64)
     }
 
-    /// Opens a segment with a frame of no records, which fixes where the one before it ends.
+    /// Starts a segment. Its first frame has no records, and marks where the previous segment ends.
     fn start_segment(&mut self) -> io::Result<()> {
         self.active = None;
         let (chain, shared) = (&self.chain, &self.chain.shared);
@@ -161,7 +161,7 @@ impl Writer {
             let should_close_last = last.firsts != state.ends
                 && (now.since(last.started_at) >= MAX_SEGMENT_AGE.min(retention)
                     || matches!(free, FreeSpace::None(_)) && is_oldest_consumed);
-            // Asked in any case, so that it also learns when nothing is due any more.
+            // Call `pass_gate` even if nothing can be deleted, since it also clears `audit_due`.
             let has_passed = !chain.shared.waits_for_audit || state.pass_gate(now, is_expired);
 
             if is_oldest_consumed && closed_at.is_some_and(is_expired) && has_passed {

@@ -32,34 +32,35 @@ impl Violation {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Delivery {
-    /// A new record, with its shifted offset.
+    /// A new record, with its offset plus [`Commit::shift`].
     New(u64),
     /// The last known record, read again and found unchanged.
     Known,
-    /// An older record, read again. Only a new assignment can tell whether Kafka has lost any.
+    /// An older record, read again. The consumer must rejoin to check whether Kafka lost records.
     Repeated,
     /// Kafka has lost records below the commit, and may have reused their offsets.
     Rewound,
 }
 
-/// Hashes a record's first 48 bytes, which hold its time of receipt and what identifies it.
+/// A record's offset and a hash of its first 48 bytes, which hold its receipt time and identity.
 pub(super) fn fingerprint(offset: u64, value: &[u8]) -> Fingerprint {
     (offset, murmur2(&value[..value.len().min(48)]))
 }
 
-/// The fields hold Kafka's offsets. Those exchanged with the pipeline include [`Commit::shift`].
+/// The consumer's state for one partition. Fields hold Kafka's offsets, while the pipeline uses
+/// "shifted" offsets: Kafka's plus [`Commit::shift`].
 #[derive(Debug)]
 pub(super) struct Assignment {
     oldest: u64,
-    /// The offset after all that were delivered, lost or skipped.
+    /// The next offset to deliver. All below it were delivered, lost or skipped.
     next: u64,
     /// The last committed record. It is read again first, to check that Kafka still has it.
     expected: Option<Fingerprint>,
-    /// The records delivered since `wanted`. `gaps` has the offsets since then without a record.
+    /// The records delivered since the commit in `wanted`. `gaps` has the offsets with no record.
     delivered: VecDeque<Fingerprint>,
     gaps: VecDeque<Range<u64>>,
     wanted: Commit,
-    /// What the broker was last seen to hold.
+    /// The last commit that was read back from the broker.
     verified: Commit,
 }
 
@@ -81,7 +82,7 @@ impl Assignment {
         self.expected.map_or(self.next, |(offset, _)| offset)
     }
 
-    /// What is missing before the first record, and why.
+    /// The shifted offsets that were lost between the commit and the first record, and the cause.
     pub fn loss(&self) -> Option<(Range<u64>, &'static str)> {
         let Commit { offset, shift, is_rewind, .. } = self.verified;
         let lost = (offset + shift).saturating_sub(is_rewind.into())..self.next + shift;
@@ -92,8 +93,8 @@ impl Assignment {
         (!lost.is_empty()).then_some((lost, cause))
     }
 
-    /// The commit that rereads the whole partition under shifted offsets that were never used. It
-    /// skips one offset, so that the accounts keep showing that something was lost.
+    /// The commit that rereads the partition after Kafka lost its end, with a shift that makes all
+    /// offsets new. One offset is skipped, so that event accounting keeps showing a loss.
     pub fn rewind(&self) -> Commit {
         let Commit { offset, shift, gaps, .. } = self.verified;
         let shift = (offset + shift + 1).saturating_sub(self.oldest);
@@ -118,7 +119,7 @@ impl Assignment {
         Delivery::New(offset + self.wanted.shift)
     }
 
-    /// Skips offsets that have no record. Returns the shifted offset, if that is an advance.
+    /// Skips to `offset` over offsets with no record. Returns it shifted, or `None` if no advance.
     pub fn skip_to(&mut self, offset: u64) -> Option<u64> {
         (self.expected.is_none() && offset > self.next).then(|| {
             self.gaps.push_back(std::mem::replace(&mut self.next, offset)..offset);
@@ -126,7 +127,7 @@ impl Assignment {
         })
     }
 
-    /// Sets the offset to commit. An offset that is a violation changes nothing.
+    /// Sets the offset to commit next. Fails, changing nothing, if it goes back or skips records.
     pub fn want(&mut self, shifted: u64) -> Result<(), Violation> {
         let offset = shifted.checked_sub(self.wanted.shift).filter(|it| *it >= self.wanted.offset);
         let offset = offset.ok_or(Violation::OutOfOrder)?;
@@ -145,7 +146,7 @@ impl Assignment {
         Ok(())
     }
 
-    /// The wanted commit, unless it has already been read back from the broker.
+    /// The commit to send, or `None` if it has already been read back from the broker.
     pub fn unverified(&self) -> Option<Commit> {
         Some(self.wanted).filter(|wanted| *wanted != self.verified)
     }

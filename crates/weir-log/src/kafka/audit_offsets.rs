@@ -1,5 +1,5 @@
-//! How far the audit has passed each partition, stored as the commits of a group without members.
-//! They are shifted offsets, and outlast restarts and changes of node.
+//! The offsets up to which the audit has found each partition's events in the store. They include
+//! `Commit::shift`, and are saved as a memberless group's commits, so any node can resume.
 
 use std::sync::Arc;
 
@@ -23,8 +23,8 @@ impl AuditOffsets {
         DrainedClient::for_group(options, "audit").map(Self)
     }
 
-    /// The ranges that the group of `pipeline` has committed, and that are older than `before` and
-    /// not yet audited. A range begins with any records that Kafka has deleted unaudited.
+    /// The offset ranges to audit next: committed by `pipeline`'s group, older than `before`, and
+    /// not yet audited. A range includes any records that Kafka deleted before they were audited.
     pub fn due(
         &self,
         pipeline: &DrainedClient,

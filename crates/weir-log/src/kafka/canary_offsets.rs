@@ -1,8 +1,8 @@
-//! The offset of each partition's latest canary, shared between nodes as the commits of a group
-//! without members.
+//! The offset of each partition's latest canary (a test record that checks the pipeline), shared
+//! between nodes as the commits of a consumer group without members.
 //!
-//! A sender announces a canary before sending it. So a node that reads the marks after the ends of
-//! the partitions knows of every canary below those ends, and counts none as an event.
+//! A sender announces a canary before sending it. So a node that reads the end offsets first, and
+//! these commits second, knows of every canary below those ends and counts none as an event.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,12 +20,12 @@ use super::drained_client::DrainedClient;
 use super::offsets::{self, Partitions};
 use crate::{DueCanary, LogError};
 
-/// How long a reader waits for an announced canary.
+/// How long `settled` waits for the offset of a canary that a node has announced it is sending.
 const READ_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long an announcement blocks other senders. Its own sender may have died.
+/// How long one node's announced canary stops others from sending. It expires in case of a crash.
 const SEND_TIMEOUT: Duration = Duration::from_secs(6);
 
-/// The offset in `mark` is Kafka's, not shifted.
+/// A partition's latest canary (at Kafka's own offset), and since when the next is being sent.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(tag = "weir", rename = "1")]
 pub(super) struct CanaryState {

@@ -27,7 +27,7 @@ use crate::{LogError, LogRecord};
 
 /// The key of a no-op record. Writing it shows that the writer still has the latest epoch.
 const PROBE_KEY: &[u8] = b"probe";
-/// The first claim on a new cluster waits for Kafka to create its log of transactions.
+/// The timeout of `init_transactions`. On a new cluster, Kafka must first create its state topic.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_READ_BYTES: usize = 1 << 20;
 
@@ -82,7 +82,7 @@ impl Changelog for KafkaChangelog {
                  a lower transaction.state.log.replication.factor and transaction.state.log.min.isr"
             ))
         })?;
-        // Earlier transactions have ended by now, so all below the probe is stable.
+        // Earlier writers' transactions have ended, so every offset below this probe is stable.
         let probe = writer.transact(&[]).await.map_err(|error| writer.explain(&error))?[0];
         Ok((Box::new(writer), probe + 1))
     }
@@ -150,7 +150,7 @@ impl KafkaChangeWriter {
             offsets[index] = offset?;
         }
         block_in_place(|| {
-            // The commit would sleep for 100 ms if it met a report that is still being freed.
+            // Wait for delivery reports to be freed, or librdkafka's commit sleeps for 100 ms.
             while client.in_flight_count() > 0 && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_micros(50));
             }
@@ -222,7 +222,7 @@ impl KafkaChangeReader {
                 changes.records.push(LogRecord { partition, offset, key, value });
             }
         }
-        // The position also moves over the markers of transactions, and aborted records.
+        // Use the client's position, which also advances over transaction markers and aborts.
         for position in self.client.position()?.elements() {
             let (partition, offset) = (position.partition() as u32, position.offset());
             let is_past_start = |offset: &u64| self.from.get(&partition) < Some(offset);

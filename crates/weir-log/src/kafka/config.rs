@@ -17,13 +17,13 @@ pub struct KafkaOptions {
     pub group: String,
     /// This and the next three fields apply to topics that Weir creates.
     pub partitions: u32,
-    /// `None` for three, or as many brokers as there are.
+    /// The replication factor. `None` means three, or the number of brokers if that is lower.
     pub replication: Option<u16>,
     pub retention: Duration,
     pub max_message_bytes: usize,
     pub append_timeout: Duration,
     pub start_timeout: Duration,
-    /// Passed to librdkafka.
+    /// The user's librdkafka settings, from `kafka.client`.
     pub client: BTreeMap<String, String>,
 }
 
@@ -73,11 +73,11 @@ const PRODUCER_DEFAULTS: [(&str, &str); 7] = [
     ("partitioner", "murmur2_random"),
     ("compression.type", "lz4"),
     ("linger.ms", "10"),
-    // More than the events of the largest request, which could otherwise never be accepted.
+    // Above the event count of the largest request, which could otherwise never be queued.
     ("queue.buffering.max.messages", "500000"),
 ];
 
-/// Every client that fetches records starts from these, and its role's defaults override them.
+/// Defaults for every client that fetches records. The defaults of a client's role override them.
 const FETCH_DEFAULTS: [(&str, &str); 6] = [
     ("enable.auto.commit", "false"),
     ("auto.offset.reset", "error"),
@@ -99,19 +99,19 @@ const CONSUMER_DEFAULTS: [(&str, &str); 6] = [
     ("statistics.interval.ms", "2000"),
 ];
 
-/// By default, brokers refuse a longer transaction timeout.
+/// The cap on the transaction timeout. By default, brokers refuse a longer one.
 const MAX_TRANSACTION_MS: u128 = 900_000;
 
 const OWNER_DEFAULTS: [(&str, &str); 4] = [
     ("compression.type", "lz4"),
-    // The owner already batches changes.
+    // Linger only briefly, since changes are batched before they reach the producer.
     ("linger.ms", "1"),
-    // Brokers ask for a retry when a transaction closely follows another.
+    // Retry quickly, since brokers ask for a retry when a transaction closely follows another.
     ("retry.backoff.ms", "10"),
     ("enable.metrics.push", "false"),
 ];
 
-/// A range may age out while it is read, so the reader then skips ahead.
+/// Defaults for reading offset ranges. If retention deletes a range's start, the reader skips on.
 const READER_DEFAULTS: [(&str, &str); 2] =
     [("auto.offset.reset", "earliest"), ("enable.partition.eof", "true")];
 
@@ -124,7 +124,7 @@ impl KafkaOptions {
         (128 << 20) + self.max_message_bytes
     }
 
-    /// How long a client may go unpolled. Its group has evicted it after half of that time.
+    /// How long an unpolled client stays open: twice `max.poll.interval.ms`, so well past eviction.
     pub(super) fn idle_timeout(&self) -> Result<Duration, LogError> {
         let name = "max.poll.interval.ms";
         let millis = self.config(Role::Consumer).create_native_config()?.get(name)?.parse();
@@ -185,7 +185,7 @@ impl KafkaOptions {
         }
         if role == Role::Observer {
             config.set("group.id", &self.group);
-            // Events behind an open transaction are accepted, and must show as pending.
+            // End offsets must include events behind an open transaction, so they show as pending.
             config.set("isolation.level", "read_uncommitted").set("enable.auto.commit", "false");
         }
         config

@@ -23,7 +23,7 @@ use crate::{LogError, LogRecord, Polled};
 const POLL_BYTES: usize = 1 << 20;
 const POLL_RECORDS: usize = 10_000;
 const COMMIT_RETRY: Duration = Duration::from_millis(200);
-/// The consumer fails if commits fail for this long, since consuming on would look healthy.
+/// The consumer fails once commits have failed this long, so that it does not look healthy.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct KafkaConsumer {
@@ -37,7 +37,7 @@ pub(super) struct KafkaConsumer {
     /// When commits began to fail, and when the last one did.
     failing: Option<(Instant, Instant)>,
     buffer: BytesMut,
-    /// The client keeps a partition paused even through a revocation.
+    /// The paused partitions. librdkafka keeps a partition paused even after it is revoked.
     paused: BTreeSet<u32>,
 }
 
@@ -49,7 +49,7 @@ impl KafkaConsumer {
     ) -> Result<Self, LogError> {
         let name = options.name_of(&topic);
         let membership = Membership::new(topic.clone(), name.clone(), instruments.clone());
-        // The consumers of two topics are in one group, and would fence each other under one id.
+        // Each topic's consumer needs its own static id, or they would fence each other.
         let mut options = options.clone();
         if let Some(id) = options.client.get_mut("group.instance.id") {
             *id = format!("{id}.{topic}");
@@ -73,7 +73,7 @@ impl KafkaConsumer {
 
     pub fn commit(&mut self, offsets: &Offsets) -> Result<(), LogError> {
         for (partition, offset) in offsets {
-            // Skip revoked partitions: the broker would accept the commit and undo the next
+            // Skip revoked partitions: the broker would accept the commit and overwrite the new
             // owner's.
             let is_revoked =
                 |it: &Polled| matches!(it, Polled::Revoked(ids) if ids.contains(partition));
@@ -90,12 +90,12 @@ impl KafkaConsumer {
 
     fn fetch(&mut self, mut wait: Duration) -> Result<(), LogError> {
         let (mut records, mut bytes, mut polls) = (Vec::new(), 0, 0..POLL_RECORDS);
-        // The client returns no message from a call that has served a rebalance.
+        // A poll that runs the rebalance callback returns no message, so it ends this loop.
         while bytes < POLL_BYTES && polls.next().is_some() {
             let (context, wait) = (self.client.get().context(), std::mem::take(&mut wait));
             let notices = context.notices();
             let message = match self.client.get().poll(wait) {
-                // Notices can arrive faster than this is called, so each call drains them all.
+                // The poll handled a log line or an error. Drain them all, or they would pile up.
                 None if context.notices() > notices && !context.has_changes() => continue,
                 None => break,
                 Some(Ok(message)) => message,
@@ -113,7 +113,7 @@ impl KafkaConsumer {
                     return Err(LogError::Kafka(cause));
                 }
                 Some(Delivery::Rewound) => return self.rewind(partition, &self.owned[&partition]),
-                // The partition is not assigned, so the ledger will fail the consumer.
+                // Not assigned. Pass it on, so that `Ledgers::charge` fails and stops the consumer.
                 None => offset,
             };
             let key = message.key().map(|key| copy(&mut self.buffer, key));
@@ -178,8 +178,8 @@ impl KafkaConsumer {
         Ok(())
     }
 
-    /// Commits a rewind, since resuming at the old commit would skip new records below it. Always
-    /// returns an error, so that a new consumer starts from the new commit in the usual way.
+    /// Commits the partition's start after Kafka lost its end, since the old commit would skip new
+    /// records at reused offsets. Always returns an error, so that a new consumer takes over.
     fn rewind(&self, partition: u32, assignment: &Assignment) -> Result<(), LogError> {
         let commit = Commits::from([(partition, assignment.rewind())]);
         self.client.get().commit(&offsets::to_list(&self.name, &commit)?, CommitMode::Sync)?;
@@ -187,7 +187,7 @@ impl KafkaConsumer {
         Err(LogError::Kafka(format!("Kafka has lost the end of {place}, so it is read again")))
     }
 
-    /// The client's position moves over markers and aborted records, which it never delivers.
+    /// Reports offsets that the client has passed without a record: transaction markers and aborts.
     fn note_trailing_gaps(&mut self) -> KafkaResult<()> {
         let mut skipped = Offsets::new();
         for position in self.client.get().position()?.elements() {
@@ -223,7 +223,8 @@ impl KafkaConsumer {
         Ok(())
     }
 
-    /// Asks the broker what it stored, because a client can report a commit that went nowhere.
+    /// Commits, and reads the offsets back, since a client can report success for a commit that was
+    /// not stored. Returns whether all commits are now confirmed.
     fn commit_and_verify(&mut self, commits: &Commits) -> KafkaResult<bool> {
         if commits.is_empty() {
             return Ok(true);
@@ -248,7 +249,7 @@ fn copy(buffer: &mut BytesMut, bytes: &[u8]) -> Bytes {
     buffer.split().freeze()
 }
 
-/// The client recovers from these errors by itself. If it does not, health shows a stall.
+/// Whether the client recovers from this error by itself. If it fails to, health shows a stall.
 pub(super) fn is_transient(error: &KafkaError) -> bool {
     use RDKafkaErrorCode::*;
     let transient = [

@@ -21,7 +21,7 @@ const DRAIN_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct DrainedClient {
     client: TimedClose<QuietContext>,
-    /// While partitions are assigned only the reader may poll, since any poll can return a record.
+    /// Whether partitions are assigned. If so, the drain thread must not poll and take records.
     has_partitions: Mutex<bool>,
 }
 
@@ -57,8 +57,8 @@ impl DrainedClient {
         while self.take_notice() {}
     }
 
-    /// Returns whether a notice was queued. The context logs it, and failed requests report their
-    /// own.
+    /// Polls one queued log line or error, and returns whether there was one. Discarding it is
+    /// safe: the context logs it, and a failed request returns its own error.
     fn take_notice(&self) -> bool {
         let (has_partitions, before) = (self.has_partitions.lock(), self.context().notices());
         !*has_partitions

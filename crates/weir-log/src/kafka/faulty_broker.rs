@@ -14,13 +14,13 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(120);
 /// How many connections fail. Most leave a log line or an error in the client's queue.
 const FAILURES: usize = 40;
 
-/// Starts the broker. After `FAILURES` it stops answering, and sends connections to the receiver.
+/// Starts the broker. After `FAILURES` bad answers it goes silent, and hands over each connection.
 pub(super) fn broker() -> (KafkaOptions, mpsc::Receiver<TcpStream>) {
     let (listener, (kept, silent)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
     let brokers = listener.local_addr().unwrap().to_string();
     thread::spawn(move || {
         let mut connections = listener.incoming().map(Result::unwrap);
-        // The client gives up some connections before it has asked anything.
+        // Count only connections that sent a request: the client drops some before it sends any.
         connections.by_ref().filter_map(|it| fail(it).ok()).take(FAILURES).for_each(drop);
         connections.try_for_each(|it| kept.send(it))
     });

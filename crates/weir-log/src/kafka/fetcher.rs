@@ -71,7 +71,7 @@ impl Fetcher {
         while bytes < FETCH_BYTES && records.len() < FETCH_RECORDS {
             let (partition, next) = match client.get().poll(std::mem::take(&mut wait)) {
                 None => break,
-                // The last offsets may hold no record.
+                // The partition has ended. Finish a bounded range, whose tail may have no records.
                 Some(Err(KafkaError::PartitionEOF(partition))) => (partition as u32, u64::MAX - 1),
                 Some(Err(error)) if is_transient(&error) => break,
                 Some(Err(error)) => return Err(error.into()),
@@ -107,7 +107,7 @@ impl Fetcher {
     }
 }
 
-/// A scan in shifted offsets, as the pipeline counts them.
+/// A scan whose ranges and records use the pipeline's offsets: Kafka's plus `Commit::shift`.
 pub(super) struct KafkaScan {
     fetcher: Fetcher,
     shifts: Offsets,

@@ -15,7 +15,7 @@ use super::offsets::Partitions;
 use super::{KafkaOptions, topics};
 use crate::{LogError, Retention};
 
-/// Requests are retried, since a leader or a coordinator may be moving.
+/// How often a request is tried. It may fail while a leader or a coordinator is moving.
 const ATTEMPTS: u32 = 4;
 const PAUSE: Duration = Duration::from_millis(500);
 /// Fetches are small, since a seek waits for the previous fetch and discards all prefetched
@@ -31,13 +31,13 @@ pub struct ForeignTopic {
     name: String,
     partitions: Vec<u32>,
     observer: Arc<DrainedClient>,
-    /// Reads committed records only, so it sees nothing from the first open transaction on.
+    /// A `read_committed` client, whose end offsets stop at the first open transaction.
     stable_observer: Arc<DrainedClient>,
     fetcher: Fetcher,
 }
 
 impl ForeignTopic {
-    /// Inspects the topic `name`, and the group of `options`.
+    /// Connects, to inspect the topic `name` and the consumer group `options.group`.
     pub fn open(mut options: KafkaOptions, name: &str) -> Result<Self, LogError> {
         for (name, value) in SHORT_READS {
             options.client.entry(name.into()).or_insert(value.into());
@@ -60,7 +60,7 @@ impl ForeignTopic {
         ask("the last offsets", || self.via(&self.observer).ends())
     }
 
-    /// Where the first open transaction begins, or else the end.
+    /// Each partition's last stable offset: the start of its first open transaction, or its end.
     pub fn stable_ends(&self) -> Result<Offsets, LogError> {
         ask("the last stable offsets", || self.via(&self.stable_observer).ends())
     }
@@ -86,8 +86,8 @@ impl ForeignTopic {
         Ok(reviews.remove(0).retention)
     }
 
-    /// Visits committed records until `visit` returns false. No range may start past its stable
-    /// end.
+    /// Calls `visit` on the committed records in `ranges` until it returns false. No range may
+    /// start past its partition's last stable offset.
     pub fn read(
         &mut self,
         ranges: Ranges,

@@ -19,7 +19,7 @@ struct Slot<T> {
 }
 
 impl<T> Slot<T> {
-    /// Returns the time left until the client is closed.
+    /// Closes the client if it has been unused for `timeout`. Returns the time left until then.
     fn close_if_unused(&mut self, timeout: Duration, now: Instant) -> Duration {
         let left = timeout.saturating_sub(now - self.used_at);
         self.client.take_if(|_| left.is_zero());

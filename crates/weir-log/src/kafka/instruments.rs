@@ -20,7 +20,7 @@ use weir_core::Topic;
 use super::assignment::Violation;
 use crate::register;
 
-/// How long a finding keeps health down.
+/// How long health keeps reporting a wrong commit or an impossible queue size.
 const RECENT: Duration = Duration::from_secs(300);
 
 type Labels = Vec<(&'static str, String)>;
@@ -34,7 +34,7 @@ pub(super) struct Instruments {
     queue_checks: Counter,
     impossible_readings: Counter,
     lag: Family<Labels, Gauge>,
-    /// The latest finding of each kind.
+    /// The latest health message of each kind, and when it was raised.
     findings: Mutex<BTreeMap<&'static str, (Instant, String)>>,
 }
 
@@ -75,7 +75,7 @@ impl Instruments {
             let labels = labels_of(topic, partition.partition as u32);
             self.lag.get_or_create(&labels).set(partition.consumer_lag);
         }
-        // Each partition reports the size of the one queue that they all share.
+        // Take the maximum, not the sum: each partition reports the size of one shared queue.
         let queued_bytes = owned.iter().map(|partition| partition.fetchq_size).max().unwrap_or(0);
         let labels = vec![("topic", topic.to_string())];
         self.queued_bytes.get_or_create(&labels).set(queued_bytes as i64);
@@ -113,7 +113,7 @@ fn labels_of(topic: &Topic, partition: u32) -> Labels {
     vec![("topic", topic.to_string()), ("partition", partition.to_string())]
 }
 
-/// The peak and not the current size, since the client's statistics may be seconds old.
+/// The process's peak resident memory. Not its current size, since client statistics may be old.
 fn peak_resident_bytes() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let kibibytes =
@@ -121,10 +121,10 @@ fn peak_resident_bytes() -> Option<u64> {
     Some(kibibytes.trim().parse::<u64>().ok()? << 10)
 }
 
-/// Keeps a client's last error for status. The default context would log every reconnection.
+/// A client context that keeps the last error for status, and logs only at debug level.
 #[derive(Default)]
 pub(super) struct QuietContext<Kind = ()> {
-    /// Selects the handler of a producer's delivery reports.
+    /// A marker type that selects which `ProducerContext` impl handles delivery reports.
     kind: PhantomData<Kind>,
     last_error: Mutex<Option<String>>,
     notices: AtomicU64,
@@ -135,8 +135,8 @@ impl<Kind> QuietContext<Kind> {
         self.last_error.lock().clone()
     }
 
-    /// How many log lines, errors and statistics polls have handled. Only this count tells a poll
-    /// that handled such a notice from a poll of an empty queue.
+    /// How many notices (log lines, errors and statistics) the client's polls have handled. A poll
+    /// can return `None` for a notice as for an empty queue, and only this count tells them apart.
     pub fn notices(&self) -> u64 {
         self.notices.load(Ordering::Relaxed)
     }

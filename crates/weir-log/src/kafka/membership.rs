@@ -15,7 +15,7 @@ use super::instruments::{Instruments, QuietContext};
 use super::offsets::{self, Partitions};
 
 pub(super) enum Change {
-    /// Each partition, and whether it now ends before its commit.
+    /// Newly assigned partitions. The flag is true if the partition now ends before its commit.
     Assigned(Vec<(u32, Assignment, bool)>),
     Revoked(Vec<u32>),
     Failed(KafkaError),
@@ -48,8 +48,8 @@ impl Membership {
         self.quiet.notices()
     }
 
-    /// Sets explicit start offsets, which the client may not reset. Otherwise records deleted by
-    /// retention could not be told from offsets that never had a record.
+    /// Assigns the partitions at explicit offsets, which the client may not reset. Otherwise
+    /// records deleted by retention could not be told from offsets that never had a record.
     fn assign(&self, client: &BaseConsumer<Self>, partitions: &[u32]) -> KafkaResult<Change> {
         let mut assigned = Vec::new();
         if !partitions.is_empty() {
@@ -73,7 +73,7 @@ impl Membership {
     }
 }
 
-/// A failed assignment costs the whole group two more rebalances, so a slow broker is asked again.
+/// Retries a failed request once, since a failed assignment costs the group two more rebalances.
 fn retry_once<T>(ask: impl Fn() -> KafkaResult<T>) -> KafkaResult<T> {
     ask().or_else(|error| {
         tracing::debug!(%error, "asking again where a partition stands");
@@ -93,7 +93,7 @@ impl ConsumerContext for Membership {
         let is_assignment = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
         tracing::debug!(topic = %self.topic, ?partitions, is_assignment, "rebalancing");
         let change = if is_assignment {
-            // Assign nothing on failure: without an answer the client cannot even leave its group.
+            // On failure assign an empty list, or the client could not even leave its group.
             self.assign(client, &partitions).or_else(|error| {
                 client.incremental_assign(&TopicPartitionList::new()).and(Err(error))
             })

@@ -68,7 +68,7 @@ pub struct KafkaLog {
     /// Reads the group's offsets without joining the group.
     observer: Arc<DrainedClient>,
     canaries: Arc<CanaryOffsets>,
-    /// Opened on first use, since few logs are audited.
+    /// The audit's saved progress. Opened on first use, since few logs are audited.
     audited: OnceLock<AuditOffsets>,
     instruments: Arc<Instruments>,
 }
@@ -159,7 +159,8 @@ impl Log for KafkaLog {
             let mut positions = Vec::new();
             for (topic, name) in names {
                 let partitions = Partitions::all(&observer, &name)?;
-                // In this order, so that no end is older than its commit or newer than its mark.
+                // Read commits, then ends, then canaries, so that no end is below its commit and
+                // every canary below an end is known.
                 let (starts, commits) = (partitions.starts()?, partitions.commits()?);
                 let (ends, states) =
                     (partitions.ends()?, canaries.settled(&name, &partitions.ids)?);

@@ -13,19 +13,19 @@ use super::REQUEST_TIMEOUT;
 /// A record's offset, and a hash of its first bytes.
 pub(super) type Fingerprint = (u64, u32);
 
-/// A partition with no commit is at 0. All but the offset is kept in the commit's metadata.
+/// A partition's committed offset (0 if none). The other fields go in the commit's metadata.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "weir", rename = "1")]
 pub(super) struct Commit {
     #[serde(skip)]
     pub offset: u64,
     pub gaps: u64,
-    /// Added to Kafka's offsets, so that offsets which Kafka reuses after a loss are new to the
-    /// store.
+    /// The number added to Kafka's offsets before the pipeline sees them. It grows when Kafka loses
+    /// a partition's end and reuses offsets, so that the store takes the new records as new.
     pub shift: u64,
     /// The last record below the commit.
     pub last: Option<Fingerprint>,
-    /// The shift has just grown, and the loss is yet to be reported.
+    /// Whether Kafka has just lost the partition's end, and the loss is yet to be reported.
     pub is_rewind: bool,
 }
 

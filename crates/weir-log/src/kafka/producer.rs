@@ -21,11 +21,11 @@ use crate::{AppendError, LogError, Records};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
-/// Without any answer for this long, appends are refused without being tried.
+/// If Kafka has not answered for this long, appends are refused without being tried.
 const SILENCE: Duration = Duration::from_secs(4);
-/// A failure expires by time, since a node that is not ready gets no append that could clear it.
+/// How long a failed append keeps the node unready. It expires, since unready nodes get no appends.
 const FAILURE_MEMORY: Duration = Duration::from_secs(5);
-/// What Kafka's framing adds to a record, generously.
+/// An upper estimate of the bytes that Kafka's framing adds to a record.
 const FRAMING_BYTES: usize = 1_024;
 
 pub(super) struct Producer {
@@ -46,7 +46,7 @@ struct State {
 /// Yields the offset of an append's last record.
 type Answer = oneshot::Receiver<Result<u64, AppendError>>;
 
-/// Shared by the records of one append. It replies when the last of them drops it.
+/// Tracks the delivery of one append. Each record holds a reference, and the last drop replies.
 struct Receipt {
     undelivered: Mutex<(u64, Option<KafkaError>)>,
     last_offset: AtomicU64,
@@ -63,7 +63,7 @@ impl Drop for Receipt {
             (_, Some(error)) => Err(AppendError::Failed(format!("Kafka: {error}"))),
             (_, None) => Err(AppendError::Failed("it is closed".into())),
         };
-        // The sender may have gone. It got no acknowledgement, so nothing is owed.
+        // The caller may have gone. It got no acknowledgement, so it can assume nothing.
         drop(self.reply.take().map(|reply| reply.send(result)));
     }
 }
@@ -133,7 +133,7 @@ impl Producer {
         offsets
     }
 
-    /// The client's own timeout does not cover a request that a frozen broker has taken.
+    /// Waits for delivery with its own deadline: librdkafka's misses requests to a frozen broker.
     async fn wait_for(&self, answer: Answer, since: Instant) -> Result<u64, AppendError> {
         let deadline = since + self.timeout + Duration::from_secs(1);
         match tokio::time::timeout_at(deadline.into(), answer).await {
@@ -181,7 +181,7 @@ impl Producer {
             reply: Some(reply),
         });
         for (key, value) in records.iter() {
-            // Records without a key are spread out. An empty key would send all to one partition.
+            // A missing key stays `None`: an empty key would send all those to one partition.
             let record = BaseRecord::with_opaque_to(topic, receipt.clone());
             let record = BaseRecord { key, partition: partition.map(|id| id as i32), ..record };
             self.client.send(record.payload(value)).map_err(|(error, _)| match error {

@@ -14,7 +14,7 @@ use super::idle_timeout::IdleTimeout;
 use super::instruments::Instruments;
 use crate::{Consumer, LogError, Polled};
 
-/// Pausing discards prefetched records, so brief backpressure does not pause the client.
+/// How long backpressure lasts before the client is paused, which discards prefetched records.
 const PAUSE_AFTER: Duration = Duration::from_secs(2);
 
 type Member = IdleTimeout<KafkaConsumer>;
@@ -64,7 +64,7 @@ impl Consumer for Subscription {
         block_in_place(|| self.next(|member| member.poll(wait)))
     }
 
-    /// Keeps polling, since a member that does not would delay every rebalance and be evicted.
+    /// Polls with partitions paused. A member that stops polling delays rebalances and is evicted.
     async fn poll_paused(&mut self) -> Result<Polled, LogError> {
         if self.polled_at.elapsed() < PAUSE_AFTER {
             return Ok(Polled::Idle);
@@ -72,7 +72,7 @@ impl Consumer for Subscription {
         block_in_place(|| self.next(KafkaConsumer::poll_paused))
     }
 
-    /// A closed client commits nothing. The next poll reports its partitions as revoked.
+    /// Commits, unless the client was closed as idle. The next poll then revokes its partitions.
     async fn commit(&mut self, offsets: &Offsets) -> Result<(), LogError> {
         block_in_place(|| self.member.get().map_or(Ok(()), |mut it| it.commit(offsets)))
     }

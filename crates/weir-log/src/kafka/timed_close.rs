@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 
-/// Closing a consumer can hang while the brokers are down.
+/// How long to wait for a consumer to close, which can hang while the brokers are down.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A client that leaves its group when dropped. The drop waits for at most `CLOSE_TIMEOUT`.

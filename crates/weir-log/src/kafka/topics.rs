@@ -14,21 +14,19 @@ use super::instruments::QuietContext;
 use super::{KafkaOptions, REQUEST_TIMEOUT};
 use crate::{LogError, Retention, Review};
 
-/// A day. Kafka deletes whole segments, and by default a quiet one stays open for a week.
+/// `segment.ms`: a day. Retention deletes only closed segments, and Kafka's default is a week.
 const SEGMENT_MS: &str = "86400000";
 type Admin = AdminClient<QuietContext>;
 
 pub(super) struct Cluster {
     pub id: String,
-    /// The least of the topics' limits and Weir's own.
+    /// The lowest of the topics' `max.message.bytes` and Weir's own limit.
     pub max_message_bytes: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cleanup {
-    /// For events.
     Delete,
-    /// For the changelog.
     Compact,
 }
 
@@ -46,7 +44,7 @@ impl From<rdkafka::error::KafkaError> for SetupError {
     }
 }
 
-/// Keeps trying for `start_timeout`, since Kafka is often started at the same moment.
+/// Creates and checks the topics. Retries for `start_timeout`, since Kafka may be starting too.
 pub(super) async fn prepare(
     options: &KafkaOptions,
     names: &[String],
@@ -68,7 +66,7 @@ pub(super) async fn prepare(
     }
 }
 
-/// Why connecting fails, such as a wrong password. A client learns that only when it is polled.
+/// Polls a new client to learn why connecting fails, such as a wrong password.
 pub(super) fn connection_error(options: &KafkaOptions) -> Option<String> {
     use rdkafka::consumer::{BaseConsumer, Consumer};
     let client: BaseConsumer<QuietContext> =
@@ -146,7 +144,7 @@ async fn create(
     Ok(())
 }
 
-/// Returns the topic's limit on a message.
+/// Checks the topic's cleanup policy and durability settings. Returns its `max.message.bytes`.
 async fn check(
     admin: &Admin,
     name: &str,

@@ -1,4 +1,4 @@
-//! Merges and splits against a model that takes one event at a time.
+//! Tests merges and splits against a reference model that applies one event at a time.
 
 mod sim;
 
@@ -57,7 +57,7 @@ impl Merge {
     }
 }
 
-/// Each id's root, and whether that is identified.
+/// For each id: its root id, and whether that root is identified.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Model([(usize, bool); IDS]);
 
@@ -88,7 +88,7 @@ impl Model {
     }
 
     /// The states that the merges can reach in any order, each applied at least once. A merge that
-    /// is interrupted, or races with another, may do no more than mark its target.
+    /// is interrupted, or races with another, may only mark its target as identified.
     fn allowed(merges: &[Merge]) -> BTreeSet<Self> {
         let (mut seen, mut waiting) = (BTreeSet::new(), vec![(Self::new(), 0)]);
         while let Some((model, done)) = waiting.pop() {
@@ -131,7 +131,8 @@ impl World {
         self.alone(self.persons.project(PROJECT).split(&format!("id{id}"), Timestamp(at))).unwrap()
     }
 
-    /// Checks that, at rest, every link goes straight to an identified root that lists it.
+    /// Finishes pending work, checks that each link goes to an identified root that lists the id,
+    /// and returns the resulting state.
     fn settled(&self) -> Model {
         self.owners.stop_faults();
         self.alone(self.persons.project(PROJECT).finish_pending_operation()).unwrap();

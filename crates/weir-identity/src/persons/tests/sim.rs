@@ -1,4 +1,4 @@
-//! Owners that interleave, fail and repeat as a seed says.
+//! Simulated owners that reorder, fail and repeat calls at random, reproducibly from a seed.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::pin::Pin;

@@ -1,6 +1,6 @@
 use super::*;
 
-/// Three frames of three records, one on each partition, and the size after each frame.
+/// Writes three frames, each with one record per partition. Returns the file size after each.
 fn three_frames(rig: &Rig) -> (Writer, Vec<u64>) {
     let mut writer = rig.open();
     let sizes = Vec::from_iter([0..3, 3..6, 6..9].map(|numbers| {

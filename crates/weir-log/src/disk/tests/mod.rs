@@ -91,7 +91,7 @@ fn number_of(record: &LogRecord) -> u64 {
     number
 }
 
-/// Everything behind the commit: the numbers that are there, and what is not.
+/// Reads from the commit to the end. Returns the records' numbers, and any lost ranges.
 fn read_all(writer: &Writer) -> (Vec<u64>, Vec<Loss>) {
     let mut reader = Reader::from_commit(writer.chain.clone());
     let (mut numbers, mut losses) = (Vec::new(), Vec::new());

@@ -1,4 +1,4 @@
-//! Random appends, reads, commits, faults and crashes, checked against what was promised.
+//! Random appends, reads, commits, faults and crashes, checked against the log's guarantees.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use super::*;
 struct Model {
     sent: u64,
     acknowledged: BTreeSet<u64>,
-    /// What any reader has ever found at a partition and offset.
+    /// The record number that a reader found at each (partition, offset).
     seen: BTreeMap<(u32, u64), u64>,
     /// The current reader's next offsets.
     next: Offsets,
@@ -23,7 +23,6 @@ impl Model {
         Reader::from_commit(writer.chain.clone())
     }
 
-    /// Returns whether there was anything to read.
     fn read(&mut self, reader: &mut Reader) -> bool {
         let records = match reader.step().unwrap() {
             Step::CaughtUp => return false,
@@ -66,7 +65,7 @@ fn restart(rig: &Rig, rng: &mut Rng) -> Writer {
     }
 }
 
-/// Returns how many faults were injected.
+/// Runs one random scenario. Returns how many faults were injected.
 fn run(seed: u64) -> u64 {
     let (rig, mut rng, mut model) =
         (Rig::new(seed, 16_000), Rng::with_seed(seed), Model::default());
