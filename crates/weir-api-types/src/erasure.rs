@@ -7,7 +7,7 @@ use weir_core::erasure::{Filter, Order, Removed};
 
 /// The most ids that one erasure request may name.
 pub const MAX_ERASED_AT_ONCE: usize = 100_000;
-/// Enough for a list of all the ids and orders that a server holds.
+/// The limit on an erase request's body. It fits a list of all the erasures that a server holds.
 pub const MAX_ERASE_BYTES: usize = 512 << 20;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -20,7 +20,7 @@ pub struct EraseRequest {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Erase {
-    /// Each id stands for its whole person.
+    /// Erases the persons who have these distinct ids, with all their other ids.
     Persons(Vec<String>),
     Events(Filter),
     Quarantine(Filter),
@@ -28,13 +28,13 @@ pub enum Erase {
     List(Vec<Order>),
 }
 
-/// What the commands print with `--json`. Scripts depend on these names.
+/// The result of an erasure or deletion, as `--json` prints it. Scripts depend on these names.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Erased {
     /// How many persons were found. `distinct_ids` counts all their ids.
     pub persons: usize,
     pub distinct_ids: usize,
-    /// The given ids that no stored event or person has. They are blocked all the same.
+    /// The given ids that no stored event or person has. Their earlier events are still blocked.
     pub unknown_ids: Vec<String>,
     /// When applying a list, how many of its erasures were new to this server.
     pub orders: usize,
@@ -42,14 +42,14 @@ pub struct Erased {
     pub removed: Removed,
     /// `false` while earlier events are still being stored, or a node is missing.
     pub is_done: bool,
-    /// The missing pipeline nodes that the erasure waits for.
+    /// The unreachable pipeline nodes that must learn of the erasure before it is done.
     pub missing_nodes: Vec<String>,
     /// The changes to persons that outlast the deleted events. Empty in a dry run.
     pub leftovers: Leftovers,
     pub warnings: Vec<String>,
-    /// When the last copy has left the log, if it ever does.
+    /// When retention will have removed the last copy of the data from the log. Null if never.
     pub log_until: Option<Timestamp>,
-    /// The files that may still have a copy.
+    /// Damaged or unused files that the erasure did not search, and that may still hold the data.
     pub unsearched: Vec<String>,
 }
 

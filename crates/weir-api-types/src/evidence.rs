@@ -1,5 +1,3 @@
-//! Audits, traces and the live tail.
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_capture::Refused;
@@ -10,7 +8,7 @@ use weir_store::Summary;
 pub struct AuditRequest {
     #[serde(default)]
     pub repair: bool,
-    /// Repairs, and gives up what stays missing: queries go on without it.
+    /// Repairs, and accepts the loss of what is still missing, so that queries run without it.
     #[serde(default)]
     pub accept_loss: bool,
 }
@@ -44,7 +42,7 @@ pub enum Tailed {
         offset: u64,
         #[serde(flatten)]
         summary: Summary,
-        /// JSON text, as in `events`.
+        /// The event's properties as JSON text, as in the `events` table.
         properties: Option<String>,
     },
     /// The requests refused for this reason since the previous such line.

@@ -1,4 +1,4 @@
-//! What the commands and the admin API say to each other.
+//! The request and response types that the command line and the admin API share.
 
 mod erasure;
 mod evidence;
@@ -46,7 +46,7 @@ pub struct Split {
     pub new_persons: Vec<Vec<String>>,
 }
 
-/// One line of the answer to a request that may take long.
+/// One line in the NDJSON response to a long-running request.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(rename = "LineOf{T}")]

@@ -61,7 +61,8 @@ pub enum ProjectChange {
         project: Option<String>,
         by_event: bool,
     },
-    /// Forces a sender to overflow. With no sender, this and `lift_overflow` cover the whole project.
+    /// Routes a sender's events to the overflow topic. With no sender, this change and
+    /// `lift_overflow` apply to the whole project.
     ForceOverflow {
         project: Option<String>,
         sender: Option<String>,
@@ -72,7 +73,7 @@ pub enum ProjectChange {
     },
 }
 
-/// A key with the quotas that hold for it.
+/// A project's API key, with the quotas that apply to it.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ListedKey {
     pub project: String,
@@ -96,7 +97,8 @@ pub struct WorkersRequest {
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct WorkersChange {
     pub urls: Vec<String>,
-    /// Null keeps the current value, here and in `quarantines_when_down`.
+    /// The secret that signs calls to the workers. Null keeps the current value, as it does for
+    /// `quarantines_when_down`.
     pub secret: Option<String>,
     pub quarantines_when_down: Option<bool>,
 }

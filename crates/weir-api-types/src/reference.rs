@@ -1,5 +1,3 @@
-//! Reference data.
-
 use serde::{Deserialize, Serialize};
 use weir_core::reference::Lookup;
 
@@ -10,7 +8,7 @@ pub struct LoadRequest {
     pub name: String,
     /// The table's key column. Omitted for a GeoIP file.
     pub key: Option<String>,
-    /// The event property that holds the key. If omitted, this and `prefix` keep their values.
+    /// The event property that holds the key. An omitted `by` or `prefix` keeps its current value.
     pub by: Option<String>,
     pub prefix: Option<String>,
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PersonsChecked {
-    /// How many distinct ids and groups there are.
+    /// Nothing is damaged. Holds the number of distinct ids and groups.
     Whole(u64),
     Damaged(String),
 }
@@ -15,7 +15,7 @@ pub enum PersonsChecked {
 pub struct Rebuilt {
     /// How many stored events were read.
     pub events: u64,
-    /// A sentence for each thing that may differ from before.
+    /// A sentence for each way in which the rebuilt data may differ from the data it replaces.
     pub differences: Vec<String>,
     /// The store lacks events, so the rebuild must be repeated once they are back.
     pub is_incomplete: bool,

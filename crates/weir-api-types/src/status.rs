@@ -25,19 +25,19 @@ pub struct ServerStatus {
     pub status: Status,
     pub catalog: CatalogNotes,
     pub windows: WindowNotes,
-    /// Requests that were not accepted, and so are not in the accounts.
+    /// Refused requests, by reason. Their events are not counted as accepted.
     pub refused: BTreeMap<String, Refused>,
     /// Every process that has reported lately, this one first.
     pub nodes: Vec<NodeReport>,
     /// The busiest partition keys, over all nodes.
     pub hot_keys: Vec<HotKey>,
-    /// What is forced to overflow: names of whole projects, and keys of single senders.
+    /// The projects (by name) and senders (by partition key) that are forced to the overflow topic.
     pub forced_overflow: Vec<String>,
     pub upstreams: Vec<UpstreamStatus>,
     /// This node's queues.
     pub queues: Vec<QueueStatus>,
     pub store: StoreKind,
-    /// Warnings about SDKs whose requests for flags go unserved. They do not affect health.
+    /// Warnings that SDKs ask for feature flags and no upstream serves them. Health is unaffected.
     pub warnings: Vec<String>,
     /// A sentence for each key that has become public because a browser or a phone used it.
     #[serde(default)]
@@ -61,7 +61,7 @@ pub struct Moment {
     pub accepted_rate: Option<f64>,
     pub processed_rate: Option<f64>,
     pub stored_rate: Option<f64>,
-    /// The freshness of the stalest partition.
+    /// The age of the newest canary (test record) to reach the store, in the stalest partition.
     pub freshness_seconds: Option<u64>,
 }
 
@@ -96,7 +96,7 @@ pub struct NodeReport {
 pub struct Diagnosis {
     pub health: Health,
     pub findings: Vec<Finding>,
-    /// Risks do not affect health.
+    /// Conditions that could cause a problem later. They do not affect health.
     pub risks: Vec<Finding>,
     pub checklist: Vec<Check>,
 }

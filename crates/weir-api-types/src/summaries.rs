@@ -1,4 +1,4 @@
-//! The catalog and windows.
+//! The catalog of event and property names, and the time windows in which events are counted.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -72,7 +72,7 @@ pub struct Recomputed {
     pub rows: u64,
     pub events: u64,
     pub closed_until: Timestamp,
-    /// Windows before this were left alone, since events of theirs may have expired.
+    /// Windows before this time were not recounted, since some of their events may have expired.
     pub kept_until: Option<Timestamp>,
 }
 

@@ -1,5 +1,3 @@
-//! Import, export and backup.
-
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +6,7 @@ use weir_core::{Frontier, Timestamp};
 use weir_identity::Restored;
 use weir_store::sql::Query;
 
-/// The query string of a piece of an import.
+/// The query string of a request that uploads one batch of an import's rows.
 #[derive(Serialize, Deserialize)]
 pub struct ImportQuery {
     /// An [`ImportPiece`] as JSON.
@@ -19,7 +17,7 @@ pub struct ImportQuery {
 pub struct ImportPiece {
     pub project: Option<String>,
     pub piece: Piece,
-    /// The progress to save, counting this piece's rows but not its rejections.
+    /// The progress to save. It includes this batch's rows; the server adds the batch's rejections.
     pub bookmark: Option<Bookmark>,
 }
 
@@ -45,7 +43,7 @@ pub struct ImportState {
     pub bookmark: Option<Bookmark>,
     /// How many bytes imports may still add to the data directory.
     pub room_bytes: Option<u64>,
-    /// At an import's end, whether `event_counts` has its events yet.
+    /// At the end of an import, whether `event_counts` already counts the imported events.
     #[serde(default)]
     pub is_counted: bool,
 }
@@ -62,7 +60,7 @@ pub struct RestoreRequest {
 pub enum Restoration {
     Whole,
     Erased,
-    /// The person was restored in part. Holds the names of the warnings.
+    /// The person was restored only in part. Holds the names of the warnings that say why.
     InPart(String),
 }
 
@@ -96,17 +94,17 @@ pub struct Cursor {
     pub log: String,
     pub project: String,
     pub offsets: Frontier,
-    /// When the embedded store reached the offsets. A restored data directory gives out the same
-    /// offsets again, to events that are received later.
+    /// When the embedded store reached `offsets`. A data directory restored from a backup reuses
+    /// offsets, so events received after this time are exported even if their offsets are lower.
     #[serde(default)]
     pub reached_at: Option<Timestamp>,
 }
 
-/// For each path that the last backup has, its stamp.
+/// The version stamp of each file in the last backup, by path, so that unchanged files are skipped.
 pub type Stamps = BTreeMap<String, String>;
 pub const MAX_STAMPS_BYTES: usize = 256 << 20;
 
-/// The lines of a backup's answer.
+/// One line in the response to a backup request.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum BackupLine {

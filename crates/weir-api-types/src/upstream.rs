@@ -1,4 +1,4 @@
-//! Upstreams: the systems that Weir runs beside.
+//! Upstreams: the PostHog or Segment servers that Weir forwards events and SDK requests to.
 
 use std::collections::BTreeMap;
 
@@ -6,16 +6,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_capture::Protocol;
 
-/// What to do about a warning that SDKs ask for flags.
+/// The advice shown with the warning that SDKs ask for feature flags that no upstream serves.
 pub const FLAGS_ADVICE: &str =
     "If you use flags, name their server with `weir upstream set posthog URL`.";
 
-/// An upstream, and the accounts of its events. Scripts depend on these names.
+/// An upstream, and the counts of the events forwarded to it. Scripts depend on these names.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct UpstreamStatus {
     pub project: String,
     pub protocol: Protocol,
-    /// Null once the upstream is removed.
+    /// The upstream's URL, or null once the upstream is removed.
     pub url: Option<String>,
     pub assets_url: Option<String>,
     pub forwards: bool,
@@ -24,7 +24,7 @@ pub struct UpstreamStatus {
     pub last_causes: BTreeMap<String, String>,
 }
 
-/// `queued` is the sum of all others but `skipped`.
+/// Counts of an upstream's events by outcome. `queued` is the sum of the others, except `skipped`.
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct Forwarded {
     pub queued: u64,

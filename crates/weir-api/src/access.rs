@@ -22,7 +22,7 @@ use crate::error::Error;
 use crate::extract::Use;
 use crate::sql;
 
-/// Connections beyond the sessions: those that log in, cancel a query or are refused.
+/// The allowance, beyond SQL sessions, for connections that log in, cancel a query or are refused.
 const MAX_OTHER_CONNECTIONS: usize = 128;
 
 pub struct Gate {

@@ -53,7 +53,7 @@ pub fn router() -> Router {
             (header::CONTENT_SECURITY_POLICY, POLICY),
             (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
             (header::REFERRER_POLICY, "no-referrer"),
-            // Revalidate, so that an upgrade never mixes old and new files.
+            // Browsers must revalidate, so that they never mix old and new files after an upgrade.
             (header::CACHE_CONTROL, "no-cache"),
         ];
         router.route(&path, get((headers, text)))

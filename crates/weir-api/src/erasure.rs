@@ -27,8 +27,8 @@ pub async fn list(erasures: Use<ErasureBook>) -> Response {
     Json(erasures.up_to(Stage::Done)).into_response()
 }
 
-/// The log keeps an erased person's events until its retention ends, and a trace reads the log.
-/// What is left of each says that it was erased, and not what it was.
+/// Removes the ids, names and reasons of erased persons' events from a trace. A trace reads the
+/// log, which still holds those events until its retention ends.
 pub fn without_erased(mut trace: Trace, sought: &str, erasures: &Erasures) -> Trace {
     for Traced { summary, outcome, steps, .. } in &mut trace.events {
         let id = summary.distinct_id.as_deref().unwrap_or(sought);

@@ -37,7 +37,7 @@ impl<E: Into<anyhow::Error>> From<E> for Error {
     }
 }
 
-/// The framework's own refusals are plain text.
+/// Turns the plain-text 4xx responses that axum itself produces into the API's JSON errors.
 pub async fn as_failure(response: Response) -> Result<Response, Error> {
     let (status, media_type) = (response.status(), response.headers().get(header::CONTENT_TYPE));
     if !status.is_client_error() || media_type.is_none_or(|it| it == "application/json") {

@@ -1,5 +1,3 @@
-//! The routes behind `weir audit` and `weir trace`.
-
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::Response;

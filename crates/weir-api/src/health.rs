@@ -1,4 +1,4 @@
-//! The probes, the metrics, and the test of the webhook.
+//! The liveness and readiness probes, the metrics, and the route that tests the alert webhook.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,8 +18,9 @@ use weir_log::Log;
 use crate::error::Error;
 use crate::extract::Use;
 
-/// Readiness is about accepting events, so a failing store does not take a node out of service.
-/// Nor does a lane that hangs end a process that captures: that would turn a delay into a loss.
+/// The liveness and readiness probes. A node is ready while the log accepts events, even if the
+/// store is failing. A hung consumer fails liveness only on nodes without the capture role, since
+/// restarting a capture node would turn a delay into lost events.
 pub fn probes(services: Arc<Services>) -> Router {
     let live = async |reporter: Use<Reporter>| match reporter.roles.contains(&Role::Capture)
         || reporter.wedged_lanes().is_empty()
@@ -40,7 +41,7 @@ pub async fn metrics(
     monitor: Use<Monitor>,
     Extension(registry): Extension<Arc<Registry>>,
 ) -> Result<impl IntoResponse, Error> {
-    // A scrape must not time out with the store. The gauges of the last check then stand in.
+    // Wait at most 3 s for fresh gauges. If the store is slower, serve those of the last check.
     let checking = tokio::spawn(async move { monitor.status().await });
     if let Ok(checked) = tokio::time::timeout(Duration::from_secs(3), checking).await {
         checked?;

@@ -1,4 +1,4 @@
-//! Answers that take long, as lines of JSON. The work ends when the client leaves.
+//! Streams a long-running request's response as NDJSON. The work stops if the client disconnects.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,7 +13,7 @@ use tokio::sync::mpsc::{Sender, channel};
 use weir_api_types::Line;
 use weir_runtime::Supervisor;
 
-/// A client that reads slowly holds the work up.
+/// The most lines queued for a client. When the queue is full, the work waits for the client.
 const BUFFERED_LINES: usize = 16;
 
 pub struct Lines<T> {
@@ -41,7 +41,7 @@ where
         supervisor.stopping.clone(),
     );
     tokio::spawn(async move {
-        // Also how a client that has left is noticed.
+        // Send progress every second. A failed send also reveals that the client has disconnected.
         let report = async {
             while sender.send(Line::Progress(progress.load(Ordering::Relaxed))).await.is_ok() {
                 tokio::time::sleep(Duration::from_secs(1)).await;

@@ -1,5 +1,3 @@
-//! The route behind `weir node`.
-
 use axum::Json;
 use axum::http::StatusCode;
 use weir_jobs::cluster::Cluster;

@@ -1,4 +1,4 @@
-//! Routes that describe themselves, so that the description cannot lack one.
+//! Builds the router and the OpenAPI document together, so that no route goes undocumented.
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
@@ -17,7 +17,7 @@ const DESCRIPTION: &str = "What the commands and the console call. An answer in 
 pub struct Api<S> {
     router: Router<S>,
     paths: Map<String, Value>,
-    /// A member that may be null is optional in a request, and always there in an answer.
+    /// Separate from `answers`: a nullable field is optional in requests, required in responses.
     requests: SchemaGenerator,
     answers: SchemaGenerator,
 }
@@ -69,7 +69,7 @@ impl<S: Clone + Send + Sync + 'static> Api<S> {
 
     pub fn finish(mut self) -> (Router<S>, Value) {
         let failure = json!({"description": "It has failed, and says why", "content": {JSON: {"schema": self.answers.subschema_for::<Failure>()}}});
-        // A type that is both sent and answered is described as it may be sent.
+        // A type used in both requests and responses is documented with its request schema.
         let mut schemas = self.answers.take_definitions(true);
         schemas.extend(self.requests.take_definitions(true));
         schemas.sort_keys();
@@ -108,7 +108,7 @@ impl<S: Clone + Send + Sync + 'static> Operation<'_, S> {
         self.gives_as::<T>(JSON)
     }
 
-    /// Progress about once a second, and then results or an error.
+    /// Adds the route with an NDJSON response: progress every second, then results or an error.
     pub fn gives_in_time<T: JsonSchema>(self) {
         self.gives_as::<Line<T>>(LINES)
     }

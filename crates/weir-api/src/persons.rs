@@ -1,5 +1,3 @@
-//! The routes behind `weir person`.
-
 use axum::Json;
 use axum::body::Bytes;
 use axum::http::StatusCode;
@@ -65,7 +63,7 @@ pub async fn rebuild(rebuilder: Use<Rebuilder>, supervisor: Use<Supervisor>) -> 
     })
 }
 
-/// Serves a call from another node to the owner of some persons.
+/// Serves another node's call about persons in an identity partition that this node owns.
 pub async fn call_owner(identity: Use<Identity>, request: Bytes) -> Result<Vec<u8>, Error> {
     let answer = remote::answer(&identity.owner, &request).await;
     answer.map_err(|error| {

@@ -123,7 +123,7 @@ fn apply(
     }
 }
 
-/// Also accepts a sender as the partition key that status shows, since users paste that.
+/// Strips any `project:` prefix from a sender, since users paste partition keys from `weir status`.
 fn bare<'a>(project: &Project, sender: Option<&'a str>) -> Option<&'a str> {
     let sender = sender?;
     Some(sender.strip_prefix(&format!("{}:", project.name)).unwrap_or(sender))

@@ -1,5 +1,3 @@
-//! The routes behind `weir reference`.
-
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::mem::discriminant;
@@ -34,8 +32,8 @@ const MAX_PERSON_PROPERTIES: usize = 100;
 /// The most concurrent uploads. Further ones wait, which bounds memory and spooled files.
 static LOADS: Semaphore = Semaphore::const_new(1);
 
-/// The body is a GeoIP file, or for each row of a table a line: its line in the user's file, its
-/// key and an object.
+/// Loads an uploaded lookup table or GeoIP file. A table arrives as NDJSON, with one array for each
+/// row: `[line number in the user's file, key, {other columns}]`.
 pub async fn load(
     projects: Use<ProjectBook>,
     references: Use<ReferenceData>,
@@ -125,7 +123,7 @@ pub async fn remove(
     Ok(())
 }
 
-/// The lookup that a new snapshot would replace, which must be of its kind.
+/// Returns the existing lookup named `name`, if any. Fails if its kind differs from `kind`.
 fn predecessor<'a>(
     project: &'a Project,
     name: &str,

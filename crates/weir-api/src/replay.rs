@@ -1,5 +1,5 @@
-//! Replays items from quarantine into the log. An item leaves quarantine only once it is durable
-//! in the log, so a failure in between can only make a copy.
+//! Replays items from quarantine into the log. An item leaves quarantine only once it is durable in
+//! the log, so a failure between the two steps can duplicate an item but never lose it.
 
 use anyhow::{Context, Result};
 use axum::Json;
@@ -17,7 +17,7 @@ use weir_store::{Quarantined, StoreRemover};
 use crate::error::Error;
 use crate::extract::Use;
 
-/// For each item, why it was not replayed, if it was not.
+/// Replays items, and returns for each one the reason it was not replayed, or null if it was.
 pub async fn replay(
     capture: Use<Capture>,
     projects: Use<ProjectBook>,
@@ -26,9 +26,9 @@ pub async fn replay(
     Json(piece): Json<ReplayPiece>,
 ) -> Result<Json<Vec<Option<String>>>, Error> {
     projects.name_of(Some(&piece.project))?;
-    // Spawned, so that a client that hangs up cannot cancel the replay between its two steps.
+    // Spawned, so that a disconnect cannot cancel it between appending items and removing them.
     let faults = tokio::spawn(async move {
-        // Without the lock, two replays of one item could both find it in quarantine.
+        // Without the lease, two concurrent replays could both find an item and append it twice.
         let replay = replay_piece(&capture, &*remover.store, piece);
         with_lease(&*meta, "replay", replay).await.context("the replay did not finish")?
     });

@@ -24,7 +24,8 @@ use crate::{
     transfer, transform,
 };
 
-/// An array is a row. An answer that ends with neither `rows` nor `error` was cut short.
+/// One line of a SQL response: an array for a row, or an object for anything else. A response whose
+/// last line has neither `rows` nor `error` was truncated.
 #[derive(JsonSchema)]
 #[schemars(untagged)]
 #[expect(dead_code, reason = "it only describes what the engines write")]

@@ -1,5 +1,3 @@
-//! SQL over HTTP.
-
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -16,7 +14,7 @@ use weir_store::sql::{Queries, Query};
 use crate::error::Error;
 use crate::extract::Use;
 
-/// The one route that a read token opens.
+/// The path for SQL over HTTP, which is the only route that accepts a read token.
 pub const PATH: &str = "/api/sql";
 
 pub async fn run(
@@ -28,7 +26,7 @@ pub async fn run(
     let forbidden = |message: &str| Err(Error(StatusCode::FORBIDDEN, message.into()));
     let query = match access {
         Access::All => query,
-        // On ClickHouse, the project filter is a convenience that a query can get around.
+        // Refuse read tokens on ClickHouse, where a query can bypass the project filter.
         Access::Project(_) if !engine.dialect.can_confine => {
             return forbidden(
                 "read tokens are for the embedded store. `weir store reader-ddl` makes a user of ClickHouse's",

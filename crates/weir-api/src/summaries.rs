@@ -1,5 +1,3 @@
-//! The routes behind `weir windows` and `weir catalog`.
-
 use std::collections::BTreeSet;
 
 use axum::Json;
@@ -32,7 +30,7 @@ pub async fn recompute(
     }))
 }
 
-/// Answers how many names there were.
+/// Removes the names that start with a prefix from the catalog, and returns how many it removed.
 pub async fn forget(
     projects: Use<ProjectBook>,
     summaries: Use<dyn Summaries>,

@@ -1,4 +1,4 @@
-//! Events as they are accepted by any node, read from the log, and requests as they are refused.
+//! `weir tail`: streams the events that any node appends to the log, and refused requests.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -82,7 +82,7 @@ async fn follow_all(
         if is_first {
             lines.send(Tailed::Following).await?;
         }
-        // The scans go on meanwhile: one of them may be next in line to send.
+        // Report refusals while still polling the scans: one queued to send would block this send.
         let between = async {
             tokio::time::sleep(Duration::from_millis(500)).await;
             let before = std::mem::replace(&mut refused, counters.refused());

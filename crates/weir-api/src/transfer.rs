@@ -31,10 +31,10 @@ use crate::error::Error;
 use crate::extract::Use;
 use crate::sql::answer_with;
 
-/// Well within the minute that a client waits for an answer.
+/// How long a finished import waits for its events to be counted. The client times out at 60 s.
 const WAIT_FOR_COUNTS: Duration = Duration::from_secs(30);
 
-/// Tells the offsets of this node's log from those of any other, in a feed's cursor.
+/// The id of this node's log. An export cursor records it, as offsets are valid in only one log.
 #[derive(Clone)]
 pub struct LogId(pub String);
 
@@ -50,7 +50,7 @@ pub async fn import(
     let project = match admit(&projects, &imports, &disk, project, piece.is_dry_run).await {
         Ok(project) => project,
         Err(error) => {
-            // A client that is still sending would see a broken pipe, and not the reason.
+            // Drain the body, or a client still sending would see a broken pipe, not the error.
             body.into_data_stream().take_while(|it| std::future::ready(it.is_ok())).count().await;
             return Err(error);
         }
@@ -67,7 +67,7 @@ pub async fn import(
     Ok(Json(report))
 }
 
-/// Returns the name of the project, if the server can take another piece.
+/// Returns the project's name, or a 503 if the backlog or the disk is too full to import more.
 async fn admit(
     projects: &ProjectBook,
     imports: &Imports,
@@ -100,7 +100,7 @@ pub async fn import_state(
     let mut is_counted = false;
     if request.forgets {
         imports.bookmarks.forget(Some(&request.fingerprint))?;
-        // The recount outlives the wait. If it fails, the job that corrects windows retries and reports.
+        // Counting continues after a timeout. If it fails, a background job retries and reports it.
 
         let counting = tokio::spawn(async move { windows.count_backfills(Duration::ZERO).await });
         is_counted = matches!(timeout(WAIT_FOR_COUNTS, counting).await, Ok(Ok(Ok(()))));
@@ -166,7 +166,7 @@ pub async fn plan_export(
     }))
 }
 
-/// A condition on the origin.
+/// Builds a SQL condition that selects the events stored after cursor `last` and before `next`.
 fn between(engine: &Sql, last: Option<Cursor>, next: &Cursor) -> Result<String, Error> {
     let offset = |frontier: &Frontier, topic, partition| {
         *frontier.get(topic).and_then(|it| it.get(partition)).unwrap_or(&0)
@@ -221,7 +221,7 @@ pub async fn back_up(backups: Use<Backups>, Json(known): Json<Stamps>) -> Body {
         if let Err(error) = backups.back_up(&known, &out).await {
             let cause = format!("{error:#}");
             tracing::warn!(cause, "a backup has failed");
-            // A client that has hung up needs no reason.
+            // Sending fails only if the client has disconnected, and then nobody is left to tell.
             drop(say(&out, &BackupLine::Error(cause)).await);
         }
     });

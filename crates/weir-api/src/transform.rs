@@ -1,4 +1,4 @@
-//! Setting a project's workers, and asking each of them whether it works.
+//! The routes that set a project's transform workers and probe each worker.
 
 use axum::Json;
 use futures::future::join_all;

@@ -48,7 +48,7 @@ fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<commands::ReaderLeft>() => ExitCode::SUCCESS,
-        // 1 is for a command that failed, and 2 for wrong arguments.
+        // Findings exit with 3, since 1 means that the command failed, and 2 wrong arguments.
         Err(error) if error.is::<commands::Findings>() => ExitCode::from(3),
         Err(error) => {
             eprintln!("error: {}", commands::printable_lines(&format!("{error:#}")));

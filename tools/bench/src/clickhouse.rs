@@ -1,4 +1,4 @@
-//! ClickHouse by itself, with one plain table of the same events.
+//! The baseline: the same events inserted straight into one plain ClickHouse table.
 
 use std::path::PathBuf;
 
@@ -10,11 +10,11 @@ use crate::load::{self, CONNECTIONS};
 use crate::process::Process;
 use crate::workload::{BATCH_EVENTS, Workload};
 
-/// Of 50,000 rows in all.
+/// Batches per bulk insert, which makes 50,000 rows.
 const BULK_BATCHES: usize = 500;
-/// In requests, which are slow enough for that many to do.
+/// The most batches to insert one request at a time. That is slow, so this many is enough.
 const MAX_BATCHES: usize = 5_000;
-/// In the order that PostHog keeps its events in.
+/// The baseline table, sorted as PostHog sorts its events.
 const TABLE: &str = "CREATE OR REPLACE TABLE events (
         uuid UUID,
         event LowCardinality(String),
@@ -35,7 +35,7 @@ pub struct ClickHouse {
 }
 
 pub struct Costs {
-    /// Events per CPU-second.
+    /// Events per CPU-second, with one insert request per batch.
     pub in_requests: f64,
     pub in_bulk: f64,
     pub bytes_per_event: f64,
@@ -73,7 +73,7 @@ impl ClickHouse {
         Process::in_file(&self.pid_file)?.wait_until_idle()
     }
 
-    /// A line of JSON for each row.
+    /// Runs a SQL statement, and returns one line of JSON for each row.
     pub fn ask(&self, sql: &str) -> Result<String> {
         let request = (load::agent().post(&self.url))
             .query("default_format", "JSONEachRow")

@@ -1,4 +1,4 @@
-//! The work that any pipeline of this design must do, and no more, on one thread.
+//! A lower bound on CPU cost: only the work that any such pipeline must do, on one thread.
 
 use std::io::{Read, Write};
 

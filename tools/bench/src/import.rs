@@ -23,7 +23,7 @@ pub struct Arguments {
     /// Rows in the shorter file
     #[arg(long, default_value = "1000000")]
     rows: u64,
-    /// Rows are in no order of time, which is the worst for the check for duplicates
+    /// Put the rows in random time order, which is the worst case for deduplication
     #[arg(long)]
     shuffled: bool,
 }
@@ -32,7 +32,7 @@ struct Run {
     time: Duration,
     /// Peak memory of the command and of the server.
     peak_bytes: [u64; 2],
-    /// From the request of a live event to its row. Sorted.
+    /// The time from sending each live event until a query returns it, sorted.
     freshness: Vec<Duration>,
 }
 
@@ -60,7 +60,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     interrupt(&arguments.weir, long.path(), 10 * arguments.rows)
 }
 
-/// One row in a hundred is there twice.
+/// Writes a CSV file of events, in which one row in a hundred is a duplicate.
 fn generate(arguments: &Arguments, rows: u64) -> Result<NamedTempFile> {
     let file =
         NamedTempFile::new_in(arguments.weir.parent().context("the program has no directory")?)?;

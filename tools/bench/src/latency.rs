@@ -75,7 +75,7 @@ struct Sending<'a> {
     thread: ScopedJoinHandle<'a, Result<Vec<Timing>>>,
 }
 
-/// Sends at the rate, while `work` runs.
+/// Sends events at the configured rate while `work` runs.
 fn beside<T>(
     server: &Server,
     arguments: &Arguments,
@@ -96,7 +96,7 @@ fn beside<T>(
     result
 }
 
-/// For each batch, when a query had first returned with all of it and of those before it.
+/// Returns, for each batch, the time when queries had first returned it and all earlier batches.
 fn watch(server: &Server, workload: &Workload, sending: &Sending) -> Result<Vec<Instant>> {
     let (mut seen, mut progress_at) = (Vec::new(), Instant::now());
     while seen.len() < sending.batches {

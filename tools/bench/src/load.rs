@@ -1,5 +1,5 @@
-//! Sending requests over many connections, from one thread, so that the sender takes little from
-//! the server.
+//! Sends requests over many connections from one thread, so that the load generator takes little
+//! CPU from the server.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use crate::server::Server;
 use crate::workload::{BATCH_EVENTS, KEY, Request, Workload};
 
 pub const CONNECTIONS: usize = 64;
-/// Batches per piece of history. A piece is generated while the previous one is stored.
+/// How many batches of history `fill` generates at a time, while the previous ones are stored.
 pub const PIECE_BATCHES: usize = 2_500;
 
 /// When a request was due, and when it had its answer.
@@ -36,12 +36,12 @@ pub fn send(url: &str, requests: &[Request], connections: usize) -> Result<Vec<T
     in_parallel(requests, connections, None, |client, request| post(client, url, request))
 }
 
-/// Sends a request every `pace`. One that finds no connection free is late by that wait too.
+/// Sends a request every `pace`. Time spent waiting for a free connection counts as latency.
 pub fn send_at_pace(url: &str, requests: &[Request], pace: Duration) -> Result<Vec<Timing>> {
     in_parallel(requests, CONNECTIONS, Some(pace), |client, request| post(client, url, request))
 }
 
-/// Stores the workload's events of those numbers, without ever filling the log.
+/// Sends the given range of the workload's events and waits until stored, never filling the log.
 pub fn fill(server: &Server, history: &Workload, events: std::ops::Range<usize>) -> Result<()> {
     let batches = events.start / BATCH_EVENTS..events.end / BATCH_EVENTS;
     for first in batches.clone().step_by(PIECE_BATCHES) {
@@ -53,7 +53,7 @@ pub fn fill(server: &Server, history: &Workload, events: std::ops::Range<usize>)
     server.wait_until_idle()
 }
 
-/// The timings are in the order of the items. Any failure ends the run.
+/// Sends a request for each item, and returns the timings in item order. Any failure ends the run.
 pub fn in_parallel<T>(
     items: &[T],
     connections: usize,

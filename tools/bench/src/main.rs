@@ -20,7 +20,7 @@ use clap::Parser;
 
 #[derive(Parser)]
 enum Benchmark {
-    /// A real server, from HTTP request to readable row
+    /// Measure a real server's cost, from HTTP request to readable row
     Pipeline(pipeline::Arguments),
     /// The time to acknowledge and to read at a steady rate, and memory at rest
     Latency(latency::Arguments),
@@ -28,9 +28,9 @@ enum Benchmark {
     Scale(scale::Arguments),
     /// Common queries, beside ClickHouse
     Queries(queries::Arguments),
-    /// `weir import` of a file and of one ten times as long, beside live events
+    /// `weir import` of a file and of one ten times as long, while live events arrive
     Import(import::Arguments),
-    /// Owners of persons, on the Kafka in WEIR_KAFKA_BROKERS
+    /// The cost of reading and updating persons, on the Kafka in WEIR_KAFKA_BROKERS
     Owners,
     /// Healthy, bursty load and rebalances, which must raise no alert
     ///

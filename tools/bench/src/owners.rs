@@ -1,5 +1,5 @@
-//! What an owner of persons costs on Kafka: for a hot person, for fencing, and for reading evicted
-//! changes back from the changelog.
+//! Measures the owner of a partition of persons on Kafka: updates to one busy person, fencing by
+//! transactions, and reading changes that have left the cache back from the changelog.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -102,7 +102,7 @@ async fn hot_person(changelog: Arc<KafkaChangelog>) -> Result<()> {
     Ok(())
 }
 
-/// Without a cache, and with a follower that gets nothing, each read is from the changelog.
+/// Times reads of persons from the changelog, with the cache disabled and the database empty.
 async fn recovery(changelog: Arc<KafkaChangelog>) -> Result<()> {
     const PERSONS: usize = 50_000;
     const READS: usize = 50;

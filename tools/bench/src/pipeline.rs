@@ -1,4 +1,4 @@
-//! Sends a workload to a real server, and compares its cost with the floor.
+//! Sends a workload to a real server, and compares its CPU cost with the lower bound from `floor`.
 
 use std::num::NonZeroU8;
 use std::path::{Path, PathBuf};
@@ -24,7 +24,7 @@ pub struct Arguments {
     events: usize,
     #[arg(long, default_value_t = load::CONNECTIONS)]
     connections: usize,
-    /// Send each event in a request of its own. The floor stays that of batches
+    /// Send each event in its own request. The lower bound on cost is still measured with batches
     #[arg(long)]
     singly: bool,
     #[command(flatten)]
@@ -45,10 +45,10 @@ struct Run {
     /// Events per CPU-second.
     rate: f64,
     service_rates: Vec<(&'static str, f64)>,
-    /// CPU-seconds a second with no load, and the rate without that share.
+    /// The cores that the idle server uses, and events per CPU-second with that use subtracted.
     at_rest: Option<(f64, f64)>,
     peak_bytes: u64,
-    /// The median and the 99th percentile.
+    /// The median and 99th percentile of request latency.
     latencies: [Duration; 2],
     acknowledged_after: Duration,
     readable_after: Duration,

@@ -16,7 +16,7 @@ impl Process {
         Ok(Self(pid.trim().parse()?))
     }
 
-    /// In user and kernel mode, over all threads and the children that have ended.
+    /// The CPU time used so far, in user and kernel mode, by all threads and all exited children.
     pub fn cpu_seconds(self) -> Result<f64> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.0))?;
         let (_, fields) = stat.rsplit_once(") ").context("an unknown form of /proc/pid/stat")?;
@@ -40,7 +40,7 @@ impl Process {
         Ok((self.cpu_seconds()? - before) / time.as_secs_f64())
     }
 
-    /// The merges that a load has caused are part of its cost.
+    /// Waits until the process uses under 5% of a core, so its background merges count as cost.
     pub fn wait_until_idle(self) -> Result<()> {
         while self.cores_over(Duration::from_secs(2))? >= 0.05 {}
         Ok(())

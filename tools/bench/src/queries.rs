@@ -13,8 +13,8 @@ use crate::workload::{BATCH_EVENTS, Kind, Workload};
 
 const DAYS: u32 = 30;
 const ROUNDS: usize = 5;
-/// In Weir's dialect, and in ClickHouse's. No anonymous id has events here, so ClickHouse can count
-/// ids, while Weir works out their persons.
+/// Each query's name, its SQL for Weir, and its SQL for ClickHouse. No anonymous id has events
+/// here, so ClickHouse gets the same answer by counting ids as Weir does by resolving persons.
 const QUESTIONS: [[&str; 3]; 4] = [
     [
         "daily counts",

@@ -12,7 +12,7 @@ use crate::workload::{BATCH_EVENTS, Kind, Request, Workload};
 const DAYS: u32 = 1_000;
 const ROUNDS: usize = 4;
 const ROUND_EVENTS: usize = 500_000;
-/// Sent just before the kill, so that it finds the store at work.
+/// How many events are sent just before SIGKILL, so that the store is busy when it is killed.
 const LAST_EVENTS: usize = 200_000;
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub struct Arguments {
     events: u32,
 }
 
-/// The workload's requests, none of them twice.
+/// Hands out the workload's requests in order, never repeating one.
 struct Traffic {
     workload: Workload,
     events: usize,
@@ -50,7 +50,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let last = traffic.next(LAST_EVENTS)?;
     let [short, long] = [restart(&mut pair[0], &last)?, restart(&mut pair[1], &last)?];
     println!("restart         {short:.2?}; {long:.2?} from SIGKILL to an acknowledged event");
-    // A start is followed by a pass over all checksums, which lasts as long as the history is.
+    // Measure again: after a start the server verifies all checksums, for longer with more history.
     print_speeds("speed after it", &pair, &mut traffic)?;
     print_peaks("since the start", &pair)?;
 
@@ -79,8 +79,8 @@ fn restart(server: &mut Server, requests: &[Request]) -> Result<Duration> {
     Ok(restart)
 }
 
-/// In turn and on the same requests, since the machine's speed drifts within minutes. What a
-/// server does during the other's turn counts too.
+/// Prints both servers' speeds. They take turns on the same requests, since the machine's speed
+/// drifts within minutes. CPU that a server uses during the other's turn counts too.
 fn print_speeds(label: &str, pair: &[Server; 2], traffic: &mut Traffic) -> Result<()> {
     let cpu_seconds = |which: usize| pair[which].process().cpu_seconds();
     let mut rounds = [[0.0; 2]; ROUNDS];

@@ -34,12 +34,12 @@ impl Server {
         Ok(server)
     }
 
-    /// Also returns its log, without what a normal start says.
+    /// Starts a server, and returns it with its log lines, except those of a normal startup.
     pub fn start_with(
         program: &Path,
         adjust: impl FnOnce(&mut Command) -> &mut Command,
     ) -> Result<(Self, Receiver<String>)> {
-        // Beside the program, since the usual place for temporary files may be in memory.
+        // Keep the data beside the program, since the temporary directory may be in memory.
         let dir = tempfile::tempdir_in(program.parent().context("the program has no directory")?)?;
         let process = serve(adjust(&mut Command::new(program)), dir.path())?;
         let (url, admin_url) = Default::default();
@@ -91,14 +91,14 @@ impl Server {
             let status = self.ask(&["status", "--json"])?;
             let is_counted = status["health"] != "unknown";
             let problems = status["problems"].as_array().context("the status lists no problems")?;
-            // A load at full speed is meant to leave the store behind.
+            // Allow the `lagging` alert, since a load at full speed is meant to outrun the store.
             let is_well = problems.iter().all(|problem| problem["alert"] == "lagging");
             ensure!(!is_counted || is_well, "the server is not well: {status}");
             let pending = status["accounting"]["pending"].as_u64().unwrap_or(0);
             if is_counted && pending <= at_most as u64 {
                 return Ok(());
             }
-            // Each question costs ClickHouse a query, which would count against it.
+            // Poll rarely: each status request runs a ClickHouse query, which adds to its CPU cost.
             sleep(Duration::from_millis(
                 (pending.saturating_sub(at_most as u64) / 400).clamp(50, 5_000),
             ));
@@ -106,7 +106,7 @@ impl Server {
     }
 
     pub fn wait_until_idle(&self) -> Result<()> {
-        // A query waits for the follower, whose work is part of the cost.
+        // A query waits for the persons database to catch up, and that work is part of the cost.
         self.sql("SELECT 1")?;
         self.process().wait_until_idle()
     }
@@ -122,7 +122,8 @@ impl Server {
         Process(self.process.id())
     }
 
-    /// The size on disk of the rows with their index, and of the receipts, which expire.
+    /// Returns the bytes on disk of the rows with their index, and of the receipts. A receipt
+    /// records the outcome of one log record, and expires.
     pub fn stored_bytes(&self) -> Result<[u64; 2]> {
         let mut bytes = [0; 2];
         for file in fs::read_dir(self.dir.path().join("store/parts"))? {

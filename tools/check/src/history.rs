@@ -5,14 +5,14 @@ use std::ops::{Add, Range};
 use serde::Deserialize;
 use uuid::Uuid;
 
-/// Items per request. A sender has one user per position, so a user's events are sequential.
+/// Items per request. Each position has its own user per sender, so a user's events are sequential.
 pub(crate) const ITEMS: usize = 10;
-/// The last item of one in so many requests is no event.
+/// One request in this many ends with an invalid item, which must be quarantined.
 const POISONED_EVERY: usize = 8;
 
 #[derive(Clone, Default)]
 pub struct History {
-    /// An item's number, divided by `ITEMS`, is the index of its request.
+    /// Every request made. Item number `n` belongs to the request at index `n / ITEMS`.
     pub(crate) requests: Vec<Request>,
 }
 
@@ -25,9 +25,9 @@ pub(crate) struct Request {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Attempts {
     pub acknowledged: u64,
-    /// Nothing of it may be stored: it found no server, or got a 4xx.
+    /// Attempts that could not connect or got a 4xx. None of their events may be stored.
     pub failed: u64,
-    /// After these two it may be stored or not. The first got a 503, and the second no answer.
+    /// Attempts that got a 503. As with `unknown` (no answer), their events may be stored or not.
     pub deferred: u64,
     pub unknown: u64,
 }
@@ -41,13 +41,13 @@ pub struct Row {
 }
 
 impl Row {
-    /// Its rows are those of the checker. A condition may follow, behind `AND`.
+    /// Selects the events that the checker sent. Callers may append `AND` and a condition.
     pub const QUERY: &str =
         "SELECT uuid, distinct_id, properties FROM events WHERE event = 'checked'";
 }
 
 impl Attempts {
-    /// How often it may have reached the log.
+    /// The number of attempts that may have reached the log.
     pub(crate) fn possible(self) -> u64 {
         self.acknowledged + self.deferred + self.unknown
     }
@@ -93,7 +93,7 @@ impl History {
         self.promised().filter(|it| !is_poison(*it)).count()
     }
 
-    /// Its properties have what a careless pipeline would round, reorder or escape anew.
+    /// The expected row for an item. Its properties expose any rounding, reordering or re-escaping.
     pub(crate) fn row_of(&self, number: usize) -> Row {
         let (sender, place) = (self.requests[number / ITEMS].sender, number % ITEMS);
         let set = if place == 0 { format!(r#","$set":{{"last":{number}}}"#) } else { "".into() };

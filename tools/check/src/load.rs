@@ -13,7 +13,7 @@ use crate::history::{Attempts, History, Request, numbers_of};
 
 const SENDERS: usize = 4;
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// The pause that keeps each user under the rate at which overflow gives up their order.
+/// The pause between requests. It keeps each user off the overflow topic, which reorders events.
 const PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
@@ -51,7 +51,7 @@ impl Load {
         self.shared.history.lock().clone()
     }
 
-    /// Counts finished attempts, and as unknown at most one more for each sender.
+    /// Counts attempts by outcome. Those in flight, at most one per sender, count as unknown.
     pub fn attempts(&self) -> Attempts {
         self.shared.history.lock().attempts()
     }
@@ -84,7 +84,7 @@ impl Shared {
             let Some(url) = fastrand::choice(self.urls.lock().clone()) else { continue };
             let (index, body) = request.take().unwrap_or_else(|| self.new_request(sender));
             let is_acknowledged = self.attempt(index, || agent.post(url).send(&body));
-            // Even an answer of 200 can get lost.
+            // Resend 75% of failed requests, and 5% of acknowledged ones, as if the 200 were lost.
             let is_repeated = fastrand::u8(..20) < if is_acknowledged { 1 } else { 15 };
             request = is_repeated.then_some((index, body));
         }

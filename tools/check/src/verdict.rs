@@ -1,4 +1,4 @@
-//! Whether what can be read keeps the promises.
+//! Checks what queries return against what was sent and acknowledged.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,7 +22,7 @@ pub enum Violation {
     Idle,
 }
 
-/// As `weir status --json` has them.
+/// The event counts, as `weir status --json` prints them.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 pub struct Accounts {
     pub accepted: i64,
@@ -37,15 +37,16 @@ pub struct Accounts {
 #[derive(Clone, Default)]
 pub struct Ending {
     pub rows: Vec<Row>,
-    /// The original text of each item.
+    /// The original text of each quarantined item.
     pub quarantine: Vec<String>,
     pub accounts: Accounts,
-    /// How often the log may take one attempt: once on disk, and thrice with Kafka's retries.
+    /// The most copies one attempt may leave in the log: 1 on disk, and 3 with Kafka's retries.
     pub copies: u64,
 }
 
 impl History {
-    /// Checks a read, at any time, of all rows of some users. The history must be newer than the read.
+    /// Checks the result of a query, made at any time, for all rows of some users. `self` must have
+    /// been captured after that query.
     pub fn check_read(&self, rows: &[Row]) -> Result<(), Violation> {
         let (mut read, mut latest) = (BTreeSet::new(), BTreeMap::new());
         for row in rows {
@@ -115,7 +116,7 @@ impl History {
         Ok(())
     }
 
-    /// The number in a text, if an item of that number may have reached the log.
+    /// Returns the item number found in `text`, if that item may have reached the log.
     fn accepted(&self, text: &str) -> Option<usize> {
         number_in(text).filter(|number| {
             self.requests.get(number / ITEMS).is_some_and(|it| it.attempts.possible() > 0)
@@ -132,7 +133,7 @@ mod tests {
     use super::*;
     use crate::history::{Attempts, Request};
 
-    /// Eight requests are acknowledged, the ninth is unknown and the tenth has failed.
+    /// A valid run of ten requests: eight acknowledged, one with no answer, and one failed.
     fn honest() -> (History, Ending) {
         let none = Attempts::default();
         let mut attempts = vec![Attempts { acknowledged: 1, ..none }; 8];

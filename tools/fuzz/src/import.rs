@@ -1,4 +1,4 @@
-//! The input is an uncompressed file. It goes through the reader, and then through capture.
+//! Fuzzes import: the input is an uncompressed file, which is parsed and then sent to capture.
 
 use indicatif::ProgressBar;
 use serde::de::IgnoredAny;

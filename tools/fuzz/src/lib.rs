@@ -1,12 +1,12 @@
-//! Each target takes any bytes, and panics if a promise is broken. `inputs/` has what the fuzzer
-//! starts from, and what it has found. Internal to Weir, with no stable API.
+//! Fuzz targets. Each takes any bytes, and panics if an invariant is broken. `inputs/` holds the
+//! seed corpus and the fuzzer's past finds. Internal to Weir, with no stable API.
 
 mod harness;
 mod import;
 mod request;
 mod segment;
 
-/// Returns how many records came of the input.
+/// A fuzz target. It returns how many records the input produced.
 pub type Target = fn(&[u8]) -> usize;
 
 pub const TARGETS: [(&str, Target); 3] =

@@ -1,7 +1,7 @@
 //! The input says how to damage a valid log: a flag, and then five bytes for each change.
 //!
-//! With an odd flag the checksums are made right again, so that the parser behind them is
-//! reached. Such a log may say anything, and must only be read to its end without a panic.
+//! If the flag byte is odd, checksums are recomputed after the damage, so that it reaches the
+//! parser. Such a log may hold any records, so the only check is that reading it does not panic.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -110,7 +110,7 @@ async fn read_all(
     panic!("reading does not end")
 }
 
-/// Returns the size of the log.
+/// Applies `changes` to the log's segment files, and returns their total size.
 fn damage(disk: &SimFs, changes: &[[u8; 5]], is_forged: bool) -> u64 {
     let (dir, mut size) = (Path::new("/events"), 0);
     let names =

@@ -61,7 +61,7 @@ pub enum ProjectAction {
         /// Bytes per second for each client address, or off
         #[arg(long, group = "change", value_name = "SIZE", value_parser = rate)]
         address_quota: Option<u64>,
-        /// Go back to the quotas of the settings
+        /// Reset the key's quotas to those in the server's settings
         #[arg(long, group = "change")]
         default_quotas: bool,
     },
@@ -111,7 +111,8 @@ pub enum BlockAction {
 
 #[derive(Subcommand)]
 pub enum UpstreamAction {
-    /// Pass flags, settings, scripts and replay on to the old system, and send it each event too
+    /// Proxy SDK requests for feature flags, settings, scripts and session replay to PostHog or
+    /// Segment, and forward each event there too
     Set {
         /// posthog or segment
         #[arg(value_parser = protocol)]
@@ -147,7 +148,7 @@ fn protocol(name: &str) -> Result<Protocol, &'static str> {
     serde_json::from_value(name.to_lowercase().into()).map_err(|_| "it is posthog or segment")
 }
 
-/// 0 is no limit.
+/// Parses a rate in bytes per second. `off` gives 0, which means no limit.
 fn rate(text: &str) -> Result<u64, &'static str> {
     let size = text.trim_end_matches("/s");
     match size.parse::<ByteSize>() {

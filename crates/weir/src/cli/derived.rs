@@ -1,5 +1,3 @@
-//! The arguments of the commands for reference data, windows and the catalog.
-
 use std::path::PathBuf;
 
 use clap::Subcommand;
@@ -10,7 +8,7 @@ use super::{Format, encoding, time};
 
 #[derive(Subcommand)]
 pub enum ReferenceAction {
-    /// Make a snapshot of a table. Events get its columns from then on
+    /// Load a snapshot of a lookup table. Later events get the matching row's columns as properties
     #[command(
         after_help = "Example:\n  weir reference load account accounts.csv --key id --by account_id\n\
                             gives an event with the property account_id the properties account_tier, account_region, ..."
@@ -51,10 +49,10 @@ pub enum ReferenceAction {
         #[arg(long, value_enum, default_value = "table")]
         format: Format,
     },
-    /// End a lookup for the events that come from now on
+    /// Stop applying a lookup to new events
     Remove {
         name: String,
-        /// Also end it for pending and replayed events, and delete its snapshots
+        /// Also stop applying it to pending and replayed events, and delete its snapshots
         #[arg(long)]
         purge: bool,
     },
@@ -62,7 +60,7 @@ pub enum ReferenceAction {
 
 #[derive(Subcommand)]
 pub enum WindowsAction {
-    /// Take late events into the counts, as after an import. It first waits for pending events
+    /// Recount closed windows to include late or imported events. Waits for pending events first
     Recompute {
         /// Only windows from this time on, such as 2026-03-01
         #[arg(long, value_name = "TIME", value_parser = time)]
@@ -75,7 +73,8 @@ pub enum WindowsAction {
 
 #[derive(Subcommand)]
 pub enum CatalogAction {
-    /// Remove the names that begin with this. Events stay as they are, and names that come again return
+    /// Remove names with this prefix from the catalog. Events are kept, and a name that is sent
+    /// again is listed again
     Forget {
         #[arg(allow_hyphen_values = true)]
         prefix: String,

@@ -1,5 +1,3 @@
-//! The arguments of the commands that remove data.
-
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Subcommand};
@@ -33,7 +31,7 @@ pub struct ErasePersons {
     /// The encoding of text that is not UTF-8, such as windows-1252
     #[arg(long, value_parser = encoding, requires = "file")]
     pub encoding: Option<&'static Encoding>,
-    /// What `weir person erasures` has printed, to apply it to a restored backup
+    /// A file of `weir person erasures` output, to repeat those erasures after restoring a backup
     #[arg(long, value_name = "FILE")]
     pub list: Option<PathBuf>,
     #[command(flatten)]
@@ -55,7 +53,7 @@ pub enum EventsAction {
 
 #[derive(Args)]
 pub struct Deletion {
-    /// Only what came with this key, or in this import
+    /// Only data that was sent with the key of this name, or by the import of this name
     #[arg(long, value_name = "NAME")]
     pub key_name: Option<String>,
     /// Only from this time on: an event's timestamp, or when an item was received

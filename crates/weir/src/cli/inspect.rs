@@ -1,5 +1,3 @@
-//! The arguments of `weir inspect`.
-
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -29,10 +27,10 @@ pub struct Inspect {
     /// How long to watch the commits; make it longer than the consumer's commit interval
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = time)]
     pub watch: Duration,
-    /// How long a record may wait
+    /// How long a record may wait for the consumer before that is reported
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = time)]
     pub max_delay: Duration,
-    /// How long the whole topic may get no record
+    /// How long the whole topic may receive no records before that is reported
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = time)]
     pub max_silence: Duration,
     /// Kinds of finding to leave out
@@ -67,7 +65,8 @@ pub struct Destination {
     /// The column that holds the record's topic, if several topics fill the table
     #[arg(long, value_name = "NAME", requires = "table")]
     pub topic_column: Option<String>,
-    /// The column in which 1970 marks a row of defaults [default: timestamp, or the first date or time]
+    /// The time column in which 1970 reveals a row that holds only default values [default:
+    /// timestamp, or the first date or time]
     #[arg(long, value_name = "NAME", requires = "table")]
     pub time_column: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! The arguments of the commands that give events another lane: workers and overflow.
+//! The arguments of `weir transform` and `weir overflow`.
 
 use clap::{Args, Subcommand, ValueEnum};
 
@@ -15,7 +15,7 @@ pub enum TransformAction {
         #[arg(long, value_enum)]
         when_down: Option<WhenDown>,
     },
-    /// Store events without workers from now on, also those that wait for them
+    /// Stop calling workers. New events, and events waiting for a worker, are stored without them
     Off,
     /// List the workers, and try each of them
     Show,
@@ -31,9 +31,9 @@ pub enum WhenDown {
 
 #[derive(Subcommand)]
 pub enum OverflowAction {
-    /// Spread these events over the overflow topic, and let them change no person
+    /// Route a sender's or project's events to the overflow topic, where they update no persons
     Force(Sender),
-    /// Stop forcing these events to overflow
+    /// Stop forcing a sender's or project's events to the overflow topic
     Lift(Sender),
     /// List the senders and projects that are forced to overflow
     List,

@@ -96,7 +96,7 @@ pub enum Command {
     Upstream(WithAction<UpstreamAction>),
     /// Send a project's events through your own HTTP workers
     Transform(WithAction<TransformAction>),
-    /// Take a sender or a whole project out of the main lane
+    /// Route the events of a sender or a whole project to the overflow topic
     Overflow(WithAction<OverflowAction>),
     /// Forget a node of a cluster that is gone for good
     Node(Nodes),
@@ -158,9 +158,9 @@ pub enum Format {
     Table,
     /// One object per line
     Json,
-    /// With an apostrophe before text that a spreadsheet would run as a formula
+    /// CSV, with an apostrophe before text that a spreadsheet would run as a formula
     Csv,
-    /// With all text as it is, for programs
+    /// CSV with all text unchanged, for programs
     CsvRaw,
 }
 

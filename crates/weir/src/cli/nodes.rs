@@ -1,5 +1,3 @@
-//! The arguments of `weir node`.
-
 use clap::{Args, Subcommand};
 
 use super::Server;

@@ -1,5 +1,3 @@
-//! The arguments of `weir person`.
-
 use clap::{Args, Subcommand};
 
 use super::ErasePersons;

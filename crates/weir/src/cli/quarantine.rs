@@ -1,5 +1,3 @@
-//! The arguments of `weir quarantine`.
-
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Subcommand};
@@ -72,7 +70,7 @@ pub struct Replay {
     /// Lines of JSON with `id` and a corrected `original`, or - for standard input
     #[arg(long)]
     pub file: Option<PathBuf>,
-    /// Only say what would happen at capture. Workers are not asked
+    /// Only report whether capture would accept each item. Transform workers are not called
     #[arg(long)]
     pub dry_run: bool,
 }

@@ -1,5 +1,3 @@
-//! The arguments of `weir store`.
-
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
@@ -8,7 +6,7 @@ use clap::{Args, Subcommand};
 pub struct Store {
     #[command(subcommand)]
     pub action: StoreAction,
-    /// The server's settings, beside those in WEIR_* variables
+    /// A TOML file of the server's settings, used together with WEIR_* variables
     #[arg(long, value_name = "FILE", env = "WEIR_CONFIG", global = true)]
     pub config: Option<PathBuf>,
 }
@@ -21,7 +19,7 @@ pub enum StoreAction {
         #[arg(long, value_name = "DIR")]
         data: Option<String>,
     },
-    /// Let a stopped server go on without files of its directory that are gone for good
+    /// Let a stopped server start again although files of its data directory are lost for good
     #[command(after_help = "docs/damage.md says what each loss costs.")]
     AcceptLoss {
         /// The lost path, as the error or `weir status` names it, such as log or erasures

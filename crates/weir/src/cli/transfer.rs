@@ -72,9 +72,9 @@ pub enum ExportFormat {
     Parquet,
     #[value(alias = "json", alias = "jsonl")]
     Ndjson,
-    /// With an apostrophe before text that a spreadsheet would run as a formula
+    /// CSV, with an apostrophe before text that a spreadsheet would run as a formula
     Csv,
-    /// With all text as it is, for programs
+    /// CSV with all text unchanged, for programs
     CsvRaw,
 }
 

@@ -20,10 +20,10 @@ pub struct Status {
 #[derive(Args)]
 #[command(after_help = "It exits with 3 if anything is missing or unexplained afterwards.")]
 pub struct Audit {
-    /// Write what is missing again, from the log
+    /// Rewrite the records that are missing from the store, using the log
     #[arg(long)]
     pub repair: bool,
-    /// Repair, and give up what stays missing: queries go on without it
+    /// Repair, and accept the loss of what is still missing, so that queries run without it
     #[arg(long)]
     pub accept_loss: bool,
     /// Print one JSON object

@@ -69,7 +69,7 @@ impl Client {
         self.check(request.header("authorization", &self.authorization).send_json(content))
     }
 
-    /// The members of `query` that are strings go into the query string.
+    /// Posts `bytes` as the body, with the string fields of `query` as the query string.
     pub fn upload(
         &self,
         path: &str,
@@ -87,7 +87,7 @@ impl Client {
         self.get("/api/status")
     }
 
-    /// Hands over the progress and the results of a request that may take long.
+    /// Posts a long-running request, and calls `progress` and `take` as counts and results arrive.
     pub fn follow<T: DeserializeOwned>(
         &self,
         path: &str,
@@ -108,7 +108,7 @@ impl Client {
         result_in(self.post(path, request)?, progress)
     }
 
-    /// Hands over each row as it arrives.
+    /// Runs a SQL query, and passes each row to `rows` as it arrives.
     pub fn query(&self, sql: String, project: Option<String>, rows: &mut dyn Rows) -> Result<()> {
         self.run(&Query { sql, project, ..Query::default() }, rows)
     }
@@ -167,7 +167,7 @@ fn read_json<T: DeserializeOwned>(answer: Body) -> Result<T> {
         .context("the answer is not Weir's")
 }
 
-/// The one result of a request that may take long.
+/// Reads the streamed response to a long-running request, and returns its single result.
 pub fn result_in<T: DeserializeOwned>(answer: Body, progress: impl FnMut(u64)) -> Result<T> {
     let mut result = None;
     read_lines(answer, progress, |value| {

@@ -1,4 +1,4 @@
-//! The commands beside `serve`.
+//! Every command except `serve`.
 
 pub mod access;
 pub mod alerts;
@@ -40,7 +40,7 @@ use weir_core::words::counted;
 #[error("standard output was closed")]
 pub struct ReaderLeft;
 
-/// The command has worked, and has printed what is wrong.
+/// The command ran, and found and printed problems. The process exits with 3.
 #[derive(Debug, thiserror::Error)]
 #[error("something is wrong")]
 pub struct Findings;
@@ -53,7 +53,7 @@ fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
     }
 }
 
-/// A reader that leaves early must not turn findings into success.
+/// Prints `text`, and fails with [`Findings`] unless `is_clean`, even if standard output is closed.
 fn conclude(text: String, is_clean: bool) -> Result<()> {
     match print(text) {
         Err(error) if !error.is::<ReaderLeft>() => Err(error),
@@ -62,7 +62,7 @@ fn conclude(text: String, is_clean: bool) -> Result<()> {
     }
 }
 
-/// Anybody can send an event, so its text must not be able to steer a terminal.
+/// Escapes control and bidi characters, so that text from an event cannot control the terminal.
 fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for char in text.chars() {
@@ -90,8 +90,9 @@ fn bytes_bar(total: Option<u64>) -> ProgressBar {
     bar.with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
-/// One of Weir's own names or ids as a literal in SQL. The stores escape differently, so a
-/// character that no name has becomes one that needs no escape, and still matches nothing.
+/// Quotes one of Weir's own names or ids as a SQL literal. The stores escape `'` and `\`
+/// differently, so both become `?`. No valid name has any of the three, so such text matches
+/// nothing.
 fn sql_name(text: &str) -> String {
     format!("'{}'", text.replace(['\'', '\\'], "?"))
 }

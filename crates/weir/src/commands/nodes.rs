@@ -1,5 +1,3 @@
-//! `weir node`.
-
 use anyhow::Result;
 
 use super::client::Client;

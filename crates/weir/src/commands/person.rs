@@ -27,7 +27,7 @@ pub fn run(WithAction { action, target }: WithAction<PersonAction>) -> Result<()
     let answer = client.post(path, &PersonRequest { project: target.project, distinct_id })?;
     let answer = std::io::read_to_string(answer.into_reader())?;
     let text = match is_split {
-        // Values are as they were sent, and JSON has a line break only as blank space.
+        // Keep values unparsed. In JSON a raw line break is only whitespace, so replacing is safe.
         _ if json => return print(answer.replace(['\n', '\r'], " ") + "\n"),
         false => describe(&serde_json::from_str(&answer)?)?,
         true => describe_split(&serde_json::from_str(&answer)?)?,

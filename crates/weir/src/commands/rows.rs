@@ -11,11 +11,11 @@ use weir_import::no_formula;
 use super::{counted, print, printable, printable_lines};
 use crate::cli::Format;
 
-/// A table's widths depend on all its rows, so a long one comes in pages.
+/// Rows per page in the table format. A page is buffered, since its rows set the column widths.
 const PAGE_ROWS: usize = 1_000;
 const PRINT_AT_BYTES: usize = 1 << 16;
 
-/// Values stay JSON text until they are printed, so no number is rounded on the way.
+/// Receives a query's results. Values stay JSON text until printed, so that no number is rounded.
 pub trait Rows {
     fn row(&mut self, values: &[&RawValue]) -> Result<()>;
 
@@ -74,7 +74,7 @@ pub fn writer<'a>(format: Format, sink: Sink<'a>) -> Box<dyn Rows + 'a> {
     }
 }
 
-/// Keeps the rows, with a null as the empty text.
+/// Collects the rows as strings. A null becomes an empty string.
 impl Rows for Vec<Vec<String>> {
     fn row(&mut self, values: &[&RawValue]) -> Result<()> {
         self.push(values.iter().map(|value| Ok(text_of(value)?.into())).collect::<Result<_>>()?);
@@ -143,8 +143,8 @@ impl Rows for TablePrinter {
     }
 }
 
-/// Every row of a page is padded to its widest cell, so one huge value would be paid for a
-/// thousand times.
+/// Truncates a table cell to 8 KiB. Every row of a page is padded to the widest cell, so one huge
+/// value would inflate a thousand rows.
 fn abridged(mut cell: String) -> String {
     const MAX_CELL_BYTES: usize = 8 << 10;
     if cell.len() > MAX_CELL_BYTES {
@@ -174,7 +174,7 @@ impl Rows for JsonPrinter<'_> {
     }
 
     fn row(&mut self, values: &[&RawValue]) -> Result<()> {
-        // Data frames read a null among floats as NaN, and a string there makes the column text.
+        // Write NaN as null: data frames read null as NaN, but "NaN" would make the column text.
         let is_float = |at: usize| self.types.get(at).is_some_and(|it| it.starts_with("Float"));
         let values = values.iter().enumerate().map(|(at, it)| {
             if it.get() == "\"NaN\"" && is_float(at) { RawValue::NULL } else { it }
@@ -190,7 +190,7 @@ impl Rows for JsonPrinter<'_> {
     }
 }
 
-/// A join can give two columns one name, and a reader would keep only one of them.
+/// Appends `_` to repeated column names, as from a join, since a reader would keep only one.
 pub fn unique(mut names: Vec<String>) -> Vec<String> {
     let mut taken = HashSet::new();
     for name in &mut names {

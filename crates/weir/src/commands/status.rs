@@ -110,7 +110,7 @@ pub fn describe_accounts(accounting: &Accounting) -> String {
     accounting.terms().into_iter().enumerate().map(line).collect()
 }
 
-/// The partitions that are not ok.
+/// Lists a topic's unhealthy partitions, grouped by their health verdict.
 fn verdicts(topic: &TopicStatus) -> String {
     let list = |verdict: Verdict| {
         let alike =

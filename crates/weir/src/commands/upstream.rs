@@ -1,5 +1,3 @@
-//! `weir upstream`.
-
 use anyhow::{Context, Result, ensure};
 use weir_api_types::{ProjectChange, UpstreamStatus};
 use weir_capture::{Project, Upstream};

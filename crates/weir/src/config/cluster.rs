@@ -1,4 +1,4 @@
-//! The settings that switch parts to their cluster form.
+//! The settings for a cluster's external services, such as Kafka, ClickHouse and PostgreSQL.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU16;
@@ -97,7 +97,7 @@ impl Config {
         })
     }
 
-    /// For the topic that ClickHouse's Kafka engine reads, with the engine's group.
+    /// Kafka options for the topic that ClickHouse's Kafka engine reads, with its consumer group.
     pub fn engine_options(&self) -> Option<KafkaOptions> {
         let group = format!("{}.clickhouse", self.kafka.prefix);
         Some(KafkaOptions { group, ..self.kafka_options()? })

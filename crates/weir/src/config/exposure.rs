@@ -1,4 +1,4 @@
-//! The settings for facing the internet, and for running beside another system.
+//! The settings for facing the internet, and for forwarding events to PostHog or Segment.
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;

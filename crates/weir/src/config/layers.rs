@@ -1,4 +1,4 @@
-//! Defaults, then a file, then `WEIR_*` variables, then flags.
+//! Loads settings from defaults, a file, `WEIR_*` variables and flags. Later sources win.
 
 use std::fs::File;
 use std::io;
@@ -35,7 +35,8 @@ pub struct Serve {
     /// A project key that deployed SDKs use already [default: a random one]
     #[arg(long)]
     pub key: Option<String>,
-    /// Any of capture, pipeline and identity, or else worker [default: capture,pipeline]
+    /// The roles: any of capture, pipeline and identity, or worker alone [default:
+    /// capture,pipeline]
     #[arg(long, value_name = "ROLE,...", value_delimiter = ',')]
     pub role: Vec<String>,
     /// A TOML file of settings
@@ -50,7 +51,7 @@ pub fn load(flags: Serve) -> Result<Config> {
 
 pub fn layer(flags: Serve, variables: impl Iterator<Item = (String, String)>) -> Result<Config> {
     let defaults = leaves(DEFAULTS.parse()?);
-    // The source of each value, for errors, its dotted name, and the value.
+    // Each entry is (source, (dotted name, value)). The source is named in errors.
     let mut layers = Vec::new();
     if let Some(path) = &flags.config {
         let source = path.display().to_string();
@@ -72,7 +73,7 @@ pub fn layer(flags: Serve, variables: impl Iterator<Item = (String, String)>) ->
     let mut config: Config = merged.extract()?;
     for (source, (name, value)) in layers {
         let mut client = std::mem::take(&mut config.kafka.client);
-        // These names are librdkafka's, which checks them itself.
+        // Pass `kafka.client.*` names through unchecked, since librdkafka validates them.
         if let Some(name) = name.strip_prefix("kafka.client.") {
             let text = value.as_str().map_or_else(|| value.to_string(), String::from);
             client.insert(name.into(), text);
@@ -93,13 +94,13 @@ pub fn layer(flags: Serve, variables: impl Iterator<Item = (String, String)>) ->
     Ok(config)
 }
 
-/// Kubernetes sets `WEIR_PORT`, `WEIR_SERVICE_HOST` and more for a service named `weir`.
+/// Whether a variable is a setting, unlike those Kubernetes sets for a service, like `WEIR_PORT`.
 fn is_setting(name: &str) -> bool {
     let is_service_link = name.split('_').any(|word| ["PORT", "SERVICE"].contains(&word));
     name.starts_with("WEIR_") && !is_service_link && !OTHER_VARIABLES.contains(&name)
 }
 
-/// Every value under its dotted name.
+/// Flattens a TOML table into pairs of a dotted name and a value.
 fn leaves(table: Table) -> Vec<(String, Value)> {
     let leaves_of = |(name, value)| match value {
         Value::Table(inner) => {
@@ -112,14 +113,15 @@ fn leaves(table: Table) -> Vec<(String, Value)> {
 
 fn read_file(path: &Path) -> Result<Vec<(String, Value)>> {
     let text = io::read_to_string(DecodeReaderBytes::new(File::open(path)?))?;
-    // The parser's own message quotes the line, which may hold the token.
+    // Report only the line number: the parser's full error quotes the line, which may hold a token.
     text.parse().map(leaves).map_err(|error: toml::de::Error| {
         let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
         anyhow!("line {}: {}", before.split(|byte| *byte == b'\n').count(), error.message())
     })
 }
 
-/// A variable's `_` may stand for a dot or for itself, so only the known names can tell which it sets.
+/// Parses an environment variable into a setting's name and value. A `_` in its name may stand for
+/// `.` or `_`, so the name is matched against the known settings.
 fn read_variable(
     variable: &str,
     text: &str,

@@ -30,9 +30,9 @@ use self::transform::{Transform, Worker};
 pub use self::values::network;
 use self::values::{Size, Time};
 
-/// Enough to spread the keys evenly. The count is part of the log's format.
+/// Partitions per topic in the embedded log: enough to spread keys evenly. Part of its disk format.
 const PARTITIONS: u32 = 8;
-/// Records and frames give their lengths in 32 bits.
+/// The upper bound for body size settings, since the log stores lengths in 32 bits.
 const LARGEST_BODY: u64 = 512 << 20;
 
 #[derive(Deserialize)]
@@ -241,7 +241,7 @@ impl Log {
 }
 
 impl Batches {
-    /// For events, overflow and history.
+    /// The batch limits of the events, overflow and historical topics, in that order.
     pub fn limits(&self) -> [BatchLimits; 3] {
         [&self.events, &self.overflow, &self.historical].map(Batch::limits)
     }

@@ -1,4 +1,4 @@
-//! The settings of workers, on both sides of a call.
+//! The settings for calling transform workers, and for running as one.
 
 use std::num::{NonZeroU16, NonZeroU32};
 

@@ -1,5 +1,5 @@
-//! How single settings are written. A size or a time without a unit is refused: `10` could
-//! be seconds or milliseconds, and a wrong guess makes a guard that never trips.
+//! Parsers for the values of settings. A size or a time without a unit is refused: `10` could be
+//! seconds or milliseconds, and a wrong guess could set a limit that is never reached.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use serde::de::{Deserialize, Deserializer, Error, IntoDeserializer};
 const MAX_SECRET_LEN: usize = 256;
 const LONGEST_TIME: Duration = Duration::from_secs(36_500 * 86_400);
 
-/// In bytes.
+/// A size in bytes, between `MIN` and `MAX`.
 #[derive(Clone, Copy)]
 pub struct Size<const MIN: u64, const MAX: u64 = { u64::MAX }>(pub u64);
 
@@ -68,7 +68,7 @@ pub fn optional_address<'de, D: Deserializer<'de>>(
     optional(from)?.map(resolve).transpose()
 }
 
-/// A percentage of the log. Under 10%, a single segment could fill the share.
+/// Parses a percentage of the log's size. The minimum is 10, or one segment could fill it.
 pub fn share<'de, D: Deserializer<'de>>(from: D) -> Result<u8, D::Error> {
     let share = u8::deserialize(from).ok().filter(|it| (10..=100).contains(it));
     share.ok_or_else(|| Error::custom("it must be a number from 10 to 100"))
@@ -94,7 +94,7 @@ pub fn networks<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<IpNet>, D::Err
     Vec::deserialize(from)?.into_iter().map(parse).collect()
 }
 
-/// Trims the blank space that pasting adds. Errors never quote the value.
+/// Parses a secret, trimming whitespace left by pasting. Errors never quote the value.
 pub fn secret<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
     let value = toml::Value::deserialize(from)?;
     match value.as_str().map(str::trim) {
@@ -110,7 +110,7 @@ pub fn secret<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::E
     }
 }
 
-/// An empty string is `None`. Errors never quote the value, since URLs hold passwords.
+/// Parses a string, with `None` for empty. Errors never quote it, since URLs hold passwords.
 pub fn optional<'de, D: Deserializer<'de>, T: From<String>>(
     from: D,
 ) -> Result<Option<T>, D::Error> {

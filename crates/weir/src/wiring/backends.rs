@@ -33,15 +33,16 @@ use crate::cli::QUERY_WORKER;
 use crate::config::{Config, Writer};
 
 const LOG_ID_FORMAT: u32 = 1;
-/// Short, because delivered events have no further use and erasures do not reach an outbox.
+/// How long an outbox (the queue of events for an upstream) keeps delivered events. It is short,
+/// because they have no further use and erasures do not remove events from an outbox.
 const OUTBOX_RETENTION: Duration = Duration::from_secs(60);
-/// One step of compaction rewrites a bounded number of bytes.
+/// The time allowed for one compaction step, which rewrites a bounded number of bytes.
 const LONGEST_COMPACTION: Duration = Duration::from_secs(600);
 const CATALOG_LOG_BYTES: u64 = 256 << 20;
 
 pub struct Backends {
     pub disk: Arc<BudgetFs>,
-    /// Empty for the embedded log of the embedded store.
+    /// The log's unique id. It is empty if both the log and the store are embedded.
     pub log_id: String,
     pub log: Arc<dyn Log>,
     pub store: Arc<dyn Store>,
@@ -114,7 +115,7 @@ impl Backends {
         })
     }
 
-    /// What answers SQL: a process over the embedded store, or ClickHouse.
+    /// Returns the SQL engine and dialect: child processes for the embedded store, or ClickHouse.
     pub fn engine(
         &self,
         config: &Config,
@@ -127,7 +128,7 @@ impl Backends {
             let engine = ClickHouseSql::new(&config.clickhouse_options())?;
             return Ok((Arc::new(engine), weir_store_clickhouse::DIALECT));
         };
-        // On Linux this stays the running program even after an upgrade has replaced its file.
+        // On Linux, `/proc/self/exe` names the running binary even after an upgrade replaces it.
         let program = if cfg!(target_os = "linux") {
             "/proc/self/exe".into()
         } else {
@@ -140,7 +141,7 @@ impl Backends {
 
     /// The maintenance that only one kind of store needs.
     pub fn jobs(&self, config: &Config) -> Vec<Box<dyn Job>> {
-        // The store's tally reports a failure, as `store_fault`.
+        // This job never fails. The store reports compaction errors itself, as `store_fault`.
         let compacting = self.parquet.iter().map(|store| {
             let spec = Spec::every(Duration::from_millis(500), "compacting the store");
             spec.runs(store, |it| async move {
@@ -167,8 +168,8 @@ pub fn outbox_opener(config: &Config, dir: &Path, fs: Arc<dyn Fs>) -> Result<Ope
         partitions: 1,
         retention: log.retention.min(OUTBOX_RETENTION),
         max_bytes: config.forward.max_backlog.0.min(fs.space(dir)?.total_bytes / 10),
-        // More than the log's, so that an outbox stops before capture must. Not much more, since
-        // the events that it then skips never reach the upstream.
+        // Keep twice the log's free disk reserve, so that the outbox stops growing before capture
+        // must. A larger reserve would skip more events, and those never reach the upstream.
         reserve_bytes: log.reserve_bytes.saturating_mul(2),
         shares: Shares::WHOLE,
     };
@@ -202,7 +203,8 @@ pub fn layout(config: &Config) -> Layout {
     Layout(names.into_iter().filter(|it| it.0).flat_map(|it| it.1).copied().collect())
 }
 
-/// Each kind of store has its own log, since a commit says what one store has written.
+/// Opens the embedded log, and returns it with its id. Each kind of store has its own log
+/// directory, since committed offsets describe what one store has written.
 pub fn open_disk_log(
     config: &Config,
     (dir, fs): (&Path, Arc<dyn Fs>),
@@ -221,7 +223,7 @@ pub fn open_disk_log(
     Ok((log, id_of_log(&path)?))
 }
 
-/// A log that is recreated in the same place repeats its offsets, so it gets a new id.
+/// Reads or creates the random id in `dir`. A recreated log reuses offsets, so it needs a new id.
 pub fn id_of_log(dir: &Path) -> Result<String> {
     let document = Document::new(Arc::new(OsFs), dir, "id.json", LOG_ID_FORMAT);
     if let Some(id) = document.load()? {
@@ -232,7 +234,7 @@ pub fn id_of_log(dir: &Path) -> Result<String> {
     Ok(id)
 }
 
-/// The catalog has its own log, which keeps its topic out of the events' accounts and metrics.
+/// Opens the catalog's log. It is separate, to keep its records out of event counts and metrics.
 pub async fn open_catalog_log(
     config: &Config,
     dir: &Path,
@@ -256,18 +258,18 @@ async fn open_relay(config: &Config) -> Result<Option<Arc<dyn Log>>> {
     else {
         return Ok(None);
     };
-    // Weir never consumes this log, and its consumer's metrics are all that it has.
+    // Discard this log's metrics: they are all consumer metrics, and Weir only produces to it.
     let log = KafkaLog::open(options, vec![processed_topic()], &mut Registry::default()).await?;
     Ok(Some(Arc::new(log)))
 }
 
-/// A topic that is created again has no commits and repeats its offsets. The accounts would take
-/// its events for the old ones, and the embedded store would drop them.
+/// Fails if a topic was deleted and recreated. Such a topic reuses offsets, so its new events would
+/// be counted as the old ones, and the embedded store would drop them as already stored.
 pub async fn check_same_topics(log: &dyn Log, store: &dyn Store) -> Result<()> {
     let ask = async {
         anyhow::Ok((store.tally(&Frontier::new()).await?.covered, log.positions().await?))
     };
-    // Capture must start while ClickHouse is down.
+    // Skip the check on an error or timeout, since capture must start while ClickHouse is down.
     let Ok(Ok((covered, positions))) = tokio::time::timeout(Duration::from_secs(5), ask).await
     else {
         return Ok(());

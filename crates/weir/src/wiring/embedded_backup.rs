@@ -20,7 +20,7 @@ struct Embedded {
     persons: Arc<EmbeddedFollower>,
 }
 
-/// `None` unless all back ends are embedded.
+/// Returns the source that backups read from, or `None` unless all back ends are embedded.
 pub fn source(
     backends: &Backends,
     persons: Option<Arc<EmbeddedFollower>>,

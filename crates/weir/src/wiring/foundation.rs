@@ -1,4 +1,4 @@
-//! The first half of a server: its back ends, and the path of an event from capture to the store.
+//! Builds the core of a server: its back ends, and the path of events from capture to the store.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -28,7 +28,7 @@ use super::backends::{Backends, layout, open_catalog_log};
 use crate::config::Config;
 
 pub struct Foundation {
-    /// The host and the admin port.
+    /// This node's name: its host and admin port.
     pub name: String,
     pub backends: Backends,
     pub postgres: Option<Postgres>,
@@ -50,7 +50,7 @@ pub async fn open(
 ) -> Result<Foundation> {
     let (clock, supervisor) =
         (Arc::new(SystemClock), Supervisor::new(config.health.window.0, registry));
-    // An interrupted backup or rebuild leaves files that no erasure would reach.
+    // Delete any files left by an interrupted backup or rebuild, since erasures would miss them.
     remove_dir(&dir.join(BACKUP_STAGE)).and(remove_dir(&dir.join(weir_jobs::rebuild::SCRATCH)))?;
     let state = Arc::new(StateMonitor::open(dir, layout(config))?);
     let backends = Backends::open(config, dir, clock.clone(), registry).await?;

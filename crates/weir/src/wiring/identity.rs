@@ -1,4 +1,5 @@
-//! Choosing and opening the changelog, its followers, and the way to each owner.
+//! Opens what stores persons: their changelog, the databases fed from it (followers), and the
+//! router that sends each call to the node that owns the person's partition.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -27,13 +28,15 @@ use super::backends::{Backends, id_of_log};
 use crate::config::Config;
 
 pub const PERSONS_FILE: &str = "persons.redb";
-/// A commit to redb rewrites a page for nearly every person in it, so few and large is cheapest.
+/// How long changes are batched for redb. A commit rewrites a page for nearly every person in it,
+/// so a few large commits are cheapest.
 const REDB_LINGER: Duration = Duration::from_secs(5);
 const REMOTE_LINGER: Duration = Duration::from_millis(500);
 
 type IfEmbedded = Option<Arc<EmbeddedFollower>>;
 
-/// `address` is the admin listener's. Also returns the follower again, if it is the embedded one.
+/// Starts the identity service. `address` is the admin listener's, where other nodes call this one.
+/// Also returns the embedded persons database, if that is in use.
 pub async fn open(
     config: &Config,
     state: &StateMonitor,
@@ -85,7 +88,8 @@ pub async fn open(
     Ok((Identity { persons, router, owner, feeds, follower, changelog, membership, token }, redb))
 }
 
-/// Each kind of store has its own changelog, since a new store would miss the expired changes.
+/// The directory of the persons' changelog and database. Each kind of store has its own, since a
+/// new store reading an old changelog would miss the changes that have expired.
 pub fn identity_dir(data: &Path, uses_clickhouse: bool) -> PathBuf {
     data.join(if uses_clickhouse { "identity-for-clickhouse" } else { "identity" })
 }
@@ -101,7 +105,7 @@ pub fn open_follower(
     }
     OsFs.create_dir_all(dir)?;
     let redb = EmbeddedFollower::new(dir.join(PERSONS_FILE), changelog_id);
-    // Splits are recorded outside the identity directory, so that they survive its loss.
+    // Record person splits outside the identity directory, so that they survive its loss.
     let redb = Arc::new(redb.recording_splits(dir.parent().unwrap_or(dir)));
     Ok((redb.clone(), Some(redb)))
 }

@@ -38,8 +38,8 @@ use crate::cli::Serve;
 use crate::config::{self, Config};
 
 const MAX_ADMIN_CONNECTIONS: u32 = 256;
-/// Files of the log, the store and queries, connections that are being refused, and those of
-/// readers and to upstreams.
+/// File descriptors reserved for the log, the store and queries, and for connections that are being
+/// refused, come from SQL clients or go to upstreams.
 const OTHER_OPEN_FILES: u64 = 1_536;
 
 pub fn serve(flags: Serve) -> Result<()> {
@@ -47,15 +47,15 @@ pub fn serve(flags: Serve) -> Result<()> {
     serve_with(config::load(flags)?, sockets, welcome::print)
 }
 
-/// `greet` is called if this start has made the first project.
+/// Runs the server until it is stopped. Calls `greet` if this start created the first project.
 pub fn serve_with(config: Config, sockets: Sockets, greet: impl FnOnce(&Welcome)) -> Result<()> {
     config.check_combination()?;
     logging::start(&config.logging);
-    // Before librdkafka can: it would have OpenSSL freed at exit, while threads still use it.
+    // Initialize OpenSSL first, or librdkafka would have it freed at exit while threads use it.
     openssl::init();
     let runtime = weir_process::server_runtime()?;
     let result = runtime.block_on(run(config, sockets, greet));
-    // Past the deadline nothing is waited for: a thread may hang on a dead disk.
+    // Do not wait for the remaining threads, since one may hang on a dead disk.
     runtime.shutdown_background();
     result
 }
@@ -69,11 +69,11 @@ async fn run(config: Config, mut sockets: Sockets, greet: impl FnOnce(&Welcome))
     if config.has(Role::Worker) {
         return worker::run(config, sockets, told_to_stop()).await;
     }
-    // With a handler, a limit on file sizes fails a write instead of ending the process.
+    // Handle SIGXFSZ, so that exceeding a file size limit fails the write, not the process.
     let _file_too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
 
     let dir = DataDir::claim(&config.data)?;
-    // Bind first, so that connections queue during startup and a busy port fails before the welcome.
+    // Bind first, so that connections queue during startup and a port in use fails early.
     let capture = config.has(Role::Capture).then(|| sockets.need("capture", config.listen));
     let capture = capture.transpose().context("--listen")?;
     let admin = sockets.need("admin", config.admin).context("--admin")?;
@@ -166,7 +166,7 @@ async fn run(config: Config, mut sockets: Sockets, greet: impl FnOnce(&Welcome))
     stopped
 }
 
-/// Connections must never take the file descriptors that the log and the store need.
+/// Returns capture's connection limit, lowered to leave file descriptors for the log and the store.
 fn connection_limit(config: &Config) -> Result<u32> {
     let wanted = u64::from(config.capture.max_connections.get());
     let reserved = OTHER_OPEN_FILES + u64::from(MAX_ADMIN_CONNECTIONS);

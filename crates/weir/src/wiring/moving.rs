@@ -1,8 +1,8 @@
 //! `weir store move`: from the embedded store to ClickHouse, and from the embedded log to Kafka.
 //!
-//! It runs while the server is stopped, and may be repeated. Only its last step changes what the
-//! old settings would find. Projects, erasures and snapshots stay where they are, since the server
-//! gives them to a new PostgreSQL by itself.
+//! The move runs while the server is stopped, and may be repeated. Until its last step, the server
+//! can still start with its old settings. Projects, erasures and reference snapshots are not moved,
+//! since the server copies them to a new PostgreSQL by itself.
 
 use std::fs;
 use std::path::Path;
@@ -83,7 +83,7 @@ async fn run(config: &Config, dir: &Path) -> Result<Moved> {
         }
     };
     let is_leaving = |path: &String| leaving.iter().any(|it| Path::new(path).starts_with(it));
-    // Opening would create them anew, and the move would carry nothing over.
+    // Fail on missing files: opening would recreate them empty, and the move would copy nothing.
     if let Some(path) = inventory.missing(dir)?.into_iter().chain(inventory.lost).find(is_leaving) {
         bail!("{path} went missing. Start the server with its old settings, and see `weir status`");
     }
@@ -150,7 +150,7 @@ async fn move_rows(old: &ParquetStore, new: &ClickHouseStore) -> Result<u64> {
     Ok(rows)
 }
 
-/// Returns how many distinct ids and groups there are.
+/// Copies persons and groups to the new back ends. Returns the number of distinct ids and groups.
 async fn move_persons(
     config: &Config,
     dir: &Path,
@@ -163,7 +163,7 @@ async fn move_persons(
         open_changelog(config, (&to, Arc::new(OsFs)), Arc::new(SystemClock), registry).await?;
     let (follower, _) = open_follower(config, &to, changelog.id())?;
     let profiles = ProfileSink { store, changelog_id: changelog.id().into() };
-    // On Kafka, the changelog is what a follower that is lost gets rebuilt from.
+    // On Kafka, write the changelog too, since a lost persons database is rebuilt from it.
     let mut writers = Vec::<Box<dyn ChangeWriter>>::new();
     for partition in (0..changelog.partitions()).filter(|_| config.kafka.brokers.is_some()) {
         writers.push(changelog.claim(partition).await?.0);
@@ -193,7 +193,7 @@ async fn move_persons(
     Ok(count)
 }
 
-/// Opens the embedded follower, and applies the rest of its changelog.
+/// Opens the embedded persons database, and applies the changelog entries that it still lacks.
 async fn drained_follower(config: &Config, dir: &Path) -> Result<EmbeddedFollower> {
     let (clock, registry) = (Arc::new(SystemClock), &mut Registry::default());
     let changelog = open_disk_changelog(config, (dir, Arc::new(OsFs)), clock, registry)?;
@@ -216,7 +216,7 @@ async fn drained_follower(config: &Config, dir: &Path) -> Result<EmbeddedFollowe
     Ok(follower)
 }
 
-/// Returns each partition's offset after the appended values.
+/// Appends `values` to the changelog, and returns the next offset of each partition written.
 async fn append(writers: &mut [Box<dyn ChangeWriter>], values: &Values) -> Result<Offsets> {
     let (partitions, mut positions) = (writers.len() as u32, Offsets::new());
     for (partition, writer) in (0..).zip(writers) {

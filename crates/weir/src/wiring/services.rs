@@ -1,4 +1,4 @@
-//! The second half of a server: the services behind its jobs and its admin API, each given what it uses.
+//! Builds the services that background jobs and the admin API use, on top of a `Foundation`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -259,12 +259,13 @@ pub fn start_jobs(config: &Config, backends: &Backends, services: &Services) -> 
     let (is_pipeline, audit_interval) =
         (config.has(Role::Pipeline), config.health.audit_interval.0);
     if meta.is_shared() && !config.is_cluster() {
-        // Nodes that share only their keys each have a log and a store of their own to look after.
+        // These nodes share only metadata, so each runs the leader's jobs on its own log and store.
         supervisor.lead_alone();
     } else if is_pipeline {
         supervisor.stand_for_leader(meta.clone(), services.cluster.directory_id.clone());
     }
-    // On a small disk a batch must fit into the log's reserve, or the log could never drain.
+    // Cap batches at 1/64 of the disk. A batch must fit in the free space that the log reserves, or
+    // a full log could never drain into the store.
     let disk_bytes = backends.disk.space(&services.disk.dir)?.total_bytes;
     let largest = backends.parquet.as_ref().map(|_| (disk_bytes / 64) as usize);
     let settings = schedule::Settings {
@@ -274,10 +275,11 @@ pub fn start_jobs(config: &Config, backends: &Backends, services: &Services) -> 
             .batch
             .limits()
             .map(|it| BatchLimits { bytes: it.bytes.into_iter().chain(largest).min(), ..it }),
-        // On ClickHouse each check is a query over the rows that are not sealed yet.
+        // Check less often on ClickHouse, where each health check runs a query over recent rows.
         health_interval: if config.uses_clickhouse() { 3 * second } else { second },
         audit_interval,
-        // The embedded log may be short of space until the audit answers. Kafka leaves it hours.
+        // The embedded log frees space only after old records are audited, so audit them often.
+        // Kafka's retention leaves hours for that.
         old_records_interval: if backends.disk_log.is_some() {
             second / 10
         } else {

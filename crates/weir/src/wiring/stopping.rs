@@ -24,22 +24,22 @@ pub async fn stop(
     supervisor.stopping.cancel();
     tracing::info!(?deadline, "stopping");
     let drain = async {
-        // In a cluster, other nodes call this one until its persons are handed over.
+        // In a cluster, keep the admin port open: peers call it until our persons are handed over.
         let is_admin_first = identity.membership.is_none();
         let listeners = capture.iter().chain(is_admin_first.then_some(&admin));
-        // Half of the time, so that one slow client cannot use up what the store needs.
+        // Requests get half the deadline, so that a slow client leaves time to drain to the store.
         if timeout(deadline / 2, join_all(listeners.map(Serving::close))).await.is_err() {
             tracing::warn!("some requests did not finish, and were not acknowledged");
         }
         let sign_off = async {
-            // A request that is cut off is sent again after the next start.
+            // Wait briefly for forwarding to upstreams. A request cut off is resent after restart.
             if timeout(deadline / 5, supervisor.join(forwarding::JOB_PREFIX)).await.is_err() {
                 tracing::warn!("an upstream has not answered, and will get some events twice");
             }
             if let Err(error) = projects.save_exposed_keys().await {
                 tracing::warn!(error = format!("{error:#}"), "a key is not yet public for good");
             }
-            // It stays in the roster while it writes, so that an erasure waits for it.
+            // Stay listed as a live node while still writing, so that erasures wait for this node.
             monitor.report(false).await;
         };
         let (drained, (), resigned) =

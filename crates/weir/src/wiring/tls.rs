@@ -44,8 +44,8 @@ impl Certificate {
         Ok(Arc::new(config).into())
     }
 
-    /// Keeps the current certificate if the files are unusable. Also fails if it expires within
-    /// a week, or a tenth of its life if that is less.
+    /// Reloads the certificate. If the files are unusable, fails and keeps the current one. Also
+    /// fails if the certificate expires within a week, or a tenth of its lifetime if that is less.
     pub fn renew(&self) -> Result<()> {
         let new = read(&self.files)?;
         *self.current.write() = new.clone();

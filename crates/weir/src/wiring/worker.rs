@@ -1,5 +1,5 @@
-//! `--role worker`: the reference worker, which applies the rules to what it is sent. It keeps
-//! nothing, and needs no directory.
+//! `--role worker`: Weir's own transform worker, which applies the `[rules]` settings to the events
+//! it is sent. It is stateless, and needs no data directory.
 
 use std::future::ready;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use weir_transform::{HEADERS, Rules, Secret, protocol};
 use crate::config::Config;
 
 const MAX_CONNECTIONS: u32 = 512;
-/// Bodies in memory at once. Further requests wait.
+/// The most request bodies held in memory at once. Further requests wait.
 const MAX_BODIES: usize = 16;
 
 struct Worker {
@@ -80,7 +80,7 @@ async fn transform(
     let (head, body) = request.into_parts();
     let signed = HEADERS
         .map(|name| head.headers.get(name).and_then(|it| it.to_str().ok()).unwrap_or_default());
-    // Checked first, so that an unsigned request cannot take a permit.
+    // Refuse unsigned requests first, so that they cannot take one of the `MAX_BODIES` permits.
     if signed.contains(&"") {
         return Err((StatusCode::UNAUTHORIZED, "the request is not signed".into()));
     }
@@ -95,14 +95,14 @@ async fn transform(
     Ok(([(header::CONTENT_TYPE, "application/json")], answer).into_response())
 }
 
-/// Limits the bytes that arrive, whatever Content-Length says.
+/// Reads the body, and fails with 413 once it exceeds the limit, whatever Content-Length says.
 async fn read(body: axum::body::Body, worker: &Worker) -> Result<Vec<u8>, Refusal> {
     let limit = worker.max_body_bytes;
     let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
     while let Some(chunk) = chunks.next().await {
         bytes.extend(chunk.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?);
         if bytes.len() > limit {
-            // A sender whose upload is cut off sees a broken connection, and not the 413.
+            // Drain the rest, or the sender would see a broken connection instead of the 413.
             let rest = chunks.try_for_each(|_| ready(Ok(())));
             tokio::spawn(timeout(worker.body_timeout, rest));
             let cause = format!("the body is over {limit} bytes (worker.max_body)");

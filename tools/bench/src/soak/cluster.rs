@@ -1,4 +1,4 @@
-//! The nodes that are up, and the logs of all that ever were.
+//! The soak's running nodes, and the logs of every node that it has started.
 
 use std::collections::VecDeque;
 use std::env;
@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, RwLock};
 use super::node::{Node, Status};
 
 pub const NODES: usize = 3;
-/// Without identity nodes, these share the persons too.
+/// The roles of a regular node. With no identity nodes, these nodes also own the persons.
 pub const BOTH_ROLES: &str = "capture,pipeline";
 const SERVICES: [&str; 4] =
     ["WEIR_KAFKA_BROKERS", "WEIR_CLICKHOUSE_URL", "WEIR_POSTGRES_URL", "WEIR_ETCD_ENDPOINTS"];
@@ -35,12 +35,12 @@ impl Cluster {
         for _ in 0..NODES {
             cluster.join(BOTH_ROLES)?;
         }
-        // The first by name posts the alerts and audits, so it is the first to leave.
+        // Sort so that the node that posts alerts and runs audits (first by name) leaves first.
         cluster.up.blocking_write().make_contiguous().sort_by(|a, b| a.port.cmp(&b.port));
         Ok(cluster)
     }
 
-    /// Returns the new node's port.
+    /// Starts a node with the given roles, and returns its admin port.
     pub fn join(&self, role: &str) -> Result<String> {
         let (node, log) = Node::start(&self.program, role, &self.webhook)?;
         let port = node.port.clone();
@@ -60,7 +60,7 @@ impl Cluster {
         self.up.blocking_read().len()
     }
 
-    /// Consecutive turns go to different nodes.
+    /// Runs `work` on a running node, chosen round-robin by `turn`.
     pub fn on_node<T>(&self, turn: usize, work: impl FnOnce(&Node) -> Result<T>) -> Result<T> {
         let up = self.up.blocking_read();
         work(&up[turn.checked_rem(up.len()).context("no node is up")?])
@@ -70,7 +70,7 @@ impl Cluster {
         self.on_node(0, Node::status)
     }
 
-    /// The lines since the last call, each after its node's port.
+    /// Returns the log lines written since the last call, each prefixed with its node's port.
     pub fn take_logs(&self) -> Vec<String> {
         let logs = self.logs.blocking_lock();
         let lines = logs.iter().flat_map(|(port, log)| log.try_iter().map(move |it| (port, it)));

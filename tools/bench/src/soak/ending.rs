@@ -24,7 +24,7 @@ pub fn check_accounts(cluster: &Cluster, acknowledged: usize) -> Result<()> {
         "accounts        {accepted} accepted: {stored} stored, {duplicate} duplicate, \
          {unexplained} unexplained"
     );
-    // All events differ, so a duplicate is a producer's retry and cannot make up for a lost one.
+    // No event is sent twice, so duplicates are producer retries. `stored` alone must match.
     ensure!(
         stored == acknowledged as i64 && stored + duplicate == accepted && unexplained == 0,
         "the accounts do not match the {acknowledged} events that were acknowledged"
@@ -51,13 +51,13 @@ pub fn check_silence(logs: &[String], webhook: &Webhook) -> Result<()> {
     Ok(())
 }
 
-/// Leaves only a capture node running. The stall must now raise the alerts that stayed silent.
+/// Causes a stall by stopping every pipeline node, and checks that the `stalled` alert fires.
 pub fn plant_stall(cluster: &Cluster, webhook: &Webhook) -> Result<()> {
     cluster.join("capture")?;
     while cluster.size() > 2 {
         cluster.leave()?;
     }
-    // Nothing has stalled while a pipeline node runs, so an earlier alert must not pass for this.
+    // Discard earlier alerts, so that none is mistaken for the alert about this stall.
     for post in webhook.posts.try_iter() {
         eprintln!("before the planted stall: {}", post?);
     }

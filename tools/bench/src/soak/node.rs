@@ -11,7 +11,7 @@ use serde::Deserialize;
 use crate::server::Server;
 
 pub const IDENTITY_PARTITIONS: usize = 16;
-/// Only these services' settings come from the environment, so nothing there can mute an alert.
+/// The only `WEIR_*` prefixes that nodes inherit, so that the environment cannot mute an alert.
 const SERVICES: [&str; 4] = ["WEIR_KAFKA_", "WEIR_CLICKHOUSE_", "WEIR_POSTGRES_", "WEIR_ETCD_"];
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -63,7 +63,7 @@ pub struct Report {
 }
 
 impl Node {
-    /// Also returns the lines of its log.
+    /// Starts a node, and returns it with a channel of its log lines.
     pub fn start(program: &Path, role: &str, webhook: &str) -> Result<(Self, Receiver<String>)> {
         let (token, partitions) =
             (format!("{:032x}", fastrand::u128(..)), IDENTITY_PARTITIONS.to_string());
@@ -86,7 +86,7 @@ impl Node {
         Ok(serde_json::from_str(&self.get("/api/status")?)?)
     }
 
-    /// A node has a series of lag only for the partitions that Kafka has assigned to it.
+    /// Returns the partitions assigned to this node, which are those it exports a lag metric for.
     pub fn assigned_partitions(&self, topic: &str) -> Result<Vec<u32>> {
         let series = format!("weir_kafka_lag{{topic=\"{topic}\",partition=\"");
         let metrics = self.get("/metrics")?;

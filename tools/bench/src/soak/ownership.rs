@@ -15,7 +15,7 @@ pub struct Ownership {
     pub persons: Owners,
 }
 
-/// The node of each partition.
+/// Maps each partition to the node that owns it.
 pub struct Owners(BTreeMap<u32, String>);
 
 impl Ownership {

@@ -1,4 +1,4 @@
-//! What happens in which second. It follows from the arguments alone, so a run can be repeated.
+//! The soak's schedule of load and rebalances. It depends only on the arguments, so runs repeat.
 
 use std::fmt;
 use std::iter::repeat_n;
@@ -9,13 +9,13 @@ use super::Arguments;
 use super::cluster::NODES;
 use crate::workload::BATCH_EVENTS;
 
-/// Well over `health.stall_after`, so that taking idleness for a stall would raise an alert.
+/// A pause well over `health.stall_after`, to check that idleness is not reported as stalled.
 const LONG_IDLE_SECONDS: usize = 35;
 
 pub struct Plan {
-    /// How many to send in each second.
+    /// How many batches to send in each second of the run.
     pub batches: Vec<usize>,
-    /// The seconds in which a node leaves or joins, in turn.
+    /// The seconds of the run at which a node leaves or joins, alternately.
     pub rebalances: Vec<usize>,
 }
 

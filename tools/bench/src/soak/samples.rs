@@ -1,4 +1,4 @@
-//! What `/api/status` says along the way. It is shown and not judged: a blip is no alert.
+//! Samples `/api/status` during the soak, only to print it: a brief problem is not an alert.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -14,7 +14,7 @@ const BROWSERS: [(&str, &str, &str); 4] = [
     ("Chrome", "Android", "Mobile"),
 ];
 
-/// Members of an object, from names with a text and names with any other value.
+/// Formats JSON object members: `"name": text x` quotes the value, and `"name": json x` does not.
 macro_rules! members {
     ($($name:literal: $kind:ident $value:expr),* $(,)?) => {
         format!(concat!($("\"", $name, "\":", members!($kind), ","),*), $($value),*)
@@ -43,7 +43,7 @@ pub fn usual(rng: &mut Rng, at: Timestamp, user: u64, is_browser: bool, random_i
     event(uuid, name, &format!("user-{user}"), at, &properties)
 }
 
-/// The ids are random, which is the worst for the follower.
+/// Builds a `$set` event. Distinct ids are random, the worst case for the persons database.
 pub fn update(rng: &mut Rng, at: Timestamp, person: u64) -> String {
     let set = subscription(rng) + &members!("email": text format!("user-{person}@shop.example"));
     let properties = members!("$set": json object(&set));

@@ -26,17 +26,17 @@ pub enum Kind {
     RandomIds,
     /// Each event updates one of a million persons, in turn
     Persons,
-    /// Server events alone, and a new user for every five
+    /// Only server-side events, with one new user for every five events
     #[value(skip)]
     Crowd,
 }
 
-/// Numbered batches, each of which is the same however it is sent.
+/// A sequence of generated batches. A batch's number determines its events, however it is sent.
 #[derive(Clone, Copy)]
 pub struct Workload {
     pub kind: Kind,
     pub batch_events: usize,
-    /// The time of the first batch, and from each to the next.
+    /// The timestamp of the first batch. Each later batch is `step` after the previous one.
     pub start: Timestamp,
     pub step: Duration,
     pub is_history: bool,
@@ -53,7 +53,7 @@ impl Workload {
         Self { kind, batch_events: BATCH_EVENTS, start, step, is_history: false }
     }
 
-    /// A migration of that many events, spread over the last days.
+    /// A historical migration of `events` events, spread over the last `days` days.
     pub fn history(kind: Kind, events: usize, days: u32) -> Self {
         let (live, span) = (Self::live(kind), DAY * days);
         let start = Timestamp(live.start.0 - span.as_micros() as i64);
@@ -73,7 +73,8 @@ impl Workload {
         batches.map(|batch| self.gzip(&(self.events(batch).join("\n") + "\n"))).collect()
     }
 
-    /// Batches of browser events in capture v0, in turn with batches of server events in v1.
+    /// Builds a batch's request. Live batches alternate between browser events, sent to PostHog's
+    /// v0 capture API, and server events, sent to v1.
     fn request(&self, batch: usize) -> Result<Request> {
         let (at, events) = (self.time_of(batch), self.events(batch).join(","));
         let (path, envelope) = match (self.is_history, batch.is_multiple_of(2)) {
@@ -98,7 +99,7 @@ impl Workload {
         }))
     }
 
-    /// History is only there to be measured against, so it is made as quickly as possible.
+    /// Gzips a body. History is only setup for a measurement, so it skips compression to save time.
     fn gzip(&self, text: &str) -> Result<Bytes> {
         let level = if self.is_history { Compression::none() } else { Compression::default() };
         let mut gzip = GzEncoder::new(Vec::new(), level);

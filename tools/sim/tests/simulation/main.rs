@@ -29,9 +29,9 @@ fn the_same_seed_gives_the_same_run_and_another_gives_another() {
 
 #[test]
 fn the_seeds_that_have_found_faults_pass() {
-    // The sentinel on order took an unreadable record for a violation.
+    // Regression: the check on event order reported an unreadable record as out of order.
     seeds::run_one(pipeline::run, 0).unwrap();
-    // A call that had just looked up its ownership began a write behind the drain.
+    // Regression: a call checked that it owned a partition, then wrote after the partition drained.
     for seed in [3172, 4228, 6029, 6175, 9915] {
         seeds::run_one(handoff::run, seed).unwrap();
     }

@@ -16,7 +16,7 @@ const MAX_FAILURES: usize = 5;
 pub type Scenario = fn(&Arc<World>);
 
 thread_local! {
-    /// The first panic of the run on this thread. Tasks and lanes catch theirs.
+    /// The first panic of this thread's run. It is saved since tasks and consumers catch panics.
     static FAILURE: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
@@ -43,7 +43,7 @@ fn chosen() -> Range<u64> {
     }
 }
 
-/// Many seeds that lack one of the `faults` have not tested it, and fail too.
+/// Runs the scenario for each seed. A run of many seeds also fails if one of `faults` never occurs.
 pub fn run_all(scenario: Scenario, faults: &[&str]) {
     let seeds = chosen();
     let (left, totals) = (Mutex::new(seeds.clone()), Mutex::new(BTreeMap::<_, u64>::new()));

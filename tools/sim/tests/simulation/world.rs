@@ -1,4 +1,4 @@
-//! Chance and time, and the story of one run. `WEIR_TRACE=1` prints it.
+//! The seeded randomness, simulated clock and trace of one run. `WEIR_TRACE=1` prints the trace.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -16,7 +16,7 @@ const FIRST_DAY: Timestamp = Timestamp(1_800_000_000_000_000);
 
 pub struct World {
     random: Mutex<Rng>,
-    /// The time that had passed when the present runtime began, and that runtime's clock then.
+    /// The simulated time elapsed before the current runtime started, and its clock at that start.
     epoch: Mutex<(Duration, Instant)>,
     is_calm: AtomicBool,
     is_traced: bool,
@@ -41,7 +41,8 @@ impl World {
         }
     }
 
-    /// Time moves only while every task waits. Tasks that are left end where they stand.
+    /// Runs `life` on a new runtime whose clock advances only while every task waits. Tasks still
+    /// running at the end are dropped.
     pub fn live(&self, life: impl Future<Output = ()>) {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_time().start_paused(true).build().unwrap();
@@ -75,18 +76,18 @@ impl World {
         items.swap_remove(self.number(0..=items.len() - 1))
     }
 
-    /// Whether this fault strikes now.
+    /// Decides at random, with a chance of 1 in `one_in`, whether to inject this fault now.
     pub fn strikes(&self, fault: &'static str, one_in: usize) -> bool {
         let strikes = !self.is_calm() && self.one_in(one_in);
         strikes.then(|| self.note(fault, ())).is_some()
     }
 
-    /// One way through a network, or a disk's queue.
+    /// Sleeps for a random latency, as of one network hop or a disk's queue.
     pub async fn delay(&self) {
         sleep(self.millis(0..=if self.strikes("long delay", 25) { 700 } else { 4 })).await;
     }
 
-    /// No fault strikes from now on.
+    /// Stops injecting faults for the rest of the run.
     pub fn calm_down(&self) {
         self.is_calm.store(true, Ordering::Relaxed);
         self.note("calm", ());
@@ -96,7 +97,7 @@ impl World {
         self.is_calm.load(Ordering::Relaxed)
     }
 
-    /// Progress: it must hold within two simulated minutes.
+    /// Waits until `holds` returns true, and panics if that takes two simulated minutes.
     pub async fn until(&self, what: &str, mut holds: impl AsyncFnMut() -> bool) {
         let started = Instant::now();
         while !holds().await {

@@ -1,5 +1,3 @@
-//! `weir backup`.
-
 mod restore;
 mod shelf;
 

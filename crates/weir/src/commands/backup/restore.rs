@@ -1,4 +1,4 @@
-//! From a backup to a new data directory, which no server opens until it is whole.
+//! Restores a backup into a new data directory, which no server opens until it is complete.
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -1,4 +1,5 @@
-//! A directory of backups: each file once, under its hash, and a list of files for each backup.
+//! A directory of backups. Each file is stored once, named by its hash, and each backup is a list
+//! of the files it contains.
 //!
 //! A list is saved only after its files, and a file is deleted only when no list names it.
 
@@ -31,7 +32,7 @@ pub struct List {
     pub began_at: Timestamp,
     /// The backup's files, by their paths in a data directory.
     pub files: BTreeMap<String, Entry>,
-    /// A sentence for each thing that was damaged on the server. The first release kept none.
+    /// A sentence for each thing that was damaged on the server. `None` in Weir's first release.
     #[serde(default)]
     pub lacks: Option<Vec<String>>,
 }
@@ -99,7 +100,8 @@ impl Shelf {
         Ok(name)
     }
 
-    /// Why a backup is incomplete. Lists of the first release do not say, so the manifest is read.
+    /// Returns the reasons why a backup is incomplete. Backups from Weir's first release do not
+    /// record them, so they are derived from the store's manifest.
     pub fn lacks(&self, list: &List) -> Vec<String> {
         let of_manifest = || {
             let (path, mut bytes) = ("store/manifest.json", Vec::new());
@@ -122,7 +124,7 @@ impl Shelf {
         Ok((entry, crc32))
     }
 
-    /// Fails at the end if the bytes are not as they were saved.
+    /// Copies a backed-up file to `out`, and then fails if its checksum does not match.
     pub fn read(&self, entry: &Entry, out: impl Write) -> Result<()> {
         let path = self.path_of(entry);
         let (hash, ..) = File::open(&path)
@@ -146,7 +148,7 @@ impl Shelf {
                     needed.extend(list.files.values().map(|it| hex::encode(it.hash)));
                     kept += usize::from(self.lacks(&list).is_empty());
                 }
-                // The list may become readable again, and nothing else says which files it needs.
+                // Delete nothing: only this list says which files it needs, and it may be repaired.
                 Err(error) => {
                     let error = printable(&format!("{error:#}")).to_string();
                     eprintln!(
@@ -169,7 +171,7 @@ impl Shelf {
     }
 }
 
-/// Returns the hash, the CRC-32 and the size.
+/// Copies `from` to `to`, and returns the bytes' XXH3 hash, CRC-32 and length.
 fn copy(from: impl Read, mut to: impl Write) -> io::Result<([u8; 16], u32, u64)> {
     let (mut from, mut hash) = (BufReader::with_capacity(1 << 20, from), Xxh3::new());
     let (mut crc32, mut size) = (crc32fast::Hasher::new(), 0);

@@ -51,7 +51,7 @@ impl Shop {
                 json!({"event": "searched", "distinct_id": "user-2", "properties": "green tea"}),
             ),
             16 => events.push(self.event(now, "order placed", "user-3", order)),
-            // A job that sends more than one user's share.
+            // A burst from one automated sender, which makes a hot partition key.
             40..64 => events.extend((0..75).map(|_| {
                 self.event(now, "price checked", "price-robot", json!({"$lib": "posthog-python"}))
             })),

@@ -1,4 +1,4 @@
-//! Each fault, and what must be seen of it.
+//! The faults that a drill injects, each with checks of how the server must react.
 
 use std::fs;
 use std::io::Write;
@@ -13,7 +13,7 @@ use weir_watch::Health;
 use super::scratch::{DISK_BYTES, Scratch, until};
 
 const HOT_EVENTS: u64 = 20_000;
-/// `health.stall_after`, and half as much again.
+/// The deadline for reporting a stall: 1.5 times `health.stall_after`.
 const STALL_SECONDS: f64 = 30.0;
 
 /// Waits until `more` further requests are acknowledged, and returns the seconds taken.
@@ -53,7 +53,7 @@ pub fn kill(scratch: &mut Scratch) -> Result<String> {
 pub fn full_disk(scratch: &mut Scratch) -> Result<String> {
     let load = Load::start(&scratch.key, &scratch.url);
     wait_for_requests(&load, 50)?;
-    // Random, since a file system may compress.
+    // Fill the disk with random bytes, since a file system may compress anything else.
     let (mut ballast, mut noise) = (NamedTempFile::new_in(scratch.data())?, vec![0; 1 << 20]);
     fastrand::fill(&mut noise);
     (0..DISK_BYTES >> 20).try_for_each(|_| ballast.write_all(&noise))?;
@@ -112,7 +112,7 @@ pub fn hot_key(scratch: &mut Scratch) -> Result<String> {
 pub fn stalled_store(scratch: &mut Scratch) -> Result<String> {
     let load = Load::start(&scratch.key, &scratch.url);
     wait_for_requests(&load, 50)?;
-    // The store writes each manifest under this name first.
+    // Block the store's writes by putting a directory where it writes its temporary manifest.
     let draft = scratch.data().join("store/manifest.new");
     until("the store is blocked", || Ok(fs::create_dir(&draft).ok()))?;
     let (status, reported) = until("health reads `stalled`", || {

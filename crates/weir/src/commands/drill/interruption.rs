@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM end a drill through its errors, so that it cleans up.
+//! Turns Ctrl-C and SIGTERM into errors, so that an interrupted drill still cleans up.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 

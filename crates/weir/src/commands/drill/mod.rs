@@ -59,7 +59,7 @@ pub fn run() -> Result<()> {
     conclude(summary, misses == 0)
 }
 
-/// The scratch server, which must not outlive a drill that is killed.
+/// Runs the drill's scratch server. On Linux, it is killed when the drill's process dies.
 pub fn serve(flags: Serve) -> Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;

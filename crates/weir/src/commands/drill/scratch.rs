@@ -22,14 +22,14 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Scratch {
     dir: TempDir,
-    /// Random, so that nothing else takes the events if it gets the port of a killed server.
+    /// A random project key, so that another Weir that takes over the port refuses the events.
     pub key: String,
     pub url: String,
     process: Option<Child>,
     starts: u32,
 }
 
-/// Returns the result, and the seconds until it came.
+/// Repeats `attempt` until it returns a value, and returns that value and the seconds taken.
 pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<(T, f64)> {
     let started = Instant::now();
     loop {
@@ -56,7 +56,7 @@ impl Scratch {
         let log = self.dir.path().join(format!("server-{}.log", self.starts));
         let mut serve =
             self.command(&["drill-server", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"])?;
-        // Ctrl-C reaches only the drill, which then ends the server.
+        // In its own process group, the server misses Ctrl-C. The drill then ends the server.
         serve.process_group(0);
         serve.env("WEIR_KEY", &self.key).env("WEIR_DISK_MAX_SIZE", format!("{DISK_BYTES}B"));
         let process =
@@ -126,11 +126,11 @@ impl Scratch {
         Ok(until("nothing is pending", || Ok(Some(self.status()?).filter(is_settled)))?.0)
     }
 
-    /// Reads everything back, and says what the checker has found.
+    /// Checks the stored rows, quarantine and counts against `history`, and returns a summary.
     pub fn check(&self, history: &History) -> Result<String> {
         let accounts =
             || anyhow::Ok(serde_json::to_value(self.settled_status()?.status.accounting)?);
-        // A request that its sender has given up on may still be on its way to the log.
+        // Repeat until the counts stop changing: a request that timed out may still reach the log.
         let (ending, _) = until("the accounts stand still", || {
             let before = accounts()?;
             let ending = Ending {
@@ -150,7 +150,7 @@ impl Scratch {
         ))
     }
 
-    /// The original text of each item.
+    /// Returns the original text of each quarantined item.
     pub fn quarantine(&self) -> Result<Vec<String>> {
         let items = self.sql::<Value>("SELECT original FROM quarantine")?;
         Ok(items.iter().map(|it| it["original"].as_str().unwrap_or_default().into()).collect())

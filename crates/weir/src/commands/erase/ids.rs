@@ -1,4 +1,4 @@
-//! Files of ids to erase. An id that is misread would stay, so any doubt is an error.
+//! Reads files of ids to erase. A misread id would not be erased, so any ambiguity is an error.
 
 use std::path::Path;
 
@@ -33,7 +33,7 @@ pub fn read(
     let (name, mut ids) = (column.unwrap_or("distinct_id"), Vec::new());
     let mut add = |line: u64, id: &[u8], is_cell: bool| {
         let id = str::from_utf8(id).ok().with_context(|| format!("line {line}: {NOT_UTF8}"))?;
-        // Blank space in a string of JSON is part of the id, as it is at capture.
+        // Trim table cells only. Whitespace in a JSON string is part of the id, as at capture.
         let id = if is_cell { id.trim() } else { id };
         ids.extend((!id.trim().is_empty()).then(|| id.to_owned()));
         ensure!(
@@ -51,7 +51,7 @@ pub fn read(
                     id = id.or(Some(value).filter(|it| is_id && matches!(it.kind(), Kind::String | Kind::Number)));
                 });
                 let id = id.with_context(|| format!("line {line} has no `{name}` (--column)"))?;
-                // Capture keeps `7.0` as it is, and the import of a table makes it `7`.
+                // A numeric id like `7.0` is ambiguous: capture stores "7.0", a table import "7".
                 let (text, whole) = (id.text(), id.as_key());
                 ensure!(text == whole, "line {line}: the id {text} may be {whole:?} or {text:?}. Write it as a string");
                 add(line, text.as_bytes(), false)?;

@@ -1,4 +1,4 @@
-//! Saying what deleted events did to persons, and how to undo each.
+//! Prints the changes that deleted events made to persons, and how to undo each change.
 
 use std::fmt::{self, Write};
 

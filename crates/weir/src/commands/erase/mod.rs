@@ -16,7 +16,7 @@ use super::client::{Client, result_in};
 use super::{counted, print, printable_lines};
 use crate::cli::{Consent, Deletion, ErasePersons, EventsAction, WithAction};
 
-/// Limits the text output only. `--json` lists every unknown id.
+/// The most unknown ids that the text output lists. `--json` lists all of them.
 const MAX_UNKNOWN_SHOWN: usize = 20;
 
 pub fn persons(client: &Client, project: Option<String>, arguments: ErasePersons) -> Result<()> {

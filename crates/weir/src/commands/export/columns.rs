@@ -1,4 +1,4 @@
-//! Rows as Parquet, with the types that the store has named.
+//! Writes query rows as Parquet, using the column types that the store reports.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ const ROW_GROUP_BYTES: usize = 64 << 20;
 pub struct ParquetRows<'a> {
     sink: Sink<'a>,
     names: Vec<String>,
-    /// `None` for a `numeric`, whose type follows from its first values.
+    /// Each column's type. `None` for SQL `numeric`, whose scale is inferred from its first values.
     types: Vec<Option<DataType>>,
     /// Values are gathered as text, which Arrow casts.
     columns: Vec<ListOrText>,
@@ -64,8 +64,8 @@ fn digits(numbers: &dyn Array) -> Option<(usize, usize)> {
     })
 }
 
-/// Parquet's decimals have one scale for the column. If more values follow, the spare digits go to
-/// both sides of the point.
+/// Picks a decimal type that fits `numbers`, or text if none does. A column has one scale, so if
+/// more values follow (`!is_all`), the unused digits are split between both sides of the point.
 fn decimal_for(numbers: &dyn Array, is_all: bool) -> DataType {
     let most = usize::from(DECIMAL128_MAX_PRECISION);
     let Some((whole, fraction)) = digits(numbers).filter(|it| it.0 + it.1 <= most) else {
@@ -104,7 +104,7 @@ impl<'a> ParquetRows<'a> {
         let strictly = CastOptions { safe: false, ..CastOptions::default() };
         let columns = texts.iter().zip(schema.fields()).map(|(text, field)| {
             if let DataType::Decimal128(precision, scale) = *field.data_type() {
-                // Checked here, since Arrow would round silently.
+                // Check that the values fit, since Arrow's cast would round them silently.
                 let fits = |(whole, fraction)| fraction <= scale as usize && whole <= (precision - scale as u8).into();
                 ensure!(
                     digits(text).is_some_and(fits),

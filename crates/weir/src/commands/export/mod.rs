@@ -1,4 +1,4 @@
-//! `weir export`. A file appears whole or not at all, and a cursor moves only after that.
+//! `weir export`. An output file appears atomically, and only then is the cursor file advanced.
 
 mod columns;
 

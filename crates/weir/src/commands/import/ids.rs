@@ -12,13 +12,13 @@ use weir_store::sql::Query;
 use super::sender::Sender;
 use crate::commands::rows::{Rows, text_of};
 
-/// Imports by Weir 0.1 have shorter run ids, which is how their events are recognised.
+/// The random bytes in an import's id. Weir 0.1 used 6, so its imports are known by id length.
 const RUN_BYTES: usize = 7;
 const INEXACT_RUN_BYTES: usize = 6;
 
 pub struct Ids {
     rows: RowIds,
-    /// The store has events, and has not been asked which of them Weir 0.1 imported.
+    /// Whether the uuids of events imported by Weir 0.1 have yet to be fetched from the store.
     must_ask: bool,
 }
 
@@ -35,9 +35,9 @@ impl Ids {
         self.rows.begin_file();
     }
 
-    /// The uuid that the server uses if the row has none.
+    /// Returns the uuid to send with a row. The server uses it if the row has no uuid of its own.
     pub fn of(&mut self, row: &Row, layout: &Layout, sender: &Sender) -> Result<Uuid> {
-        // Such exports are the largest, and counting their rows would fill a temporary file for nothing.
+        // These exports are huge and carry uuids, so skip the on-disk count of identical rows.
         if matches!(layout.columns.source, Source::Weir | Source::PostHog | Source::Amplitude)
             && let Some(own) = own_uuid(row)
         {

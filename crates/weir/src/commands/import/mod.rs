@@ -1,5 +1,3 @@
-//! `weir import`.
-
 mod ids;
 mod persons;
 mod sender;
@@ -38,7 +36,7 @@ pub fn run(flags: Import) -> Result<()> {
     let event = flags.reading.columns.event.as_ref();
     ensure!(event.is_none_or(|name| !name.trim().is_empty()), "--event is blank");
     let (mut files, client) = (expand(&flags.files)?, Client::find(&flags.target.server)?);
-    // Segment's table of that name repeats the events of its other tables, without their properties.
+    // Import Segment's `tracks` table last: it repeats other tables' events without properties.
     files.sort_by_key(|path| is_segments_tracks(&path.to_string_lossy()));
     let (fingerprint, total_bytes) = fingerprint(&flags, &files)?.unzip();
     let fingerprint = fingerprint.filter(|_| !flags.dry_run).unwrap_or_default();
@@ -104,7 +102,8 @@ pub fn run(flags: Import) -> Result<()> {
     summary::of_run(&sender, &person_counts, before, &after, is_counted)
 }
 
-/// The import's fingerprint, and the total size of its files. `None` if any is a pipe.
+/// Returns a hash of the import's project, flags and files, which identifies it for resuming, and
+/// the files' total size. `None` if any input is a pipe.
 fn fingerprint(flags: &Import, files: &[PathBuf]) -> Result<Option<(String, u64)>> {
     let (mut facts, mut total_bytes) =
         (format!("{:?}", (&flags.target.project, &flags.reading)), 0);
@@ -156,7 +155,7 @@ impl Run<'_> {
         self.sender.send(name, &layout.columns)
     }
 
-    /// Prints each notice about a layout once, however many files there are.
+    /// Prints notices about how a file's columns are read, each once however many files there are.
     fn tell_of(&mut self, name: &str, layout: &Layout) {
         let source = clap::ValueEnum::to_possible_value(&layout.source)
             .filter(|_| layout.source != ImportSource::Rows);

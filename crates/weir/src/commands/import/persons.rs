@@ -1,5 +1,6 @@
-//! Exports of persons. They wait in a temporary database until all events are stored, since they
-//! have the last word, and since PostHog's has the ids of one person anywhere in it.
+//! Imports files of persons. Rows are held in a temporary database until all events are stored,
+//! since they must override what the events set, and since PostHog's export scatters the ids of one
+//! person throughout the file.
 
 use anyhow::{Context, Result};
 use redb::{Database, ReadableTable, TableDefinition, WriteTransaction};
@@ -10,9 +11,9 @@ use weir_core::{Timestamp, derived_person_id};
 use weir_identity::{Authority, Restored};
 use weir_import::import::{ImportSource, object_in};
 
-/// From a distinct id to its version and its person, which is empty if it is deleted.
+/// Maps a distinct id to its version and its person's key. The key is empty for a deleted id.
 const IDS: TableDefinition<&str, (i64, &str)> = TableDefinition::new("ids");
-/// From a person to its version and a [`Restored`], which may lack its ids.
+/// Maps a person's key to its version and a serialized [`Restored`], which may lack its ids.
 const PERSONS: TableDefinition<&str, (i64, &str)> = TableDefinition::new("persons");
 const MEMBERS: TableDefinition<(&str, &str), ()> = TableDefinition::new("members");
 const CACHE_BYTES: usize = 32 << 20;
@@ -22,7 +23,7 @@ pub struct Persons {
     _database: Database,
 }
 
-/// A row whose values may be inside strings, as in CSV and Parquet.
+/// One input row. Its numbers, booleans and objects may be inside strings, as in CSV or Parquet.
 struct Fields<'a>(weir_core::json::Value<'a>);
 
 impl Fields<'_> {
@@ -30,7 +31,7 @@ impl Fields<'_> {
         self.0.members([name])[0].filter(|it| it.raw() != b"null")
     }
 
-    /// Keeps the text as written, so that ids match those in the events of the same export.
+    /// Returns a field's text as written, so that ids match those in the same export's events.
     fn text(&self, name: &str) -> Option<String> {
         self.get(name).map(|it| it.text().into_owned()).filter(|it| !it.trim().is_empty())
     }
@@ -77,7 +78,7 @@ impl Persons {
         Ok(Self { transaction: database.begin_write()?, _database: database })
     }
 
-    /// The inner error says why the row is rejected.
+    /// Adds one input row to the database. The inner error says why the row is rejected.
     pub fn add(&self, row: &[u8], source: ImportSource) -> Result<Result<(), String>> {
         let Some(row) = str::from_utf8(row).ok().and(object_in(row)).map(Fields) else {
             return Ok(Err("it is no JSON object in UTF-8".into()));
@@ -123,7 +124,7 @@ impl Persons {
                 let rows = members.range((key, "")..(&*format!("{key}\0"), ""))?;
                 let mut ids =
                     rows.map(|row| Ok(row?.0.value().1.to_owned())).collect::<Result<Vec<_>>>()?;
-                // SDKs generate UUIDs as anonymous ids, so any other id is the user's own.
+                // Prefer a non-UUID as the person's first id, since anonymous ids are UUIDs.
                 let root = ids.iter().position(|id| Uuid::try_parse(id).is_err()).unwrap_or(0);
                 if ids.is_empty() {
                     continue;
@@ -167,7 +168,7 @@ fn weir_person(row: &Fields, person_id: &str) -> Result<Restored, String> {
     Ok(Restored { root: members.remove(root), members, ..person })
 }
 
-/// A profile, or the mapping of one id to the id that stands for its person. Returns its key too.
+/// Parses a Mixpanel profile or identity mapping into a person and its key in `PERSONS`.
 fn mixpanel_person(row: &Fields) -> Result<(Restored, String), String> {
     let bare = |id: String| id.strip_prefix("$device:").map(String::from).unwrap_or(id);
     let id = bare(row.text("$distinct_id").map_or_else(|| row.need("distinct_id"), Ok)?);

@@ -1,4 +1,4 @@
-//! Rows on their way to the server, a piece at a time.
+//! Sends an import's rows to the server in batches.
 
 use std::collections::HashMap;
 use std::thread::sleep;
@@ -22,7 +22,7 @@ use crate::commands::rows::{Rows, text_of};
 
 const PIECE_BYTES: usize = 2 << 20;
 const PIECE_ROWS: u64 = 20_000;
-/// How long a server may refuse, and store nothing, before the import gives up.
+/// How long the import retries 503s while the server's backlog is not shrinking.
 const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_SHOWN_REJECTIONS: u64 = 10;
 const MAX_KNOWN_REJECTIONS: usize = 1_000_000;
@@ -72,7 +72,7 @@ impl Rows for Quarantined {
 }
 
 impl Sender<'_> {
-    /// Returns whether it is time to send.
+    /// Adds a row to the current batch, and returns whether the batch is full.
     pub fn push(&mut self, uuid: Uuid, Row { line, text, flaw, .. }: &Row) -> bool {
         let (is_quarantined, flaw) =
             (self.quarantined.take(text), flaw.as_deref().unwrap_or_default());

@@ -1,4 +1,4 @@
-//! How an import ends: with its persons, and with counts that add up.
+//! The last steps of an import: restoring its persons, and printing what became of every row.
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
@@ -24,7 +24,7 @@ pub struct PersonCounts {
 }
 
 impl PersonCounts {
-    /// Every rejection is shown, since quarantine is for events.
+    /// Counts a row of persons. Every rejection is printed, since only events can be quarantined.
     pub fn note_row(&mut self, rejection: Option<String>, sender: &Sender) {
         self.rows += 1;
         if let Some(rejection) = rejection {
@@ -102,7 +102,7 @@ pub fn of_run(
 ) -> Result<()> {
     let Bookmark { run, rows, rejected, .. } = &sender.sent;
     if *rows > 0 || persons.rows == 0 {
-        // An empty list, as either store writes it.
+        // A row has warnings unless its list is empty: `{}` in one store and `[]` in the other.
         let warned = "CASE WHEN CAST(warnings AS text) NOT IN ('{}', '[]') THEN 1 END";
         let sql = format!(
             "SELECT count(*), count({warned}) FROM events WHERE key_name = {}",

@@ -20,7 +20,7 @@ struct Line<'a> {
     original: &'a RawValue,
 }
 
-/// Originals by id.
+/// Reads the file, and returns each item's corrected text by its id.
 pub fn read(path: &Path) -> Result<BTreeMap<String, Vec<u8>>> {
     let file: Box<dyn Read> =
         if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };

@@ -59,7 +59,7 @@ pub fn run(WithAction { action, target }: WithAction<QuarantineAction>) -> Resul
     }
 }
 
-/// For a `WHERE`, in the dialect of either store.
+/// Turns the filter into a SQL `WHERE` condition that both stores accept.
 fn condition(QuarantineFilter { reason, since, until }: &QuarantineFilter) -> String {
     let filter = Filter { name: reason.clone(), key_name: None, since: *since, until: *until };
     filter.to_sql(["reason", "received_at"], sql_name)

@@ -1,5 +1,3 @@
-//! `weir quarantine replay`.
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufReader, BufWriter, Seek, Write};
 
@@ -16,11 +14,11 @@ use crate::commands::client::Client;
 use crate::commands::rows::Rows;
 use crate::commands::{counted, print, printable, sql_name};
 
-/// Pieces are large, since each makes the embedded store rewrite parts of quarantine.
+/// The size of a replay request. It is large, as each one rewrites embedded quarantine files.
 const PIECE_BYTES: usize = MAX_REPLAY_BYTES / 8;
-/// What an item takes in a request beside its original, generously.
+/// An upper estimate of the bytes that an item adds to a request, besides its original text.
 const ITEM_BYTES: usize = 300;
-/// With more ids, the rows are filtered here instead, since a query's length is limited.
+/// The most ids to put in the SQL query, whose length is limited. With more, the client filters.
 const MAX_IDS_IN_QUERY: usize = 1_000;
 const MAX_SHOWN: u64 = 10;
 

@@ -1,4 +1,4 @@
-//! A table in CSV. Every value stays text, and every name becomes lower case.
+//! Reads a lookup table from CSV. Values stay strings, and column names are lowercased.
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
@@ -29,7 +29,7 @@ pub fn read(text: Text, head: &[u8], key: &str, output: &mut Output) -> Result<(
     Ok(())
 }
 
-/// The key, and an object of the cells that are not empty. `None` for an empty row.
+/// Returns a row's key, and a JSON object of its non-empty cells. `None` for an empty row.
 fn row(cells: &[Vec<u8>], names: &[String], key: &str) -> Result<Option<(String, String)>> {
     let cells = cells.iter().map(|cell| str::from_utf8(cell).map(str::trim));
     let cells = cells.collect::<Result<Vec<_>, _>>().ok().context(NOT_UTF8)?;

@@ -1,4 +1,4 @@
-//! A table's rows as the lines that the server takes.
+//! Writes a lookup table in the upload format: a JSON array `[line number, key, row]` per line.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -11,7 +11,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// `row` is a JSON object without the key.
+    /// Writes one row. `row` is a JSON object of its columns, without the key column.
     pub fn add(&mut self, line: u64, key: &str, row: &str) -> Result<()> {
         self.rows += 1;
         Ok(writeln!(self.file, "[{line},{},{row}]", serde_json::json!(key))?)

@@ -1,4 +1,4 @@
-//! A user's table as the lines that the server takes.
+//! Converts a user's lookup table file to the format that is uploaded to the server.
 
 use std::fs::File;
 use std::io::{BufWriter, Seek};
@@ -39,7 +39,7 @@ pub fn read(path: &Path, encoding: Option<&'static Encoding>, key: &str) -> Resu
     Ok(file)
 }
 
-/// The value of the key, and an object of the other members.
+/// Splits a JSON row into the value of its `key` field and an object of its other fields.
 fn split(line: &str, key: &str) -> Result<(String, String)> {
     serde_json::from_str::<serde::de::IgnoredAny>(line).context("it is not one JSON object")?;
     let mut members = Vec::new();

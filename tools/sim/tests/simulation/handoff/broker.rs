@@ -29,7 +29,8 @@ fn unread(error: Error) -> LogError {
 }
 
 impl Wire {
-    /// Only a node that has lost its lease may need fencing. A member must drain before a claim.
+    /// Asserts that no other live member still holds or writes the partition that this node claims.
+    /// Only a node that has lost its lease may be fenced without draining first.
     fn check_drained(&self, partition: u32) {
         let Cluster { nodes, broker, .. } = &*self.cluster;
         let members = self.cluster.with_etcd(|etcd, _| etcd.members());

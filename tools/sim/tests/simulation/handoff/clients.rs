@@ -45,7 +45,7 @@ impl Clients {
         }
     }
 
-    /// Calls are concurrent, so calls to a healthy node go on while another node hangs.
+    /// Makes random calls until faults stop. They overlap, so a hung node blocks no other calls.
     async fn call_until_calm(self: Rc<Self>) {
         let world = &self.cluster.world;
         while !world.is_calm() {

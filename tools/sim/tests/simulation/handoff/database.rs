@@ -1,4 +1,4 @@
-//! The follower, with the statements of the one in PostgreSQL.
+//! A simulated persons database, which mimics the SQL statements of the PostgreSQL one.
 
 use std::collections::BTreeMap;
 

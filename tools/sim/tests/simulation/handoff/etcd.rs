@@ -1,4 +1,4 @@
-//! Leases, keys that go with them, and compare-and-swap.
+//! A simulated etcd, with leases, keys that expire with their lease, and compare-and-swap.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -1,5 +1,5 @@
-//! Owners of persons, with their routers, membership and feeds, while nodes come, go, die and
-//! freeze. Clients add properties and read them back.
+//! Simulates handing partitions of persons between nodes that join, leave, die and freeze.
+//! Meanwhile, clients add properties to persons and read them back.
 
 mod broker;
 mod clients;

@@ -40,7 +40,7 @@ pub struct Wire {
 }
 
 impl Wire {
-    /// The service acts when the request arrives, even if its sender has given up by then.
+    /// Sends a request that runs `act` on arrival, even if the sender has timed out by then.
     pub async fn ask<T: Send + 'static>(
         &self,
         act: impl FnOnce(&Cluster) -> T + Send + 'static,
@@ -70,7 +70,7 @@ impl Wire {
         }
     }
 
-    /// Never returns if the message is lost.
+    /// Waits for one message to cross the network. Never returns if the message is lost.
     pub async fn carry(&self) {
         let Cluster { world, links, .. } = &*self.cluster;
         let frozen_until = links.lock()[self.node].frozen_until;

@@ -12,17 +12,17 @@ pub const PROJECT: &str = "shop";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Plain,
-    /// Capture has rejected it.
+    /// An item that capture has rejected as invalid.
     Junk,
-    /// Its record cannot be read.
+    /// A log record that cannot be decoded.
     Garbled,
     // The remaining kinds say what workers do with the event.
     Changed,
     Filtered,
     Rejected,
-    /// Deferred this many times, and then kept.
+    /// Workers answer `retry` this many times, and then keep the event.
     Deferred(usize),
-    /// Any request with it fails.
+    /// Every worker request that contains this event fails.
     Poison,
     Oversized,
 }
@@ -55,7 +55,7 @@ pub struct Sent {
 }
 
 impl Sent {
-    /// The properties of its row, if it should have one.
+    /// The properties that the event's stored row must have, or `None` if it must not be stored.
     pub fn stored_properties(&self) -> Option<String> {
         match self.kind {
             Kind::Plain | Kind::Deferred(_) => Some(self.properties()),
@@ -107,7 +107,7 @@ impl Sent {
     }
 }
 
-/// Every form of an event has its properties in it: a record, a request, a row, an item.
+/// Extracts an event's number from its log record, worker request, stored row or quarantine item.
 pub fn number_in(bytes: &[u8]) -> usize {
     let text = String::from_utf8_lossy(bytes);
     let digits = text.split_once(r#""number":"#).and_then(|(_, rest)| rest.split(',').next());

@@ -1,4 +1,4 @@
-//! A consumer group over the disk log, with the rebalances and the zombies of Kafka's.
+//! A simulated consumer group over the disk log, with Kafka's rebalances and zombie consumers.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -28,7 +28,7 @@ impl Group {
         Self { members, grants: Mutex::new(grants.collect()) }
     }
 
-    /// A partition may also go back to the member that had it.
+    /// Reassigns a random subset of partitions. A partition may return to the member that had it.
     pub fn rebalance(&self, world: &World) {
         let mut grants = self.grants.lock();
         for (member, generation) in grants.iter_mut().filter(|_| !world.one_in(3)) {
@@ -101,7 +101,7 @@ struct GroupConsumer {
     process: Arc<Process>,
     member: usize,
     topic: Topic,
-    /// Reads every partition.
+    /// The underlying consumer, which reads every partition, whether this member owns it or not.
     reader: Box<dyn Consumer>,
     owned: BTreeMap<u32, Owned>,
     fetched: VecDeque<LogRecord>,

@@ -1,5 +1,5 @@
-//! From an append to a readable row: the disk log, ledgers, dispatcher, retry topics and Parquet
-//! store, through several lives of their process.
+//! Simulates the path from an append to a readable row, through the disk log, offset ledgers,
+//! dispatcher, retry topics and Parquet store, while the process crashes and restarts.
 
 mod events;
 mod group;
@@ -45,7 +45,7 @@ pub const FAULTS: &[&str] = &[
     "duplicate",
 ];
 
-/// What outlives the process.
+/// The state that survives restarts of the simulated process.
 struct Scene {
     world: Arc<World>,
     setup: Setup,
@@ -110,7 +110,7 @@ impl Scene {
         self.stop_disk();
     }
 
-    /// A process that is killed runs no destructor.
+    /// Makes all further disk writes fail, since a killed process could not write from destructors.
     fn stop_disk(&self) {
         self.disk.set_faults(Faults { changes_until_crash: Some(0), ..Faults::default() });
     }
@@ -147,7 +147,7 @@ impl Scene {
         self.disk.set_faults(faults);
     }
 
-    /// Like an SDK, it may send a request again that has failed, or even one that has not.
+    /// Sends batches forever. Like an SDK, it may resend a failed request, or a successful one.
     async fn send_on(self: Arc<Self>, process: Arc<Process>) {
         let world = &self.world;
         loop {
@@ -172,7 +172,7 @@ impl Scene {
             self.model.lock().acknowledge(numbers);
             self.world.count("acknowledged events", numbers.len() as u64);
         }
-        // A sender that is refused at once must still let time pass.
+        // Sleep, or a sender that is always refused at once would stop simulated time advancing.
         sleep(Duration::from_millis(1)).await;
         is_acknowledged
     }

@@ -1,4 +1,4 @@
-//! What was promised, and the checks of it.
+//! A model of what was sent, acknowledged and delivered, and the invariants checked against it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ pub type Place = (Topic, u32, u64);
 
 #[derive(Default)]
 pub struct Model {
-    /// Indexed by the event's number.
+    /// Every event that was sent, indexed by its number.
     pub events: Vec<Sent>,
     /// Every record that a consumer was given, with its key and its event's number.
     delivered: BTreeMap<Place, (Option<Bytes>, usize)>,
@@ -60,7 +60,7 @@ impl Model {
         self.confirmed.extend(places);
     }
 
-    /// What must hold at any moment.
+    /// Checks what must hold at any moment, such as that no event is stored twice or altered.
     pub fn check_safe(&self, tables: &Tables) {
         let mut numbers = BTreeSet::new();
         for row in &tables.events {
@@ -86,7 +86,7 @@ impl Model {
         assert_eq!(gone, None, "the store has lost what it confirmed");
     }
 
-    /// What must hold once all is committed.
+    /// Checks what must hold once all offsets are committed: no acknowledged event is lost.
     pub fn check_complete(&self, tables: &Tables, accounts: &Accounting) {
         assert!(self.delivered.keys().eq(tables.receipts.keys()), "each record has one receipt");
         let filtered = tables.receipts.iter().filter(|(_, outcome)| *outcome == "filtered");

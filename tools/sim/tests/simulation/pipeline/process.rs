@@ -1,4 +1,4 @@
-//! One life of the process: the real parts, put together as the server does it.
+//! One run of the process, from start to crash, with the real components wired as in the server.
 
 use std::io;
 use std::path::Path;
@@ -31,7 +31,7 @@ use crate::world::World;
 
 const DAY: Duration = Duration::from_secs(86_400);
 
-/// No event here has reference data, so it stays empty.
+/// An empty library of lookup tables, since no simulated event uses reference data.
 static LIBRARY: LazyLock<Arc<Library>> =
     LazyLock::new(|| Arc::new(Library::open(tempfile::tempdir().unwrap().path().into()).unwrap()));
 
@@ -41,7 +41,7 @@ pub struct Setup {
     pub has_workers: bool,
     /// The number of members in the consumer group.
     pub members: usize,
-    /// True imitates the embedded store. With ClickHouse, a restart resumes from the log's commit.
+    /// Whether a restart resumes from the store's offsets (embedded) or the log's (ClickHouse).
     resumes_from_store: bool,
     log: DiskOptions,
     batch: BatchLimits,
@@ -172,7 +172,7 @@ impl Process {
     }
 }
 
-/// A consumer that fails is replaced and loses nothing, which would hide a bug in the consumer.
+/// Panics if a consumer fails without an injected fault. Its restart would otherwise hide the bug.
 async fn watch_for_failures(pipeline: Arc<Pipeline>) {
     loop {
         tokio::time::sleep(Duration::from_millis(400)).await;

@@ -1,4 +1,4 @@
-//! The store as if across a network.
+//! Wraps the store so that it behaves as if it were across a network.
 
 use std::sync::Arc;
 

@@ -16,9 +16,9 @@ use super::model::Place;
 #[derive(Default)]
 pub struct Tables {
     pub events: Vec<Row>,
-    /// The original bytes, and the reason.
+    /// Each quarantined item's original bytes and reason.
     pub quarantine: Vec<(Vec<u8>, String)>,
-    /// The outcome in each record's receipt.
+    /// The outcome that the store recorded for each log record, such as `filtered` or `retried`.
     pub receipts: BTreeMap<Place, String>,
 }
 

@@ -108,7 +108,7 @@ impl Network for Workers {
             return respond(413, String::new());
         }
         if has(Kind::Poison) {
-            // The other events of the request are innocent, so none may end in quarantine.
+            // Count the failure only against poison events: the others must not be quarantined.
             numbers.iter().for_each(|it| {
                 let sent = &mut model.lock().events[*it];
                 sent.failures += usize::from(sent.kind == Kind::Poison);
