@@ -1,4 +1,4 @@
-//! Telling people: every node writes alerts to its log, and one posts them to the webhook.
+//! Delivers alerts: every node logs them, and one node posts them to the webhook.
 
 use std::io;
 use std::path::Path;
@@ -14,7 +14,7 @@ use weir_watch::{Alarms, Alert, Notice, Problem, Told};
 
 const FORMAT: u32 = 1;
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// Slack cuts a message at 40,000 characters. The rest go in the next.
+/// The most alerts in one webhook message, since Slack cuts messages at 40,000 characters.
 const MAX_NOTICES: usize = 15;
 const MAX_NOTICE_CHARS: usize = 1_500;
 
@@ -26,13 +26,14 @@ pub struct Alerting {
     /// The alerts posted so far. They are saved, so that they can be resolved after a restart.
     posted: Mutex<Told>,
     file: Document,
-    /// What fired before a restart needs time to be found again.
+    /// No resolution is posted before this time, as checks need time to find pre-restart problems.
     resolves_from: Instant,
     failure: Mutex<Option<String>>,
 }
 
 impl Alerting {
-    /// A problem fires after `hold`. One that fired before a restart is not resolved within `window`.
+    /// An alert fires once its problem has lasted `hold`. If alerts were firing before a restart,
+    /// no resolution is posted during the first `window`.
     pub fn new(
         dir: &Path,
         sender: String,
@@ -84,7 +85,7 @@ impl Alerting {
         logged.note(news);
     }
 
-    /// A node that does not speak for the cluster only resolves what it has fired.
+    /// Posts alert changes to the webhook. Unless `is_speaker`, it posts only resolutions.
     pub async fn deliver(&self, is_speaker: bool) -> Result<()> {
         let mut news = self.alarms.lock().0.news(&self.posted.lock());
         news.retain(|it| match it.is_resolved {
@@ -120,7 +121,7 @@ impl Alerting {
         let (client, url) = self.webhook.as_ref().context("alerts.webhook is not set")?;
         let body = serde_json::json!({"text": format!("Weir on {}\n{text}", escape(&self.sender))});
         let answer = client.post(url.clone()).json(&body).send().await;
-        // The URL is the secret.
+        // Keep the URL out of the error, because a webhook's URL is its credential.
         let answer = answer
             .map_err(|it| anyhow!(it.without_url()).context("the webhook does not answer"))?;
         ensure!(answer.status().is_success(), "the webhook answers {}", answer.status());
@@ -138,7 +139,7 @@ fn describe(Notice { problem, is_resolved }: &Notice) -> String {
     }
 }
 
-/// Causes quote workers and stores, whose text must not call a channel or pass for a link.
+/// Escapes Slack markup, so that text quoted from a worker or store cannot ping or form a link.
 fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('@', "@\u{200b}")
 }

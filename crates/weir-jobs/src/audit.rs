@@ -1,4 +1,4 @@
-//! The audit of what the log is about to delete, and the repairs of any audit.
+//! Audits records before the log deletes them, and reprocesses any that an audit finds missing.
 
 use std::sync::Arc;
 use std::time::Duration;

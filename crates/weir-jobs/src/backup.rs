@@ -1,8 +1,8 @@
 //! A backup: the data directory at one moment, staged as hard links and then sent.
 //!
-//! The order of its parts makes it a state that a crash could have left. Erasures come first, so
-//! that none is done and yet undone in the rest. The log has all that the store lacks. Persons,
-//! summaries and projects come last, so they have what every staged event has asked of them.
+//! The staging order yields a state that a crash could have left. Erasure orders come first, so
+//! that none is marked done while its data is still in the backup. The log holds every event that
+//! the store lacks. Persons, summaries and projects come last, so they reflect every staged event.
 //!
 //! What is damaged is left out, with a [`BackupLine::Warning`] that makes the backup incomplete.
 
@@ -49,7 +49,7 @@ pub trait BackupSource: Send + Sync {
     fn stage_events(&self, stage: &Path, replace: &Replace) -> Result<Staged>;
     fn copy_persons(&self, to: &Path) -> Result<()>;
     async fn copy_summaries(&self, to: &Path) -> Result<()>;
-    /// Has the store read a part again, so that health shows any damage. Blocks.
+    /// Makes the store re-read one of its data files, so that health shows any damage. Blocks.
     fn check_part(&self, name: &str) -> Result<()>;
 }
 
@@ -62,19 +62,18 @@ pub struct Staged {
 
 pub struct Backups {
     pub dir: PathBuf,
-    /// `None` if the log or the store is elsewhere.
+    /// The back ends to copy. `None` if the log or the store is outside the data directory.
     pub source: Option<Box<dyn BackupSource>>,
     pub erasures: Arc<ErasureBook>,
     pub projects: Arc<ProjectBook>,
     pub identity: Arc<Identity>,
     pub summaries: Arc<dyn Summaries>,
     pub pipeline: Arc<Pipeline>,
-    /// Held through a backup.
     pub running: tokio::sync::Mutex<()>,
 }
 
 impl Backups {
-    /// Sends [`BackupLine`]s, each file's with its bytes.
+    /// Streams a backup to `out` as [`BackupLine`]s. A file's line is followed by its bytes.
     pub async fn back_up(&self, known: &Stamps, out: &Sender<Bytes>) -> Result<()> {
         let _only_one = self.running.try_lock().ok().context("another backup is running")?;
         let stage = self.dir.join(BACKUP_STAGE);
@@ -208,7 +207,7 @@ impl Backups {
         Ok(())
     }
 
-    /// Makes the store or the library read the file again, so that health shows the damage.
+    /// Makes the store or the snapshot library re-read a file, so that health shows its damage.
     fn report_damage(&self, path: &str) -> Result<()> {
         let (dir, name) = path.rsplit_once('/').unwrap_or_default();
         if let Some(source) = self.source.as_ref().filter(|_| dir != "reference") {
@@ -225,7 +224,8 @@ impl Backups {
     }
 }
 
-/// In place of a pending record that an erasure covers, an empty item, since offsets have no gaps.
+/// If an erasure covers a log record, returns a placeholder to back up in its place. The record
+/// cannot be left out, since offsets must have no gaps.
 fn without_erased(erasures: &Erasures, topic: &Topic, value: &[u8]) -> Option<Vec<u8>> {
     let is_historical = topic.purpose() == Purpose::Historical;
     let record = Record::decode_any(value).ok().filter(|it| erasures.covers(it, is_historical))?;
@@ -250,7 +250,8 @@ pub async fn say(out: &Sender<Bytes>, line: &BackupLine) -> Result<()> {
     pass_on(out, (serde_json::to_string(line)? + "\n").into()).await
 }
 
-/// The stage keeps files that have been deleted or erased since, so no client may hold it for ever.
+/// Sends bytes to the client with a timeout. A stalled client would otherwise keep the staged hard
+/// links alive, and with them data that has since been deleted or erased.
 async fn pass_on(out: &Sender<Bytes>, bytes: Bytes) -> Result<()> {
     Ok(timeout(PATIENCE, out.send(bytes)).await.context("the command has stopped reading")??)
 }

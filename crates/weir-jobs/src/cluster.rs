@@ -1,4 +1,4 @@
-//! Which other nodes are alive, and which are missing. Each node keeps a report in the metadata store.
+//! Tracks which nodes are alive or missing, from the report that each keeps in the metadata store.
 
 use std::io;
 use std::ops::Range;
@@ -16,7 +16,7 @@ use weir_meta::{MetaStore, Watch};
 pub const REPORT_INTERVAL: Duration = Duration::from_secs(2);
 const MISSING_AFTER: Duration = Duration::from_secs(15);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(86_400);
-/// How long a roster may be relied on.
+/// How long the list of other nodes is trusted after it was read from the metadata store.
 const CURRENT_FOR: Duration = Duration::from_secs(10);
 /// After a start or an outage, the time that nodes take to see each other's reports.
 const SETTLED_AFTER: Duration = Duration::from_secs(5);
@@ -25,23 +25,23 @@ const FORMAT: u32 = 1;
 
 pub struct Cluster {
     meta: Arc<dyn MetaStore>,
-    /// Stays the same when a node starts again under another host name or port.
+    /// Identifies the data directory, so a node is recognised under a new host name or port.
     pub directory_id: String,
-    /// Locked through each exchange, so that a late report cannot put back a node that has left.
+    /// Whether this node has left. Locked during `exchange`, so no late report re-adds the node.
     has_left: tokio::sync::Mutex<bool>,
     roster: Mutex<Roster>,
     opened_at: Instant,
 }
 
-/// The other nodes. Both lists are empty while this node is out of contact.
+/// The cluster's other nodes. Both lists are empty while the metadata store is unreachable.
 #[derive(Clone, Default)]
 pub struct Roster {
     pub present: Vec<NodeReport>,
     /// The nodes that went silent without signing off, each with the age of its last report.
     pub missing: Vec<(NodeReport, Duration)>,
-    /// Why this node is out of contact.
+    /// Why this node could not exchange reports through the metadata store.
     pub failure: Option<String>,
-    /// From the first to the latest of an unbroken run of exchanges.
+    /// The time span of the current unbroken run of successful report exchanges.
     contact: Option<Range<Instant>>,
 }
 
@@ -49,7 +49,7 @@ pub struct Roster {
 struct Entry {
     #[serde(flatten)]
     report: NodeReport,
-    /// Release 532e02b wrote none.
+    /// The reporting node's data directory id. Empty in reports written by release 532e02b.
     #[serde(default)]
     directory_id: String,
 }
@@ -90,7 +90,7 @@ let failure = format!(
         });
     }
 
-    /// Stops waiting for a node that is missing.
+    /// Deletes a missing node's report, so that health and erasures stop waiting for the node.
     pub async fn forget(&self, name: &str) -> Result<()> {
         let (_no_exchange, key) = (self.has_left.lock().await, key_of(name));
         let reports = Watch::new(self.meta.clone(), COLLECTION).poll().await?.documents;
@@ -115,8 +115,8 @@ let failure = format!(
         for document in documents.into_iter().filter(|it| it.key != key) {
             let other: Entry =
                 serde_json::from_str(&document.content).context(document.key.clone())?;
-            // A directory has one server at a time, so this node has replaced an earlier one. A report
-            // from after this node's start is of a node that runs on a copy of the directory.
+            // An older report with our directory id is from this node's previous run, so delete it.
+            // A report written since our start is from a node running on a copy of the directory.
             let is_replaced =
                 other.directory_id == self.directory_id && document.age > started - self.opened_at;
             if is_replaced || document.age >= FORGOTTEN_AFTER {
@@ -134,14 +134,14 @@ let failure = format!(
 }
 
 impl Roster {
-    /// Whether it is recent, and every live pipeline node has had time to show in it.
+    /// Whether the roster is recent, and every live pipeline node has had time to appear in it.
     pub fn is_settled(&self) -> bool {
         let mut nodes = self.present.iter().chain(self.missing.iter().map(|it| &it.0));
         let is_alone = !nodes.any(|it| it.roles.contains(&Role::Pipeline));
         self.current_contact().is_some_and(|it| is_alone || it.start.elapsed() >= SETTLED_AFTER)
     }
 
-    /// The missing pipeline nodes that know of fewer erasure orders than this, by name.
+    /// The names of the missing pipeline nodes that know of fewer than `orders` erasure orders.
     pub fn unaware_of(&self, orders: usize) -> Vec<String> {
         let nodes = self.missing.iter().map(|(node, _)| node);
         let nodes = nodes.filter(|it| it.roles.contains(&Role::Pipeline) && it.erasures < orders);

@@ -14,7 +14,7 @@ type Counts = BTreeMap<String, Refused>;
 
 pub struct Counters {
     capture: Arc<Capture>,
-    /// Locked through each save, or two could add the same requests.
+    /// The shared totals. Locked during a save, or two saves could add the same requests twice.
     watch: tokio::sync::Mutex<Watch>,
     saved: Mutex<Saved>,
     pub failure: Mutex<Option<String>>,
@@ -28,7 +28,8 @@ struct Saved {
 }
 
 impl Counters {
-    /// Fails if a local store cannot be read, as when a later release wrote it. A remote one may be down.
+    /// Fails if a local metadata store is unreadable. A remote store is not checked: it may be
+    /// down.
     pub async fn open(capture: Arc<Capture>, meta: Arc<dyn MetaStore>) -> Result<Self> {
         if !meta.is_shared() {
             meta.list(DOCUMENT, (0, "")).await?;
@@ -41,7 +42,7 @@ impl Counters {
         self.totals_with(&self.capture.refusals.by_reason(), |name| !name.contains('/'))
     }
 
-    /// The counts that are no refusals. Their names have a slash.
+    /// Capture's counters other than refused requests. Their names contain a slash.
     pub fn tallies(&self) -> Counts {
         self.totals_with(&self.capture.tallies.all(), |name| name.contains('/'))
     }

@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 use weir_fs::{Fs, OsFs};
 
 pub const DEFAULT: &str = "./weir-data";
-/// A file that is there until a restore has finished.
+/// A marker file that exists while a restore from backup is unfinished.
 pub const RESTORING: &str = "restore-unfinished";
 const LOCK_FILE: &str = "server.lock";
 pub const TOKEN_FILE: &str = "admin-token";
 pub const REFUSALS_FILE: &str = "refusals.json";
-/// The file of summaries, in the directory `store`.
+/// The file under `store/` that holds the catalog and the event counts per time window.
 pub const SUMMARIES_FILE: &str = "summaries.redb";
-/// The disk log while ClickHouse is the store. Its offsets are not those of `log`.
+/// The disk log's directory when ClickHouse is the store. Its offsets are unrelated to `log`'s.
 pub const LOG_FOR_CLICKHOUSE: &str = "log-for-clickhouse";
 /// Where a backup's files are linked while it is sent.
 pub const BACKUP_STAGE: &str = "backup-stage";
@@ -56,7 +56,7 @@ impl DataDir {
         );
         let lock_path = path.join(LOCK_FILE);
         let lock = private().open(&lock_path).with_context(|| lock_path.display().to_string())?;
-        // A command holds the lock for an instant, to see whether anybody else does.
+        // Retry, since a CLI command takes the lock briefly to test whether a server is running.
         for _ in 0..20 {
             match lock.try_lock() {
                 Ok(()) => {
@@ -74,7 +74,7 @@ impl DataDir {
         )
     }
 
-    /// The same token after every start, so that a metrics scraper can keep it.
+    /// Reads or creates the admin token. It survives restarts, so a metrics scraper can keep it.
     pub fn admin_token(&self) -> Result<String> {
         let path = self.path.join(TOKEN_FILE);
         let read_or_make = || -> io::Result<String> {
@@ -104,7 +104,6 @@ fn private() -> OpenOptions {
     options
 }
 
-/// Succeeds also if the directory does not exist.
 pub fn remove_dir(path: &Path) -> io::Result<()> {
     if path.try_exists()? { fs::remove_dir_all(path) } else { Ok(()) }
 }
@@ -114,7 +113,7 @@ pub fn chosen(flag: Option<PathBuf>) -> PathBuf {
     flag.or(std::env::var_os("WEIR_DATA").map(PathBuf::from)).unwrap_or(DEFAULT.into())
 }
 
-/// The server that is running on a directory.
+/// Reads the address and token of the server that is running on `dir` from its lock file.
 pub fn find(dir: &Path) -> Result<Contact> {
     let path = dir.join(LOCK_FILE);
     let file = match File::open(&path) {

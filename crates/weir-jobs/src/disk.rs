@@ -13,14 +13,14 @@ pub type LogSpace = Box<dyn Fn(u64) -> (u64, u64) + Send + Sync>;
 pub struct DiskBudget {
     pub dir: PathBuf,
     pub fs: Arc<BudgetFs>,
-    /// `None` if the log is elsewhere, and so a full disk does not stop capture.
+    /// Reports the log's disk use. `None` for a remote log, when a full disk cannot stop capture.
     pub log_space: Option<LogSpace>,
 }
 
 impl DiskBudget {
     /// The bytes that cannot be freed, and the size at which capture refuses events.
     pub fn depth(&self) -> Option<Depth> {
-        // The log's writers report a disk that does not answer.
+        // Ignore a failure to measure the disk, since the log's writers already report disk faults.
         let (log_space, space) = (self.log_space.as_ref()?, self.fs.space(&self.dir).ok()?);
         let ((spare, reserve), used) = (log_space(space.total_bytes), self.fs.used_bytes());
         let advice = "Capture then answers 503. Raise disk.max_size or free the disk, or free space \
@@ -35,7 +35,7 @@ impl DiskBudget {
         })
     }
 
-    /// An import leaves the last of the disk to live events.
+    /// The bytes that imports may still write. The space above the disk alert is for live events.
     pub fn free_bytes_for_imports(&self) -> Option<u64> {
         let disk = self.depth()?;
         Some((disk.capacity / 100 * DISK_ALERT_PERCENT).saturating_sub(disk.held))

@@ -1,4 +1,4 @@
-//! The parts that resolve persons, and what concerns them all.
+//! The components that resolve distinct ids to persons, and operations that span all of them.
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ impl Identity {
     /// Removes erased values from the local files that outlive them: the changelog's segments, and
     /// the follower's free pages.
     pub async fn purge_files(&self) -> Result<()> {
-        // The first trim closes the segment that has them, and the second deletes it.
+        // The first trim closes the segment that holds the erased values; the second deletes it.
         self.changelog.trim().await?;
         let ends = self.changelog.ends().await?;
         self.feeds.flush_all().await?;

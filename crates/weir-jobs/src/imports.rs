@@ -1,4 +1,4 @@
-//! The server's side of an import: when it must pause, how far it has got, and its persons.
+//! The server's side of an import: backpressure, progress for resuming, and importing persons.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -56,7 +56,6 @@ impl Bookmarks {
         })
     }
 
-    /// Forgets one bookmark or, with `None`, all.
     pub fn forget(&self, fingerprint: Option<&str>) -> Result<()> {
         self.change(|all| all.retain(|it| fingerprint.is_some_and(|other| it.fingerprint != other)))
     }
@@ -71,7 +70,7 @@ impl Bookmarks {
 }
 
 impl Imports {
-    /// Why an import must wait, if it must.
+    /// Returns the reason for an import to pause if too many imported events are not stored yet.
     pub async fn backlog(&self) -> Result<Option<String>> {
         let positions = self.log.positions().await?;
         let ours = positions.iter().filter(|it| it.id.topic.purpose() == Purpose::Historical);
@@ -79,7 +78,7 @@ impl Imports {
             (sum + it.end.saturating_sub(it.committed), count + 1)
         });
         let backlog = self.log.depths().into_iter().find(|it| it.queue == LOG_QUEUE);
-        // Each partition may have a canary under way.
+        // Allow one pending record per partition, since it may be a canary (a health check event).
         let fills_log = pending > partitions && backlog.is_some_and(|it| it.held > it.capacity / 4);
         Ok((pending >= self.max_backlog + partitions || fills_log).then(|| {
             format!("{} imported events are not stored yet (import.max_backlog)", grouped(pending))
@@ -98,7 +97,7 @@ impl Imports {
                 *properties = String::from_utf8_lossy(&redacted).into();
             }
         }
-        // A node that is cut off from PostgreSQL would bring back those who were erased elsewhere.
+        // Fail if erasures cannot be refreshed, or we could restore persons erased on other nodes.
         let unavailable = |error| weir_identity::Error::Unavailable(format!("{error:#}"));
         self.erasures.refresh().await.map_err(unavailable)?;
         let erasures = self.erasures.in_force.load_full();
@@ -119,7 +118,8 @@ impl Imports {
         Ok(are_erased.into_iter().map(outcome).collect())
     }
 
-    /// Unless a link is forced, the first user of a shared device keeps it, as with `$identify`.
+    /// Links imported device ids to users. Unless forced, a shared device stays with its first
+    /// user.
     pub async fn link_sign_ins(&self, project: &str, sign_ins: SignIns) -> Result<()> {
         let mut persons =
             Vec::from_iter(sign_ins.into_iter().map(|((root, device), link)| Restored {

@@ -1,7 +1,7 @@
 //! What a server does beside moving events: windows, erasure, retention, backup, forwarding and
 //! health. Internal to Weir, with no stable API.
 //!
-//! Each module has a service that holds only what it uses. [`schedule`] lists the jobs that call them.
+//! Each module defines a service. [`schedule`] lists the background jobs that call the services.
 
 pub mod alerting;
 pub mod audit;
@@ -29,5 +29,5 @@ pub mod services;
 pub mod state;
 pub mod windows;
 
-/// The name of the backlog among the queues of a log that is on this node's disk.
+/// The queue name under which a disk log reports its backlog in `Log::depths`.
 const LOG_QUEUE: &str = "log";

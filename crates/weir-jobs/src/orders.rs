@@ -1,4 +1,4 @@
-//! The orders to erase: a file for each in the data directory, and in a shared metadata store.
+//! Stores erasure orders: one file each in the data directory, and in any shared metadata store.
 //!
 //! Orders are only added and their progress only rises, so any two copies merge. That is also how
 //! a new database, or one that was restored, gets the orders that it lacks.
@@ -19,15 +19,14 @@ use weir_runtime::long_step;
 
 use crate::projects;
 
-/// Each node holds the erased ids in memory, at about 100 bytes each.
+/// The most erased ids allowed, since each node keeps them in memory at about 100 bytes each.
 const MAX_IDS: usize = 5_000_000;
 const MAX_ORDERS: usize = 1_000_000;
-/// Each statement has its own timeout, but there may be one for every order.
+/// How long a sync may run before it counts as hung. It may send one statement for every order.
 const LONGEST_SYNC: Duration = Duration::from_secs(3_600);
 
 pub type DeletePersons = Box<dyn Fn(Erasures) -> BoxFuture<'static, Result<()>> + Send + Sync>;
 
-/// The database that nodes share.
 pub struct Shared {
     pub meta: Arc<dyn MetaStore>,
     /// Deletes the erased persons that a restore of that database has brought back.
@@ -43,7 +42,7 @@ pub struct ErasureBook {
     /// Earlier values of `in_force` that may still be in use, each with its number of orders.
     superseded: Mutex<Vec<(Weak<Erasures>, usize)>>,
     shared: Option<Shared>,
-    /// Locked through each change.
+    /// Follows the orders in the shared metadata store, if any. Locked while orders change.
     watch: tokio::sync::Mutex<Option<Watch>>,
 }
 
@@ -66,7 +65,6 @@ impl ErasureBook {
         Ok(book)
     }
 
-    /// Reads the orders in a data directory.
     fn read(data: &Path) -> Result<Vec<Order>> {
         let (dir, mut orders) = (data.join(Self::DIR), Vec::new());
         OsFs.create_dir_all(&dir)?;
@@ -77,7 +75,6 @@ impl ErasureBook {
         Ok(orders)
     }
 
-    /// Saves an order in `dir`, the directory of erasures.
     pub fn write(dir: &Path, order: &Order) -> Result<()> {
         let is_plain = order.id.len() == 32 && order.id.bytes().all(|it| it.is_ascii_hexdigit());
         ensure!(is_plain, "{:?} is no id of an erasure", order.id);
@@ -89,7 +86,7 @@ impl ErasureBook {
         self.orders.lock().len()
     }
 
-    /// Less than [`Self::count`] while a batch is being written under fewer orders.
+    /// The number of orders that every in-flight batch applies, which may lag [`Self::count`].
     pub fn count_applied(&self) -> usize {
         let (count, mut superseded) = (self.count(), self.superseded.lock());
         superseded.retain(|(erasures, _)| erasures.strong_count() > 0);
@@ -129,20 +126,20 @@ impl ErasureBook {
         }
     }
 
-    /// Has orders carried out again, because what they cover is back.
+    /// Schedules orders to be executed again, because the data that they erased has reappeared.
     pub async fn repeat(&self, orders: Vec<Order>) -> Result<()> {
         self.delete_restored_persons(&orders).await?;
         self.put(orders.iter().map(Order::repeated).collect()).await
     }
 
-    /// Takes over what other nodes have added, and gives the database back what it has lost.
+    /// Loads the orders that other nodes have added, and writes back any that the database lost.
     pub async fn refresh(&self) -> Result<()> {
         let _step = long_step(LONGEST_SYNC);
         let Some(watch) = &mut *self.watch.lock().await else { return Ok(()) };
         self.sync(watch, Vec::new()).await
     }
 
-    /// Writes again the files that are damaged or missing, since all orders are in memory.
+    /// Rewrites damaged or missing order files from the orders in memory.
     pub fn repair_files(&self) -> Result<()> {
         OsFs.create_dir_all(&self.dir)?;
         for order in self.up_to(Stage::Done) {
@@ -179,7 +176,7 @@ impl ErasureBook {
         }
     }
 
-    /// The orders that are further here than in the database, which is new or has been restored.
+    /// The orders that the database lacks or has at an earlier stage, as it is new or was restored.
     async fn lost_orders(&self, theirs: &[Order]) -> Result<Vec<Order>> {
         let theirs = BTreeMap::from_iter(theirs.iter().map(|it| (&it.id, it.progress())));
         let ours = self.up_to(Stage::Done).into_iter().map(Arc::unwrap_or_clone);
@@ -212,7 +209,7 @@ impl ErasureBook {
         self.get(&order.id).is_none_or(|it| it.progress() < order.progress())
     }
 
-    /// An order is in force before anybody can find it, so none is counted or carried out sooner.
+    /// Saves orders locally. Each filters events before it is listed, so no purge starts too early.
     fn keep(&self, mut orders: Vec<Order>) -> Result<()> {
         orders.retain(|order| self.is_news(order));
         orders.sort_by_key(Order::progress);

@@ -18,7 +18,6 @@ pub struct Outboxes {
 }
 
 impl Outboxes {
-    /// Opens the outboxes that are not open yet, and gives them to capture.
     pub async fn open(&self, projects: &Projects) -> Result<()> {
         let (open_log, mut result) = (self.open_log.lock().await, Ok(()));
         for (project, protocol, upstream) in projects.upstreams() {

@@ -23,7 +23,7 @@ pub const DOCUMENT: &str = "projects";
 pub const FIRST_NAME: &str = "default";
 pub const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 
-/// The parts that must learn of each change.
+/// The components that are updated whenever the projects change.
 pub struct Readers {
     pub log: Arc<dyn Log>,
     pub pipeline: Arc<Pipeline>,
@@ -33,9 +33,9 @@ pub struct Readers {
 
 pub struct ProjectBook {
     readers: Readers,
-    /// Locked through each change, so that capture sees changes in order.
+    /// Follows the projects' document. Locked during a change, so capture sees changes in order.
     watch: Mutex<Watch>,
-    /// Set if the metadata store is remote. A node can then start while that is down.
+    /// A local copy of the projects, so a node can start while a remote metadata store is down.
     copy: Option<Document>,
     current: parking_lot::Mutex<Arc<Projects>>,
 }
@@ -65,8 +65,8 @@ impl ProjectBook {
         Ok(book)
     }
 
-    /// Makes sure that there is a project, and that `key` works. Returns the key of the first
-    /// project, if there was none until now.
+    /// Ensures that a project exists and that capture accepts `key`. If this creates the first
+    /// project, returns that project's key.
     pub async fn admit(&self, key: Option<&str>, now: Timestamp) -> Result<Option<String>> {
         let admit = |projects: &mut Projects| {
             if !projects.all().is_empty() {
@@ -81,7 +81,7 @@ impl ProjectBook {
             projects.rotate_salts(now, random_bytes);
             Ok(Some(key))
         };
-        // Without asking the database, which may be down.
+        // Check the cached projects first, so that a start need not reach the database.
         let known = self.current();
         let is_settled = key.map_or(!known.all().is_empty(), |key| {
             known.find_key(key).is_some_and(|(_, key)| key.revoked_at.is_none())
@@ -93,7 +93,7 @@ impl ProjectBook {
         self.current.lock().clone()
     }
 
-    /// Takes over what other nodes have changed.
+    /// Loads the changes that other nodes have made to the projects.
     pub async fn refresh(&self) -> Result<()> {
         self.save_exposed_keys().await?;
         self.change(|_| Ok(())).await
@@ -144,15 +144,15 @@ impl ProjectBook {
         Ok(self.current().find(project)?.name.clone())
     }
 
-    /// An SDK that gets 401 from another node would not try again.
+    /// Waits for other nodes to learn of a change, since an SDK that gets 401 does not retry.
     pub async fn wait_for_other_nodes(&self) {
         if self.copy.is_some() {
             tokio::time::sleep(2 * REFRESH_INTERVAL).await;
         }
     }
 
-    /// Capture learns of a change only once it is durable. `change` runs again if another node
-    /// was quicker.
+    /// Applies `change` to the projects and saves them, and only then tells capture. `change` runs
+    /// again if another node wrote the projects first.
     pub async fn change<T>(&self, change: impl Fn(&mut Projects) -> Result<T>) -> Result<T> {
         let watch = &mut *self.watch.lock().await;
         loop {
@@ -176,7 +176,7 @@ impl ProjectBook {
             let content = serde_json::to_string(&projects)?;
             if watch.put(DOCUMENT, &content).await.context("the projects cannot be saved")? {
                 self.publish(projects).await?;
-                // At once, or the copy would still name a forced sender whose erasure is done.
+                // Update the local copy now, or it could keep an id that an erasure just removed.
                 self.save_copy();
                 return Ok(result);
             }
@@ -191,7 +191,7 @@ impl ProjectBook {
         }
     }
 
-    /// Capture comes last, so that no event goes to a topic or to workers that are not there yet.
+    /// Applies new projects. Capture is told last, so no event goes to a missing topic or worker.
     async fn publish(&self, projects: Projects) -> Result<()> {
         let Readers { log, pipeline, capture, outboxes } = &self.readers;
         log.add_topics(&projects.topics()).await?;
@@ -212,7 +212,7 @@ impl ProjectBook {
     }
 }
 
-/// It has the prefix of PostHog's project keys, which some of PostHog's SDKs look for.
+/// Makes a project key with PostHog's `phc_` prefix, which some of PostHog's SDKs look for.
 pub fn random_key() -> String {
     format!("phc_{}", weir_fs::random_hex::<16>())
 }
@@ -226,7 +226,7 @@ pub fn pool_settings(transform: &Transform) -> PoolSettings {
     PoolSettings { urls, secret, quarantines_when_down }
 }
 
-/// Whoever starts the server with a key expects it to work, on a later start too.
+/// Adds the configured `--key` to the only project if no project has it. Revoked keys stay revoked.
 fn adopt(projects: &mut Projects, key: &str, now: Timestamp) -> Result<()> {
     match (projects.find_key(key), projects.all()) {
         (Some((_, Key { revoked_at: None, .. })), _) => {}

@@ -1,5 +1,5 @@
-//! The pools of SQL queries. Exports and Weir's own queries have theirs, so they take no turn from
-//! users and may take longer.
+//! Runs SQL queries in separate pools. Exports and Weir's internal queries have their own pools, so
+//! they use none of the users' slots and can have longer time limits.
 
 use std::io;
 use std::pin::Pin;
@@ -17,7 +17,7 @@ use weir_store::sql::{Answer, Dialect, Engine, Limits, Note, Queries, Query};
 
 const TIME: Duration = Duration::from_secs(3_600);
 const CONCURRENT: usize = 2;
-/// An export may be of everything, and its reader may be slow.
+/// The time limit of an export, which may cover all data and have a slow reader.
 const EXPORT_TIME: Duration = Duration::from_secs(86_400);
 const REBUILD_TIME: Duration = Duration::from_secs(30 * 86_400);
 /// How long a query waits for the changes of persons to reach the store.
@@ -30,7 +30,7 @@ pub struct Sql {
     pub exports: Arc<Queries>,
     pub dialect: Dialect,
     own: Arc<Queries>,
-    /// Skips the wait for persons, which a rebuild of the persons would never get past.
+    /// The pool for rebuilds. It does not wait for person updates, which may be what is broken.
     rebuilds: Arc<Queries>,
 }
 
@@ -65,13 +65,13 @@ impl Sql {
         self.start(Query { sql, project: project.map(String::from), ..Query::default() })
     }
 
-    /// Leaves out the parts that are known to be damaged. The first query to meet one still fails.
+    /// Runs a query, skipping files known to be damaged. The query that finds the damage fails.
     pub fn run_despite_damage(&self, sql: String, project: &str) -> Rows {
         let project = Some(project.into());
         self.start(Query { sql, project, skips_damage: true, ..Query::default() })
     }
 
-    /// Runs a query that reads `placed_events`.
+    /// Runs a query on `placed_events`: the events with their topic, partition and offset.
     pub fn run_with_origins(&self, sql: String, project: &str) -> Rows {
         let project = Some(project.into());
         self.start(Query { sql, project, needs_origins: true, ..Query::default() })
@@ -87,17 +87,15 @@ impl Sql {
         Rows { lines: Box::pin(self.own.clone().run(query)), is_whole: false }
     }
 
-    /// A string literal in the store's dialect.
     pub fn literal(&self, text: &str) -> String {
         (self.dialect.literal)(text)
     }
 
-    /// A column of times as a number, in the store's dialect.
+    /// SQL that converts a timestamp column to microseconds since the epoch.
     pub fn micros(&self, column: &str) -> String {
         format!("{}({column})", self.dialect.micros)
     }
 
-    /// The hash of a text expression, in the store's dialect.
     pub fn hash(&self, text: &str) -> String {
         format!("{}({text})", self.dialect.hash)
     }
@@ -137,15 +135,15 @@ impl Rows {
 /// What a query does if the store has not had all changes of persons in time.
 #[derive(Clone, Copy, PartialEq)]
 enum Persons {
-    /// It goes on with a warning.
+    /// The query runs with a warning.
     Wanted,
-    /// It fails, because its answer is kept.
+    /// The query fails, because a stale result would be saved.
     Needed,
-    /// It does not wait at all.
+    /// The query does not wait for persons at all.
     Unused,
 }
 
-/// Makes a query wait for the changes of persons, or it could see an `$identify` and not its merge.
+/// Makes a query wait for person updates, or it could see an `$identify` but not the merge.
 struct AfterPersons {
     engine: Arc<dyn Engine>,
     feeds: Arc<Feeds>,

@@ -10,7 +10,7 @@ use weir_log::Log;
 use weir_runtime::long_step;
 use weir_store::{Removal, StoreRemover};
 
-/// A removal may have to rewrite the whole store.
+/// How long a removal may take before it counts as hung. It may have to rewrite the whole store.
 pub const LONGEST_REMOVAL: Duration = Duration::from_secs(86_400);
 
 pub struct Remover {
@@ -30,7 +30,7 @@ impl Remover {
         Ok(self.store.remove(removal, &committed).await?)
     }
 
-    /// `None` if nothing expires. Each run rewrites some parts, so runs are as rare as they can be.
+    /// How often retention runs; `None` if nothing expires. Runs are rare, as each rewrites files.
     pub fn expiry_interval(&self) -> Option<Duration> {
         let shortest = self.event_retention.into_iter().chain(self.quarantine_retention).min()?;
         Some((shortest / 24).clamp(Duration::from_secs(1), Duration::from_secs(6 * 3_600)))

@@ -1,4 +1,4 @@
-//! The running server's checks of its state, and the problems that come of them.
+//! Checks the data directory for missing or damaged files while the server runs.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -27,7 +27,6 @@ pub struct Scrubber {
     pub findings: Mutex<Findings>,
 }
 
-/// What the latest checks have found while the server runs.
 #[derive(Clone, Default)]
 pub struct Findings {
     missing: BTreeSet<String>,
@@ -41,7 +40,7 @@ impl Scrubber {
     pub fn check_files(&self) -> Result<()> {
         let (state, files) =
             (&self.state, self.follower.file().into_iter().chain(self.summaries.file()));
-        // A file is locked while it is rewritten. A fault of one has a problem of its own.
+        // A scrub waits while its file is rewritten. Damage is reported through `fault`, not here.
         let _step = long_step(LONGEST_REWRITE);
         let failures =
             files.filter_map(|it| it.scrub_step().err().filter(|_| it.fault().is_none()));
@@ -63,7 +62,7 @@ impl Scrubber {
         Ok(self.follower.repair_splits()?)
     }
 
-    /// Leaves out the problems of persons, which `Identity::problems` reports.
+    /// The problems that the checks found, except with persons, which `Identity::problems` reports.
     pub fn problems(&self) -> Vec<Problem> {
         let (state, mut problems) = (&self.state, Vec::new());
         let mut add = |path: &str, message| problems.push(Alert::StoreFault.about(path, message));

@@ -1,4 +1,4 @@
-//! What the wiring has built. No job or handler holds all of it: each takes the few that it uses.
+//! All of the server's services. Each job or handler takes only the few that it uses.
 
 use std::sync::Arc;
 

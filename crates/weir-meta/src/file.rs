@@ -20,7 +20,7 @@ const FORMAT: u32 = 1;
 
 pub struct FileMetaStore {
     dir: PathBuf,
-    /// Held through each write to the disk. A disk that hangs thus cannot block `state`.
+    /// Serialises disk writes. It is separate from `state`, so that a hung disk cannot block reads.
     writing: tokio::sync::Mutex<()>,
     state: Mutex<State>,
 }

@@ -1,4 +1,4 @@
-//! Leases, and the fence that they put on a task's writes.
+//! Leases, and fencing: a task's metadata writes are refused once its lease is taken over.
 
 tokio::task_local! {
     static CURRENT: Option<Lease>;
@@ -7,7 +7,6 @@ tokio::task_local! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lease {
     pub name: &'static str,
-    /// The fencing token.
     pub token: i64,
 }
 
@@ -16,8 +15,8 @@ pub struct Lease {
 pub struct Fenced;
 
 impl Lease {
-    /// Runs `work` with all its metadata writes fenced by `lease`. The lease goes with the task
-    /// and is no argument, so that no write can forget it.
+    /// Runs `work` so that its metadata writes fail once `lease` is taken over. The lease is
+    /// task-local rather than an argument, so that no write can omit it.
     pub async fn fence<T>(lease: Option<Self>, work: impl Future<Output = T>) -> T {
         CURRENT.scope(lease, work).await
     }

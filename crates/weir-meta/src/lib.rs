@@ -15,10 +15,10 @@ use async_trait::async_trait;
 pub use self::lease::{Fenced, Lease};
 pub use self::watch::{Changes, Watch, with_lease};
 
-/// Grows with each write of a document, and is not repeated after a restore.
+/// A document's version. It grows with each write, and is never reused, even after a restore.
 pub type Version = i64;
 
-/// Checksums are sums of versions, modulo this.
+/// A collection's checksum is the sum of its documents' versions, modulo this number.
 pub const CHECKSUM_MODULUS: i64 = 1 << 62;
 
 #[async_trait]
@@ -77,6 +77,6 @@ pub trait BlobStore: Send + Sync {
     async fn put_chunk(&self, id: &str, number: u64, bytes: &[u8]) -> Result<()>;
     async fn get_chunk(&self, id: &str, number: u64) -> Result<Vec<u8>>;
     async fn delete(&self, id: &str) -> Result<()>;
-    /// Deletes all other blobs that are over an hour old. Returns each remaining one's chunk count.
+    /// Deletes blobs over an hour old that are not in `ids`. Returns the chunk counts of the rest.
     async fn retain(&self, ids: &[&str]) -> Result<Vec<(String, u64)>>;
 }

@@ -23,7 +23,7 @@ pub struct Watch {
 }
 
 pub struct Changes {
-    /// May include this watch's own writes.
+    /// The documents written since the last poll, which may include this watch's own writes.
     pub documents: Vec<Document>,
     /// Whether `documents` is the whole collection, so that any other document is gone.
     pub is_complete: bool,
@@ -47,7 +47,8 @@ impl Watch {
             let checksum = loop {
                 let page =
                     self.store.list(self.collection, (self.cursor.0, &self.cursor.1)).await?;
-                // Not before, so that an outage alone does not make the next poll read everything.
+                // Reset only after a successful read, so that an outage does not force a full
+                // reload.
                 self.is_acknowledged = false;
                 for document in page.documents {
                     self.cursor = (document.version, document.key.clone());

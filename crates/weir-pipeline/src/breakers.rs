@@ -1,4 +1,4 @@
-//! A breaker for each dependency that all lanes share. Each worker has its own.
+//! A circuit breaker for each dependency that all consumers share. HTTP workers have their own.
 
 use std::time::Duration;
 
@@ -45,7 +45,7 @@ impl Breakers {
         }))
     }
 
-    /// Returns when to try again.
+    /// Records a failed call, and returns when to try the dependency again.
     pub fn fail(&self, dependency: Dependency) -> Instant {
         let (breaker, is_open, attempts) = &self.0[dependency as usize];
         let mut breaker = breaker.lock();
@@ -57,7 +57,8 @@ impl Breakers {
     pub fn succeed(&self, dependency: Dependency, had_stalled: bool) {
         let (breaker, is_open, attempts) = &self.0[dependency as usize];
         attempts.note(true);
-        // A batch that changes no person succeeds even while the owners of persons are down.
+        // A batch that changes no person succeeds even while persons are down, so it proves
+        // nothing.
         if had_stalled || dependency != Dependency::Persons {
             let mut breaker = breaker.lock();
             is_open.set(0);

@@ -15,11 +15,11 @@ use crate::stage::Context;
 use crate::workers::WorkerQueue;
 use crate::{Failure, Lane, Pipeline};
 
-/// The longest wait for records, and so for an idle lane to notice that it should drain.
+/// The longest poll, which bounds how long an idle consumer takes to notice a shutdown.
 const LONGEST_POLL: Duration = Duration::from_millis(200);
-/// How long a new consumer must last before being idle clears its stall.
+/// How long a new consumer must survive before an empty poll clears its topic's stalled status.
 const PROBATION: Duration = Duration::from_secs(15);
-/// How long a lane that is stopping waits for workers.
+/// How long a consumer that is shutting down waits for in-flight calls to workers.
 const LAST_CALLS: Duration = Duration::from_secs(3);
 
 pub(crate) struct Consumption<'a> {
@@ -37,7 +37,7 @@ pub(crate) struct Consumption<'a> {
 }
 
 impl<'a> Consumption<'a> {
-    /// Returns when drained, or after a failure that makes further commits unsafe.
+    /// Consumes a topic until it is drained at shutdown, or a failure makes further commits unsafe.
     pub async fn run(pipeline: &Pipeline, lane: &Lane) -> Result<(), Failure> {
         let metrics = &pipeline.metrics.of(&lane.topic);
         metrics.heartbeat.beat("subscribing");
@@ -150,7 +150,7 @@ impl<'a> Consumption<'a> {
         loop {
             let has_capacity = self.workers.as_ref().is_none_or(WorkerQueue::has_capacity);
             let mut growing = self.unprocessed.iter().zip(0..).filter(|it| it.0.needs_enrichment);
-            // One at a time, since an event may grow many times over before any limit sees it.
+            // Enrich one event at a time, since it may grow many times before a limit is checked.
             let end = growing.nth(has_capacity.into());
             let count = end.map_or(self.unprocessed.len(), |(_, index)| index);
             if count == 0 {
@@ -167,8 +167,9 @@ impl<'a> Consumption<'a> {
         }
     }
 
-    /// Writes the batch, which at worst repeats the next owner's work. That comes first, while the
-    /// workers' queue can still tell the store which earlier offsets are unsettled.
+    /// Drops the queued records of `partitions`. The batch is flushed first, while the workers'
+    /// queue still knows which earlier offsets are unfinished. At worst the next owner repeats that
+    /// work.
     async fn release(&mut self, partitions: &[u32]) -> Result<(), Failure> {
         self.flush(&[]).await?;
         self.unprocessed.retain(|envelope| !partitions.contains(&envelope.origin.partition));

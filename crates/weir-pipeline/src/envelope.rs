@@ -15,9 +15,9 @@ pub(crate) struct Envelope {
     pub origin: Origin,
     pub charge: Charge,
     body: Body,
-    /// Set if the record is to leave a receipt and no row.
+    /// Set if the record is dropped: the store then accounts for its offset but writes no row.
     pub dropped: Option<Box<Dropped>>,
-    /// Never true of a retry, which was enriched before it failed.
+    /// Whether reference data is still to be added. False for a retry, which is already enriched.
     pub needs_enrichment: bool,
     /// The record did not go to a worker, so it may overtake records of its key that did.
     pub skips_workers: bool,
@@ -77,7 +77,7 @@ impl Body {
 }
 
 impl Envelope {
-    /// A record that cannot be decoded becomes an item for quarantine.
+    /// Decodes a log record. One that cannot be decoded becomes an item for quarantine.
     pub fn read((record, charge): (LogRecord, Charge), topic: &Topic, clock: &dyn Clock) -> Self {
         let LogRecord { partition, offset, mut key, mut value } = record;
         let mut failed_at = None;
@@ -85,7 +85,7 @@ impl Envelope {
         if topic.project().is_some() {
             let retry = Retry::decode(&value).filter(|_| topic.is_retry());
             failed_at = retry.map(|it| it.failed_at);
-            // Copies, or one record that waits for a worker would keep its whole poll in memory.
+            // Copy the bytes, or a record waiting for a worker would pin its whole poll's buffer.
             value = Bytes::copy_from_slice(retry.map_or(&value, |it| it.record));
             key = key.as_deref().map(Bytes::copy_from_slice);
         }
@@ -106,7 +106,7 @@ impl Envelope {
         if let Decoded::Record(Record::Event(event)) = body.borrow_dependent() {
             needs_enrichment = event.reference_version != 0 && failed_at.is_none();
             is_historical |= event.is_historical;
-            // Format 1 lacks the flag, and a retry topic could not tell otherwise.
+            // Set the flag, which format 1 records lack, so that it survives a retry topic.
             if is_historical != event.is_historical {
                 body = Body::of(Record::Event(Event { is_historical, ..*event }));
             }
@@ -115,7 +115,7 @@ impl Envelope {
         Self { origin, charge, body, dropped: None, needs_enrichment, skips_workers: false }
     }
 
-    /// `None` for a canary, an item for quarantine, or an event that has been dropped.
+    /// The event, or `None` for a canary, an item for quarantine, or a dropped event.
     pub fn event(&self) -> Option<&Event<'_>> {
         self.event_even_if_dropped().filter(|_| self.dropped.is_none())
     }
@@ -127,7 +127,7 @@ impl Envelope {
         }
     }
 
-    /// `None` only for a canary.
+    /// The decoded record, or `None` for a canary (a synthetic health check event).
     pub fn record(&self) -> Option<&Record<'_>> {
         let Decoded::Record(record) = self.body.borrow_dependent() else { return None };
         Some(record)
@@ -172,8 +172,8 @@ impl Envelope {
         });
     }
 
-    /// Does nothing unless [`Self::event`] is `Some`. The dedup key never changes, so no verdict
-    /// can make two events of one.
+    /// Applies a rule's or worker's verdict, if [`Self::event`] is `Some`. The dedup key never
+    /// changes, so a redelivered event is still deduplicated even if it is transformed differently.
     pub fn apply(&mut self, verdict: Verdict) {
         let Some(event) = self.event() else { return };
         match verdict {

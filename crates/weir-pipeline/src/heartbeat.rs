@@ -1,5 +1,5 @@
-//! A lane's heartbeat, given in every phase of a batch and at every attempt. So a lane
-//! that is slow, or whose store fails, keeps beating, and only a lane that hangs stops.
+//! A consumer's heartbeat, recorded at every phase of a batch and every retry. A consumer that is
+//! slow or whose store fails keeps beating, so only a hung consumer goes silent.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ impl Default for Heartbeat {
 }
 
 impl Heartbeat {
-    /// `phase` is what the lane does next.
+    /// Records a heartbeat. `phase` names what the consumer does next.
     pub fn beat(&self, phase: &'static str) {
         *self.0.lock() = (Instant::now(), phase);
     }

@@ -1,5 +1,5 @@
-//! Lanes and the catalog's second pass as jobs. Each has a thread of its own, since it is mostly
-//! decompression and encoding.
+//! Wraps the topic consumers and the catalog consumer as supervised jobs. Each gets its own thread,
+//! since its work is mostly CPU-bound decompression and encoding.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use weir_runtime::{Job, Spec, long_step};
 use crate::{Lane, Pipeline, catalog};
 
 impl Pipeline {
-    /// Ends once [`Self::drain`] has been called and the lane is drained.
+    /// The job that consumes one topic. It ends when drained after a call to [`Self::drain`].
     pub fn lane_job(self: &Arc<Self>, lane: Lane) -> Box<dyn Job> {
         let spec = Spec::continuous(format!("consuming {}", lane.topic));
         spec.runs(&Arc::new((self.clone(), lane)), |it| {
@@ -23,7 +23,7 @@ impl Pipeline {
         })
     }
 
-    /// Ends once [`Self::drain`] has been called.
+    /// The job that consumes the catalog topic. It ends once [`Self::drain`] has been called.
     pub fn catalog_job(self: &Arc<Self>) -> Box<dyn Job> {
         Spec::continuous(format!("consuming {}", catalog::topic())).runs(self, |pipeline| {
             on_thread("catalog".into(), move |runtime| {
@@ -40,7 +40,7 @@ async fn on_thread(
     name: String,
     work: impl FnOnce(&Handle) -> Result<()> + Send + 'static,
 ) -> Result<()> {
-    // A lane that hangs shows through its own heartbeat, as `wedged`.
+    // Disable the supervisor's hang check: a hung consumer raises the `wedged` alert instead.
     let _unwatched = long_step(Duration::MAX);
     let (runtime, (sender, receiver)) = (Handle::current(), tokio::sync::oneshot::channel());
     std::thread::Builder::new().name(name).spawn(move || sender.send(work(&runtime)))?;

@@ -1,4 +1,4 @@
-//! How long after their time events are received.
+//! Measures lateness: the delay from an event's timestamp to its receipt by Weir.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -22,7 +22,7 @@ const BUCKETS_PER_DOUBLING: f64 = 4.0;
 
 pub struct Lateness {
     windows: Windows,
-    /// By start, the current and the previous period: delays in milliseconds, and their totals.
+    /// The delays in milliseconds, and their totals, for this hour and the last, by start time.
     periods: Mutex<BTreeMap<Timestamp, (Histogram<u64>, Delays)>>,
     late: Counter,
     percentiles: Family<[(&'static str, &'static str); 1], Gauge<f64, AtomicU64>>,

@@ -1,16 +1,16 @@
-//! From the log to the store. Internal to Weir, with no stable API. `stages/mod.rs` lists the steps.
+//! Moves events from the log to the store. Internal, with no stable API. See `stages/mod.rs`.
 //!
 //! Invariants:
 //! - An offset is committed only after the store has made its record durable.
-//! - An event reaches the store only after its person has changed as it asks.
+//! - An event reaches the store only after its changes to its person have been applied.
 //! - A record that is read while an erasure covers it reaches no worker, person or table.
 //! - Rules see an event after it has been enriched, before any worker does, and again if a worker
 //!   has changed it.
 //! - An import, a replay or a repair is written only under erasures that were refreshed after
 //!   its records were read.
 //! - A deferred event is durable in a retry topic before its offset counts as done.
-//! - A record that cannot be read is quarantined. A store or an owner of persons that fails
-//!   pauses the lane, and quarantines nothing.
+//! - A record that cannot be read is quarantined. A failure of the store or of person updates
+//!   pauses the consumer, and quarantines nothing.
 //! - A consumer that fails starts again from its last commit, and never stops capture.
 
 mod attempts;
@@ -63,12 +63,12 @@ pub use self::workers::WorkerOptions;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
-/// One topic, and how its records are batched.
+/// The settings of one topic's consumer, which Weir calls a lane.
 #[derive(Clone, Debug)]
 pub struct Lane {
     pub topic: Topic,
     pub limits: BatchLimits,
-    /// Other processes append to the topic and take over its partitions, so it is never drained.
+    /// Whether other processes use the topic too. If so, shutdown does not read it to the end.
     pub is_shared: bool,
 }
 
@@ -121,7 +121,7 @@ pub struct Transforms {
     pub worker_options: WorkerOptions,
 }
 
-/// The summaries that see each event as it is stored.
+/// The components that derive statistics from events as they are stored.
 pub struct Observers {
     pub catalog: Catalog,
     pub lateness: Lateness,
@@ -130,7 +130,7 @@ pub struct Observers {
 
 pub struct Pipeline {
     pub library: Arc<Library>,
-    /// `None` in a process that runs no lanes.
+    /// `None` in a process that consumes no topics.
     pub observers: Option<Observers>,
     pub pools: Pools,
     pub rules: Rules,
@@ -180,13 +180,13 @@ impl Pipeline {
         }
     }
 
-    /// A node of a cluster must call this before it starts a lane.
+    /// Sets how to load other nodes' erasures. In a cluster, call it before starting any consumer.
     pub fn share_erasures(&self, refresh: RefreshErasures) {
         self.refresh_erasures.get_or_init(|| refresh);
     }
 
-    /// Returns when the lane is drained. It replaces a failed consumer itself, because the
-    /// supervisor restarts no job while the server stops, and the lane must still drain then.
+    /// Consumes a topic until it is drained. A failed consumer is replaced here, because the
+    /// supervisor restarts no job during shutdown, when the topic must still be drained.
     pub async fn run(&self, lane: &Lane) {
         while let Some(cause) = failure_of(Consumption::run(self, lane)).await {
             self.metrics.of(&lane.topic).consumer_failures.inc();
@@ -235,7 +235,7 @@ impl Pipeline {
         self.stalls.lock().clone()
     }
 
-    /// Logs the change and not the state, so a long outage is two lines.
+    /// Sets or clears a topic's stall. Only transitions are logged, so an outage logs two lines.
     fn set_stall(&self, topic: &Topic, stall: Option<StallReason>) {
         let mut stalls = self.stalls.lock();
         match stall {
@@ -257,7 +257,6 @@ async fn failure_of(consume: impl Future<Output = Result<(), Failure>>) -> Optio
     }
 }
 
-/// Makes a metric and registers it.
 fn metric<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
     let metric = M::default();
     registry.register(name, help, metric.clone());

@@ -18,7 +18,7 @@ use crate::heartbeat::Heartbeat;
 use crate::metric;
 use crate::pools::Pool;
 
-/// Workers choose their own reasons. A reason past either limit is counted as `other`.
+/// Limits on the `reason` label, whose text workers choose. Any excess is counted as `other`.
 const MAX_REASONS: usize = 100;
 const MAX_REASON_BYTES: usize = 100;
 
@@ -133,7 +133,7 @@ impl Metrics {
         }
     }
 
-    /// Replaces the characters that Prometheus's text format would need escaped.
+    /// Builds a `reason` label, replacing characters that Prometheus's text format must escape.
     fn reason(&self, reason: &str) -> Labels {
         let mut known = self.reasons.lock();
         let has_capacity = known.len() < MAX_REASONS && reason.len() <= MAX_REASON_BYTES;
@@ -226,7 +226,7 @@ impl WorkerMetrics {
 }
 
 impl LaneMetrics {
-    /// Only the bound that the batch was closest to has a series, so nobody scales on the other.
+    /// Exports batch fullness for the nearest limit only, so no autoscaler acts on the other one.
     pub fn observe(&self, Utilisation { bound, ratio }: Utilisation) {
         for (other, name) in [(Bound::Count, "count"), (Bound::Bytes, "bytes")] {
             let labels = [self.topic.clone(), vec![("bound", name.into())]].concat();

@@ -7,7 +7,7 @@ use weir_core::murmur2;
 
 use crate::envelope::Origin;
 
-/// Keys that share a slot displace each other, so a violation may be missed but never made up.
+/// The size of the table of keys. A collision can hide a violation, but never reports a false one.
 const SLOTS: usize = 1 << 14;
 
 pub(crate) struct KeyOrder {
@@ -26,7 +26,7 @@ impl KeyOrder {
 
     pub fn is_in_order(&mut self, record: &Origin) -> bool {
         let Some(hash) = record.key.as_deref().map(murmur2) else { return true };
-        // The low bits chose the partition, so they are alike in all that one consumer sees.
+        // Use the high bits: the low bits chose the partition, so they vary little per consumer.
         let slot = &mut self.latest[(hash >> 16) as usize % SLOTS];
         let (earlier_hash, partition, next) =
             std::mem::replace(slot, (hash, record.partition, record.offset + 1));

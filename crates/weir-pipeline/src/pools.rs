@@ -16,7 +16,6 @@ pub struct PoolSettings {
 #[derive(Default)]
 pub struct Pool {
     pub settings: PoolSettings,
-    /// One for each URL.
     pub workers: Vec<Arc<Worker>>,
 }
 

@@ -19,8 +19,8 @@ use crate::{Failure, Pipeline};
 const PATIENCE: Duration = Duration::from_secs(120);
 
 impl Pipeline {
-    /// Blocks. `records` must be in the order of each partition's offsets. Returns how many of the
-    /// events were filtered, rejected or deferred this time.
+    /// Reprocesses `records`, which must be in offset order within each partition. Blocks. Returns
+    /// how many of the events were filtered, rejected or deferred this time.
     pub fn repair(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<u64, String> {
         let rerun = async { tokio::time::timeout(PATIENCE, self.rerun(topic, records)).await };
         let result = Handle::current().block_on(rerun);
@@ -30,7 +30,7 @@ impl Pipeline {
     }
 
     async fn rerun(&self, topic: &Topic, records: Vec<LogRecord>) -> Result<u64, Failure> {
-        // Separate metrics, or the repair would give heartbeats for a lane that hangs.
+        // Use separate metrics, or the repair's heartbeats would hide a hung consumer of the topic.
         let (metrics, mut ledgers) =
             (Metrics::register(&mut Registry::default()), Ledgers::default());
         BTreeSet::from_iter(records.iter().map(|it| it.partition))

@@ -18,13 +18,13 @@ use crate::{Failure, Lane, Pipeline, RETRY_INTERVAL, StallReason};
 const GRACE: Duration = Duration::from_secs(3);
 const GRACE_PAUSE: Duration = Duration::from_millis(50);
 
-/// One step of the pipeline. All lanes share one value, which is made by `Default`.
+/// One step of the pipeline. All consumers share a single instance, built by `Default`.
 pub(crate) trait Stage: Default {
     /// What the `wedged` alert says that a lane was doing, if it hangs in this stage.
     const PHASE: &'static str = "processing events";
 
-    /// Must keep origins, order and canaries as they are. After an error the runner calls it again
-    /// with the same batch, so it must be safe to repeat.
+    /// Processes a batch. It must not reorder records, or change their origins or any canary. After
+    /// an error it is called again with the same batch, so it must be idempotent.
     async fn process(&self, batch: &mut [Envelope], cx: &Context<'_>) -> Result<(), StallReason>;
 
     /// The dependency that `process` will call for this batch, so that its success is counted.
@@ -32,7 +32,6 @@ pub(crate) trait Stage: Default {
         None
     }
 
-    /// Registers the stage's own metrics.
     fn register(&self, _registry: &mut Registry) {}
 }
 
@@ -40,14 +39,14 @@ pub(crate) trait Stage: Default {
 pub(crate) struct Context<'a> {
     pub pipeline: &'a Pipeline,
     pub topic: &'a Topic,
-    /// `None` in a repair.
+    /// The consumer's settings, or `None` when the audit is reprocessing missing records.
     pub lane: Option<&'a Lane>,
     pub metrics: &'a LaneMetrics,
-    /// This and `unsettled` go into the store's [`weir_store::Batch`].
+    /// Offset ranges that the log has lost. Passed, with `unsettled`, to [`weir_store::Batch`].
     pub losses: &'a [Loss],
     pub unsettled: Offsets,
     pub has_refreshed_erasures: Cell<bool>,
-    /// Held until the batch is stored: no erasure completes while a node holds an older set.
+    /// The erasures applied to this batch. Held until it is stored, so newer erasures wait for it.
     pub erasures: OnceCell<Arc<Erasures>>,
 }
 
@@ -57,7 +56,7 @@ impl<'a> Context<'a> {
         Self { pipeline, topic, lane, metrics, losses, unsettled, has_refreshed_erasures, erasures }
     }
 
-    /// Runs a stage until it succeeds. The batch itself is the breaker's probe.
+    /// Retries a stage until it succeeds. Each retry also serves as the circuit breaker's probe.
     pub async fn run<S: Stage>(&self, stage: &S, batch: &mut [Envelope]) -> Result<(), Failure> {
         let (mut dependency, mut stalled_at) = (stage.dependency(batch), None);
         loop {
@@ -73,7 +72,7 @@ impl<'a> Context<'a> {
     }
 
     async fn pause(&self, stall: StallReason, stalled_at: Instant) -> Result<(), Failure> {
-        // Other dependencies than the store may be stopping too, and then would never come back.
+        // At shutdown, a dependency other than the store may be gone for good, so we may give up.
         let may_abandon = match stall {
             StallReason::ReferenceMissing(_) if stalled_at.elapsed() < GRACE => {
                 sleep(GRACE_PAUSE).await;

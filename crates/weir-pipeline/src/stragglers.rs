@@ -1,5 +1,5 @@
-//! Events that are stored after their window may have been counted, as by a replay or a repair.
-//! Their windows are marked in the store before the batch is committed, and so counted again.
+//! Handles events stored after their time window may have been counted, as by a replay or repair.
+//! Their windows are marked dirty before the batch is committed, so that they are recounted.
 //!
 //! A backfill is what comes through the historical topics: an import, a migration or a replay. It
 //! may touch thousands of windows in each batch, so one mark stands for all of them.
@@ -13,7 +13,7 @@ use weir_core::{Clock, Event, Timestamp, Windows};
 use weir_store::StoreError;
 use weir_store::summaries::{DirtyWindow, Progress, Summaries};
 
-/// The least that a window stays open past its cutoff plus the longest upload.
+/// The least time that a window stays open beyond its cutoff and the longest allowed upload.
 pub const LEAST_SLACK: Duration = Duration::from_secs(2);
 /// The most marks that are kept in memory while the store cannot save them.
 const MAX_UNMARKED: usize = 100_000;
@@ -26,15 +26,15 @@ pub struct Stragglers {
 }
 
 impl Stragglers {
-    /// A backfill's mark has this in place of a window's start.
+    /// The sentinel in `DirtyWindow::start` that marks a whole backfill rather than one window.
     pub const BACKFILL: Timestamp = Timestamp(i64::MIN);
 
     pub fn new(windows: Windows, store: Arc<dyn Summaries>, clock: Arc<dyn Clock>) -> Self {
         Self { windows, store, clock, unmarked: Mutex::default() }
     }
 
-    /// Call it before the batch is stored or retried, so that no crash can come between the events
-    /// and their mark. The recount waits for the batch first.
+    /// Marks a backfill for a recount. Call it before the batch is stored or deferred, so that a
+    /// crash cannot leave events with no mark. The recount waits until the batch is stored.
     pub(crate) async fn mark_backfill<'a>(&self, events: impl Iterator<Item = &'a Event<'a>>) {
         let (now, mut receipts) = (self.clock.now(), BTreeMap::new());
         for event in
@@ -47,14 +47,14 @@ impl Stragglers {
         let marks = receipts.into_iter().map(|(project, (first, last))| DirtyWindow {
             project: project.into(),
             start: Self::BACKFILL,
-            // Later than any of the events, even if the clock of capture is ahead.
+            // Date the mark after every event's receipt, even if capture's clock is ahead.
             made_at: now.max(Timestamp(last.0 + 1)),
             received_at: first,
         });
         self.save_or_keep(marks.collect()).await
     }
 
-    /// Call it once the events are stored.
+    /// Marks these events' windows for a recount if already counted. Call it after storing them.
     pub(crate) async fn mark_windows<'a>(&self, events: impl Iterator<Item = &'a Event<'a>>) {
         let (made_at, mut earliest) = (self.clock.now(), BTreeMap::new());
         for event in events.filter(|it| self.windows.cutoff_of(it.timestamp) <= made_at) {
@@ -84,7 +84,7 @@ impl Stragglers {
         tracing::error!(%since, "closed windows may lack events; run `weir windows recompute`");
     }
 
-    /// Marks are forgotten only once they are saved, since the job that calls this may be cancelled.
+    /// Retries saving the marks held in memory. Safe to cancel: they are removed only once saved.
     pub async fn try_again(&self) -> Result<(), StoreError> {
         let marks = self.unmarked.lock().clone();
         let count = marks.len();

@@ -50,7 +50,7 @@ impl StoreWriter for Unreliable {
     }
 }
 
-/// Events that change no person must not need an owner.
+/// Fails every person update, to prove that events which change no person never make such a call.
 struct NoOwners;
 
 #[async_trait]

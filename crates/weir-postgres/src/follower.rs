@@ -1,5 +1,5 @@
-//! The follower of the changelog in PostgreSQL. Keys and values are bytes, since text there
-//! cannot hold NUL.
+//! Stores persons in PostgreSQL by applying the identity changelog. Keys and values are `bytea`,
+//! since PostgreSQL's `text` cannot hold NUL.
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -13,7 +13,7 @@ use weir_identity::{Entity, EntityKey, Error, Subject};
 
 use crate::Postgres;
 
-/// Rows in one statement, so that it ends within the timeout.
+/// The most rows in one statement, so that the statement ends within the timeout.
 const MAX_ROWS: usize = 2_000;
 
 const POSITIONS: &str = "SELECT partition, next_offset FROM weir_entity_positions WHERE log = $1";
@@ -29,7 +29,7 @@ const KEYS: &str = "SELECT key FROM weir_entities WHERE key > $1 ORDER BY key LI
 const PUT_POSITIONS: &str = "
     INSERT INTO weir_entity_positions SELECT $1, * FROM unnest($2::bigint[], $3::bigint[])
     ON CONFLICT (log, partition) DO UPDATE SET next_offset = excluded.next_offset";
-/// One statement, so that the values and the position come from one snapshot.
+/// Reads values and their changelog position in one statement, so both come from one snapshot.
 const GET: &str = "
     SELECT ARRAY(
         SELECT coalesce((SELECT value FROM weir_entities WHERE key = asked), '')

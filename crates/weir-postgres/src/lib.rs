@@ -17,7 +17,7 @@ use tokio_postgres::{Config, Row};
 pub use self::follower::PostgresFollower;
 use self::tls::Tls;
 
-/// Covers one statement and its wait for a connection.
+/// The time limit for one statement, including its wait for a connection.
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CONNECTIONS: usize = 4;
 
@@ -26,10 +26,10 @@ const MAX_CONNECTIONS: usize = 4;
 pub struct Postgres(Pool);
 
 impl Postgres {
-    /// Needs no answer from PostgreSQL, so that capture can start while it is down.
+    /// Builds the pool without connecting, so that capture can start while PostgreSQL is down.
     pub fn new(url: &str, ca_file: Option<&Path>) -> Result<Self> {
         let (tls, url) = Tls::of(url, ca_file)?;
-        // The parser's own error could quote the password.
+        // Discard the parser's error, which could quote the password.
         let mut config: Config = url.parse().map_err(|_| {
             anyhow!(
                 "postgres.url must look like postgres://user:password@host/database?sslmode=require. \
@@ -59,7 +59,7 @@ impl Postgres {
         };
         let answer = tokio::time::timeout(TIMEOUT, ask).await;
         let answer = answer.unwrap_or_else(|_| Err(anyhow!("no answer in {TIMEOUT:?}")));
-        // After a failover or a restore, the idle connections are as stale as the one that failed.
+        // After any error, drop idle connections too: a failover or restore leaves them all stale.
         if answer.is_err() {
             drop((client.map(Object::take), self.0.retain(|_, _| false)));
         }

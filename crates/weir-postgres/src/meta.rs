@@ -8,8 +8,8 @@ use weir_meta::{BlobStore, CHECKSUM_MODULUS, Document, Fenced, Lease, MetaStore,
 
 use crate::Postgres;
 
-/// A page has 16 documents, since one may have megabytes. A shorter page is the last, and ends
-/// with a row that has no key and holds the checksum.
+/// Lists a page of at most 16 documents, since each may be megabytes. A shorter page is the last,
+/// and ends with a row that has no key and holds the collection's checksum.
 const LIST: &str = "
     WITH page AS (
         SELECT key, version, weir_micros() - version, content FROM weir_documents
@@ -19,7 +19,7 @@ const LIST: &str = "
         SELECT (coalesce(sum(version), 0) % $4::bigint)::bigint FROM weir_documents
         WHERE split_part(key, '/', 1) = $1
     ), NULL, NULL WHERE (SELECT count(*) FROM page) < 16";
-/// The lock on the lease makes a takeover wait until this write has committed.
+/// Writes a document by compare-and-swap. It locks the lease's row, so a takeover waits for it.
 const PUT: &str = "
     WITH fence AS (
         SELECT $4::text IS NULL OR EXISTS (SELECT FROM weir_leases WHERE name = $4 AND token = $5 FOR SHARE) AS holds
@@ -30,7 +30,7 @@ const PUT: &str = "
         UPDATE weir_documents SET version = greatest(version + 1, weir_micros()), content = $2
         FROM fence WHERE holds AND key = $1 AND version = $3 RETURNING version
     ) SELECT holds, (TABLE inserted UNION ALL TABLE updated) FROM fence";
-/// Tokens follow the clock, so a database that is restored repeats none.
+/// Takes a lease. Fencing tokens come from the clock, so a restored database never reuses one.
 const ACQUIRE: &str = "
     INSERT INTO weir_leases AS old VALUES ($1, $2, weir_micros(), now() + make_interval(secs => $3))
     ON CONFLICT (name) DO UPDATE

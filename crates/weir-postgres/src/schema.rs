@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use tokio_postgres::Client;
 
-/// A released migration never changes.
+/// The schema migrations, in order. Never edit one that has been released.
 const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 
 /// Brings the tables up to date. All steps are one message and one transaction, so they finish even

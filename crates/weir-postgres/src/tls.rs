@@ -1,4 +1,4 @@
-//! libpq's `sslmode`, of whose six values the client library knows three.
+//! Implements all six of libpq's `sslmode` values, since the client library supports only three.
 
 use std::path::Path;
 
@@ -13,19 +13,19 @@ use tokio_postgres::{Client, Config, Error};
 
 pub struct Tls {
     mode: SslMode,
-    /// For a second attempt, if the first fails.
+    /// The mode for a second connection attempt, if the first fails.
     fallback: Option<SslMode>,
     connector: MakeTlsConnector,
 }
 
 impl Tls {
-    /// Also returns the URL with a mode that the library knows.
+    /// Reads the TLS settings, and also returns the URL with an `sslmode` that the library accepts.
     pub fn of(url: &str, ca_file: Option<&Path>) -> Result<(Self, String)> {
         let (name, url) = take_mode(url);
         let name = name.unwrap_or(if ca_file.is_some() { "verify-full" } else { "prefer" });
         let (mode, fallback) = match name {
             "disable" => (SslMode::Disable, None),
-            // libpq would go on without TLS if the certificate were wrong, which checks nothing.
+            // With a CA file, require TLS: falling back to plaintext would defeat the check.
             "allow" | "prefer" if ca_file.is_some() => (SslMode::Require, None),
             "allow" => (SslMode::Disable, Some(SslMode::Require)),
             "prefer" => (SslMode::Prefer, Some(SslMode::Disable)),
@@ -78,7 +78,7 @@ impl Connect for Tls {
     }
 }
 
-/// From a URL, or from `name=value` pairs. Of several, the last counts.
+/// Returns a connection string's last `sslmode`, and the string with each one set to `require`.
 fn take_mode(url: &str) -> (Option<&str>, String) {
     const GAPS: [char; 3] = ['?', '&', ' '];
     let (mut mode, mut rest) = (None, String::new());

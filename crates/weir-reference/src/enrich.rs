@@ -1,4 +1,4 @@
-//! Adding to an event what its version of the reference data knows.
+//! Adds properties to an event from the version of the reference data that it was stamped with.
 
 use std::borrow::Cow;
 
@@ -10,7 +10,8 @@ use weir_core::{Event, Record, Warnings};
 use crate::Library;
 
 impl Library {
-    /// Blocks. Returns the encoded record if the event has changed. An error says why it must wait.
+    /// Enriches an event; blocks. Returns the encoded record if changed, or why the event must
+    /// wait.
     pub fn enrich(&self, event: Event) -> Result<Option<Vec<u8>>, String> {
         let Event { project, reference_version: number, received_at, .. } = event;
         let references = self.projects.read().get(project).cloned().unwrap_or_default();
@@ -83,7 +84,7 @@ impl Library {
     }
 }
 
-/// A property, or else one inside others, as in `$groups.company`.
+/// Looks up `path` as a top-level property, or else as a nested path such as `$groups.company`.
 fn value_at<'a>(sent: &HashMap<Cow<[u8]>, Value<'a>>, path: &str) -> Option<Value<'a>> {
     let nested = || {
         let mut names = path.split('.');

@@ -69,7 +69,7 @@ impl GeoIp {
         Ok(())
     }
 
-    /// A JSON object whose members have the names that PostHog gives these properties.
+    /// Looks up an IP address, and returns its location as JSON with PostHog's property names.
     pub(crate) fn row(&self, key: &str) -> Result<Option<Vec<u8>>, Error> {
         let address = key.trim().parse::<IpAddr>().map(|it| it.to_canonical());
         let address = address.ok().filter(|it| it.is_ipv4() || self.0.metadata().ip_version == 6);

@@ -2,7 +2,7 @@
 //! API.
 //!
 //! Invariants:
-//! - An event is enriched from the version that it bears, or waits. No other stands in.
+//! - An event is enriched only from the version stamped on it, and waits if that has not arrived.
 //! - A snapshot is checked against its checksum before it is used, and so is each later read.
 //! - Enriching only appends properties that the event lacks, so doing it twice changes nothing.
 
@@ -17,7 +17,6 @@ pub use self::table::{MAX_KEY_BYTES, MAX_ROW_BYTES, TableBuilder};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The loaded data is invalid.
     #[error("{0}")]
     Invalid(String),
     #[error(transparent)]

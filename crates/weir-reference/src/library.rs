@@ -20,7 +20,7 @@ use crate::{Error, GeoIp};
 
 const MAX_OPEN: NonZeroUsize = NonZeroUsize::new(128).unwrap();
 const MAX_OPEN_BYTES: u64 = 1 << 30;
-/// How long a sweep spares a snapshot that no version names, since it is saved before its version.
+/// How long an unreferenced snapshot is kept, since it is saved before the version that uses it.
 const UNNAMED_FOR: Duration = Duration::from_secs(3_600);
 
 pub struct Library {
@@ -91,8 +91,8 @@ impl Library {
         Ok(Snapshot { id, taken_at, rows, size, crc32 })
     }
 
-    /// Drafts a lookup's table without the matching keys, and counts its rows. `None` if no key
-    /// matches.
+    /// Copies a lookup's table into `draft` without the keys that `is_removed` matches. Returns the
+    /// number of rows left, or `None` if no key matches.
     pub fn copy_without(
         &self,
         lookup: &Lookup,
@@ -228,7 +228,6 @@ impl Drop for Draft {
     }
 }
 
-/// A file's size and checksum.
 fn measure(file: &CheckedFile) -> io::Result<(u64, u32)> {
     let (mut size, mut checksum) = (0, crc32fast::Hasher::new());
     while let piece @ [_, ..] = &file.read_up_to(size, 1 << 20)?[..] {

@@ -12,7 +12,7 @@ use crate::Error;
 pub const MAX_KEY_BYTES: usize = 4 << 10;
 pub const MAX_ROW_BYTES: usize = 64 << 10;
 
-/// From a key to a JSON object.
+/// The table's rows: each maps a lookup key to a JSON object.
 const ROWS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("rows");
 pub(crate) const CACHE_BYTES: usize = 16 << 20;
 
@@ -33,7 +33,7 @@ impl TableBuilder {
         Ok(create()?)
     }
 
-    /// `row` is a JSON object. A key may come again only with the same row.
+    /// Adds a row, which must be a JSON object. A repeated key is an error unless its row is equal.
     pub fn add(&mut self, key: &str, row: &str) -> Result<(), Error> {
         for (what, size, limit) in
             [("key", key.len(), MAX_KEY_BYTES), ("row", row.len(), MAX_ROW_BYTES)]
@@ -63,7 +63,7 @@ impl TableBuilder {
         Ok(())
     }
 
-    /// Returns the number of rows.
+    /// Commits the table, and returns its number of rows.
     pub fn finish(self) -> Result<u64, Error> {
         self.transaction.commit().map_err(redb::Error::from)?;
         Ok(self.rows)
@@ -98,7 +98,7 @@ impl Table {
             }
             Ok::<_, Error>(())
         };
-        // In CSV, a whole number may have been written as a float.
+        // Also remove `7.0` for the id `7`, since a CSV export may write whole numbers as floats.
         let (is_removed, mut has_any) =
             (|key: &str| is_removed(key) || key.strip_suffix(".0").is_some_and(&is_removed), false);
         visit(&mut |key, _| {

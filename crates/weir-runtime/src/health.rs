@@ -16,7 +16,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(120);
 
 pub struct Fault {
     pub job: String,
-    /// Whether a checker has stopped, so that other faults would go unnoticed.
+    /// Whether the job is a health check that has stopped, so that other faults would go unnoticed.
     pub is_checker: bool,
     pub message: String,
 }
@@ -25,7 +25,7 @@ pub(crate) struct JobHealth {
     spec: Spec,
     succeeded_at: Instant,
     failing: Option<Failing>,
-    /// The last panic, hang or unasked end, with no time while the run has still not stopped.
+    /// The time and cause of the last panic, hang or early exit. The time is `None` while it hangs.
     pub crash: Option<(Option<Instant>, String)>,
 }
 
@@ -41,7 +41,7 @@ impl JobHealth {
         Self { spec, succeeded_at: Instant::now(), failing: None, crash: None }
     }
 
-    /// Returns the pause before the next run.
+    /// Records a run's result, and returns the pause before the next run.
     pub fn record(&mut self, result: Result<(), String>, run: Range<Instant>) -> Duration {
         let interval = self.spec.interval.unwrap_or(SHORTEST_BACKOFF);
         let Err(cause) = result else {
@@ -59,12 +59,12 @@ impl JobHealth {
         if self.spec.on_failure != OnFailure::Degrade {
             return interval;
         }
-        // A costly job that keeps failing must not take all the time. Its first failure is free.
+        // Pause 3 times as long as a repeat failure took, so a costly job cannot run nonstop.
         let cost = 3 * (run.end - run.start.max(failing.times.start));
         failing.backoff.next().unwrap_or(LONGEST_BACKOFF).max(cost).min(LONGEST_BACKOFF)
     }
 
-    /// `window` is how long a crash stays in health, and how late a checker may be.
+    /// The job's fault, if any. `window` is how long a crash shows and how late a checker may be.
     pub fn fault(&self, window: Duration) -> Option<Fault> {
         let Spec { name, interval, on_failure, .. } = &self.spec;
         let crash = self.crash.as_ref().filter(|(at, _)| at.is_none_or(|at| at.elapsed() < window));

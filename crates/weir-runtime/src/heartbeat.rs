@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// A run that gives no heartbeat for this long hangs.
+/// A run that gives no heartbeat for this long is considered hung, and is restarted.
 pub const HANG_AFTER: Duration = Duration::from_secs(20);
 
 tokio::task_local! {
@@ -18,7 +18,7 @@ pub(crate) struct Heartbeat {
     extra_seconds: AtomicU64,
 }
 
-/// See [`long_step`].
+/// A guard that extends the job's hang timeout until it is dropped. See [`long_step`].
 #[must_use]
 pub struct LongStep {
     heartbeat: Option<Arc<Heartbeat>>,
@@ -30,8 +30,8 @@ pub fn heartbeat() {
     drop(long_step(Duration::ZERO));
 }
 
-/// Lets the calling job be silent for `limit` longer, until the result is dropped.
-/// `Duration::MAX` is for a wait whose hanging health shows in another way.
+/// Extends the calling job's hang timeout by `limit` until the returned guard is dropped. Use
+/// `Duration::MAX` where health detects a hang by other means.
 pub fn long_step(limit: Duration) -> LongStep {
     let (heartbeat, seconds) = (CURRENT.try_with(Arc::clone).ok(), limit.as_secs().min(1 << 40));
     heartbeat.iter().for_each(|it| _ = it.extra_seconds.fetch_add(seconds, Relaxed));
@@ -48,7 +48,7 @@ impl Drop for LongStep {
 }
 
 impl Heartbeat {
-    /// It counts ticks and reads no clock, so a process that was suspended blames no job.
+    /// Returns after `limit` with no heartbeat. It counts ticks, so a suspended process is no hang.
     pub async fn silent_for(&self, limit: Duration) {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;

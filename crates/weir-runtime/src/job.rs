@@ -48,27 +48,27 @@ impl Spec {
         Self { interval: None, ..Self::every(Duration::ZERO, name).logs_failures() }
     }
 
-    /// It runs on one node of a cluster: the one that holds the leader's lease.
+    /// Runs the job on only one node of a cluster: the one that holds the leader's lease.
     pub fn needs_lease(self) -> Self {
         Self { needs_lease: true, ..self }
     }
 
-    /// It looks for faults, so health reads `unknown` unless it keeps succeeding.
+    /// Marks the job as a health check: health reads `unknown` unless the job keeps succeeding.
     pub fn checker(self) -> Self {
         Self { on_failure: OnFailure::MarkUnknown, ..self }
     }
 
-    /// Its errors are only logged, because health shows their cause in another way.
+    /// Only logs the job's errors. Use it when health shows their cause in another way.
     pub fn logs_failures(self) -> Self {
         Self { on_failure: OnFailure::Log, ..self }
     }
 
-    /// It also rests `factor` times as long as each run took, which caps its share of the CPU.
+    /// Adds a pause of `factor` times each run's duration, which caps the job's share of the CPU.
     pub fn rests(self, factor: u32) -> Self {
         Self { rest_factor: factor, ..self }
     }
 
-    /// The job that calls `run` on `state`.
+    /// Builds a job with this spec that calls `run` on `state`.
     pub fn runs<T, F>(self, state: &Arc<T>, run: fn(Arc<T>) -> F) -> Box<dyn Job>
     where
         T: Send + Sync + ?Sized + 'static,

@@ -1,4 +1,4 @@
-//! Holding the leader's lease, which the jobs that need one runner depend on.
+//! Leader election through a lease, for the jobs that must run on only one node.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout_at};
 use weir_meta::{Lease, MetaStore};
 
-/// Short enough that the lease outlasts one renewal that times out after 5 s.
+/// How often the lease is renewed: often enough to survive one renewal that times out after 5 s.
 pub(crate) const RENEW_INTERVAL: Duration = Duration::from_secs(1);
 const TTL: Duration = Duration::from_secs(10);
 /// A leader stops this long after it last asked for a renewal, which leaves a margin for clocks
@@ -31,7 +31,7 @@ pub(crate) enum Role {
 
 pub(crate) struct Election {
     pub store: Arc<dyn MetaStore>,
-    /// Locked through each call to the store. `None` once this node has resigned.
+    /// This node's name as lease holder; `None` once it has resigned. Locked during store calls.
     pub holder: Mutex<Option<String>>,
     pub role: watch::Sender<Role>,
 }
@@ -69,7 +69,8 @@ impl Election {
                 Ok(true) => Some(lease),
                 Ok(false) => {
                     tracing::warn!("another node has taken over the leader's lease");
-                    // That node may have a copy of this one's directory, and so the same name.
+                    // Take a new name: the other node may run on a copy of our directory and share
+                    // it.
                     *holder = weir_fs::random_hex::<16>();
                     None
                 }

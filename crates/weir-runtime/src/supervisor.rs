@@ -51,7 +51,7 @@ enum Ending {
 }
 
 impl Supervisor {
-    /// `window` is how long a crash stays in health, and how late a checker may be.
+    /// `window` is how long health reports a job's crash, and how overdue a health check may be.
     pub fn new(window: Duration, registry: &mut Registry) -> Arc<Self> {
         let (checks, restarts) = (Family::default(), Family::default());
         let help = "Rounds that each checker has finished; must grow";
@@ -92,7 +92,7 @@ impl Supervisor {
         self.role.send_replace(Role::Alone);
     }
 
-    /// Cancels the jobs that need the lease, and hands it on.
+    /// Cancels the jobs that need the lease, and releases the lease for another node to take.
     pub async fn resign(&self) -> Result<()> {
         let Some(election) = self.election.get() else { return Ok(()) };
         election.resign().await
@@ -178,8 +178,8 @@ impl Supervisor {
             () = heartbeat.silent_for(hang_after) => Ending::Hung,
             () = lease_lost => Ending::LeaseLost,
         };
-        // A run that is blocked in a system call stops only when that returns. Another run beside
-        // it would block another thread.
+        // Abort the run and wait for it to end. A run blocked in a system call stops only when the
+        // call returns, and starting a second run meanwhile would block another thread.
         task.abort();
         if tokio::time::timeout(HANG_AFTER / 10, &mut task).await.is_err() {
             if matches!(ending, Ending::LeaseLost) {

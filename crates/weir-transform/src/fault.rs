@@ -16,7 +16,7 @@ pub struct Fault {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FaultKind {
-    /// Sending the same again cannot help. Sending less may.
+    /// The request is too large. Resending it cannot help, but sending fewer events may.
     TooLarge,
     Permanent,
     Retriable,
@@ -24,9 +24,9 @@ pub enum FaultKind {
     TimedOut,
     /// The worker asks for a pause of at least this long.
     Busy(Duration),
-    /// The worker's fault, though it did see the events.
+    /// The worker is failing, but the request reached it, so the events may be the cause.
     Down,
-    /// The worker's fault, whatever the events.
+    /// No connection to the worker could be made, so the events cannot be the cause.
     Unreachable,
 }
 
@@ -51,7 +51,7 @@ impl Fault {
         let kind = match status.as_u16() {
             413 => FaultKind::TooLarge,
             429 | 503 => FaultKind::Busy(pause),
-            // Behind one URL, only some replicas may have the wrong secret or route.
+            // Blame the worker even if a probe would pass: only some replicas may be misconfigured.
             401 | 403..=405 | 407 => FaultKind::Down,
             408 | 504 => FaultKind::TimedOut,
             400..500 => FaultKind::Permanent,

@@ -19,10 +19,10 @@ pub use self::worker::{Calling, Worker};
 pub enum Verdict {
     Keep,
     Change(Box<Changes>),
-    /// This and `Retry` carry a reason.
+    /// Drops the event. The string is the reason, as it is in `Retry`.
     Filter(String),
     Retry(String),
-    /// The code that quarantine groups by, and the details.
+    /// Quarantines the event, with a reason code to group by and a detailed message.
     Reject(&'static str, String),
 }
 
@@ -36,7 +36,6 @@ pub struct Changes {
     pub warnings: Warnings,
 }
 
-/// A setting that cannot work.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Invalid(pub String);

@@ -25,14 +25,14 @@ pub(crate) struct Http {
 }
 
 impl Http {
-    /// Events go to the URL that the user gave: through no proxy, and after no redirect.
+    /// Builds clients that use no proxy and follow no redirect, so events go only to the given URL.
     pub fn new(timeout: Duration) -> reqwest::Result<Self> {
         let builder = || {
             let builder = Client::builder().no_proxy().redirect(redirect::Policy::none());
             builder.timeout(timeout).connect_timeout(timeout / 2)
         };
         Ok(Self {
-            // Below the 5 s after which many servers close an idle connection.
+            // Drop idle connections well before the 5 s after which many servers close them.
             pooled: builder().pool_idle_timeout(Duration::from_secs(1)).build()?,
             fresh: builder().pool_max_idle_per_host(0).build()?,
         })

@@ -22,8 +22,8 @@ pub(crate) fn request(project: &str, events: &[Event]) -> Vec<u8> {
     out
 }
 
-/// Fails if the answer cannot be matched to the events. An invalid result affects only its own
-/// event.
+/// Parses a worker's response into one verdict per event. Fails if the results cannot be matched to
+/// the events. An invalid result rejects only its own event.
 pub(crate) fn verdicts(
     answer: &[u8],
     events: &[Event],
@@ -138,7 +138,7 @@ struct Outcome<'a> {
     properties: Option<Box<RawValue>>,
 }
 
-/// What the reference worker answers.
+/// Answers a request as a worker would, by applying the built-in `rules` to each event.
 pub fn answer(rules: &Rules, request: &[u8]) -> serde_json::Result<Vec<u8>> {
     let Request { project, events } = serde_json::from_slice(request)?;
     let results = events.into_iter().map(|Sent { id, event, properties }| {

@@ -1,4 +1,4 @@
-//! Signatures as the Standard Webhooks specification has them, so that its libraries can check.
+//! Signs requests to workers per the Standard Webhooks specification, so its libraries can verify.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -31,7 +31,7 @@ impl Secret {
         })
     }
 
-    /// The values of [`HEADERS`].
+    /// Signs a request, and returns the values for [`HEADERS`] in order.
     pub fn sign(&self, id: String, now: Timestamp, body: &[u8]) -> [String; 3] {
         let seconds = (now.0 / 1_000_000).to_string();
         let signature =

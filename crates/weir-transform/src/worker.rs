@@ -1,4 +1,4 @@
-//! One of the user's workers, behind a breaker.
+//! The client for one of the user's HTTP transform workers, with a circuit breaker.
 //!
 //! A failure counts against the events only if a known-good probe event then succeeds. Otherwise
 //! the worker is down, and the same probe tells when it is back.
@@ -27,7 +27,6 @@ const LATELY: Duration = Duration::from_secs(10);
 /// An answer may be this much larger than twice its request.
 const ANSWER_SLACK_BYTES: usize = 20 << 20;
 
-/// What all calls share.
 pub struct Calling {
     pub network: Box<dyn Network>,
     pub clock: Arc<dyn Clock>,
@@ -35,7 +34,7 @@ pub struct Calling {
 }
 
 pub struct Worker {
-    /// Its URL without the query, which may hold a token.
+    /// The worker's URL without its query string, which may hold a token.
     pub name: String,
     url: Url,
     project: String,
@@ -54,7 +53,7 @@ struct State {
 }
 
 impl State {
-    /// Returns when to probe.
+    /// Records a failure in the circuit breaker, and returns when to probe the worker.
     fn fail(&mut self) -> Instant {
         self.breaker.fail(Instant::now().into()).into()
     }
@@ -97,18 +96,18 @@ impl Worker {
         }))
     }
 
-    /// Why its breaker is open, if it is.
+    /// The cause of the worker's outage, or `None` if its circuit breaker is closed.
     pub fn outage(&self) -> Option<String> {
         let state = self.state.lock();
         state.breaker.is_open().then(|| state.cause.clone())
     }
 
-    /// Lets the caller blame an event that takes the worker down each time it recovers.
+    /// Whether the worker just came back up, so the caller can spot events that keep crashing it.
     pub fn has_just_recovered(&self) -> bool {
         self.state.lock().recovered_at.is_some_and(|at| at.elapsed() < JUST_NOW)
     }
 
-    /// One verdict for each event.
+    /// Sends the events to the worker, and returns one verdict for each.
     pub async fn transform(self: &Arc<Self>, events: &[Event<'_>]) -> Result<Vec<Verdict>, Fault> {
         let fault = match self.call(Connection::Pooled, events).await {
             Ok(verdicts) => return Ok(verdicts),
@@ -130,7 +129,7 @@ impl Worker {
         Err(fault)
     }
 
-    /// Callers that wait for one probe share the next.
+    /// Sends a known-good event to test the worker. Callers that queue up share a single probe.
     pub async fn probe(&self) -> Result<(), Fault> {
         let (asked_at, mut probed) = (Instant::now(), self.probed.lock().await);
         if let Some((at, result)) = &*probed
@@ -158,7 +157,7 @@ impl Worker {
         }
     }
 
-    /// Ends when the worker is back, or no project has it any more.
+    /// Probes a worker that is down until it recovers or is removed from its project.
     async fn watch(worker: Weak<Self>, mut probe_at: Instant) {
         loop {
             tokio::time::sleep_until(probe_at).await;

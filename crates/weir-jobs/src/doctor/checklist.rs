@@ -1,4 +1,4 @@
-//! The questions that every pipeline should be able to answer with yes.
+//! The pass/fail checklist that `weir doctor` prints.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use weir_watch::{Alert, Verdict};
 
 use super::Doctor;
 
-/// From this ratio of the busiest partition to an even share, the hottest key is named.
+/// The checklist names the hottest key once a partition has this multiple of an even share.
 const WORST_SKEW: f64 = 3.0;
 
 impl Doctor {

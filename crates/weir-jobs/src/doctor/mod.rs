@@ -19,7 +19,7 @@ pub struct Doctor {
     pub log: Arc<dyn Log>,
     pub has_canaries: bool,
     pub has_rate_limit: bool,
-    /// The lanes whose batches have no bound in bytes.
+    /// The names of the consumers whose batches have no size limit in bytes.
     pub unbounded_lanes: Vec<&'static str>,
     pub audit_interval: Duration,
 }

@@ -1,4 +1,4 @@
-//! Erasing persons and deleting junk. Any node takes an order, and one carries all of them out.
+//! Erases persons and deletes events. Any node records an erasure order; the leader executes it.
 
 mod purge;
 mod search;
@@ -25,12 +25,11 @@ use crate::projects::ProjectBook;
 use crate::retention::Remover;
 use crate::state::StateMonitor;
 
-/// The name of the job that carries orders out.
 pub const JOB: &str = "erasing";
-/// How long an erasure waits for a backlog. It is a duty, so it does not wait for ever.
+/// How long an erasure waits for pending events to be stored before it goes ahead anyway.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-/// Turns a request into an order, and waits for the leader to carry it out.
+/// Turns an erasure request into a durable order, and waits for the leader to execute it.
 pub struct Eraser {
     pub search: Search,
     pub erasures: Arc<ErasureBook>,
@@ -46,7 +45,7 @@ pub struct Eraser {
 }
 
 impl Eraser {
-    /// Returns when what was stored is gone. The order stands even if the caller leaves before.
+    /// Returns once the stored data is gone. A saved order is executed even if the caller leaves.
     pub async fn erase(&self, request: EraseRequest) -> Result<Erased> {
         let EraseRequest { project, what, is_dry_run } = request;
         let mut report = Erased::default();
@@ -54,7 +53,7 @@ impl Eraser {
             Erase::List(orders) => self.new_orders(orders)?,
             what => {
                 let project = self.projects.name_of(project.as_deref())?;
-                // A pending event may link another id to the person.
+                // Wait for pending events first, since one may link another id to the person.
                 if let Ok(settled) = timeout(PATIENCE, self.watch.settle(|_| {})).await {
                     settled.map_err(|cause| anyhow!(cause))?;
                 }
@@ -91,7 +90,7 @@ impl Eraser {
         }
         let ids = Vec::from_iter(orders.iter().map(|it| it.id.clone()));
         if orders.iter().any(|it| matches!(it.scope, Scope::Events { .. })) {
-            // Otherwise a resumed import would skip rows that have been deleted.
+            // Reset import progress, or a resumed import would skip the rows being deleted.
             self.imports.bookmarks.forget(None)?;
         }
         self.erasures.put(orders).await?;
@@ -129,7 +128,7 @@ impl Eraser {
         Ok(orders)
     }
 
-    /// When the last record that is stored by now will have left the log, if it ever does.
+    /// The time by which retention will have deleted all current log records. `None` if never.
     async fn log_until(&self) -> Result<Option<Timestamp>> {
         let mut longest = self.local_log_retention;
         for (_, review) in self.remover.log.review().await? {

@@ -1,7 +1,7 @@
-//! One round of requests to an upstream.
+//! Sends one batch of events to an upstream: the PostHog or Segment API that Weir forwards to.
 //!
-//! A refusal counts against an event only if the upstream then takes another, and refuses this one
-//! again. Otherwise it is the upstream that fails, and the event waits.
+//! An event counts as rejected only if the upstream accepts a probe event and then refuses this
+//! event again. Otherwise the upstream is assumed to be failing, and the event is retried later.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use weir_capture::{Outgoing, Project, Protocol, cause_of, via};
 use super::Forwarding;
 
 const MAX_EVENTS: usize = 1_000;
-/// Twice what it takes to halve a batch down to one event.
+/// Consecutive refusals before a probe is sent: twice the halvings from a full batch to one event.
 const MAX_REFUSALS_IN_A_ROW: usize = 20;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 
@@ -70,7 +70,7 @@ impl Delivery<'_> {
                 _ => return Err(fault),
             }
             in_a_row += 1;
-            // Once a probe has passed, the rest of a run of bad events needs no other.
+            // Probe once per run of refusals. If the probe fails too, the upstream is at fault.
             if (waiting.is_empty() || in_a_row == MAX_REFUSALS_IN_A_ROW)
                 && !self.takes_a_probe().await
             {
@@ -97,8 +97,8 @@ impl Delivery<'_> {
         false
     }
 
-    /// The places of each request's events. Those of one key stay in order, and the key of the
-    /// oldest goes first, so that one that was refused is followed by any other.
+    /// Groups the events' indexes into requests, in order within each API key. The oldest event's
+    /// key goes first, so that a refused key is followed by another key that can be accepted.
     fn batches(&self, events: &[Outgoing]) -> Vec<Vec<usize>> {
         let max_bytes = match self.protocol {
             Protocol::PostHog => 4 << 20,
@@ -121,7 +121,7 @@ impl Delivery<'_> {
         batches.into_iter().map(|(batch, _)| batch).collect()
     }
 
-    /// With no time of sending, an upstream takes the events' times as they are.
+    /// Posts one request. It omits the sending time, so the upstream does not adjust timestamps.
     async fn post(&self, events: Vec<&Outgoing<'_>>) -> Result<(), Fault> {
         let Outgoing { key_name, is_historical, .. } = events[0];
         let key =
@@ -158,7 +158,7 @@ impl Delivery<'_> {
         let is_page = headers
             .get(header::CONTENT_TYPE)
             .is_some_and(|it| it.as_bytes().starts_with(b"text/html"));
-        // Its text is not kept, since it may repeat a key or a person's data.
+        // Discard the response body, since it may echo an API key or personal data.
         drop(response.chunk().await);
         let cause = match status.is_success() {
             true if !is_page => return Ok(()),

@@ -1,4 +1,4 @@
-//! From an outbox to its upstream.
+//! Consumes an outbox (a log of events to forward) and delivers its events to the upstream API.
 //!
 //! Invariant: an offset is committed only when the upstream has taken its event, or when the event
 //! is counted under another outcome and that count is saved.
@@ -29,7 +29,8 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(FIRST_PAUSE)
     .with_max_delay(Duration::from_secs(15))
     .without_max_times();
-/// A probe is a duplicate for the upstream, so new events get some seconds to serve as one.
+/// Probes start once the backoff reaches this pause, since each gives the upstream a duplicate.
+/// Until then, newly arrived events show whether the upstream accepts anything.
 const PROBE_FROM_PAUSE: Duration = Duration::from_secs(4);
 
 /// What has been read and not yet committed.
@@ -73,7 +74,6 @@ impl Job for Forwarder {
 }
 
 impl Forwarder {
-    /// Runs until the server stops.
     async fn consume(&self) -> Result<()> {
         let (mut consumer, mut ledgers) =
             (self.log.subscribe(&self.topic).await?, Ledgers::default());
@@ -114,7 +114,7 @@ impl Forwarder {
                 Polled::Records(poll) => {
                     for (record, charge) in ledgers.charge(poll)? {
                         batch.held.push(record);
-                        // No commit is taken while anything is held.
+                        // Settling early is safe: offsets are committed only when `held` is empty.
                         ledgers.settle(charge);
                     }
                 }
@@ -134,13 +134,13 @@ impl Forwarder {
                     }
                 }
             }
-            // A poll of Kafka never yields.
+            // Polling Kafka never yields to the runtime, so yield here.
             tokio::task::yield_now().await;
         }
         Ok(())
     }
 
-    /// Keeps what must be tried again, and then returns the pause that the upstream has asked for.
+    /// Sends the batch, keeping undelivered events. On failure, returns the least pause to take.
     async fn send(
         &self,
         batch: &mut Batch,
@@ -192,7 +192,7 @@ impl Forwarder {
         Ok(fault.map(|it| it.retry_after))
     }
 
-    /// Fails with the outcome of an event that is not to be sent, and its cause.
+    /// Decodes an outbox record. If it must not be sent, returns the outcome to count and why.
     fn read<'a>(
         &self,
         value: &'a [u8],
@@ -210,7 +210,7 @@ impl Forwarder {
         }
     }
 
-    /// The last record of a partition that has some waiting. It may be far behind those that are held.
+    /// Fetches a probe event: the newest record of a random partition that has a backlog.
     async fn newest(&self) -> Result<Option<Bytes>> {
         let mut waiting = self.log.positions().await?;
         waiting.retain(|it| it.end > it.committed);
@@ -231,7 +231,8 @@ impl Forwarder {
         project.and_then(|it| it.routing.upstreams.get(&self.protocol)).cloned().unwrap_or_default()
     }
 
-    /// Returns whether all counts are saved. An earlier commit would count these events as delivered.
+    /// Saves the counts of undelivered events, and returns whether that worked. Offsets must not be
+    /// committed until it does, or those events would be counted as delivered.
     async fn save_counts(&self, batch: &mut Batch) -> bool {
         for ((_, outcome), (events, cause)) in std::mem::take(&mut batch.counts) {
             self.shared.capture.tallies.add(format!("{}/{outcome}", self.topic), events, cause);

@@ -1,4 +1,5 @@
-//! Sending accepted events on to the upstreams, each from an outbox of its own.
+//! Forwards accepted events to upstreams (PostHog or Segment APIs), each through its own outbox
+//! log.
 
 mod delivery;
 mod forwarder;
@@ -20,7 +21,6 @@ use crate::orders::ErasureBook;
 use crate::outboxes::Outboxes;
 use crate::projects::ProjectBook;
 
-/// The name of each forwarder's job begins so.
 pub const JOB_PREFIX: &str = "forwarding ";
 
 pub struct Forwarding {

@@ -1,4 +1,4 @@
-//! The accounts of each upstream, and what is wrong with it.
+//! Each upstream's counts of forwarded events by outcome, and its problems for health.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,9 +16,9 @@ use weir_watch::{Alert, Problem};
 use super::Forwarding;
 use crate::LOG_QUEUE;
 
-/// How long an event that the upstream will never get, or a failed call, keeps health down.
+/// How long health stays degraded after an event is given up on, or a call to an upstream fails.
 const RECENT: Duration = Duration::from_secs(60);
-/// A failure that is fixed within this long is no news.
+/// A failing upstream is reported only once its oldest undelivered event has waited this long.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Survey {
@@ -36,7 +36,6 @@ impl Survey {
 }
 
 impl Forwarding {
-    /// Each upstream's status at the last survey.
     pub fn upstreams(&self) -> Vec<UpstreamStatus> {
         self.survey.latest.lock().clone()
     }
@@ -133,7 +132,7 @@ impl Forwarding {
         problems
     }
 
-    /// For the projects whose SDKs have asked for flags within a day, and got none.
+    /// A warning for each project with no PostHog upstream whose SDKs asked for flags within a day.
     pub fn flag_warnings(&self) -> Vec<String> {
         let (projects, day) = (self.projects.current(), Duration::from_secs(86_400));
         let warnings = self.counters.tallies().into_iter().filter_map(|(name, asked)| {

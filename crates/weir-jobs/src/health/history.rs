@@ -1,4 +1,4 @@
-//! The last hour's rates, for whoever opens the console after something has happened.
+//! The last hour's event rates and freshness, kept in memory for the console.
 
 use std::collections::VecDeque;
 
@@ -20,7 +20,7 @@ struct Kept {
 }
 
 impl History {
-    /// A check that has counted nothing new leaves a gap.
+    /// Records a sample. Its rates are `None` if the events have not been recounted since the last.
     pub fn note(&self, now: Timestamp, status: &Status) {
         let (Kept { moments, last }, at_seconds) =
             (&mut *self.0.lock(), now.0.div_euclid(1_000_000));

@@ -27,7 +27,7 @@ pub struct Monitor {
     pub projects: Arc<ProjectBook>,
     pub store: StoreKind,
     pub history: History,
-    /// `None` until they have been read.
+    /// The event catalog's notes for `weir status`. `None` until the catalog is first read.
     pub catalog_notes: Mutex<Option<CatalogNotes>>,
     /// What the latest check has found in the log and the store.
     pub judged: Mutex<Vec<Problem>>,
@@ -58,12 +58,12 @@ impl Monitor {
         }
     }
 
-    /// Never waits for a check, which may be what hangs.
+    /// The known problems. It runs no check and waits for none, since a check may be what hangs.
     pub fn latest_problems(&self) -> Vec<Problem> {
         [self.reported().1, self.judged.lock().clone()].concat()
     }
 
-    /// Saves this node's counts and report, or withdraws the report, and reads those of the others.
+    /// Saves this node's counts and report (withdrawn if `is_leaving`), and reads other nodes'.
     pub async fn report(&self, is_leaving: bool) {
         tokio::join!(
             self.counters.save(),
@@ -71,8 +71,8 @@ impl Monitor {
         );
     }
 
-    /// Of the nodes whose webhook works, the first by name posts. That takes no lease, since an
-    /// outage of the metadata store must be posted too, and twice is better than never.
+    /// Posts alerts. Only the first node by name with a working webhook posts new ones. No lease is
+    /// used, since a metadata store outage must be posted too, and a duplicate is better than none.
     pub async fn post_alerts(&self) -> Result<()> {
         let is_mute = |it: &Problem| it.alert == Alert::AlertsUndelivered;
         let can_post = |it: &NodeReport| it.has_webhook && !it.problems.iter().any(is_mute);

@@ -1,4 +1,4 @@
-//! What status says of the catalog and of windows. None of it changes health.
+//! Notes in `weir status` about the event catalog and time windows. They never affect health.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! What only this process can see of itself: its problems, its queues, and its report to other nodes.
+//! Builds this node's report for other nodes, with the problems and queues that only it can see.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,7 +25,7 @@ use crate::windows::WindowCloser;
 const RECENT: Duration = Duration::from_secs(60);
 
 pub struct Reporter {
-    /// The host and the admin port.
+    /// This node's name: its host and admin port.
     pub name: String,
     pub roles: Vec<Role>,
     pub capture_url: Option<String>,

@@ -35,11 +35,10 @@ pub struct Rebuilder {
     pub windows: Arc<WindowCloser>,
     pub projects: Arc<ProjectBook>,
     pub sql: Arc<Sql>,
-    /// Held through a rebuild.
     pub running: tokio::sync::Mutex<()>,
 }
 
-/// A rebuild's directory. It is deleted on drop, since no erasure searches it.
+/// A rebuild's temporary directory. It is deleted on drop, since erasures do not search it.
 struct Scratch<'a> {
     path: PathBuf,
     _only_one: MutexGuard<'a, ()>,
@@ -126,7 +125,7 @@ impl Rebuilder {
                 let closed_until = known.closed_until.max(whole_from);
                 target.set_progress(Progress { closed_until, ..known }).await?;
             }
-            // Until the windows are counted again, which a crash must not cut short unseen.
+            // Mark the summaries lost until they are recounted, so that a crash midway is noticed.
             self.state.change(|inventory| {
                 inventory.lost.insert(SUMMARIES.into());
                 Ok(())

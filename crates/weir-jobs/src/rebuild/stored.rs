@@ -5,7 +5,7 @@ use weir_core::{Event, Timestamp, Warnings};
 
 use crate::queries::{Rows, Sql};
 
-/// As [`select`] orders the columns.
+/// One stored event, with the columns in the order of [`select`].
 pub type Row =
     (u32, u64, Uuid, i64, i64, Option<i64>, Vec<String>, String, String, String, String, String);
 

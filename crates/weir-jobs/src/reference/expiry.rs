@@ -1,4 +1,4 @@
-//! Dropping the versions that nothing in the log or in quarantine can need.
+//! Deletes the versions of reference data that no event in the log or in quarantine still needs.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use weir_runtime::heartbeat;
 
 use super::ReferenceData;
 
-/// Times in quarantine are rounded down to this.
+/// Quarantined items' receipt times are rounded down to this when matched against versions.
 const GRAIN: Duration = Duration::from_secs(3_600);
 
 impl ReferenceData {
@@ -18,8 +18,8 @@ impl ReferenceData {
         let changed =
             Vec::from_iter(projects.all().iter().filter(|it| it.references.versions().len() > 1));
         if !changed.is_empty() {
-            // The log first: what leaves it for quarantine meanwhile is then seen there. The margin
-            // is for an item that came and was replayed between two looks.
+            // Read the log before quarantine, so that an event moving between them is not missed.
+            // The margin covers an item that was quarantined and replayed between two runs.
             let log_start = self.log_start().await?.minus(2 * self.expiry_interval);
             let (quarantined, now) = (self.times_in_quarantine().await?, SystemClock.now());
             let expire = self.projects.change(|projects| {
@@ -38,7 +38,7 @@ impl ReferenceData {
         self.tidy_shared_snapshots().await
     }
 
-    /// No record that the log has was appended before this.
+    /// The earliest receipt time among the first records of the log's partitions.
     async fn log_start(&self) -> Result<Timestamp> {
         let mut start = SystemClock.now();
         for position in self.log.positions().await?.iter().filter(|it| it.start < it.end) {

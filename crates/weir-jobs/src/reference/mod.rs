@@ -1,4 +1,4 @@
-//! Making versions of reference data, and letting them go.
+//! Creates and expires versions of reference data: the lookup tables that enrich events.
 
 mod expiry;
 mod persons;
@@ -21,10 +21,10 @@ use weir_reference::{Draft, Library};
 use crate::projects::{ProjectBook, REFRESH_INTERVAL};
 use crate::queries::Sql;
 
-/// A version begins when every capture node can know it.
+/// The delay before a new version takes effect, so that every capture node learns of it first.
 const NOTICE: Duration = REFRESH_INTERVAL.saturating_mul(2);
 
-/// Copying a snapshot, or a table of persons, may take long.
+/// How long copying a snapshot or the persons table may take before the job counts as hung.
 const LONGEST_COPY: Duration = Duration::from_secs(3_600);
 
 pub struct ReferenceData {
@@ -56,7 +56,7 @@ impl ReferenceData {
         Ok(snapshot)
     }
 
-    /// Replaces each of a project's snapshots that go by distinct id with one that lacks erased ids.
+    /// Rewrites the project's snapshots that are keyed by distinct id, leaving out erased ids.
     pub async fn erase(&self, project: &Project, is_erased: impl Fn(&str) -> bool) -> Result<()> {
         let lookups = project.references.versions().iter().flat_map(|it| it.lookups.values());
         let by_id = lookups.filter(|Lookup { kind, by, .. }| *kind != Kind::GeoIp && by.is_none());
@@ -66,7 +66,7 @@ impl ReferenceData {
                 match block_in_place(|| self.library.copy_without(lookup, &draft, &is_erased)) {
                     Ok(Some(rows)) => rows,
                     Ok(None) => continue,
-                    // It is lost, or set aside as damaged, and there is no other copy to wait for.
+                    // Skip a snapshot whose file is gone and which no other node can supply.
                     Err(_) if self.blobs.is_none() && !self.library.path_of(id).try_exists()? => {
                         continue;
                     }
@@ -91,11 +91,11 @@ impl ReferenceData {
             });
             BTreeSet::from_iter(named.filter(|(_, path)| !path.exists()))
         };
-        // Twice, since a file is deleted right after the last version that names it.
+        // Check twice: the first check may race with the normal deletion of an expired snapshot.
         if self.blobs.is_none() && !missing().is_empty() { missing() } else { BTreeSet::new() }
     }
 
-    /// Returns the new version, once it is in force.
+    /// Sets or removes a lookup, waits until that takes effect, and returns the new version number.
     pub async fn set_lookup(
         &self,
         project: &str,

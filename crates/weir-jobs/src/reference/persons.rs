@@ -39,7 +39,7 @@ impl ReferenceData {
                     let Some(row) = chosen(&all, properties)? else { continue };
                     for id in ids {
                         match table.add(&id, &row) {
-                            // One person must not cost all others their snapshot.
+                            // Skip an oversized person rather than fail the whole snapshot.
                             Err(Error::Invalid(_)) => left_out += 1,
                             added => added?,
                         }
@@ -65,7 +65,7 @@ impl ReferenceData {
         if day <= self.day_served_by(old.snapshot.taken_at) {
             return Ok(());
         }
-        // Each try that fails later leaves a file behind.
+        // Check the database and the limit first, since failing later leaves an unused file.
         self.projects.refresh().await?;
         let versions = self.projects.current().find(Some(project))?.references.versions().len();
         ensure!(
@@ -83,7 +83,8 @@ impl ReferenceData {
         self.projects.change(|projects| Ok(projects.change_references(project, replace)?)).await
     }
 
-    /// The start of the day that a snapshot of this time is for: half an hour is left to take it.
+    /// The start of the day that a snapshot serves. One from a day's last 30 minutes serves the
+    /// next.
     fn day_served_by(&self, taken_at: Timestamp) -> Timestamp {
         let day = self.persons_every;
         taken_at.plus((day / 48).max((day / 2).min(Duration::from_secs(10)))).floor(day)

@@ -1,4 +1,4 @@
-//! Snapshots between nodes, through a blob store.
+//! Shares snapshots of reference data between nodes through a blob store.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -27,7 +27,7 @@ impl ReferenceData {
         Ok(())
     }
 
-    /// Other nodes sweep their copies within about an hour.
+    /// Deletes a snapshot here and in the blob store. Other nodes delete theirs in about an hour.
     pub async fn discard_snapshot(&self, id: &str) -> Result<()> {
         self.library.discard(id)?;
         let Some(blobs) = &self.blobs else { return Ok(()) };
@@ -46,8 +46,8 @@ impl ReferenceData {
         result
     }
 
-    /// Makes PostgreSQL hold the snapshots that versions name, also those of a server that had
-    /// none before, and no old others.
+    /// Uploads to PostgreSQL any snapshot that a version uses and that it lacks, as after a move
+    /// from a single node. Deletes unused snapshots there that are over an hour old.
     pub(super) async fn tidy_shared_snapshots(&self) -> Result<()> {
         let Some(blobs) = &self.blobs else { return Ok(()) };
         let named = self.named_snapshots();

@@ -53,7 +53,7 @@ pub fn jobs(services: &Services, settings: &Settings) -> Jobs {
             limits: settings.batch_limits,
             is_shared: settings.is_log_shared,
         });
-        // Before the server takes events, so that even an early stop finds lanes to drain them.
+        // Start consumers before capture opens, so that even an immediate shutdown drains the log.
         starter.start();
         jobs.push(pipeline.catalog_job());
         jobs.push(Spec::every(SECOND / 5, "starting lanes").runs(&starter, |it| async move {

@@ -9,7 +9,7 @@ use crate::services::Services;
 
 pub fn jobs(services: &Services, settings: &Settings) -> Jobs {
     let Services { monitor, projects, erasures, capture, .. } = services;
-    // The job `reporting` puts an outage of the metadata store into health, once.
+    // These jobs only log failures, since `reporting` already shows a metadata outage in health.
     let quiet = |interval, name| Spec::every(interval, name).logs_failures();
     // Random, so that the nodes of a fleet do not all take the limiter's lock in the same second.
     let sweep_after = settings.sweep_after.mul_f64(1.0 + fastrand::f64() / 6.0);

@@ -15,11 +15,11 @@ const SECOND: Duration = Duration::from_secs(1);
 
 /// What the settings and the back ends decide about the jobs.
 pub struct Settings {
-    /// Whether this node has the pipeline role. No other node ever holds the leader's lease.
+    /// Whether this node has the pipeline role. Only pipeline nodes can become the leader.
     pub is_pipeline: bool,
     /// Whether other nodes consume the same log.
     pub is_log_shared: bool,
-    /// For the topics of events, of overflow and of history.
+    /// The batch limits for the live, overflow and historical topics, in that order.
     pub batch_limits: [BatchLimits; 3],
     pub health_interval: Duration,
     pub audit_interval: Duration,

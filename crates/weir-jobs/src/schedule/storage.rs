@@ -35,7 +35,7 @@ pub fn jobs(services: &Services, settings: &Settings) -> Jobs {
         Spec::every(15 * SECOND, "finishing splits and forced merges").logs_failures().runs(
             &splits,
             |it| async move {
-                // A process that dies can leave such an operation unfinished.
+                // A crash can leave a split or a forced merge of persons half done.
                 for project in it.0.current().all() {
                     it.1.persons.project(&project.name).finish_pending_operation().await?;
                 }

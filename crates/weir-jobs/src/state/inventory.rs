@@ -1,5 +1,5 @@
-//! What a data directory is known to have had. Without it, a start could not tell state that is
-//! gone from state that was never there, and would begin anew.
+//! Records which files the data directory has held. Without this record, a starting server could
+//! not tell lost state from a fresh install, and would silently start empty.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -35,34 +35,34 @@ const FIXED_PATHS: [&str; 13] = [
     "identity-for-clickhouse/changelog/identity",
     "log-for-clickhouse/id.json",
 ];
-/// Documents that need not keep a server from starting. A damaged one counts as missing.
+/// Files that the server can start without. A damaged one is set aside and counts as missing.
 const REPLACEABLE: [&str; 3] =
     [REFUSALS_FILE, "identity/changelog/id.json", "identity-for-clickhouse/changelog/id.json"];
 /// Each of these logs has a directory for each topic.
 const LOGS: [&str; 3] = ["log", LOG_FOR_CLICKHOUSE, "forward"];
 
-/// Paths are from the data directory.
+/// The files known to have existed, as paths relative to the data directory.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inventory {
     pub present: BTreeSet<String>,
     /// The number of erasure orders. It only grows, since none is withdrawn.
     pub erasures: usize,
-    /// What a start has found missing, until it is rebuilt or given up. It may exist anew.
+    /// Paths found missing at a start. Each stays listed until rebuilt or its loss is accepted.
     pub lost: BTreeSet<String>,
 }
 
-/// What it takes to go on without a path.
+/// What the operator must do about a lost path.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Remedy {
     RebuildPersons,
     RebuildCatalog,
     AcceptLoss,
-    /// A start would do harm that putting it back could not undo.
+    /// The server refuses to start until the loss is accepted, as starting would do lasting harm.
     AcceptLossFirst,
 }
 
-/// The top-level names in the data directory that the settings make the only copy of something.
-/// What Kafka or PostgreSQL would give back is not among them.
+/// The top-level names in the data directory that hold the only copy of their data under the
+/// current settings. Data that Kafka or PostgreSQL also holds is not listed.
 pub struct Layout(pub Vec<&'static str>);
 
 fn top_of(path: &str) -> &str {
@@ -103,7 +103,7 @@ impl Inventory {
         Ok(Self::inferred(dir)?)
     }
 
-    /// For a directory without an inventory, what its other files show that it has had.
+    /// Infers the inventory of a directory that has none from the files that are present.
     fn inferred(dir: &Path) -> io::Result<Self> {
         let has_events =
             names_in(&dir.join("store/parts"))?.iter().any(|it| it.starts_with("events"));
@@ -115,7 +115,6 @@ impl Inventory {
         Ok(Self { present: had.iter().map(|it| it.to_string()).collect(), ..Self::default() })
     }
 
-    /// Adds the paths that are there now.
     pub fn survey(&mut self, dir: &Path) -> io::Result<()> {
         let mut paths = Vec::from(FIXED_PATHS.map(String::from));
         for log in LOGS.into_iter().filter(|log| dir.join(log).is_dir()) {
@@ -144,7 +143,8 @@ impl Inventory {
         Ok(missing)
     }
 
-    /// Before anything is opened, since opening would create what is missing.
+    /// Checks for lost files. Call it before anything is opened, since opening recreates them
+    /// empty.
     pub fn check_start(&mut self, dir: &Path, layout: &Layout) -> Result<()> {
         for path in REPLACEABLE.into_iter().filter(|path| layout.needs(path)) {
             let file = Document::new(Arc::new(OsFs), dir, path, FORMAT);
@@ -183,7 +183,7 @@ impl Inventory {
         Ok(())
     }
 
-    /// Gives up what is missing at or below a path.
+    /// Accepts the loss of whatever is missing at or below `path`, so it is no longer reported.
     pub fn accept_loss(&mut self, dir: &Path, path: &Path) -> Result<()> {
         let (missing, before) = (self.missing(dir)?, self.clone());
         let is_named = |it: &str| Path::new(it).starts_with(path);
@@ -205,7 +205,7 @@ fn names_in(dir: &Path) -> io::Result<Vec<String>> {
     if dir.try_exists()? { OsFs.list(dir) } else { Ok(Vec::new()) }
 }
 
-/// An empty file or directory would be taken for a new one. Only that of erasures may be empty.
+/// Whether `path` exists and is not empty. Only the erasures directory counts even when empty.
 fn has(dir: &Path, path: &str) -> io::Result<bool> {
     match fs::metadata(dir.join(path)) {
         Ok(found) if found.is_dir() => {

@@ -23,7 +23,6 @@ pub struct StateMonitor {
     saving: Mutex<()>,
 }
 
-/// For `weir store accept-loss`.
 pub fn accept_loss(dir: &Path, paths: &[PathBuf]) -> Result<()> {
     anyhow::ensure!(dir.is_dir(), "there is no directory {}; name it with --data", dir.display());
     let dir = DataDir::claim(dir)?;
@@ -50,7 +49,7 @@ impl StateMonitor {
         self.inventory.lock().lost.iter().filter(|it| self.layout.needs(it)).cloned().collect()
     }
 
-    /// Why the persons must not be used.
+    /// Describes the lost person files, if there are any. Persons must not be used until rebuilt.
     pub fn loss_of_persons(&self) -> Option<String> {
         let lost = self.lost().into_iter().filter(|it| Remedy::of(it) == Remedy::RebuildPersons);
         let lost = Vec::from_iter(lost);
@@ -76,7 +75,7 @@ impl StateMonitor {
         }
     }
 
-    /// Records what the directory has by now.
+    /// Adds the files that exist now, and the number of erasure orders, to the saved inventory.
     pub(crate) fn take_stock(&self, erasures: usize) -> Result<()> {
         self.change(|inventory| {
             inventory.erasures = inventory.erasures.max(erasures);
@@ -104,7 +103,7 @@ impl StateMonitor {
         })
     }
 
-    /// Saves the inventory again if it is damaged. Returns whether projects.json is.
+    /// Rewrites the inventory file if it is damaged. Returns whether projects.json is damaged.
     pub(crate) fn check_documents(&self) -> Result<bool> {
         let (file, _saving) = (Inventory::file(&self.dir), self.saving.lock());
         if !file.is_whole()? {
@@ -113,7 +112,7 @@ impl StateMonitor {
         Ok(self.layout.needs("projects.json") && !own_file(&self.dir).is_whole()?)
     }
 
-    /// The damaged or unused files here, which no erasure searches and an engineer may want to see.
+    /// Lists the damaged or unused files that erasures skip, so the operator can deal with them.
     pub fn unsearched_files(&self) -> Result<Vec<PathBuf>> {
         let unused = [MOVED_AWAY, BACKUP_STAGE, "store", LOG_FOR_CLICKHOUSE].into_iter();
         let mut paths =

@@ -1,7 +1,7 @@
-//! Counting imports, migrations and replays into the windows that had closed before they came.
+//! Recounts closed time windows after a backfill: an import, a migration or a replay.
 //!
-//! The mark of a backfill says only from when its events were received. The windows are found from
-//! the stored rows, so rows that were there already change no count.
+//! A backfill saves a marker with only its earliest receipt time. The affected windows are found
+//! from the rows stored since then, so re-importing existing rows changes no count.
 
 use std::time::Duration;
 
@@ -17,13 +17,13 @@ use super::{BACKFILL, WindowCloser};
 pub const QUIET: Duration = Duration::from_secs(2);
 /// A backfill that never pauses is counted after this long.
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
-/// Their starts are listed in one query.
+/// The most windows recounted at once, since one query lists all their start times.
 const WINDOWS_AT_ONCE: usize = 2_000;
 
 impl WindowCloser {
-    /// Counts the backfills of each project that has had none for `quiet`.
+    /// Recounts the backfilled windows of each project whose backfill has paused for `quiet`.
     pub async fn count_backfills(&self, quiet: Duration) -> Result<()> {
-        // The lock is held by other counts, which are watched themselves.
+        // Waiting for the lock is not a hang: its holder is another recount with its own watchdog.
         let _step = long_step(LONGEST_WAIT);
         let (_backfilling, summaries) = (self.state.backfilling.lock().await, &self.summaries);
         loop {
@@ -55,7 +55,7 @@ impl WindowCloser {
         Ok(self.summaries.mark(&marks).await?)
     }
 
-    /// The marks are of one project.
+    /// Recounts the windows affected by `marks`, which must all belong to one project.
     async fn count_backfill(&self, marks: &[DirtyWindow]) -> Result<()> {
         let (project, now) = (&marks[0].project, SystemClock.now());
         let cutoff = marks.iter().map(|it| it.made_at).fold(now, Timestamp::max);
@@ -66,7 +66,7 @@ impl WindowCloser {
         let (mut starts, mut in_time) = (Vec::new(), Vec::new());
         for (start, received_at) in self.backfilled_windows(project, windows, since).await? {
             if received_at < windows.cutoff_of(start) {
-                // A replay of what came in time. Its window keeps the cutoff that it has.
+                // These events first arrived on time, so recount with the window's existing cutoff.
                 let mark =
                     || DirtyWindow { project: project.clone(), start, made_at: now, received_at };
                 in_time.extend(
@@ -89,7 +89,7 @@ impl WindowCloser {
         Ok(())
     }
 
-    /// In order, the start of each window that has had a backfill since then, and its latest receipt.
+    /// The start and latest receipt time of each window backfilled since `since`, oldest first.
     async fn backfilled_windows(
         &self,
         project: &str,
@@ -97,7 +97,7 @@ impl WindowCloser {
         since: Timestamp,
     ) -> Result<Vec<(Timestamp, Timestamp)>> {
         let queries = &self.sql;
-        // An event that a worker has had to try again is stored from a retry topic.
+        // Include retry topics: a backfilled event that a worker deferred is stored from one.
         let topics =
             Topic::own(project).filter(|it| it.is_retry() || it.purpose() == Purpose::Historical);
         let topics = topics.chain([Topic::historical()]).map(|it| queries.literal(it.as_str()));

@@ -9,7 +9,7 @@ use weir_store::summaries::Count;
 
 use super::WindowCloser;
 
-/// If this many shares do not fit, `query.max_memory` is too low.
+/// The most shards that a window's users are split into. Past it, `query.max_memory` is too low.
 const MAX_SHARES: u64 = 1 << 12;
 const NAME: &str = "concat(project, ':', event)";
 
@@ -19,20 +19,21 @@ pub struct Counting<'a> {
     pub project: Option<&'a str>,
     /// Only events received before this are counted. With `None`, each window has its own cutoff.
     pub cutoff: Option<Timestamp>,
-    /// The starts of the windows to count. With none, all within the times are.
+    /// The start times of the windows to count. If empty, every window in the time range is
+    /// counted.
     pub only: &'a [Timestamp],
 }
 
-/// The events of some windows whose project and name hash to one of so many shares.
+/// One query's work: the events in `times` whose project and name hash to `share` modulo `shares`.
 struct Piece {
     times: Range<Timestamp>,
     share: u64,
     shares: u64,
 }
 
-/// Project, event, start, events and users.
+/// A result row: project, event name, window start, event count and user count.
 type Row = (String, String, i64, u64, u64);
-/// Rows and events.
+/// The number of result rows saved, and the number of events that they count.
 type Totals = (u64, u64);
 
 impl Counting<'_> {

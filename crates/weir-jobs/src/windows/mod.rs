@@ -1,10 +1,10 @@
-//! Closing windows, and counting them again.
+//! Counts events per time window once the window closes, and recounts after late events.
 //!
 //! Invariants:
 //! - A window closes only when all that was received before its cutoff is stored.
 //! - Counts are taken from the rows of `events`, never added up, so no retry can count twice.
-//! - The watermark is saved before the counts that rest on it. So an event from before it is
-//!   either in those counts, or the process that stores it marks its window.
+//! - The watermark (a receipt time) is saved before counting. So an event received before it is
+//!   either in the counts, or the process that stores it marks its window for a recount.
 
 mod backfill;
 mod count;
@@ -32,7 +32,8 @@ const CLOCK_SLACK: Duration = Duration::from_secs(60);
 
 pub struct WindowCloser {
     pub settings: Windows,
-    /// From an event's time of receipt, which is when its upload began, to its place in the log.
+    /// The time allowed between an event's receipt, when its upload began, and its append to the
+    /// log.
     pub slack: Duration,
     pub watch: Arc<Watch>,
     pub store: Arc<dyn StoreAuditor>,
@@ -54,7 +55,7 @@ pub struct State {
 }
 
 impl WindowCloser {
-    /// Returns only when the backlog is through.
+    /// Closes and counts the windows that are due, after waiting for pending events to be stored.
     pub async fn close_windows(&self) -> Result<()> {
         let (settings, now) = (self.settings, SystemClock.now());
         let (watermark, is_ahead) =
@@ -76,7 +77,7 @@ impl WindowCloser {
         self.close_up_to(watermark, watermark).await.map(drop)
     }
 
-    /// Makes the closed windows that touch these times count all that has been received by now.
+    /// Recounts the closed windows that overlap `times`, including every event received so far.
     pub async fn recompute(&self, project: &str, times: Range<Timestamp>) -> Result<Recomputed> {
         let cutoff = SystemClock.now();
         let Progress { windows, closed_until, .. } =
@@ -91,8 +92,8 @@ impl WindowCloser {
         Ok(Recomputed { rows, events, closed_until, kept_until })
     }
 
-    /// If events have expired, the first window that has lost none. The counts of those before it
-    /// are all that is left of them, so they are never taken again.
+    /// The start of the first window that has lost no events to retention, or `None` if none
+    /// expired. Earlier windows are never recounted, since their counts would come out too low.
     pub async fn whole_from(&self) -> Result<Option<Timestamp>> {
         if self.store.tally(&Frontier::new()).await?.expired.events == 0 {
             return Ok(None);
@@ -106,7 +107,7 @@ impl WindowCloser {
         Ok(Some(self.settings.start_of(oldest).plus(self.settings.size)))
     }
 
-    /// Counts the marked windows again, up to the cutoff that each has.
+    /// Recounts the windows marked dirty, including only events received before each one's cutoff.
     pub async fn correct_windows(&self) -> Result<()> {
         let summaries = &self.summaries;
         let (backfills, marks): (Vec<_>, Vec<_>) =

@@ -12,7 +12,7 @@ use weir_store::summaries::{Definition, Kind, Seen, Term};
 
 use super::{CatalogOptions, MAX_NAME_BYTES, OVER_CAP, TOO_LONG};
 
-/// Past either limit the cache is cleared, which only causes repeated records.
+/// Limits on the caches of shapes and names. A full cache is cleared, which only repeats records.
 const MAX_SHAPES: usize = 100_000;
 const MAX_NAMES: usize = 200_000;
 /// Limits memory while the topic is down. A name past the limit is found when it next occurs.
@@ -27,7 +27,7 @@ pub(super) struct FirstPass {
 
 #[derive(Default)]
 struct State {
-    /// The earliest receipt of each shape. The hash includes the period of `precision`.
+    /// The earliest receipt time of each shape, by a hash of the shape and its `precision` period.
     shapes: HashMap<u64, Timestamp>,
     projects: HashMap<String, Project>,
     names: usize,
@@ -36,11 +36,11 @@ struct State {
 
 #[derive(Default)]
 struct Project {
-    /// Indexed by [`Kind`].
+    /// The names already seen: one map for each [`Kind`].
     names: [HashMap<Box<[u8]>, Sent>; 3],
 }
 
-/// For each variant of a name, the first and the last time that were sent.
+/// For each variant (such as a type) of a name, the earliest and latest sighting sent to the topic.
 type Sent = Vec<(&'static str, Timestamp, Timestamp)>;
 
 impl FirstPass {
@@ -48,7 +48,7 @@ impl FirstPass {
         Self { options, hasher: RandomState::default(), state: Mutex::default() }
     }
 
-    /// Returns how many events there were.
+    /// Queues the events' new names for the catalog topic, and returns the number of events.
     pub fn observe<'a>(&self, events: impl Iterator<Item = &'a Event<'a>>) -> u64 {
         let shapes = Vec::from_iter(events.map(|event| (self.shape_of(event), event)));
         let state = &mut *self.state.lock();
@@ -80,8 +80,8 @@ impl FirstPass {
         definitions.into_iter().for_each(|definition| add(unsent, definition));
     }
 
-    /// The projects at their cap. Invented names may have crowded out some that the store has, or
-    /// the store may have forgotten some.
+    /// The projects whose cached names have reached `max_names` and must be reloaded. Junk names
+    /// may have crowded out names that the store has, or the store may have deleted some.
     pub fn due_for_names(&self) -> Vec<String> {
         let is_full = |it: &Project| it.names.iter().any(|it| it.len() >= self.options.max_names);
         let projects = &self.state.lock().projects;
@@ -158,8 +158,8 @@ pub(super) fn add(all: &mut HashMap<Term, Seen>, Definition { term, seen }: Defi
     all.entry(term).and_modify(|old| old.merge(seen.clone())).or_insert(seen);
 }
 
-/// Only a record that is not from capture can have properties that are no JSON. Names after
-/// the syntax error are skipped.
+/// Calls `visit` with each property's name and type, stopping at a JSON syntax error. Capture
+/// validates properties, so only a record from another producer can have such an error.
 fn for_each_property<'a>(event: &Event<'a>, mut visit: impl FnMut(json::Key<'a>, json::Kind)) {
     let mut cursor = Cursor::new(event.properties.as_bytes());
     if let Err(error) =

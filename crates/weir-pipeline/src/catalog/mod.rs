@@ -3,7 +3,7 @@
 //! then drops what other processes have seen, so more processes do not mean more writes.
 //!
 //! Invariants:
-//! - While the topic works, what is new in a batch is in it before the batch is stored.
+//! - While the topic is up, a batch's new names are appended to it before the batch is stored.
 //! - No fault of the catalog holds up an event for longer than one append.
 //! - Any record may be repeated, and their order does not matter.
 
@@ -26,7 +26,7 @@ use self::first_pass::FirstPass;
 use crate::metric;
 
 pub const MAX_NAME_BYTES: usize = 256;
-/// Why names go unlisted.
+/// This constant and `TOO_LONG` are the reasons for leaving a name out of the catalog.
 pub const OVER_CAP: &str = "over_cap";
 pub const TOO_LONG: &str = "too_long";
 pub const KEEP_UP_INTERVAL: Duration = Duration::from_secs(2);
@@ -36,7 +36,7 @@ const APPEND_RECORDS: usize = 5_000;
 pub struct CatalogOptions {
     /// The most event names, and separately property names, that a project may have.
     pub max_names: usize,
-    /// A name that keeps coming is written once in each such period.
+    /// How often the last-seen time of a recurring name is updated.
     pub precision: Duration,
 }
 
@@ -102,7 +102,7 @@ impl Catalog {
         Census(FirstPass::new(self.options))
     }
 
-    /// Sends what could not be sent, and learns which names a project at its cap has.
+    /// Resends names that failed to send, and reloads the names of projects at `max_names`.
     pub async fn keep_up(&self) -> Result<(), StoreError> {
         self.send().await;
         for project in self.first_pass.due_for_names() {
@@ -111,7 +111,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// Returns once the store has all that has been sent by now.
+    /// Waits until every record now in the catalog topic has been written to the store.
     pub async fn catch_up(&self) -> Result<(), weir_log::LogError> {
         let ends = self.log.positions().await?;
         let is_behind = |(now, then): (&Position, &Position)| now.committed < then.end;
@@ -121,7 +121,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// These queues raise no alert: a full queue holds up no event and shows as a [`Self::fault`].
+    /// The catalog log's queue depths. They raise no alert: a full queue shows in [`Self::fault`].
     pub fn depths(&self) -> impl Iterator<Item = Depth> {
         let renamed =
             |it: Depth| Depth { queue: format!("catalog/{}", it.queue), advice: None, ..it };

@@ -15,15 +15,15 @@ use super::first_pass::add;
 use super::{Catalog, OVER_CAP, Step, topic};
 use crate::Failure;
 
-/// How long records are gathered, so that the sightings of several processes meet.
+/// How long records are batched, so that the same name from several processes is written once.
 const GATHER: Duration = Duration::from_millis(500);
 const MAX_GATHERED: usize = 100_000;
 const PAUSE: Duration = Duration::from_secs(1);
 const PROJECTS_AT_ONCE: usize = 16;
 
 impl Catalog {
-    /// Blocks until told to stop, or until a failure, which shows as a [`Self::fault`]. The next
-    /// run reads again from the last commit.
+    /// Consumes the catalog topic, blocking until stopped or until a failure, which [`Self::fault`]
+    /// reports. The next run resumes from the last commit.
     pub fn run_second_pass(&self, runtime: &Handle, stopping: &CancellationToken) {
         let consume = stopping.run_until_cancelled(crate::failure_of(self.consume()));
         if let Some(cause) = runtime.block_on(consume).flatten() {
@@ -62,7 +62,7 @@ impl Catalog {
                                 tracing::warn!(%error, "the catalog's topic has a record that is not Weir's")
                             }
                         }
-                        // No commit is taken before what is gathered has been written.
+                        // Settling early is safe: offsets are committed only after the write below.
                         ledgers.settle(charge);
                     }
                     due.get_or_insert(Instant::now() + GATHER);
@@ -77,7 +77,7 @@ impl Catalog {
                 gathered = HashMap::default();
                 consumer.commit(&ledgers.take_commit()?).await?;
             }
-            // A poll of Kafka never yields, and stopping must be noticed.
+            // Polling Kafka never yields to the runtime, so yield here to notice a shutdown.
             tokio::task::yield_now().await;
         }
     }
@@ -97,7 +97,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// The definitions that the store lacks. Under a project's cap, the earliest names win.
+    /// The definitions that the store lacks. If a project exceeds `max_names`, the earliest win.
     fn news<'a>(
         &self,
         known: &'a [Definition],

@@ -1,4 +1,5 @@
-//! Marks a backfill before its events are stored or deferred, so that no crash can lose the mark.
+//! Flags a backfill (import, migration or replay) for a recount before storing it, in case of a
+//! crash.
 
 use weir_core::Purpose;
 

@@ -1,4 +1,4 @@
-//! Adds to each event what its version of the reference data has for it.
+//! Adds properties to each event from the version of the reference data that it was stamped with.
 
 use super::{Context, Envelope, Stage, StallReason};
 

@@ -19,9 +19,9 @@ impl Stage for ApplyErasures {
     }
 }
 
-/// An erasure waits for the records that the log has when it is ordered, and later live events are
-/// of somebody who has returned. Only historical or repaired records can come later and still be
-/// covered, so only they need a refresh, and stall while this node cannot learn of erasures.
+/// Drops the erased records of a batch. Historical or repaired records can arrive after an erasure
+/// and still be covered, so for them the erasures are refreshed first, stalling if that fails. Live
+/// events need no refresh: an erasure waits for those already in the log, and spares later ones.
 pub(super) async fn apply(
     batch: &mut [Envelope],
     cx: &Context<'_>,

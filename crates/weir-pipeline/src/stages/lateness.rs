@@ -1,4 +1,4 @@
-//! Measures how late live events arrive. Imports and repairs say nothing about the right bound.
+//! Measures how late live events arrive. Imports and repairs are skipped, as they would skew it.
 
 use super::{Context, Envelope, Stage, StallReason, events};
 

@@ -41,13 +41,13 @@ macro_rules! stages {
 }
 
 stages! {
-    // Runs on small chunks of a poll, since enriching may multiply their size.
+    // These stages run on small chunks of a poll, since enrichment may multiply an event's size.
     before_workers: [
         enrich::Enrich,
         withhold_erased::WithholdErased,
         rules::ApplyRules,
     ]
-    // Runs on each batch. The batch's offsets are committed after the last stage.
+    // These stages run on each batch, whose offsets are committed after the last stage.
     after_workers: [
         erasures::ApplyErasures,
         backfills::MarkBackfills,

@@ -1,4 +1,4 @@
-//! Changes persons as the events ask, and adds a warning to each event that asks in vain.
+//! Applies events' changes to persons, and adds a warning to each event whose change is refused.
 
 use super::{Context, Envelope, Stage, StallReason, events};
 use crate::breakers::Dependency;
@@ -11,7 +11,7 @@ impl Stage for ChangePersons {
 
     async fn process(&self, batch: &mut [Envelope], cx: &Context<'_>) -> Result<(), StallReason> {
         let mut copies = Vec::from_iter(events(batch).copied());
-        // Each event has its own historical flag by now.
+        // Pass `false` for the batch, since each event already carries its own historical flag.
         let applied = cx.pipeline.persons.apply(&mut Vec::from_iter(&mut copies), false).await;
         applied.map_err(|error| StallReason::PersonsFail(error.to_string()))?;
         let warnings = Vec::from_iter(copies.iter().map(|event| event.warnings));

@@ -21,7 +21,7 @@ impl Stage for WriteToStore {
             assert!(!envelope.awaits_deferral(), "a retry is saved before its receipt");
             let (partition, offset) = (envelope.origin.partition, envelope.origin.offset);
             if let Some(Dropped { kind, reason, .. }) = envelope.dropped.as_deref() {
-                // The receipt of an erased event must not identify it.
+                // Leave out an erased event's dedup key, which could identify the event.
                 let event = envelope.event_even_if_dropped().filter(|_| *kind != DropKind::Erased);
                 let dedup_key = event.map_or(DedupKey(0), |it| it.dedup_key);
                 dropped.push(DroppedEvent { partition, offset, dedup_key, outcome: *kind, reason });

@@ -1,4 +1,4 @@
-//! One sub-batch at one worker, and what follows from a failure.
+//! Sends one sub-batch to a worker and, on failure, decides whether to retry, split or reject it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,12 +10,12 @@ use weir_transform::{Fault, FaultKind, Verdict, Worker};
 use crate::envelope::Envelope;
 use crate::metrics::WorkerMetrics;
 
-/// Outages in a row that a sub-batch may meet before it is suspected of causing them.
+/// How often a just-recovered worker may go down on one sub-batch before the events are blamed.
 const MAX_OUTAGES: u32 = 3;
 /// How often a sub-batch waits for a busy worker before it is split. The pause doubles each time.
 const MAX_PAUSES: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// Used in place of halving when each round of halving would cost another timeout or outage.
+/// The parts to split a sub-batch into when each halving would cost another timeout or outage.
 const MANY_PARTS: usize = 16;
 
 pub(super) enum Ending {
@@ -52,7 +52,7 @@ pub(super) async fn call(
     let ending = match (kind, is_alone) {
         (FaultKind::Unreachable, _) => again(1, false),
         (FaultKind::Down, _) if batch.strikes < MAX_OUTAGES => again(1, false),
-        // Not split, since more calls would use up more of the worker's rate limit.
+        // Do not split the sub-batch: more calls would use more of the worker's rate limit.
         (FaultKind::Busy(asked_for), _) if batch.strikes < MAX_PAUSES => {
             tokio::time::sleep(asked_for.max(FIRST_PAUSE * (1 << batch.strikes))).await;
             batch.strikes += 1;

@@ -22,7 +22,7 @@ use crate::{Failure, Pipeline};
 
 /// The memory that a queued record takes beside its key and value.
 const OVERHEAD_BYTES: usize = 600;
-/// The worker's name in the dispatcher when Weir gives the verdicts itself.
+/// A placeholder worker name, used when the project has no usable worker and Weir decides itself.
 const IN_PROCESS: &str = "";
 /// While calls are under way, the lane polls for new records at least this often.
 const TURN: Duration = Duration::from_millis(10);
@@ -31,7 +31,7 @@ const TURN: Duration = Duration::from_millis(10);
 pub struct WorkerOptions {
     pub limits: DispatchLimits,
     pub queue_bytes: usize,
-    /// Calls to each worker at once.
+    /// The range within which the number of concurrent calls to each worker is scaled.
     pub concurrency: std::ops::RangeInclusive<usize>,
     pub scale_after: Duration,
     pub retry_after: [Duration; RETRIES],
@@ -58,7 +58,7 @@ fn charge_of(envelope: &Envelope) -> usize {
 }
 
 impl<'a> WorkerQueue<'a> {
-    /// `None` for a topic that projects share.
+    /// Builds a topic's queue. `None` for a topic that projects share, which has no workers.
     pub fn of(pipeline: &'a Pipeline, metrics: &Metrics, topic: &'a Topic) -> Option<Self> {
         let options = &pipeline.worker_options;
         Some(Self {
@@ -154,7 +154,7 @@ impl<'a> WorkerQueue<'a> {
         Ok(())
     }
 
-    /// The next record that has its verdict. It must be in the next batch for the store.
+    /// Takes the next finished record. The caller must add it to the next batch for the store.
     pub fn pop(&mut self) -> Option<Envelope> {
         let envelope = self.finished.pop_front()?;
         self.unsettled

@@ -1,4 +1,4 @@
-//! One entry of `drop_where`.
+//! One `name=value` condition of the `drop_where` setting, which drops matching events.
 
 use serde::Deserialize;
 use weir_core::json::{Cursor, Kind, SyntaxError};
@@ -20,7 +20,8 @@ impl TryFrom<String> for Condition {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let (name, value) = text.split_once('=').ok_or("write each as in \"plan=internal\"")?;
         let (name, value) = (name.trim(), value.trim());
-        // A table's columns have underscores in place of the dots.
+        // Match `a_b` as well as `a.b`: rows imported from Segment's warehouse tables are
+        // flattened.
         let names = [name.into(), name.replace('.', "_")];
         let paths = names.map(|it| [paths_of(&it), paths_of(&format!("context.{it}"))].concat());
         let paths = paths.concat();
@@ -34,7 +35,7 @@ impl Condition {
         self.search(&mut Cursor::new(properties.as_bytes()), &paths)
     }
 
-    /// `paths` has the rest of each path below the cursor's value. Any element of an array counts.
+    /// Whether the wanted value is at any of `paths` below the cursor, or in any array element.
     fn search(&self, cursor: &mut Cursor, paths: &[&[Vec<u8>]]) -> Result<bool, SyntaxError> {
         let mut is_found = false;
         let goes_on = paths.iter().any(|path| !path.is_empty());

@@ -72,7 +72,7 @@ impl Rules {
         (!self.redaction.is_empty() && self.cover(project)).then_some(&self.redaction)
     }
 
-    /// `properties` must not have been redacted yet.
+    /// Evaluates `drop_where` and `label_bots` on `properties`, which must not be redacted yet.
     pub fn findings(&self, properties: &str) -> Result<Findings, SyntaxError> {
         let is_dropped = self.condition_that_holds(properties)?.is_some();
         let may_label = self.settings.label_bots && self.redacts_user_agents;
@@ -123,7 +123,7 @@ impl Rules {
     }
 }
 
-/// Whether the event is a bot's, if it has a user agent and does not say so itself.
+/// Whether the user agent is a bot's. `None` if there is no user agent or `$is_bot` is already set.
 fn missing_label(properties: &str) -> Result<Option<bool>, SyntaxError> {
     static BOTS: LazyLock<Bots> = LazyLock::new(Bots::default);
     let (mut agent, mut has_label) = (None, false);

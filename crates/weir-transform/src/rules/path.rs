@@ -16,7 +16,7 @@ const SEGMENT_SOURCES: [(&str, &str); 8] = [
 
 pub(super) type Path = Vec<Vec<u8>>;
 
-/// The levels in a member's name. Weir stores Segment's `context.email` as `segment_email`.
+/// Splits a JSON key into path levels at dots. `segment_email` yields `context`, `email`.
 pub(super) fn levels(name: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> + Clone {
     let in_context = name.strip_prefix(b"segment_");
     let context = in_context.map(|_| &b"context"[..]);

@@ -16,15 +16,16 @@ const ADDRESS_COLUMNS: [&[u8]; 3] = [b"ip", b"ip_address", b"context_ip"];
 /// Objects whose `name` is not redacted: it is no person's, and fills `$lib`, `$os` or
 /// `utm_campaign`.
 const NAMED_THINGS: [&[u8]; 3] = [b"library", b"os", b"campaign"];
-/// Limits JSON nested in strings, since each level doubles the backslashes when it is rewritten.
+/// How many levels of JSON inside strings are parsed. Each level doubles backslashes on rewrite.
 const MAX_STRING_LEVELS: u32 = 3;
 
 #[derive(Clone, Debug, Default)]
 pub struct Redaction {
-    /// Each matches the end of a value's path, in any letter case.
+    /// The paths to redact. Each matches the end of a value's path, ignoring letter case.
     secrets: Vec<Path>,
     truncates_ips: bool,
-    /// Longer than any path. Only this much of the end of a name is compared.
+    /// How many trailing bytes of a JSON key are compared. It exceeds the longest path in
+    /// `secrets`.
     compared_bytes: usize,
 }
 
@@ -126,7 +127,7 @@ impl Redaction {
         let names = secrets.chain(self.truncates_ips.then_some(&b"ip"[..]));
         let is_letter = |at: usize| letters.get(at).is_some_and(u8::is_ascii_alphanumeric);
         let end_of = |name: &[u8]| {
-            // A short name is part of many words, as `ip` is of `zip`.
+            // Match only at word boundaries, so that `ip` does not match inside `zip`.
             let is_word = |at: usize| {
                 !is_letter(at + name.len()) && (name.len() > 3 || !is_letter(at.wrapping_sub(1)))
             };
@@ -141,8 +142,8 @@ impl Redaction {
     }
 }
 
-/// The text without UTF-16's NULs and with `\u0041` as `A`, and where each byte ends in the
-/// original.
+/// Normalises text for searching: removes UTF-16's NUL bytes and decodes escapes like `\u0041`.
+/// Also returns, for each resulting byte, its end offset in the original.
 fn spelled_out(text: &[u8]) -> (Vec<u8>, Vec<u32>) {
     let (mut letters, mut ends, mut at) = (Vec::new(), Vec::new(), 0);
     while let Some(&first) = text.get(at) {
@@ -157,7 +158,6 @@ fn spelled_out(text: &[u8]) -> (Vec<u8>, Vec<u32>) {
     (letters, ends)
 }
 
-/// One pass over one text.
 struct Scan<'r, 't> {
     redaction: &'r Redaction,
     text: &'t [u8],
@@ -173,7 +173,7 @@ impl<'t> Scan<'_, 't> {
     fn visit(&mut self, cursor: &mut Cursor<'t>, depth: Depth) -> Result<(), SyntaxError> {
         let inside = Depth { containers: depth.containers + 1, ..depth };
         match cursor.peek() {
-            // No event is nested so deeply, even with what Weir has added.
+            // Stop descending: no valid event is this deep, even after Weir's additions.
             Kind::Array | Kind::Object if depth.containers > 2 * MAX_DEPTH => {
                 self.is_too_deep = true;
                 cursor.value()
@@ -199,7 +199,7 @@ impl<'t> Scan<'_, 't> {
         {
             cursor.value()?;
         } else if self.is_secret() {
-            // A protocol may need an object there, such as Segment's `traits`.
+            // Empty a top-level object instead, as Segment needs `traits` to stay an object.
             match (cursor.value()?, is_of_an_item && is_at_the_top && kind == Kind::Object) {
                 (value, true) => self.replace(value, b"{}".into()),
                 (value, false) => self.replace_by_text(value, REDACTED),
@@ -207,7 +207,7 @@ impl<'t> Scan<'_, 't> {
         } else if self.is_address() && kind != Kind::Null {
             let value = cursor.value()?;
             let network = value.text().trim().parse().map(|it| self.redaction.address(it));
-            // What cannot be truncated may still name an address.
+            // Redact a value that does not parse as an IP address, since it may still contain one.
             self.replace_by_text(value, &network.map_or(REDACTED.into(), |it| it.to_string()));
         } else {
             self.visit(cursor, depth)?;
@@ -215,7 +215,7 @@ impl<'t> Scan<'_, 't> {
         Ok(())
     }
 
-    /// A string may hold JSON, as a column of a CSV file does.
+    /// Redacts inside a string, which may hold JSON, as a CSV column can.
     fn visit_string(&mut self, value: Value, depth: Depth) {
         let text = value.text();
         let is_json = text.trim_start().starts_with(['{', '[']) && text != REDACTED;
@@ -252,8 +252,8 @@ impl<'t> Scan<'_, 't> {
         })
     }
 
-    /// Segment's warehouse tables have `card.number` as `card_number`, and `context.traits.email` as
-    /// `context_traits_email`.
+    /// Whether the current key is `path` with underscores for dots. Segment's warehouse tables
+    /// store `card.number` as `card_number`, and `context.traits.email` as `context_traits_email`.
     fn is_flattened(&self, path: &Path) -> bool {
         let name = self.path.last().map_or(&[][..], |name| name);
         let mut words = name.rsplit(|byte| *byte == b'_');

@@ -1,4 +1,4 @@
-//! Carrying orders out. Every step may be repeated, so a crash only delays it.
+//! Executes erasure orders. Every step is idempotent, so a crash only delays an erasure.
 //!
 //! From the moment that a node knows an order, it stores nothing that the order covers. So a purge
 //! is final once all nodes know, and all that they had read by then is stored. While a pipeline node
@@ -80,12 +80,14 @@ impl Purger {
         }
     }
 
-    /// Returns the stage that a purge would reach now.
+    /// Waits until all live nodes know every order and pending events are stored. Returns `Done`,
+    /// or `Purged` if a missing node may not know an order, so that the purge must be repeated.
     async fn settle_under_all_orders(&self) -> Result<Stage> {
         let count = self.erasures.count();
         let stage = loop {
             let roster = self.cluster.roster();
-            // Alone, settling waits for every batch. With peers, one may have lost its partition.
+            // In a cluster, also wait for our own batches that began under fewer orders. `settle`
+            // misses such a batch if its partition has moved to another node.
             let is_applied = !self.erasures.has_peers()
                 || roster.is_settled() && self.erasures.count_applied() >= count;
             if is_applied && roster.present.iter().all(|it| it.erasures >= count) {
@@ -107,7 +109,8 @@ impl Purger {
                 erased.entry(&order.project).or_default().extend(hashes);
             }
         }
-        // Persons go first: this also erases what a returning person has set so far, so it must be early.
+        // Erase persons before the slow removal of events. This step also wipes what a user has set
+        // since the erasure was ordered, so the sooner it runs, the less new data is lost.
         self.erase_entities(&erased).await?;
         let all = self.erasures.in_force.load_full();
         let removed = self.remover.remove(Removal::Erased { all: &all, new: orders }).await?;
@@ -133,7 +136,7 @@ impl Purger {
         self.erasures.put(orders.iter().map(advance).collect()).await
     }
 
-    /// An order has only hashes, so every key of the project is tried.
+    /// Erases the ordered persons. An order holds only hashes of ids, so all ids are scanned.
     async fn erase_entities(&self, erased: &ErasedHashes<'_>) -> Result<()> {
         for (&project, hashes) in erased {
             self.identity.feeds.flush_all().await?;

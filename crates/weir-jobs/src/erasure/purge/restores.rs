@@ -1,5 +1,5 @@
-//! Noticing that the store is not the one in which the orders were carried out, or that it knows
-//! of orders that every node has lost.
+//! Detects restores that affect erasures: a store that has been swapped or rolled back since they
+//! ran, or a store that records erasures whose orders every node has lost.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub struct Checks {
 }
 
 impl Purger {
-    /// No erasure reaches a store while it lies unused, so all are repeated when its rows return.
+    /// Repeats all erasures after a switch of store, since the new store missed them while unused.
     pub(super) async fn repeat_if_store_has_changed(&self) -> Result<()> {
         let (is_noted, dir) = (&self.checks.is_store_noted, &self.state.dir);
         if self.erasures.count() == 0 || is_noted.load(Ordering::Relaxed) {
@@ -50,8 +50,9 @@ impl Purger {
         Ok(())
     }
 
-    /// A remote store has the hash and the time of each erased id. If it lacks some, it was restored
-    /// from a backup. If it has more, the metadata store was, and no data directory had the orders.
+    /// Compares our orders with the erased ids that a remote store records. If the store lacks
+    /// some, it was restored from a backup, so those erasures are repeated. If it has more, our
+    /// orders were lost in a restore of the metadata store, so they are recreated.
     pub(super) async fn compare_with_store(&self) -> Result<()> {
         {
             let mut compared_at = self.checks.compared_at.lock();
@@ -64,7 +65,7 @@ impl Purger {
         let Some(theirs) = self.remover.store.erased_ids_unless(ours.times()).await? else {
             return Ok(());
         };
-        // The leader before this one may have carried out an order that is new here.
+        // Reload orders: the previous leader may have executed one that this node has not seen.
         self.erasures.refresh().await?;
 
         let is_undone = |order: &Order| match &order.scope {
@@ -73,7 +74,7 @@ impl Purger {
         };
         let mut orders = self.carried_out(is_undone);
         if !orders.is_empty() {
-            // Deletions leave no such trace, so any of them may be undone too.
+            // The store keeps no record of event or quarantine deletions, so repeat them all.
             orders.extend(self.carried_out(|it| !matches!(it.scope, Scope::Persons(_))));
         }
         orders.extend(self.orders_for(&theirs));
@@ -89,8 +90,8 @@ impl Purger {
         orders.map(Arc::unwrap_or_clone).collect()
     }
 
-    /// Orders for the erased ids that no order has. A hash does not tell its project and matches in no
-    /// other, so each project gets all.
+    /// Recreates orders for the erased ids that no order lists. An id's hash does not reveal its
+    /// project, and matches nothing in other projects, so every project gets every hash.
     fn orders_for(&self, erased: &BTreeMap<Uuid, Timestamp>) -> Vec<Order> {
         let (ours, mut lost) = (self.erasures.in_force.load(), BTreeMap::<_, BTreeSet<_>>::new());
         for (id, at) in erased.iter().filter(|(id, at)| ours.times().get(*id) < Some(*at)) {

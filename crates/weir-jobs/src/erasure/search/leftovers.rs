@@ -1,5 +1,5 @@
-//! What the events of a deletion did to persons. It is listed and not undone: an event that stays
-//! may have asked for the same link, and a property keeps no earlier value to go back to.
+//! Lists the id links and person properties that deleted events leave behind. They are not undone:
+//! a remaining event may have made the same link, and a property has no history to roll back to.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -34,14 +34,14 @@ enum Effect {
 
 enum Cause {
     Event(Uuid),
-    /// An import links the two ids of a row by itself, and the link has only the row's time.
+    /// A link that an import made between a row's two ids. Only the row's time identifies it.
     Row {
         at_micros: i64,
     },
 }
 
 impl Search {
-    /// `span` is the first and the last time of the events, which must still be stored.
+    /// Lists what the matching events did to persons. Call it before the events are deleted.
     pub(crate) async fn leftovers(
         &self,
         project: &str,
@@ -137,7 +137,7 @@ fn changes_in(id: &str, entity: &Entity, times: RangeInclusive<i64>) -> Vec<Chan
         };
         add(Effect::LinkTo(link.via.clone()), cause);
     }
-    // Each name's first write that is no `$unset` gives its value.
+    // A property's current value comes from its first listed write that is not an `$unset`.
     let mut last_name = "";
     for (name, write) in entity.properties.writes().filter(|(_, it)| it.action != Action::Unset) {
         if std::mem::replace(&mut last_name, name) != name && times.contains(&write.at_micros) {

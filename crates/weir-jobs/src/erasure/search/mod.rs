@@ -49,8 +49,8 @@ impl Search {
         })
     }
 
-    /// Each erased id's latest event that is dated after `at`, as by a fast clock. A later import
-    /// of such events must not be taken for the person's return.
+    /// For each erased id, the latest event timestamp after `at`, as a fast client clock produces.
+    /// If such events are imported later, they must not be mistaken for new activity by the person.
     pub(super) async fn dated_ahead(
         &self,
         project: &str,
@@ -94,7 +94,7 @@ impl Search {
     }
 }
 
-/// The query that finds a part damaged fails, and the next one passes over it.
+/// Runs a query, retrying once: the first query to hit a damaged file fails, and the next skips it.
 pub(super) async fn twice<T, F: Future<Output = Result<T>>>(query: impl Fn() -> F) -> Result<T> {
     match query().await {
         Ok(answer) => return Ok(answer),

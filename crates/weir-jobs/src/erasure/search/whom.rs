@@ -1,4 +1,4 @@
-//! Whom the ids of an erasure stand for, and whether one of them is no id at all.
+//! Expands the ids to erase to whole persons, and rejects an email or name mistaken for an id.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -45,7 +45,7 @@ struct Found {
 }
 
 impl Search {
-    /// The hashes of the given ids and of all others of their persons.
+    /// Returns the hashes of the given ids and of every other id that belongs to the same persons.
     pub(super) async fn hashes_of_persons(
         &self,
         project: &str,
@@ -94,7 +94,7 @@ impl Search {
         Ok(hashes)
     }
 
-    /// `known` are the ids of persons, and `rest` the other values.
+    /// Searches the store for the given values. `known` are ids of persons; `rest` matched none.
     async fn look_up(
         &self,
         project: &str,
@@ -105,7 +105,7 @@ impl Search {
         let rows = self.events_with(project, "distinct_id", "distinct_id", literals).await?;
         let with_events = BTreeSet::from_iter(rows.into_iter().map(|(id,): (String,)| id));
 
-        // An address that is an id may be another person's property as well.
+        // An email address used as a distinct id may also be a property of another person.
         let addresses = known.iter().chain(&with_events).filter(|it| it.contains('@'));
         let sought: HashMap<String, String> = (addresses.chain(rest.difference(&with_events)))
             .map(|it| (folded(it), it.clone()))
@@ -145,7 +145,7 @@ impl Search {
                 }
             }
         }
-        // A person_id may also be of somebody who has events and nothing else.
+        // Search events too, since a user with events but no person row also has a person_id.
         let uuids = sought.keys().filter_map(|it| it.parse::<Uuid>().ok());
         let literals = Vec::from_iter(uuids.map(|it| format!("'{it}'")));
         let columns = "person_id, distinct_id";
