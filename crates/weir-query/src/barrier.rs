@@ -1,7 +1,7 @@
-//! A table through which the optimiser cannot see.
+//! A security barrier: a table that keeps a query's conditions from running before the view's own.
 //!
-//! The optimiser would merge a query's conditions with a view's own. A cast that fails on a row of another
-//! project would then show that row's value in its error.
+//! The optimiser would otherwise merge the query's conditions with the filter on the project. A
+//! cast that fails on another project's row would then show that row's value in its error.
 
 use std::sync::Arc;
 
@@ -71,7 +71,7 @@ impl TableProvider for SecurityBarrier {
     }
 }
 
-/// Conditions that cannot fail may cross the barrier, to prune files by time and name.
+/// Whether a condition cannot fail, and so may be pushed into the scan to skip files.
 fn cannot_fail(condition: &Expr) -> bool {
     use Operator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
     match condition {

@@ -1,4 +1,4 @@
-//! The worker's side of a query.
+//! Runs one query in a worker process.
 
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
@@ -21,11 +21,11 @@ use crate::pages::Server;
 use crate::parts::Parts;
 use crate::{QuerySpec, postgres, tables};
 
-/// Planning and evaluating recurse over a statement. Only the pages that are used take memory.
+/// The stack size, large because planning and evaluation recurse. Only pages in use take memory.
 const STACK_BYTES: usize = 256 << 20;
 
-/// Reads a [`QuerySpec`] from standard input and writes the answer to standard output. `cap_memory` must
-/// make allocations fail once the process holds that many bytes.
+/// Reads a [`QuerySpec`] from standard input and writes the answer to standard output. `cap_memory`
+/// must make allocations fail once the process holds that many bytes.
 pub fn work(cap_memory: impl FnOnce(usize) -> io::Result<()>) -> io::Result<()> {
     let spec: QuerySpec =
         serde_json::from_str(&io::stdin().lines().next().transpose()?.unwrap_or_default())?;
@@ -42,11 +42,11 @@ fn run(spec: &QuerySpec) -> io::Result<()> {
         .build()?;
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let ended = match (runtime.block_on(answer(spec, &server, &mut out)), server.unreadable.get()) {
-        // Report the cause itself, since DataFusion would wrap it in several errors of its own.
+        // Report an unreadable data file directly, since DataFusion wraps it in its own errors.
         (_, Some(cause)) => Err(Error::new("XX001", cause)),
         (ended, None) => ended.map_err(|error| explain(&error, spec)),
     };
-    // Threads may still be working towards rows that a `LIMIT` has made needless.
+    // Do not wait for threads that are still computing rows beyond a `LIMIT`.
     runtime.shutdown_background();
     out.write_all(&match ended {
         Ok(rows) => Note::Rows(rows).line(),
@@ -154,12 +154,12 @@ fn state(spec: &QuerySpec, server: &Arc<Server>) -> Result<SessionState> {
     runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;
     let parts = Parts::new(spec.events.iter().chain(&spec.quarantine).cloned(), server.clone());
     runtime.register_object_store(ObjectStoreUrl::parse(tables::PARTS)?.as_ref(), Arc::new(parts));
-    // Each partition of a scan holds a row group.
+    // Allow one thread for each 128 MiB of memory, since each holds a Parquet row group.
     let threads = std::thread::available_parallelism()?.get().min(spec.memory_bytes >> 27).max(1);
     let config = SessionConfig::new()
         .with_target_partitions(threads)
         .with_create_default_catalog_and_schema(false)
-        // Properties are then decompressed only near the rows that a condition has kept.
+        // Filter during the scan, so that properties are decompressed only near matching rows.
         .set_bool("datafusion.execution.parquet.pushdown_filters", true);
     let state = SessionStateBuilder::new().with_config(weir_sql::configured(config));
     let state = state.with_runtime_env(runtime).with_analyzer_rules(Vec::new());

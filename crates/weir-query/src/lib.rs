@@ -1,8 +1,8 @@
 //! SQL over the embedded store. Internal to Weir, with no stable API.
 //!
-//! Each query runs in a process of its own. An engine's accounting misses what a single
-//! function allocates, and it cannot stop a loop that never yields. A process can be capped
-//! and killed, so no query can take capture down.
+//! Each query runs in a worker process of its own. DataFusion's memory accounting misses what a
+//! single function allocates, and it cannot stop a loop that never yields. A process can be capped
+//! and killed, so no query can take down event capture.
 
 mod barrier;
 mod engine;
@@ -33,7 +33,7 @@ struct QuerySpec {
     postgres: Option<PostgresCall>,
     events: Vec<PartFile>,
     quarantine: Vec<PartFile>,
-    /// The tables that lack the rows of a damaged part.
+    /// The tables that are missing rows because one of their data files is damaged.
     incomplete: Vec<Table>,
     progress: Progress,
     memory_bytes: usize,
@@ -41,16 +41,16 @@ struct QuerySpec {
 
 #[derive(Serialize, Deserialize)]
 enum Request {
-    /// The page of a table that follows this key. The result is the key of the next page, if any.
+    /// Asks for a table's page of rows after this key. The reply has the next page's key, if any.
     Page(Served, Option<String>),
-    /// A check of a part that the worker could not read. The result is whether it is intact.
+    /// Asks the server to verify a data file that the worker could not read. True means intact.
     Check(String),
 }
 
 /// The tables that only the server can read, since only one process may have their files open.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 enum Served {
-    /// Pairs of an erased person id and the one that takes its place.
+    /// Pairs of an erased person's id and the new person id that replaces it.
     Successors,
     Persons(Entities),
     Summaries(Summaries),

@@ -1,4 +1,4 @@
-//! The worker's side of the tables that it asks the server for, and only if the query needs them.
+//! Fetches from the server, page by page and on demand, the tables that a worker cannot open.
 
 use std::fs::File;
 use std::io::{self, BufRead, Cursor, Read, Write};
@@ -28,7 +28,7 @@ use crate::{Request, Served, line_of, schema};
 pub(crate) struct Server {
     channel: Mutex<(File, mpsc::Receiver<Vec<u8>>)>,
     links: OnceLock<io::Result<[Links; 2]>>,
-    /// Why the first part that could not be read has failed the query.
+    /// The error to report for the first data file that the query could not read.
     pub unreadable: OnceLock<String>,
 }
 
@@ -45,7 +45,8 @@ impl Server {
         Ok(Arc::new(Self { channel: Mutex::new((socket, pages)), links, unreadable }))
     }
 
-    /// Returns once the server has checked the part, so that health knows before the user does.
+    /// Has the server verify an unreadable data file, and returns the query's error message. Waits
+    /// for the check, so that the server's health shows any damage before the user sees the error.
     pub fn report_unreadable(&self, file: &PartFile, error: &io::Error) -> &str {
         self.unreadable.get_or_init(|| match self.ask(&Request::Check(file.name())) {
             Ok((false, _)) => format!(
@@ -57,7 +58,7 @@ impl Server {
         })
     }
 
-    /// Maps each linked person id to its root's, and each erased person id to its successor.
+    /// Returns two maps of person ids: merged id to surviving id, and erased id to its replacement.
     pub fn links(self: &Arc<Self>) -> Result<&[Links; 2]> {
         let read = |table| {
             let mut links = Links::default();
@@ -112,7 +113,7 @@ pub(crate) fn served(server: &Arc<Server>, table: Served) -> Result<Arc<Streamin
     Ok(Arc::new(StreamingTable::try_new(schema, vec![rows])?))
 }
 
-/// The server could not give a page, and says why.
+/// Turns the server's failure to supply a page of rows into a SQL error.
 fn unavailable(error: &io::Error) -> DataFusionError {
     failure(Error::new("58000", error.to_string()))
 }

@@ -1,5 +1,5 @@
-//! The store's files as the engine reads them: only those of the query's snapshot, and each byte
-//! against its checksum.
+//! Gives DataFusion the store's Parquet files ("parts"). Only the files in the query's snapshot are
+//! visible, and every read is verified against its checksum.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -31,7 +31,7 @@ pub(crate) struct Parts {
     server: Arc<Server>,
 }
 
-/// A table that lacks the rows of a damaged part. It can be described, but not read.
+/// Stands in for a table with a damaged data file. It can be described, but not read.
 #[derive(Debug)]
 pub(crate) struct Incomplete(pub Table);
 
@@ -87,7 +87,7 @@ impl ObjectStore for Parts {
         })
     }
 
-    /// A small part is checked whole at each read, so all its columns are fetched in one read.
+    /// Reads nearby ranges together, since each read of a small file checksums the whole file.
     async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         coalesce_ranges(ranges, |range| self.read(location, range), PartFile::SMALL_BYTES).await
     }

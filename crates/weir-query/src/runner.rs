@@ -1,4 +1,4 @@
-//! The server's side of a query: a worker that lives no longer than the wait for its answer.
+//! Starts a worker process for each query, and kills it once nobody waits for its answer.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -42,7 +42,7 @@ pub struct Runner {
     pub persons: Arc<EmbeddedFollower>,
     pub summaries: Arc<EmbeddedSummaries>,
     pub erasures: InForce,
-    /// The window settings to use until the summaries have recorded any progress.
+    /// The window size and lateness to use until the store of window counts has recorded its own.
     pub windows: Windows,
     /// A program, and the argument that makes it call [`crate::work`].
     pub worker: (PathBuf, &'static str),
@@ -51,7 +51,7 @@ pub struct Runner {
 #[async_trait]
 impl Engine for Runner {
     async fn answer(&self, query: Query, limits: Limits, answer: &mut Answer) -> io::Result<()> {
-        // Snapshot the summaries first, so that they count no event that the query cannot see.
+        // Snapshot the summary tables before the events, so they count no event the query lacks.
         let summaries = self.summaries.snapshot().map_err(|error| error.to_string());
         let progress = summaries.as_ref().ok().and_then(|it| it.progress);
         let snapshot = self.store.snapshot();
@@ -98,7 +98,7 @@ impl Engine for Runner {
             io::Result::Ok(())
         };
         let serve = async {
-            // Serving fails when the worker has ended, which the relay notices as well.
+            // An error here means that the worker has exited. `relay` sees that too, and ends.
             let project = spec.query.project.as_deref();
             if let Err(error) = self.serve_pages(&mut socket, &summaries, project).await {
                 tracing::debug!(%error, "a query has stopped reading pages");
@@ -130,7 +130,8 @@ impl Engine for Runner {
 }
 
 impl Runner {
-    /// All pages of persons come from one snapshot, which is taken when the first is asked for.
+    /// Answers the worker's requests for table pages and file checks. All pages of persons come
+    /// from one snapshot, taken at the first such request.
     async fn serve_pages(
         &self,
         socket: &mut UnixStream,

@@ -11,7 +11,7 @@ use weir_sql_functions::columns::arrow_type;
 
 use crate::Served;
 
-/// The users' tables and two internal ones, in the order of their names.
+/// The tables that users query and two internal ones, sorted by name.
 pub(crate) fn tables() -> Vec<(&'static str, Vec<(&'static str, Type)>)> {
     let times = ["start", "cutoff"].map(|name| column(name, Declared::UInt64));
     let mut tables = Vec::from(user_tables());
@@ -23,10 +23,9 @@ pub(crate) fn tables() -> Vec<(&'static str, Vec<(&'static str, Type)>)> {
     tables.into_iter().map(|(name, columns)| (name, typed(columns))).collect()
 }
 
-/// The schema of the pages of a served table.
 pub(crate) fn of_pages(table: Served) -> SchemaRef {
     let declared = tables().into_iter().find(|(name, _)| Served::named(name) == Some(table));
-    // The rest are links and successors, which are pairs of person ids.
+    // The undeclared tables (merged and erased persons) hold pairs of person ids.
     let columns = declared.map_or(vec![("from", Type::Text), ("to", Type::Text)], |it| it.1);
     let fields = columns.iter().map(|(name, kind)| Field::new(*name, arrow_type(kind), false));
     Arc::new(Schema::new(Vec::from_iter(fields)))

@@ -27,7 +27,7 @@ use crate::pages::{Server, served};
 use crate::parts::Incomplete;
 use crate::{QuerySpec, Served, schema};
 
-/// The only files that the engine can reach.
+/// The URL of the store's Parquet files, the only files that DataFusion can reach.
 pub(crate) const PARTS: &str = "weir://parts";
 
 pub(crate) fn all(spec: &QuerySpec) -> Vec<Table> {
@@ -46,7 +46,8 @@ pub(crate) fn all(spec: &QuerySpec) -> Vec<Table> {
     schema::tables().into_iter().map(table).collect()
 }
 
-/// `event_counts` and `late_events`. In a closed window with no count of their name, all events are late.
+/// The SQL of the views `event_counts` and `late_events`. If a closed window has no count for an
+/// event name, all its events of that name are late.
 fn window_views(Progress { windows, closed_until, .. }: Progress) -> [String; 2] {
     let ([size, lateness], closed_until) =
         ([windows.size, windows.lateness].map(|it| it.as_micros()), closed_until.0);
@@ -137,7 +138,7 @@ fn column(name: &str, server: &Arc<Server>) -> Expr {
     }
 }
 
-/// A column of text that is worked out from stored ones, when a query asks for it.
+/// Builds a text column that is computed from stored columns, only if the query reads it.
 fn computed(
     name: &str,
     inputs: &[(&str, DataType)],

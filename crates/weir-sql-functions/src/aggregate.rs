@@ -1,5 +1,3 @@
-//! Running an aggregate over the rows of a group.
-
 use std::sync::Arc;
 
 use crate::cast::normalized;
@@ -12,9 +10,9 @@ use crate::{Call, Error, Fold, Result, Type, Value};
 pub enum RowOrder {
     Arrival,
     Sorted,
-    /// One row for each key.
+    /// Aggregates one row for each distinct sort key.
     Distinct,
-    /// Only the row with the least key.
+    /// Aggregates only the row with the smallest sort key.
     First,
 }
 
@@ -44,7 +42,7 @@ impl Aggregator {
     }
 
     fn hold(&self, rows: &mut Vec<Value<'static>>, row: Value<'static>) {
-        // Deduplicate before the list grows, so that memory follows the distinct rows only.
+        // Drop unneeded rows before the list grows, so that duplicates do not add to memory use.
         if self.order != RowOrder::Sorted && rows.len() == rows.capacity() {
             self.sort(rows);
             rows.reserve(rows.len());

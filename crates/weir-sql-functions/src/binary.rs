@@ -27,7 +27,7 @@ pub fn with_length(
     Ok(())
 }
 
-/// Replaces NUL with U+FFFD, because clients would end the text there.
+/// Appends text with each NUL replaced by U+FFFD, because clients would end the text at a NUL.
 pub fn write_text(text: &str, out: &mut Vec<u8>) {
     match memchr::memchr(0, text.as_bytes()) {
         None => out.extend_from_slice(text.as_bytes()),

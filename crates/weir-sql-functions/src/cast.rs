@@ -1,4 +1,4 @@
-//! Which casts there are, and what they give.
+//! Which casts between types exist, and how each converts a value.
 
 use crate::json::{self, Json, Kind};
 use crate::numeric::{Numeric, whole};
@@ -105,7 +105,7 @@ pub fn cast(value: &Value, from: &Type, to: &Type, context: &Context) -> Result<
     fit(cast, to)
 }
 
-/// JSON's null gives null, as it does from PostgreSQL 18 on.
+/// Casts a `jsonb` value to `to`. JSON's null gives SQL's null, as from PostgreSQL 18 on.
 fn from_jsonb(value: &Value, to: &Type, context: &Context) -> Result<Value<'static>> {
     let json = Json::new(value.str());
     match json.kind() {

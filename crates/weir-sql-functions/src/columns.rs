@@ -8,7 +8,7 @@ use arrow::datatypes::*;
 
 use crate::{Interval, Result, Type, Value};
 
-/// A `numeric` is stored as text, since each value has a scale of its own.
+/// The Arrow type that stores a SQL type. `numeric` is text, since each value has its own scale.
 pub fn arrow_type(kind: &Type) -> DataType {
     match kind {
         Type::Bool => DataType::Boolean,
@@ -55,7 +55,7 @@ enum Values<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// The array's type must be one that [`arrow_type`] returns.
+    /// Wraps an Arrow array to read values from. Its type must be one that [`arrow_type`] returns.
     pub fn new(array: &'a dyn Array) -> Self {
         fn values<T: ArrowPrimitiveType>(array: &dyn Array) -> &[T::Native] {
             array.as_primitive::<T>().values()

@@ -1,4 +1,4 @@
-//! What a statement's functions know besides their arguments.
+//! The session and statement state that SQL functions can read besides their arguments.
 
 use crate::settings::Settings;
 use crate::{Error, Result, Type, Zone};
@@ -7,7 +7,7 @@ use crate::{Error, Result, Type, Zone};
 pub struct Context {
     pub settings: Settings,
     pub zone: Zone,
-    /// Microseconds since 1970, as is `statement_start`.
+    /// When the transaction began, in microseconds since 1970. `statement_start` has the same unit.
     pub transaction_start: i64,
     pub statement_start: i64,
     /// The id by which the client knows its session.

@@ -1,17 +1,17 @@
-//! How a function is written in the table.
+//! The notation in which SQL functions are defined.
 //!
-//! A signature has names, parameters, the result, any flags, and what `T` stands for in turn:
-//! `"ceil ceiling(T) T, flag; T: float8 numeric"`. A parameter may end in `?` if it can be left
-//! out, and the last in `...` if it repeats. A result with column names is `key:text value:json`.
+//! `"ceil ceiling(T) T, flag; T: float8 numeric"` gives a function's names, parameters, result and
+//! flags, then the types for `T`, each of which makes an overload. A parameter ends in `?` if it is
+//! optional, and the last in `...` if it repeats. Named result columns are `key:text value:json`.
 //! `J` stands for `jsonb` in a function whose name has that word, and otherwise for `json`.
 //!
 //! | Flag | Meaning |
 //! | --- | --- |
-//! | `lax` | It is called with nulls too. Any other function then gives null, and an aggregate skips the row |
+//! | `lax` | Accepts null arguments. Without it, a null gives null, or an aggregate skips the row |
 //! | `set` | It returns rows, which its body gives as a list |
 //! | `within` | An aggregate whose last parameter comes from `WITHIN GROUP` |
 //! | `volatile` | Each call may give another value |
-//! | `server` | Its answer is about the server or the moment, so PostgreSQL's cannot be the same |
+//! | `server` | Its result depends on the server or the time, so it may differ from PostgreSQL's |
 //! | `own` | PostgreSQL 15 has no such function |
 
 use std::sync::Arc;
@@ -33,7 +33,7 @@ pub struct Fold {
 #[derive(Clone, Copy, Debug)]
 pub enum Body {
     Scalar(Scalar),
-    /// An expression with `$1`, `$2` and so on.
+    /// A body written as a SQL expression, in which `$1`, `$2` and so on are the arguments.
     Sql(&'static str),
     Aggregate(Fold),
     /// DataFusion's window function of the same name.
@@ -51,7 +51,7 @@ pub struct Call {
 
 pub(crate) struct Definition(pub &'static str, pub Body);
 
-/// A definition under one of its names, and for one type in the place of `T`.
+/// One concrete signature of a function: a single name, with a single type in the place of `T`.
 #[derive(Clone, Debug)]
 pub struct Overload {
     pub name: &'static str,
@@ -136,7 +136,7 @@ pub(crate) const fn sql(signature: &'static str, expression: &'static str) -> De
 pub(crate) type Number = Arc<Numeric>;
 pub(crate) type List<'a> = &'a [Value<'static>];
 
-/// All the arguments that are left.
+/// A variadic parameter, which takes all the remaining arguments.
 pub(crate) struct Rest<'a>(pub &'a [Value<'a>]);
 
 pub(crate) trait Argument<'a> {
@@ -168,7 +168,7 @@ arguments! {
     List<'a>: |it| it.items(),
 }
 
-/// `None` for a null, and for an argument that was left out.
+/// An optional parameter, which is `None` if the argument is null or was left out.
 impl<'a, T: Argument<'a>> Argument<'a> for Option<T> {
     fn take(arguments: &mut &'a [Value<'a>]) -> Self {
         if arguments.first()?.is_null() {

@@ -7,13 +7,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// A line and a column, both counted from 1.
 pub type Position = (u64, u64);
 
-/// An [`Error`] with this SQLSTATE and a formatted message.
 #[macro_export]
 macro_rules! sql_error {
     ($code:literal, $($text:tt)+) => { $crate::Error::new($code, format!($($text)+)) };
 }
 
-/// Returns a [`sql_error!`].
+/// Returns early with a [`sql_error!`].
 #[macro_export]
 macro_rules! bail {
     ($($error:tt)+) => { return Err($crate::sql_error!($($error)+)) };
@@ -26,10 +25,10 @@ macro_rules! refuse {
 }
 
 const UNSUPPORTED: &str = "0A000";
-/// A value in a message is cut here, since it may be a whole event.
+/// How many characters of a value an error message shows, since the value may be a whole event.
 const MAX_SHOWN_CHARS: usize = 100;
 
-/// Boxed to keep `Result<Value>` small, since every function returns one for every row.
+/// A SQL error. Boxed to keep `Result<Value>` small, since every function returns one for each row.
 #[derive(Clone, Debug)]
 pub struct Error(Box<(&'static str, String, Option<Position>)>);
 
@@ -38,7 +37,7 @@ impl Error {
         Self(Box::new((code, message.into(), None)))
     }
 
-    /// For what PostgreSQL would answer and Weir does not.
+    /// The error for SQL that PostgreSQL accepts but Weir does not implement.
     pub fn unsupported(what: impl fmt::Display) -> Self {
         Self::new(UNSUPPORTED, format!("{what} is not supported"))
     }

@@ -1,4 +1,4 @@
-//! What SQL's syntax asks for without naming a function. The planner gives each its result type.
+//! Internal functions that implement SQL syntax, such as casts. The planner sets the result types.
 
 use crate::order::{compare, invert, key, write_key};
 use crate::{Callee, Error, Scalar, Type, Value, cast};
@@ -52,7 +52,6 @@ fn modifiers(arguments: &[Value]) -> Vec<i64> {
     arguments[1..].iter().map(Value::int).collect()
 }
 
-/// Builds an array or a record from its arguments.
 pub const LIST: Callee = lax("LIST", |_, it| Ok(Value::list(it)));
 
 /// An array's element or a record's field, by its position from 1.
@@ -80,15 +79,15 @@ pub const LEAST: Callee = lax("LEAST", |call, it| {
     Ok(it.iter().filter(|it| !it.is_null()).min_by(|a, b| compare(a, b, &call.returns)).into())
 });
 
-/// What the engine compares in the place of a value that is not [plain](crate::order::is_plain).
+/// Computes the comparison key of a value whose type fails [`crate::order::is_plain`].
 pub const KEY: Callee = strict("KEY", |call, it| match call.types[0] {
     // Adding 0.0 turns -0.0 into 0.0, so that the two compare equal.
     Type::Float4 | Type::Float8 => Ok((it[0].float() + 0.0).into()),
     ref kind => Ok(key(&it[0], kind).into()),
 });
 
-/// One key for a whole `ORDER BY`. After each value comes whether it ascends, and whether nulls
-/// are first.
+/// Encodes a whole `ORDER BY` as one byte string. The arguments come in threes: a value, whether it
+/// ascends, and whether nulls are first.
 pub const SORT_KEY: Callee = lax("SORT_KEY", |call, it| {
     let mut key = Vec::new();
     for (it, types) in it.chunks(3).zip(call.types.chunks(3)) {

@@ -1,8 +1,8 @@
 //! PostgreSQL's types, functions, operators and casts. Internal to Weir, with no stable API.
 //!
-//! DataFusion has functions of the same names, but they round, overflow, match and tell time in
-//! other ways, so a query uses none of them. [`functions`] is the table of all that it may call.
-//! The differential test reads that table, and compares each entry with a real PostgreSQL.
+//! DataFusion has functions of the same names, but they differ in rounding, overflow, pattern
+//! matching and time handling, so queries use none of them. [`functions`] lists all that a query
+//! may call. The differential test compares each entry of that list with a real PostgreSQL.
 //!
 //! Text is ordered by code point and classified by Unicode, as in the locale `C.UTF-8`.
 

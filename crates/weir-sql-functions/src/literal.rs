@@ -1,4 +1,4 @@
-//! Values from text and as text.
+//! Parses values from text, and formats them as text.
 
 use std::borrow::Cow;
 use std::iter::Peekable;
@@ -83,7 +83,7 @@ fn boolean(text: &str) -> Option<bool> {
     (is_true != starts(["false", "no", "off", "0"])).then_some(is_true)
 }
 
-/// A hyphen may follow any group of four digits.
+/// Parses a UUID, in which a hyphen may follow any group of four digits.
 fn uuid(text: &str) -> Option<String> {
     let inner = text.strip_prefix('{').map_or(Some(text), |it| it.strip_suffix('}'))?;
     let is_grouped = inner.split('-').all(|it| !it.is_empty() && it.len() % 4 == 0);
@@ -145,7 +145,7 @@ fn array_item(chars: &mut Peekable<Chars>) -> Option<Option<String>> {
     (!is_quoted && !item.is_empty()).then_some((!is_null).then_some(item))
 }
 
-/// A value as a query's result shows it. Unlike in [`output`], `jsonb` is the text that arrived.
+/// Formats a value for a query's result. Unlike [`output`], it leaves `jsonb` text as stored.
 pub fn printed<'a>(value: &'a Value, kind: &Type, context: &Context) -> Result<Cow<'a, str>> {
     if *kind == Type::Jsonb { Ok(value.text()) } else { output(value, kind, context) }
 }
@@ -177,7 +177,7 @@ pub fn output<'a>(value: &'a Value, kind: &Type, context: &Context) -> Result<Co
     }))
 }
 
-/// An element of an array or a field of a record, quoted if it could be misread there.
+/// Formats an array element or a record field, with quotes if it would otherwise be ambiguous.
 fn member(value: &Value, kind: &Type, context: &Context, is_element: bool) -> Result<String> {
     let (null, brackets, quote) =
         if is_element { ("NULL", "{}", "\\\"") } else { ("", "()", "\"\"") };

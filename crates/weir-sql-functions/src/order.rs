@@ -1,15 +1,15 @@
 //! Equality and order.
 //!
 //! Some values are equal although they are stored differently: `1.0` and `1.00`, a day and 24
-//! hours, JSON with other spacing. The engine sorts, groups and joins those by a key, whose bytes
-//! compare as the values do.
+//! hours, JSON with other spacing. DataFusion sorts, groups and joins such values by a key, whose
+//! bytes compare as the values do.
 
 use std::cmp::Ordering;
 
 use crate::json::{Json, Kind};
 use crate::{Type, Value};
 
-/// Whether the engine may compare the stored values themselves.
+/// Whether DataFusion may compare stored values of this type directly, without computing a key.
 pub fn is_plain(kind: &Type) -> bool {
     use Type::*;
     !matches!(
@@ -26,7 +26,7 @@ pub fn is_comparable(kind: &Type) -> bool {
     }
 }
 
-/// Neither value may be null.
+/// Compares two values of type `kind` in SQL's order. Neither value may be null.
 #[inline]
 pub fn compare(left: &Value, right: &Value, kind: &Type) -> Ordering {
     match (left, right) {
@@ -47,7 +47,8 @@ pub fn key(value: &Value, kind: &Type) -> Vec<u8> {
     key
 }
 
-/// No key is a prefix of another, so keys can be concatenated. Nulls sort last.
+/// Appends bytes that sort as the value does, with nulls last. No such key is a prefix of another,
+/// so keys can be concatenated.
 pub(crate) fn write_key(value: &Value, kind: &Type, out: &mut Vec<u8>) {
     out.push(1 + u8::from(value.is_null()));
     match (value, kind) {
@@ -55,7 +56,7 @@ pub(crate) fn write_key(value: &Value, kind: &Type, out: &mut Vec<u8>) {
         (_, Type::Numeric) => write_number(&value.text(), out),
         (_, Type::Bpchar) => write_bytes(value.str().trim_end_matches(' ').as_bytes(), out),
         (_, Type::Jsonb) => match Json::new(value.str()) {
-            // In PostgreSQL an empty array comes before all else, unless it is nested.
+            // In PostgreSQL an empty top-level array sorts before every other `jsonb` value.
             json if json.kind() == Kind::Array && json.elements().is_empty() => out.push(0),
             json => write_json(json, out),
         },

@@ -35,13 +35,13 @@ pub enum Operation {
     Function(Callee),
     And,
     Or,
-    /// The arguments are pairs of a condition and its result, and then any `ELSE` result.
+    /// SQL's `CASE`. The arguments are pairs of a condition and its result, then any `ELSE` result.
     Case,
     Coalesce,
     /// Evaluates the first argument once, and then the second, which reads that value as `Local`.
     Let,
     Local,
-    /// An operator between a value and each element of an array.
+    /// `x op ANY (array)`: applies an operator to a value and each element of an array.
     Any(Callee),
     All(Callee),
 }
@@ -61,7 +61,6 @@ struct Row<'a, 'b> {
 }
 
 impl Program {
-    /// Evaluates a program that has no inputs.
     pub fn value(&self) -> Result<Value<'static>> {
         Ok(self.evaluate(Row { columns: &[], number: 0, local: &Value::Null })?.into_owned())
     }

@@ -102,7 +102,7 @@ fn fit(overload: &Overload, given: &[Type]) -> Option<Resolved> {
     };
     let types = pairs().map(|(given, declared)| match (declared, given) {
         (Type::Any, Type::Unknown) if overload.name != "pg_typeof" => Some(Type::Text),
-        // An array is joined to text only by a cast.
+        // `||` must not turn an array into text implicitly; the query has to cast it.
         (Type::Any, Type::Array(_)) if overload.name == "||" => None,
         (Type::Any, _) => Some(given.clone()),
         _ => actual(declared).filter(|it| is_implicit(given, it)),

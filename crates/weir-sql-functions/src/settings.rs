@@ -1,6 +1,6 @@
-//! What `SHOW` says and `SET` changes.
+//! Session settings, which `SHOW` reads and `SET` changes.
 //!
-//! A setting that would change an answer in PostgreSQL changes it here too, or is refused.
+//! A setting that would change a query's result in PostgreSQL changes it here too, or is refused.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,7 +15,7 @@ pub const TIME_ZONE: &str = "TimeZone";
 const MAX_SETTINGS: usize = 100;
 const MAX_SETTING_BYTES: usize = 1 << 10;
 
-/// Each setting's name, its default, and the only values that `SET` accepts (any, if none is listed).
+/// Each setting's name, its default, and the values that `SET` accepts (any, if none is listed).
 const KNOWN: [(&str, &str, &[&str]); 34] = [
     ("application_name", "", &[]),
     ("array_nulls", "on", ON),
@@ -52,7 +52,7 @@ const KNOWN: [(&str, &str, &[&str]); 34] = [
     ("transaction_read_only", "on", &[]),
     ("transform_null_equals", "off", OFF),
 ];
-/// `SET` accepts a name that contains one of these, since such settings change no answer.
+/// Fragments of the names of tuning settings, which `SET` accepts since they change no result.
 const TUNING: [&str; 12] = [
     "_cost",
     "_mem",

@@ -1,5 +1,3 @@
-//! JSON from values.
-
 use std::borrow::Cow;
 
 use crate::json::{array, object, quote};

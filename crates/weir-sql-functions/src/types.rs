@@ -37,16 +37,17 @@ pub enum Type {
     Jsonb,
     Uuid,
     Bytea,
-    /// Arrays have one dimension.
+    /// An array of the given element type. It always has one dimension.
     Array(Arc<Type>),
     Record(Arc<[(String, Type)]>),
-    /// These three are only in signatures. All `AnyElement` and `AnyArray` of a call agree.
+    /// `Any`, `AnyElement` and `AnyArray` occur only in function signatures. Within a call, every
+    /// `AnyElement` and `AnyArray` has the same element type.
     Any,
     AnyElement,
     AnyArray,
 }
 
-/// PostgreSQL's letter for the types that can stand in for each other.
+/// PostgreSQL's `typcategory`: a letter shared by related types, such as `N` for numbers.
 pub type Category = char;
 
 /// Each type with its name in the catalog and in SQL, its object id and that of its array, its
@@ -161,7 +162,7 @@ impl Type {
         }
     }
 
-    /// -1 for a type of variable size.
+    /// The size of a value in bytes, or -1 for a type of variable size.
     pub fn size_bytes(&self) -> i16 {
         self.facts().map_or(-1, |it| it.5)
     }

@@ -14,10 +14,11 @@ pub enum Value<'a> {
     #[default]
     Null,
     Bool(bool),
-    /// Also a date, in days, and a time or a timestamp, in microseconds. They count from 1970.
+    /// An integer, a date (days since 1970), a timestamp (microseconds since 1970) or a time of day
+    /// (microseconds since midnight).
     Int(i64),
     Float(f64),
-    /// Also JSON, a UUID, and a `numeric` that has not been calculated with.
+    /// Text, JSON, a UUID, or a `numeric` that has not yet been parsed for arithmetic.
     Text(Cow<'a, str>),
     Numeric(Arc<Numeric>),
     Bytes(Cow<'a, [u8]>),
@@ -158,7 +159,7 @@ impl<T: Into<Value<'static>>> From<Option<T>> for Value<'static> {
     }
 }
 
-/// Functions calculate in 64 bits. This narrows a result to its type, or fails.
+/// Narrows a result, calculated in 64 bits, to its SQL type. Fails if it is out of range.
 #[inline]
 pub(crate) fn fit(value: Value<'static>, kind: &Type) -> Result<Value<'static>> {
     let is_in_range = match (&value, kind) {

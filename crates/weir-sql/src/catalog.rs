@@ -1,5 +1,5 @@
-//! `pg_catalog` and `information_schema`, as far as tools read them. `catalog.sql` defines them over
-//! four lists that are made here.
+//! The parts of `pg_catalog` and `information_schema` that tools read. `catalog.sql` defines them
+//! over four tables built here: `weir_tables`, `weir_columns`, `weir_types` and `weir_settings`.
 
 use weir_sql_functions::{Context, Object, Result, SCALAR_TYPES, Type, Value};
 
@@ -9,7 +9,7 @@ use crate::rel::Step;
 const DEFINITIONS: &str = include_str!("catalog.sql");
 const SCHEMAS: [(&str, u32); 3] =
     [("pg_catalog", 11), ("public", 2_200), ("information_schema", 13_000)];
-/// Where the ids of what users create begin in PostgreSQL.
+/// The first object id that PostgreSQL gives to objects that users create.
 const FIRST_TABLE_OID: u32 = 16_384;
 const FIRST_CATALOG_OID: u32 = 12_000;
 const FIRST_FUNCTION_OID: u32 = 14_000;

@@ -1,8 +1,8 @@
-//! Joins a relation that reads the columns of the rows it is joined to.
+//! Turns a join with a correlated relation, which reads the other side's columns, into plain joins.
 //!
 //! The method is that of Neumann and Kemper's "Unnesting Arbitrary Queries". The domain is the
-//! distinct values of those columns. The relation is run once for the whole domain, and then joined
-//! by them.
+//! distinct values of the columns read. The relation is run once for the whole domain, and then
+//! joined on those columns.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -11,8 +11,8 @@ use weir_sql_functions::{Error, Result, Type, refuse};
 
 use crate::rel::{Column, Expr, Ids, Items, JoinKind, Node, Op, Rel, Shared, Step, unchanged};
 
-/// Joins `left` to the correlated `right`. The domain is taken from `base`, which must have every
-/// value of `left` for which `right` is needed.
+/// Joins `left` to `right`, which reads columns of `left`. `right` is run for those columns'
+/// distinct values in `base`, so `base` must have every value for which a result is needed.
 pub(crate) fn join(
     left: Rel,
     base: Rel,
@@ -77,16 +77,16 @@ pub(crate) fn flatten(left: &Rel, right: &Rel, keeps_empty: bool) -> Option<Rel>
 }
 
 struct Pusher {
-    /// Has the same column ids that the correlated relation reads, so no expression has to change.
+    /// The distinct values of the outer columns, under their original ids so no expression changes.
     domain: Rel,
     ids: Ids,
-    /// The result for each node already pushed, so that a shared subplan stays shared.
+    /// The result of `push` for each node visited, so that a shared subplan stays shared.
     done: HashMap<*const Node, Rel>,
 }
 
 impl Pusher {
-    /// Replaces the domain's columns by copies. Also returns the copies, and the condition that
-    /// they match the originals.
+    /// Replaces the outer query's columns in `rel` by copies with new ids. Also returns the copies,
+    /// and the join condition that they equal the originals.
     fn renamed(&self, rel: Rel, kept: &[Column]) -> (Rel, Vec<Column>, Expr) {
         let copies = Items::from_iter(self.domain.columns.iter().map(|it| (it.copy(), it.expr())));
         let same =
@@ -104,7 +104,7 @@ impl Pusher {
         [unchanged(&self.domain.columns), self.without_domain(items.clone())].concat()
     }
 
-    /// The rows of `rel` for each row of the domain, with that row's columns.
+    /// Rewrites `rel` to give its rows for every row of `self.domain`, with that row's columns.
     fn push(&mut self, rel: &Rel) -> Result<Rel> {
         if let Some(done) = self.done.get(&rel.address()) {
             return Ok(done.clone());
@@ -134,7 +134,7 @@ impl Pusher {
         match step {
             Step::Project(items) => input.project(self.with_domain(items)),
             Step::Aggregate(keys, aggregates) if keys.is_empty() => {
-                // A value of the domain that has no rows still has an aggregate.
+                // Without `GROUP BY`, an outer value that matches no rows still gets a result row.
                 let (mut copies, mut results) = (Items::new(), Items::new());
                 for (column, call) in aggregates {
                     let copy = column.copy();

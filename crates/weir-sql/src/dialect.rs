@@ -1,4 +1,4 @@
-//! `sqlparser`'s dialect for PostgreSQL, corrected where its operator precedence is not PostgreSQL's.
+//! `sqlparser`'s PostgreSQL dialect, corrected where its operator precedence is wrong.
 
 use std::any::TypeId;
 
@@ -8,7 +8,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
-/// Above `AT TIME ZONE` and `^`, and below `::`.
+/// The precedence of unary `+` and `-`: above `AT TIME ZONE` and `^`, and below `::`.
 const SIGN_PRECEDENCE: u8 = 125;
 const CLAUSES: [Keyword; 4] = [Keyword::FROM, Keyword::WHERE, Keyword::GROUP, Keyword::ORDER];
 /// Marks the lower bound of a `BETWEEN SYMMETRIC`, which the syntax tree cannot otherwise express.

@@ -1,7 +1,7 @@
 //! Plans a statement of PostgreSQL's dialect for DataFusion. Internal to Weir, with no stable API.
 //!
-//! A statement gives PostgreSQL's rows or an error. DataFusion's own planner decides types, names
-//! and functions by other rules, so only its optimiser and its operators are used:
+//! A statement gives the rows that PostgreSQL would, or an error. DataFusion's planner resolves
+//! types, names and functions by other rules, so only its optimiser and its operators are used:
 //!
 //! 1. `syntax` parses the text, with `sqlparser`.
 //! 2. `bind` resolves names and types as PostgreSQL does, and refuses whatever it does not know.
@@ -42,7 +42,6 @@ pub struct Table {
     pub is_large: bool,
 }
 
-/// The value of a parameter such as `$1`.
 #[derive(Clone, Default)]
 pub struct Parameter {
     /// `None` until the client or the statement decides the type.
@@ -51,7 +50,7 @@ pub struct Parameter {
     pub is_binary: bool,
 }
 
-/// Gives the rows of the table of that name, with its columns in their order.
+/// A callback that returns the plan to scan the named table, with its columns in declared order.
 pub type Scan<'a> = &'a dyn Fn(&str) -> datafusion::error::Result<LogicalPlan>;
 
 pub struct Plan {
@@ -91,7 +90,7 @@ impl Plan {
         Some((number(1)?, number(2).unwrap_or(0)))
     }
 
-    /// Pass any error, including one from the stream, to [`user_error`].
+    /// Runs the plan. Pass any error, even from the stream, to [`user_error`] to get its SQL error.
     pub async fn run(
         &self,
         state: &SessionState,

@@ -31,14 +31,15 @@ pub(crate) fn hoist_except<'a>(
 
 struct Hoister<'a> {
     rel: Rel,
-    /// `rel` before the joins, so that a plan does not double with each subquery.
+    /// The input before subqueries were joined to it. Each subquery takes its outer values from
+    /// here, so that the plan does not double with each subquery.
     base: Rel,
     barred: &'a Ids,
 }
 
 impl Hoister<'_> {
-    /// `guards` are true for the rows on which `expr` is evaluated. A subquery must not run for
-    /// other rows, since it might fail there.
+    /// Replaces the subqueries in `expr` by joined columns. `guards` are true for the rows on which
+    /// `expr` is evaluated. A subquery must not run for other rows, since it might fail there.
     fn visit(&mut self, expr: &mut Expr, guards: &[Expr]) -> Result<()> {
         let mut guards = guards.to_vec();
         let is_not = |it: &Expr, value| it.clone().same(Expr::truth(value)).negated();
@@ -88,7 +89,7 @@ impl Hoister<'_> {
                 (rel, rows.compare(">", Expr::number(0)))
             }
         };
-        // The same subquery may be joined twice, as in `x BETWEEN`.
+        // Give the result new column ids: `(SELECT …) BETWEEN a AND b` joins the subquery twice.
         let mut copies = Items::new();
         value.extract(&|it| it.column().is_some(), &mut copies);
 
@@ -118,8 +119,8 @@ impl Hoister<'_> {
     }
 }
 
-/// Filters by a condition that may have subqueries. Conjuncts without a subquery run first, except
-/// for a cast of text that an earlier subquery may guard.
+/// Filters by a condition that may have subqueries. `AND` terms without a subquery run first, but a
+/// term that casts text stays after earlier subqueries, which may exclude rows it would fail on.
 pub(crate) fn filter(rel: Rel, condition: Expr) -> Result<Rel> {
     let reads_text = |it: &Expr| {
         it.function() == Some("CAST")

@@ -14,7 +14,7 @@ use weir_core::tables::READ_ONLY;
 const BAD_SYNTAX: &str = "syntax that is wrong or not supported";
 const MAX_NESTING: usize = 200;
 
-/// The only keywords. Otherwise the parser would read `a semi JOIN b` or `top` as other dialects do.
+/// The only keywords. With more, `a semi JOIN b` or `top` would parse as in other dialects.
 const KEYWORDS: &str = "ALL AND ANY ARRAY AS ASC AT BETWEEN BOTH BY CASE CAST CHAR CHARACTER COLLATE CROSS CUBE CURRENT \
     DAY DELETE DESC DISTINCT DOUBLE ELSE END ESCAPE EXCEPT EXISTS EXTRACT FALSE FETCH FILTER FIRST FOLLOWING FOR FROM \
     FULL GROUP GROUPING GROUPS HAVING HOUR ILIKE IN INNER INSERT INTERSECT INTERVAL INTO IS JOIN LAST LATERAL LEADING \
@@ -47,7 +47,7 @@ pub(crate) fn position(span: Span) -> Option<Position> {
     (span.start.line > 0).then_some((span.start.line, span.start.column))
 }
 
-/// `SHOW` and `DESCRIBE` become queries of the catalog.
+/// Parses a statement into a query. `SHOW` and `DESCRIBE` become queries of the catalog.
 pub(crate) fn statement(sql: &str) -> Result<(Box<Query>, Option<Explain>)> {
     let mut tokens = tokens(sql)?;
     while tokens.pop_if(|it| it.token == Token::SemiColon).is_some() {}
@@ -194,8 +194,8 @@ fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
                 {
                     word.keyword = Keyword::NoKeyword;
                 }
-                // Before these words the parser takes only a bare operator, so unwrap
-                // `OPERATOR(pg_catalog.=)`.
+                // Before `ANY`, `ALL` or `SOME` the parser takes only a bare operator, so reduce
+                // `OPERATOR(pg_catalog.=)` to `=`.
                 if matches!(&*text, "any" | "all" | "some")
                     && let [.., operator, _, _, _, symbol, _] = &tokens[..]
                     && word(&operator.token) == "operator"

@@ -19,7 +19,8 @@ pub(super) struct CopyFormat {
 }
 
 impl CopyFormat {
-    /// Parses the options after `STDOUT`. Each word comes as its keyword form and its value.
+    /// Parses the options after `STDOUT`. Each word is a pair: its lower-case text (empty if
+    /// quoted) and its value.
     pub fn parse<'a>(words: impl Iterator<Item = (&'a str, &'a str)>) -> Result<Self> {
         let words = words.filter(|it| !matches!(it.0, "with" | "(" | ")" | "," | "as" | "format"));
         let mut words = words.map(|it| it.1).peekable();
@@ -61,7 +62,7 @@ impl CopyFormat {
         Ok(Self { is_binary, is_csv, has_header, quotes_all, delimiter, quote, escape, null })
     }
 
-    /// What comes before the first row, in a message of its own unless it is binary.
+    /// The bytes before the first row. A text header is sent alone, a binary one with that row.
     pub fn header<'a>(&self, names: impl Iterator<Item = &'a str>) -> Vec<u8> {
         match self.is_binary {
             true => BINARY_HEADER.into(),
@@ -102,7 +103,7 @@ impl CopyFormat {
         }
     }
 
-    /// A line of only `\.` would end the data for a reader.
+    /// Appends a CSV field, quoted if needed. A lone `\.` is quoted, since it would end the data.
     fn csv(&self, text: &[u8], is_alone: bool, line: &mut Vec<u8>) {
         let is_special = |it: &u8| [self.delimiter, self.quote, b'\n', b'\r'].contains(it);
         if !(self.quotes_all

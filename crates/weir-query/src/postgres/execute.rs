@@ -1,4 +1,4 @@
-//! What each statement does.
+//! Executes a session's statements. A portal is PostgreSQL's term for a statement ready to run.
 
 use pgwire::error::{ErrorInfo, PgWireResult};
 use pgwire::messages::PgWireBackendMessage as Reply;
@@ -61,7 +61,6 @@ impl Session<'_> {
         self.portals.get_mut(name).filter(|it| it.running.is_some()).ok_or_else(missing)
     }
 
-    /// Describes the columns of a started portal.
     pub(super) fn columns(&mut self, portal: &Portal) -> PgWireResult<Reply> {
         let (source, formats) = match &portal.statement {
             Some(Statement::Query(..)) => (portal, &portal.call.result_formats),
@@ -231,7 +230,7 @@ impl Session<'_> {
     }
 }
 
-/// A `FETCH` that was bound with result formats overrides the cursor's.
+/// The result formats (text or binary) for a `FETCH`: its own if it has any, else the cursor's.
 fn fetch_formats<'a>(fetch: &'a Portal, cursor: &'a Portal) -> &'a Vec<i16> {
     let portal = if fetch.call.result_formats.is_empty() { cursor } else { fetch };
     &portal.call.result_formats

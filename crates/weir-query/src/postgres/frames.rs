@@ -1,4 +1,4 @@
-//! Framing of messages and rows. pgwire trusts a client's lengths, and would panic on a short message.
+//! Frames and checks messages, since pgwire trusts a client's lengths and panics on a short body.
 
 use futures::SinkExt;
 use pgwire::error::{ErrorInfo, PgWireError, PgWireResult};
@@ -9,7 +9,7 @@ use tokio_util::codec::{Decoder, Framed};
 
 use super::fatal;
 
-/// pgwire would buffer a message of a gigabyte, so each read has a byte limit.
+/// A client's connection. Each read has a byte limit, since pgwire would buffer a gigabyte.
 pub(super) type Socket =
     Framed<Join<Take<ReadHalf<MaybeTls>>, WriteHalf<MaybeTls>>, PgWireMessageServerCodec<()>>;
 
@@ -43,8 +43,8 @@ pub(super) async fn receive(
     }
 }
 
-/// In a shape, `s` is a string and a digit so many bytes. `w` and `l` are a count and so many numbers
-/// of two or four bytes, and `v` a count and so many values with their lengths.
+/// Checks a message body against its type's shape, in which `s` is a string and a digit is that
+/// many bytes. `w`, `l` and `v` are counted lists of 2-byte, 4-byte and length-prefixed values.
 fn check(kind: u8, mut body: &[u8]) -> Option<()> {
     let shape = match kind {
         b'Q' | b'p' => "s",

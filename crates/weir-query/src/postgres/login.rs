@@ -1,4 +1,4 @@
-//! From a new connection to a session.
+//! Authenticates a new connection and starts its session.
 
 use futures::{SinkExt, StreamExt};
 use pgwire::api::auth::{
@@ -54,7 +54,8 @@ impl Sessions {
         Ok(Some(Session::new(self, socket, token, cancel_key, slot, asked)))
     }
 
-    /// `None` if the client has left, or has only come to cancel a query.
+    /// Asks for the password and returns it if it is a valid token. Returns `None` if the client
+    /// has left, or connected only to cancel a query.
     async fn ask_for_token(&self, socket: &mut Socket) -> PgWireResult<Option<String>> {
         let startup = match socket.next().await.transpose()? {
             Some(Request::Startup(startup)) => startup,

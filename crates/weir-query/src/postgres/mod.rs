@@ -1,7 +1,7 @@
-//! PostgreSQL's wire protocol, for reading.
+//! Serves read-only SQL over PostgreSQL's wire protocol.
 //!
-//! The server keeps only the sessions. Each query is parsed, run and encoded by a worker, within
-//! the same limits as any other, and its rows pass through as they come.
+//! The server keeps only the sessions. Each query is parsed, run and encoded by a worker process,
+//! under the same limits as an HTTP query, and its rows are streamed to the client.
 
 mod copy;
 mod execute;
@@ -46,11 +46,11 @@ pub struct Sessions {
     tls: Option<TlsAcceptor>,
     access_of: AccessOf,
     slots: Semaphore,
-    /// By the process id and the secret with which a client cancels its query.
+    /// Each session's cancel signal, keyed by the process id and secret in a cancel request.
     cancels: Mutex<HashMap<(i32, i32), Arc<Notify>>>,
 }
 
-/// A worker's answer has this on one line, as an array, and then each row as a string in base64.
+/// The first line of a worker's answer, as a JSON array. Each row follows as a base64 string.
 #[derive(Default, Serialize, Deserialize)]
 struct Description(
     /// The types of the parameters.
@@ -59,7 +59,7 @@ struct Description(
     Vec<(String, u32, i16)>,
 );
 
-/// A worker's answer ends with this, after a `!`, if the query has failed.
+/// A failed query's error, which the worker sends as its last line, after a `!`.
 #[derive(Serialize, Deserialize)]
 struct Failure {
     code: String,
@@ -75,7 +75,7 @@ impl Access {
 }
 
 impl Sessions {
-    /// `access_of` is asked before each query, so a token that is revoked stops at once.
+    /// `access_of` maps a token to its access. It runs before each query, so revocation is instant.
     pub fn new(
         queries: Arc<Queries>,
         tls: Option<TlsAcceptor>,
@@ -91,7 +91,7 @@ impl Sessions {
         let login =
             tokio::time::timeout(LOGIN_TIME, self.log_in(TcpStream::from_std(stream)?)).await;
         let Some(session) = login.map_err(std::io::Error::from)?? else { return Ok(()) };
-        // Without this, the query of a client that has died would run until its time is up.
+        // Watch for a disconnect, or a dead client's query would run until its timeout.
         let hang_up = async {
             while !watched.ready(Interest::READABLE).await?.is_read_closed() {
                 tokio::time::sleep(Duration::from_millis(500)).await;

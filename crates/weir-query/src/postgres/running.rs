@@ -1,5 +1,3 @@
-//! A query whose answer is being read.
-
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -14,7 +12,7 @@ use weir_store::sql::{Note, Queries, Query};
 use super::statement::Sql;
 use super::{Description, Failure, error};
 
-/// More chunks than a finished query can have left unread.
+/// How many unread chunks `release_slot` keeps. A finished query always has fewer left.
 const MAX_KEPT_CHUNKS: usize = 16;
 
 /// A query in progress. Dropping this ends the query.
@@ -34,7 +32,7 @@ enum Line {
 }
 
 impl Running {
-    /// Returns once the worker has described the query's columns.
+    /// Starts a query, and returns once the worker has described its columns.
     pub async fn start(
         queries: Arc<Queries>,
         query: Query,
@@ -102,7 +100,8 @@ impl Running {
         Ok(Line::End)
     }
 
-    /// The protocol counts a position in characters, from the start of the client's message.
+    /// Converts a worker's error, turning its line and column into the protocol's character offset
+    /// from the start of the client's message.
     fn error_of(&self, Failure { code, message, position }: Failure) -> PgWireError {
         let mut error = error(&code, message);
         if let (PgWireError::UserError(error), Some((line, column))) = (&mut error, position) {

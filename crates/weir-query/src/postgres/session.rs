@@ -1,4 +1,4 @@
-//! One client's messages, in turn.
+//! Handles one client's messages, in order.
 //!
 //! pgwire's own handlers would gather all rows of a prepared statement in the server's memory.
 
@@ -28,7 +28,7 @@ use super::transaction::Transaction;
 use super::{Sessions, error, fatal, refusal};
 
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
-/// Drivers keep up to 256 statements, of 5 MiB together.
+/// The limits on a session's prepared statements. Drivers cache up to 256, of 5 MiB together.
 const MAX_STATEMENTS: usize = 1_000;
 const MAX_STATEMENT_BYTES: usize = 8 << 20;
 const MAX_PORTALS: usize = 16;
@@ -47,7 +47,7 @@ pub(super) struct Session<'a> {
     /// Portals and cursors, which share one namespace.
     pub portals: HashMap<String, Portal>,
     pub transaction: Transaction,
-    /// The settings as the client knows them.
+    /// The setting values last reported to the client.
     reported: Settings,
 }
 
@@ -136,7 +136,7 @@ impl<'a> Session<'a> {
             self.transaction.end(true);
             self.portals.retain(|_, it| it.is_held);
         }
-        // Drivers show times in the zone that they were last told of.
+        // Report changed settings, since drivers show times in the last zone reported to them.
         for name in [TIME_ZONE, "application_name"] {
             let value = self.transaction.settings().get(name).map_err(refusal)?;
             if self.reported.get(name).map_err(refusal)? != value {
@@ -186,7 +186,8 @@ impl<'a> Session<'a> {
         timeout(IDLE_TIME, request).await.map_err(idle)?
     }
 
-    /// Drivers leave half-read results open, which would hold query slots until their time is up.
+    /// Ends this session's running queries. Drivers leave half-read results open, which would
+    /// otherwise count against `query.max_concurrent` until they time out.
     pub fn release_slot(&mut self) {
         self.portals.values_mut().flat_map(|it| &mut it.running).for_each(Running::release_slot);
     }
@@ -286,7 +287,7 @@ impl<'a> Session<'a> {
         self.send(columns).await
     }
 
-    /// Executes a portal for `max_rows`, or with `None` describes it. A failure closes it.
+    /// Runs a portal for up to `max_rows` rows, or describes it if `None`. An error closes it.
     async fn with_portal(
         &mut self,
         name: Option<String>,

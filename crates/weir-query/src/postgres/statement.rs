@@ -1,6 +1,6 @@
-//! Telling queries from the statements that concern a session.
+//! Splits a message into queries and session statements such as `SET`, `BEGIN` and `FETCH`.
 //!
-//! This runs in the server, so it goes by tokens. A parser's tree could overflow the stack.
+//! This runs in the server, so it only tokenizes: parsing deep nesting could overflow the stack.
 
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::tokenizer::{Location, Token, Tokenizer};
@@ -12,7 +12,7 @@ use super::copy::CopyFormat;
 
 #[derive(Clone, Debug)]
 pub(super) enum Statement {
-    /// The string is the command tag.
+    /// A query for a worker, and the command tag (such as `SELECT`) to report when it ends.
     Query(Sql, &'static str),
     Copy(Sql, CopyFormat),
     Declare {
@@ -27,16 +27,16 @@ pub(super) enum Statement {
         count: Option<u64>,
         is_move: bool,
     },
-    /// One cursor, or all.
+    /// `CLOSE` of the named cursor, or of all cursors if `None`.
     Close(Option<String>),
-    /// Each query sees the store as it is then, so a transaction only holds settings and cursors.
+    /// `BEGIN`. A transaction holds only settings and cursors: each query takes a fresh snapshot.
     Begin,
     Commit,
-    /// To a savepoint, or all of it.
+    /// `ROLLBACK` to the named savepoint, or of the whole transaction if `None`.
     Rollback(Option<String>),
     Savepoint(String),
     Release(String),
-    /// `None` is the value that the session began with.
+    /// Changes a setting. A `value` of `None` restores the value that the session began with.
     Set {
         name: String,
         value: Option<String>,
@@ -45,9 +45,9 @@ pub(super) enum Statement {
     },
     ResetAll,
     DiscardAll,
-    /// One prepared statement, or all.
+    /// `DEALLOCATE` of the named prepared statement, or of all if `None`.
     Deallocate(Option<String>),
-    /// The string is the command tag.
+    /// A statement that is accepted and does nothing, with the command tag to report for it.
     Ignored(&'static str),
     Refused(Error),
 }
@@ -59,9 +59,9 @@ pub(super) struct Sql {
     pub offset: usize,
 }
 
-/// A token that is no space or comment.
+/// A SQL token other than whitespace or a comment.
 struct Word<'a> {
-    /// In lower case, and empty for a string or a quoted name.
+    /// The token in lower case, for matching keywords. Empty for a string or a quoted name.
     bare: String,
     value: String,
     /// The statement from this token on.
@@ -69,7 +69,7 @@ struct Word<'a> {
     offset: usize,
 }
 
-/// Splits a message into statements. If tokenizing fails, a worker gets it and reports the error.
+/// Splits a message into statements. Text that fails to tokenize goes to a worker for its error.
 pub(super) fn split(text: &str) -> Vec<Statement> {
     let Ok(tokens) = Tokenizer::new(&PostgreSqlDialect {}, text).tokenize_with_location() else {
         return vec![Statement::Query(Sql { text: text.into(), offset: 0 }, "SELECT")];
@@ -114,7 +114,7 @@ pub(super) fn split(text: &str) -> Vec<Statement> {
 }
 
 impl Word<'_> {
-    /// The text from here up to the other word, or to the end.
+    /// The SQL text from this word up to `end`, or to the end of the statement.
     fn until(&self, end: Option<&Self>) -> Sql {
         let len = self.rest.len() - end.map_or(0, |it| it.rest.len());
         Sql { text: self.rest[..len].into(), offset: self.offset }

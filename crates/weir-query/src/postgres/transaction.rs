@@ -10,14 +10,14 @@ const MAX_SAVEPOINTS: usize = 100;
 #[derive(Clone)]
 struct Layers {
     current: Settings,
-    /// Without what `SET LOCAL` has changed.
+    /// The settings that remain after a commit, which exclude changes by `SET LOCAL`.
     lasting: Settings,
 }
 
-/// Without `BEGIN`, a transaction lasts until the next `ReadyForQuery`.
+/// A session's transaction state. Without `BEGIN`, a transaction ends at the next `ReadyForQuery`.
 pub(super) struct Transaction {
     pub status: TransactionStatus,
-    /// What the client asked for as it connected.
+    /// The settings that the client asked for when it connected.
     initial: Settings,
     before: Settings,
     layers: Layers,

@@ -1,4 +1,4 @@
-//! The worker's side: parameters and rows in PostgreSQL's encoding.
+//! Decodes parameters and encodes rows in PostgreSQL's formats, inside the worker process.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -9,10 +9,10 @@ use weir_store::sql::PostgresCall;
 use super::{Description, Failure};
 use crate::line_of;
 
-/// `unknown` leaves the type to the statement, as 0 does.
+/// The type ids with which a client lets a parameter's type be inferred: 0, and `unknown` (705).
 const OPEN_TYPES: [u32; 2] = [0, 705];
 
-/// An empty list of formats means text for all values, and a single format applies to all.
+/// Whether value `at` is binary. No formats mean text for all values, and one applies to all.
 pub(super) fn is_binary(formats: &[i16], at: usize) -> bool {
     formats.get(if formats.len() == 1 { 0 } else { at }) == Some(&1)
 }

@@ -9,7 +9,7 @@ use crate::to_json::{key_of, to_json};
 use crate::value::fit;
 use crate::{Body, Call, Error, Fold, Result, Type, Value};
 
-/// Defines an aggregate whose state has its argument's type, by how two such values combine.
+/// Defines an aggregate from a function that combines two values of the argument's type into one.
 macro_rules! reduce {
     ($signature:literal, $combine:expr) => {{
         const COMBINE: fn(&Call, &Value<'static>, &Value) -> Result<Option<Value<'static>>> =
@@ -57,7 +57,7 @@ pub(super) const COUNT: Fold = Fold {
     finish: |_, state| Ok(state.clone()),
 };
 
-/// The state is the count and the sum.
+/// Accumulates a count and a sum.
 const TOTAL: Fold = Fold {
     add: |call, state, row| add_to_total(call, state, 1, &row[0]),
     merge: |call, state, other| {

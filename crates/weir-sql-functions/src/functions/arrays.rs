@@ -78,12 +78,12 @@ pub(super) const ALL: &[Definition] = &[
     ),
 ];
 
-/// An empty array has no dimensions.
+/// The array's length along `dimension`. `None` if the array is empty or `dimension` is not 1.
 fn length(array: List, dimension: i64) -> Option<usize> {
     Some(array.len()).filter(|it| *it > 0 && dimension == 1)
 }
 
-/// Unlike with `=`, two nulls are equal.
+/// Whether two array elements are equal. Unlike with `=`, two nulls are equal.
 fn is_same(call: &Call, a: &Value, b: &Value) -> bool {
     call.types[0].element().is_some_and(|kind| key(a, kind) == key(b, kind))
 }

@@ -5,7 +5,7 @@ use crate::settings::{DATABASE, SERVER_VERSION, USER};
 use crate::text::KEYWORDS;
 use crate::{Error, Type, Value};
 
-/// `set_config` accepts and ignores these, since they change no answer.
+/// Settings that `set_config` accepts and ignores, since they change no query result.
 const HARMLESS_SETTINGS: [&str; 2] = ["jit", "application_name"];
 
 pub(super) const ALL: &[Definition] = &[
@@ -125,7 +125,7 @@ pub(super) const ALL: &[Definition] = &[
     sql("pg_advisory_unlock_all() text, own", "''::text"),
 ];
 
-/// Everyone may read, and nobody may write.
+/// Answers a privilege check: true for `SELECT`, `USAGE` or `CONNECT`, since SQL here is read-only.
 fn may(Rest(arguments): Rest) -> bool {
     let is_reading = |it: &str| ["select", "usage", "connect"].contains(&it.trim());
     arguments[arguments.len() - 1].str().to_lowercase().split(',').any(is_reading)

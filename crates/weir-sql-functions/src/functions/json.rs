@@ -1,4 +1,4 @@
-//! JSON. What a function returns as `jsonb` is normalized afterwards, so most bodies serve both types.
+//! JSON functions. A `jsonb` result is normalized later, so most serve both `json` and `jsonb`.
 
 use crate::definition::{Definition, List, Rest, sql};
 use crate::json::{self, Json, Kind, Member, array, object};
@@ -111,7 +111,7 @@ fn unquoted(call: &Call, json: Option<Json>) -> Value<'static> {
     json.and_then(|it| it.unquoted(is_jsonb(call))).into()
 }
 
-/// PostgreSQL stores a `jsonb` scalar as an array of one, so index 0 or -1 gives the scalar itself.
+/// The array element at `index`. As in PostgreSQL, index 0 or -1 of a `jsonb` scalar is the scalar.
 fn element<'a>(call: &Call, json: Json<'a>, index: i64) -> Option<Json<'a>> {
     let is_itself = is_jsonb(call) && matches!(index, 0 | -1) && container(json).is_err();
     if is_itself { Some(json) } else { json.element(index) }
@@ -140,7 +140,8 @@ fn container(json: Json<'_>) -> Result<Json<'_>> {
     }
 }
 
-/// As in PostgreSQL, the path is not checked if the container is empty and nothing may be created.
+/// Sets or removes the value at `path`. As in PostgreSQL, the path is not checked if `json` is
+/// empty and `creates` is false.
 fn set(json: Json, path: List, new: Option<Json>, creates: bool) -> Result<String> {
     let is_empty = container(json)?.elements().is_empty() && json.members().is_empty();
     json::set(json, if is_empty && !creates { &[] } else { path }, new, creates)

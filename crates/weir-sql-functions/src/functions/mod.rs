@@ -36,7 +36,7 @@ const GENERAL: &[Definition] = &[
          timestamp timestamptz interval jsonb uuid bytea anyarray",
         COMPARE,
     ),
-    // Without these, an integer or a `numeric` compared with a `real` would lose digits.
+    // Without these mixed overloads, an integer or `numeric` compared with a `real` loses digits.
     Definition("= <> < <= > >=(float4, float8) bool", COMPARE),
     Definition("= <> < <= > >=(float8, float4) bool", COMPARE),
     Definition("row_number rank dense_rank() int8", Body::Window),

@@ -4,7 +4,7 @@ use crate::definition::{Definition, Number, sql};
 use crate::numeric::{self, Numeric};
 use crate::{Call, Error, Result, Type, Value};
 
-/// Rows that a set-returning function may give for one call. Only a series of constant integers is streamed.
+/// The most rows from one set-returning call. A series of constant integers streams, with no limit.
 pub(super) const MAX_SET_ROWS: usize = 10_000_000;
 
 /// Any larger factorial overflows `numeric`.
@@ -54,7 +54,7 @@ pub(super) const ALL: &[Definition] = &[
     f!("ln(float8) float8", |a: f64| defined(a.ln(), &[a])?),
     f!("log log10(float8) float8", |a: f64| defined(a.log10(), &[a])?),
     f!("^ power pow(float8, float8) float8", |a: f64, b: f64| {
-        // `powf` would answer this for an infinite base, where PostgreSQL fails.
+        // PostgreSQL fails here even for a base of -infinity, for which `powf` returns a value.
         if a < 0.0 && b.is_finite() && b.fract() != 0.0 {
             let message = "a negative number raised to a non-integer power yields a complex result";
             return Err(Error::new("2201F", message));
@@ -216,7 +216,7 @@ fn check_underflow(result: f64, cannot_be_zero: bool) -> Result<f64> {
     Ok(result)
 }
 
-/// Buckets count from 1, and 0 is for values before the first.
+/// The result of `width_bucket`: buckets count from 1, and 0 is for values before the first.
 fn bucket(is_valid: bool, count: i64, is_before: bool, index: i64) -> Result<i64> {
     let rule = "width_bucket needs a number, two finite bounds that differ, and a count above zero";
     let number = if is_before { 0 } else { index + 1 };

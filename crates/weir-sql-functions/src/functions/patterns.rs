@@ -166,7 +166,7 @@ fn replace(text: &str, matches: &[Match], new: &str) -> String {
     out + &text[end..]
 }
 
-/// An empty match splits nothing at either end, or right after another match.
+/// Splits `text` at each match, ignoring an empty match at either end or right after another match.
 fn split(text: &str, pattern: &str, flags: Option<&str>) -> Result<Value<'static>> {
     let (mut parts, mut start, mut last_end) = (Vec::new(), 0, 0);
     for (found, _) in find(text, pattern, flags, 1, usize::MAX)? {

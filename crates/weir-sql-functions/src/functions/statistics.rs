@@ -1,5 +1,3 @@
-//! Variance, regression and percentiles.
-
 use super::aggregates::COUNT;
 use crate::definition::Definition;
 use crate::numeric::Numeric;
@@ -30,7 +28,7 @@ pub(super) const ALL: &[Definition] = &[
     Definition("mode(anyelement) anyelement, within", Body::Aggregate(RANKED)),
 ];
 
-/// The state is the count, the sum, and the sum of squares.
+/// Accumulates the count, the sum and the sum of squares, exactly, as `numeric`.
 const EXACT_MOMENTS: Fold = Fold {
     add: |call, state, row| {
         let number = row[0].numeric();
@@ -59,8 +57,8 @@ const EXACT_MOMENTS: Fold = Fold {
     },
 };
 
-/// The count, the sums of x and y, and the sums of the products xx, yy and xy of their deviations.
-/// They are updated by the method of Youngs and Cramer, which loses little to rounding.
+/// Unpacks the state: the count, the sums of x and y, and the sums of the products xx, yy and xy of
+/// their deviations. They are updated by Youngs and Cramer's method, which limits rounding error.
 fn moments(state: &Value) -> [f64; 6] {
     std::array::from_fn(|at| if state.is_null() { 0.0 } else { state.items()[at].float() })
 }
@@ -113,8 +111,8 @@ const MOMENTS: Fold = Fold {
     },
 };
 
-/// Ordered-set aggregates. A row ends with its value and whether the order ascends. The state is
-/// the whole first row, followed by every row's value.
+/// Computes percentiles and `mode`. An input row ends with its value and whether the order ascends.
+/// The state is the whole first row, followed by every row's value.
 const RANKED: Fold = Fold {
     add: |_, state, row| {
         let head = state.is_null().then(|| Value::list(row));

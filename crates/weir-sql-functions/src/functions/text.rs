@@ -10,7 +10,7 @@ use crate::lexical::is_space;
 use crate::text::{self, lower, quote_literal, quote_name, upper};
 use crate::{Call, Error, Result, Type, Value, cast, input, literal, output};
 
-/// The same limit as PostgreSQL's.
+/// The size limit of a text value, the same as PostgreSQL's.
 const MAX_TEXT_BYTES: usize = 1 << 30;
 
 pub(super) const ALL: &[Definition] = &[

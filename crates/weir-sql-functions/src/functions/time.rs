@@ -1,4 +1,4 @@
-//! Dates, times and intervals. A `timestamp` is calculated with as if it were in UTC.
+//! Date, time and interval functions. Arithmetic treats a `timestamp` without a zone as UTC.
 
 use weir_core::{Clock, SystemClock};
 
@@ -135,7 +135,7 @@ pub(super) const ALL: &[Definition] = &[
         time::read(text, pattern)?.0.div_euclid(DAY)
     }),
     f!("to_timestamp(float8) timestamptz", |seconds: f64| {
-        // PostgreSQL rounds after it has counted from 2000.
+        // PostgreSQL subtracts its epoch, the year 2000, before it rounds to microseconds.
         let micros = ((seconds - 946_684_800.0) * 1e6).round_ties_even();
         let since_1970 = (micros as i64).saturating_add(946_684_800 * SECOND);
         check_range(if micros.is_nan() { i64::MAX } else { since_1970 })?
@@ -156,7 +156,7 @@ pub(super) const ALL: &[Definition] = &[
             let Some(name) = all.0.get(6).map(Value::str) else {
                 return Ok(call.context.zone.to_utc(local).into());
             };
-            // Here, unlike elsewhere, `+02` is east of Greenwich.
+            // In `make_timestamptz` the zone `+02` is east of UTC, unlike in `AT TIME ZONE`.
             if !name.starts_with(['+', '-']) {
                 return Ok(Zone::named(name)?.to_utc(local).into());
             }

@@ -1,4 +1,4 @@
-//! JSON from other JSON. For `jsonb`, the caller normalizes what these give.
+//! Functions that return an edited copy of JSON. For `jsonb`, the caller normalizes the result.
 
 use std::borrow::Cow;
 

@@ -66,7 +66,7 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// What `->>` gives. A number keeps its spelling.
+    /// The value as `->>` returns it: text, or `None` for JSON's null. Numbers stay as written.
     pub fn unquoted(self, is_jsonb: bool) -> Option<Cow<'a, str>> {
         match self.kind() {
             Kind::Null => None,
@@ -75,7 +75,7 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// Empty for anything but an array.
+    /// The elements of an array. Empty for any other JSON value.
     pub fn elements(self) -> Vec<Self> {
         let mut elements = Vec::new();
         if self.kind() == Kind::Array {
@@ -113,7 +113,7 @@ impl<'a> Json<'a> {
 
     pub fn member(self, name: &str) -> Option<Self> {
         let bytes = self.0.as_bytes();
-        // Most events lack most keys, and a search is several times as fast as a scan.
+        // Most events lack most keys, and a substring search is several times as fast as parsing.
         let may_have_it = memchr::memmem::find(bytes, name.as_bytes()).is_some()
             || memchr::memchr(b'\\', bytes).is_some();
         let mut found = None;
@@ -128,7 +128,7 @@ impl<'a> Json<'a> {
         found.map(|it| self.inner(it))
     }
 
-    /// A negative index counts from the end.
+    /// The array element at `index`. A negative index counts from the end.
     pub fn element(self, index: i64) -> Option<Self> {
         let elements = self.elements();
         elements.get(position(index, elements.len())?).copied()

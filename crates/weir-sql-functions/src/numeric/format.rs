@@ -4,11 +4,11 @@ use crate::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Piece {
-    /// `0` in the pattern (true) prints a leading or trailing zero, and `9` (false) does not.
+    /// A digit position: `0` (true) prints a leading or trailing zero, and `9` (false) does not.
     Digit(bool),
     Point,
     Comma,
-    /// `S`, `MI` or `PR`.
+    /// A sign position in the pattern: `S`, `MI` or `PR`.
     Sign(&'static str),
     Text(char),
 }
@@ -44,7 +44,7 @@ fn parse(pattern: &str) -> Result<(Vec<Piece>, bool)> {
     Ok((pieces, is_trimmed))
 }
 
-/// `round` formats the number with the given count of decimals.
+/// Formats a number by a `to_char` pattern. `round` supplies it, as text with the given decimals.
 pub(crate) fn to_char(
     pattern: &str,
     round: impl FnOnce(usize) -> Result<String>,

@@ -23,7 +23,7 @@ const MAX_INEXACT_SCALE: i64 = 1_000;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub enum Numeric {
-    /// The scale is never negative.
+    /// An ordinary number. Its scale (digits after the point) is never negative.
     Finite(BigDecimal),
     /// NaN or an infinity.
     Special(f64),
@@ -51,7 +51,8 @@ impl Numeric {
         if let Finite(it) = self { Some(it.fractional_digit_count()) } else { None }
     }
 
-    /// -1, 0 or 1, or the NaN or infinity itself. Arithmetic with a special value needs nothing more.
+    /// Returns -1, 0 or 1 for a finite number, and a NaN or an infinity unchanged. Arithmetic with
+    /// a NaN or an infinity needs only this much of the other operand.
     pub fn sign(&self) -> f64 {
         match self {
             Finite(it) => it.signum().to_f64().unwrap_or_default(),

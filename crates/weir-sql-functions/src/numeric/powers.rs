@@ -133,7 +133,7 @@ fn exp(number: &BigDecimal, scale: i64) -> Result<BigDecimal> {
     Ok(number.exp_with_context(&context))
 }
 
-/// Uses Newton's method, where each step doubles the correct digits.
+/// Computes the natural logarithm by Newton's method, where each step doubles the correct digits.
 fn ln(number: &BigDecimal, scale: i64) -> Result<BigDecimal> {
     let (scale, mut right_digits) = (scale + GUARD_DIGITS, 10);
     let mut guess = BigDecimal::from_f64(rough_ln(number)).unwrap_or_default();

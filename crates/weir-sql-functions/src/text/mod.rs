@@ -21,7 +21,7 @@ pub(crate) const KEYWORDS: &str = "all analyse analyze and any array as asc asym
     varchar variadic verbose when where window with xmlattributes xmlconcat xmlelement xmlexists xmlforest \
     xmlnamespaces xmlparse xmlpi xmlroot xmlserialize xmltable";
 
-/// Maps one character to one character, so `ß` stays as it is.
+/// Converts to upper case, unless that takes several characters: `ß` stays as it is.
 pub(crate) fn upper(char: char) -> char {
     let mut upper = char.to_uppercase();
     if upper.len() == 1 { upper.next().unwrap_or(char) } else { char }

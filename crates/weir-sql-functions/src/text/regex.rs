@@ -27,7 +27,7 @@ pub(crate) struct Pattern {
     source: (Syntax, String, String),
     groups: usize,
     hir: Hir,
-    /// Only finds where a match starts. `tree` finds the end and the groups, by POSIX's rules.
+    /// Finds only where a match starts. `tree` finds the end and the groups, by POSIX's rules.
     regex: Regex,
     tree: OnceCell<Result<Node>>,
 }

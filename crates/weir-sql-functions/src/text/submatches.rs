@@ -1,8 +1,8 @@
 //! How long a match and its groups are, by POSIX's rules as PostgreSQL's manual gives them.
 //!
-//! The `regex` crates follow Perl, where `a|ab` finds `a` in `ab`. Here the whole match is as long
-//! as it can be, and then each part of it from the left. It is as short instead if its first
-//! quantifier is lazy.
+//! The `regex` crates follow Perl, where `a|ab` finds `a` in `ab`. Under POSIX the whole match is
+//! as long as possible, and then so is each part, from the left. A pattern or part whose first
+//! quantifier is lazy is as short as possible instead.
 
 use std::ops::Range;
 
@@ -27,11 +27,11 @@ enum Shape {
     Group(usize, Box<Node>),
     Either(Vec<Node>),
     Then(Box<[Node; 2]>),
-    /// The repeated part, and the whole repetition. Groups capture from the last round.
+    /// A repetition: the repeated part, then the whole. Groups capture from the last iteration.
     Rounds(Box<[Node; 2]>),
 }
 
-/// Only named groups count, since the translation adds unnamed ones that the user did not write.
+/// Whether the pattern has a group that the user wrote. Those are named; groups Weir adds are not.
 fn has_groups(hir: &Hir) -> bool {
     matches!(hir.kind(), HirKind::Capture(it) if it.name.is_some())
         || hir.kind().subs().iter().any(has_groups)

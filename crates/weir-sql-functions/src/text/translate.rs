@@ -32,7 +32,7 @@ pub(super) fn like(pattern: &str) -> Result<String> {
             _ => literal(char),
         });
     }
-    // Without the wildcards at its ends, a plain word is searched for as such.
+    // Drop a leading or trailing `%` with its anchor, so that `%word%` becomes a substring search.
     let regex = pieces.concat() + r"\z";
     Ok(format!("(?s){}", regex.trim_start_matches(r"\A.*").trim_end_matches(r".*\z")))
 }
@@ -70,9 +70,9 @@ pub(crate) fn similar_to_regex(pattern: &str, escape: Option<char>) -> String {
 /// Matches the empty string, and makes the group that starts with it greedy.
 const GREEDY: &str = r"[^\x00-\x{10FFFF}]?";
 
-/// Returns the translated pattern and the number of its groups, named `g0`, `g1` and so on. The
-/// library simplifies `a|b` and `a{1,1}`, and drops plain parentheses, although these decide a
-/// match's length. So they become groups too, and start with [`GREEDY`].
+/// Translates a PostgreSQL regular expression, and counts its groups, named `g0`, `g1` and so on.
+/// The `regex` crates simplify `a|b` and `a{1,1}` and drop non-capturing parentheses, although
+/// these decide a match's length. So each becomes an unnamed group that starts with [`GREEDY`].
 pub(super) fn regex(pattern: &str, flags: &str) -> Result<(String, usize)> {
     let embedded = pattern.strip_prefix("(?").and_then(|it| it.split_once(')'));
     let embedded = embedded.filter(|it| it.0.bytes().all(|it| it.is_ascii_alphabetic()));
@@ -117,7 +117,7 @@ pub(super) fn regex(pattern: &str, flags: &str) -> Result<(String, usize)> {
                     (&rest[..end], if rest[end..].starts_with('?') { "?" } else { "" });
                 out.extend([char].into_iter().chain(bounds.chars()));
                 match bounds.trim_end_matches('}').split_once(',') {
-                    // A single count has the preference of what it repeats.
+                    // `{n}` is as greedy as what it repeats, so a `?` after it is dropped.
                     None if is_bound => {}
                     Some((least, most)) if least == most => {
                         out = format!("{}({GREEDY}{lazy}{})", &out[..start], &out[start..])

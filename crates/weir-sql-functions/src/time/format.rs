@@ -102,7 +102,7 @@ impl Field {
         })
     }
 
-    /// The sign does not count towards the width.
+    /// Formats a number padded to `width` digits. A minus sign does not count towards the width.
     fn signed(self, number: i64, width: usize) -> String {
         self.number(number, width + usize::from(number < 0))
     }

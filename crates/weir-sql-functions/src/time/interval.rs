@@ -49,7 +49,7 @@ impl Interval {
         Self::new(-months, -days, micros.checked_neg().ok_or_else(overflow)?)
     }
 
-    /// A fraction of a month becomes days, and one of a day becomes time.
+    /// Applies `by` to each field. A fractional month becomes days, and a fractional day, time.
     pub(crate) fn scale(self, by: impl Fn(f64) -> f64) -> Result<Self> {
         let to_micro = |it: f64| (it * 1e6).round_ties_even() / 1e6;
         let (months, days) = (by(self.months.into()), by(self.days.into()));
@@ -81,7 +81,7 @@ impl Interval {
     }
 }
 
-/// Carries so that `small` is below `unit` and has the same sign as `large`.
+/// Carries between two fields, so that `small` ends up below `unit` and with the sign of `large`.
 fn carry(large: i64, small: i64, unit: i64) -> (i64, i64) {
     let (total, unit) =
         (i128::from(large) * i128::from(unit) + i128::from(small), i128::from(unit));

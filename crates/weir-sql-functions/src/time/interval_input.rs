@@ -7,7 +7,8 @@ use super::{DAY, HOUR, Interval, MINUTE};
 use crate::{Error, Result};
 
 impl Interval {
-    /// `last` is the smallest unit kept, and the unit of a bare number: `INTERVAL '3' DAY`.
+    /// Parses an interval. `last` is the `DAY` of `INTERVAL '3' DAY`: the smallest unit kept, and
+    /// the unit of a bare number.
     pub fn parse(text: &str, last: Option<&str>) -> Result<Self> {
         let last = last.map(Unit::named).transpose()?;
         let invalid = || Error::new("22007", Error::syntax("interval", text).message());
@@ -33,7 +34,7 @@ impl Interval {
 type Amount = (i64, f64, Unit);
 
 fn amount(whole: i64, fraction: f64, unit: Unit) -> Option<Result<Interval>> {
-    // Half a microsecond is dropped.
+    // Round to the nearest microsecond, with exact halves going towards zero.
     let micros = |float: f64| {
         float as i64 + if float.fract().abs() > 0.5 { float.signum() as i64 } else { 0 }
     };
@@ -94,7 +95,7 @@ fn verbose(text: &str, mut unit: Unit) -> Option<Vec<Amount>> {
             vec![unit]
         } else {
             amounts.push(number(text, unit)?);
-            // A number before the hours is days.
+            // A bare number before the hours counts days, as in `1 2 hours`.
             let next = if unit == Unit::Hour { Unit::Day } else { unit };
             vec![std::mem::replace(&mut unit, next)]
         };

@@ -1,7 +1,7 @@
-//! Dates and times. A local time is counted as if its zone were UTC.
+//! Dates and times. A local time is stored as microseconds since 1970, as if its zone were UTC.
 //!
-//! The calendar is known for the years 1 to 9999. A sender can claim any `client_timestamp`, so
-//! times beyond those can still be compared, moved and printed.
+//! Calendar functions work for the years 1 to 9999. A sender can claim any `client_timestamp`, so
+//! times outside those years can still be compared, shifted and printed.
 
 mod format;
 mod interval;
@@ -31,7 +31,7 @@ pub(crate) const HOUR: i64 = 60 * MINUTE;
 pub(crate) const DAY: i64 = 24 * HOUR;
 const EPOCH: Date = date(1970, 1, 1);
 const YEARS_1_TO_9999: Range<i64> = -719_162 * DAY..2_932_897 * DAY;
-/// From PostgreSQL's first day to the year 270,000, which leaves headroom to add an offset.
+/// The valid timestamps: 4714 BC to about the year 270,000, which leaves room to add a UTC offset.
 const ALL_TIMES: Range<i64> = -parts::JULIAN_DAYS * DAY..98_000_000 * DAY;
 /// The period after which the Gregorian calendar repeats.
 const FOUR_CENTURIES: i64 = 146_097 * DAY;
@@ -84,7 +84,7 @@ pub(crate) fn make_date(year: i64, month: i64, day: i64) -> Result<i64> {
     Date::new(year as i16, month, day).ok().filter(|_| year > 0).map(midnight).ok_or_else(invalid)
 }
 
-/// Accepts a leap second and `24:00`, which carry into the next minute or day.
+/// Returns microseconds since midnight. A leap second or `24:00` carries into the next unit.
 pub(crate) fn make_time(hour: i64, minute: i64, micros: i64) -> Result<i64> {
     let fits =
         (0..=24).contains(&hour) && (0..60).contains(&minute) && (0..=MINUTE).contains(&micros);
@@ -92,7 +92,7 @@ pub(crate) fn make_time(hour: i64, minute: i64, micros: i64) -> Result<i64> {
     time.ok_or_else(|| Error::new("22008", "time field value out of range"))
 }
 
-/// Keeps the day of the month, or takes the last day of a month that is too short.
+/// Adds months to a local time. A day that the new month lacks becomes that month's last day.
 fn add_months(local: i64, months: i64) -> Result<i64> {
     let date = date_of(local)?;
     let month = i64::from(date.year()) * 12 + i64::from(date.month() - 1) + months;
@@ -102,7 +102,7 @@ fn add_months(local: i64, months: i64) -> Result<i64> {
     Ok(first + i64::from(day - 1) * DAY + local.rem_euclid(DAY))
 }
 
-/// Months and days are added on the zone's clock, so a day may have 23 or 25 hours.
+/// Adds an interval. Months and days are added in local time, so a day may have 23 or 25 hours.
 pub(crate) fn add(mut time: i64, interval: Interval, zone: &Zone) -> Result<i64> {
     if interval.months != 0 {
         time = zone.to_utc(add_months(zone.to_local(time), interval.months.into())?);
@@ -134,7 +134,7 @@ pub(crate) fn age(to: i64, from: i64, zone: &Zone) -> Result<Interval> {
 pub(crate) enum Style {
     Sql,
     Json,
-    /// RFC 3339, with `Z` for UTC and three or six decimals.
+    /// The HTTP API's format: RFC 3339, with `Z` for UTC and three or six decimals.
     Api,
 }
 
@@ -145,7 +145,7 @@ pub(crate) fn write(value: i64, kind: &Type, zone: &Zone, style: Style) -> Resul
         format!("{:0<width$}", clock(micros.unsigned_abs()))
     };
     let offset = if *kind == Type::Timestamptz { zone.offset_at(value) } else { 0 };
-    // RFC 3339 has no seconds in an offset.
+    // RFC 3339 cannot express an offset with seconds, so such a time is written in UTC.
     let offset = if style == Style::Api && offset % MINUTE != 0 { 0 } else { offset };
     let local = if *kind == Type::Date { value * DAY } else { value + offset };
     let date = date_of(local.rem_euclid(FOUR_CENTURIES))?;

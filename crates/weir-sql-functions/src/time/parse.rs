@@ -8,7 +8,7 @@ pub(super) enum Field {
     /// `2026-03-01`, `1/mar/26`, or a zone such as `europe/berlin`.
     Date(String),
     Time(String),
-    /// An offset, or a part of an interval.
+    /// A field that starts with a sign: a UTC offset, or a part of an interval.
     Signed(String),
     Word(String),
 }
@@ -67,7 +67,7 @@ pub(super) fn fields(text: &str) -> Option<Vec<Field>> {
     Some(fields)
 }
 
-/// Returns hours, minutes and microseconds.
+/// Parses a time of day into hours, minutes and microseconds.
 pub(super) fn clock_fields(text: &str) -> Option<(i64, i64, i64)> {
     let whole = |it: &str| {
         if it.is_empty() { Some(0) } else { it.parse::<i64>().ok().filter(|it| *it >= 0) }
@@ -85,7 +85,7 @@ pub(super) fn clock_fields(text: &str) -> Option<(i64, i64, i64)> {
     }
 }
 
-/// Matches a whole name, or its first three letters.
+/// The index of the name that `word` spells, in full or by its first three letters.
 fn find_name(names: &[&str], word: &str) -> Option<usize> {
     names.iter().position(|it| it.eq_ignore_ascii_case(word) || it[..3].eq_ignore_ascii_case(word))
 }
@@ -111,7 +111,7 @@ struct Parts {
     zone: Option<Zone>,
 }
 
-/// Returns `None` if the part was already set.
+/// Sets one part of a date or time. Returns `None` if the part was already set.
 fn set<T>(part: &mut Option<T>, value: T) -> Option<()> {
     part.replace(value).is_none().then_some(())
 }
@@ -147,7 +147,7 @@ impl Parts {
             Field::Number(text) => self.number(text),
             Field::Word(word) => match (word.as_str(), month(word)) {
                 (_, Some(month)) => {
-                    // In `5 March`, the number was not the month after all.
+                    // In `5 March`, the 5 was first read as the month, and now becomes the day.
                     if !self.is_month_named && self.day.is_none() {
                         self.day = self.month.take();
                     }
@@ -226,7 +226,7 @@ impl Parts {
     }
 }
 
-/// Text without a zone is read in `zone`. Words such as `today` count from `instant`.
+/// Parses a date or a time, in `zone` unless it names one. `today` and the like refer to `instant`.
 pub(crate) fn parse(text: &str, kind: &Type, zone: &Zone, instant: i64) -> Result<i64> {
     let invalid = || Error::new("22007", Error::syntax(kind, text).message());
     let refusal = || Error::unsupported(format!("the {kind} {}", Error::quoted(text)));
@@ -252,7 +252,8 @@ pub(crate) fn parse(text: &str, kind: &Type, zone: &Zone, instant: i64) -> Resul
             };
             set(&mut relative, start).ok_or_else(invalid)?;
         } else if parts.read(&field, *kind == Type::Time).is_none() {
-            // PostgreSQL knows more abbreviations of zones, years before Christ, and Julian days.
+            // Text that PostgreSQL may accept (another zone abbreviation, `BC`, a Julian day) is
+            // reported as unsupported rather than invalid.
             let may_be_zone = (2..=6).contains(&word.len())
                 && parts.zone.is_none()
                 && (parts.has_date() || parts.clock.is_some());

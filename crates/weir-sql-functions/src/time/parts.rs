@@ -82,20 +82,21 @@ impl Truncation {
         Unit::named(unit).map(Self)
     }
 
-    /// Units below a day keep the UTC offset, so a repeated hour in autumn stays two separate hours.
+    /// Truncates `time` in `zone`. Units below a day keep the UTC offset, so the hour that repeats
+    /// when daylight saving ends stays two separate hours.
     #[inline]
     pub fn in_zone(self, time: i64, zone: &Zone) -> Result<i64> {
         let local = zone.to_local(time);
         Ok(zone.to_utc(match (self.0, self.0.micros()) {
             (Day, _) => local - local.rem_euclid(DAY),
             (Hour, _) => return Ok(time - local.rem_euclid(HOUR)),
-            // 1970 began on a Thursday.
+            // Weeks start on Monday, three days before Thursday 1 January 1970.
             (Week, _) => local - (local + 3 * DAY).rem_euclid(7 * DAY),
             (_, Some(unit)) => return Ok(time - local.rem_euclid(unit)),
             (unit, None) => {
                 let (date, length) = (date_of(local)?, unit.months().unwrap_or(1));
                 let month = i64::from(date.year()) * 12 + i64::from(date.month() - 1);
-                // A century starts with its year 1.
+                // A century or a millennium starts in a year that ends in 1, such as 2001.
                 let first = month - (month - if length > 120 { 12 } else { 0 }).rem_euclid(length);
                 make_date(first / 12, first % 12 + 1, 1).map_err(|_| super::beyond_range())?
             }
@@ -116,7 +117,7 @@ fn extract_from_clock(unit: Unit, micros: i64) -> Option<(i128, i64)> {
     }
 }
 
-/// Returns the field's digits and their scale.
+/// SQL's `extract` from an interval. Returns the result's digits, and how many are decimals.
 pub(crate) fn extract_from_interval(field: &str, interval: Interval) -> Result<(i128, i64)> {
     let refusal = || unsupported_field(field, &Type::Interval);
     let (months, days, micros) = interval.fields();
@@ -135,7 +136,7 @@ pub(crate) fn extract_from_interval(field: &str, interval: Interval) -> Result<(
     Ok((whole.into(), 0))
 }
 
-/// Returns the field's digits and their scale.
+/// SQL's `extract` from a date or a time. Returns the result's digits, and how many are decimals.
 pub(crate) fn extract(field: &str, time: i64, kind: &Type, zone: &Zone) -> Result<(i128, i64)> {
     let refusal = || unsupported_field(field, kind);
     let (field, whole) = (&*field.to_ascii_lowercase(), |it: i64| Ok((it.into(), 0)));

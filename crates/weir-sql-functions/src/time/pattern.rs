@@ -1,6 +1,6 @@
 //! The patterns of `to_char` and `to_timestamp`, such as `YYYY-MM-DD`.
 
-/// A name comes before any name that is its prefix. Each may also be written in lower case.
+/// The pattern's field names, each listed before its own prefixes. Lower case is accepted too.
 const FIELDS: [&str; 55] = [
     "A.D.", "A.M.", "AD", "AM", "B.C.", "BC", "CC", "DAY", "DDD", "DD", "DY", "Day", "Dy", "D",
     "FF1", "FF2", "FF3", "FF4", "FF5", "FF6", "FX", "HH24", "HH12", "HH", "IDDD", "ID", "IW",
@@ -13,7 +13,7 @@ const SHORT_YEARS: [&str; 3] = ["YYY", "YY", "Y"];
 pub(super) enum Piece {
     Field(Field),
     Text(char),
-    /// Text that was in double quotes.
+    /// A character that the pattern has in double quotes.
     Quoted(char),
 }
 
@@ -21,10 +21,10 @@ pub(super) enum Piece {
 pub(super) struct Field {
     pub name: &'static str,
     pub is_lower_case: bool,
-    /// The prefix `FM` drops padding. `TM` (`is_translated`) drops it from names only.
+    /// Whether the prefix `FM` drops padding. `TM` (`is_translated`) drops it from names only.
     pub is_trimmed: bool,
     pub is_translated: bool,
-    /// `TH` or `th`.
+    /// The suffix `TH` or `th`, which asks for an ordinal such as `1st`.
     pub ordinal: Option<&'static str>,
 }
 

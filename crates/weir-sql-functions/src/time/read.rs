@@ -9,10 +9,10 @@ use crate::{Error, Result};
 
 type Fields = HashMap<&'static str, i64>;
 
-/// The local time, and the offset if the text has one.
+/// Parses `text` by `pattern`. Returns the local time, and the UTC offset if the text has one.
 pub(crate) fn read(text: &str, pattern: &str) -> Result<(i64, Option<i64>)> {
     let (pieces, mut fields, mut rest) = (pieces(pattern), Fields::new(), text);
-    // How many spaces of the text were skipped. Literal characters of the pattern may match those.
+    // Counts the spaces skipped in the text. Each can stand in for a literal in the pattern.
     let mut skipped = 0;
     let skip_spaces = |rest: &mut &str| {
         let before = std::mem::replace(rest, rest.trim_start_matches(is_space));
@@ -40,7 +40,7 @@ pub(crate) fn read(text: &str, pattern: &str) -> Result<(i64, Option<i64>)> {
                     None => true,
                 };
                 if field.name == "TZH" {
-                    // A separator of the pattern may have taken the minus sign.
+                    // The offset's minus sign may already have been consumed as a separator.
                     let was_minus = skipped > 0 && text[..text.len() - rest.len()].ends_with('-');
                     let is_west = rest.starts_with('-') || was_minus && !rest.starts_with('+');
                     fields.insert("sign", if is_west { -1 } else { 1 });
@@ -115,7 +115,7 @@ fn read_field(
                     let unit = 10_i64.pow(6 - width as u32);
                     ("US", (scaled(6) + unit / 2) / unit * unit)
                 }
-                // The year is the one nearest to 2020.
+                // A year of fewer than four digits is completed to the year nearest to 2020.
                 "YYY" | "YY" | "Y" if length < 4 => match number {
                     70..100 => ("YYYY", number + 1900),
                     ..520 => ("YYYY", number + 2000),

@@ -67,7 +67,7 @@ enum Rules {
 }
 
 impl Zone {
-    /// For times that have no zone.
+    /// An unnamed zone with offset 0, used for times that have no zone.
     pub const NONE: Self = Self { name: String::new(), rules: Rules::Fixed(0, String::new()) };
 
     pub(crate) fn fixed(offset: i64) -> Self {
@@ -92,7 +92,7 @@ impl Zone {
         }
     }
 
-    /// Rejects a POSIX offset in a flag or a field, where nobody expects `+02:00` to be two hours west.
+    /// Rejects a POSIX zone such as `+02:00`, which means two hours west though users expect east.
     pub fn check_plain(name: &str) -> Result<()> {
         let is_posix = name.parse::<f64>().is_err()
             && TimeZone::get(name).is_err()
@@ -158,7 +158,8 @@ impl Zone {
         time + self.offset_at(time)
     }
 
-    /// A repeated local time means its second occurrence. A skipped one gets the earlier offset.
+    /// Converts a local time to UTC. A time that a clock change repeats means its second
+    /// occurrence, and a time that it skips gets the offset from before the change.
     #[inline]
     pub(crate) fn to_utc(&self, local: i64) -> i64 {
         let (before, after) = (self.offset_at(local - DAY), self.offset_at(local + DAY));
@@ -167,7 +168,8 @@ impl Zone {
     }
 }
 
-/// A time beyond `jiff`'s range is moved back by whole 400-year cycles, where the rules are the same.
+/// Converts microseconds to a `jiff` timestamp for looking up an offset. A far-future time is moved
+/// back into `jiff`'s range by whole 400-year cycles, after which the calendar repeats.
 fn instant(time: i64) -> Timestamp {
     let cycles = (time / FOUR_CENTURIES - 2).max(0);
     Timestamp::from_second((time - cycles * FOUR_CENTURIES).div_euclid(SECOND))

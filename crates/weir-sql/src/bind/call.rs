@@ -1,5 +1,3 @@
-//! Calls of functions and aggregates.
-
 use sqlparser::ast::{
     self, DuplicateTreatment, Expr as Syntax, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
     FunctionArguments,

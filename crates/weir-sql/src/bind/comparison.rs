@@ -22,7 +22,7 @@ pub(super) fn arguments_of(function: &ast::Function) -> Result<Vec<&Syntax>> {
     plain.collect()
 }
 
-/// The fields of `(a, b)` or `ROW(a, b)`, and otherwise the one value.
+/// Binds one side of a comparison: each field of `(a, b)` or `ROW(a, b)`, or else the single value.
 pub(super) fn operands(scope: &Scope, syntax: &Syntax) -> Result<Vec<Expr>> {
     match unparenthesized(syntax) {
         Syntax::Tuple(items) => bind_all(scope, items),
@@ -40,7 +40,7 @@ pub(super) fn pairs(left: Vec<Expr>, right: Vec<Expr>) -> Result<Vec<(Expr, Expr
     Ok(left.into_iter().zip(right).collect())
 }
 
-/// Rows are compared field by field, and the first that differs decides.
+/// Builds a comparison of two values or rows. In rows, the first field that differs decides.
 pub(super) fn compare(
     scope: &Scope,
     operator: &str,

@@ -99,7 +99,7 @@ pub(super) fn bind_condition(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
     Ok(if is_negated { test.negated() } else { test })
 }
 
-/// A record is null if all its fields are, and not null if none is.
+/// Builds `IS [NOT] NULL`. A record is null if all its fields are, and not null if none is.
 fn null_test(expr: Expr, wants_null: bool) -> Expr {
     let test = |it: Expr| if wants_null { it.null_test() } else { it.null_test().negated() };
     let Type::Record(fields) = expr.kind.clone() else { return test(expr) };
@@ -132,7 +132,7 @@ fn among(scope: &Scope, left: &Syntax, list: &[Syntax]) -> Result<Expr> {
     }
     let left = operands(scope, left)?;
     let rows = list.iter().map(|it| operands(scope, it)).collect::<Result<Vec<_>>>()?;
-    // Two or more values that read no column take one type with the left side.
+    // Two or more list values that read no column share one type with the left side.
     let is_fixed = |row: &Vec<Expr>| left.len() == 1 && row.len() == 1 && row[0].ids().is_empty();
     let fixed = Vec::from_iter(rows.iter().filter(|it| is_fixed(it)).flatten());
     let kind = common_type(left.iter().chain(fixed.iter().copied()).map(|it| &it.kind)).ok();
@@ -192,7 +192,7 @@ fn over_array(
     Ok(Expr::new(Op::Scalar(operation), arguments, Type::Bool))
 }
 
-/// Evaluates `value` once. `body` gets an expression that refers to the result.
+/// Builds an expression that evaluates `value` once, however often `body` refers to the result.
 pub(super) fn with_value(
     value: Expr,
     is_inlined: bool,
@@ -212,7 +212,7 @@ fn case(
     branches: &[ast::CaseWhen],
     otherwise: Option<&Syntax>,
 ) -> Result<Expr> {
-    // PostgreSQL looks at the type of ELSE first.
+    // `ELSE` goes first, since PostgreSQL starts with its type when it chooses the result type.
     let otherwise = otherwise.map_or(Ok(Expr::null(Type::Unknown)), |it| bind(scope, it))?;
     let results = bind_all(scope, branches.iter().map(|it| &it.result))?;
     let results = unify(scope, [vec![otherwise], results].concat(), "CASE")?;
@@ -231,7 +231,7 @@ fn case(
     })
 }
 
-/// `OVERLAPS`. A period includes its start and not its end, and may be given by its length.
+/// Binds `OVERLAPS`. A period includes its start and not its end, and may be given by its length.
 pub(super) fn overlaps(scope: &Scope, left: &Syntax, right: &Syntax) -> Result<Expr> {
     let mut ends = Vec::new();
     for period in [left, right] {
@@ -245,7 +245,8 @@ pub(super) fn overlaps(scope: &Scope, left: &Syntax, right: &Syntax) -> Result<E
             end
         });
     }
-    // With a null end, the result is true if the other period starts in the known part, else null.
+    // With a null endpoint, the result is true if the known endpoints prove an overlap, false if
+    // they rule one out, and otherwise null.
     let test = "CASE WHEN least($1, $2) > least($3, $4) AND least($1, $2) < greatest($3, $4) THEN true \
         WHEN least($3, $4) > least($1, $2) AND least($3, $4) < greatest($1, $2) THEN true \
         WHEN num_nulls($1, $2, $3, $4) = 0 THEN least($1, $2) = least($3, $4) \

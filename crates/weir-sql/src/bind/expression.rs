@@ -15,7 +15,8 @@ use super::{bind, bind_all, call, condition, conditions, subqueries, template};
 use crate::rel::Expr;
 use crate::syntax::{last_part, name, parts};
 
-/// [`bind`] adds the depth check and the position in the statement.
+/// Resolves an expression's names and types. Call [`bind`] instead, which also limits the nesting
+/// depth and records the expression's position for error messages.
 pub(super) fn bind_unplaced(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
     let call = |name: &str, arguments: &[Option<&Box<Syntax>>]| {
         apply(scope, name, bind_all(scope, arguments.iter().flatten().map(|it| &***it))?)
@@ -139,7 +140,7 @@ fn array(scope: &Scope, items: &[Syntax], element: Option<&Type>) -> Result<Expr
     Ok(Expr::call(forms::LIST, items, kind))
 }
 
-/// Fields and subscripts. The parser also gives `e.tags[1]` in this form.
+/// Binds field accesses and subscripts. The parser gives a qualified column, `e.tags[1]`, this way.
 fn access(scope: &Scope, root: &Syntax, mut chain: &[AccessExpr]) -> Result<Expr> {
     let mut expr = match root {
         Syntax::Identifier(first) => {

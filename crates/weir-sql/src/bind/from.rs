@@ -63,7 +63,7 @@ fn add_row_marker(source: &mut Source) {
     source.names.ranges.iter_mut().for_each(|it| _ = it.marker.get_or_insert(marker.expr()));
 }
 
-/// A right join is passed as a left join with `is_swapped`.
+/// Joins two `FROM` items. For a right join, the caller passes a left join and sets `is_swapped`.
 fn join(
     scope: &Scope,
     mut left: Source,
@@ -87,7 +87,8 @@ fn join(
         }
         JoinConstraint::UsingAlias(..) => refuse!("a name after USING"),
     };
-    // JSON paths into a table further left are deferred to the join with that table.
+    // `left` now computes the JSON paths that `right` reads from it. Paths into an earlier table
+    // wait for the join with that table.
     let ids = left.rel.ids();
     let (paths, later): (Items, Items) =
         std::mem::take(&mut right.paths).into_iter().partition(|it| it.1.ids().is_subset(&ids));
@@ -100,7 +101,7 @@ fn join(
     let is_flat = is_lateral
         && (kind == JoinKind::Inner || is_always && (right.is_function || right.rel.is_one_row()));
     let flat = is_flat.then(|| flatten(&left.rel, &right.rel, is_always)).flatten();
-    // Rows keep the order that PostgreSQL gives them, if one side is a single row or is flattened.
+    // Keep PostgreSQL's row order if one side is a single row, or `right` became steps over `left`.
     let order = match (&left.order[..], left.rel.is_one_row()) {
         ([_, ..], _) | (_, true) if flat.is_some() => [&left.order[..], &right.order].concat(),
         _ if right.rel.is_one_row() && !is_swapped && kind != JoinKind::Full => left.order.clone(),
@@ -161,7 +162,7 @@ fn join(
 
 type Merged = Vec<(String, Vec<Expr>)>;
 
-/// Returns the join's condition, and each name's two columns cast to a common type.
+/// Binds `USING`: returns the join condition, and each name's two columns cast to a common type.
 fn using(
     scope: &Scope,
     left: &Source,

@@ -18,8 +18,7 @@ const MAX_SETS: usize = 64;
 /// A grouping set, as indexes into the list of keys.
 type Set = Vec<usize>;
 
-/// Groups the rows, and rewrites `targets` to read the groups. The flag is false for an ungrouped
-/// query.
+/// Groups the rows, and rewrites `targets` to read the groups. Also returns whether it grouped.
 pub(super) fn group(
     scope: &Scope,
     rel: Rel,
@@ -44,7 +43,7 @@ pub(super) fn group(
         let extended = |set: &Set| Vec::from_iter(more.iter().map(|it| [&set[..], it].concat()));
         sets_of_keys = sets_of_keys.iter().flat_map(extended).collect();
     }
-    // A plain column keeps its id, which the subqueries of the select list read.
+    // A key that is a plain column keeps its id, since subqueries in the select list refer to it.
     let own = rel.ids();
     let column_of = |it: &Expr| match it.column() {
         Some(column) if own.contains(&column.id) => column.clone(),
@@ -159,7 +158,7 @@ impl Keys<'_> {
         Ok(set)
     }
 
-    /// Unlike in `ORDER BY`, a name is first looked for among the columns of `FROM`.
+    /// Binds a `GROUP BY` key. Unlike in `ORDER BY`, an input column wins over an output name.
     fn key(&mut self, syntax: &Syntax) -> Result<usize> {
         let is_input = matches!(unparenthesized(syntax), Syntax::Identifier(it) if only(&self.scope.names.columns, &name(it))?.is_some());
         let expr = match if is_input { None } else { self.targets.find(syntax)? } {

@@ -10,7 +10,7 @@ pub(super) fn unparenthesized(syntax: &Syntax) -> &Syntax {
     if let Syntax::Nested(inner) = syntax { unparenthesized(inner) } else { syntax }
 }
 
-/// Where an expression starts. `sqlparser`'s span would walk the whole tree again at each level.
+/// Finds where an expression starts, without `sqlparser`'s span, which walks the whole subtree.
 pub(super) fn start(mut syntax: &Syntax) -> Option<Position> {
     loop {
         syntax = match syntax {

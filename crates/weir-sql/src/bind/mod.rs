@@ -1,4 +1,4 @@
-//! Resolving names and types by PostgreSQL's rules.
+//! Binding: resolves a statement's names and types by PostgreSQL's rules.
 //!
 //! The grammar is recursive, so the child modules call back to [`bind`] and [`bind_query`].
 
@@ -38,13 +38,12 @@ pub(crate) struct Binder<'a> {
     tables: &'a [Table],
     context: Arc<Context>,
     parameters: RefCell<Vec<Parameter>>,
-    /// The name of each subquery's first column, which names the subquery too.
+    /// The name of each subquery's first column. A select list names a subquery's result after it.
     labels: RefCell<HashMap<*const Query, String>>,
-    /// How many expressions are around the one that is being bound.
+    /// The nesting depth of the expression that is being bound.
     depth: Cell<usize>,
 }
 
-/// A query's result.
 #[derive(Clone)]
 struct Output {
     rel: Rel,
@@ -66,7 +65,7 @@ impl<'a> Binder<'a> {
 }
 
 impl Output {
-    /// Projects to new column ids. Literals of unknown type become text.
+    /// Gives each output column a new id, and casts literals of unknown type to text.
     fn with_fresh_columns(self, scope: &Scope) -> Result<Self> {
         let mut items = Items::new();
         let mut add = |name: &str, expr: Expr| {
@@ -83,20 +82,20 @@ impl Output {
         Ok(Self { rel: self.rel.project(items), columns, order })
     }
 
-    /// The visible columns. Only valid after [`Self::with_fresh_columns`].
+    /// The output columns, without hidden sort keys. Only valid after [`Self::with_fresh_columns`].
     fn plain_columns(&self) -> Vec<Column> {
         self.rel.columns[..self.columns.len()].to_vec()
     }
 }
 
-/// Returns the relation, its visible columns, and the order of its rows.
+/// Binds a whole statement. Returns its relation, its output columns and its sort keys.
 pub(crate) fn statement(binder: &Binder, query: &Query) -> Result<(Rel, Vec<Column>, Vec<Sort>)> {
     let output = bind_query(&Scope::new(binder), query)?;
     let columns = output.plain_columns();
     Ok((output.rel, columns, output.order))
 }
 
-/// The result has columns of its own, so the same query can be joined to itself.
+/// Binds a query and gives its columns new ids, so that the query can be joined to itself.
 fn bind_query(scope: &Scope, syntax: &Query) -> Result<Output> {
     query::query(scope, syntax)?.with_fresh_columns(scope)
 }

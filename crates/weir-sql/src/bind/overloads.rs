@@ -1,4 +1,4 @@
-//! Choosing a function for its arguments, and saying what to write if none fits.
+//! Chooses a function's overload by its arguments, and suggests an alternative if none fits.
 
 use weir_sql_functions::functions::{self, COMPARISONS};
 use weir_sql_functions::{
@@ -11,7 +11,7 @@ use super::types::{coerce, known, unify};
 use crate::rel::{Expr, Op, callee};
 
 const PATH_OPERATORS: [&str; 4] = ["->", "->>", "#>", "#>>"];
-/// Functions of other dialects that people reach for, with PostgreSQL's way.
+/// Functions of other SQL dialects, each with the PostgreSQL equivalent that the error suggests.
 const EQUIVALENTS: [(&str, &str); 10] = [
     ("todate tostring toint64", "x::date, or another type after ::"),
     ("ifnull nvl isnull", "coalesce(a, b)"),
@@ -59,15 +59,15 @@ pub(super) fn choose(
 /// Casts an argument where PostgreSQL would report an error although the intent is clear.
 fn lenient(function: &str, argument: Expr) -> Expr {
     match argument.kind {
-        // `length(properties)`: the text that arrived.
+        // Read the properties as the JSON text that was received, as in `length(properties)`.
         Type::Jsonb if argument.column().is_some_and(|it| &*it.name == "properties") => {
             Expr::named("json_get_json", vec![argument], Type::Text)
         }
-        // `properties->'total' > 10`
+        // Allows `properties->'total' > 10`.
         Type::Jsonb => argument.cast(&Type::Numeric),
-        // `person_id = $1`
+        // Allows comparing a UUID with text, as in `person_id = $1`.
         Type::Uuid => argument.cast(&Type::Text),
-        // `round(x, 2)`
+        // Allows `round(x, 2)` on a float, which PostgreSQL has only for `numeric`.
         Type::Float4 | Type::Float8 if matches!(function, "round" | "trunc") => {
             argument.cast(&Type::Numeric)
         }

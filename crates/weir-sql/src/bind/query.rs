@@ -92,7 +92,7 @@ fn body(scope: &Scope, syntax: &SetExpr, order: &[OrderByExpr]) -> Result<Output
         SetExpr::Query(inner) => query(scope, inner)?,
         SetExpr::Values(values) => self::values(scope, values)?,
         SetExpr::SetOperation { op, set_quantifier, .. } => {
-            // A chain of unions is one step, however long it is.
+            // Collect a chain of unions into one operator, so that it does not nest deeply.
             let (mut branches, mut first) = (Vec::new(), syntax);
             while let SetExpr::SetOperation { left, op: next, set_quantifier: quantifier, right } =
                 first
@@ -123,7 +123,7 @@ fn common_columns(
         bail!("42601", "each part of a {clause} must have the same number of columns");
     }
     let column = |(at, name): (usize, &String)| {
-        // A set operation widens what it has so far at each step, so a value may pass through `real`.
+        // A set operation picks types pairwise from the left, so a value may become `real` first.
         for end in rows.len().min(2)..=rows.len() {
             let has_real = || rows[end - 2..end].iter().any(|it| it[at].kind == Type::Float4);
             if end == rows.len() || clause != "VALUES" && has_real() {
@@ -152,7 +152,8 @@ fn values(scope: &Scope, values: &ast::Values) -> Result<Output> {
         let rel = Rel::leaf(Step::Values(constants), [&columns[..], &[number]].concat());
         return Ok(Output { rel, columns: named(&columns), order });
     }
-    // One row for each number, so that a lateral join can be flattened.
+    // Rows that are not constant become a `CASE` over the unnested row numbers. A lateral `VALUES`
+    // can then be computed on top of its left side, without a join.
     let mut items = Items::new();
     for (at, column) in columns.iter().enumerate() {
         let is_row = |it| number.expr().compare("=", Expr::number(it));
@@ -216,8 +217,8 @@ fn combine(
 
 fn common_table(scope: &Scope, cte: &ast::Cte, may_recurse: bool) -> Result<Cte> {
     let name = name(&cte.alias.name);
-    // A recursive name is visible to the whole `WITH` list, so it would hide the table from earlier
-    // queries too.
+    // Under `WITH RECURSIVE` a query's name is visible to the whole `WITH` list, so it would hide a
+    // table of that name from the earlier queries too.
     if may_recurse && scope.binder.tables.iter().any(|it| it.name == name) {
         refuse!("naming a query of WITH RECURSIVE after a table");
     }

@@ -183,7 +183,7 @@ fn function(
     let mut order = vec![Sort::ascending(ordinal.expr())];
     let rel = match series(scope, &calls[0]).filter(|_| !has_ordinals) {
         Some(numbers) => {
-            // Outside a subquery a series already comes in order, and a sort would hold all its rows.
+            // Sort only in a subquery: elsewhere a series is in order, and a sort buffers it.
             order[0] = Sort { ascends: numbers[2] > 0, ..Sort::ascending(columns[0].expr()) };
             order.retain(|_| scope.paths.is_some());
             Rel::leaf(Step::Series(numbers), columns.clone())
@@ -227,7 +227,7 @@ fn function(
     Ok(Source { is_function: true, ..source })
 }
 
-/// A series of constant integers is streamed, however long it is.
+/// The start, end and step of a `generate_series` of constant integers, which can be streamed.
 fn series(scope: &Scope, call: &Expr) -> Option<[i64; 3]> {
     let array = call.arguments.first().filter(|it| {
         call.op == Op::Rows && it.function() == Some("generate_series") && call.kind.is_integer()
@@ -240,7 +240,7 @@ fn series(scope: &Scope, call: &Expr) -> Option<[i64; 3]> {
     (numbers[2] != 0).then_some(numbers)
 }
 
-/// A column of `jsonb_to_record`.
+/// Binds one declared column of `jsonb_to_record`: the JSON member of that name, cast to its type.
 fn member(
     scope: &Scope,
     json: &Column,

@@ -17,11 +17,11 @@ pub(super) struct Scope<'a> {
     pub names: Names,
     pub ctes: Vec<Rc<Cte>>,
     pub windows: &'a [NamedWindowDefinition],
-    /// The order that the rows of `FROM` have.
+    /// The sort keys by which the rows of `FROM` are already ordered.
     pub order: Vec<Sort>,
-    /// What `$1` is in the body of a function.
+    /// The values of `$1`, `$2` and so on, while binding the body of a function defined in SQL.
     pub arguments: Option<&'a [Expr]>,
-    /// In a subquery: the outer query's columns, and the JSON paths extracted from them so far.
+    /// Set inside a subquery: the outer query's columns, and the JSON paths read from them so far.
     pub paths: Option<&'a (Ids, RefCell<Items>)>,
     /// True inside Weir's own views, which may read tables that users cannot.
     pub is_internal: bool,
@@ -35,14 +35,14 @@ pub(super) struct Names {
     pub columns: Vec<(String, Expr)>,
 }
 
-/// A table, a subquery or a function, under its name.
+/// One item of `FROM` (a table, a subquery or a function), with its name or alias.
 #[derive(Clone)]
 pub(super) struct Range {
     pub name: String,
     pub columns: Vec<(String, Expr)>,
     /// Whether the bare name means the only column, rather than a record of the row.
     pub is_scalar: bool,
-    /// On the nullable side of an outer join: true only where this side has a row.
+    /// Set on an outer join's nullable side: an expression that is true where this side has a row.
     pub marker: Option<Expr>,
 }
 
@@ -118,7 +118,6 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// A nested scope with these names.
     pub fn with(&'a self, names: Names) -> Self {
         let (binder, arguments, paths, is_internal) =
             (self.binder, self.arguments, self.paths, self.is_internal);

@@ -79,7 +79,7 @@ pub(super) fn select(
     finish(rel, targets, order, distinct.map(|it| (it, is_on)))
 }
 
-/// `ORDER BY` after a set operation, `VALUES`, or a query in parentheses.
+/// Applies an `ORDER BY` that follows a set operation, `VALUES`, or a query in parentheses.
 pub(super) fn ordered(scope: &Scope, output: Output, order_by: &[OrderByExpr]) -> Result<Output> {
     let Output { rel, columns, .. } = output.with_fresh_columns(scope)?;
     let (names, exprs) = columns.iter().cloned().unzip();
@@ -92,7 +92,8 @@ fn add_windows(rel: Rel, exprs: &mut [Expr], inherited: &[Sort]) -> Result<Rel> 
     let mut items = Items::new();
     exprs.iter_mut().for_each(|it| it.extract(&|it| matches!(it.op, Op::Window(_)), &mut items));
     for (_, Expr { op, arguments, .. }) in &mut items {
-        // Windows inherit the order of `FROM`, except ranking functions, whose ties it would break.
+        // A `ROWS` window without `ORDER BY` takes the order of `FROM`. Ranking functions do not,
+        // since all their rows must tie.
         if let Op::Window(window) = op
             && window.order.is_empty()
             && window.frame.units == WindowFrameUnits::Rows
@@ -107,7 +108,8 @@ fn add_windows(rel: Rel, exprs: &mut [Expr], inherited: &[Sort]) -> Result<Rel> 
     Ok(if items.is_empty() { rel } else { rel.then(Step::Window(items)) })
 }
 
-/// `distinct` has the keys' indexes among the targets, and whether it is `DISTINCT ON`.
+/// Computes the select list, applies `DISTINCT` and adds the sort keys. `distinct` holds the keys'
+/// indexes in the select list, and whether the clause is `DISTINCT ON`.
 fn finish(
     rel: Rel,
     Targets { names, exprs }: Targets,

@@ -1,5 +1,3 @@
-//! Subqueries in expressions.
-
 use sqlparser::ast;
 use weir_sql_functions::{Error, Result, RowOrder, Type, Value, forms};
 
@@ -52,7 +50,7 @@ pub(super) fn array(scope: &Scope, syntax: &ast::Query) -> Result<Expr> {
     Ok(Subquery::expr(&paths, rel, Some(Expr::coalesce(vec![all, none]))))
 }
 
-/// `left operator ANY (query)`, or with `ALL`.
+/// Binds `left operator ANY (query)` or `left operator ALL (query)`.
 pub(super) fn any(
     scope: &Scope,
     operator: &str,

@@ -14,7 +14,7 @@ use crate::rel::{Expr, Items, Op, Rel, Sort, index_or_push};
 use crate::subquery::hoist;
 use crate::syntax::{last_part, name, position};
 
-/// The select list, followed by what only `ORDER BY` and `DISTINCT ON` need.
+/// The select list, followed by hidden expressions that only `ORDER BY` and `DISTINCT ON` use.
 pub(super) struct Targets {
     pub names: Vec<String>,
     pub exprs: Vec<Expr>,
@@ -74,7 +74,7 @@ impl Targets {
         }
     }
 
-    /// Makes a target of unknown type text, since a sort or group key needs a type.
+    /// Casts the select item at `at` to text if its type is unknown, since a key needs a type.
     pub fn decide(&mut self, scope: &Scope, at: usize) -> Result<usize> {
         self.exprs[at] = known(scope, self.exprs[at].clone())?;
         Ok(at)
@@ -115,7 +115,7 @@ pub(super) fn sort_keys(scope: &Scope, keys: &[OrderByExpr]) -> Result<Vec<Sort>
     keys.iter().map(|it| sort(scope, bind(scope, &it.expr)?, it)).collect()
 }
 
-/// Unnests the set-returning calls in `exprs`. They run side by side, and nested calls run first.
+/// Expands the set-returning calls in `exprs` to rows: nested calls first, the rest in lockstep.
 pub(super) fn sets(mut rel: Rel, exprs: &mut [Expr]) -> Result<Rel> {
     let is_innermost = |it: &Expr| it.op == Op::Rows && !it.arguments[0].has(|op| *op == Op::Rows);
     loop {

@@ -28,7 +28,7 @@ pub(super) fn literal(scope: &Scope, value: &ast::Value) -> Result<Expr> {
     })
 }
 
-/// A numeric literal gets the narrowest type that holds it.
+/// Binds a numeric literal as the first of `integer`, `bigint` and `numeric` that holds it.
 pub(super) fn number(scope: &Scope, digits: &str) -> Result<Expr> {
     let read =
         |kind: Type| input(digits, &kind, &scope.binder.context).map(|it| Expr::constant(it, kind));
@@ -54,7 +54,7 @@ fn parameter(scope: &Scope, name: &str) -> Result<Expr> {
     known.map_or(Ok(open.clone()), |kind| coerce(scope, open, &kind))
 }
 
-/// Casts to `to`, which must be a valid cast. An untyped literal or parameter is parsed as that type.
+/// Casts `expr` to `to`; the cast must exist. An untyped literal or parameter is parsed as `to`.
 pub(super) fn coerce(scope: &Scope, expr: Expr, to: &Type) -> Result<Expr> {
     let context = &scope.binder.context;
     let value = match &expr.op {
@@ -85,12 +85,12 @@ pub(super) fn coerce(scope: &Scope, expr: Expr, to: &Type) -> Result<Expr> {
     Ok(Expr::constant(value.map_err(|error| error.at(expr.at))?, to.clone()).placed(expr.at))
 }
 
-/// Makes an expression text if nothing has decided its type.
+/// Casts an expression to text if its type is still unknown.
 pub(super) fn known(scope: &Scope, expr: Expr) -> Result<Expr> {
     if expr.kind == Type::Unknown { coerce(scope, expr, &Type::Text) } else { Ok(expr) }
 }
 
-/// Casts to the one type that `clause` takes, or fails.
+/// Casts `expr` to `to`, the type that `clause` requires, or fails if that needs an explicit cast.
 pub(super) fn expect(scope: &Scope, expr: Expr, to: &Type, clause: &str) -> Result<Expr> {
     if cast::is_implicit(&expr.kind, to) || expr.kind.is_number() && to.is_integer() {
         return coerce(scope, expr, to);

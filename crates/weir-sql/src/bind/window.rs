@@ -1,5 +1,3 @@
-//! Window functions, and their frames.
-
 use datafusion::logical_expr::{WindowFrame, WindowFrameBound as Bound, WindowFrameUnits as Units};
 use datafusion::scalar::ScalarValue;
 use sqlparser::ast::WindowFrameBound::{CurrentRow, Following, Preceding};
@@ -49,7 +47,8 @@ pub(super) fn ranking(
         return Ok(Expr::case(vec![Expr::truth(false), value]));
     }
     let Some(default) = default else { return Ok(value) };
-    // The engine takes only a constant default, so a second call finds the rows that need the default.
+    // DataFusion's `lag` and `lead` take only a constant default. So a second call, on `true`,
+    // finds the rows whose offset falls outside the partition, and those get the default.
     arguments[0] = Expr::truth(true);
     let is_outside = over(scope, name, None, arguments, Type::Bool, function)?.null_test();
     Ok(Expr::case(vec![is_outside, default, value]))
@@ -121,7 +120,7 @@ fn over(
             }
             window.range = Some(ends.map(|it| *it == CurrentRow || offset_of(it).is_some()));
         }
-        // Without an order all rows are peers.
+        // Without `ORDER BY` all rows tie, so the frame stays the whole partition.
         WindowFrameUnits::Range | WindowFrameUnits::Groups if order.is_empty() => {}
         _ => window.frame = frame(scope, units, ends)?,
     }
@@ -141,7 +140,7 @@ fn offset_of(end: &WindowFrameBound) -> Option<&ast::Expr> {
     }
 }
 
-/// A frame's offset. It is null only for a parameter of a statement that is described but not run.
+/// Evaluates a frame's offset. It is null only for a parameter, when a statement is only described.
 fn offset(scope: &Scope, syntax: &ast::Expr, kind: &Type) -> Result<Value<'static>> {
     let value = expect(scope, bind(scope, syntax)?, kind, "a frame's offset")?
         .value("a frame's offset", &scope.binder.context)?;
@@ -156,7 +155,7 @@ fn offset(scope: &Scope, syntax: &ast::Expr, kind: &Type) -> Result<Value<'stati
     Ok(value)
 }
 
-/// The value of the key at one end of a `RANGE`. Days are those of the session's zone.
+/// Computes the sort key's value at one end of a `RANGE` frame. Days follow the session's zone.
 fn range_end(scope: &Scope, key: &Sort, end: &WindowFrameBound) -> Result<Expr> {
     let Some(syntax) = offset_of(end) else { return Ok(key.expr.clone()) };
     let kind = match &key.expr.kind {

@@ -1,4 +1,4 @@
-//! An [`Aggregator`] as one of the engine's aggregate functions.
+//! Wraps an [`Aggregator`] as a DataFusion aggregate function.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use super::sliding::Sliding;
 
 #[derive(Clone, Debug)]
 pub(super) struct Folded {
-    /// Unique, since the engine tells functions apart by name.
+    /// A unique name, since DataFusion tells functions apart by name.
     pub name: String,
     pub signature: Signature,
     pub aggregator: Arc<Aggregator>,
@@ -138,7 +138,7 @@ impl GroupsAccumulator for Groups {
         self.finish(&states)
     }
 
-    /// Omits the states' heap memory, which the process's own memory limit still bounds.
+    /// Reports memory use without the states' heap data, which the process's memory cap bounds.
     fn size(&self) -> usize {
         self.states.capacity() * size_of::<Value>()
     }

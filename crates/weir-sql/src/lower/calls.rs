@@ -1,4 +1,4 @@
-//! Aggregates and window functions. Their arguments become columns of the input first.
+//! Plans aggregate and window calls for DataFusion. Their arguments first become input columns.
 
 use std::sync::Arc;
 
@@ -60,7 +60,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// Returns the engine's function, its arguments and its filter. Their columns are added to `items`.
+    /// Returns the DataFusion aggregate, its arguments and filter. Adds their columns to `items`.
     fn function(
         &self,
         aggregate: &Aggregate,
@@ -82,7 +82,7 @@ impl Lowering<'_> {
             _ => None,
         };
         let mut place = |it: Expr| column(&it.intern(items));
-        // The engine evaluates the arguments for the rows that are filtered out too.
+        // DataFusion evaluates arguments even for rows that `FILTER` drops, so guard any that fail.
         let guarded = |it: &Expr| match filter {
             Some(filter) if it.can_fail() => Expr::case(vec![filter.clone(), it.clone()]),
             _ => it.clone(),
@@ -153,7 +153,7 @@ impl Lowering<'_> {
             let alias = name(&output.copy());
             let calls = vec![engine::Expr::from(call).alias(&alias)];
             plan = LogicalPlan::Window(engine::Window::try_new(calls, plan.into())?);
-            // The engine's row numbers are unsigned, and SQL's are signed.
+            // DataFusion's row numbers are unsigned, and SQL's are signed.
             let mut result = engine::ident(alias);
             if output.kind.is_integer() {
                 result = engine::cast(result, arrow_type(&output.kind));

@@ -1,7 +1,8 @@
-//! Makes `event = 'paid' AND (properties->>'total')::numeric > 10` safe from other events' values.
+//! Orders conditions so that `event = 'paid' AND (properties->>'total')::numeric > 10` does not
+//! fail on another event whose `total` is not a number.
 //!
-//! The engine evaluates both sides of an `AND` on all rows. Once it has moved each condition to its
-//! place, those that call functions are nested in a `CASE`, with the ones that can fail last.
+//! DataFusion evaluates both sides of an `AND` on all rows. So once it has pushed the conditions
+//! down, those that call functions are nested in a `CASE`, with the ones that can fail last.
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
@@ -43,6 +44,6 @@ fn guarded(condition: Expr) -> Result<Expr> {
     };
     let mut guards = conjunction(cheap.clone()).into_iter().chain(safe).chain(risky).rev();
     let nested = guards.try_fold(last, |inner, guard| when(guard, inner).end())?;
-    // The cheap conditions are also repeated outside the `CASE`, where the scan can skip files by them.
+    // Repeat the conditions without calls outside the `CASE`, so the scan can skip files by them.
     Ok(conjunction(cheap.into_iter().chain([nested])).unwrap_or(condition))
 }

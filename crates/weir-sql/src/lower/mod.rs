@@ -1,6 +1,6 @@
-//! From relational operators to DataFusion's plan, and running that.
+//! Lowering: converts the relational operators to a DataFusion plan, and runs it.
 
-/// The engine compares and hashes its functions. Ours have unique names, so the name is enough.
+/// Implements the equality and hashing that DataFusion needs of a function, by its unique name.
 macro_rules! identified_by_name {
     ($function:ty) => {
         impl Eq for $function {}
@@ -45,8 +45,8 @@ use self::operators::Lowering;
 use crate::syntax::Explain;
 use crate::{Plan, Scan};
 
-/// Only the rules that move work and change no expression. The others would simplify by different
-/// rules from PostgreSQL's, or evaluate what a condition guards.
+/// The optimizer rules to use: those that move work but change no expression. DataFusion's other
+/// rules would simplify differently from PostgreSQL, or evaluate what a condition guards.
 pub fn optimizer_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     vec![
         Arc::new(optimizer::eliminate_filter::EliminateFilter::new()),
@@ -68,11 +68,11 @@ pub fn configured(config: SessionConfig) -> SessionConfig {
         .set_usize("datafusion.optimizer.max_passes", 2)
 }
 
-/// Can be global, because each process runs only one statement.
+/// The statement's first SQL error. It can be global, because each process runs one statement.
 static FIRST_FAILURE: OnceLock<Error> = OnceLock::new();
 
-/// The SQL error behind an engine error, if the statement or its values caused it. Parquet's reader
-/// keeps only the text of a condition's error, so the first failure is the fallback.
+/// Finds the SQL error behind a DataFusion error, if the statement or its values caused it. The
+/// Parquet reader keeps only a filter error's text, so the first recorded error is the fallback.
 pub fn user_error(error: &DataFusionError) -> Option<&Error> {
     let first: &dyn std::error::Error = error;
     let carried =

@@ -1,4 +1,4 @@
-//! Lowers each relational operator, with only the columns that are needed above it.
+//! Converts each relational operator to a DataFusion plan, with only the columns its parent needs.
 
 use std::sync::Arc;
 
@@ -29,7 +29,7 @@ pub(super) struct Lowering<'a> {
     pub scan: Scan<'a>,
 }
 
-/// Gives the columns of `plan`, in their order, these names and types.
+/// Gives the columns of `plan`, in order, the names and types in `columns`.
 fn rename<'a>(
     plan: LogicalPlan,
     columns: impl Iterator<Item = Option<&'a Column>>,
@@ -82,7 +82,7 @@ impl Lowering<'_> {
         project(plan, exprs.collect::<Result<_>>()?)
     }
 
-    /// The plan has at least those columns of `rel` that are in `needed`.
+    /// Converts `rel` to a DataFusion plan that has at least those of its columns in `needed`.
     pub fn plan(&self, rel: &Rel, needed: &Ids) -> Result<LogicalPlan> {
         let is_needed = |it: &&Column| needed.contains(&it.id);
         let kept = Vec::from_iter(rel.columns.iter().filter(is_needed));
@@ -122,7 +122,7 @@ impl Lowering<'_> {
                 Builder::from(input(0)?).filter(self.condition(condition)?)?.build()
             }
             Step::Join(kind, condition) => {
-                // The engine holds the left side in memory, unless statistics say that it is the larger.
+                // DataFusion holds the left side in memory, unless statistics say it is larger.
                 let holds_right = rel.inputs[0].is_large || !rel.inputs[1].is_large;
                 let kind = match kind {
                     JoinKind::Inner => JoinType::Inner,
@@ -199,7 +199,8 @@ impl Lowering<'_> {
         }
     }
 
-    /// Conjuncts stay separate, so that the optimizer can move each. `guards` orders them afterwards.
+    /// Converts a condition, keeping its `AND` terms separate so that the optimizer can move each.
+    /// The `guards` module later orders the terms that can fail.
     fn condition(&self, condition: &Expr) -> Result<engine::Expr> {
         let conjuncts = condition.clone().conjuncts().into_iter();
         let conjuncts = conjuncts.map(|it| lower(&it, self.context)).collect::<Result<Vec<_>>>()?;

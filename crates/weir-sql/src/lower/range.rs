@@ -1,4 +1,4 @@
-//! An aggregate over a `RANGE` with an offset. The engine's own would count every day as 24 hours.
+//! Aggregates over a `RANGE` frame with an offset. DataFusion would count every day as 24 hours.
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{Field, FieldRef};
@@ -11,8 +11,8 @@ use super::aggregate::Folded;
 use super::failure;
 use super::sliding::Sliding;
 
-/// The inputs are the filter, the aggregate's arguments, and three [sort
-/// keys](crate::rel::Window::range).
+/// A window aggregate over a `RANGE` frame. Its inputs are the `FILTER` condition, the aggregate's
+/// arguments, and the [sort keys](crate::rel::Window::range) of the row and of its frame's ends.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct OverRange {
     pub function: Folded,
@@ -42,7 +42,7 @@ impl WindowUDFImpl for OverRange {
 }
 
 impl PartitionEvaluator for OverRange {
-    /// Both ends of the frame only move forward, as they do in PostgreSQL.
+    /// Computes the aggregate for each row. As in PostgreSQL, the frame's ends only move forward.
     fn evaluate_all(&mut self, inputs: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
         let (columns, aggregator) = (Reader::of_all(inputs), &self.function.aggregator);
         let [filter, arguments @ .., key, start, end] = &columns[..] else {

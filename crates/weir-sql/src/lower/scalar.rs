@@ -1,5 +1,5 @@
-//! Expressions. The engine compares plain values itself, so that it can skip files and hash joins.
-//! All else is a [`Program`], which it calls as a function.
+//! Converts expressions for DataFusion. Comparisons of simple types stay native, so that it can
+//! skip files and use hash joins. All else becomes a [`Program`], which it calls as a function.
 
 use std::sync::Arc;
 
@@ -107,7 +107,7 @@ fn native(expr: &Expr, context: &Arc<Context>) -> Result<Option<engine::Expr>> {
     }))
 }
 
-/// Builds a balanced tree, since the engine recurses and a tool may chain thousands of conditions.
+/// Builds a balanced tree, since DataFusion recurses and a tool may chain thousands of conditions.
 fn balanced(mut all: Vec<engine::Expr>, operator: Operator) -> engine::Expr {
     if all.len() == 1 {
         return all.remove(0);
@@ -118,7 +118,7 @@ fn balanced(mut all: Vec<engine::Expr>, operator: Operator) -> engine::Expr {
 
 #[derive(Debug)]
 pub(super) struct Interpreted {
-    /// Unique, since the engine tells functions apart by name.
+    /// A unique name, since DataFusion tells functions apart by name.
     name: String,
     signature: Signature,
     program: Program,

@@ -1,7 +1,7 @@
-//! An aggregate over a frame that rows enter and leave.
+//! Computes a window aggregate over a sliding frame.
 //!
-//! Taking a value out of a sum of floats would leave its rounding error behind, so the frame is
-//! folded anew. Only the states of whole blocks of rows are kept.
+//! Subtracting a value from a sum of floats would leave its rounding error behind, so the aggregate
+//! is recomputed for each frame. To speed that up, the state of each full block of rows is cached.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Rows that are materialized once, so that all readers see the same rows.
+//! A spool holds a subplan's rows, computed once, so that all its readers see the same rows.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -1,5 +1,3 @@
-//! From an expression to the program that evaluates it.
-
 use std::sync::Arc;
 
 use weir_sql_functions::{Call, Context, Error, Operation, Program, Result, Value, sql_error};
@@ -15,7 +13,7 @@ impl Expr {
         self.compile(context, &mut Vec::new())?.value()
     }
 
-    /// Adds the columns that the program reads to `inputs`, in the order in which it expects them.
+    /// Compiles the expression, and adds the columns it reads to `inputs` in the order it expects.
     pub fn compile(&self, context: &Arc<Context>, inputs: &mut Vec<Column>) -> Result<Program> {
         let misplaced =
             |what: &str| Err(sql_error!("42803", "{what} not allowed here").at(self.at));
@@ -38,8 +36,8 @@ impl Expr {
         };
         let arguments = self.arguments.iter().map(|it| it.compile(context, inputs));
         let mut arguments = arguments.collect::<Result<Vec<_>>>()?;
-        // An inner step of a JSON path is never printed, and normalizing it would respell the final
-        // value.
+        // In `a->'x'->>'y'`, do not normalize the result of `a->'x'` to `jsonb` form. It is never
+        // printed, and normalizing would change how the final value is written.
         if let Some("->" | "->>" | "#>" | "#>>") = self.function()
             && let [Program::Apply { operation: Operation::Function(step), .. }, ..] =
                 &mut arguments[..]
@@ -55,7 +53,7 @@ impl Expr {
         let is_foldable =
             arguments.iter().all(|it| matches!(it, Program::Constant(_))) && self.is_constant();
         let program = Program::Apply { operation, call, arguments, at: self.at };
-        // A constant that fails is not folded, so it fails only if a row reaches it.
+        // A constant expression that fails is left unevaluated, so it fails only if a row uses it.
         let folded = is_foldable.then(|| program.value().ok()).flatten();
         Ok(folded.map_or(program, Program::Constant))
     }

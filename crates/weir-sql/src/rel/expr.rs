@@ -39,7 +39,7 @@ const INFALLIBLE: [&str; 22] = [
     "pg_input_is_valid",
 ];
 
-/// A column's id is unique in the statement, so an expression means the same wherever it is moved.
+/// A column. Its id is unique in the statement, so an expression means the same wherever it moves.
 #[derive(Clone, Debug)]
 pub(crate) struct Column {
     pub id: usize,
@@ -57,20 +57,20 @@ pub(crate) struct Expr {
     pub at: Option<Position>,
 }
 
-/// The variants after `Scalar` cannot be compiled. The step that evaluates them replaces them by
-/// columns.
+/// What an expression node does. The variants after `Scalar` cannot be compiled: each must first be
+/// replaced by a column of the operator that evaluates it.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Op {
     Column(Column),
     Constant(Value<'static>),
-    /// A parameter whose type is still unknown. It then becomes a constant.
+    /// A parameter such as `$1` whose type is unknown. It becomes a constant once it has a type.
     Parameter(usize),
     Scalar(Operation),
-    /// The first argument is the aggregate's `FILTER` condition.
+    /// An aggregate call. The first argument is its `FILTER` condition.
     Aggregate(Aggregate),
-    /// The function's arguments are followed by the keys of the partition, and those of the order.
+    /// A window call. Its arguments are the function's, the partition keys, then the sort keys.
     Window(Box<Window>),
-    /// A row for each element of the argument.
+    /// A set-returning call, which gives a row for each element of its array argument.
     Rows,
     Grouping,
     Subquery(Rc<Subquery>),
@@ -92,8 +92,8 @@ pub(crate) struct Window {
     /// Whether each key ascends, and whether its nulls are first.
     pub order: Vec<(bool, bool)>,
     pub frame: WindowFrame,
-    /// For a `RANGE` with an offset, whether each end is limited. The last arguments of the function are then
-    /// the sort keys of the row, and of its frame's first and last values.
+    /// For a `RANGE` frame with an offset: whether its start and its end are bounded. The call's
+    /// last three arguments are then the sort keys of the row, the frame's start and its end.
     pub range: Option<[bool; 2]>,
 }
 
@@ -190,7 +190,7 @@ impl Expr {
         Self::new(Op::Scalar(Operation::Function(callee)), arguments, kind)
     }
 
-    /// Calls a function by its first overload, which must serve all types, as a comparison's does.
+    /// Builds a call of the first overload of `name`, which must work for all types, as `=` does.
     pub fn named(name: &str, arguments: Vec<Self>, kind: Type) -> Self {
         let overload = &functions::named(name)[0];
         if let Body::Aggregate(fold) = overload.body {
@@ -227,7 +227,6 @@ impl Expr {
         Self::named(operator, vec![self, other], Type::Bool)
     }
 
-    /// `AND` or `OR` of any number of conditions.
     pub fn connect(operation: Operation, all: impl IntoIterator<Item = Self>) -> Self {
         let (neutral, op) = (Self::truth(operation == Operation::And), Op::Scalar(operation));
         let flat = all.into_iter().flat_map(|it| if it.op == op { it.arguments } else { vec![it] });
@@ -261,7 +260,7 @@ impl Expr {
         Self::new(Op::Scalar(Operation::Case), arguments, kind)
     }
 
-    /// The expression's type must be known, and must have a cast to `to`.
+    /// Casts the expression to `to`. Its type must be known, and that cast must exist.
     pub fn cast(self, to: &Type) -> Self {
         let at = self.at;
         if self.kind == *to {
@@ -274,7 +273,7 @@ impl Expr {
         Self::call(forms::ITEM, vec![self, Self::number(index as i64 + 1)], kind)
     }
 
-    /// The value that the engine sorts, groups and joins by in place of this expression.
+    /// The value that DataFusion sorts, groups and joins by in place of this expression.
     pub fn key(self) -> Result<Self> {
         if !is_comparable(&self.kind) {
             let message = format!("values of type {} cannot be compared", self.kind);

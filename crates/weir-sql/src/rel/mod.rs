@@ -14,7 +14,7 @@ use weir_sql_functions::{Result, Type, Value};
 
 pub(crate) use self::expr::{Aggregate, Column, Expr, Ids, Op, Sort, Window, callee};
 
-/// A plan with more steps is materialized for a second reader, or it could double with each subquery.
+/// A subplan with more steps is materialized, not copied, or each subquery could double the plan.
 pub(crate) const MAX_REPEATED_STEPS: usize = 16;
 
 pub(crate) type Items = Vec<(Column, Expr)>;
@@ -37,7 +37,7 @@ pub(crate) struct Node {
     pub is_recursive: bool,
     pub is_volatile: bool,
     pub can_fail: bool,
-    /// How many steps, projections aside, each read of this subtree adds to the engine's plan.
+    /// How many operators, projections aside, each use of this subtree adds to DataFusion's plan.
     pub size: usize,
 }
 
@@ -50,14 +50,13 @@ pub(crate) enum Step {
     Values(Vec<Vec<Value<'static>>>),
     /// A series of integers: start, end and step.
     Series([i64; 3]),
-    /// The result has only these columns.
     Project(Items),
     Filter(Expr),
     Join(JoinKind, Expr),
-    /// The keys, which are compared as they are stored, and the aggregates.
+    /// Groups by the first list, comparing stored values, and computes the second's aggregates.
     Aggregate(Items, Items),
     Window(Items),
-    /// Unnests the arrays side by side. `keeps_empty` keeps a row without elements, with nulls.
+    /// Expands arrays to rows in lockstep. With `keeps_empty`, no elements give one row of nulls.
     Unnest {
         arrays: Items,
         keeps_empty: bool,
@@ -70,8 +69,8 @@ pub(crate) enum Step {
     /// `UNION ALL` of inputs that have the same columns.
     Union,
     Shared(Rc<Shared>),
-    /// The inputs are the first round, and the next round, which reads [`Step::LastRound`] of this
-    /// name.
+    /// A recursive query. Its two inputs are the initial term and the recursive term, which reads
+    /// the previous round's rows through the [`Step::LastRound`] with the same `name`.
     Recursive {
         name: String,
         is_distinct: bool,
@@ -104,7 +103,6 @@ impl Deref for Rel {
     }
 }
 
-/// The index of `item` in `list`, to which it is appended if it is not there yet.
 pub(crate) fn index_or_push<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
     list.iter().position(|it| *it == item).unwrap_or_else(|| {
         list.push(item);
@@ -182,7 +180,7 @@ impl Rel {
             }
             _ => inputs[0].columns.clone(),
         };
-        // Most of the catalog is empty, and tools join a dozen of its tables.
+        // Detect empty results now, since tools join a dozen catalog tables and most are empty.
         let is_empty = match &step {
             Step::Aggregate(keys, _) if keys.is_empty() => false,
             Step::Union | Step::Join(JoinKind::Full, _) => inputs.iter().all(Self::is_empty),
@@ -243,7 +241,7 @@ impl Rel {
         Self::new(step, vec![self])
     }
 
-    /// One row for each element of the arrays, side by side. Rows without elements are dropped.
+    /// Gives a row for each array position, in lockstep. Rows with no elements are dropped.
     pub fn unnest(self, arrays: Items) -> Self {
         self.then(Step::Unnest { arrays, keeps_empty: false })
     }
@@ -252,7 +250,6 @@ impl Rel {
         self.then(Step::Project(items))
     }
 
-    /// Adds columns, and keeps the existing ones.
     pub fn extend(self, items: Items) -> Self {
         if items.is_empty() {
             return self;
@@ -264,7 +261,7 @@ impl Rel {
 
     pub fn filter(self, condition: Expr) -> Self {
         if condition.is_volatile() {
-            // As a column, `random() < 0.1` cannot be moved below a join or an aggregate.
+            // Make `random() < 0.1` a column, so it is not pushed below a join or an aggregate.
             let (volatile, others): (Vec<_>, Vec<_>) =
                 condition.conjuncts().into_iter().partition(Expr::is_volatile);
             let is_kept = Column::new("kept", Type::Bool);
@@ -337,7 +334,7 @@ pub(crate) fn count(arguments: Vec<Expr>) -> Expr {
 
 #[derive(Debug)]
 pub(crate) struct Subquery {
-    /// The columns through which `rel` reads the arguments of the subquery's expression.
+    /// The placeholder columns through which `rel` reads values from the outer query.
     pub inputs: Vec<Column>,
     pub rel: Rel,
     /// The result, computed from the only row of `rel`. With `None`, it is whether `rel` has rows.
@@ -358,7 +355,6 @@ impl Subquery {
         Expr::new(Op::Subquery(Rc::new(Self { inputs, rel, value })), arguments, kind)
     }
 
-    /// Pairs each input column with the argument that supplies its value.
     pub fn bound_inputs(&self, arguments: &[Expr]) -> Items {
         self.inputs.iter().cloned().zip(arguments.iter().cloned()).collect()
     }
