@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""Checks the structure that docs/architecture.md describes. Cargo refuses circles between crates."""
+"""Checks the structure that docs/architecture.md describes. Cargo refuses circles of crates."""
 
 import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from pathlib import Path
 
 Module = tuple[str, ...]
@@ -89,7 +90,7 @@ def circles(crate: Crate) -> Iterator[str]:
             return
         except CycleError as error:
             circle = error.args[1][::-1]
-            steps = zip(circle, circle[1:], strict=False)
+            steps = pairwise(circle)
             yield " -> ".join(f"{'::'.join(a)} (uses {imports[a][b]})" for a, b in steps)
             del imports[circle[0]][circle[1]]
 

@@ -9,14 +9,15 @@ etcd_install() {
 
 etcd_fetch() { apt_unpack etcd-server; }
 
-etcd_prepare() { :; }
+etcd_prepare() { publish_secure "ETCD_ENDPOINTS=https://127.0.0.1:$(port etcd_tls)"; }
 
 etcd_launch() {
     local client peer
     client=http://127.0.0.1:$(port etcd)
     peer=http://127.0.0.1:$(port etcd_peer)
     detach etcd "$(command -v etcd || echo "$etcd_home/usr/bin/etcd")" --name weir --data-dir data \
-        --listen-client-urls "$client" --advertise-client-urls "$client" \
+        --cert-file "$dir/tls/server.crt" --key-file "$dir/tls/server.key" \
+        --listen-client-urls "$client,https://127.0.0.1:$(port etcd_tls)" --advertise-client-urls "$client" \
         --listen-peer-urls "$peer" --initial-advertise-peer-urls "$peer" --initial-cluster "weir=$peer"
 }
 

@@ -4,9 +4,9 @@
 # A set owns one block of ports. These are the offsets in it; each Kafka one spans three brokers.
 declare -A port_offsets=(
     [kafka]=0 [kafka_tls]=3 [kafka_controller]=6
-    [clickhouse]=9 [clickhouse_tls]=10 [postgres]=11 [etcd]=12 [etcd_peer]=13
+    [clickhouse]=9 [clickhouse_tls]=10 [postgres]=11 [etcd]=12 [etcd_peer]=13 [etcd_tls]=14
 )
-block_ports=14
+block_ports=15
 lowest_port=20000
 
 # port USE [BROKER]

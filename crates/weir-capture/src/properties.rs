@@ -18,7 +18,7 @@ pub(crate) struct Properties {
     text: Vec<u8>,
     /// How many leading bytes of `text` are already hashed, and their hash.
     digested: (usize, Digest),
-    /// Hashes of the names that `offer` must not repeat.
+    /// Hashes of the property names written so far. `offer` skips these, so the first value wins.
     taken: HashSet<u64>,
     hasher: RandomState,
 }

@@ -11,7 +11,10 @@ pub struct EntityKey(Arc<str>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject<'a> {
     DistinctId(&'a str),
-    Group { kind: &'a str, key: &'a str },
+    Group {
+        kind: &'a str,
+        key: &'a str,
+    },
     /// The entity that holds the project's pending forced merge or split.
     Operations,
 }

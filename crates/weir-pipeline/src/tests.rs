@@ -9,14 +9,15 @@ use async_trait::async_trait;
 use tokio::task::JoinHandle;
 use weir_consume::{DispatchLimits, Ledgers, Poll};
 use weir_core::{
-    Canary, DedupKey, Event, Frontier, PartitionId, Record, SystemClock, uuid_from_parts,
+    Canary, DedupKey, Event, Frontier, PartitionId, Record, SystemClock, Windows, uuid_from_parts,
 };
 use weir_fs::{Faults, SimFs};
 use weir_log::disk::{DiskLog, DiskOptions};
 use weir_log::{LogRecord, Records};
+use weir_store::summaries::Summaries;
 use weir_store::{Batch, StoreAuditor, StoreError, Tally};
 use weir_store_parquet::ParquetStore;
-
+use weir_store_parquet::summaries::EmbeddedSummaries;
 use weir_transform::Verdict;
 
 use super::*;
@@ -69,6 +70,8 @@ struct Rig {
     store_disk: SimFs,
     pipeline: Arc<Pipeline>,
     registry: Registry,
+    summaries: Arc<EmbeddedSummaries>,
+    _dir: tempfile::TempDir,
 }
 
 impl Rig {
@@ -84,7 +87,8 @@ impl Rig {
         };
         let topics = [Topic::events(), Topic::of(Purpose::Retry(1), Some("shop"))];
         let (log_disk, topics) = (Arc::new(SimFs::new(0)), (&topics[..], None));
-        let log = DiskLog::open(log_disk, clock.clone(), dir, options, topics, &mut registry);
+        let log =
+            DiskLog::open(log_disk, clock.clone(), dir, options.clone(), topics, &mut registry);
         let disk = Arc::new(store_disk.clone());
         let store = ParquetStore::open(disk, clock.clone(), dir, day, &mut registry).unwrap();
         let (lost_replies, panics, batch_bytes) = Default::default();
@@ -106,13 +110,25 @@ impl Rig {
             retry_after: [day; _],
         };
         let pools = Pools::new(weir_transform::Calling::new(clock.clone(), day, 1).unwrap());
-        let library = Arc::new(Library::open(tempfile::tempdir().unwrap().path().into()).unwrap());
+        let _dir = tempfile::tempdir().unwrap();
+        let library = Arc::new(Library::open(_dir.path().join("reference")).unwrap());
+        let summaries = Arc::new(EmbeddedSummaries::new(_dir.path().join("summaries")));
+        let (names, topics) = (Arc::new(SimFs::new(0)), (&[catalog::topic()][..], None));
+        let names =
+            DiskLog::open(names, clock.clone(), dir, options, topics, &mut Registry::default());
+        let (names, windows) = (Arc::new(names.unwrap()), Windows { size: day, lateness: day });
+        let limits = catalog::CatalogOptions { max_names: 10, precision: day };
+        let observers = Some(Observers {
+            catalog: catalog::Catalog::new(names, summaries.clone(), limits, &mut registry),
+            lateness: Lateness::new(windows, &mut registry),
+            stragglers: Stragglers::new(windows, summaries.clone(), clock.clone()),
+        });
         let (erasures, rules) = Default::default();
         let transforms = Transforms { erasures, library, rules, pools, worker_options };
         let (input, output) = (log.clone(), store.clone());
         let pipeline =
-            Pipeline::new(input, persons, output, transforms, None, clock, &mut registry);
-        Self { log, store, store_disk, pipeline: pipeline.into(), registry }
+            Pipeline::new(input, persons, output, transforms, observers, clock, &mut registry);
+        Self { log, store, store_disk, pipeline: pipeline.into(), registry, summaries, _dir }
     }
 
     async fn append(&self, values: impl IntoIterator<Item = Vec<u8>>) {
@@ -296,6 +312,7 @@ async fn every_stage_keeps_origins_order_and_canaries_and_is_safe_to_repeat() {
 
     assert!(batch[2].event_even_if_dropped().unwrap().is_historical, "a retry keeps the flag");
     assert_eq!(rig.log.positions().await.unwrap().iter().map(|it| it.end).sum::<u64>(), 1);
+    assert_eq!(rig.summaries.marks().await.unwrap()[0].start, Stragglers::BACKFILL);
     let tally = rig.store.store.tally(&Frontier::new()).await.unwrap();
     assert_eq!([tally.stored, tally.filtered, tally.retried, tally.quarantined], [1; 4]);
 }

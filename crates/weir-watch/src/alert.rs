@@ -81,7 +81,7 @@ alerts! {
     LogFault = "log_fault": "Look at the brokers or the disk, and at the server's log.",
     IdentityFault = "identity_fault":
         "Bring back PostgreSQL, etcd or the node that it names. If the persons are damaged or missing, run `weir person rebuild`.",
-    UpkeepFault = "upkeep_fault": "Fix the cause. Weir catches up by itself.",
+    UpkeepFault = "upkeep_fault": "Fix the cause, and Weir catches up. Report a panic or a hang, with the server's log.",
     ReportsFault = "reports_fault":
         "Bring back PostgreSQL or the node that it names, or free some space on the disk.",
     AlertsUndelivered = "alerts_undelivered": "Check alerts.webhook with `weir alerts test`.",

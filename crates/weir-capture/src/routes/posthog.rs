@@ -17,7 +17,7 @@ use crate::{Protocol, Refusal};
 
 /// The start of 2021. An earlier time in the query (`_` or `sent_at`) is ignored as a cache buster.
 const EARLIEST_QUERY_TIME: Timestamp = Timestamp(1_609_459_200_000_000);
-/// The longest `posthog-sdk-info` header used, since it is copied into each event without `$lib`.
+/// A longer `posthog-sdk-info` header is ignored, since it is added to each event that lacks `$lib`.
 const MAX_SDK_INFO_LEN: usize = 200;
 const USUAL_RESULT_LEN: usize = 56;
 

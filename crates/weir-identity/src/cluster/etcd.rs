@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use etcd_client::Error::{GRpcStatus, LeaseKeepAliveError, TransportError};
-use etcd_client::{Certificate, Client, ConnectOptions, TlsOptions};
+use etcd_client::Error::{GRpcStatus, LeaseKeepAliveError};
+use etcd_client::{Client, ConnectOptions, OpenSslClientConfig};
 use etcd_client::{Compare, CompareOp, GetOptions, PutOptions, Txn, TxnOp};
+use openssl::x509::X509;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
@@ -24,7 +25,7 @@ pub struct Etcd {
     /// The etcd URLs, with user and password removed so that no error message can leak them.
     endpoints: Vec<String>,
     options: ConnectOptions,
-    tls: TlsOptions,
+
     /// The index of the endpoint in use, and its client. A failure moves on to the next endpoint.
     current: Mutex<(usize, Arc<OnceCell<Client>>)>,
 }
@@ -45,28 +46,17 @@ impl Etcd {
             }
             endpoints.push(url.origin().ascii_serialization());
         }
-        let mut tls = TlsOptions::new();
+        let mut authorities = Vec::new();
         if let Some(path) = ca_file {
             let pem = std::fs::read(path).map_err(|it| Error::unavailable("etcd.ca_file", &it))?;
-            // Validate now: the etcd client parses it only on connecting, too late to fail startup.
-            reqwest::Certificate::from_pem_bundle(&pem)
-                .map_err(|it| Error::unavailable("etcd.ca_file", &it))?;
-            tls = tls.ca_certificate(Certificate::from_pem(pem));
+            authorities =
+                X509::stack_from_pem(&pem).map_err(|it| Error::unavailable("etcd.ca_file", &it))?;
         }
-        let etcd = Self { endpoints, options, tls, current: Mutex::default() };
+        let options = options.with_openssl_tls(OpenSslClientConfig::default().manually(|tls| {
+            authorities.into_iter().try_for_each(|it| tls.cert_store_mut().add_cert(it))
+        }));
+        let etcd = Self { endpoints, options, current: Mutex::default() };
         (!urls.is_empty()).then_some(etcd).ok_or_else(wrong)
-    }
-
-    async fn connect(&self, url: &str) -> Result<Client, etcd_client::Error> {
-        if !url.starts_with("https:") {
-            return Client::connect([url], Some(self.options.clone())).await;
-        }
-        let connect = |tls| Client::connect([url], Some(self.options.clone().with_tls(tls)));
-        match connect(self.tls.clone().with_native_roots()).await {
-            // Loading system CAs fails on a host that has none, so retry with etcd.ca_file alone.
-            Err(TransportError(_)) => connect(self.tls.clone()).await,
-            connected => connected,
-        }
     }
 
     async fn ask<T, F>(&self, request: impl FnOnce(Client) -> F) -> Result<T, Error>
@@ -74,7 +64,9 @@ impl Etcd {
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
         let (index, client) = self.current.lock().clone();
-        let client = client.get_or_try_init(|| self.connect(&self.endpoints[index]));
+        let client = client.get_or_try_init(|| {
+            Client::connect([&self.endpoints[index]], Some(self.options.clone()))
+        });
         let answer = async { request(client.await?.clone()).await };
         let error = match tokio::time::timeout(TIMEOUT, answer).await {
             Ok(Ok(answer)) => return Ok(answer),

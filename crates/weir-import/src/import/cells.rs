@@ -17,7 +17,7 @@ pub enum Cells {
     Text,
     Booleans,
     Numbers(Decimal),
-    /// Numbers, in a file with this delimiter, whose first rows show no decimal sign.
+    /// Numbers with no decimal point or comma so far. The field delimiter helps to read later ones.
     Undecided(u8),
 }
 

@@ -42,7 +42,6 @@ pub(super) const ALL: &[Definition] = &[
     f!("pg_get_keywords() word:text catcode:\"char\", set, server", |_call| {
         Value::list(KEYWORDS.split(' ').map(|it| Value::list([it, "R"])))
     }),
-    //
     f!("pg_typeof(any) regtype, lax", |call| call.types[0].oid()),
     f!("format_type(oid, int4) text, lax", |call, oid: Option<i64>, modifier: Option<i64>| {
         if modifier.is_some_and(|it| it >= 0) {
@@ -83,7 +82,6 @@ pub(super) const ALL: &[Definition] = &[
             all.iter().zip(1_i64..).map(|(it, number)| Value::list([it.clone(), number.into()])),
         )
     }),
-    //
     f!("pg_table_is_visible(oid) bool, server", |call, oid: i64| {
         call.context.object(&Type::Regclass, oid).map(|it| it.is_visible())
     }),

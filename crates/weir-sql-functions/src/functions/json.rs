@@ -33,7 +33,6 @@ pub(super) const ALL: &[Definition] = &[
     sql("<@(jsonb, jsonb) bool", "$2 @> $1"),
     f!("json_typeof jsonb_typeof(J) text", |a: Json| a.kind().name()),
     f!("json_array_length jsonb_array_length(J) int4", |call, a: Json| elements(call, a)?.len()),
-    //
     f!("json_array_elements jsonb_array_elements(J) value:J, set", |call, a: Json| {
         Value::list(elements(call, a)?)
     }),
@@ -49,7 +48,6 @@ pub(super) const ALL: &[Definition] = &[
     f!("json_each_text jsonb_each_text(J) key:text value:text, set", |call, a: Json| {
         each(call, a, |it| unquoted(call, Some(it)))?
     }),
-    //
     f!("to_json row_to_json(any) json", |call, a: &Value| {
         to_json(a, &call.types[0], &call.context)?
     }),
@@ -82,7 +80,6 @@ pub(super) const ALL: &[Definition] = &[
         is_jsonb(call)
     )),
     f!("jsonb_pretty(jsonb) text", |a: Json| json::pretty(a, 0)),
-    //
     f!("json_get_json(jsonb, any?...) text, own", |a: Json, path: Rest| a.at(path.0)),
     f!("json_get_str(jsonb, any?...) text, own", |a: Json, path: Rest| at(a, path, Kind::String)
         .map(Json::text)),

@@ -38,7 +38,6 @@ pub(super) const ALL: &[Definition] = &[
         checked(call, (i128::from(a) * i128::from(b) / gcd(a, b).max(1)).abs().try_into().ok())?
     }),
     sql("+(T) T; T: int2 int4 int8 float4 float8 numeric", "$1"),
-    //
     f!("+ - * /(T, T) T; T: float4 float8", |call, a: f64, b: f64| arithmetic(call.name, a, b)?),
     f!("+ - * /(float4, float8) float8", |call, a: f64, b: f64| arithmetic(call.name, a, b)?),
     f!("+ - * /(float8, float4) float8", |call, a: f64, b: f64| arithmetic(call.name, a, b)?),
@@ -83,7 +82,6 @@ pub(super) const ALL: &[Definition] = &[
             bucket(is_valid, count, is_before, if is_after { count } else { inside })?
         }
     ),
-    //
     f!("+(numeric, numeric) numeric", |a: Number, b: Number| a.add(&b)),
     f!("-(numeric, numeric) numeric", |a: Number, b: Number| a.subtract(&b)),
     f!("*(numeric, numeric) numeric", |a: Number, b: Number| a.multiply(&b)),
@@ -124,7 +122,6 @@ pub(super) const ALL: &[Definition] = &[
             bucket(is_valid, count, is_before, index)?
         }
     ),
-    //
     f!("to_char(T, text) text; T: int4 int8 numeric", |a: Number, pattern: &str| {
         numeric::to_char(pattern, |scale| Ok(a.round(scale as i64).to_string()))?
     }),

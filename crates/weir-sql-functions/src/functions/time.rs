@@ -14,7 +14,6 @@ pub(super) const ALL: &[Definition] = &[
     f!("now transaction_timestamp() timestamptz, server", |call| call.context.transaction_start),
     f!("clock_timestamp() timestamptz, volatile, server", |_call| SystemClock.now().0),
     f!("statement_timestamp() timestamptz, server", |call| call.context.statement_start),
-    //
     f!("+(date, int4) date", |date: i64, days: i64| date + days),
     sql("+(int4, date) date", "$2 + $1"),
     f!("-(date, int4) date", |date: i64, days: i64| date - days),
@@ -54,7 +53,6 @@ pub(super) const ALL: &[Definition] = &[
     sql("age(timestamp) interval", "age(current_date::timestamp, $1)"),
     sql("age(timestamptz) interval", "age(current_date::timestamptz, $1)"),
     f!("isfinite(T) bool; T: date timestamp timestamptz interval", |_any: &Value| true),
-    //
     f!("timezone(text, timestamptz) timestamp", |name: &str, at: i64| Zone::named(name)?
         .to_local(at)),
     f!("timezone(text, timestamp) timestamptz", |name: &str, at: i64| Zone::named(name)?
@@ -120,7 +118,6 @@ pub(super) const ALL: &[Definition] = &[
     sql("date_part(text, date) float8", "date_part($1, $2::timestamp)"),
     f!("epoch_us(timestamptz) int8, own", |at: i64| at),
     f!("from_epoch_us(int8) timestamptz, own", |at: i64| at),
-    //
     f!("to_char(T, text) text; T: timestamp timestamptz", |call, at: i64, pattern: &str| {
         time::to_char(at, zone(call), pattern)?
     }),

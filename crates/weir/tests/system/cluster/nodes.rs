@@ -76,5 +76,13 @@ fn every_service_can_ask_for_tls_and_a_password() {
         assert!(!said.contains(&secret));
     }
     weir.stop(Signal::KILL);
-    assert_eq!(weir.with("CLICKHOUSE_CA_FILE", &secure["CA_FILE"]).started().events().len(), 1);
+    let mut weir = weir.with("CLICKHOUSE_CA_FILE", &secure["CA_FILE"]).started();
+    assert_eq!(weir.events().len(), 1);
+
+    weir.set("ETCD_ENDPOINTS", &secure["ETCD_ENDPOINTS"]);
+    weir.restart();
+    weir.wait_for_problem("certificate verify failed");
+    weir.stop(Signal::KILL);
+    let weir = weir.with("ETCD_CA_FILE", &secure["CA_FILE"]).started();
+    until("it owns persons", || weir.status()["nodes"][0]["identity_partitions"][0].as_u64());
 }
