@@ -47,7 +47,9 @@ fn run(spec: &QuerySpec) -> io::Result<()> {
         (ended, None) => ended.map_err(|error| explain(&error, spec)),
     };
     // Do not wait for threads that are still computing rows beyond a `LIMIT`.
-    runtime.shutdown_background();
+    // Shutting down would detach those threads as they exit. With stacks this large, glibc can then
+    // read a thread's descriptor after it is unmapped (its bug 19951), and crash the query.
+    std::mem::forget(runtime);
     out.write_all(&match ended {
         Ok(rows) => Note::Rows(rows).line(),
         Err(error) if spec.postgres.is_some() => postgres::error_line(&error)?,

@@ -49,7 +49,9 @@ fn firing(weir: &Weir, alert: &str) -> Vec<Value> {
 fn wait_for_alert_about(weir: &Weir, alert: &str, subject: &str, words: &str) -> Vec<Value> {
     until(&format!("{alert} {subject}"), || {
         let all = firing(weir, alert);
-        let problem = all.iter().find(|it| it["subject"] == subject)?;
+        // Another node's problem has " on NODE" after its subject.
+        let problem =
+            all.iter().find(|it| text(&it["subject"]).split(" on ").next() == Some(subject))?;
         assert!(text(&problem["message"]).contains(words), "{problem}");
         Some(all.iter().map(|it| it["subject"].clone()).collect())
     })
