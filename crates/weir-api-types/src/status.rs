@@ -71,22 +71,15 @@ pub struct NodeReport {
     pub name: String,
     pub roles: Vec<Role>,
     /// The URL that capture listens on, which ignores any reverse proxy.
-    #[serde(default)]
     pub capture_url: Option<String>,
     pub version: String,
     /// The identity partitions that the node owns.
-    #[serde(default)]
     pub identity_partitions: Vec<u32>,
-    #[serde(default)]
     pub hot_keys: Vec<HotKey>,
-    #[serde(default)]
     pub has_webhook: bool,
-    #[serde(default)]
     pub delays: Delays,
-    #[serde(default)]
     pub windows_wait_for: Option<String>,
     /// How many erasures the node knows of.
-    #[serde(default)]
     pub erasures: usize,
     /// The problems that only this node can see.
     pub problems: Vec<Problem>,

@@ -22,6 +22,7 @@ use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 use tower_http::catch_panic::CatchPanic;
 use weir_capture::{Capture, Reason, Refusal, Routes};
+use weir_runtime::{Spec, Supervisor, long_step};
 
 use crate::Socket;
 use crate::hang_up::HangUp;
@@ -59,38 +60,58 @@ impl Listener {
         Self { socket, max_connections, tls: None, when_closed: None }
     }
 
-    /// Starts serving `routes` in a task. `when_full` answers the connections past the limit.
+    /// Starts a job that serves `routes`. `when_full` answers the connections past the limit.
     pub fn serve(
         self,
-        routes: Routes,
-        when_full: Routes,
+        supervisor: &Arc<Supervisor>,
+        [routes, when_full]: [Routes; 2],
         capture: Option<Arc<Capture>>,
         idle_timeout: Duration,
     ) -> Serving {
         let (closing, connections) = (CancellationToken::new(), TaskTracker::new());
-        let serving =
+        let open =
             Serving { routes, capture, idle_timeout, tls: self.tls.clone(), closing, connections };
-        let (open, refusing) = (serving.clone(), Serving { routes: when_full, ..serving.clone() });
-        let accepting = serving.connections.token();
-        tokio::spawn(async move {
-            let accept = self.accept(self.max_connections, &open, &refusing);
-            open.closing.run_until_cancelled(accept).await;
-            drop(accepting);
-            // On systemd's socket, new connections wait for the next process instead.
-            if let Some(routes) = self.when_closed.clone().filter(|_| !self.socket.is_inherited) {
-                let (closing, connections) = Default::default();
-                let closed = Serving { routes, closing, connections, ..open };
-                self.accept(0, &closed, &closed).await;
-            }
+        let spec = Spec::continuous(format!("accepting connections on {}", self.socket.address));
+        let accepting = Arc::new(Accepting {
+            permits: Arc::new(Semaphore::new(self.max_connections as usize)),
+            refusing: Serving { routes: when_full, ..open.clone() },
+            open: open.clone(),
+            listener: self,
         });
-        serving
+        supervisor.start(spec.runs(&accepting, |it| async move {
+            it.run().await;
+            Ok(())
+        }));
+        open
+    }
+}
+
+struct Accepting {
+    listener: Listener,
+    permits: Arc<Semaphore>,
+    open: Serving,
+    refusing: Serving,
+}
+
+impl Accepting {
+    async fn run(&self) {
+        let (Self { listener, permits, open, refusing }, _may_idle) =
+            (self, long_step(Duration::MAX));
+        let accept = open.closing.run_until_cancelled(self.accept(permits, open, refusing));
+        open.connections.track_future(accept).await;
+        // On systemd's socket, new connections wait for the next process instead.
+        if let Some(routes) = listener.when_closed.clone().filter(|_| !listener.socket.is_inherited)
+        {
+            let (closing, connections) = Default::default();
+            let closed = Serving { routes, closing, connections, ..open.clone() };
+            self.accept(&Arc::new(Semaphore::new(0)), &closed, &closed).await;
+        }
     }
 
-    async fn accept(&self, max_connections: u32, serving: &Serving, refusing: &Serving) {
-        let permits = Arc::new(Semaphore::new(max_connections as usize));
+    async fn accept(&self, permits: &Arc<Semaphore>, serving: &Serving, refusing: &Serving) {
         let refusals = Arc::new(Semaphore::new(MAX_REFUSING));
         while let Ok(refusal) = refusals.clone().acquire_owned().await {
-            let (stream, peer) = self.socket.accept().await;
+            let (stream, peer) = self.listener.socket.accept().await;
             if let Ok(permit) = permits.clone().try_acquire_owned() {
                 let connection = serving.clone().handle(stream, peer, true);
                 tokio::spawn(connection.map(|()| drop(permit)));

@@ -45,7 +45,6 @@ pub(super) struct Manifest {
     /// Rows that retention has deleted. They still count as stored or quarantined.
     pub expired: Removed,
     /// Whether erasures must run again, because a part that they could not search was restored.
-    #[serde(default)]
     pub has_missed_erasures: bool,
 }
 

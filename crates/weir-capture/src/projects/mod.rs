@@ -43,9 +43,7 @@ pub struct Project {
     pub name: String,
     pub created_at: Timestamp,
     pub keys: Vec<Key>,
-    #[serde(default)]
     pub routing: Routing,
-    #[serde(default)]
     pub references: References,
     #[serde(default)]
     pub read_tokens: Vec<ReadToken>,

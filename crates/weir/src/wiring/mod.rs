@@ -126,14 +126,19 @@ async fn run(config: Config, mut sockets: Sockets, greet: impl FnOnce(&Welcome))
         );
         let when_closed = Some(refusing(Reason::Stopping, "the server was stopping"));
         let listener = Listener { socket, max_connections, tls: https, when_closed };
-        listener.serve(routes, when_full, Some(services.capture.clone()), idle_timeout)
+        listener.serve(
+            &supervisor,
+            [routes, when_full],
+            Some(services.capture.clone()),
+            idle_timeout,
+        )
     });
     let gate =
         Arc::new(Gate { projects: services.projects.clone(), admin_token: admin_token.clone() });
     let api = weir_api::router(services.clone(), gate.clone(), registry, LogId(backends.log_id));
-    let (routes, when_full) = (Routes::new(api), Routes::new(weir_api::when_full()));
+    let routes = [api, weir_api::when_full()].map(Routes::new);
     let admin = Listener::plain(admin, MAX_ADMIN_CONNECTIONS);
-    let admin = admin.serve(routes, when_full, None, idle_timeout);
+    let admin = admin.serve(&supervisor, routes, None, idle_timeout);
     let postgres_url = postgres.as_ref().map(|it| url_of("postgresql", it.address));
     if let Some(socket) = postgres {
         let queries = services.sql.users.clone();

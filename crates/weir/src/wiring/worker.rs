@@ -12,11 +12,13 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use futures::{StreamExt, TryStreamExt};
+use prometheus_client::registry::Registry;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use weir_capture::Routes;
 use weir_core::{Clock, SystemClock};
 use weir_listen::{Listener, Sockets};
+use weir_runtime::Supervisor;
 use weir_transform::{HEADERS, Rules, Secret, protocol};
 
 use crate::config::Config;
@@ -63,10 +65,12 @@ pub async fn run(
         Router::new().fallback((StatusCode::SERVICE_UNAVAILABLE, "too many connections\n"));
     let (version, url) =
         (env!("CARGO_PKG_VERSION"), super::url_of("http", listener.socket.address));
-    let [routes, when_full] = [routes, when_full].map(Routes::new);
-    let serving = listener.serve(routes, when_full, None, config.capture.idle_timeout.0);
+    let routes = [routes, when_full].map(Routes::new);
+    let supervisor = Supervisor::new(config.health.window.0, &mut Registry::default());
+    let serving = listener.serve(&supervisor, routes, None, config.capture.idle_timeout.0);
     tracing::info!(version, worker = url, "Weir is running");
     told_to_stop.await;
+    supervisor.stopping.cancel();
     if timeout(config.shutdown_timeout.0, serving.close()).await.is_err() {
         tracing::warn!("some calls did not finish, and their events will be sent again");
     }
