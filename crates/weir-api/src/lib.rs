@@ -1,7 +1,7 @@
 //! The admin API and the console. Internal to Weir, with no stable Rust API.
 //!
-//! Every route needs the admin token, except the probes, the console's files and the OpenAPI
-//! document. SQL also takes a read token, and calls between nodes take the called node's own token.
+//! Every route needs the admin token, except `/livez`, `/readyz`, the console's files and the
+//! OpenAPI document. SQL accepts a read token instead. A node's calls bear the callee's token.
 
 mod access;
 mod console;

@@ -249,7 +249,7 @@ impl PartitionOwnership {
         }
     }
 
-    /// Looks up unflushed keys. Maps each one's changelog offset to the number passed with the key.
+    /// Looks up unflushed keys. Maps each one's changelog offset to the caller's tag for it.
     pub fn offsets_of<'a>(
         &self,
         keys: impl Iterator<Item = (&'a EntityKey, usize)>,

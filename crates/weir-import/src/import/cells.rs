@@ -17,7 +17,7 @@ pub enum Cells {
     Text,
     Booleans,
     Numbers(Decimal),
-    /// Numbers with no decimal point or comma so far. The field delimiter helps to read later ones.
+    /// Numbers whose decimal mark is unknown. Holds the CSV delimiter, a hint for later cells.
     Undecided(u8),
 }
 

@@ -210,7 +210,7 @@ impl Forwarder {
         }
     }
 
-    /// Fetches a probe event: the newest record of a random partition that has a backlog.
+    /// Fetches a random lagging partition's last event, to test whether the upstream accepts any.
     async fn newest(&self) -> Result<Option<Bytes>> {
         let mut waiting = self.log.positions().await?;
         waiting.retain(|it| it.end > it.committed);

@@ -1,4 +1,4 @@
-//! Opening a topic. Only the last segment is read whole, so the time does not grow with the log.
+//! Opening a topic. Only the last segment is read whole, and of the others only the header.
 
 use std::collections::VecDeque;
 use std::io;

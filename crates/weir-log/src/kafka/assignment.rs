@@ -93,8 +93,8 @@ impl Assignment {
         (!lost.is_empty()).then_some((lost, cause))
     }
 
-    /// The commit that rereads the partition after Kafka lost its end, with a shift that makes all
-    /// offsets new. One offset is skipped, so that event accounting keeps showing a loss.
+    /// The commit that rereads a partition that Kafka has truncated. It raises `shift` so that no
+    /// offset repeats, and skips one offset so that event accounting keeps showing a loss.
     pub fn rewind(&self) -> Commit {
         let Commit { offset, shift, gaps, .. } = self.verified;
         let shift = (offset + shift + 1).saturating_sub(self.oldest);
