@@ -38,12 +38,14 @@ fn a_redacted_value_is_in_no_file_answer_or_forwarded_request(weir: Weir) {
     send_live(&weir);
     import(&weir);
     weir.accounts();
-    let id = &weir.sql("SELECT id FROM quarantine WHERE reason = 'not_an_object'")[0]["id"];
+    // A correction is read in the protocol of the item that it replaces.
+    let items =
+        "SELECT id FROM quarantine WHERE reason = 'not_an_object' AND source = 'posthog_v0'";
+    let id = &weir.sql(items)[0]["id"];
     let corrected = json!({"event": "corrected", "distinct_id": "user-1", "properties": values()});
     weir.write("items.ndjson", json!({"id": id, "original": corrected}).to_string());
-    assert!(
-        weir.cli(&["quarantine", "replay", "--file", "items.ndjson"]).starts_with("Replayed 1")
-    );
+    let replayed = weir.cli(&["quarantine", "replay", "--file", "items.ndjson"]);
+    assert!(replayed.starts_with("Replayed 1"), "{replayed}");
     let [stored, _, quarantined, _] = weir.accounts();
     assert!(stored > 20 && quarantined > 20, "{stored} stored, {quarantined} quarantined");
 

@@ -270,7 +270,10 @@ fn a_worker_slowed_twentyfold_raises_the_alert_and_all_is_undone_afterwards(weir
     );
     weir.send(&numbered(0..100, |n| format!("u{n}")));
     weir.accounts();
-    assert_eq!((weir.status()["problems"].clone(), weir.metric(splits)), (json!([]), 0.0));
+    // A busy ClickHouse can miss one health check, which says nothing about the worker.
+    let status =
+        until("health is known", || Some(weir.status()).filter(|it| it["health"] != "unknown"));
+    assert_eq!((&status["problems"], weir.metric(splits)), (&json!([]), 0.0));
 
     worker.controls.delay_ms.store(500, SeqCst);
     let padded = |n| call("e", &format!("u{n}"), json!({"pad": "x".repeat(2_000)}));
