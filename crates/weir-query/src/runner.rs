@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::ipc::writer::StreamWriter;
@@ -17,10 +17,10 @@ use tokio::task::block_in_place;
 use uuid::Uuid;
 use weir_core::Windows;
 use weir_core::erasure::{Erasures, InForce};
-use weir_identity::follower::{EmbeddedFollower, Page, PageRequest};
+use weir_identity::follower::{self, EmbeddedFollower, Page, PageRequest};
 use weir_store::sql::{Answer, Dialect, Engine, Limits, Note, Query, out_of_memory};
 use weir_store::summaries::Progress;
-use weir_store_parquet::summaries::{EmbeddedSummaries, Snapshot};
+use weir_store_parquet::summaries::{self, EmbeddedSummaries};
 use weir_store_parquet::{ParquetStore, Table};
 
 use crate::{QuerySpec, Request, Served, line_of, schema};
@@ -48,13 +48,22 @@ pub struct Runner {
     pub worker: (PathBuf, &'static str),
 }
 
+/// A snapshot of every table.
+struct Data {
+    summaries: Result<summaries::Snapshot, String>,
+    parts: weir_store_parquet::Snapshot,
+    persons: Result<follower::Snapshot, weir_identity::Error>,
+    erasures: Arc<Erasures>,
+}
+
 #[async_trait]
 impl Engine for Runner {
     async fn answer(&self, query: Query, limits: Limits, answer: &mut Answer) -> io::Result<()> {
-        // Snapshot the summary tables before the events, so they count no event the query lacks.
-        let summaries = self.summaries.snapshot().map_err(|error| error.to_string());
-        let progress = summaries.as_ref().ok().and_then(|it| it.progress);
-        let snapshot = self.store.snapshot();
+        let pinned = query.snapshot.clone();
+        let data = pinned.get_or_init(|| Box::new(self.data())).downcast_ref::<Data>();
+        let data = data.ok_or_else(|| io::Error::other("the snapshot is another engine's"))?;
+        let (snapshot, progress) =
+            (&data.parts, data.summaries.as_ref().ok().and_then(|it| it.progress));
         if let rows @ 1.. = snapshot.given_up_rows() {
             let warning =
                 format!("rows that were given up as lost are left out: {rows}. See `weir status`");
@@ -100,7 +109,7 @@ impl Engine for Runner {
         let serve = async {
             // An error here means that the worker has exited. `relay` sees that too, and ends.
             let project = spec.query.project.as_deref();
-            if let Err(error) = self.serve_pages(&mut socket, &summaries, project).await {
+            if let Err(error) = self.serve_pages(&mut socket, data, project).await {
                 tracing::debug!(%error, "a query has stopped reading pages");
             }
             std::future::pending().await
@@ -130,17 +139,25 @@ impl Engine for Runner {
 }
 
 impl Runner {
-    /// Answers the worker's requests for table pages and file checks. All pages of persons come
-    /// from one snapshot, taken at the first such request.
+    fn data(&self) -> Data {
+        Data {
+            // The summaries come first, so that they count no event that the parts lack.
+            summaries: self.summaries.snapshot().map_err(|error| error.to_string()),
+            parts: self.store.snapshot(),
+            persons: self.persons.snapshot(),
+            erasures: self.erasures.load_full(),
+        }
+    }
+
+    /// Answers the worker's requests for table pages and file checks.
     async fn serve_pages(
         &self,
         socket: &mut UnixStream,
-        summaries: &Result<Snapshot, String>,
+        Data { summaries, persons, erasures, .. }: &Data,
         project: Option<&str>,
     ) -> io::Result<()> {
-        let ((requests, mut pages), snapshot) = (socket.split(), OnceLock::new());
-        let (mut requests, erasures) =
-            (BufReader::new(requests).lines(), self.erasures.load_full());
+        let (requests, mut pages) = socket.split();
+        let mut requests = BufReader::new(requests).lines();
         while let Some(request) = requests.next_line().await? {
             let reply = block_in_place(|| -> Result<Vec<u8>, Failure> {
                 match serde_json::from_str(&request)? {
@@ -148,13 +165,12 @@ impl Runner {
                         Ok(line_of(&Ok::<_, ()>(self.store.check_file(&name)?))?)
                     }
                     Request::Page(served @ Served::Successors, after) => {
-                        encode(served, successors(&erasures, after.as_deref()))
+                        encode(served, successors(erasures, after.as_deref()))
                     }
                     Request::Page(served @ Served::Persons(table), after) => {
-                        let snapshot = snapshot.get_or_init(|| self.persons.snapshot());
-                        let snapshot = snapshot.as_ref().map_err(Clone::clone)?;
+                        let snapshot = persons.as_ref().map_err(Clone::clone)?;
                         let request = PageRequest { table, after };
-                        encode(served, snapshot.page(&request, project, &erasures)?)
+                        encode(served, snapshot.page(&request, project, erasures)?)
                     }
                     Request::Page(served @ Served::Summaries(table), after) => {
                         let summaries = summaries.as_ref().map_err(Clone::clone)?;

@@ -10,6 +10,7 @@
 //! | `lax` | Accepts null arguments. Without it, a null gives null, or an aggregate skips the row |
 //! | `set` | It returns rows, which its body gives as a list |
 //! | `within` | An aggregate whose last parameter comes from `WITHIN GROUP` |
+//! | `ctype` | It depends on the case or class of the letters in its first argument |
 //! | `volatile` | Each call may give another value |
 //! | `server` | Its result depends on the server or the time, so it may differ from PostgreSQL's |
 //! | `own` | PostgreSQL 15 has no such function |

@@ -79,6 +79,28 @@ pub const LEAST: Callee = lax("LEAST", |call, it| {
     Ok(it.iter().filter(|it| !it.is_null()).min_by(|a, b| compare(a, b, &call.returns)).into())
 });
 
+/// Refuses text that is not ASCII. Under the collation `"C"`, only ASCII letters have a case.
+pub const ASCII: Callee = strict("ASCII", |_, it| match it[0].str().is_ascii() {
+    true => Ok(it[0].owned()),
+    false => refuse!("the case or class of a non-ASCII letter beside COLLATE \"C\" or a name"),
+});
+
+/// Refuses a float's -0, and is true otherwise. DataFusion cannot keep -0 and 0 apart as keys.
+pub const HAS_NO_NEGATIVE_ZERO: Callee = lax("HAS_NO_NEGATIVE_ZERO", |_, it| {
+    fn has_one(value: &Value) -> bool {
+        match value {
+            Value::Float(it) => *it == 0.0 && it.is_sign_negative(),
+            Value::List(items) => items.iter().any(has_one),
+            _ => false,
+        }
+    }
+    if it.iter().any(has_one) {
+        let refusal = Error::unsupported("the float -0 as a value that a subquery reads");
+        return Err(refusal.hint("Add 0 to it in the outer query"));
+    }
+    Ok(true.into())
+});
+
 /// Computes the comparison key of a value whose type fails [`crate::order::is_plain`].
 pub const KEY: Callee = strict("KEY", |call, it| match call.types[0] {
     // Adding 0.0 turns -0.0 into 0.0, so that the two compare equal.

@@ -9,7 +9,7 @@ use crate::json::{self, Json};
 use crate::lexical::{integer, is_space};
 use crate::numeric::Numeric;
 use crate::value::fit;
-use crate::{Context, Error, Interval, Result, Type, Value, time};
+use crate::{Context, Error, Interval, Result, Type, Value, float, time};
 
 /// The longest identifier, and the longest value of the type `name`.
 pub const MAX_NAME_BYTES: usize = 63;
@@ -156,8 +156,8 @@ pub fn output<'a>(value: &'a Value, kind: &Type, context: &Context) -> Result<Co
         Type::Bool => if value.is_true() { "t" } else { "f" }.into(),
         Type::Int2 | Type::Int4 | Type::Int8 | Type::Oid => value.int().to_string(),
         _ if kind.is_object_id() => context.name_of(kind, value.int()),
-        Type::Float4 => float(ryu::Buffer::new().format(value.float() as f32), f32::DIGITS),
-        Type::Float8 => float(ryu::Buffer::new().format(value.float()), f64::DIGITS),
+        Type::Float4 => float::real(value.float() as f32),
+        Type::Float8 => float::double(value.float()),
         Type::Date | Type::Time | Type::Timestamp | Type::Timestamptz => {
             time::write(value.int(), kind, &context.zone, time::Style::Sql)?
         }
@@ -190,27 +190,4 @@ fn member(value: &Value, kind: &Type, context: &Context, is_element: bool) -> Re
         return Ok(format!("\"{}\"", text.replace('\\', "\\\\").replace('"', quote)));
     }
     Ok(text.into_owned())
-}
-
-/// Reformats a float's shortest round-trip digits. Only very small or large values get an exponent.
-fn float(shortest: &str, digits: u32) -> String {
-    let (mantissa, exponent) = shortest.split_once('e').unwrap_or((shortest, "0"));
-    let (sign, mantissa) = mantissa.split_at(mantissa.starts_with('-').into());
-    let all = mantissa.replace('.', "");
-    let (Ok(exponent), Some(zeros)) =
-        (exponent.parse::<i32>(), all.find(|it: char| matches!(it, '1'..='9')))
-    else {
-        return shortest.trim_end_matches(".0").replace("inf", "Infinity");
-    };
-    let figures = all.trim_matches('0');
-    let exponent =
-        exponent + mantissa.find('.').unwrap_or(mantissa.len()) as i32 - zeros as i32 - 1;
-    let is_scientific = !(-4..digits as i32).contains(&exponent);
-    let whole = if is_scientific { 1 } else { (exponent + 1).max(0) as usize };
-    let number = match figures.split_at_checked(whole) {
-        Some(("", _)) => format!("0.{}{figures}", "0".repeat((-exponent - 1) as usize)),
-        None | Some((_, "")) => format!("{figures:0<whole$}"),
-        Some((before, after)) => format!("{before}.{after}"),
-    };
-    if is_scientific { format!("{sign}{number}e{exponent:+03}") } else { format!("{sign}{number}") }
 }

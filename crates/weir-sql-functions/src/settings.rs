@@ -12,6 +12,12 @@ pub const DATABASE: &str = "weir";
 /// The user of every session, whatever name the client logs in with.
 pub const USER: &str = "reader";
 pub const TIME_ZONE: &str = "TimeZone";
+pub const SEARCH_PATH: &str = "search_path";
+pub const ISOLATION: &str = "transaction_isolation";
+pub const DEFAULT_ISOLATION: &str = "default_transaction_isolation";
+/// From the weakest to the strongest.
+const ISOLATION_LEVELS: [&str; 4] =
+    ["read uncommitted", "read committed", "repeatable read", "serializable"];
 const MAX_SETTINGS: usize = 100;
 const MAX_SETTING_BYTES: usize = 1 << 10;
 
@@ -24,7 +30,7 @@ const KNOWN: [(&str, &str, &[&str]); 34] = [
     ("client_min_messages", "notice", &[]),
     ("DateStyle", "ISO, MDY", &["iso", "mdy", "iso,mdy", "iso,us"]),
     ("default_table_access_method", "heap", &["heap"]),
-    ("default_transaction_isolation", "read committed", &[]),
+    (DEFAULT_ISOLATION, "read committed", &[]),
     ("default_transaction_read_only", "on", &[]),
     ("extra_float_digits", "1", &["1", "2", "3"]),
     ("in_hot_standby", "off", OFF),
@@ -40,7 +46,7 @@ const KNOWN: [(&str, &str, &[&str]); 34] = [
     ("max_identifier_length", "63", &["63"]),
     ("max_index_keys", "32", &["32"]),
     ("quote_all_identifiers", "off", OFF),
-    ("search_path", "\"$user\", public", &[]),
+    (SEARCH_PATH, "\"$user\", public", &[]),
     ("server_encoding", "UTF8", &["utf8"]),
     ("server_version", SERVER_VERSION, &[SERVER_VERSION]),
     ("server_version_num", "160000", &["160000"]),
@@ -48,7 +54,7 @@ const KNOWN: [(&str, &str, &[&str]); 34] = [
     ("statement_timeout", "0", &[]),
     (TIME_ZONE, "UTC", &[]),
     ("timezone_abbreviations", "Default", &["default"]),
-    ("transaction_isolation", "read committed", &[]),
+    (ISOLATION, "read committed", &[]),
     ("transaction_read_only", "on", &[]),
     ("transform_null_equals", "off", OFF),
 ];
@@ -108,6 +114,18 @@ impl Settings {
 
         let value = match known(&name) {
             Some((TIME_ZONE, ..)) => Zone::of_session(value)?.name,
+            Some((ISOLATION | DEFAULT_ISOLATION, ..)) => {
+                let level = ISOLATION_LEVELS.iter().find(|it| it.eq_ignore_ascii_case(value));
+                let unknown = || format!("{} is no isolation level", Error::quoted(value));
+                (*level.ok_or_else(|| Error::invalid(unknown()))?).into()
+            }
+            Some((SEARCH_PATH, ..)) => {
+                let schemas = schemas_in(value);
+                if !schemas.contains(&"public") || schemas.contains(&"information_schema") {
+                    refuse!("a search_path without public, or with information_schema");
+                }
+                value.into()
+            }
             Some(("statement_timeout", ..)) => milliseconds(value).map(|_| value.into())?,
             Some((_, default, same @ [_, ..])) => {
                 let is_same = same.contains(&&*value.to_lowercase().replace(' ', ""));
@@ -127,10 +145,30 @@ impl Settings {
         Ok(())
     }
 
+    /// Whether all queries of a transaction see the same data.
+    pub fn is_repeatable(&self) -> Result<bool> {
+        Ok(ISOLATION_LEVELS[2..].contains(&self.get(ISOLATION)?))
+    }
+
     pub fn statement_timeout(&self) -> Result<Option<Duration>> {
         let limit = milliseconds(self.get("statement_timeout")?)?;
         Ok((limit > 0).then(|| Duration::from_millis(limit as u64)))
     }
+}
+
+/// The schemas of a `search_path` that exist, in its order. PostgreSQL skips the others too.
+pub(crate) fn schemas_in(path: &str) -> Vec<&'static str> {
+    let (mut schemas, mut is_quoted) = (Vec::new(), false);
+    let is_separator = |char| {
+        is_quoted ^= char == '"';
+        char == ',' && !is_quoted
+    };
+    for name in path.split(is_separator).map(str::trim) {
+        let is_it = |it: &&str| name.eq_ignore_ascii_case(it) || name == format!("\"{it}\"");
+        let found = ["public", "pg_catalog", "information_schema"].into_iter().find(is_it);
+        schemas.extend(found.filter(|it| !schemas.contains(it)));
+    }
+    schemas
 }
 
 fn milliseconds(text: &str) -> Result<i64> {

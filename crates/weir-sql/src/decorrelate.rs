@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use weir_sql_functions::forms::HAS_NO_NEGATIVE_ZERO;
 use weir_sql_functions::{Error, Result, Type, refuse};
 
 use crate::rel::{Column, Expr, Ids, Items, JoinKind, Node, Op, Rel, Shared, Step, unchanged};
@@ -35,11 +36,22 @@ pub(crate) fn join(
     }
     let read =
         Vec::from_iter(left.columns.iter().filter(|it| right.outer.contains(&it.id)).cloned());
-    let domain = base.then(Step::Aggregate(unchanged(&read), Items::new())).held();
+    let floats = Vec::from_iter(read.iter().filter(|it| has_floats(&it.kind)).map(Column::expr));
+    let check = (!floats.is_empty()).then(|| Expr::call(HAS_NO_NEGATIVE_ZERO, floats, Type::Bool));
+    let domain =
+        base.filter(Expr::all(check)).then(Step::Aggregate(unchanged(&read), Items::new())).held();
     let mut pusher = Pusher { ids: domain.ids(), domain, done: HashMap::new() };
     let pushed = pusher.push(&right)?;
     let (right, _, same) = pusher.renamed(pushed, &right.columns);
     Ok(left.join(kind, right, Expr::all([same, condition])))
+}
+
+fn has_floats(kind: &Type) -> bool {
+    match kind {
+        Type::Array(element) => has_floats(element),
+        Type::Record(fields) => fields.iter().any(|it| has_floats(&it.1)),
+        other => other.is_float(),
+    }
 }
 
 /// Splits off the conditions that read `ids`. Gives `None` if anything else in `rel` reads them.

@@ -3,9 +3,10 @@
 //! An answer is lines of JSON: a [`Note::Columns`], a [`Note::Types`], an array for each row, and
 //! then either [`Note::Rows`] or [`Note::Error`]. An answer without one of those two was cut short.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -41,7 +42,13 @@ pub struct Query {
     /// Whether the query skips the rows of damaged parts instead of failing.
     #[serde(skip)]
     pub skips_damage: bool,
+    #[serde(skip)]
+    pub snapshot: Snapshot,
 }
+
+/// The data that a query sees, in the engine's own form. The first query that runs with it fills it
+/// in, and those with a clone of it then see the same.
+pub type Snapshot = Arc<OnceLock<Box<dyn Any + Send + Sync>>>;
 
 /// The extra inputs of a query that came over PostgreSQL's protocol, and is answered in it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -145,6 +152,10 @@ impl Queries {
             advice: Some("Further queries are then refused. Raise query.max_concurrent"),
             capacity,
         }
+    }
+
+    pub fn time_limit(&self) -> Duration {
+        self.limits.time
     }
 
     /// How many more queries could run now. A negative number is the length of the queue.

@@ -50,7 +50,9 @@ impl Session<'_> {
         let (settings, process_id) = (self.transaction.settings().0.clone(), self.cancel_key.0);
         let transaction_start = Some(self.transaction.start());
         let call = PostgresCall { settings, process_id, transaction_start, ..call };
-        let query = Query { postgres: Some(call), ..access.query(sql.text.clone()) };
+        let snapshot =
+            self.transaction.snapshot(self.sessions.queries.time_limit()).map_err(refusal)?;
+        let query = Query { postgres: Some(call), snapshot, ..access.query(sql.text.clone()) };
         let queries = self.sessions.queries.clone();
         portal.running = Some(Running::start(queries, query, sql.clone(), &self.cancel).await?);
         Ok(())
@@ -126,9 +128,8 @@ impl Session<'_> {
     fn change_state(&mut self, statement: Statement) -> Result<&'static str, Error> {
         let transaction = &mut self.transaction;
         Ok(match statement {
-            Statement::Begin => {
-                transaction.start();
-                transaction.status = TransactionStatus::Transaction;
+            Statement::Begin(isolation) => {
+                transaction.begin(isolation.as_deref())?;
                 "BEGIN"
             }
             Statement::Commit | Statement::Rollback(None) => {

@@ -175,6 +175,7 @@ impl<'a> Session<'a> {
     async fn next_request(&mut self) -> PgWireResult<Option<Request>> {
         let request = async {
             loop {
+                self.transaction.expire_snapshot(self.sessions.queries.time_limit());
                 match timeout(FETCH_TIMEOUT, receive(&mut self.socket, MAX_MESSAGE_BYTES)).await {
                     Ok(request) => break request,
                     Err(_) if self.sessions.queries.free_turns() < 0 => self.release_slot(),

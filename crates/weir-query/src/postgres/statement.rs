@@ -5,8 +5,8 @@
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::tokenizer::{Location, Token, Tokenizer};
 use weir_core::tables::READ_ONLY;
-use weir_sql_functions::settings::TIME_ZONE;
-use weir_sql_functions::{Error, Interval, Result};
+use weir_sql_functions::settings::{DEFAULT_ISOLATION, ISOLATION, SEARCH_PATH, TIME_ZONE};
+use weir_sql_functions::{Error, Interval, Result, quote_name};
 
 use super::copy::CopyFormat;
 
@@ -29,8 +29,8 @@ pub(super) enum Statement {
     },
     /// `CLOSE` of the named cursor, or of all cursors if `None`.
     Close(Option<String>),
-    /// `BEGIN`. A transaction holds only settings and cursors: each query takes a fresh snapshot.
-    Begin,
+    /// `BEGIN`, with its isolation level if it names one.
+    Begin(Option<String>),
     Commit,
     /// `ROLLBACK` to the named savepoint, or of the whole transaction if `None`.
     Rollback(Option<String>),
@@ -125,15 +125,29 @@ fn classify(words: &[Word]) -> Result<Statement> {
     let bare = Vec::from_iter(words.iter().map(|it| &*it.bare));
     let (last, find) =
         (words[words.len() - 1].value.clone(), |word| bare.iter().position(|it| *it == word));
+    let isolation = find("level").map(|at| {
+        let length = if bare.get(at + 1) == Some(&"serializable") { 1 } else { 2 };
+        Vec::from_iter(bare.iter().copied().skip(at + 1).take(length)).join(" ")
+    });
     Ok(match bare[..] {
         ["commit" | "end" | "rollback" | "abort", .., "and", "chain"] => {
             return Err(Error::unsupported("AND CHAIN"));
         }
-        ["begin" | "start", ..] => Statement::Begin,
+        ["begin" | "start", ..] => Statement::Begin(isolation),
         ["commit" | "end", ..] => Statement::Commit,
         ["rollback" | "abort", ..] => Statement::Rollback(find("to").map(|_| last)),
         ["savepoint", _] => Statement::Savepoint(last),
         ["release", _, ..] => Statement::Release(last),
+        ["set", "transaction", "snapshot", ..] => {
+            return Err(Error::unsupported("SET TRANSACTION SNAPSHOT"));
+        }
+        ["set", "transaction", ..] | ["set", "session", "characteristics", ..]
+            if isolation.is_some() =>
+        {
+            let is_local = bare[1] == "transaction";
+            let name = if is_local { ISOLATION } else { DEFAULT_ISOLATION }.into();
+            Statement::Set { name, value: isolation, is_local, tag: "SET" }
+        }
         ["set", "session", "characteristics" | "authorization", ..]
         | ["set", "transaction" | "constraints" | "role", ..] => Statement::Ignored("SET"),
         ["set", "session" | "local", _, ..] => set(&words[2..], bare[1] == "local")?,
@@ -203,7 +217,7 @@ fn setting_name(words: &[Word]) -> String {
     match &*String::from_iter(words.iter().map(|it| &*it.value)) {
         "timezone" => TIME_ZONE.into(),
         "names" => "client_encoding".into(),
-        "schema" => "search_path".into(),
+        "schema" => SEARCH_PATH.into(),
         name => name.into(),
     }
 }
@@ -214,6 +228,7 @@ fn set(words: &[Word], is_local: bool) -> Result<Statement> {
         Some(at) => (&words[..at], &words[at + 1..]),
         None => words.split_at(1),
     };
+    let name = setting_name(name);
     let value = match values {
         [] => return Err(Error::new("42601", "SET needs a value")),
         [only] if only.bare == "default" || only.bare == "local" => None,
@@ -222,9 +237,13 @@ fn set(words: &[Word], is_local: bool) -> Result<Statement> {
             let hours = Interval::parse(&text.value, unit)?.span() as f64 / 3.6e9;
             Some(hours.to_string())
         }
+        _ if name == SEARCH_PATH => {
+            let names = values.iter().filter(|it| it.bare != ",").map(|it| quote_name(&it.value));
+            Some(Vec::from_iter(names).join(", "))
+        }
         _ => Some(values.iter().map(|it| if it.bare == "," { ", " } else { &it.value }).collect()),
     };
-    Ok(Statement::Set { name: setting_name(name), value, is_local, tag: "SET" })
+    Ok(Statement::Set { name, value, is_local, tag: "SET" })
 }
 
 #[cfg(test)]
@@ -235,7 +254,7 @@ mod tests {
     fn statements_end_at_semicolons_outside_of_text_and_keep_their_spelling() {
         let query = "SELECT 'a'';', E'\\';', -- é;\r\n $$;$$ AS \";\"";
         let statements = split(&format!("BEGIN;; {query};/* ; */; COPY ({query}) TO STDOUT"));
-        let [Statement::Begin, Statement::Query(first, _), Statement::Copy(second, _)] =
+        let [Statement::Begin(None), Statement::Query(first, _), Statement::Copy(second, _)] =
             &statements[..]
         else {
             panic!("{statements:?}");

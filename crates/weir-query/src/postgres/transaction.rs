@@ -1,9 +1,13 @@
-//! A session's settings, and how a transaction keeps or undoes changes to them.
+//! A transaction: the data that it sees, and how it keeps or undoes changes to settings.
+
+use std::time::Duration;
 
 use pgwire::messages::response::TransactionStatus;
+use tokio::time::Instant;
 use weir_core::{Clock, SystemClock};
-use weir_sql_functions::settings::{Settings, spelling};
+use weir_sql_functions::settings::{DEFAULT_ISOLATION, ISOLATION, Settings, spelling};
 use weir_sql_functions::{Error, MAX_NAME_BYTES, Result};
+use weir_store::sql::Snapshot;
 
 const MAX_SAVEPOINTS: usize = 100;
 
@@ -23,11 +27,15 @@ pub(super) struct Transaction {
     layers: Layers,
     savepoints: Vec<(String, Layers)>,
     started_at: Option<i64>,
+    /// When the first query ran, and the data that it saw, until that expires.
+    snapshot: Option<(Instant, Option<Snapshot>)>,
 }
 
 impl Transaction {
     pub fn new(initial: Settings) -> Self {
-        let layers = Layers { current: initial.clone(), lasting: initial.clone() };
+        let mut layers = Layers { current: initial.clone(), lasting: initial.clone() };
+        let isolation = initial.0.get(DEFAULT_ISOLATION).cloned();
+        layers.current.0.extend(isolation.map(|level| (ISOLATION.into(), level)));
         Self {
             status: TransactionStatus::Idle,
             before: initial.clone(),
@@ -35,6 +43,7 @@ impl Transaction {
             layers,
             savepoints: Vec::new(),
             started_at: None,
+            snapshot: None,
         }
     }
 
@@ -47,8 +56,42 @@ impl Transaction {
         *self.started_at.get_or_insert_with(|| SystemClock.now().0)
     }
 
+    pub fn begin(&mut self, isolation: Option<&str>) -> Result<()> {
+        self.start();
+        self.status = TransactionStatus::Transaction;
+        isolation.map_or(Ok(()), |level| self.set(ISOLATION, Some(level), true))
+    }
+
+    /// The data for the next query. From `REPEATABLE READ` up, it is what the first query saw.
+    pub fn snapshot(&mut self, max_age: Duration) -> Result<Snapshot> {
+        self.expire_snapshot(max_age);
+        let is_repeatable = self.settings().is_repeatable()?;
+        let first = || (Instant::now(), is_repeatable.then(Snapshot::default));
+        match &self.snapshot.get_or_insert_with(first).1 {
+            Some(snapshot) => Ok(snapshot.clone()),
+            None if is_repeatable => {
+                let message =
+                    format!("snapshot too old: it is kept for {max_age:?} (query.timeout)");
+                Err(Error::new("72000", message).hint("Begin a new transaction"))
+            }
+            None => Ok(Snapshot::default()),
+        }
+    }
+
+    /// A snapshot keeps deleted and erased rows on disk, so an idle client must not hold it for long.
+    pub fn expire_snapshot(&mut self, max_age: Duration) {
+        if let Some((taken_at, snapshot)) = &mut self.snapshot {
+            snapshot.take_if(|_| taken_at.elapsed() > max_age);
+        }
+    }
+
     pub fn set(&mut self, name: &str, value: Option<&str>, is_local: bool) -> Result<()> {
         let (name, Layers { current, lasting }) = (spelling(name), &mut self.layers);
+        if name == ISOLATION && self.snapshot.is_some() && value != Some(current.get(ISOLATION)?) {
+            let message = "SET TRANSACTION ISOLATION LEVEL must be called before any query";
+            return Err(Error::new("25001", message));
+        }
+        let is_local = is_local || name == ISOLATION;
         for settings in [current].into_iter().chain((!is_local).then_some(lasting)) {
             match value.or(self.initial.0.get(&name).map(String::as_str)) {
                 Some(value) => settings.set(&name, value)?,
@@ -59,7 +102,9 @@ impl Transaction {
     }
 
     pub fn reset_all(&mut self) {
+        let isolation = self.layers.current.0.remove_entry(ISOLATION);
         self.layers = Layers { current: self.initial.clone(), lasting: self.initial.clone() };
+        self.layers.current.0.extend(isolation);
     }
 
     pub fn end(&mut self, commits: bool) {

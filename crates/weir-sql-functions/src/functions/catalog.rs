@@ -1,7 +1,7 @@
 //! The functions with which tools ask about a database.
 
 use crate::definition::{Definition, List, Rest, sql};
-use crate::settings::{DATABASE, SERVER_VERSION, USER};
+use crate::settings::{DATABASE, SEARCH_PATH, SERVER_VERSION, USER, schemas_in};
 use crate::text::KEYWORDS;
 use crate::{Error, Type, Value};
 
@@ -15,11 +15,12 @@ pub(super) const ALL: &[Definition] = &[
     f!("current_database() name, server", |_call| DATABASE),
     f!("current_user session_user() name, server", |_call| USER),
     f!("pg_get_userbyid(oid) name, server", |_any: i64| USER),
-    sql("current_schema() name", "'public'::name"),
-    sql(
-        "current_schemas(bool) name[]",
-        "(CASE WHEN $1 THEN '{pg_catalog,public}' WHEN NOT $1 THEN '{public}' END)::name[]",
-    ),
+    sql("current_schema() name", "(current_schemas(false))[1]"),
+    f!("current_schemas(bool) name[]", |call, with_implicit: bool| {
+        let schemas = schemas_in(call.context.settings.get(SEARCH_PATH)?);
+        let implicit = Some("pg_catalog").filter(|it| with_implicit && !schemas.contains(it));
+        Value::list(implicit.into_iter().chain(schemas))
+    }),
     f!("pg_backend_pid() int4, server", |call| call.context.process_id),
     sql("pg_is_in_recovery() bool", "false"),
     sql("pg_my_temp_schema() oid", "0::oid"),

@@ -29,9 +29,9 @@ pub(super) const ALL: &[Definition] = &[
     f!("octet_length(T) int4; T: text bpchar", |a: &str| a.len()),
     f!("length octet_length(bytea) int4", |a: &[u8]| a.len()),
     sql("bit_length(T) int4; T: text bytea", "octet_length($1) * 8"),
-    f!("lower(text) text", |a: &str| String::from_iter(a.chars().map(lower))),
-    f!("upper(text) text", |a: &str| String::from_iter(a.chars().map(upper))),
-    f!("initcap(text) text", |a: &str| {
+    f!("lower(text) text, ctype", |a: &str| String::from_iter(a.chars().map(lower))),
+    f!("upper(text) text, ctype", |a: &str| String::from_iter(a.chars().map(upper))),
+    f!("initcap(text) text, ctype", |a: &str| {
         let is_letter = |it: char| it.is_alphabetic() || it.is_ascii_digit();
         let pairs = a.chars().zip([false].into_iter().chain(a.chars().map(is_letter)));
         String::from_iter(

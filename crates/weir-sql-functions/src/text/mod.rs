@@ -3,6 +3,7 @@
 mod regex;
 mod submatches;
 mod translate;
+mod word_boundaries;
 
 pub(crate) use self::regex::{Match, Pattern, Syntax};
 pub(crate) use self::translate::similar_to_regex;
@@ -31,7 +32,7 @@ pub(crate) fn lower(char: char) -> char {
     char.to_lowercase().next().unwrap_or(char)
 }
 
-pub(crate) fn quote_name(name: &str) -> String {
+pub fn quote_name(name: &str) -> String {
     let is_plain = name.starts_with(|it: char| !it.is_ascii_digit())
         && name.bytes().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'_'))
         && !KEYWORDS.split(' ').any(|it| it == name);

@@ -9,7 +9,7 @@ use regex_automata::meta::Regex;
 use regex_syntax::hir::Hir;
 
 use super::submatches::{Node, Spans};
-use super::translate;
+use super::{translate, word_boundaries};
 use crate::{Error, Result};
 
 /// The span of a whole match, and then that of each group.
@@ -62,12 +62,12 @@ impl Pattern {
         })
     }
 
-    pub fn is_match(&self, text: &str) -> bool {
-        self.regex.is_match(text)
+    pub fn is_match(&self, text: &str) -> Result<bool> {
+        Ok(self.regex.is_match(&*word_boundaries::adapt(&self.hir, text)?))
     }
 
     /// The first match that starts at or after byte `from`.
-    pub fn find(&self, text: &str, from: usize) -> Result<Option<Match>> {
+    fn find(&self, text: &str, from: usize) -> Result<Option<Match>> {
         let Some(found) = self.regex.find(Input::new(text).range(from..)) else { return Ok(None) };
         let tree = self.tree.get_or_init(|| Node::new(&self.hir)).as_ref().map_err(Clone::clone)?;
         let (span, mut groups) = (tree.preferred(text, found.range()), vec![None; self.groups]);
@@ -76,7 +76,7 @@ impl Pattern {
     }
 
     pub fn find_all(&self, text: &str, mut from: usize, most: usize) -> Result<Vec<Match>> {
-        let mut all = Vec::new();
+        let (text, mut all) = (&*word_boundaries::adapt(&self.hir, text)?, Vec::new());
         while all.len() < most
             && let Some(found) = self.find(text, from)?
         {

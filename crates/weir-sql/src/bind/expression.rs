@@ -54,7 +54,10 @@ pub(super) fn bind_unplaced(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
         Syntax::Tuple(items) => row(scope, items.iter()),
         Syntax::Collate { expr, collation } => {
             match parts(collation).last().map(|it| name(it)).as_deref() {
-                Some("default" | "C" | "POSIX" | "ucs_basic" | "C.utf8") => bind(scope, expr),
+                Some("default" | "C.utf8") => bind(scope, expr),
+                Some("C" | "POSIX" | "ucs_basic") => {
+                    bind(scope, expr).inspect(|_| scope.binder.has_c_collation.set(true))
+                }
                 _ => refuse!("the collation {collation}"),
             }
         }

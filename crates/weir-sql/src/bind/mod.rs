@@ -42,6 +42,9 @@ pub(crate) struct Binder<'a> {
     labels: RefCell<HashMap<*const Query, String>>,
     /// The nesting depth of the expression that is being bound.
     depth: Cell<usize>,
+    /// Whether a value with the collation `"C"` has been bound: a `name`, or one with `COLLATE`.
+    /// Any text that is bound later may derive from it, and so have its collation.
+    has_c_collation: Cell<bool>,
 }
 
 #[derive(Clone)]
@@ -55,8 +58,8 @@ struct Output {
 
 impl<'a> Binder<'a> {
     pub fn new(tables: &'a [Table], context: Arc<Context>, parameters: Vec<Parameter>) -> Self {
-        let (labels, depth) = Default::default();
-        Self { tables, context, parameters: parameters.into(), labels, depth }
+        let (labels, depth, has_c_collation) = Default::default();
+        Self { tables, context, parameters: parameters.into(), labels, depth, has_c_collation }
     }
 
     pub fn parameter_types(&self) -> Vec<Type> {
@@ -108,6 +111,9 @@ fn bind(scope: &Scope, syntax: &Syntax) -> Result<Expr> {
     let bound =
         expression::bind_unplaced(scope, syntax).map_err(|error| error.at(start(syntax)))?;
     scope.binder.depth.set(depth);
+    if *bound.kind.element().unwrap_or(&bound.kind) == Type::Name {
+        scope.binder.has_c_collation.set(true);
+    }
     Ok(if bound.at.is_some() { bound } else { bound.placed(start(syntax)) })
 }
 

@@ -2,7 +2,7 @@
 
 use weir_sql_functions::functions::{self, COMPARISONS};
 use weir_sql_functions::{
-    Body, Error, Overload, Resolved, Result, Type, Unresolved, bail, resolve, sql_error,
+    Body, Error, Overload, Resolved, Result, Type, Unresolved, bail, forms, resolve, sql_error,
 };
 
 use super::scope::Scope;
@@ -49,7 +49,12 @@ pub(super) fn choose(
     };
     let arguments =
         arguments.into_iter().zip(&resolved.types).map(|(it, kind)| coerce(scope, it, kind));
-    let arguments = arguments.collect::<Result<Vec<_>>>()?;
+    let mut arguments = arguments.collect::<Result<Vec<_>>>()?;
+    if scope.binder.has_c_collation.get() && resolved.overload.is("ctype") {
+        // The other arguments matter only where they meet a letter of the first.
+        let kind = arguments[0].kind.clone();
+        arguments[0] = Expr::call(forms::ASCII, vec![arguments[0].clone()], kind);
+    }
     if COMPARISONS.contains(&name) {
         known(scope, arguments[0].clone())?.key()?;
     }

@@ -111,6 +111,14 @@ fn a_value_that_postgresql_fails_on_is_an_error() {
 }
 
 #[test]
+fn what_would_give_another_answer_is_refused() {
+    let tally = compared(1, async |both, tally| {
+        tally.expect_answers(both, statements(include_str!("refused.sql"))).await
+    });
+    assert_eq!(tally.refusals.len(), tally.statements);
+}
+
+#[test]
 fn every_function_and_operator_gives_the_same_values() {
     compared(950, async |both, tally| {
         signatures::compare_functions(both, tally, &mut random()).await

@@ -1,15 +1,20 @@
 //! Settings, transactions, cursors and `COPY`, beside PostgreSQL's.
 
+use std::time::Duration;
+
 use futures::TryStreamExt;
+use serde_json::json;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::comparison::Both;
 use super::with_awkward_events;
+use crate::harness::TOKEN;
+use crate::readers::{connect, listening};
 use crate::services::wait_for;
 
 /// Each line is a message. `?` asks for the zone, and for a time in it.
-const SCRIPT: &str = "
+const SCRIPT: &str = r#"
     SET TIME ZONE 'europe/berlin' | ? | BEGIN | SET TIME ZONE 'Asia/Tokyo' | ? | ROLLBACK | ?
     BEGIN | SET LOCAL timezone TO -7 | ? | COMMIT | ?
     BEGIN | SET timezone = 'UTC+3' | SAVEPOINT a | SET TIME ZONE 5.5 | ? | SELECT 1 / 0 | ? | ROLLBACK TO a | ? | COMMIT | ?
@@ -18,8 +23,12 @@ const SCRIPT: &str = "
     DECLARE c CURSOR FOR SELECT 1 | BEGIN | DECLARE c CURSOR FOR SELECT uuid, timestamp FROM events ORDER BY timestamp
     FETCH c | FETCH 2 FROM c | MOVE FORWARD 60 IN c | FETCH FORWARD ALL FROM c | FETCH NEXT FROM c | CLOSE c | FETCH c | ROLLBACK
     DECLARE held CURSOR WITH HOLD FOR SELECT generate_series(1, 3) | BEGIN | FETCH 2 FROM held | COMMIT | FETCH 2 FROM held
+    SET search_path = "$user", 'a, b', pg_catalog, PUBLIC, public | SHOW search_path | SELECT current_schema, current_schemas(true) | RESET search_path | SELECT current_schemas(true)
+    BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY | SHOW transaction_isolation | SELECT 1 | SET TRANSACTION ISOLATION LEVEL SERIALIZABLE | ROLLBACK
+    SET SESSION CHARACTERISTICS AS TRANSACTION ISOLATION LEVEL SERIALIZABLE | SHOW transaction_isolation | BEGIN | SET TRANSACTION ISOLATION LEVEL READ COMMITTED | SHOW transaction_isolation | COMMIT
+    SHOW transaction_isolation | SET default_transaction_isolation = 'none' | RESET default_transaction_isolation | SHOW transaction_isolation
     SET time_zone = 'CET' | SET timezone = $$Asia/Tokyo$$ | ? | SET statement_timeout = '50ms'; SELECT count(*) FROM generate_series(1, 30000) AS a, generate_series(1, 30000) AS b WHERE a % b = 1
-";
+"#;
 const COPIED: &str = r#"(SELECT uuid, timestamp, properties->'tags', properties->>'note', '' AS empty, E'a\tb\n"\\,' AS odd FROM events ORDER BY 1)"#;
 
 /// The rows and counts, or the error's code.
@@ -82,6 +91,8 @@ fn a_session_goes_as_one_of_postgresql_does() {
             "SET IntervalStyle = iso_8601",
             "SELECT set_config('timezone', 'CET', false)",
             "FETCH PRIOR FROM held",
+            "SET search_path = information_schema, public",
+            "SET search_path = 'x, public, y'",
         ] {
             assert_eq!(said(ours, sql).await, Err("0A000".into()), "{sql}");
         }
@@ -93,5 +104,40 @@ fn a_session_goes_as_one_of_postgresql_does() {
             .unwrap();
         assert_eq!((row[0].get(0), row[0].get(1)), ("a\u{fffd}", 1_i64));
         both.close().await;
+    });
+}
+
+#[test]
+fn a_repeatable_read_sees_one_snapshot_until_that_is_too_old() {
+    let weir = listening().with("QUERY_TIMEOUT", "20s").started();
+    let identify = |user: &str| {
+        weir.send(&[format!(
+            r#"{{"event": "$identify", "distinct_id": "{user}", "$set": {{"a": 1}}}}"#
+        )]);
+        let sql = format!(
+            "SELECT count(*) AS n FROM events JOIN persons USING (person_id) WHERE distinct_id = '{user}'"
+        );
+        weir.wait_for_rows(&sql, json!([[1]]));
+    };
+    let counts = "SELECT (SELECT count(*) FROM events), (SELECT count(*) FROM persons)";
+    identify("first");
+    wait_for(async {
+        let (repeatable, committed) =
+            (connect(&weir, TOKEN).await.unwrap(), connect(&weir, TOKEN).await.unwrap());
+        repeatable.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ").await.unwrap();
+        committed.batch_execute("BEGIN").await.unwrap();
+        let before = said(&committed, counts).await;
+        repeatable.batch_execute("SELECT 1").await.unwrap();
+        identify("second");
+        assert_eq!(said(&repeatable, counts).await, before);
+        assert_ne!(said(&committed, counts).await, before);
+        let mut answer = before.clone();
+        while answer == before {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            answer = said(&repeatable, counts).await;
+        }
+        assert_eq!(answer, Err("72000".into()));
+        repeatable.batch_execute("ROLLBACK; BEGIN ISOLATION LEVEL SERIALIZABLE").await.unwrap();
+        assert_eq!(said(&repeatable, counts).await, said(&committed, counts).await);
     });
 }

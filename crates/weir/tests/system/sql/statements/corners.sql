@@ -32,3 +32,11 @@ SELECT n, sum(n) OVER (ORDER BY n ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWI
 SELECT regexp_match('ab', '(x){0}(a)'), regexp_match('ab', '(a)(x){0}'), regexp_match('/ab/cd/', '/(?:a|b).*?/'), regexp_match('abb', 'a{1,1}b*?'), regexp_match('aaa', 'a{2}?a*');
 SELECT substring('xaxbx' SIMILAR '%#"x_#"%' ESCAPE '#'), regexp_match('xabb', '(x)(?:a?(?:ab)?)(b*)'), 'οδος' ~* 'ΟΔΟΣ', 'ſ' ~* 's';
 SELECT width_bucket(0.3::float8, 0, 0.9, 3), width_bucket(19.99::float8, 0, 99.95, 5);
+-- A float's digits never lie halfway to the next float.
+SELECT (n || 'e' || e)::float8::text, (-n || 'e' || e)::float4::text, to_json((n || 'e' || e)::float8)::text FROM generate_series(1, 130) n, generate_series(5, 30) e;
+SELECT (2::float8 ^ e + n * 2::float8 ^ (e - 52))::text, (2::float8 ^ (e - 29) + n * 2::float8 ^ (e - 52))::float4::text FROM generate_series(-2, 40) n, generate_series(51, 62) e;
+-- Combining marks and joiners are part of no word.
+SELECT t ~ 'e\y', t ~ '\Y.\Y', regexp_replace(t, '\m(\w+)\M', '<\1>', 'g'), regexp_split_to_array(t, '\y') FROM (VALUES ('cafe' || chr(769) || 's au lait'), (chr(10084) || chr(65039) || 'love' || chr(8205)), ('a' || chr(8255) || 'b' || chr(917760))) v(t);
+-- A collation that comes after a change of case does not affect it.
+SELECT upper(t) COLLATE "C" FROM (VALUES ('é'), ('z')) v(t) ORDER BY 1;
+SELECT upper(relname), relname ~* '^EV' FROM pg_class WHERE relname = 'events';
