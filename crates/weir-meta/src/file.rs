@@ -56,6 +56,13 @@ impl FileMetaStore {
         weir_fs::Document::new(Arc::new(OsFs), &self.dir.join(dir), &format!("{name}.json"), FORMAT)
     }
 
+    fn check_fence(&self) -> Result<()> {
+        if let Some(Lease { name, token }) = Lease::current() {
+            ensure!(self.state.lock().leases.get(name).is_some_and(|it| it.0 == token), Fenced);
+        }
+        Ok(())
+    }
+
     fn load(&self, collection: &str) -> Result<()> {
         let (state, dir) = (&mut *self.state.lock(), self.dir.join(collection));
         if state.loaded_collections.contains(collection) {
@@ -103,9 +110,7 @@ impl MetaStore for FileMetaStore {
     ) -> Result<Option<Version>> {
         let _writing = self.writing.lock().await;
         self.load(collection_of(key))?;
-        if let Some(Lease { name, token }) = Lease::current() {
-            ensure!(self.state.lock().leases.get(name).is_some_and(|it| it.0 == token), Fenced);
-        }
+        self.check_fence()?;
         if self.state.lock().documents.get(key).map(|it| it.0) != expected {
             return Ok(None);
         }
@@ -120,6 +125,7 @@ impl MetaStore for FileMetaStore {
 
     async fn delete(&self, key: &str) -> Result<()> {
         let _writing = self.writing.lock().await;
+        self.check_fence()?;
         blocking(|| OsFs.remove(&self.dir.join(format!("{key}.json"))))?;
         self.state.lock().documents.remove(key);
         Ok(())

@@ -21,6 +21,8 @@ pub type Version = i64;
 /// A collection's checksum is the sum of its documents' versions, modulo this number.
 pub const CHECKSUM_MODULUS: i64 = 1 << 62;
 
+/// Every write, here and in a [`BlobStore`], fails with [`Fenced`] if the calling task runs under a
+/// [`Lease`] that has been taken over.
 #[async_trait]
 pub trait MetaStore: Send + Sync {
     /// Whether other nodes use the same store.
@@ -31,8 +33,6 @@ pub trait MetaStore: Send + Sync {
 
     /// Writes a document durably if it has the version `expected`, or if it does not exist and
     /// none is expected. Returns the new version, or `None` if another writer came first.
-    ///
-    /// Fails with [`Fenced`] if the calling task runs under a [`Lease`] that has been taken over.
     async fn put(
         &self,
         key: &str,

@@ -17,6 +17,7 @@ impl Heartbeat {
     /// Records a heartbeat. `phase` names what the consumer does next.
     pub fn beat(&self, phase: &'static str) {
         *self.0.lock() = (Instant::now(), phase);
+        weir_runtime::heartbeat();
     }
 
     pub fn silence(&self) -> (Duration, &'static str) {

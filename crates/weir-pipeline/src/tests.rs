@@ -142,7 +142,9 @@ impl Rig {
     }
 
     fn start_with(&self, limits: BatchLimits) -> JoinHandle<()> {
-        let job = self.pipeline.lane_job(Lane { topic: Topic::events(), limits, is_shared: false });
+        let job = self
+            .pipeline
+            .lane_job(Lane { topic: Topic::events(), limits, is_shared: false }, Duration::MAX);
         tokio::spawn(async move { job.run().await.unwrap() })
     }
 

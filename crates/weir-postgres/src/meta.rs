@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
+use tokio_postgres::Row;
+use tokio_postgres::types::ToSql;
 use weir_meta::{BlobStore, CHECKSUM_MODULUS, Document, Fenced, Lease, MetaStore, Page, Version};
 
 use crate::Postgres;
@@ -19,17 +21,19 @@ const LIST: &str = "
         SELECT (coalesce(sum(version), 0) % $4::bigint)::bigint FROM weir_documents
         WHERE split_part(key, '/', 1) = $1
     ), NULL, NULL WHERE (SELECT count(*) FROM page) < 16";
-/// Writes a document by compare-and-swap. It locks the lease's row, so a takeover waits for it.
+/// Writes a document by compare-and-swap.
 const PUT: &str = "
-    WITH fence AS (
-        SELECT $4::text IS NULL OR EXISTS (SELECT FROM weir_leases WHERE name = $4 AND token = $5 FOR SHARE) AS holds
-    ), inserted AS (
-        INSERT INTO weir_documents SELECT $1::text, weir_micros(), $2::text FROM fence
-        WHERE holds AND $3::bigint IS NULL ON CONFLICT DO NOTHING RETURNING version
+    inserted AS (
+        INSERT INTO weir_documents SELECT $3::text, weir_micros(), $4::text FROM fence
+        WHERE holds AND $5::bigint IS NULL ON CONFLICT DO NOTHING RETURNING version
     ), updated AS (
-        UPDATE weir_documents SET version = greatest(version + 1, weir_micros()), content = $2
-        FROM fence WHERE holds AND key = $1 AND version = $3 RETURNING version
+        UPDATE weir_documents SET version = greatest(version + 1, weir_micros()), content = $4
+        FROM fence WHERE holds AND key = $3 AND version = $5 RETURNING version
     ) SELECT holds, (TABLE inserted UNION ALL TABLE updated) FROM fence";
+/// Begins every write. It locks the lease's row, so a takeover waits for the write.
+const FENCE: &str = "WITH fence AS (
+    SELECT $1::text IS NULL OR EXISTS (SELECT FROM weir_leases WHERE name = $1 AND token = $2 FOR SHARE) AS holds
+)";
 /// Takes a lease. Fencing tokens come from the clock, so a restored database never reuses one.
 const ACQUIRE: &str = "
     INSERT INTO weir_leases AS old VALUES ($1, $2, weir_micros(), now() + make_interval(secs => $3))
@@ -39,6 +43,29 @@ const ACQUIRE: &str = "
 const RENEW: &str = "
     UPDATE weir_leases SET expires_at = now() + make_interval(secs => $3)
     WHERE name = $1 AND token = $2 RETURNING 1";
+
+impl Postgres {
+    /// Runs `rest` after [`FENCE`]. Its parameters start at `$3`, and its first column is `holds`.
+    async fn fenced(&self, rest: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<Row> {
+        let (lease, token) = Lease::current().map(|it| (it.name, it.token)).unzip();
+        let parameters = [&[&lease as _, &token as _], parameters].concat();
+        let row = self.query(&format!("{FENCE}, {rest}"), &parameters).await?.remove(0);
+        ensure!(row.try_get::<_, bool>(0)?, Fenced);
+        Ok(row)
+    }
+
+    async fn delete_fenced(
+        &self,
+        table: &str,
+        condition: &str,
+        value: &(dyn ToSql + Sync),
+    ) -> Result<()> {
+        let sql = format!(
+            "gone AS (DELETE FROM {table} USING fence WHERE holds AND {condition}) TABLE fence"
+        );
+        self.fenced(&sql, &[value]).await.map(drop)
+    }
+}
 
 #[async_trait]
 impl MetaStore for Postgres {
@@ -67,14 +94,11 @@ impl MetaStore for Postgres {
         content: &str,
         expected: Option<Version>,
     ) -> Result<Option<Version>> {
-        let (lease, token) = Lease::current().map(|it| (it.name, it.token)).unzip();
-        let row = self.query(PUT, &[&key, &content, &expected, &lease, &token]).await?.remove(0);
-        ensure!(row.try_get::<_, bool>(0)?, Fenced);
-        Ok(row.try_get(1)?)
+        Ok(self.fenced(PUT, &[&key, &content, &expected]).await?.try_get(1)?)
     }
 
     async fn delete(&self, key: &str) -> Result<()> {
-        self.query("DELETE FROM weir_documents WHERE key = $1", &[&key]).await.map(drop)
+        self.delete_fenced("weir_documents", "key = $3", &key).await
     }
 
     async fn acquire(
@@ -95,8 +119,10 @@ impl MetaStore for Postgres {
 #[async_trait]
 impl BlobStore for Postgres {
     async fn put_chunk(&self, id: &str, number: u64, bytes: &[u8]) -> Result<()> {
-        let sql = "INSERT INTO weir_snapshots VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-        self.query(sql, &[&id, &(number as i64), &bytes]).await.map(drop)
+        let sql = "added AS (
+            INSERT INTO weir_snapshots SELECT $3::text, $4::bigint, $5::bytea FROM fence WHERE holds ON CONFLICT DO NOTHING
+        ) TABLE fence";
+        self.fenced(sql, &[&id, &(number as i64), &bytes]).await.map(drop)
     }
 
     async fn get_chunk(&self, id: &str, number: u64) -> Result<Vec<u8>> {
@@ -106,12 +132,12 @@ impl BlobStore for Postgres {
     }
 
     async fn delete(&self, id: &str) -> Result<()> {
-        self.query("DELETE FROM weir_snapshots WHERE id = $1", &[&id]).await.map(drop)
+        self.delete_fenced("weir_snapshots", "id = $3", &id).await
     }
 
     async fn retain(&self, ids: &[&str]) -> Result<Vec<(String, u64)>> {
-        let sql = "DELETE FROM weir_snapshots WHERE id <> ALL($1) AND saved_at < now() - interval '1 hour'";
-        self.query(sql, &[&ids]).await?;
+        let is_unused = "id <> ALL($3) AND saved_at < now() - interval '1 hour'";
+        self.delete_fenced("weir_snapshots", is_unused, &ids).await?;
         let rows = self.query("SELECT id, count(*) FROM weir_snapshots GROUP BY id", &[]).await?;
         rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get::<_, i64>(1)? as u64))).collect()
     }

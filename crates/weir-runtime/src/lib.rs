@@ -13,8 +13,9 @@ mod leader;
 mod supervisor;
 #[cfg(test)]
 mod tests;
+mod thread;
 
 pub use self::health::Fault;
 pub use self::heartbeat::{HANG_AFTER, LongStep, heartbeat, long_step};
 pub use self::job::{Job, Spec};
-pub use self::supervisor::Supervisor;
+pub use self::supervisor::{JobHandle, Supervisor, spawn};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::future::pending;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -24,12 +24,17 @@ use crate::leader::{self, Election, RENEW_INTERVAL, Role};
 /// How soon a job that needs the lease notices that this node has it.
 const LEASE_POLL: Duration = Duration::from_millis(250);
 
+/// The supervisor of the jobs that [`spawn`] starts.
+static OF_PROCESS: OnceLock<Arc<Supervisor>> = OnceLock::new();
+
 pub struct Supervisor {
     /// Cancelled when the server begins to stop. From then on a continuous job may end, and is not
     /// restarted. Periodic jobs go on, since draining may depend on them.
     pub stopping: CancellationToken,
     window: Duration,
     jobs: Mutex<BTreeMap<String, Started>>,
+    /// The health of each job that [`spawn`] has started.
+    spawned: Mutex<Vec<Weak<Mutex<JobHealth>>>>,
     role: watch::Sender<Role>,
     election: OnceLock<Arc<Election>>,
     checks: Family<[(&'static str, String); 1], Counter>,
@@ -41,6 +46,30 @@ struct Started {
     health: Arc<Mutex<JobHealth>>,
     /// Cancelled when the job has ended for good.
     ended: CancellationToken,
+}
+
+/// Cancels its job when it is dropped.
+#[must_use]
+pub struct JobHandle(AbortOnDropHandle<()>);
+
+/// Starts a job that belongs to one object, such as a client, and ends with that object. It is
+/// supervised like any other, also during a shutdown. A continuous one ends by returning `Ok`.
+pub fn spawn(job: Box<dyn Job>) -> JobHandle {
+    let unreported = || Supervisor::new(Duration::ZERO, &mut Registry::default());
+    let supervisor = OF_PROCESS.get_or_init(unreported);
+    let health = Arc::new(Mutex::new(JobHealth::new(job.spec())));
+    let mut spawned = supervisor.spawned.lock();
+    spawned.retain(|it| it.strong_count() > 0);
+    spawned.push(Arc::downgrade(&health));
+    let supervise = supervisor.clone().supervise(job.into(), health, true);
+    JobHandle(AbortOnDropHandle::new(tokio::spawn(supervise)))
+}
+
+impl JobHandle {
+    /// Waits until a continuous job has returned `Ok`.
+    pub async fn join(self) -> Result<()> {
+        Ok(self.0.await?)
+    }
 }
 
 enum Ending {
@@ -58,8 +87,13 @@ impl Supervisor {
         registry.register("checks", help, checks.clone());
         let help = "Restarts of a job that panicked, hung or ended";
         registry.register("job_restarts", help, restarts.clone());
-        let (stopping, jobs, role, election) = Default::default();
-        Arc::new(Self { stopping, window, jobs, role, election, checks, restarts })
+        let (stopping, jobs, spawned, role, election) = Default::default();
+        Arc::new(Self { stopping, window, jobs, spawned, role, election, checks, restarts })
+    }
+
+    /// Makes this the supervisor of the jobs that [`spawn`] starts. Call it before the first one.
+    pub fn adopt_spawned_jobs(self: &Arc<Self>) {
+        assert!(OF_PROCESS.set(self.clone()).is_ok(), "a job was spawned that health cannot see");
     }
 
     /// Starts a job, unless one of its name has been started.
@@ -67,8 +101,10 @@ impl Supervisor {
         let spec = job.spec();
         self.jobs.lock().entry(spec.name.clone()).or_insert_with(|| {
             let health = Arc::new(Mutex::new(JobHealth::new(spec)));
-            let (supervise, ended) =
-                (self.clone().supervise(job.into(), health.clone()), CancellationToken::new());
+            let (supervise, ended) = (
+                self.clone().supervise(job.into(), health.clone(), false),
+                CancellationToken::new(),
+            );
             let on_end = ended.clone().drop_guard();
             tokio::spawn(async {
                 supervise.await;
@@ -107,10 +143,19 @@ impl Supervisor {
     }
 
     pub fn faults(&self) -> Vec<Fault> {
-        self.jobs.lock().values().filter_map(|it| it.health.lock().fault(self.window)).collect()
+        let mut all = Vec::from_iter(self.jobs.lock().values().map(|it| it.health.clone()));
+        all.extend(self.spawned.lock().iter().filter_map(Weak::upgrade));
+        let faults = all.iter().filter_map(|it| it.lock().fault(self.window));
+        // Objects of one kind spawn jobs of one name.
+        BTreeMap::from_iter(faults.map(|it| (it.job.clone(), it))).into_values().collect()
     }
 
-    async fn supervise(self: Arc<Self>, job: Arc<dyn Job>, health: Arc<Mutex<JobHealth>>) {
+    async fn supervise(
+        self: Arc<Self>,
+        job: Arc<dyn Job>,
+        health: Arc<Mutex<JobHealth>>,
+        is_spawned: bool,
+    ) {
         let (spec, mut hang_after) = (job.spec(), HANG_AFTER);
         let is_checker = spec.on_failure == OnFailure::MarkUnknown;
         let checks =
@@ -122,7 +167,9 @@ impl Supervisor {
                 Some(lease) => self.run_once(&job, lease, hang_after, &health).await,
                 None => Ending::LeaseLost,
             };
-            if spec.interval.is_none() && self.stopping.is_cancelled() {
+            let is_done = matches!(ending, Ending::Returned(Ok(())));
+            let may_end = if is_spawned { is_done } else { self.stopping.is_cancelled() };
+            if spec.interval.is_none() && may_end {
                 return;
             }
             let crash = |cause: String| {

@@ -116,3 +116,38 @@ async fn a_checker_that_stops_succeeding_is_named_as_one() {
     assert!(rig.after(1).await.0.contains("`audit` has not finished a round for 90 s (down)"));
     assert!(rig.supervisor.faults()[0].is_checker);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_spawned_job_is_restarted_even_during_a_shutdown_and_ends_with_its_handle() {
+    let Rig { supervisor, .. } = Rig::new(Spec::every(SECOND, "idle"), |_| async { Ok(()) });
+    let rig = Rig { supervisor, runs: Arc::default() };
+    rig.supervisor.adopt_spawned_jobs();
+    rig.supervisor.stopping.cancel();
+    let handle = crate::spawn(Spec::continuous("a").runs(&rig.runs, |runs| async move {
+        assert!(!is_first(&runs), "a planted panic");
+        pending().await
+    }));
+    assert!(matches!(rig.after(5).await, (fault, 2) if fault.contains("panicked")));
+    assert!(matches!(rig.after(25).await, (fault, 3) if fault.contains("hung")));
+    drop(handle);
+    assert_eq!(rig.after(600).await, (String::new(), 3));
+    crate::spawn(Spec::continuous("b").runs(&rig.runs, |_| async { Ok(()) })).join().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_on_a_thread_is_restarted_after_a_panic_and_after_a_hang() {
+    let Rig { supervisor, .. } = Rig::new(Spec::every(SECOND, "idle"), |_| async { Ok(()) });
+    let rig = Rig { supervisor, runs: Arc::default() };
+    let job = Spec::continuous("a").runs_on_thread("a".into(), &rig.runs, |runs| async move {
+        assert!(!is_first(&runs), "a planted panic");
+        pending().await
+    });
+    rig.supervisor.start(job);
+    let mut faults = String::new();
+    while rig.runs.load(Ordering::Relaxed) < 3 {
+        // The thread runs in real time.
+        std::thread::sleep(SECOND / 100);
+        faults += &rig.after(1).await.0;
+    }
+    assert!(faults.contains("panicked") && faults.contains("hung"), "{faults}");
+}

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use url::Url;
 use weir_consume::Breaker;
 use weir_core::{Clock, DedupKey, Event, Timestamp, uuid_from_parts};
+use weir_runtime::{JobHandle, Spec, long_step, spawn};
 
 use crate::network::{Connection, Http, Network};
 use crate::{Fault, FaultKind, HEADERS, Invalid, Secret, Verdict, protocol};
@@ -50,6 +51,7 @@ struct State {
     cause: String,
     recovered_at: Option<Instant>,
     answered_at: Option<Instant>,
+    probing: Option<JobHandle>,
 }
 
 impl State {
@@ -89,7 +91,13 @@ impl Worker {
             name: url[..url::Position::AfterPath].into(),
             project: project.into(),
             secret: Secret::parse(secret)?,
-            state: Mutex::new(State { breaker, cause, recovered_at: None, answered_at: None }),
+            state: Mutex::new(State {
+                breaker,
+                cause,
+                recovered_at: None,
+                answered_at: None,
+                probing: None,
+            }),
             probed: None.into(),
             calling,
             url,
@@ -123,7 +131,14 @@ impl Worker {
         let mut state = self.state.lock();
         if !state.breaker.is_open() {
             tracing::error!(worker = self.name, cause = fault.cause, "a worker is down");
-            tokio::spawn(Self::watch(Arc::downgrade(self), state.fail()));
+            let (spec, watched) =
+                (Spec::continuous("probing a worker"), (Arc::downgrade(self), state.fail()));
+            state.probing = Some(spawn(spec.runs(&Arc::new(watched), |it| async move {
+                // A probe has its own timeout, and health already shows the worker as down.
+                let _unwatched = long_step(Duration::MAX);
+                Self::watch(&it.0, it.1).await;
+                Ok(())
+            })));
         }
         state.cause.clone_from(&fault.cause);
         Err(fault)
@@ -158,7 +173,7 @@ impl Worker {
     }
 
     /// Probes a worker that is down until it recovers or is removed from its project.
-    async fn watch(worker: Weak<Self>, mut probe_at: Instant) {
+    async fn watch(worker: &Weak<Self>, mut probe_at: Instant) {
         loop {
             tokio::time::sleep_until(probe_at).await;
             let Some(worker) = worker.upgrade() else { return };

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{RwLock, mpsc, oneshot};
-use tokio::task::JoinHandle;
+
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use weir_core::Offsets;
 use weir_log::changelog::{Change, ChangeWriter};
+use weir_runtime::{JobHandle, Spec, heartbeat, long_step, spawn};
 
 use super::index::Index;
 use super::{Lease, Owner};
@@ -23,6 +24,8 @@ const REPLAY_MARGIN: u64 = 1_000;
 const MAX_REPLAYED: u64 = 100_000;
 const REPLAY_SILENCE: Duration = Duration::from_secs(10);
 const CLAIM_PAUSE: Duration = Duration::from_millis(250);
+/// A claim or a write that takes longer has outlasted the changelog's own timeouts, and hangs.
+const LONGEST_CALL: Duration = Duration::from_secs(300);
 /// The index's placeholder for a change that is still being written.
 const NO_OFFSET_YET: u64 = u64::MAX;
 
@@ -30,7 +33,7 @@ const NO_OFFSET_YET: u64 = u64::MAX;
 pub(super) struct Assignment {
     current: Arc<Mutex<Result<Arc<PartitionOwnership>, Error>>>,
     given_up: CancellationToken,
-    task: JoinHandle<()>,
+    job: JobHandle,
 }
 
 pub(super) struct PartitionOwnership {
@@ -59,9 +62,16 @@ impl Assignment {
     pub fn start(owner: Arc<Owner>, partition: u32) -> Self {
         let current = Arc::new(Mutex::new(Err(Error::NotOwner(partition))));
         let given_up = CancellationToken::new();
-        let claims = claim_repeatedly(owner, partition, current.clone(), given_up.clone());
-        let claims = given_up.clone().run_until_cancelled_owned(claims);
-        Self { current, given_up, task: tokio::spawn(async { claims.await.unwrap_or(()) }) }
+        let state = Arc::new((owner, partition, current.clone(), given_up.clone()));
+        let job = Spec::continuous("owning a partition of persons").runs(&state, |it| async move {
+            let ((owner, partition, current, given_up), _patience) =
+                (&*it, long_step(LONGEST_CALL));
+            given_up
+                .run_until_cancelled(claim_repeatedly(owner, *partition, current, given_up))
+                .await;
+            Ok(())
+        });
+        Self { current, given_up, job: spawn(job) }
     }
 
     pub fn ownership(&self) -> Result<Arc<PartitionOwnership>, Error> {
@@ -76,7 +86,7 @@ impl Assignment {
             ownership.end(Error::NotOwner(ownership.partition));
         }
         self.given_up.cancel();
-        if let Err(error) = self.task.await {
+        if let Err(error) = self.job.join().await {
             tracing::error!(%error, "the owner of a partition of persons had failed");
         }
         if let Ok(ownership) = &*self.current.lock() {
@@ -86,18 +96,23 @@ impl Assignment {
 }
 
 async fn claim_repeatedly(
-    owner: Arc<Owner>,
+    owner: &Owner,
     partition: u32,
-    current: Arc<Mutex<Result<Arc<PartitionOwnership>, Error>>>,
-    given_up: CancellationToken,
+    current: &Mutex<Result<Arc<PartitionOwnership>, Error>>,
+    given_up: &CancellationToken,
 ) {
+    // A run that panicked or hung has left its ownership, which has no writer any more.
+    if let Ok(ownership) = &*current.lock() {
+        ownership.end(Error::NotOwner(partition));
+    }
     loop {
+        heartbeat();
         let (commits, waiting) = mpsc::unbounded_channel();
-        let cause = match PartitionOwnership::start(&owner, partition, commits).await {
+        let cause = match PartitionOwnership::start(owner, partition, commits).await {
             Ok((ownership, writer)) => {
                 owner.metrics.claims.inc();
                 *current.lock() = Ok(ownership.clone());
-                ownership.write_until_ended(&owner, writer, waiting).await
+                ownership.write_until_ended(owner, writer, waiting).await
             }
             Err(cause) => cause,
         };
@@ -130,6 +145,7 @@ impl PartitionOwnership {
         check_lease()?;
         let (writer, end) = owner.changelog.claim(partition).await?;
         while end.saturating_sub(flushed) > MAX_REPLAYED {
+            heartbeat();
             owner.flush_now.notify_waiters();
             sleep(CLAIM_PAUSE).await;
             flushed = position().await?;
@@ -189,7 +205,12 @@ impl PartitionOwnership {
         mut waiting: mpsc::UnboundedReceiver<Commit>,
     ) -> Error {
         let mut commits = Vec::new();
-        while self.ended.run_until_cancelled(waiting.recv_many(&mut commits, 16)).await.is_some() {
+        loop {
+            let idle = long_step(Duration::MAX);
+            if self.ended.run_until_cancelled(waiting.recv_many(&mut commits, 16)).await.is_none() {
+                return self.end(Error::NotOwner(self.partition));
+            }
+            drop(idle);
             let changes = Vec::from_iter(commits.iter().flat_map(|it| it.changes.iter().cloned()));
             let started = Instant::now();
             let appended = writer.append(&changes).await.map_err(Error::from);
@@ -207,7 +228,6 @@ impl PartitionOwnership {
                 drop(reply.send(offsets.by_ref().take(changes.len()).collect()));
             }
         }
-        self.end(Error::NotOwner(self.partition))
     }
 
     /// Ends the ownership. If it had already ended, returns the earlier cause.

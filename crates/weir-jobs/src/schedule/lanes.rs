@@ -2,6 +2,7 @@
 //! while the server runs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use weir_consume::BatchLimits;
 use weir_core::Purpose;
@@ -18,6 +19,7 @@ struct Starter {
     forwarding: Arc<Forwarding>,
     limits: [BatchLimits; 3],
     is_shared: bool,
+    wedged_after: Duration,
 }
 
 impl Starter {
@@ -31,7 +33,9 @@ impl Starter {
                 Purpose::Overflow => *overflow,
                 Purpose::Historical => *historical,
             };
-            supervisor.start(pipeline.lane_job(Lane { topic, limits, is_shared: *is_shared }));
+            supervisor.start(
+                pipeline.lane_job(Lane { topic, limits, is_shared: *is_shared }, self.wedged_after),
+            );
         }
         self.forwarding.start_forwarders(supervisor);
     }
@@ -46,16 +50,18 @@ pub fn jobs(services: &Services, settings: &Settings) -> Jobs {
             .runs(forwarding, |it| async move { it.survey().await.map(drop) }),
     ];
     if settings.is_pipeline {
+        let wedged_after = services.monitor.reporter.wedged_after;
         let starter = Arc::new(Starter {
             supervisor: supervisor.clone(),
             pipeline: pipeline.clone(),
             forwarding: forwarding.clone(),
             limits: settings.batch_limits,
             is_shared: settings.is_log_shared,
+            wedged_after,
         });
         // Start consumers before capture opens, so that even an immediate shutdown drains the log.
         starter.start();
-        jobs.push(pipeline.catalog_job());
+        jobs.push(pipeline.catalog_job(wedged_after));
         jobs.push(Spec::every(SECOND / 5, "starting lanes").runs(&starter, |it| async move {
             if !it.supervisor.stopping.is_cancelled() {
                 it.start();

@@ -14,6 +14,7 @@ use weir_fs::{Fs, blocking};
 use super::chain::{Chain, exceeds};
 use super::group_commit::GroupCommit;
 use super::reader::{Reader, Step};
+
 use super::writer::Writer;
 use super::{DiskLog, DiskOptions};
 use crate::changelog::{
@@ -92,7 +93,7 @@ impl Changelog for DiskChangelog {
             // Stop the appender's thread during the trim, since that thread deletes segments too.
             let mut appender = self.appender.lock();
             let trimmed = appender.close().and_then(|()| trim(&self.chain));
-            *appender = Arc::new(GroupCommit::start(Writer::new(self.chain.clone()))?);
+            *appender = Arc::new(GroupCommit::start(self.chain.clone()));
             trimmed
         })?)
     }

@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 use weir_core::{CanaryMark, Offsets, Purpose, Timestamp, partition_of};
+use weir_runtime::{JobHandle, Spec, heartbeat, spawn};
 
 use super::chain::Chain;
 use super::frame::Chunk;
@@ -30,8 +31,7 @@ const IDLE_INTERVAL: Duration = Duration::from_millis(500);
 pub(super) struct GroupCommit {
     pub chain: Arc<Chain>,
     inbox: Arc<Inbox>,
-    /// The writer's thread. `None` after `close`, and in a simulation, where the writer is a task.
-    thread: Mutex<Option<JoinHandle<()>>>,
+    _writing: JobHandle,
     next_keyless: AtomicU32,
 }
 
@@ -40,12 +40,24 @@ struct Inbox {
     queue: Mutex<Queue>,
     wake_thread: Condvar,
     wake_task: Notify,
+    /// Locked for each frame. A panic leaves `None`, and the next writer starts a new segment.
+    writer: Mutex<Option<WriterLoop>>,
 }
 
 impl Inbox {
     fn wake(&self) {
         self.wake_thread.notify_one();
         self.wake_task.notify_one();
+    }
+
+    fn turn(&self, chain: &Arc<Chain>) -> Option<Duration> {
+        heartbeat();
+        let mut slot = self.writer.lock();
+        let new = || WriterLoop { writer: Writer::new(chain.clone()), noted_at: Instant::now() };
+        let mut writer = slot.take().unwrap_or_else(new);
+        let pause = writer.turn(self);
+        *slot = Some(writer);
+        pause
     }
 }
 
@@ -68,17 +80,17 @@ fn closed() -> AppendError {
 }
 
 impl GroupCommit {
-    pub fn start(writer: Writer) -> io::Result<Self> {
-        let (chain, inbox) = (writer.chain.clone(), Arc::<Inbox>::default());
-        let writer_loop = WriterLoop { writer, inbox: inbox.clone(), noted_at: Instant::now() };
-        let thread = if weir_fs::is_single_threaded() {
-            tokio::spawn(writer_loop.run_as_task());
-            None
-        } else {
-            let builder = thread::Builder::new().name(format!("log-{}", chain.topic));
-            Some(builder.spawn(|| writer_loop.run())?)
+    pub fn start(chain: Arc<Chain>) -> Self {
+        let inbox = Arc::<Inbox>::default();
+        let (spec, state) = (
+            Spec::continuous(format!("writing {}", chain.topic)),
+            Arc::new((inbox.clone(), chain.clone())),
+        );
+        let job = match weir_fs::is_single_threaded() {
+            true => spec.runs(&state, write_as_task),
+            false => spec.runs_on_thread(format!("log-{}", chain.topic), &state, write_on_thread),
         };
-        Ok(Self { chain, inbox, thread: Mutex::new(thread), next_keyless: AtomicU32::new(0) })
+        Self { chain, inbox, _writing: spawn(job), next_keyless: AtomicU32::new(0) }
     }
 
     pub async fn append(&self, records: Records) -> Result<(), AppendError> {
@@ -136,17 +148,13 @@ impl GroupCommit {
     }
 
     pub fn fault(&self) -> Option<AppendError> {
-        let has_died = self.thread.lock().as_ref().is_some_and(JoinHandle::is_finished);
         let queue = self.inbox.queue.lock();
-        if has_died || queue.is_closed { Some(closed()) } else { queue.fault.clone() }
+        if queue.is_closed { Some(closed()) } else { queue.fault.clone() }
     }
 
     pub fn close(&self) -> io::Result<()> {
         self.stop_accepting();
-        let thread = self.thread.lock().take();
-        if thread.is_some_and(|thread| thread.join().is_err()) {
-            return Err(io::Error::other("the log's writer panicked"));
-        }
+        while self.inbox.turn(&self.chain).is_some() {}
         self.chain.commit(&Offsets::new())
     }
 
@@ -162,39 +170,44 @@ impl Drop for GroupCommit {
     }
 }
 
+async fn write_on_thread(state: Arc<(Arc<Inbox>, Arc<Chain>)>) -> anyhow::Result<()> {
+    let (inbox, chain) = &*state;
+    while let Some(pause) = inbox.turn(chain) {
+        thread::sleep(pause);
+        // Lets the supervisor cancel a run that has hung on the disk.
+        tokio::task::yield_now().await;
+        let mut queue = inbox.queue.lock();
+        if queue.waiting.is_empty() && !queue.is_closed {
+            inbox.wake_thread.wait_for(&mut queue, IDLE_INTERVAL);
+        }
+    }
+    Ok(())
+}
+
+async fn write_as_task(state: Arc<(Arc<Inbox>, Arc<Chain>)>) -> anyhow::Result<()> {
+    let (inbox, chain) = &*state;
+    while let Some(pause) = inbox.turn(chain) {
+        if !pause.is_zero() {
+            sleep(pause).await;
+        }
+        if inbox.queue.lock().waiting.is_empty() {
+            // Ignore the result: the loop goes on after either a wake-up or a timeout.
+            drop(timeout(IDLE_INTERVAL, inbox.wake_task.notified()).await);
+        }
+    }
+    Ok(())
+}
+
 /// Moves queued appends from the inbox to the writer.
 struct WriterLoop {
     writer: Writer,
-    inbox: Arc<Inbox>,
     noted_at: Instant,
 }
 
 impl WriterLoop {
-    fn run(mut self) {
-        while let Some(pause) = self.turn() {
-            thread::sleep(pause);
-            let mut queue = self.inbox.queue.lock();
-            if queue.waiting.is_empty() && !queue.is_closed {
-                self.inbox.wake_thread.wait_for(&mut queue, IDLE_INTERVAL);
-            }
-        }
-    }
-
-    async fn run_as_task(mut self) {
-        while let Some(pause) = self.turn() {
-            if !pause.is_zero() {
-                sleep(pause).await;
-            }
-            if self.inbox.queue.lock().waiting.is_empty() {
-                // Ignore the result: the loop goes on after either a wake-up or a timeout.
-                drop(timeout(IDLE_INTERVAL, self.inbox.wake_task.notified()).await);
-            }
-        }
-    }
-
     /// Writes a frame, or else runs maintenance. Returns the pause to take, or `None` once closed.
-    fn turn(&mut self) -> Option<Duration> {
-        let (writer, mut queue) = (&mut self.writer, self.inbox.queue.lock());
+    fn turn(&mut self, inbox: &Inbox) -> Option<Duration> {
+        let (writer, mut queue) = (&mut self.writer, inbox.queue.lock());
         if queue.waiting.is_empty() && queue.is_closed {
             return None;
         }
@@ -210,7 +223,7 @@ impl WriterLoop {
 
         let started = Instant::now();
         let fault = if chunks.is_empty() { writer.idle() } else { writer.append(&chunks).err() };
-        let before = std::mem::replace(&mut self.inbox.queue.lock().fault, fault.clone());
+        let before = std::mem::replace(&mut inbox.queue.lock().fault, fault.clone());
         for reply in replies {
             // The caller may have gone. It got no acknowledgement, so it can assume nothing.
             drop(reply.send(fault.clone().map_or(Ok(()), Err)));

@@ -46,7 +46,7 @@ use self::consumer::DiskConsumer;
 use self::group_commit::{GroupCommit, QUEUE_LIMIT_BYTES};
 use self::metrics::Metrics;
 use self::scan::DiskScan;
-use self::writer::Writer;
+
 use crate::{AppendError, Consumer, Cutoff, DueCanary, Log, LogError, Position, Records, Scan};
 
 #[derive(Clone, Debug)]
@@ -175,7 +175,7 @@ impl DiskLog {
             let from =
                 self.resume_from.as_ref().map(|it| it.get(topic).cloned().unwrap_or_default());
             let chain = recovery::recover(self.shared.clone(), &self.dir, topic.clone(), from)?;
-            let appender = Arc::new(GroupCommit::start(Writer::new(chain))?);
+            let appender = Arc::new(GroupCommit::start(chain));
             self.topics.write().insert(topic.clone(), appender);
         }
         Ok(())

@@ -1,15 +1,17 @@
 //! A client that may go unpolled for long. librdkafka queues its errors and log lines without
-//! limit, each at a cost that grows with the queue, so a background thread drains them.
+//! limit, each at a cost that grows with the queue, so a job drains them.
 
 use std::ops::Deref;
-use std::sync::Arc;
-use std::thread;
+use std::sync::{Arc, OnceLock};
+
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaResult;
+use weir_fs::blocking;
+use weir_runtime::{JobHandle, Spec, spawn};
 
 use super::KafkaOptions;
 use super::config::Role;
@@ -21,22 +23,22 @@ const DRAIN_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct DrainedClient {
     client: TimedClose<QuietContext>,
-    /// Whether partitions are assigned. If so, the drain thread must not poll and take records.
+    /// Whether partitions are assigned. If so, the job must not poll and take records.
     has_partitions: Mutex<bool>,
+    draining: OnceLock<JobHandle>,
 }
 
 impl DrainedClient {
     pub fn open(options: &KafkaOptions, role: Role) -> Result<Arc<Self>, LogError> {
         let client = TimedClose::new(options.create(role, QuietContext::default())?);
-        let drained = Arc::new(Self { client, has_partitions: Mutex::new(false) });
-        let weak = Arc::downgrade(&drained);
-        thread::Builder::new().name("kafka-drain".into()).spawn(move || {
-            loop {
-                thread::sleep(DRAIN_INTERVAL);
-                let Some(drained) = weak.upgrade() else { return };
-                drained.drain();
-            }
-        })?;
+        let spec = Spec::every(DRAIN_INTERVAL, "draining a Kafka client's queue");
+        let drained =
+            Arc::new(Self { client, has_partitions: Mutex::new(false), draining: OnceLock::new() });
+        let job = spec.runs(&Arc::new(Arc::downgrade(&drained)), |client| async move {
+            blocking(|| client.upgrade().iter().for_each(|it| it.drain()));
+            Ok(())
+        });
+        drained.draining.get_or_init(|| spawn(job));
         Ok(drained)
     }
 
@@ -84,19 +86,19 @@ mod tests {
     use super::super::offsets::list;
     use super::*;
 
-    #[test]
-    fn the_queue_of_a_client_that_nobody_polls_is_served() {
+    #[tokio::test]
+    async fn the_queue_of_a_client_that_nobody_polls_is_served() {
         let (options, _silent) = faulty_broker::broker();
         let (drained, started) =
             (DrainedClient::open(&options, Role::Observer).unwrap(), Instant::now());
         while drained.context().notices() == 0 {
             assert!(started.elapsed() < faulty_broker::TIMEOUT);
-            thread::sleep(Duration::from_millis(10));
+            tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }
 
-    #[test]
-    fn nothing_is_taken_from_a_reader_until_it_gives_up_its_partitions_and_then_all() {
+    #[tokio::test]
+    async fn nothing_is_taken_from_a_reader_until_it_gives_up_its_partitions_and_then_all() {
         let (options, silent) = faulty_broker::broker();
         let drained = DrainedClient::open(&options, Role::Follower(DRAIN_INTERVAL)).unwrap();
         drained.assign(&list("topic", [(0, Offset::Beginning)].into_iter()).unwrap()).unwrap();

@@ -38,7 +38,7 @@ pub(super) struct Fetcher {
 impl Fetcher {
     pub fn open(options: &KafkaOptions, name: String) -> Result<Self, LogError> {
         let client = TimedClose::new(options.create(Role::Reader, QuietContext::default())?);
-        let client = IdleTimeout::new(client, name.clone(), options.idle_timeout()?)?;
+        let client = IdleTimeout::new(client, name.clone(), options.idle_timeout()?);
         let options = options.clone();
         Ok(Self { options, client, name, unread: Ranges::new(), read_at: Instant::now() })
     }

@@ -1,8 +1,7 @@
 //! Appending to Kafka, and probing it so that appends fail fast while it is down.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
-use std::thread;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -13,6 +12,8 @@ use rdkafka::producer::{
 };
 use tokio::sync::oneshot;
 use weir_core::Depth;
+use weir_fs::blocking;
+use weir_runtime::{JobHandle, Spec, spawn};
 
 use super::KafkaOptions;
 use super::config::Role;
@@ -35,11 +36,14 @@ pub(super) struct Producer {
     queued_bytes: Arc<AtomicU64>,
     queue_bytes: u64,
     state: Mutex<State>,
+    topics: Vec<String>,
+    probing: OnceLock<JobHandle>,
 }
 
 struct State {
     last_answer_at: Instant,
     is_down: bool,
+    probes: usize,
     last_failure: Option<(Instant, AppendError)>,
 }
 
@@ -93,7 +97,8 @@ impl Producer {
         max_message_bytes: usize,
     ) -> Result<Arc<Self>, LogError> {
         let options = KafkaOptions { max_message_bytes, ..options.clone() };
-        let state = State { last_answer_at: Instant::now(), is_down: false, last_failure: None };
+        let state =
+            State { last_answer_at: Instant::now(), is_down: false, probes: 0, last_failure: None };
         let producer = Arc::new(Self {
             client: options.create(Role::Producer, QuietContext::default())?,
             max_record_bytes: max_message_bytes.saturating_sub(FRAMING_BYTES),
@@ -101,9 +106,15 @@ impl Producer {
             queued_bytes: Arc::default(),
             queue_bytes: options.producer_queue_bytes() as u64,
             state: Mutex::new(state),
+            topics,
+            probing: OnceLock::new(),
         });
-        let weak = Arc::downgrade(&producer);
-        thread::Builder::new().name("kafka-probe".into()).spawn(move || probe(&weak, &topics))?;
+        let spec = Spec::every(PROBE_INTERVAL, "probing Kafka");
+        let job = spec.runs(&Arc::new(Arc::downgrade(&producer)), |producer| async move {
+            blocking(|| producer.upgrade().iter().for_each(|it| it.probe()));
+            Ok(())
+        });
+        producer.probing.get_or_init(|| spawn(job));
         Ok(producer)
     }
 
@@ -198,25 +209,21 @@ impl Producer {
         let cause = self.client.context().last_error().unwrap_or("no answer".into());
         AppendError::Failed(format!("Kafka is away ({cause})"))
     }
-}
 
-/// Checks that Kafka answers. The metadata also tells the producer about new partitions.
-fn probe(producer: &Weak<Producer>, topics: &[String]) {
-    for topic in topics.iter().cycle() {
-        let Some(producer) = producer.upgrade() else { return };
-        let answer = producer.client.client().fetch_metadata(Some(topic), PROBE_TIMEOUT);
-        let mut state = producer.state.lock();
+    /// Checks that Kafka answers. The metadata also tells the producer about new partitions.
+    fn probe(&self) {
+        let topic = &self.topics[self.state.lock().probes % self.topics.len()];
+        let answer = self.client.client().fetch_metadata(Some(topic), PROBE_TIMEOUT);
+        let mut state = self.state.lock();
+        state.probes += 1;
         if answer.is_ok() {
             state.last_answer_at = Instant::now();
         }
         let is_down = state.last_answer_at.elapsed() >= SILENCE;
         match (std::mem::replace(&mut state.is_down, is_down), is_down) {
-            (false, true) => tracing::error!(error = %producer.down_error(), "refusing events"),
+            (false, true) => tracing::error!(error = %self.down_error(), "refusing events"),
             (true, false) => tracing::info!("accepting events again"),
             _ => {}
         }
-        drop(state);
-        drop(producer);
-        thread::sleep(PROBE_INTERVAL);
     }
 }

@@ -35,7 +35,7 @@ impl Subscription {
     ) -> Result<Self, LogError> {
         let join = Box::new(move || {
             let member = KafkaConsumer::join(&options, topic.clone(), instruments.clone())?;
-            Ok(IdleTimeout::new(member, options.name_of(&topic), options.idle_timeout()?)?)
+            Ok(IdleTimeout::new(member, options.name_of(&topic), options.idle_timeout()?))
         });
         Ok(Self { member: join()?, join, owned: BTreeSet::new(), polled_at: Instant::now() })
     }

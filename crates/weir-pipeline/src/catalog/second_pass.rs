@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
-use tokio::runtime::Handle;
+
 use tokio_util::sync::CancellationToken;
 use weir_consume::Ledgers;
 use weir_log::Polled;
+use weir_runtime::heartbeat;
 use weir_store::StoreError;
 use weir_store::summaries::{Definition, Kind, Seen, Term};
 
@@ -22,11 +23,11 @@ const PAUSE: Duration = Duration::from_secs(1);
 const PROJECTS_AT_ONCE: usize = 16;
 
 impl Catalog {
-    /// Consumes the catalog topic, blocking until stopped or until a failure, which [`Self::fault`]
+    /// Consumes the catalog topic until stopped or until a failure, which [`Self::fault`]
     /// reports. The next run resumes from the last commit.
-    pub fn run_second_pass(&self, runtime: &Handle, stopping: &CancellationToken) {
+    pub async fn run_second_pass(&self, stopping: &CancellationToken) {
         let consume = stopping.run_until_cancelled(crate::failure_of(self.consume()));
-        if let Some(cause) = runtime.block_on(consume).flatten() {
+        if let Some(cause) = consume.await.flatten() {
             self.note(Step::Reading, Err(cause));
         }
     }
@@ -35,6 +36,7 @@ impl Catalog {
         let (mut consumer, mut ledgers) = (self.log.subscribe(&topic()).await?, Ledgers::default());
         let (mut gathered, mut due) = (HashMap::default(), None::<Instant>);
         loop {
+            heartbeat();
             let wait = due.map_or(GATHER, |at| at.saturating_duration_since(Instant::now()));
             match consumer.poll(wait).await? {
                 Polled::Idle => self.note(Step::Reading, Ok::<_, Failure>(())),
@@ -72,6 +74,7 @@ impl Catalog {
                 while let Err(error) = self.write(&gathered).await {
                     self.note(Step::Writing, Err(error));
                     tokio::time::sleep(PAUSE).await;
+                    heartbeat();
                 }
                 self.note(Step::Writing, Ok::<_, Failure>(()));
                 gathered = HashMap::default();

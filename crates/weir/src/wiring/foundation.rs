@@ -50,6 +50,7 @@ pub async fn open(
 ) -> Result<Foundation> {
     let (clock, supervisor) =
         (Arc::new(SystemClock), Supervisor::new(config.health.window.0, registry));
+    supervisor.adopt_spawned_jobs();
     // Delete any files left by an interrupted backup or rebuild, since erasures would miss them.
     remove_dir(&dir.join(BACKUP_STAGE)).and(remove_dir(&dir.join(weir_jobs::rebuild::SCRATCH)))?;
     let state = Arc::new(StateMonitor::open(dir, layout(config))?);

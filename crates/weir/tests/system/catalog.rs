@@ -160,7 +160,7 @@ async fn records_per_event(services: &Services, instances: usize) -> [f64; 2] {
     );
     let readers = Vec::from_iter(catalogs.iter().cloned().map(|catalog| {
         let (runtime, stopping) = (tokio::runtime::Handle::current(), stopping.clone());
-        std::thread::spawn(move || catalog.run_second_pass(&runtime, &stopping))
+        std::thread::spawn(move || runtime.block_on(catalog.run_second_pass(&stopping)))
     }));
 
     let mut random = fastrand::Rng::with_seed(7);

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 use weir_meta::file::FileMetaStore;
-use weir_meta::{Changes, Fenced, Lease, MetaStore, Watch, with_lease};
+use weir_meta::{BlobStore, Changes, Fenced, Lease, MetaStore, Watch, with_lease};
 use weir_postgres::Postgres;
 
 use crate::services::Services;
@@ -101,7 +101,16 @@ async fn a_lease_has_one_holder_and_its_token_fences_the_one_before(home: &Home)
         let refused = Lease::fence(Some(first), store.put(key, "2", expected)).await;
         assert!(refused.unwrap_err().is::<Fenced>());
     }
+    assert!(Lease::fence(Some(first), store.delete("x")).await.unwrap_err().is::<Fenced>());
     assert_eq!(poll(&mut Watch::new(store.clone(), "x")).await.1, ["x=1"]);
+    if let Home::Postgres(it) = home {
+        let blobs: &dyn BlobStore = &Postgres::new(&it.postgres_url, None).unwrap();
+        Lease::fence(Some(second), blobs.put_chunk("a", 0, b"1")).await.unwrap();
+        for write in [blobs.put_chunk("a", 1, b"2"), blobs.delete("a")] {
+            assert!(Lease::fence(Some(first), write).await.unwrap_err().is::<Fenced>());
+        }
+        assert_eq!(blobs.retain(&[]).await.unwrap(), [("a".into(), 1)]);
+    }
     assert!(acquire("b", LONG).await.unwrap().token > second.token);
 }
 

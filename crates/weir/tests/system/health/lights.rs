@@ -129,6 +129,17 @@ fn a_writer_wedged_on_clickhouse_reads_stalled_and_fails_liveness_where_nothing_
     assert_eq!(capture.accounts(), [3, 0, 0, 0]);
 }
 
+#[test]
+#[ignore = "slow; scripts/test --all runs it"]
+fn a_lane_that_stays_wedged_is_restarted_and_stores_each_event_once() {
+    let (capture, pipeline, clickhouse) = split_cluster("1000");
+    clickhouse.on_requests_with("INSERT", Misdeed::Hang);
+    send(&capture, 3);
+    pipeline.wait_for_problem("`consuming events` is restarted, because it hung");
+    clickhouse.behave();
+    assert_eq!(capture.accounts(), [3, 0, 0, 0]);
+}
+
 fn lose_commits(weir: Weir, words: &str) {
     let mut weir = watchful(weir);
     let is_lying = before_kafka(&mut weir);
