@@ -37,6 +37,9 @@ pub struct ServerStatus {
     /// This node's queues.
     pub queues: Vec<QueueStatus>,
     pub store: StoreKind,
+    /// How many stored events Weir has yet to convert from the format of an earlier release.
+    #[serde(default)]
+    pub unconverted_events: u64,
     /// Warnings that SDKs ask for feature flags and no upstream serves them. Health is unaffected.
     pub warnings: Vec<String>,
     /// A sentence for each key that has become public because a browser or a phone used it.

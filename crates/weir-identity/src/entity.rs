@@ -15,7 +15,7 @@ const PREFIX_LEN: usize = 9;
 /// The state of a distinct id, a group, or a project's pending operation. Default if never written.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entity {
-    /// The link and status. It must stay first, so it can be decoded without the other fields.
+    /// The link and status. It and `members` must stay first, to be decoded without the others.
     pub head: Head,
     /// If this id is a person's root: every id linked to it, and perhaps some whose link failed.
     pub members: BTreeSet<String>,
@@ -123,6 +123,11 @@ impl Entity {
     }
 
     pub fn decode(value: &[u8]) -> Result<Self, Error> {
+        decode(value)
+    }
+
+    /// Decodes only the head and the number of members.
+    pub(crate) fn decode_links(value: &[u8]) -> Result<(Head, usize), Error> {
         decode(value)
     }
 

@@ -26,7 +26,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use weir_log::changelog::ChangeError;
 
-pub use self::entity::{Cause, Entity, Head, Link};
+pub use self::entity::{Cause, Entity, Head, Link, MergeKind};
 pub use self::feeds::Feeds;
 pub use self::key::{EntityKey, Subject};
 pub use self::owner::{Lease, Owner, OwnerOptions};

@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::task::block_in_place;
+use weir_fs::Fs;
 use weir_identity::Feeds;
 use weir_identity::cluster::Membership;
 use weir_identity::follower::Follower;
 use weir_identity::{Owner, Persons, Router};
 use weir_log::changelog::Changelog;
+
+use crate::disk::DiskBudget;
 
 pub struct Identity {
     pub persons: Arc<Persons>,
@@ -33,6 +36,25 @@ impl Identity {
         self.changelog.release(&ends)?;
         self.changelog.trim().await?;
         Ok(self.follower.purge()?)
+    }
+
+    /// Converts a file of persons that an earlier release wrote. Persons change again once it is done.
+    pub(crate) fn convert_file(&self, disk: &DiskBudget) -> Result<()> {
+        let Some(follower) = self.follower.as_embedded().filter(|it| it.fault().is_none()) else {
+            return Ok(());
+        };
+        if !follower.has_format_1()? {
+            return Ok(());
+        }
+        // The copy is smaller, unless nearly every id is linked.
+        let needed_bytes = std::fs::metadata(follower.file.path())?.len();
+        let has_space = disk.fs.space(&disk.dir)?.free_bytes > needed_bytes;
+        anyhow::ensure!(
+            has_space,
+            "the disk needs {} MiB of free space for it",
+            needed_bytes >> 20
+        );
+        Ok(follower.purge()?)
     }
 
     /// Fails if the local file of persons is damaged.

@@ -11,14 +11,14 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
 use weir_core::{Clock, SystemClock};
-use weir_sql::{Plan, Table, failure};
+use weir_sql::{Extra, Plan, Table, failure};
 use weir_sql_functions::columns::{Reader, arrow_type};
 use weir_sql_functions::settings::{Settings, TIME_ZONE};
 use weir_sql_functions::{Context, Error, Type, Value, Zone, write_for_api};
 use weir_store::sql::{NUMERIC, Note, out_of_memory};
 
+use crate::links::Links;
 use crate::pages::Server;
-use crate::parts::Parts;
 use crate::{QuerySpec, postgres, tables};
 
 /// The stack size, large because planning and evaluation recurse. Only pages in use take memory.
@@ -103,12 +103,12 @@ async fn answer(spec: &QuerySpec, server: &Arc<Server>, out: &mut impl Write) ->
     if given.is_none() {
         return Ok(out.write_all(&head).map(|()| 0)?);
     }
-    let scan = |name: &str| {
+    let links = Links::new(server.clone(), spec.memory_bytes);
+    let scan = |name: &str, extras: &[Extra]| {
         let table = tables.iter().find(|it| it.name == name).expect("a plan reads known tables");
-        tables::scan(table, spec, server)
+        tables::scan(table, extras, spec, &links)
     };
-    let (mut batches, mut rows, mut line) =
-        (plan.run(&state(spec, server)?, &scan).await?, 0, Vec::new());
+    let (mut batches, mut rows, mut line) = (plan.run(&state(spec)?, &scan).await?, 0, Vec::new());
     out.write_all(&head)?;
     out.flush()?;
     while let Some(batch) = batches.next().await.transpose()? {
@@ -146,7 +146,7 @@ fn context(spec: &QuerySpec, tables: &[Table]) -> Result<Context, Error> {
     })
 }
 
-fn state(spec: &QuerySpec, server: &Arc<Server>) -> Result<SessionState> {
+fn state(spec: &QuerySpec) -> Result<SessionState> {
     let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
     // The other 30% is for what DataFusion does not count: pages being decoded and rows in flight.
     let runtime = RuntimeEnvBuilder::new()
@@ -154,15 +154,12 @@ fn state(spec: &QuerySpec, server: &Arc<Server>) -> Result<SessionState> {
         .with_disk_manager_builder(no_disk)
         .build_arc()?;
     runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;
-    let parts = Parts::new(spec.events.iter().chain(&spec.quarantine).cloned(), server.clone());
-    runtime.register_object_store(ObjectStoreUrl::parse(tables::PARTS)?.as_ref(), Arc::new(parts));
+
     // Allow one thread for each 128 MiB of memory, since each holds a Parquet row group.
     let threads = std::thread::available_parallelism()?.get().min(spec.memory_bytes >> 27).max(1);
     let config = SessionConfig::new()
         .with_target_partitions(threads)
-        .with_create_default_catalog_and_schema(false)
-        // Filter during the scan, so that properties are decompressed only near matching rows.
-        .set_bool("datafusion.execution.parquet.pushdown_filters", true);
+        .with_create_default_catalog_and_schema(false);
     let state = SessionStateBuilder::new().with_config(weir_sql::configured(config));
     let state = state.with_runtime_env(runtime).with_analyzer_rules(Vec::new());
     Ok(state.with_optimizer_rules(weir_sql::optimizer_rules()).build())

@@ -4,16 +4,17 @@
 //! single function allocates, and it cannot stop a loop that never yields. A process can be capped
 //! and killed, so no query can take down event capture.
 
-mod barrier;
 mod engine;
+mod links;
 mod pages;
-mod parts;
 pub mod postgres;
 mod runner;
+mod scan;
 mod schema;
 mod tables;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 use weir_identity::follower::Table as Entities;
 use weir_store::sql::{PostgresCall, Query};
 use weir_store::summaries::Progress;
@@ -25,7 +26,7 @@ pub use self::runner::{DIALECT, Runner};
 
 /// What the server tells a worker, as one line on its standard input, which is a socket. The worker
 /// then sends each [`Request`] as a line. A reply is its length in eight bytes, a line with a
-/// `Result` in JSON, and for a page the rows as an Arrow IPC stream.
+/// `Result` in JSON, and for a page its rows.
 #[derive(Serialize, Deserialize)]
 struct QuerySpec {
     query: Query,
@@ -41,17 +42,31 @@ struct QuerySpec {
 
 #[derive(Serialize, Deserialize)]
 enum Request {
-    /// Asks for a table's page of rows after this key. The reply has the next page's key, if any.
+    /// Asks for a table's page of rows after this key. The reply has the next page's key, if any,
+    /// and the rows as an Arrow IPC stream.
     Page(Served, Option<String>),
+    /// Like `Page`, but the rows are pairs of ids, of 16 bytes each.
+    Pairs(Pairs, Option<String>),
+    LinkCount,
+    /// Asks for the person that each of these derived person ids is linked to, or else that id.
+    Resolve(Vec<Uuid>),
+    /// Asks for the distinct ids of each of these persons.
+    IdsOf(Vec<Uuid>),
     /// Asks the server to verify a data file that the worker could not read. True means intact.
     Check(String),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+enum Pairs {
+    /// A linked id's derived person id, and the id of its person.
+    Links,
+    /// An erased person's id, and the new person id that replaces it.
+    Successors,
 }
 
 /// The tables that only the server can read, since only one process may have their files open.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 enum Served {
-    /// Pairs of an erased person's id and the new person id that replaces it.
-    Successors,
     Persons(Entities),
     Summaries(Summaries),
 }

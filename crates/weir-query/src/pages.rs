@@ -5,7 +5,8 @@ use std::io::{self, BufRead, Cursor, Read, Write};
 use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock, mpsc};
 
-use datafusion::arrow::array::{AsArray, RecordBatch};
+use bytes::Bytes;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::catalog::streaming::StreamingTable;
@@ -15,19 +16,17 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use uuid::Uuid;
-use weir_identity::follower::Table;
+
 use weir_sql::failure;
 use weir_sql_functions::Error;
 use weir_store_parquet::PartFile;
-use weir_store_parquet::computed::Links;
 
 use crate::{Request, Served, line_of, schema};
 
 #[derive(Debug)]
 pub(crate) struct Server {
     channel: Mutex<(File, mpsc::Receiver<Vec<u8>>)>,
-    links: OnceLock<io::Result<[Links; 2]>>,
+
     /// The error to report for the first data file that the query could not read.
     pub unreadable: OnceLock<String>,
 }
@@ -41,8 +40,8 @@ impl Server {
             while read_reply().is_ok_and(|reply| sender.send(reply).is_ok()) {}
             std::process::exit(1);
         });
-        let (links, unreadable) = (OnceLock::new(), OnceLock::new());
-        Ok(Arc::new(Self { channel: Mutex::new((socket, pages)), links, unreadable }))
+
+        Ok(Arc::new(Self { channel: Mutex::new((socket, pages)), unreadable: OnceLock::new() }))
     }
 
     /// Has the server verify an unreadable data file, and returns the query's error message. Waits
@@ -58,31 +57,13 @@ impl Server {
         })
     }
 
-    /// Returns two maps of person ids: merged id to surviving id, and erased id to its replacement.
-    pub fn links(self: &Arc<Self>) -> Result<&[Links; 2]> {
-        let read = |table| {
-            let mut links = Links::default();
-            for rows in self.clone().pages(table) {
-                let rows = rows?;
-                let [from, to] =
-                    [0, 1].map(|at| rows.column(at).as_string::<i32>().iter().flatten());
-                let parse = |id| Uuid::parse_str(id).map_err(io::Error::other);
-                for (from, to) in from.zip(to) {
-                    links.insert(parse(from)?, parse(to)?);
-                }
-            }
-            io::Result::Ok(links)
-        };
-        let both = || Ok([read(Served::Persons(Table::Links))?, read(Served::Successors)?]);
-        self.links.get_or_init(both).as_ref().map_err(unavailable)
-    }
-
     fn pages(self: Arc<Self>, table: Served) -> impl Iterator<Item = io::Result<RecordBatch>> {
         let mut next = Some(None);
         std::iter::from_fn(move || {
             Some(self.ask(&Request::Page(table, next.take()?)).and_then(|(last, rows)| {
                 next = Option::<String>::map(last, Some);
-                let mut batches = StreamReader::try_new(rows, None).map_err(io::Error::other)?;
+                let mut batches =
+                    StreamReader::try_new(&rows[..], None).map_err(io::Error::other)?;
                 let empty = RecordBatch::new_empty(batches.schema());
                 batches.next().unwrap_or(Ok(empty)).map_err(io::Error::other)
             }))
@@ -90,13 +71,14 @@ impl Server {
     }
 
     /// Returns the reply's result, and the bytes that follow it.
-    fn ask<T: DeserializeOwned>(&self, request: &Request) -> io::Result<(T, impl Read + use<T>)> {
+    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> io::Result<(T, Bytes)> {
         let (socket, replies) = &mut *self.channel.lock();
         socket.write_all(&line_of(request)?)?;
         let mut reply = Cursor::new(replies.recv().map_err(io::Error::other)?);
         let mut line = String::new();
         reply.read_line(&mut line)?;
-        Ok((serde_json::from_str::<Result<T, String>>(&line)?.map_err(io::Error::other)?, reply))
+        let result = serde_json::from_str::<Result<T, String>>(&line)?.map_err(io::Error::other)?;
+        Ok((result, Bytes::from(reply.into_inner()).slice(line.len()..)))
     }
 }
 
@@ -114,7 +96,7 @@ pub(crate) fn served(server: &Arc<Server>, table: Served) -> Result<Arc<Streamin
 }
 
 /// Turns the server's failure to supply a page of rows into a SQL error.
-fn unavailable(error: &io::Error) -> DataFusionError {
+pub(crate) fn unavailable(error: &io::Error) -> DataFusionError {
     failure(Error::new("58000", error.to_string()))
 }
 

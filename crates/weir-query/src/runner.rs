@@ -23,7 +23,7 @@ use weir_store::summaries::Progress;
 use weir_store_parquet::summaries::{self, EmbeddedSummaries};
 use weir_store_parquet::{ParquetStore, Table};
 
-use crate::{QuerySpec, Request, Served, line_of, schema};
+use crate::{Pairs, QuerySpec, Request, Served, line_of, schema};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -99,6 +99,9 @@ impl Engine for Runner {
         };
         socket.write_all(&line_of(&spec)?).await?;
 
+        // The worker writes the client's own format, and the server passes that on unread. With Arrow
+        // IPC the server would format each value, outside the query's memory limit and at capture's
+        // priority: a million events took the worker 3.7 CPU-seconds, and this relay 0.5.
         let relay = async {
             let mut chunk = vec![0; 1 << 16];
             while let len @ 1.. = stdout.read(&mut chunk).await? {
@@ -160,18 +163,30 @@ impl Runner {
         let mut requests = BufReader::new(requests).lines();
         while let Some(request) = requests.next_line().await? {
             let reply = block_in_place(|| -> Result<Vec<u8>, Failure> {
+                let persons = || persons.as_ref().map_err(Clone::clone);
                 match serde_json::from_str(&request)? {
-                    Request::Check(name) => {
-                        Ok(line_of(&Ok::<_, ()>(self.store.check_file(&name)?))?)
+                    Request::Check(name) => reply(self.store.check_file(&name)?),
+                    Request::LinkCount => reply(persons()?.link_count()?),
+                    Request::Resolve(mut ids) => reply(persons()?.resolve(&mut ids).map(|()| ids)?),
+                    Request::IdsOf(ids) => reply(
+                        ids.into_iter()
+                            .map(|it| persons()?.ids_of(it))
+                            .collect::<Result<Vec<_>, _>>()?,
+                    ),
+                    Request::Pairs(pairs, after) => {
+                        let Page { rows, last } = match pairs {
+                            Pairs::Links => persons()?.links(after.as_deref())?,
+                            Pairs::Successors => successors(erasures, after.as_deref()),
+                        };
+                        Ok(reply(last)?
+                            .into_iter()
+                            .chain(rows.iter().flatten().flat_map(|it| it.into_bytes()))
+                            .collect())
                     }
-                    Request::Page(served @ Served::Successors, after) => {
-                        encode(served, successors(erasures, after.as_deref()))
-                    }
-                    Request::Page(served @ Served::Persons(table), after) => {
-                        let snapshot = persons.as_ref().map_err(Clone::clone)?;
-                        let request = PageRequest { table, after };
-                        encode(served, snapshot.page(&request, project, erasures)?)
-                    }
+                    Request::Page(served @ Served::Persons(table), after) => encode(
+                        served,
+                        persons()?.page(&PageRequest { table, after }, project, erasures)?,
+                    ),
                     Request::Page(served @ Served::Summaries(table), after) => {
                         let summaries = summaries.as_ref().map_err(Clone::clone)?;
                         encode(served, summaries.page(table, after.as_deref(), project)?)
@@ -186,25 +201,23 @@ impl Runner {
     }
 }
 
+fn reply(result: impl Serialize) -> Result<Vec<u8>, Failure> {
+    Ok(line_of(&Ok::<_, ()>(result))?)
+}
+
 /// The reply to a request for a page: the next page's key, and the rows as Arrow IPC.
 fn encode(table: Served, page: Page<impl Serialize>) -> Result<Vec<u8>, Failure> {
     let schema = schema::of_pages(table);
-    let mut writer = StreamWriter::try_new(line_of(&Ok::<_, ()>(page.last))?, &schema)?;
+    let mut writer = StreamWriter::try_new(reply(page.last)?, &schema)?;
     let mut decoder = ReaderBuilder::new(schema).build_decoder()?;
     decoder.serialize(&page.rows)?;
     decoder.flush()?.iter().try_for_each(|batch| writer.write(batch))?;
     Ok(writer.into_inner()?)
 }
 
-#[derive(Serialize)]
-struct Link {
-    from: Uuid,
-    to: Uuid,
-}
-
-fn successors(erasures: &Erasures, after: Option<&str>) -> Page<Link> {
+fn successors(erasures: &Erasures, after: Option<&str>) -> Page<[Uuid; 2]> {
     const PAGE_ROWS: usize = 10_000;
     let pairs = erasures.successors(after.and_then(|it| it.parse().ok())).take(PAGE_ROWS);
-    let rows = Vec::from_iter(pairs.map(|(from, to)| Link { from, to }));
-    Page { last: rows.get(PAGE_ROWS - 1).map(|it| it.from.to_string()), rows }
+    let rows = Vec::<[Uuid; 2]>::from_iter(pairs.map(Into::into));
+    Page { last: rows.get(PAGE_ROWS - 1).map(|[erased, _]| erased.to_string()), rows }
 }

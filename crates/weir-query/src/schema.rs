@@ -25,8 +25,7 @@ pub(crate) fn tables() -> Vec<(&'static str, Vec<(&'static str, Type)>)> {
 
 pub(crate) fn of_pages(table: Served) -> SchemaRef {
     let declared = tables().into_iter().find(|(name, _)| Served::named(name) == Some(table));
-    // The undeclared tables (merged and erased persons) hold pairs of person ids.
-    let columns = declared.map_or(vec![("from", Type::Text), ("to", Type::Text)], |it| it.1);
+    let columns = declared.expect("every served table is declared").1;
     let fields = columns.iter().map(|(name, kind)| Field::new(*name, arrow_type(kind), false));
     Arc::new(Schema::new(Vec::from_iter(fields)))
 }

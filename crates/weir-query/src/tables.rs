@@ -2,33 +2,17 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, StringArray};
-use datafusion::arrow::datatypes::DataType::{self, Binary, UInt32, UInt64, Utf8};
-use datafusion::arrow::datatypes::{UInt32Type, UInt64Type};
 use datafusion::catalog::TableProvider;
-use datafusion::datasource::empty::EmptyTable;
-use datafusion::datasource::file_format::parquet::ParquetFormat;
-use datafusion::datasource::listing::{
-    ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl,
-};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
-use datafusion::logical_expr::{
-    ColumnarValue, LogicalPlan, LogicalPlanBuilder, Volatility, create_udf,
-};
-use datafusion::prelude::{Expr, col, lit};
-use weir_sql::Table;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use weir_sql::{Extra, Table};
 use weir_store::summaries::Progress;
-use weir_store_parquet::Table as Stored;
-use weir_store_parquet::computed::{person_ids, uuids};
 
-use crate::barrier::SecurityBarrier;
-use crate::pages::{Server, served};
-use crate::parts::Incomplete;
+use crate::links::Links;
+use crate::pages::served;
+use crate::scan::StoredTable;
 use crate::{QuerySpec, Served, schema};
-
-/// The URL of the store's Parquet files, the only files that DataFusion can reach.
-pub(crate) const PARTS: &str = "weir://parts";
 
 pub(crate) fn all(spec: &QuerySpec) -> Vec<Table> {
     let [counts, late] = window_views(spec.progress);
@@ -42,6 +26,7 @@ pub(crate) fn all(spec: &QuerySpec) -> Vec<Table> {
         },
         is_listed: name != "closed_counts" && (name != "placed_events" || spec.query.needs_origins),
         is_large: matches!(name, "events" | "placed_events"),
+        has_extras: matches!(name, "events" | "placed_events"),
     };
     schema::tables().into_iter().map(table).collect()
 }
@@ -69,85 +54,15 @@ fn window_views(Progress { windows, closed_until, .. }: Progress) -> [String; 2]
     [counts, late]
 }
 
-pub(crate) fn scan(table: &Table, spec: &QuerySpec, server: &Arc<Server>) -> Result<LogicalPlan> {
-    match Served::named(table.name) {
-        Some(source) => read(table, served(server, source)?)?.build(),
-        None if table.name == "quarantine" => stored(table, Stored::Quarantine, spec, server),
-        None => stored(table, Stored::Events, spec, server),
-    }
-}
-
-fn read(table: &Table, rows: Arc<dyn TableProvider>) -> Result<LogicalPlanBuilder> {
-    LogicalPlanBuilder::scan(table.name, provider_as_source(rows), None)
-}
-
-fn stored(
+pub(crate) fn scan(
     table: &Table,
-    kind: Stored,
+    extras: &[Extra],
     spec: &QuerySpec,
-    server: &Arc<Server>,
+    links: &Arc<Links>,
 ) -> Result<LogicalPlan> {
-    let files = if kind == Stored::Events { &spec.events } else { &spec.quarantine };
-    let parts: Arc<dyn TableProvider> = if spec.incomplete.contains(&kind) {
-        Arc::new(Incomplete(kind))
-    } else if files.is_empty() {
-        Arc::new(EmptyTable::new(kind.schema()))
-    } else {
-        let urls =
-            files.iter().map(|file| ListingTableUrl::parse(format!("{PARTS}/{}", file.name())));
-        let config = ListingTableConfig::new_with_multi_paths(urls.collect::<Result<_>>()?)
-            .with_listing_options(ListingOptions::new(Arc::new(ParquetFormat::default())))
-            .with_schema(kind.schema());
-        Arc::new(ListingTable::try_new(config)?)
+    let rows: Arc<dyn TableProvider> = match Served::named(table.name) {
+        Some(source) => served(&links.server, source)?,
+        None => Arc::new(StoredTable::new(table, extras, spec, links)),
     };
-    let mut rows = read(table, parts)?;
-    if let Some(project) = &spec.query.project {
-        rows = rows.filter(col("project").eq(lit(project)))?;
-    }
-    let rows = rows.project(table.columns.iter().map(|it| column(it.0, server)))?.build()?;
-    if spec.is_confined { read(table, Arc::new(SecurityBarrier(rows)))?.build() } else { Ok(rows) }
-}
-
-fn column(name: &str, server: &Arc<Server>) -> Expr {
-    match name {
-        "uuid" => computed(name, &[("uuid", Binary)], |columns| Ok(uuids(columns[0].as_binary()))),
-        "person_id" => {
-            let (inputs, server) = ([("project", Utf8), ("distinct_id", Utf8)], server.clone());
-            computed(name, &inputs, move |columns| {
-                Ok(person_ids(columns[0].as_string(), columns[1].as_string(), server.links()?))
-            })
-        }
-        "id" => {
-            let origin =
-                [("origin_topic", Utf8), ("origin_partition", UInt32), ("origin_offset", UInt64)];
-            computed(name, &origin, |columns| {
-                let partitions = columns[1].as_primitive::<UInt32Type>();
-                let offsets = columns[2].as_primitive::<UInt64Type>();
-                let origins = columns[0].as_string::<i32>().iter().zip(partitions).zip(offsets);
-                let ids = origins
-                    .map(|((topic, at), offset)| Some(format!("{}/{}/{}", topic?, at?, offset?)));
-                Ok(ids.collect())
-            })
-        }
-        "original" => computed(name, &[("original", Binary)], |columns| {
-            let originals = columns[0].as_binary::<i32>().iter();
-            Ok(originals.map(|bytes| bytes.map(String::from_utf8_lossy)).collect())
-        }),
-        "original_bytes" => col("original").alias(name),
-        _ => col(name),
-    }
-}
-
-/// Builds a text column that is computed from stored columns, only if the query reads it.
-fn computed(
-    name: &str,
-    inputs: &[(&str, DataType)],
-    compute: impl Fn(&[ArrayRef]) -> Result<StringArray> + Send + Sync + 'static,
-) -> Expr {
-    let types = inputs.iter().map(|(_, kind)| kind.clone()).collect();
-    let function = Arc::new(move |arguments: &[ColumnarValue]| {
-        Ok(ColumnarValue::Array(Arc::new(compute(&ColumnarValue::values_to_arrays(arguments)?)?)))
-    });
-    let udf = create_udf(&format!("weir_{name}"), types, Utf8, Volatility::Immutable, function);
-    udf.call(inputs.iter().map(|(column, _)| col(*column)).collect()).alias(name)
+    LogicalPlanBuilder::scan(table.name, provider_as_source(rows), None)?.build()
 }

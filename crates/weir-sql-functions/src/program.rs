@@ -65,6 +65,13 @@ impl Program {
         Ok(self.evaluate(Row { columns: &[], number: 0, local: &Value::Null })?.into_owned())
     }
 
+    /// The result for one row of the only input.
+    pub(crate) fn value_at(&self, input: &ArrayRef, number: usize) -> Result<Value<'static>> {
+        Ok(self
+            .evaluate(Row { columns: &[Reader::new(input)], number, local: &Value::Null })?
+            .into_owned())
+    }
+
     pub fn run(&self, inputs: &[ArrayRef], rows: usize, kind: &Type) -> Result<ArrayRef> {
         if let Some(truncated) = self.truncate_times(inputs) {
             return truncated;

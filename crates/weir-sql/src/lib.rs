@@ -27,7 +27,7 @@ use datafusion::logical_expr::LogicalPlan;
 use weir_sql_functions::{Context, Result, Type};
 
 pub use self::catalog::objects;
-pub use self::lower::{configured, failure, optimizer_rules, user_error};
+pub use self::lower::{can_fail, configured, failure, optimizer_rules, user_error};
 use self::rel::Rel;
 use self::syntax::Explain;
 
@@ -40,6 +40,8 @@ pub struct Table {
     pub is_listed: bool,
     /// Whether a join should stream the table rather than hold it in memory.
     pub is_large: bool,
+    /// Whether a scan can give [`Extra`] columns.
+    pub has_extras: bool,
 }
 
 #[derive(Clone, Default)]
@@ -50,8 +52,17 @@ pub struct Parameter {
     pub is_binary: bool,
 }
 
-/// A callback that returns the plan to scan the named table, with its columns in declared order.
-pub type Scan<'a> = &'a dyn Fn(&str) -> datafusion::error::Result<LogicalPlan>;
+/// A column that a scan of events gives at less cost than an expression over a declared column.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Extra {
+    /// The value that keys lead to in `properties`: as `->>` gives it, or else as it was written.
+    Path { keys: Vec<String>, as_text: bool },
+    /// `person_id` as 16 bytes.
+    PersonBytes,
+}
+
+/// Plans the scan of a table: its columns in declared order, and then the extra ones.
+pub type Scan<'a> = &'a dyn Fn(&str, &[Extra]) -> datafusion::error::Result<LogicalPlan>;
 
 pub struct Plan {
     pub columns: Vec<(String, Type)>,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -13,12 +13,15 @@ use weir_core::{Frontier, Loss, Timestamp, Topic};
 use weir_fs::{Document, Fs, SaveError, invalid_data};
 
 use super::coverage::Coverage;
-use super::part::{Part, PartDir, Rowless};
+use super::part::{Form, Part, PartDir, Rowless};
+use super::part_list::PartList;
 use super::table::Table;
 
 const MANIFEST: &str = "manifest.json";
 /// Format 1 has the same layout. Format 2 locks out old releases, which would misread newer parts.
 const MANIFEST_FORMAT: u32 = 2;
+/// Begins the name of a snapshot of the list of parts. Its number and `.json` follow.
+const SNAPSHOT: &str = "parts-";
 /// Added, with the time, to the name of a part file that is not in the manifest (an orphan).
 pub(super) const ORPHAN: &str = ".orphan-";
 
@@ -28,7 +31,8 @@ pub(super) struct Manifest {
     /// The log whose offsets `covered` holds. `None` for the embedded log.
     pub log: Option<String>,
     pub covered: BTreeMap<Topic, BTreeMap<u32, Coverage>>,
-    pub parts: Vec<Arc<Part>>,
+    #[serde(flatten)]
+    pub parts: PartList,
     pub damaged: Vec<Damaged>,
     /// Outcome counts carried over from deleted receipts and erased rows, so that totals hold.
     pub sealed: Rowless,
@@ -83,7 +87,7 @@ impl Manifest {
     }
 
     pub fn has(&self, part: &Part) -> bool {
-        self.parts.iter().any(|other| other.id == part.id)
+        self.parts.has(part.id)
     }
 
     /// The parts whose files must not be deleted: the live ones and the damaged ones.
@@ -113,6 +117,7 @@ pub(super) struct Catalog {
     current: RwLock<Arc<Manifest>>,
     document: Mutex<Document>,
     garbage: Mutex<Garbage>,
+    store_dir: PathBuf,
 }
 
 #[derive(Default)]
@@ -148,7 +153,7 @@ impl Catalog {
             }
             _ => Err(error),
         });
-        let manifest = match loaded? {
+        let mut manifest: Manifest = match loaded? {
             Some(manifest) => manifest,
             None if files.is_empty() => {
                 document.save(&Manifest::default())?;
@@ -157,6 +162,14 @@ impl Catalog {
             // With an empty manifest, every part would be discarded as the leftover of a crash.
             None => return Err(invalid_data(store_dir, "has parts, but manifest.json is missing")),
         };
+        let snapshot = manifest.parts.snapshot.map(snapshot_name);
+        if let Some(name) = &snapshot {
+            let missing =
+                || invalid_data(&store_dir.join(name), "is missing, and manifest.json needs it");
+            let parts = Document::new(fs.clone(), store_dir, name, MANIFEST_FORMAT).load()?;
+            manifest.parts.load_snapshot(parts.ok_or_else(missing)?);
+        }
+        remove_snapshots(&*fs, store_dir, snapshot)?;
         let dir = PartDir { fs, path, next_id: AtomicU64::new(manifest.next_id) };
         let paths_of =
             |part: &Arc<Part>| [dir.path_of(part), dir.keys_path_of(part), dir.sums_path_of(part)];
@@ -179,11 +192,15 @@ impl Catalog {
             }
         }
         let (current, document) = (RwLock::new(Arc::new(manifest)), Mutex::new(document));
-        Ok((Self { current, document, garbage: Mutex::default() }, dir))
+        Ok((
+            Self { current, document, garbage: Mutex::default(), store_dir: store_dir.into() },
+            dir,
+        ))
     }
 
     pub fn save_copy(fs: Arc<dyn Fs>, store_dir: &Path, manifest: &Manifest) -> io::Result<()> {
-        Ok(Document::new(fs, store_dir, MANIFEST, MANIFEST_FORMAT).save(manifest)?)
+        let whole = Manifest { parts: manifest.parts.without_snapshot(), ..manifest.clone() };
+        Ok(Document::new(fs, store_dir, MANIFEST, MANIFEST_FORMAT).save(&whole)?)
     }
 
     pub fn current(&self) -> Arc<Manifest> {
@@ -192,6 +209,12 @@ impl Catalog {
 
     pub fn publisher(&self) -> Publisher<'_> {
         Publisher { catalog: self, document: self.document.lock() }
+    }
+
+    /// Whether the snapshot that the manifest names, if any, would load.
+    pub fn has_whole_snapshot(&self, dir: &PartDir) -> io::Result<bool> {
+        let Some(name) = self.current().parts.snapshot.map(snapshot_name) else { return Ok(true) };
+        Document::new(dir.fs.clone(), &self.store_dir, &name, MANIFEST_FORMAT).is_whole()
     }
 
     /// Deletes the files of retired parts that nobody reads any more.
@@ -204,6 +227,18 @@ impl Catalog {
         }
         Ok(())
     }
+}
+
+fn snapshot_name(number: u64) -> String {
+    format!("{SNAPSHOT}{number:012}.json")
+}
+
+fn remove_snapshots(fs: &dyn Fs, store_dir: &Path, except: Option<String>) -> io::Result<()> {
+    let is_unused = |name: &String| name.starts_with(SNAPSHOT) && Some(name) != except.as_ref();
+    fs.list(store_dir)?
+        .into_iter()
+        .filter(is_unused)
+        .try_for_each(|it| fs.remove(&store_dir.join(it)))
 }
 
 impl Publisher<'_> {
@@ -220,7 +255,18 @@ impl Publisher<'_> {
         let mut new = Manifest::clone(&old);
         change(&mut new);
         let added = Vec::from_iter(drafts.parts.iter().cloned().map(Arc::new));
-        new.parts.extend(added.iter().cloned());
+        new.parts.add(added.iter().cloned());
+        let (fs, store_dir) = (&drafts.dir.fs, &self.catalog.store_dir);
+        if new.parts.has_long_journal() {
+            // A new number for each try, since a manifest that is in doubt may name the last one.
+            let number = drafts.dir.next_id.fetch_add(1, Ordering::Relaxed);
+            let snapshot =
+                Document::new(fs.clone(), store_dir, &snapshot_name(number), MANIFEST_FORMAT);
+            if let Err(error) = snapshot.save(&new.parts.take_snapshot(number)) {
+                let draft = store_dir.join(snapshot_name(number)).with_extension("new");
+                return fs.remove(&draft).and(Err(error.into()));
+            }
+        }
         new.next_id = drafts.dir.next_id.load(Ordering::Relaxed);
 
         let saved = self.document.save(&new);
@@ -230,10 +276,18 @@ impl Publisher<'_> {
         drafts.parts.clear();
         let garbage = &mut *self.catalog.garbage.lock();
         saved.inspect_err(|_| garbage.in_doubt.extend(added))?;
-        let kept = BTreeSet::from_iter(new.named_parts().map(|part| part.id));
-        garbage.retired.extend(old.named_parts().filter(|part| !kept.contains(&part.id)).cloned());
+        let is_named = |id| new.parts.has(id) || new.damaged.iter().any(|it| it.part.id == id);
+        let suspects =
+            old.parts.missing_from(&new.parts).chain(old.damaged.iter().map(|it| &it.part));
+        garbage.retired.extend(suspects.filter(|part| !is_named(part.id)).cloned());
         garbage.retired.append(&mut garbage.in_doubt);
+        let snapshot = new.parts.snapshot;
         *self.catalog.current.write() = Arc::new(new);
+        if snapshot != old.parts.snapshot
+            && let Err(error) = remove_snapshots(&**fs, store_dir, snapshot.map(snapshot_name))
+        {
+            tracing::warn!(%error, "an old list of parts stays until the next one is written");
+        }
         Ok(())
     }
 
@@ -244,7 +298,7 @@ impl Publisher<'_> {
         if current.has(part) {
             tracing::error!(rows = part.rows, %cause, "a part of the store is damaged");
             let manifest = Arc::make_mut(&mut current);
-            manifest.parts.retain(|other| other.id != part.id);
+            manifest.parts.remove(|other| other.id == part.id);
             let damaged = Damaged { part: part.clone(), cause: cause.to_string() };
             manifest.damaged.extend((part.table != Table::Canaries).then_some(damaged));
         }
@@ -258,7 +312,7 @@ impl<'a> Drafts<'a> {
 
     pub fn add(&mut self, table: Table, written_at: Timestamp) -> &mut Part {
         let id = self.dir.next_id.fetch_add(1, Ordering::Relaxed);
-        self.parts.push_mut(Part { id, table, written_at, ..Part::default() })
+        self.parts.push_mut(Part { id, table, written_at, form: Form::Text, ..Part::default() })
     }
 
     pub fn discard_empty(&mut self) -> io::Result<()> {

@@ -1,12 +1,16 @@
-//! Merges small parts, to keep the number of files low however small the batches are.
+//! Merges small parts, to keep the number of files low however small the batches are, and shreds
+//! the properties of events once there are enough of them.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
+
+use weir_core::Timestamp;
 
 use super::catalog::{Drafts, Manifest};
 use super::keys;
-use super::part::{Part, Rowless};
+use super::part::{Form, Part, Rowless};
 use super::parts::PartStore;
 use super::table::Table;
 
@@ -16,9 +20,29 @@ const FAN_IN: usize = 8;
 const LIGHT: u64 = 512;
 /// Parts of this [`weight`] or more are never merged, so a merge needs well under 1 GiB of disk.
 const HEAVY: u64 = 1 << 19;
-/// Row groups of this [`weight`] compress and scan well enough to be copied without decoding. Under
-/// load every batch is that large, so compaction is cheapest when CPU is scarce.
-const FULL_ROW_GROUP: u64 = 1 << 14;
+/// Shredding takes this [`weight`] of text at a time, which makes one row group.
+const SHREDDED_AT_ONCE: u64 = 1 << 18;
+/// Less text than this is as quick to query as columns are.
+const LEAST_SHREDDED: u64 = 1 << 12;
+/// Less than [`SHREDDED_AT_ONCE`] is shredded once no event has come for the first of these times,
+/// or once the text has waited for the second.
+const LULL: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct Compactor {
+    /// How many events are stored as text, and since when it has been that many.
+    text_rows: (u64, Timestamp),
+}
+
+/// The [`weight`] from which row groups compress and scan well enough to be copied without decoding.
+fn full_row_group(part: &Part) -> u64 {
+    match (part.table, part.form) {
+        (Table::Events, Form::Shredded) => SHREDDED_AT_ONCE / 2,
+        (Table::Events, _) => 1 << 10,
+        _ => 1 << 14,
+    }
+}
 
 /// A part's size for compaction: its row count or its raw size in KiB, whichever is greater.
 fn weight(part: &Part) -> u64 {
@@ -26,31 +50,75 @@ fn weight(part: &Part) -> u64 {
 }
 
 /// Picks `FAN_IN` parts to merge, from the lowest size tier that has that many.
-fn choose(manifest: &Manifest) -> Option<Vec<Arc<Part>>> {
+fn similar_parts(manifest: &Manifest) -> Option<Vec<Arc<Part>>> {
     let mut tiers = BTreeMap::<_, Vec<_>>::new();
     for part in manifest.parts.iter().filter(|part| weight(part) < HEAVY) {
+        let form = (part.table == Table::Events).then_some(part.form);
+        if form == Some(Form::Legacy) {
+            continue;
+        }
         let tier = (weight(part) / LIGHT).checked_ilog(FAN_IN as u64);
         // Receipts expire a whole part at a time, so only parts of the same day are merged.
         let day = (part.table == Table::Receipts).then(|| part.written_at.day());
-        tiers.entry((tier, part.table, day)).or_default().push(part.clone());
+        tiers.entry((tier, part.table, day, form)).or_default().push(part.clone());
     }
     let mut parts = tiers.into_values().find(|parts| parts.len() >= FAN_IN)?;
     parts.truncate(FAN_IN);
     Some(parts)
 }
 
-/// Merges one set of parts. Returns `false` if no merge was due.
-pub(super) fn compact(store: &PartStore) -> io::Result<bool> {
-    let Some(inputs) = choose(&store.catalog.current()) else { return Ok(false) };
+/// The first parts of events in this form that together are enough to shred, or all of them.
+fn first_in(manifest: &Manifest, form: Form) -> Vec<Arc<Part>> {
+    let (parts, mut sum) = (manifest.parts_of(Table::Events).filter(|it| it.form == form), 0);
+    let is_needed = |part: &&Arc<Part>| {
+        sum += weight(part);
+        sum - weight(part) < SHREDDED_AT_ONCE
+    };
+    parts.take_while(is_needed).cloned().collect()
+}
+
+impl Compactor {
+    /// Rewrites one set of parts. Returns `false` if none was due.
+    pub fn step(&mut self, store: &PartStore) -> io::Result<bool> {
+        let due = self.choose(&store.catalog.current(), store.clock.now());
+        due.map_or(Ok(false), |(inputs, form)| compact(store, inputs, form))
+    }
+
+    /// The parts to rewrite next, and the form to give them. An earlier release's parts come last.
+    fn choose(&mut self, manifest: &Manifest, now: Timestamp) -> Option<(Vec<Arc<Part>>, Form)> {
+        let text = first_in(manifest, Form::Text);
+        let rows = text.iter().map(|it| it.rows).sum();
+        if rows != self.text_rows.0 {
+            self.text_rows = (rows, now);
+        }
+        let has_waited = now.since(self.text_rows.1) >= LULL
+            || text.iter().any(|it| now.since(it.written_at) >= LONGEST_WAIT);
+        let enough = if has_waited { LEAST_SHREDDED } else { SHREDDED_AT_ONCE };
+        if text.iter().map(|it| weight(it)).sum::<u64>() >= enough {
+            return Some((text, Form::Shredded));
+        }
+        if let Some(parts) = similar_parts(manifest) {
+            let form = if parts[0].table == Table::Events { parts[0].form } else { Form::Text };
+            return Some((parts, form));
+        }
+        Some((first_in(manifest, Form::Legacy), Form::Shredded)).filter(|it| !it.0.is_empty())
+    }
+}
+
+fn compact(store: &PartStore, inputs: Vec<Arc<Part>>, form: Form) -> io::Result<bool> {
     // Taking the last free bytes, even for a moment, would fail appends to the log.
     let needed_bytes: u64 = inputs.iter().map(|part| 2 * part.size + 22 * part.rows).sum();
     if store.dir.fs.space(&store.dir.path)?.free_bytes < needed_bytes {
-        return Err(io::Error::other("the disk has too little free space to merge small parts"));
+        return Err(io::Error::other(
+            "the disk has too little free space to merge or convert parts",
+        ));
     }
 
     let mut drafts = Drafts::new(&store.dir);
     let written_at = inputs.iter().map(|part| part.written_at).min().unwrap_or_default();
-    if let Err(error) = merge(store, &inputs, drafts.add(inputs[0].table, written_at)) {
+    let output = drafts.add(inputs[0].table, written_at);
+    output.form = form;
+    if let Err(error) = merge(store, &inputs, output) {
         let mut are_intact = true;
         for input in &inputs {
             are_intact &= store.full_check(input)?;
@@ -61,7 +129,7 @@ pub(super) fn compact(store: &PartStore) -> io::Result<bool> {
     let mut publisher = store.catalog.publisher();
     if inputs.iter().all(|input| store.catalog.current().has(input)) {
         publisher.publish(drafts, |manifest| {
-            manifest.parts.retain(|part| inputs.iter().all(|input| input.id != part.id));
+            manifest.parts.remove(|part| inputs.iter().any(|input| input.id == part.id));
         })?;
         store.metrics.compactions.inc();
     }
@@ -70,15 +138,15 @@ pub(super) fn compact(store: &PartStore) -> io::Result<bool> {
 
 fn merge(store: &PartStore, inputs: &[Arc<Part>], output: &mut Part) -> io::Result<()> {
     let sum = |of: fn(&Part) -> u64| inputs.iter().map(|part| of(part)).sum::<u64>();
-    // Quarantine parts are always decoded, because their columns differ between format versions.
-    let is_full = sum(weight) / sum(|part| part.row_groups) >= FULL_ROW_GROUP;
-    if is_full && output.table != Table::Quarantine {
-        store.dir.concatenate(output, inputs)?;
-    } else {
-        store.dir.write(output, |write| {
-            let mut copy = |part| store.dir.read(part, |rows| write(rows.into_parts().1));
-            inputs.iter().try_for_each(|part| copy(part))
-        })?;
+    let has_same_columns = match output.table {
+        Table::Events => inputs[0].form == output.form,
+        // They differ between format versions.
+        Table::Quarantine => false,
+        _ => true,
+    };
+    let is_full = sum(weight) / sum(|part| part.row_groups) >= full_row_group(output);
+    if !(has_same_columns && is_full && store.dir.concatenate(output, inputs)?) {
+        store.dir.rewrite(output, inputs, None)?;
     }
     if output.rows != sum(|part| part.rows) {
         return Err(io::Error::other("a merge changed the number of rows, and was dropped"));

@@ -27,7 +27,7 @@ impl ParquetStore {
     /// checksums, and call [`Self::check_file`] on a mismatch.
     pub fn freeze(&self, into: &Path) -> io::Result<Frozen> {
         let store = &self.parts;
-        for part in &store.catalog.current().parts {
+        for part in store.catalog.current().parts.iter() {
             let lacks_keys = part.table == Table::Events && !store.dir.keys_path_of(part).exists();
             if store.quick_check(part)? && lacks_keys {
                 store.full_check(part)?;
@@ -36,7 +36,7 @@ impl ParquetStore {
         let (manifest, parts, mut checksums) =
             (store.catalog.current(), into.join("parts"), BTreeMap::new());
         store.dir.fs.create_dir_all(&parts)?;
-        for part in &manifest.parts {
+        for part in manifest.parts.iter() {
             let path = parts.join(part.file_name());
             std::fs::hard_link(store.dir.path_of(part), &path)?;
             if part.table == Table::Events {

@@ -9,7 +9,6 @@ use weir_store::Entry;
 use super::catalog::Publisher;
 use super::keys::Key;
 use super::parts::PartStore;
-use super::table::Table;
 
 /// Whether an entry repeats a stored row or an earlier entry of its batch.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,10 +72,7 @@ impl<'a> DedupIndex<'a> {
 
     fn stored_keys(&mut self, sorted: &[u128]) -> io::Result<Vec<Key>> {
         let (Self { store, publisher }, mut stored) = (self, Vec::new());
-        for part in store.catalog.current().parts_of(Table::Events) {
-            if !part.keys.is_some_and(|range| range.spans_any(sorted)) {
-                continue;
-            }
+        for part in store.catalog.current().parts.spanning(sorted) {
             let found = store.with_keys(publisher, part, |keys| keys.find(sorted));
             // Check that the part exists, or an event could be dropped as a copy of a lost row.
             let found = found.and_then(|found| match found.is_empty() {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use weir_fs::{File, Fs, OsFs, invalid_data};
+use weir_fs::{File, Fs, invalid_data};
 
 const BLOCK_BYTES: u64 = 32 << 10;
 /// The size of each read in a scan of the whole file. It must be a multiple of `BLOCK_BYTES`.
@@ -19,13 +19,13 @@ pub struct PartFile {
     path: PathBuf,
     size: u64,
     crc32: u32,
+    pub row_groups: u64,
     /// The running checksum at each block's start, and at the file's end.
     #[serde(skip)]
     sums: Arc<Mutex<Option<Arc<[u32]>>>>,
 }
 
 /// Whole blocks that have passed their check.
-#[derive(Default)]
 pub(super) struct Blocks {
     start: u64,
     bytes: Bytes,
@@ -46,7 +46,7 @@ impl PartFile {
     pub const SMALL_BYTES: u64 = 256 << 10;
 
     pub(super) fn new(path: PathBuf, size: u64, crc32: u32) -> Self {
-        Self { path, size, crc32, sums: Arc::default() }
+        Self { path, size, crc32, row_groups: 0, sums: Arc::default() }
     }
 
     pub fn name(&self) -> String {
@@ -55,11 +55,6 @@ impl PartFile {
 
     pub fn size(&self) -> u64 {
         self.size
-    }
-
-    /// Reads and verifies a byte range through the OS's file system, so any process can call it.
-    pub fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
-        Ok(self.read_blocks(&OsFs, &*self.open(&OsFs)?, &range)?.slice(range))
     }
 
     /// Opens the file. Fails if it is missing or has the wrong size.
@@ -159,7 +154,15 @@ impl PartFile {
 mod tests {
     use std::fs;
 
+    use weir_fs::OsFs;
+
     use super::*;
+
+    impl PartFile {
+        fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
+            Ok(self.read_blocks(&OsFs, &*self.open(&OsFs)?, &range)?.slice(range))
+        }
+    }
 
     #[test]
     fn a_read_is_right_or_fails_and_only_damage_in_its_own_blocks_fails_it() {

@@ -73,7 +73,9 @@ impl Writer {
             store.dir.write_rows(part, &canaries, |rows| rows::events(batch.topic, rows))?;
         }
         index.publisher.publish(drafts, |manifest| {
-            manifest.parts.retain(|part| part.table != Table::Canaries || canaries.is_empty());
+            if !canaries.is_empty() {
+                manifest.parts.remove_canaries();
+            }
             manifest.covered.insert(batch.topic.clone(), covered);
             manifest.losses.extend(losses);
             manifest.losses.drain(..manifest.losses.len().saturating_sub(MAX_LOSSES));
@@ -83,7 +85,7 @@ impl Writer {
 
     /// Reads the canaries as a query would: through the manifest, and from the file.
     fn read_canaries_back(&self) -> io::Result<()> {
-        self.store.catalog.current().parts_of(Table::Canaries).try_for_each(|part| {
+        self.store.catalog.current().parts.canaries().try_for_each(|part| {
             self.store.dir.scan(part, None, |rows| {
                 let (events, mut echoes) = (rows::read_events(rows), self.echoes.lock());
                 for ((topic, partition, _), event) in rows::origins(rows).zip(events) {

@@ -37,8 +37,12 @@ pub(super) fn key_of(event: &Event) -> Key {
 pub(super) struct KeyRange(#[serde(with = "hex")] [u8; 16], #[serde(with = "hex")] [u8; 16]);
 
 impl KeyRange {
+    pub fn last(self) -> u128 {
+        u128::from_be_bytes(self.1)
+    }
+
     pub fn spans_any(self, sorted: &[u128]) -> bool {
-        !between(sorted, u128::from_be_bytes(self.0), u128::from_be_bytes(self.1)).is_empty()
+        !between(sorted, u128::from_be_bytes(self.0), self.last()).is_empty()
     }
 }
 

@@ -26,17 +26,23 @@ mod lookup;
 mod maintenance;
 mod metrics;
 mod part;
+mod part_list;
 mod parts;
+pub mod reader;
 mod release;
 mod removal;
 mod repair;
 mod rows;
 mod search;
+mod shred;
+mod shred_check;
 mod source;
 pub mod summaries;
 mod table;
 #[cfg(test)]
 mod tests;
+pub mod texts;
+mod writer;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -62,9 +68,10 @@ use self::ingest::Writer;
 use self::lookup::OffsetIndex;
 use self::maintenance::Maintenance;
 use self::metrics::Metrics;
-use self::part::{Part, Rowless};
+use self::part::{Form, Part, Rowless};
 use self::parts::PartStore;
 use self::removal::Remover;
+pub use self::shred_check::check_shredding;
 pub use self::table::Table;
 
 pub struct ParquetStore {
@@ -100,8 +107,7 @@ impl Snapshot {
     }
 
     pub fn parts(&self, table: Table) -> Vec<PartFile> {
-        let file = |it: &Arc<Part>| PartFile::new(self.dir.join(it.file_name()), it.size, it.crc32);
-        self.manifest.parts_of(table).map(file).collect()
+        self.manifest.parts_of(table).map(|part| part.file_in(&self.dir)).collect()
     }
 
     pub fn files(&self, table: Table) -> Vec<String> {
@@ -120,7 +126,7 @@ impl ParquetStore {
         let (catalog, dir) = Catalog::open(fs, dir, clock.now())?;
         let (metrics, read_errors) = (Metrics::register(registry), Mutex::default());
         let store = Arc::new(PartStore { dir, catalog, clock, metrics, read_errors });
-        for part in &store.catalog.current().parts {
+        for part in store.catalog.current().parts.iter() {
             store.quick_check(part)?;
         }
         Ok(Self {
@@ -141,7 +147,8 @@ impl ParquetStore {
         let (manifest, name) =
             (self.parts.catalog.current(), Path::new(name).with_extension("parquet"));
         let is_named = |part: &Part| name == Path::new(&part.file_name());
-        match manifest.parts.iter().find(|part| is_named(part)) {
+        let found = manifest.parts.iter().find(|part| is_named(part));
+        match found {
             Some(part) => self.parts.full_check(part),
             None => Ok(!manifest.damaged.iter().any(|damaged| is_named(&damaged.part))),
         }
@@ -258,6 +265,15 @@ impl StoreAuditor for ParquetStore {
         Ok(self.tally_now(committed))
     }
 
+    fn unconverted_events(&self) -> u64 {
+        let manifest = self.parts.catalog.current();
+        manifest
+            .parts_of(Table::Events)
+            .filter(|it| it.form == Form::Legacy)
+            .map(|it| it.rows)
+            .sum()
+    }
+
     async fn look_up(&self, topic: &Topic, lookups: &[AuditLookup]) -> Result<Vec<LookupResult>> {
         Ok(blocking(|| self.by_offset.look_up(topic, lookups))?)
     }
@@ -271,7 +287,7 @@ impl StoreAuditor for ParquetStore {
     }
 
     async fn recount(&self) -> Result<u64> {
-        for part in &self.parts.catalog.current().parts {
+        for part in self.parts.catalog.current().parts.iter() {
             blocking(|| self.parts.full_check(part))?;
             tokio::task::yield_now().await;
         }

@@ -9,7 +9,7 @@ use weir_core::Timestamp;
 use weir_fs::is_damage;
 
 use super::catalog::{Damaged, Manifest, ORPHAN};
-use super::compaction::compact;
+use super::compaction::Compactor;
 use super::part::{Part, Rowless};
 use super::parts::PartStore;
 use super::repair::readmit;
@@ -18,6 +18,7 @@ use super::table::Table;
 const DAY: Duration = Duration::from_secs(86_400);
 const QUICK_CHECKS_PER_CALL: usize = 32;
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
+const SNAPSHOT_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const SCRUB_BYTES_PER_SECOND: f64 = 32e6;
 
 #[derive(Default)]
@@ -28,6 +29,8 @@ pub(super) struct Schedule {
     next_pass_at: Option<Timestamp>,
     next_scrub_at: Timestamp,
     next_retry_at: Timestamp,
+    next_snapshot_check_at: Timestamp,
+    compactor: Compactor,
 }
 
 pub(super) struct Maintenance {
@@ -64,15 +67,30 @@ impl Maintenance {
 
     fn try_maintain(&self, schedule: &mut Schedule) -> io::Result<bool> {
         self.store.catalog.collect_garbage(&self.store.dir)?;
-        let parts = self.store.catalog.current().parts.clone();
+        let parts = Vec::from_iter(self.store.catalog.current().parts.iter().cloned());
         for _ in 0..parts.len().min(QUICK_CHECKS_PER_CALL) {
             schedule.next_quick_check = (schedule.next_quick_check + 1) % parts.len();
             self.store.quick_check(&parts[schedule.next_quick_check])?;
         }
         self.retry_unreadable(schedule);
+        self.repair_snapshot(schedule)?;
         self.scrub(schedule)?;
         self.expire_receipts()?;
-        compact(&self.store)
+        drop(parts);
+        schedule.compactor.step(&self.store)
+    }
+
+    /// Writes the list of parts again if its snapshot is damaged, which would fail the next start.
+    fn repair_snapshot(&self, schedule: &mut Schedule) -> io::Result<()> {
+        let (store, now) = (&*self.store, self.store.clock.now());
+        if now < schedule.next_snapshot_check_at {
+            return Ok(());
+        }
+        if !store.catalog.has_whole_snapshot(&store.dir)? {
+            store.update(|manifest| manifest.parts = manifest.parts.without_snapshot())?;
+        }
+        schedule.next_snapshot_check_at = now.plus(SNAPSHOT_CHECK_INTERVAL);
+        Ok(())
     }
 
     fn retry_unreadable(&self, schedule: &mut Schedule) {
@@ -141,7 +159,7 @@ impl Maintenance {
             return Ok(());
         }
         self.store.update(|manifest| {
-            let whole = manifest.parts.extract_if(.., |part| is_expired(part));
+            let whole = manifest.parts.remove(is_expired).into_iter();
             let damaged = manifest.damaged.extract_if(.., |damaged| is_expired(&damaged.part));
             let expired = whole.chain(damaged.map(|damaged| damaged.part));
             manifest.sealed = expired.map(|part| part.rowless).fold(manifest.sealed, Rowless::plus);

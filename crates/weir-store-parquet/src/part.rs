@@ -1,37 +1,26 @@
-//! Writing and reading the Parquet file of one part.
+//! One part: its entry in the manifest, and reading its files.
 
-use std::io::{self, BufWriter};
+use std::io;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
-use arrow::compute::filter_record_batch;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ParquetRecordBatchReaderBuilder as ReaderBuilder,
-};
-use parquet::arrow::{ArrowWriter, ProjectionMask};
-use parquet::column::writer::ColumnCloseResult;
-use parquet::errors::ParquetError;
-use parquet::file::metadata::RowGroupMetaData;
-use parquet::file::statistics::Statistics;
-use parquet::file::writer::SerializedFileWriter;
+use arrow::array::{RecordBatch, StringArray};
 use serde::{Deserialize, Serialize};
 use weir_core::{Record, Timestamp};
-use weir_fs::{File, FileWriter, Fs};
+use weir_fs::{File, Fs};
 use weir_store::Outcome;
 
 use super::file::PartFile;
 use super::keys::{self, Key, KeyFile, KeyRange, key_of};
-use super::rows::{self, Row, upgraded};
-use super::source::Source;
+use super::reader::{Batch, Field, PartReader};
+use super::rows;
 use super::table::Table;
+use super::texts::flattened;
 
 /// Rows pass through Arrow this many at a time, which keeps them in the processor's cache.
-const ROWS_AT_ONCE: usize = 1_024;
-/// Caps a row group's size, because a query holds one row group in memory per thread.
-const ROW_GROUP_LIMIT_BYTES: u64 = 64 << 20;
+pub(super) const ROWS_AT_ONCE: usize = 1_024;
 
 /// A part as the manifest describes it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -50,6 +39,20 @@ pub(super) struct Part {
     pub rowless: Rowless,
     /// The lowest and highest dedup key, if the part holds events.
     pub keys: Option<KeyRange>,
+    #[serde(default)]
+    pub form: Form,
+}
+
+/// How a part of events stores `properties`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Form {
+    /// As text, in a part of an earlier release that waits to be converted.
+    #[default]
+    Legacy,
+    /// As text that is quick to write, until there is enough of it to shred.
+    Text,
+    Shredded,
 }
 
 /// How many receipts have each of the outcomes that leave no row.
@@ -84,6 +87,12 @@ impl Part {
     pub fn file_name(&self) -> String {
         format!("{}-{:012}.parquet", self.table.name(), self.id)
     }
+
+    pub fn file_in(&self, dir: &Path) -> PartFile {
+        let mut file = PartFile::new(dir.join(self.file_name()), self.size, self.crc32);
+        file.row_groups = self.row_groups;
+        file
+    }
 }
 
 pub(super) struct PartDir {
@@ -91,8 +100,6 @@ pub(super) struct PartDir {
     pub path: PathBuf,
     pub next_id: AtomicU64,
 }
-
-type Output = BufWriter<FileWriter>;
 
 impl PartDir {
     pub fn path_of(&self, part: &Part) -> PathBuf {
@@ -108,7 +115,7 @@ impl PartDir {
     }
 
     pub fn file_of(&self, part: &Part) -> PartFile {
-        PartFile::new(self.path_of(part), part.size, part.crc32)
+        part.file_in(&self.path)
     }
 
     pub fn remove(&self, part: &Part) -> io::Result<()> {
@@ -117,54 +124,6 @@ impl PartDir {
             self.fs.remove(&self.sums_path_of(part))?;
         }
         self.fs.remove(&self.keys_path_of(part))
-    }
-
-    /// Writes the part's file. `fill` supplies the rows by calling the function that it is given.
-    pub fn write(
-        &self,
-        part: &mut Part,
-        fill: impl FnOnce(&mut dyn FnMut(Vec<ArrayRef>) -> io::Result<()>) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let (mut writer, schema) = (self.create(part)?, part.table.schema());
-        let mut group_bytes = 0;
-        fill(&mut |columns| {
-            let batch = RecordBatch::try_new(schema.clone(), columns).map_err(io::Error::other)?;
-            writer.write(&batch).map_err(to_io)?;
-            let bytes = batch.get_array_memory_size() as u64;
-            part.raw_bytes += bytes;
-            group_bytes += bytes;
-            if group_bytes >= ROW_GROUP_LIMIT_BYTES {
-                group_bytes = 0;
-                writer.flush().map_err(to_io)?;
-            }
-            Ok(())
-        })?;
-        self.finish(writer.into_serialized_writer().map_err(to_io)?.0, part)
-    }
-
-    /// Writes the part's file from the row groups of others, without decoding them.
-    pub fn concatenate(&self, part: &mut Part, inputs: &[Arc<Part>]) -> io::Result<()> {
-        let (mut writer, _) = self.create(part)?.into_serialized_writer().map_err(to_io)?;
-        for input in inputs {
-            let (source, metadata) = self.open_parquet(input)?;
-            for group in metadata.metadata().row_groups() {
-                let mut copy = writer.next_row_group().map_err(to_io)?;
-                for column in group.columns() {
-                    let chunk = ColumnCloseResult {
-                        bytes_written: column.compressed_size() as u64,
-                        rows_written: group.num_rows() as u64,
-                        metadata: column.clone(),
-                        bloom_filter: None,
-                        column_index: None,
-                        offset_index: None,
-                    };
-                    copy.append_column(&source, chunk).map_err(|error| source.cause_of(error))?;
-                }
-                copy.close().map_err(to_io)?;
-            }
-            part.raw_bytes += input.raw_bytes;
-        }
-        self.finish(writer, part)
     }
 
     /// Passes the part's rows to `visit` in order. Fails rather than pass on a damaged row.
@@ -227,40 +186,12 @@ impl PartDir {
         Ok(())
     }
 
-    pub fn write_rows<T>(
-        &self,
-        part: &mut Part,
-        rows: &[Row<T>],
-        to_columns: impl Fn(&[Row<T>]) -> Vec<ArrayRef>,
-    ) -> io::Result<()> {
-        self.write(part, |write| rows.chunks(ROWS_AT_ONCE).map(to_columns).try_for_each(write))
-    }
-
-    /// Writes `rest` from the rows of `part` for which `stays` is true.
-    pub fn write_rest(&self, rest: &mut Part, part: &Part, stays: Vec<bool>) -> io::Result<()> {
-        let (mut stays, mut keys) = (stays.into_iter(), Vec::new());
-        self.write(rest, |write| {
-            self.read(part, |rows| {
-                let kept = BooleanArray::from_iter(stays.by_ref().take(rows.num_rows()));
-                let rows = filter_record_batch(&rows, &kept).map_err(io::Error::other)?;
-                if part.table == Table::Events {
-                    keys.extend(rows::read_events(&rows).map(|event| key_of(&event)));
-                }
-                write(rows.into_parts().1)
-            })
-        })?;
-        if part.table == Table::Events { self.write_keys(rest, keys) } else { Ok(()) }
-    }
-
     /// For each row group, a range that has all its offsets.
     pub fn offsets_by_group(&self, part: &Part) -> io::Result<Vec<Range<u64>>> {
-        let offsets = |group: &RowGroupMetaData| match group.columns().last()?.statistics()? {
-            Statistics::Int64(it) => Some(*it.min_opt()? as u64..*it.max_opt()? as u64 + 1),
-            _ => None,
-        };
-        let (_, metadata) = self.open_parquet(part)?;
-        let groups = metadata.metadata().row_groups().iter();
-        Ok(groups.map(|group| offsets(group).unwrap_or(0..u64::MAX)).collect())
+        let offsets = self.reader(part)?.row_groups().map(|it| it.range_of("origin_offset"));
+        Ok(offsets
+            .map(|it| it.map_or(0..u64::MAX, |it| *it.start() as u64..*it.end() as u64 + 1))
+            .collect())
     }
 
     pub fn read_groups(
@@ -270,21 +201,32 @@ impl PartDir {
         groups: Range<usize>,
         mut visit: impl FnMut(RecordBatch) -> io::Result<()>,
     ) -> io::Result<()> {
-        let (source, metadata) = self.open_parquet(part)?;
-        let columns = columns.map_or(ProjectionMask::all(), |columns| {
-            ProjectionMask::columns(metadata.parquet_schema(), columns.iter().copied())
-        });
-        // Read one row group at a time, so that a batch of large rows never exceeds a group's size.
-        for group in groups.start..groups.end.min(metadata.metadata().num_row_groups()) {
-            let batches = ReaderBuilder::new_with_metadata(source.clone(), metadata.clone())
-                .with_row_groups(vec![group])
-                .with_projection(columns.clone())
-                .with_batch_size(ROWS_AT_ONCE);
-            for batch in batches.build().map_err(|error| source.cause_of(error))? {
-                visit(batch.and_then(upgraded).map_err(|error| source.cause_of(error))?)?;
+        let (reader, all) = (self.reader(part)?, part.table.schema());
+        let is_wanted = |name: &str| columns.is_none_or(|it| it.contains(&name));
+        let wanted =
+            Vec::from_iter((0..all.fields().len()).filter(|at| is_wanted(all.field(*at).name())));
+        let schema = Arc::new(all.project(&wanted).map_err(io::Error::other)?);
+        // Quarantine has no `request` in format 1, so it reads as empty there.
+        let lacking =
+            schema.index_of("request").ok().filter(|_| reader.column("request").is_none());
+        let mut fields =
+            Vec::from_iter(schema.fields().iter().map(|it| Field::Column(it.name().clone())));
+        lacking.inspect(|at| _ = fields.remove(*at));
+        for group in reader.row_groups().take(groups.end).skip(groups.start) {
+            for batch in group.read(&fields, None, ROWS_AT_ONCE)? {
+                let Batch { columns, rows } = batch?;
+                let mut columns = Vec::from_iter(columns.into_iter().map(flattened));
+                lacking.inspect(|at| {
+                    columns.insert(*at, Arc::new(StringArray::new_repeated("", rows)))
+                });
+                visit(RecordBatch::try_new(schema.clone(), columns).map_err(io::Error::other)?)?;
             }
         }
         Ok(())
+    }
+
+    pub fn reader(&self, part: &Part) -> io::Result<Arc<PartReader>> {
+        PartReader::open(self.fs.clone(), self.file_of(part))
     }
 
     pub fn open(&self, part: &Part) -> io::Result<Arc<dyn File>> {
@@ -293,36 +235,5 @@ impl PartDir {
 
     pub fn verify(&self, part: &Part) -> io::Result<()> {
         self.file_of(part).verify(&*self.fs)
-    }
-
-    fn create(&self, part: &Part) -> io::Result<ArrowWriter<Output>> {
-        let file = FileWriter::create(&*self.fs, &self.path_of(part))?;
-        let (schema, properties) = (part.table.schema(), part.table.writer_properties());
-        ArrowWriter::try_new(BufWriter::with_capacity(1 << 18, file), schema, Some(properties))
-            .map_err(to_io)
-    }
-
-    fn open_parquet(&self, part: &Part) -> io::Result<(Source, ArrowReaderMetadata)> {
-        let source = Source::open(self.fs.clone(), self.file_of(part))?;
-        let metadata = ArrowReaderMetadata::load(&source, Default::default());
-        let metadata = metadata.map_err(|error| source.cause_of(error))?;
-        Ok((source, metadata))
-    }
-
-    /// Syncs the file and records its size in `part`. Verifies it, since it may replace other
-    /// parts.
-    fn finish(&self, writer: SerializedFileWriter<Output>, part: &mut Part) -> io::Result<()> {
-        let groups = writer.flushed_row_groups();
-        part.row_groups = groups.len() as u64;
-        part.rows = groups.iter().map(|group| group.num_rows() as u64).sum();
-        (part.size, part.crc32) = writer.into_inner().map_err(to_io)?.into_inner()?.finish()?;
-        self.verify(part)
-    }
-}
-
-fn to_io(error: ParquetError) -> io::Error {
-    match error {
-        ParquetError::External(cause) => io::Error::other(cause),
-        error => io::Error::other(error),
     }
 }

@@ -74,7 +74,7 @@ pub(super) fn remove_from_quarantine(store: &PartStore, items: &[Quarantined]) -
     }
     drafts.discard_empty()?;
     publisher.publish(drafts, |manifest| {
-        manifest.parts.retain(|part| !replaced.contains(&part.id));
+        manifest.parts.remove(|part| replaced.contains(&part.id));
         manifest.replayed += removed.len() as u64;
     })
 }

@@ -62,8 +62,8 @@ impl Remover<'_> {
     pub fn run(&self) -> io::Result<Removed> {
         let removal = self.removal;
         let concerned = || {
-            let parts = self.store.catalog.current().parts.clone().into_iter();
-            Vec::from_iter(parts.filter(|part| may_concern(removal, part)))
+            let manifest = self.store.catalog.current();
+            Vec::from_iter(manifest.parts.iter().filter(|part| may_concern(removal, part)).cloned())
         };
         let (mut waiting, mut removed) = (concerned(), Removed::default());
         while !waiting.is_empty() {
@@ -177,7 +177,7 @@ impl Remover<'_> {
             return Ok(false);
         }
         let replace = |manifest: &mut Manifest| {
-            manifest.parts.retain(|other| other.id != part.id);
+            manifest.parts.remove(|other| other.id == part.id);
             change(manifest);
         };
         publisher.publish(drafts, replace).map(|()| true)

@@ -67,7 +67,7 @@ pub(super) fn readmit(store: &PartStore, part: &Arc<Part>) -> io::Result<()> {
             manifest.given_up = manifest.given_up.saturating_sub(part.rows - copies);
         }
         manifest.has_missed_erasures = true;
-        manifest.parts.extend((copies == 0).then(|| part.clone()));
+        manifest.parts.add((copies == 0).then(|| part.clone()));
     })?;
     tracing::info!(part = part.file_name(), "a damaged part is whole again");
     Ok(())

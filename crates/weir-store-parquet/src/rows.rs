@@ -6,8 +6,8 @@ use arrow::array::{
     ArrayRef, AsArray, BinaryArray, BinaryBuilder, ListBuilder, RecordBatch, StringArray,
     StringBuilder, TimestampMicrosecondArray, UInt32Array, UInt64Array,
 };
-use arrow::datatypes::{DataType, Field, Schema, TimestampMicrosecondType, UInt32Type, UInt64Type};
-use arrow::error::ArrowError;
+use arrow::datatypes::{TimestampMicrosecondType, UInt32Type, UInt64Type};
+
 use uuid::Uuid;
 use weir_core::{
     DedupKey, Event, Fingerprint, PartitionId, Record, Rejected, Timestamp, Topic, Warnings,
@@ -182,18 +182,6 @@ pub(super) fn read_items(rows: &RecordBatch) -> impl Iterator<Item = Rejected<'_
         let (received_at, original) = (Timestamp(times.value(row)), originals.value(row));
         Rejected { received_at, project, key_name, source, reason, detail, original, request }
     })
-}
-
-/// Adds an empty `request` column to quarantine rows read from a part of format 1.
-pub(super) fn upgraded(rows: RecordBatch) -> Result<RecordBatch, ArrowError> {
-    let schema = rows.schema();
-    let (Ok(original), Err(_)) = (schema.index_of("original"), schema.index_of("request")) else {
-        return Ok(rows);
-    };
-    let (mut fields, mut columns) = (schema.fields().to_vec(), rows.columns().to_vec());
-    fields.insert(original + 1, Field::new("request", DataType::Utf8, false).into());
-    columns.insert(original + 1, Arc::new(StringArray::new_repeated("", rows.num_rows())));
-    RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)
 }
 
 fn with_origin<T>(mut columns: Vec<ArrayRef>, topic: &Topic, rows: &[Row<T>]) -> Vec<ArrayRef> {

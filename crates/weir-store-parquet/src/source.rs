@@ -12,9 +12,14 @@ use weir_fs::{File, Fs};
 
 use super::file::{Blocks, PartFile};
 
+/// The least that one read takes from the disk, since the library reads page headers in tiny pieces.
+const READ_AHEAD_BYTES: u64 = 32 << 10;
+
 #[derive(Clone)]
-pub(super) struct Source {
+pub(crate) struct Source {
     open: Arc<Open>,
+    /// The blocks that were last read of each column, with the latest at the end.
+    blocks: Arc<Mutex<Vec<Blocks>>>,
     position: u64,
 }
 
@@ -22,15 +27,23 @@ struct Open {
     fs: Arc<dyn Fs>,
     part: PartFile,
     file: Arc<dyn File>,
-    /// The blocks last read, cached because the library reads page headers in tiny pieces.
-    latest: Mutex<Blocks>,
+
     failure: Mutex<Option<io::Error>>,
 }
 
 impl Source {
     pub fn open(fs: Arc<dyn Fs>, part: PartFile) -> io::Result<Self> {
-        let (file, latest, failure) = (part.open(&*fs)?, Mutex::default(), Mutex::default());
-        Ok(Self { open: Arc::new(Open { fs, part, file, latest, failure }), position: 0 })
+        let (file, failure) = (part.open(&*fs)?, Mutex::default());
+        Ok(Self {
+            open: Arc::new(Open { fs, part, file, failure }),
+            blocks: Arc::default(),
+            position: 0,
+        })
+    }
+
+    /// The same file with no blocks in memory, so that those of one read are freed at its end.
+    pub fn for_another_read(&self) -> Self {
+        Self { open: self.open.clone(), blocks: Arc::default(), position: 0 }
     }
 
     /// The I/O error behind a Parquet error. Callers need its kind to recognise damage.
@@ -39,14 +52,19 @@ impl Source {
     }
 
     fn checked(&self, range: Range<u64>) -> io::Result<Bytes> {
-        let Open { fs, part, file, latest, failure } = &*self.open;
-        let mut latest = latest.lock();
-        if !latest.covers(&range) {
-            *latest = part.read_blocks(&**fs, &**file, &range).inspect_err(|error| {
-                *failure.lock() = Some(io::Error::new(error.kind(), error.to_string()));
-            })?;
-        }
-        Ok(latest.slice(range))
+        let (Open { fs, part, file, failure }, all) = (&*self.open, &mut *self.blocks.lock());
+        let blocks = match all.iter().rposition(|it| it.covers(&range)) {
+            Some(at) => all.remove(at),
+            None => {
+                // The blocks that end where this read begins were this column's, and are used up.
+                all.retain(|it| !it.covers(&(range.start..range.start)));
+                let end = range.end.max(part.size().min(range.start + READ_AHEAD_BYTES));
+                part.read_blocks(&**fs, &**file, &(range.start..end)).inspect_err(|error| {
+                    *failure.lock() = Some(io::Error::new(error.kind(), error.to_string()));
+                })?
+            }
+        };
+        Ok(all.push_mut(blocks).slice(range))
     }
 }
 

@@ -5,11 +5,17 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::metadata::KeyValue;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::schema::types::ColumnPath;
 use serde::{Deserialize, Serialize};
 use weir_core::tables::{Column, EVENTS, ORIGIN, PERSON_ID, REJECTION, Type, column};
 
+use super::shred::{REST, TEMPLATE, TEXT};
+
+/// Past this size, a column goes on without its dictionary.
+const MAX_DICTIONARY_BYTES: usize = 4 << 20;
+/// Small enough to stay in the cache, and for a sample to read only a few pages.
+const TEXT_PAGE_BYTES: usize = 128 << 10;
 const PART_FORMAT: &str = "2";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -58,12 +64,13 @@ impl Table {
         Arc::new(Schema::new(Vec::from_iter(columns.iter().chain(ORIGIN).map(field))))
     }
 
-    pub(super) fn writer_properties(self) -> WriterProperties {
+    pub(super) fn writer_properties(self) -> WriterPropertiesBuilder {
         let format = KeyValue::new("weir.format".into(), String::from(PART_FORMAT));
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::default()))
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true)
+            .set_encoding(Encoding::DELTA_LENGTH_BYTE_ARRAY)
             .set_key_value_metadata(Some(vec![format]));
         for field in self.schema().fields() {
             let column = ColumnPath::from(field.name().as_str());
@@ -76,6 +83,10 @@ impl Table {
                         .set_column_statistics_enabled(column.clone(), EnabledStatistics::None);
                     Encoding::DELTA_LENGTH_BYTE_ARRAY
                 }
+                (_, DataType::UInt32) => {
+                    properties = properties.set_column_encoding(column, Encoding::PLAIN);
+                    continue;
+                }
                 // The other columns have few distinct values, and keep the default dictionary.
                 _ => continue,
             };
@@ -83,8 +94,36 @@ impl Table {
                 .set_column_dictionary_enabled(column.clone(), false)
                 .set_column_encoding(column, encoding);
         }
-        properties.build()
+        // This text lives only until it is shredded, so speed counts for more than size.
+        let properties = properties.set_column_data_page_size_limit(TEXT.into(), TEXT_PAGE_BYTES);
+        properties.set_column_compression(TEXT.into(), Compression::LZ4_RAW)
     }
+}
+
+/// The schema of a shredded part of events, with these columns of paths.
+pub(super) fn shredded_schema(paths: impl IntoIterator<Item = String>) -> SchemaRef {
+    let mut fields = Table::Events.schema().fields().to_vec();
+    let at = fields.iter().position(|it| it.name() == TEXT).expect("events have properties");
+    let names = [TEXT, TEMPLATE, REST].map(String::from).into_iter().chain(paths);
+    fields.splice(at..=at, names.map(|name| Field::new(name, DataType::Utf8, true).into()));
+    Arc::new(Schema::new(fields))
+}
+
+/// How the library encodes the columns of a shredded part.
+pub(super) fn shredded_properties(schema: &Schema) -> WriterProperties {
+    let zstd = Compression::ZSTD(ZstdLevel::default());
+    let mut properties = (Table::Events.writer_properties())
+        .set_dictionary_page_size_limit(MAX_DICTIONARY_BYTES)
+        .set_column_compression(TEXT.into(), zstd)
+        // A reader needs the count of nulls, to see whether any row is not shredded.
+        .set_column_statistics_enabled(TEXT.into(), EnabledStatistics::Chunk)
+        .set_column_bloom_filter_fpp("distinct_id".into(), 0.02)
+        .set_column_bloom_filter_max_ndv("distinct_id".into(), 400_000);
+    // It gets only those columns of properties whose values do not repeat.
+    for name in schema.fields().iter().map(|it| it.name()).filter(|it| it.starts_with(TEXT)) {
+        properties = properties.set_column_dictionary_enabled(name.as_str().into(), false);
+    }
+    properties.build()
 }
 
 fn field(column: &Column) -> Field {

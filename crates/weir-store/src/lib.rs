@@ -70,6 +70,11 @@ pub trait StoreAuditor: Send + Sync {
     /// Counts the store's records by outcome. `committed` holds the pipeline's committed offsets.
     async fn tally(&self, committed: &Frontier) -> Result<Tally>;
 
+    /// How many events are in an earlier release's format, and wait to be converted.
+    fn unconverted_events(&self) -> u64 {
+        0
+    }
+
     /// Saves durable totals for the offsets below `committed`, so that later tallies need not count
     /// them again. A store that counts as it writes does nothing here.
     async fn seal(&self, _committed: &Frontier) -> Result<()> {

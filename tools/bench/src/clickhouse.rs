@@ -27,7 +27,7 @@ const TABLE: &str = "CREATE OR REPLACE TABLE events (
 
 #[derive(clap::Args)]
 pub struct ClickHouse {
-    /// A ClickHouse to compare with. Its table `events` is replaced
+    /// A ClickHouse to compare with. Its tables `events`, `json_events` and `persons` are replaced
     #[arg(long = "clickhouse", value_name = "URL", required = false, requires = "pid_file")]
     url: String,
     #[arg(long = "clickhouse-pid-file", value_name = "FILE", required = false)]
@@ -58,11 +58,26 @@ impl ClickHouse {
         let few = &rows[..batches.min(MAX_BATCHES)];
         let in_requests = rate(few.len(), &|| self.insert(few, true))?;
         let in_bulk = rate(batches, &|| self.insert_in_bulk(&rows))?;
-        let bytes_per_event = self.number(
+        Ok(Costs { in_requests, in_bulk, bytes_per_event: self.bytes_per_event()? })
+    }
+
+    pub fn bytes_per_event(&self) -> Result<f64> {
+        self.number(
             "SELECT sum(bytes_on_disk) / sum(rows) FROM system.parts \
              WHERE active AND table = 'events' AND database = currentDatabase()",
+        )
+    }
+
+    /// Adds the table `persons` with these rows, and `json_events`: `events` with the `JSON` type.
+    pub fn derive_tables(&self, persons: &[Value]) -> Result<()> {
+        self.ask(
+            &TABLE.replace("events", "json_events").replace("properties String", "properties JSON"),
         )?;
-        Ok(Costs { in_requests, in_bulk, bytes_per_event })
+        self.ask("INSERT INTO json_events SELECT * FROM events SETTINGS min_insert_block_size_rows = 100000")?;
+        self.ask("CREATE OR REPLACE TABLE persons (distinct_id String, plan String) ORDER BY distinct_id")?;
+        let rows = String::from_iter(persons.iter().map(|row| format!("{row}\n")));
+        self.ask(&format!("INSERT INTO persons FORMAT JSONEachRow {rows}"))?;
+        Process::in_file(&self.pid_file)?.wait_until_idle()
     }
 
     pub fn fill(&self, workload: &Workload, batches: usize) -> Result<()> {

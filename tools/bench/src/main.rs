@@ -2,9 +2,11 @@
 //! gives their methods. The soak measures nothing: it passes or fails.
 
 mod clickhouse;
+mod commits;
 mod floor;
 mod import;
 mod latency;
+mod links;
 mod load;
 mod owners;
 mod pipeline;
@@ -26,8 +28,12 @@ enum Benchmark {
     Latency(latency::Arguments),
     /// Speed, memory and a restart, with a long history and with a tenth of it
     Scale(scale::Arguments),
-    /// Common queries, beside ClickHouse
+    /// Common queries, beside ClickHouse and DuckDB
     Queries(queries::Arguments),
+    /// Queries on the same events, with many links between ids and with a hundredth of them
+    Links(links::Arguments),
+    /// A commit to the store, with many parts and with 100
+    Commits(commits::Arguments),
     /// `weir import` of a file and of one ten times as long, while live events arrive
     Import(import::Arguments),
     /// The cost of reading and updating persons, on the Kafka in WEIR_KAFKA_BROKERS
@@ -45,6 +51,10 @@ fn main() -> Result<()> {
         Benchmark::Latency(arguments) => latency::run(&arguments),
         Benchmark::Scale(arguments) => scale::run(&arguments),
         Benchmark::Queries(arguments) => queries::run(&arguments),
+        Benchmark::Links(arguments) => links::run(&arguments),
+        Benchmark::Commits(arguments) => {
+            tokio::runtime::Runtime::new()?.block_on(commits::run(arguments))
+        }
         Benchmark::Import(arguments) => import::run(&arguments),
         Benchmark::Owners => tokio::runtime::Runtime::new()?.block_on(owners::run()),
         Benchmark::Soak(arguments) => soak::run(&arguments),

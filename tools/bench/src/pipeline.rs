@@ -1,6 +1,7 @@
 //! Sends a workload to a real server, and compares its CPU cost with the lower bound from `floor`.
 
 use std::num::NonZeroU8;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -154,7 +155,14 @@ fn measure(
 
     server.expect_rows("events", events)?;
     if arguments.workload == Kind::Persons {
-        server.expect_rows("persons", events.min(workload::PERSONS))?;
+        let persons = events.min(workload::PERSONS);
+        server.expect_rows("persons", persons)?;
+        let bytes = std::fs::metadata(server.persons_file()).map_or(0, |it| it.blocks() * 512);
+        println!(
+            "persons' file   {} B of disk per person with {}",
+            bytes / persons as u64,
+            program.display()
+        );
     }
     let latencies = load::percentiles(timings.iter().map(|it| it.answered - it.due));
     let service_rates = (services_before.into_iter().zip(services_after))

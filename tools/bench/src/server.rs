@@ -134,6 +134,10 @@ impl Server {
         Ok(bytes)
     }
 
+    pub fn persons_file(&self) -> PathBuf {
+        self.dir.path().join("identity/persons.redb")
+    }
+
     pub fn command(&self, arguments: &[&str]) -> io::Result<Output> {
         self.prepare(arguments).output()
     }
@@ -152,7 +156,19 @@ impl Server {
         rows_in(&self.output(&["sql", sql, "--format", "json"])?)
     }
 
-    fn output(&self, arguments: &[&str]) -> Result<Vec<u8>> {
+    /// The first value of a query's first row, which must be text.
+    pub fn text(&self, sql: &str) -> Result<String> {
+        let rows = self.sql(sql)?;
+        let first = rows.first().and_then(|row| row.as_object()?.values().next()?.as_str());
+        Ok(first.with_context(|| format!("{sql} gave {rows:?}"))?.into())
+    }
+
+    /// An empty directory on the disk that has the server's data.
+    pub fn scratch(&self) -> io::Result<TempDir> {
+        tempfile::tempdir_in(self.dir.path().join(".."))
+    }
+
+    pub fn output(&self, arguments: &[&str]) -> Result<Vec<u8>> {
         let output = self.command(arguments)?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(output.stdout)

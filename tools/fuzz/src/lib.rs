@@ -3,14 +3,19 @@
 
 mod harness;
 mod import;
+mod properties;
 mod request;
 mod segment;
 
 /// A fuzz target. It returns how many records the input produced.
 pub type Target = fn(&[u8]) -> usize;
 
-pub const TARGETS: [(&str, Target); 3] =
-    [("request", request::run), ("segment", segment::run), ("import", import::run)];
+pub const TARGETS: [(&str, Target); 4] = [
+    ("request", request::run),
+    ("segment", segment::run),
+    ("import", import::run),
+    ("properties", properties::run),
+];
 
 #[cfg(test)]
 mod tests {

@@ -5,6 +5,7 @@
 //! that one such event does not fail its neighbours.
 
 mod cursor;
+mod member;
 mod repair;
 mod string;
 #[cfg(test)]
@@ -12,6 +13,7 @@ mod tests;
 mod value;
 
 pub use cursor::{Cursor, Flaws, Key, MAX_DEPTH, SyntaxError};
+pub use member::{member, span_in};
 pub use repair::repair;
 pub use string::{quoted, write_string};
 pub use value::{Kind, Value};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
-use std::ops::Bound;
+
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,13 +10,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 use tokio::task::block_in_place;
 use weir_core::Offsets;
 use weir_fs::DatabaseFile;
 
+use super::entities::{EntityReader, EntityWriter};
 use super::splits::{SplitJournal, SplitOff};
-use super::{ENTITIES, Follower, KEYS_AT_ONCE, Sink, Snapshot, Values};
+use super::{Follower, KEYS_AT_ONCE, Sink, Snapshot, Values};
 use crate::{Entity, EntityKey, Error};
 
 /// The next offset to apply, by changelog id and partition.
@@ -27,15 +28,16 @@ const LONGEST_COPY: Duration = Duration::from_secs(3_600);
 pub struct EmbeddedFollower {
     pub file: DatabaseFile,
     changelog_id: String,
-    /// Held during each write, so that no write goes to a file that is being replaced.
-    writing: Mutex<()>,
+    /// Held during each write, so that no write goes to a file that is being replaced. It has the
+    /// key after which the next compaction begins.
+    writing: Mutex<Bytes>,
     splits: Option<SplitJournal>,
 }
 
 impl EmbeddedFollower {
     pub fn new(path: PathBuf, changelog_id: &str) -> Self {
         let file = DatabaseFile::new(path, CACHE_BYTES, |transaction| {
-            transaction.open_table(ENTITIES)?;
+            EntityWriter::open(transaction)?;
             Ok(transaction.open_table(POSITIONS).map(drop)?)
         });
         Self { file, changelog_id: changelog_id.into(), writing: Mutex::default(), splits: None }
@@ -60,7 +62,39 @@ impl EmbeddedFollower {
     }
 
     pub fn snapshot(&self) -> Result<Snapshot, Error> {
-        self.with(|database| Ok(Snapshot::new(database.begin_read()?.open_table(ENTITIES)?)))
+        self.with(|database| Snapshot::new(&database.begin_read()?))
+    }
+
+    /// Whether the file has an earlier release's format. [`Follower::purge`] converts it.
+    pub fn has_format_1(&self) -> Result<bool, Error> {
+        self.with(|database| Ok(EntityReader::open(&database.begin_read()?)?.has_format_1()))
+    }
+
+    /// Runs `work` in one transaction, and then any compaction in others. `configure` sets each up.
+    pub(crate) fn write(
+        &self,
+        configure: impl Fn(&mut WriteTransaction) -> Result<(), redb::Error>,
+        work: impl FnOnce(&Database, &WriteTransaction, &mut EntityWriter) -> Result<(), redb::Error>,
+    ) -> Result<(), Error> {
+        let mut cursor = block_in_place(|| self.writing.lock());
+        self.with(|database| {
+            let mut work = Some(work);
+            loop {
+                let mut transaction = database.begin_write()?;
+                configure(&mut transaction)?;
+                let mut writer = EntityWriter::open(&transaction)?;
+                match work.take() {
+                    Some(work) => work(database, &transaction, &mut writer)?,
+                    None => writer.compact(&mut cursor)?,
+                }
+                let is_done = !writer.needs_compaction()?;
+                writer.finish()?;
+                transaction.commit()?;
+                if is_done {
+                    return Ok(());
+                }
+            }
+        })
     }
 
     /// Writes a consistent copy of the follower to a new file.
@@ -91,16 +125,13 @@ fn copy(from: &Database, path: &Path) -> Result<(), redb::Error> {
     File::create(path)?.set_permissions(Permissions::from_mode(0o600))?;
     let to = Database::builder().set_cache_size(CACHE_BYTES).create(path)?;
     let (old, new) = (from.begin_read()?, to.begin_write()?);
-    let (mut entities, mut positions) = (new.open_table(ENTITIES)?, new.open_table(POSITIONS)?);
-    for row in old.open_table(ENTITIES)?.iter()? {
-        let (key, value) = row?;
-        entities.insert(key.value(), value.value())?;
-    }
+    EntityWriter::open(&new)?.copy(&old)?;
+    let mut positions = new.open_table(POSITIONS)?;
     for row in old.open_table(POSITIONS)?.iter()? {
         let (key, value) = row?;
         positions.insert(key.value(), value.value())?;
     }
-    drop((entities, positions));
+    drop(positions);
     Ok(new.commit()?)
 }
 
@@ -121,31 +152,25 @@ impl Sink for EmbeddedFollower {
     }
 
     async fn put(&self, values: &Values, positions: &Offsets) -> Result<(), Error> {
-        let _writing = block_in_place(|| self.writing.lock());
-        self.with(|database| {
-            self.splits.iter().try_for_each(|splits| splits.record(database, values))?;
-            let mut transaction = database.begin_write()?;
-            // Without quick repair, each retry on a full disk would first scan the whole file.
+        // Without quick repair, each retry on a full disk would first scan the whole file.
+        let configure = |transaction: &mut WriteTransaction| {
             transaction.set_quick_repair(true);
-            let mut entities = transaction.open_table(ENTITIES)?;
-            for (key, value) in values {
-                if value.is_empty() {
-                    entities.remove(key.as_bytes())?;
-                    continue;
-                }
-                let replaced = entities.insert(key.as_bytes(), &value[..])?;
-                let later =
-                    replaced.filter(|it| Entity::version(it.value()) > Entity::version(value));
-                if let Some(later) = later.map(|it| it.value().to_vec()) {
-                    entities.insert(key.as_bytes(), &later[..])?;
+            Ok(())
+        };
+        self.write(configure, |database, transaction, writer| {
+            self.splits.iter().try_for_each(|splits| splits.record(database, values))?;
+
+            for (key, new) in values {
+                let old = writer.entities.get(key.as_bytes())?;
+                if new.is_empty() || Entity::version(&old) <= Entity::version(new) {
+                    writer.replace(key.as_bytes(), &old, new)?;
                 }
             }
             let mut table = transaction.open_table(POSITIONS)?;
             for (partition, offset) in positions {
                 table.insert((&*self.changelog_id, *partition), offset)?;
             }
-            drop((entities, table));
-            Ok(transaction.commit()?)
+            Ok(())
         })
     }
 }
@@ -155,11 +180,9 @@ impl Follower for EmbeddedFollower {
     async fn get(&self, partition: u32, keys: &[&EntityKey]) -> Result<(Vec<Bytes>, u64), Error> {
         self.with(|database| {
             let transaction = database.begin_read()?;
-            let (entities, mut values) = (transaction.open_table(ENTITIES)?, Vec::new());
-            for key in keys {
-                let value = entities.get(key.as_bytes())?;
-                values.push(value.map_or(Bytes::new(), |it| Bytes::copy_from_slice(it.value())));
-            }
+            let entities = EntityReader::open(&transaction)?;
+            let values =
+                keys.iter().map(|key| entities.get(key.as_bytes())).collect::<Result<_, _>>()?;
             let positions = transaction.open_table(POSITIONS)?;
             let position = positions.get((&*self.changelog_id, partition))?;
             Ok((values, position.map_or(0, |it| it.value())))
@@ -168,10 +191,10 @@ impl Follower for EmbeddedFollower {
 
     async fn keys_after(&self, key: &[u8]) -> Result<Vec<EntityKey>, Error> {
         self.with(|database| {
-            let entities = database.begin_read()?.open_table(ENTITIES)?;
-            let rows = entities.range((Bound::Excluded(key), Bound::<&[u8]>::Unbounded))?;
-            let keys = rows.map(|row| row.map(|(key, _)| EntityKey::from_bytes(key.value())));
-            Ok(keys.take(KEYS_AT_ONCE).filter_map(Result::transpose).collect::<Result<_, _>>()?)
+            let entities = EntityReader::open(&database.begin_read()?)?;
+            let keys =
+                entities.after(key)?.map(|row| row.map(|(key, _)| EntityKey::from_bytes(&key)));
+            keys.take(KEYS_AT_ONCE).filter_map(Result::transpose).collect()
         })
     }
 

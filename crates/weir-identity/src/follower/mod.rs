@@ -1,19 +1,25 @@
 //! Databases fed from the changelog. A `Follower` is a `Sink` that partition owners also read.
 
+mod block;
 mod embedded;
+mod entities;
+mod links;
 mod splits;
 mod tables;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use redb::TableDefinition;
+
 use weir_core::Offsets;
 use weir_fs::DatabaseFile;
 use weir_log::LogRecord;
 
 pub use self::embedded::EmbeddedFollower;
+
 pub use self::splits::SPLITS_FILE;
 pub(crate) use self::splits::SplitOff;
 pub use self::tables::{Page, PageRequest, Snapshot, Table};
@@ -23,7 +29,6 @@ use crate::{EntityKey, Error};
 pub type Values = BTreeMap<EntityKey, Bytes>;
 
 pub const KEYS_AT_ONCE: usize = 10_000;
-pub(crate) const ENTITIES: TableDefinition<&[u8], &[u8]> = TableDefinition::new("entities");
 
 #[async_trait]
 pub trait Sink: Send + Sync {

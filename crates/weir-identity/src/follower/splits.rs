@@ -7,13 +7,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use redb::{Database, ReadableDatabase, ReadableTable};
+use redb::{Database, ReadableDatabase};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use weir_core::derived_person_id;
 use weir_fs::{Document, OsFs};
 
-use super::{ENTITIES, Values};
+use super::Values;
+use super::entities::EntityReader;
 use crate::entity::Tombstone;
 use crate::key::parts_of;
 use crate::{Head, Subject};
@@ -86,9 +87,9 @@ impl SplitJournal {
         }
         if known.is_none() {
             let mut found = BTreeSet::new();
-            for row in database.begin_read()?.open_table(ENTITIES)?.iter()? {
+            for row in EntityReader::open(&database.begin_read()?)?.after(&[])? {
                 let (key, value) = row?;
-                found.extend(SplitOff::of(key.value(), value.value()));
+                found.extend(SplitOff::of(&key, &value));
             }
             self.save(found.iter())?;
             *known = Some(found);

@@ -2,15 +2,17 @@
 
 use std::ops::Bound;
 
-use redb::{ReadOnlyTable, ReadableTable};
+use redb::{ReadTransaction, ReadableTable, ReadableTableMetadata};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use weir_core::derived_person_id;
 use weir_core::erasure::Erasures;
 
+use super::entities::EntityReader;
+use super::links::{LinkReader, links_of};
 use crate::key::parts_of;
 use crate::persons::Fold;
-use crate::{Entity, EntityKey, Error, Head, Subject};
+use crate::{Entity, EntityKey, Error, Subject};
 
 const PAGE_BYTES: usize = 1 << 20;
 /// An estimate of a row's columns of fixed size.
@@ -20,8 +22,6 @@ const PAGE_ENTITIES: usize = 50_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Table {
-    /// One row per linked id: `from` is its person id before linking, `to` is its current one.
-    Links,
     Persons,
     Groups,
 }
@@ -42,10 +42,6 @@ pub struct Page<T> {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Row {
-    Link {
-        from: Uuid,
-        to: Uuid,
-    },
     Person {
         project: String,
         person_id: Uuid,
@@ -65,7 +61,9 @@ enum Row {
 
 /// All persons and groups at one moment.
 pub struct Snapshot {
-    entities: ReadOnlyTable<&'static [u8], &'static [u8]>,
+    entities: EntityReader,
+    /// `None` until a file of format 1 has been converted.
+    index: Option<LinkReader>,
 }
 
 fn unreadable(error: impl std::error::Error) -> Error {
@@ -73,8 +71,71 @@ fn unreadable(error: impl std::error::Error) -> Error {
 }
 
 impl Snapshot {
-    pub(super) fn new(entities: ReadOnlyTable<&'static [u8], &'static [u8]>) -> Self {
-        Self { entities }
+    pub(super) fn new(transaction: &ReadTransaction) -> Result<Self, redb::Error> {
+        Ok(Self {
+            entities: EntityReader::open(transaction)?,
+            index: LinkReader::open(transaction)?,
+        })
+    }
+
+    /// How many ids are linked. Without that, [`Self::resolve`] and [`Self::ids_of`] cannot be used.
+    pub fn link_count(&self) -> Result<Option<u64>, Error> {
+        self.index.as_ref().map(|it| it.links.len()).transpose().map_err(unreadable)
+    }
+
+    fn index(&self) -> Result<&LinkReader, Error> {
+        self.index.as_ref().ok_or_else(|| Error::Unavailable("the links have no index yet".into()))
+    }
+
+    /// Replaces each derived person id that is linked by the id of its person.
+    pub fn resolve(&self, ids: &mut [Uuid]) -> Result<(), Error> {
+        for id in ids {
+            let root = self.index()?.links.get(id.as_u128()).map_err(unreadable)?;
+            *id = root.map_or(*id, |it| Uuid::from_u128(it.value()));
+        }
+        Ok(())
+    }
+
+    /// The project of a person who has several distinct ids, and a list that has all of those.
+    pub fn ids_of(&self, person: Uuid) -> Result<Option<(String, Vec<String>)>, Error> {
+        let Some(key) = self.index()?.roots.get(person.as_u128()).map_err(unreadable)? else {
+            return Ok(None);
+        };
+        let members = Entity::decode(&self.entities.get(key.value()).map_err(unreadable)?)?.members;
+        Ok(match parts_of(str::from_utf8(key.value()).map_err(unreadable)?) {
+            Some((project, Subject::DistinctId(root))) => {
+                Some((project.into(), members.into_iter().chain([root.into()]).collect()))
+            }
+            _ => None,
+        })
+    }
+
+    /// A page of all links: each linked id's derived person id, and the id of its person.
+    pub fn links(&self, after: Option<&str>) -> Result<Page<[Uuid; 2]>, Error> {
+        let (mut rows, mut last) = (Vec::new(), None);
+        if let Some(index) = &self.index {
+            let after = after.map(str::parse::<u128>).transpose().map_err(unreadable)?;
+            let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+            for row in index.links.range(range).map_err(unreadable)?.take(PAGE_ENTITIES) {
+                let (id, root) = row.map_err(unreadable)?;
+                rows.push([id.value(), root.value()].map(Uuid::from_u128));
+            }
+            let last = rows.get(PAGE_ENTITIES - 1).map(|[id, _]| id.as_u128().to_string());
+            return Ok(Page { rows, last });
+        }
+        for entry in self
+            .entities
+            .after(after.unwrap_or_default().as_bytes())
+            .map_err(unreadable)?
+            .take(PAGE_ENTITIES)
+        {
+            let (key, value) = entry.map_err(unreadable)?;
+            if let Some((id, Some(root), _)) = links_of(&key, &value).map_err(unreadable)? {
+                rows.push([id, root].map(Uuid::from_u128));
+            }
+            last = Some(key);
+        }
+        Ok(Page { rows, last: last.map(|key| String::from_utf8_lossy(&key).into()) })
     }
 
     /// Reads one page of a table, with blocking I/O. With `project`, only that project's rows.
@@ -85,22 +146,17 @@ impl Snapshot {
         erasures: &Erasures,
     ) -> Result<Page<impl Serialize + use<>>, Error> {
         let prefix = project.map_or(String::new(), |project| format!("{project}:"));
-        let start = match &request.after {
-            Some(key) => Bound::Excluded(key.as_bytes()),
-            None => Bound::Included(prefix.as_bytes()),
-        };
-        let range = (start, Bound::<&[u8]>::Unbounded);
+        let start = request.after.as_ref().unwrap_or(&prefix).as_bytes();
         let (mut rows, mut size_bytes) = (Vec::new(), 0);
-        for (count, entry) in self.entities.range(range).map_err(unreadable)?.enumerate() {
+        for (count, entry) in self.entities.after(start).map_err(unreadable)?.enumerate() {
             let (key, value) = entry.map_err(unreadable)?;
-            let key = str::from_utf8(key.value()).map_err(unreadable)?;
+            let key = str::from_utf8(&key).map_err(unreadable)?;
             if !key.starts_with(&prefix) {
                 break;
             }
-            if let Some(mut row) = self.row(request.table, key, value.value())? {
+            if let Some(mut row) = self.row(request.table, key, &value)? {
                 size_bytes += ROW_BYTES + key.len();
                 match &mut row {
-                    Row::Link { .. } => {}
                     Row::Person { person_id, distinct_ids, properties, .. } => {
                         *person_id = erasures.person_id(*person_id);
                         size_bytes +=
@@ -119,11 +175,6 @@ impl Snapshot {
 
     fn row(&self, table: Table, key: &str, value: &[u8]) -> Result<Option<Row>, Error> {
         Ok(match (table, parts_of(key)) {
-            (Table::Links, Some((project, Subject::DistinctId(id)))) => {
-                let person = |id: &str| derived_person_id(project, id);
-                let link = Head::decode(value)?.link;
-                link.as_ref().map(|link| Row::Link { from: person(id), to: person(&link.root) })
-            }
             (Table::Persons, Some((project, Subject::DistinctId(id)))) => {
                 self.person(project, id, Entity::decode(value)?)?
             }
@@ -145,8 +196,8 @@ impl Snapshot {
         };
         for id in &root.members {
             let value = self.entities.get(EntityKey::of_id(project, id).as_bytes());
-            if let Some(value) = value.map_err(unreadable)? {
-                fold.add(id, Entity::decode(value.value())?);
+            if let value @ [_, ..] = &value.map_err(unreadable)?[..] {
+                fold.add(id, Entity::decode(value)?);
             }
         }
         let mut distinct_ids = Vec::from_iter(fold.ids.into_iter().map(|id| id.distinct_id));

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use redb::{Durability, ReadableTable};
+use redb::Durability;
 use tokio::time::Instant;
 use weir_core::{Clock, Offsets};
 use weir_log::changelog::Changelog;
 
-use crate::follower::{ENTITIES, EmbeddedFollower, Sink, SplitOff, Values, keyed, next_values};
+use crate::follower::{EmbeddedFollower, Sink, SplitOff, Values, keyed, next_values};
 use crate::rules::{Call, Op, Reply};
 use crate::{Entity, EntityKey, Error, Head, Link, Owners, Subject};
 
@@ -110,27 +110,25 @@ impl Owners for Draft {
             return Ok(Vec::new());
         }
         let (now, mut replies) = (self.clock.now().0 as u64, Vec::new());
-        self.follower.with(|database| {
-            let mut transaction = database.begin_write()?;
-            if !self.commits.fetch_add(1, Ordering::Relaxed).is_multiple_of(COMMITS_PER_SYNC) {
-                transaction.set_durability(Durability::None)?;
-            }
-            let mut entities = transaction.open_table(ENTITIES)?;
-            for (key, op) in &calls {
-                let old = entities.get(key.as_bytes())?.map(|it| it.value().to_vec());
-                let old = old.unwrap_or_default();
-                let mut entity = Entity::decode(&old).map_err(std::io::Error::other)?;
-                let (reply, has_changed) = op.apply(&mut entity);
-                replies.push(reply);
-                match has_changed.then(|| entity.encode(now.max(Entity::version(&old) + 1))) {
-                    Some(new) if new.is_empty() => drop(entities.remove(key.as_bytes())?),
-                    Some(new) => drop(entities.insert(key.as_bytes(), &new[..])?),
-                    None => {}
+        let is_durable =
+            self.commits.fetch_add(1, Ordering::Relaxed).is_multiple_of(COMMITS_PER_SYNC);
+        let durability = if is_durable { Durability::Immediate } else { Durability::None };
+        self.follower.write(
+            |it| Ok(it.set_durability(durability)?),
+            |_, _, writer| {
+                for (key, op) in &calls {
+                    let old = writer.entities.get(key.as_bytes())?;
+                    let mut entity = Entity::decode(&old).map_err(std::io::Error::other)?;
+                    let (reply, has_changed) = op.apply(&mut entity);
+                    replies.push(reply);
+                    if has_changed {
+                        let new = entity.encode(now.max(Entity::version(&old) + 1));
+                        writer.replace(key.as_bytes(), &old, &new)?;
+                    }
                 }
-            }
-            drop(entities);
-            Ok(transaction.commit()?)
-        })?;
+                Ok(())
+            },
+        )?;
         Ok(replies)
     }
 }

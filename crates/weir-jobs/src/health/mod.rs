@@ -51,6 +51,7 @@ impl Monitor {
             upstreams: self.reporter.forwarding.upstreams(),
             queues: self.reporter.queues.all(),
             store: self.store,
+            unconverted_events: self.reporter.windows.store.unconverted_events(),
             warnings: self.reporter.forwarding.flag_warnings(),
             exposed_keys: self.projects.exposed_key_notes(),
             version: nodes[0].version.clone(),

@@ -25,7 +25,10 @@ pub fn jobs(services: &Services, settings: &Settings) -> Jobs {
         return jobs;
     }
     let splits = Arc::new((services.projects.clone(), services.identity.clone()));
+    let persons = Arc::new((services.identity.clone(), disk.clone()));
     jobs.extend([
+        Spec::every(60 * SECOND, "converting the file of persons")
+            .runs(&persons, |it| async move { block_in_place(|| it.0.convert_file(&it.1)) }),
         Spec::every(SECOND / 2, "measuring the data directory")
             .rests(50)
             .runs(disk, |it| async move { Ok(block_in_place(|| it.fs.measure())?) }),

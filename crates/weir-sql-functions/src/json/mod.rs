@@ -5,7 +5,7 @@ mod change;
 use std::borrow::Cow;
 
 pub(crate) use weir_core::json::Kind;
-use weir_core::json::{Cursor, MAX_DEPTH, Value as Scanned};
+use weir_core::json::{Cursor, MAX_DEPTH, Value as Scanned, member, span_in};
 
 pub(crate) use self::change::{concatenate, pretty, set, strip_nulls};
 use crate::numeric::Numeric;
@@ -50,7 +50,7 @@ impl<'a> Json<'a> {
     }
 
     fn part(self, bytes: &[u8]) -> &'a str {
-        &self.0[bytes.as_ptr().addr() - self.0.as_ptr().addr()..][..bytes.len()]
+        &self.0[span_in(self.0, bytes)]
     }
 
     fn inner(self, value: Scanned) -> Self {
@@ -112,20 +112,7 @@ impl<'a> Json<'a> {
     }
 
     pub fn member(self, name: &str) -> Option<Self> {
-        let bytes = self.0.as_bytes();
-        // Most events lack most keys, and a substring search is several times as fast as parsing.
-        let may_have_it = memchr::memmem::find(bytes, name.as_bytes()).is_some()
-            || memchr::memchr(b'\\', bytes).is_some();
-        let mut found = None;
-        if may_have_it && self.kind() == Kind::Object {
-            let scanned = self.cursor().object(|key, cursor| {
-                let value = cursor.value()?;
-                found = if *key.name() == *name.as_bytes() { Some(value) } else { found };
-                Ok(())
-            });
-            scanned.expect(VALID);
-        }
-        found.map(|it| self.inner(it))
+        member(self.0, name).map(Self)
     }
 
     /// The array element at `index`. A negative index counts from the end.
@@ -149,6 +136,11 @@ impl<'a> Json<'a> {
         let is_it = |it: &Self| it.kind() == Kind::String && it.text() == name;
         self.member(name).is_some() || is_it(&self) || self.elements().iter().any(is_it)
     }
+}
+
+/// A valid `jsonb` value as `->>` returns it.
+pub fn unquote(json: &str) -> Option<Cow<'_, str>> {
+    Json(json).unquoted(true)
 }
 
 pub(crate) fn position(index: i64, length: usize) -> Option<usize> {

@@ -116,7 +116,11 @@ fn table(scope: &Scope, path: &ObjectName) -> Result<Output> {
         Some(table) => match &table.view {
             Some(view) => Definition::View(view),
             None => Definition::Rows(
-                Box::new(Step::Table { name: table.name, is_large: table.is_large }),
+                Box::new(Step::Table {
+                    name: table.name,
+                    is_large: table.is_large,
+                    has_extras: table.has_extras,
+                }),
                 table.columns.clone(),
             ),
         },

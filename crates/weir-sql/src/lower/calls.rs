@@ -14,10 +14,12 @@ use weir_sql_functions::columns::arrow_type;
 use weir_sql_functions::{Aggregator, Call, Error, RowOrder, Type};
 
 use super::aggregate::Folded;
+use super::distinct::CountDistinctIds;
 use super::operators::Lowering;
 use super::range::OverRange;
 use super::scalar::{column, lower, name};
 use super::{failure, project};
+use crate::Extra;
 use crate::rel::{Aggregate, Column, Expr, Items, Op, Rel, index_or_push};
 
 impl Lowering<'_> {
@@ -31,9 +33,19 @@ impl Lowering<'_> {
         let mut places = Vec::new();
         for (_, expr) in aggregates {
             let Op::Aggregate(aggregate) = &expr.op else { continue };
-            let (function, arguments, filter) =
-                self.function(aggregate, expr, &expr.arguments, true, &mut items);
-            let is_distinct = aggregate.name == "count" && aggregate.order == RowOrder::Distinct;
+            let mut is_distinct =
+                aggregate.name == "count" && aggregate.order == RowOrder::Distinct;
+            let mut arguments = expr.arguments.clone();
+            let ids = arguments.get(1).and_then(Expr::column).filter(|_| is_distinct);
+            let ids = ids.and_then(|it| {
+                self.extras.ask(std::slice::from_ref(input), it, Extra::PersonBytes)
+            });
+            let counts_persons = ids.map(|it| arguments[1] = it).is_some();
+            let (mut function, arguments, filter) =
+                self.function(aggregate, expr, &arguments, true, &mut items);
+            if counts_persons {
+                (function, is_distinct) = (Arc::new(CountDistinctIds::default().into()), false);
+            }
             let call =
                 AggregateFunction::new_udf(function, arguments, is_distinct, filter, vec![], None);
             places.push(index_or_push(&mut calls, engine::Expr::AggregateFunction(call)));

@@ -25,15 +25,19 @@ pub(super) fn order_conditions(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(ordered?.data)
 }
 
-fn guarded(condition: Expr) -> Result<Expr> {
-    let (mut cheap, mut safe, mut risky) = (Vec::new(), Vec::new(), Vec::new());
-    let can_fail = |it: &Expr| {
+/// Whether a condition can fail on a row, so that it must run after those that cannot.
+pub fn can_fail(condition: &Expr) -> Result<bool> {
+    condition.exists(|it| {
         let Expr::ScalarFunction(call) = it else { return Ok(false) };
         Ok(call.func.inner().downcast_ref::<Interpreted>().is_some_and(|it| it.can_fail))
-    };
+    })
+}
+
+fn guarded(condition: Expr) -> Result<Expr> {
+    let (mut cheap, mut safe, mut risky) = (Vec::new(), Vec::new(), Vec::new());
     let is_call = |it: &Expr| Ok(matches!(it, Expr::ScalarFunction(_)));
     for conjunct in split_conjunction_owned(condition.clone()) {
-        match (conjunct.exists(can_fail)?, conjunct.exists(is_call)?) {
+        match (can_fail(&conjunct)?, conjunct.exists(is_call)?) {
             (true, _) => risky.push(conjunct),
             (_, true) => safe.push(conjunct),
             _ => cheap.push(conjunct),

@@ -19,8 +19,11 @@ macro_rules! identified_by_name {
 
 mod aggregate;
 mod calls;
+mod distinct;
+mod extras;
 mod guards;
 mod operators;
+mod paths;
 mod range;
 mod scalar;
 mod sliding;
@@ -41,6 +44,7 @@ use datafusion::prelude::SessionConfig;
 use futures::TryStreamExt;
 use weir_sql_functions::Error;
 
+pub use self::guards::can_fail;
 use self::operators::Lowering;
 use crate::syntax::Explain;
 use crate::{Plan, Scan};
@@ -64,6 +68,8 @@ pub fn configured(config: SessionConfig) -> SessionConfig {
     // Round-robin repartitioning would reorder the elements of an array or a series.
     config
         .with_round_robin_repartition(false)
+        // The planner has chosen the side to hold, and the other is not shuffled to match it.
+        .with_repartition_joins(false)
         .set_bool("datafusion.optimizer.enable_topk_aggregation", false)
         .set_usize("datafusion.optimizer.max_passes", 2)
 }
@@ -88,7 +94,7 @@ pub fn failure(error: Error) -> DataFusionError {
 
 pub(crate) fn root(plan: &Plan, scan: Scan) -> Result<LogicalPlan> {
     let Plan { rel, order, output, context, .. } = plan;
-    let lowering = Lowering { context, scan };
+    let lowering = Lowering { context, scan, extras: Default::default() };
     let needed =
         output.iter().map(|it| it.id).chain(order.iter().flat_map(|it| it.expr.ids())).collect();
     let sorted = lowering.sort(lowering.plan(rel, &needed)?, order)?;

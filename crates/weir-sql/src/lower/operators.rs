@@ -16,17 +16,17 @@ use datafusion::logical_expr::{
 use weir_sql_functions::Context;
 use weir_sql_functions::columns::{arrow_type, to_array};
 
+use super::extras::{ExtraColumn, Extras};
 use super::scalar::{column, lower, name};
 use super::spool::Spool;
 use super::{failure, project};
 use crate::Scan;
-use crate::rel::{
-    Column, Expr, Ids, Items, JoinKind, MAX_REPEATED_STEPS, Rel, Sort, Step, unchanged,
-};
+use crate::rel::{Column, Expr, Ids, Items, JoinKind, Rel, Sort, Step, unchanged};
 
 pub(super) struct Lowering<'a> {
     pub context: &'a Arc<Context>,
     pub scan: Scan<'a>,
+    pub extras: Extras,
 }
 
 /// Gives the columns of `plan`, in order, the names and types in `columns`.
@@ -69,6 +69,10 @@ impl Lowering<'_> {
 
     /// Plans `input` with exactly the columns of `items`.
     pub fn items(&self, input: &Rel, items: &[(Column, Expr)]) -> Result<LogicalPlan> {
+        let read = |(column, it): &(Column, Expr)| {
+            (column.clone(), self.with_paths(it, std::slice::from_ref(input)))
+        };
+        let items = Items::from_iter(items.iter().map(read));
         let plan = self.plan(input, &with_ids(&Ids::new(), items.iter().map(|it| &it.1)))?;
         let is_kept = |(column, it): &(Column, Expr)| it.column() == Some(column);
         let names = plan.schema().fields().iter().map(|it| it.name().clone());
@@ -90,11 +94,29 @@ impl Lowering<'_> {
         let only_needed = |items: &Items| {
             Items::from_iter(items.iter().filter(|it| needed.contains(&it.0.id)).cloned())
         };
-        let input =
-            |at: usize| self.plan(&rel.inputs[at], &with_ids(needed, rel.step.expressions()));
-        let passed = || only_needed(&unchanged(&rel.inputs[0].columns));
+        let condition = match &rel.step {
+            Step::Filter(it) | Step::Join(_, it) => self.with_paths(it, &rel.inputs),
+            _ => Expr::truth(true),
+        };
+        let input = |at: usize| match &rel.step {
+            Step::Filter(_) | Step::Join(..) => {
+                self.plan(&rel.inputs[at], &with_ids(needed, [&condition]))
+            }
+            step => self.plan(&rel.inputs[at], &with_ids(needed, step.expressions())),
+        };
+        let extras = self.extras.needed_from(rel, needed);
+        let passed = || {
+            let extras = extras.iter().map(|it| (it.column.clone(), it.column.expr()));
+            Items::from_iter(
+                only_needed(&unchanged(&rel.inputs[0].columns)).into_iter().chain(extras),
+            )
+        };
         match &rel.step {
-            Step::Table { name, .. } => rename((self.scan)(name)?, picked()),
+            Step::Table { name, .. } => {
+                let plan =
+                    (self.scan)(name, &Vec::from_iter(extras.iter().map(|it| it.extra.clone())))?;
+                rename(plan, picked().chain(extras.iter().map(|it| Some(&it.column))))
+            }
             Step::Values(rows) if kept.is_empty() && rows.len() == 1 => {
                 Builder::empty(true).build()
             }
@@ -117,12 +139,22 @@ impl Lowering<'_> {
                 let table = GenerateSeriesTable::new(schema.into(), arguments);
                 rename(scan("series", Arc::new(table))?, picked())
             }
-            Step::Project(items) => self.items(&rel.inputs[0], &only_needed(items)),
-            Step::Filter(condition) => {
-                Builder::from(input(0)?).filter(self.condition(condition)?)?.build()
+            Step::Project(items) => {
+                let renamed = |ExtraColumn { column, source, extra }| {
+                    let source = items.iter().find(|it| it.0 == source)?.1.column()?;
+                    Some((column, self.extras.column(source, extra).expr()))
+                };
+                let extras = extras.into_iter().filter_map(renamed);
+                self.items(
+                    &rel.inputs[0],
+                    &Items::from_iter(only_needed(items).into_iter().chain(extras)),
+                )
             }
-            Step::Join(kind, condition) => {
-                // DataFusion holds the left side in memory, unless statistics say it is larger.
+            Step::Filter(_) => {
+                Builder::from(input(0)?).filter(self.condition(&condition)?)?.build()
+            }
+            Step::Join(kind, _) => {
+                // DataFusion holds the left side in memory.
                 let holds_right = rel.inputs[0].is_large || !rel.inputs[1].is_large;
                 let kind = match kind {
                     JoinKind::Inner => JoinType::Inner,
@@ -133,8 +165,8 @@ impl Lowering<'_> {
                 };
                 let (held, kind) = if holds_right { (1, kind.swap()) } else { (0, kind) };
                 let (held, streamed) = (input(held)?.into(), input(1 - held)?.into());
-                let filter = (*condition != Expr::truth(true) || kind != JoinType::Inner)
-                    .then(|| self.condition(condition))
+                let filter = (condition != Expr::truth(true) || kind != JoinType::Inner)
+                    .then(|| self.condition(&condition))
                     .transpose()?;
                 let (on, nulls) = (JoinConstraint::On, NullEquality::NullEqualsNothing);
                 engine::Join::try_new(held, streamed, Vec::new(), filter, kind, on, nulls, false)
@@ -172,9 +204,7 @@ impl Lowering<'_> {
             }
             Step::Shared(shared) => {
                 let inner = &rel.inputs[0];
-                let is_cheap = inner.is_repeatable && inner.size <= MAX_REPEATED_STEPS;
-                let is_inlined = !shared.is_materialized && (is_cheap || shared.readers.get() < 2);
-                if inner.is_recursive || is_inlined {
+                if rel.is_inlined() {
                     return input(0);
                 }
                 let held = match shared.held.get() {

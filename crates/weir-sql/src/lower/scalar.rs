@@ -10,9 +10,10 @@ use datafusion::logical_expr::{
     Signature, Volatility, binary_expr,
 };
 use datafusion::scalar::ScalarValue;
+use parking_lot::Mutex;
 use weir_sql_functions::columns::{arrow_type, to_array};
 use weir_sql_functions::order::is_plain;
-use weir_sql_functions::{Context, Operation, Program, Type, Value, cast};
+use weir_sql_functions::{Context, Memo, Operation, Program, Type, Value, cast};
 
 use super::failure;
 use crate::rel::{Column, Expr, Op};
@@ -45,7 +46,9 @@ pub(super) fn lower(expr: &Expr, context: &Arc<Context>) -> Result<engine::Expr>
     };
     let volatility = if expr.is_volatile() { Volatility::Volatile } else { Volatility::Immutable };
     let types = inputs.iter().map(|it| arrow_type(&it.kind)).collect();
+    let reads_one_text = matches!(&inputs[..], [only] if arrow_type(&only.kind) == DataType::Utf8);
     let function = Interpreted {
+        memos: (reads_one_text && !expr.is_volatile()).then(Mutex::default),
         name: name(&Column::new(expr.function().unwrap_or("case"), Type::Unknown)),
         signature: Signature::exact(types, volatility),
         program,
@@ -124,6 +127,8 @@ pub(super) struct Interpreted {
     program: Program,
     kind: Type,
     pub can_fail: bool,
+    /// The memos that no thread is using. `None` if the function cannot use one.
+    memos: Option<Mutex<Vec<Memo>>>,
 }
 
 identified_by_name!(Interpreted);
@@ -144,9 +149,13 @@ impl ScalarUDFImpl for Interpreted {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let inputs = call.args.into_iter().map(|it| it.into_array(call.number_rows));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        self.program
-            .run(&inputs, call.number_rows, &self.kind)
-            .map(ColumnarValue::Array)
-            .map_err(failure)
+        let results = match &self.memos {
+            Some(memos) => {
+                let mut memo = memos.lock().pop().unwrap_or_default();
+                memo.run(&self.program, &inputs[0], &self.kind).inspect(|_| memos.lock().push(memo))
+            }
+            None => self.program.run(&inputs, call.number_rows, &self.kind),
+        };
+        results.map(ColumnarValue::Array).map_err(failure)
     }
 }

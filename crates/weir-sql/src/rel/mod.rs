@@ -15,7 +15,7 @@ use weir_sql_functions::{Result, Type, Value};
 pub(crate) use self::expr::{Aggregate, Column, Expr, Ids, Op, Sort, Window, callee};
 
 /// A subplan with more steps is materialized, not copied, or each subquery could double the plan.
-pub(crate) const MAX_REPEATED_STEPS: usize = 16;
+const MAX_REPEATED_STEPS: usize = 16;
 
 pub(crate) type Items = Vec<(Column, Expr)>;
 
@@ -46,6 +46,7 @@ pub(crate) enum Step {
     Table {
         name: &'static str,
         is_large: bool,
+        has_extras: bool,
     },
     Values(Vec<Vec<Value<'static>>>),
     /// A series of integers: start, end and step.
@@ -214,6 +215,13 @@ impl Rel {
             columns,
             outer,
         }))
+    }
+
+    /// For a [`Step::Shared`], whether each reader computes the rows for itself.
+    pub fn is_inlined(&self) -> bool {
+        let (Step::Shared(shared), [inner]) = (&self.step, &self.inputs[..]) else { return false };
+        let is_cheap = inner.is_repeatable && inner.size <= MAX_REPEATED_STEPS;
+        inner.is_recursive || !shared.is_materialized && (is_cheap || shared.readers.get() < 2)
     }
 
     pub fn address(&self) -> *const Node {

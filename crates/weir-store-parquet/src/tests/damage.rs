@@ -125,3 +125,18 @@ fn what_a_crash_left_goes_after_a_day() {
         rig.clock.advance(DAY);
     }
 }
+
+#[test]
+fn a_lost_snapshot_of_the_list_of_parts_is_refused_at_a_start_and_rewritten_by_a_running_store() {
+    let rig = Rig::new(0);
+    let store = rig.open();
+    (0..5).for_each(|number| write(&store, number..number + 1));
+    let names = rig.fs.list(Path::new("/store")).unwrap();
+    let [snapshot] = Vec::from_iter(names.iter().filter(|it| it.starts_with("parts-")))[..] else {
+        panic!("{names:?}")
+    };
+    rig.fs.remove(&Path::new("/store").join(snapshot)).unwrap();
+    assert!(rig.try_open().err().unwrap().to_string().contains(snapshot));
+    settle(&store);
+    assert_eq!(read_numbers(&rig.open()), Vec::from_iter(0..5));
+}

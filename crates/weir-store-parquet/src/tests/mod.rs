@@ -1,6 +1,7 @@
 mod damage;
 mod maintenance;
 mod model;
+mod shredding;
 
 use std::io;
 use std::ops::Range;
@@ -77,6 +78,7 @@ pub(super) fn record(number: u64) -> Record<'static> {
         timestamp: Timestamp(number as i64),
         name: "paid",
         distinct_id: "u",
+        properties: [r#"{"a": 1.0}"#, r#"{"a":2,"b":{"c":[]}}"#][number as usize % 2],
         ..Event::BLANK
     })
 }
@@ -106,6 +108,12 @@ fn read_events(store: &ParquetStore) -> Vec<(u64, u64)> {
         let read = store.parts.dir.read(part, |rows| {
             let times =
                 rows["timestamp"].as_primitive::<arrow::datatypes::TimestampMicrosecondType>();
+            let texts = rows["properties"].as_string::<i32>().iter().flatten();
+            for (number, text) in times.values().iter().zip(texts) {
+                assert!(
+                    matches!(record(*number as u64), Record::Event(it) if it.properties == text)
+                );
+            }
             let offsets = rows["origin_offset"].as_primitive::<UInt64Type>().values();
             events.extend(
                 times.values().iter().map(|time| *time as u64).zip(offsets.iter().copied()),

@@ -40,6 +40,13 @@ fn describe(server: &ServerStatus) -> Result<String> {
     for note in &server.exposed_keys {
         writeln!(text, "\nNote: {note}")?;
     }
+    if server.unconverted_events > 0 {
+        let left = counted(server.unconverted_events, "event");
+        writeln!(
+            text,
+            "\nConverting the store from an earlier release: {left} to go. Queries work meanwhile."
+        )?;
+    }
     write!(text, "\n{}", describe_accounts(&status.accounting))?;
     if status.expired.total() > 0 {
         let (events, items) = (grouped(status.expired.events), grouped(status.expired.items));

@@ -33,6 +33,7 @@ mod replay;
 mod retention;
 mod sdk_answers;
 mod services;
+mod shredding;
 mod sql;
 mod state;
 mod transforms;

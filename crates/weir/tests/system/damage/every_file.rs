@@ -12,6 +12,7 @@ use walkdir::WalkDir;
 
 use super::*;
 use crate::persons::{identify, send_in_turn};
+use crate::shredding::shred_events;
 
 const SEED: u64 = 1;
 const RESENT: &str = r#"{"event":"old","distinct_id":"u","uuid":"1","timestamp":"2020-01-01"}"#;
@@ -62,13 +63,14 @@ impl Original {
         weir.write("crm", "id,tier\nu,gold");
         weir.cli(&["reference", "load", "crm", "crm", "--key", "id", "--by", "distinct_id"]);
         weir.send(&orders(400));
+        shred_events(&weir);
         let set = call("$set", "u", json!({"$set": {"plan": "pro"}}));
         let items = [RESENT.into(), identify("u", "a"), set, identify("gone", "g"), "7".into()];
         send_in_turn(&weir, &items);
         weir.post("/e/", "{}");
         weir.cli(&["windows", "recompute"]);
         weir.cli(&["person", "erase", "gone", "--yes"]);
-        weir.wait_for_rows("SELECT count(*) FROM event_definitions", json!([[4]]));
+        weir.wait_for_rows("SELECT count(*) FROM event_definitions", json!([[5]]));
         until("a canary is stored", || weir.files("store/parts", "canaries", "").pop());
         weir.cli(&["backup", "shelf"]);
         let answers = QUESTIONS.iter().map(|question| weir.cli(question)).collect();

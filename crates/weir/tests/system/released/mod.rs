@@ -69,6 +69,7 @@ fn assert_same(found: &[Value], expected: &Value) {
 
 fn assert_answers_as_before(weir: &Weir, answers: &Value) {
     weir.accounts();
+    until("the store is converted", || (weir.status()["unconverted_events"] == 0).then_some(()));
     assert_same(&[weir.status()["accounting"].take()], &json!([answers["accounting"]]));
     // It waits until the catalog has every name.
     weir.cli(&["backup", "new-shelf"]);

@@ -2,7 +2,9 @@
 
 use super::comparison::{Both, Verdict};
 use super::{queries, signatures, with_awkward_events};
+use crate::harness::Weir;
 use crate::services::wait_for;
+use crate::shredding::shred_events;
 
 const WRITTEN: [&str; 12] = [
     include_str!("statements/analyst.sql"),
@@ -59,8 +61,18 @@ impl Tally {
     }
 }
 
+fn with_shredded_events() -> Weir {
+    let weir = with_awkward_events();
+    shred_events(&weir);
+    weir
+}
+
 fn compared(at_least: usize, run: impl AsyncFnOnce(&Both, &mut Tally)) -> Tally {
-    let (weir, mut tally) = (with_awkward_events(), Tally::default());
+    compared_on(with_awkward_events(), at_least, run)
+}
+
+fn compared_on(weir: Weir, at_least: usize, run: impl AsyncFnOnce(&Both, &mut Tally)) -> Tally {
+    let mut tally = Tally::default();
     wait_for(async {
         let both = Both::of(&weir).await;
         run(&both, &mut tally).await;
@@ -88,12 +100,34 @@ fn random() -> fastrand::Rng {
     fastrand::Rng::with_seed(std::env::var("WEIR_TEST_SEED").map_or(1, |it| it.parse().unwrap()))
 }
 
+fn compare_written(weir: Weir) {
+    let all = WRITTEN.into_iter().flat_map(statements);
+    compared_on(weir, 300, async |both, tally| tally.expect_answers(both, all).await)
+        .assert_few_refusals();
+}
+
+fn compare_random_queries(weir: Weir) {
+    let mut random = random();
+    let all = (0..RANDOM_QUERIES).map(move |_| queries::query(&mut random));
+    compared_on(weir, RANDOM_QUERIES, async |both, tally| tally.expect_answers(both, all).await)
+        .assert_few_refusals();
+}
+
 #[test]
 fn written_statements_give_the_same_rows() {
-    compared(300, async |both, tally| {
-        tally.expect_answers(both, WRITTEN.into_iter().flat_map(statements)).await
-    })
-    .assert_few_refusals();
+    compare_written(with_shredded_events());
+}
+
+#[test]
+fn random_queries_give_the_same_rows() {
+    compare_random_queries(with_awkward_events());
+}
+
+#[test]
+#[ignore = "slow; scripts/test --all runs it"]
+fn both_give_the_same_rows_from_the_other_form_of_part() {
+    compare_written(with_awkward_events());
+    compare_random_queries(with_shredded_events());
 }
 
 #[test]
@@ -135,12 +169,4 @@ fn a_call_with_other_types_picks_the_same_overload() {
     compared(300, async |both, tally| {
         signatures::compare_mixed_calls(both, tally, &mut random()).await
     });
-}
-
-#[test]
-fn random_queries_give_the_same_rows() {
-    let mut random = random();
-    let all = (0..RANDOM_QUERIES).map(move |_| queries::query(&mut random));
-    compared(RANDOM_QUERIES, async |both, tally| tally.expect_answers(both, all).await)
-        .assert_few_refusals();
 }

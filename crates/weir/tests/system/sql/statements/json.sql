@@ -115,3 +115,9 @@ SELECT jsonb_insert(properties->'tags', '{1}', '"x"'), jsonb_strip_nulls(propert
 SELECT jsonb_pretty(properties->'config') FROM events WHERE properties ? 'config';
 SELECT uuid, coalesce(properties->'coupon', '"none"'), coalesce(properties->>'coupon', 'none'), nullif(properties->'coupon', 'null') FROM events WHERE event = 'order placed';
 SELECT distinct_ids, properties->>'email', (properties->>'seats')::int, properties#>>'{address,city}' FROM persons;
+-- A path is read from its column through subqueries, joins, unions and windows.
+SELECT uuid, p->>'amount', p->'tags', p#>'{tags,0}', p#>>'{$set,plan}', jsonb_extract_path_text(p, 'tags', '1') FROM (SELECT uuid, properties AS p FROM events ORDER BY uuid LIMIT 50) e;
+SELECT a.uuid, b.properties ? 'amount', b.properties @> '{"paid": true}', b.properties->>'amount' FROM events a LEFT JOIN events b ON a.uuid = b.uuid AND b.properties->'amount' = a.properties->'amount';
+SELECT uuid, properties ? 'tags', properties @> '{}', properties @> '{"tags": [], "paid": true}', properties @> '{"note": null}', properties @> '[]' FROM events;
+WITH twice AS (SELECT uuid, properties FROM events UNION ALL SELECT uuid, properties FROM events) SELECT uuid, properties->>'note', count(properties->'amount') OVER (PARTITION BY uuid) FROM twice;
+SELECT uuid, key, properties->key, properties->'$set' FROM events, unnest(ARRAY['amount', 'tags']) key;

@@ -1,0 +1,153 @@
+//! Reads chosen columns and paths of chosen rows from a part, whether it is shredded or not.
+
+mod fields;
+mod skipping;
+
+use std::io;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Schema};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder as ReaderBuilder,
+    RowSelection,
+};
+use parquet::basic::Encoding;
+use parquet::file::metadata::RowGroupMetaData;
+use weir_fs::Fs;
+
+use self::fields::Reading;
+pub use self::fields::{Field, Unquote};
+use crate::file::PartFile;
+use crate::shred;
+use crate::source::Source;
+
+/// A selection of fewer than one row in this many skips the others without decoding them.
+const SPARSE: usize = 32;
+
+pub struct PartReader {
+    pub(crate) source: Source,
+    pub(crate) metadata: ArrowReaderMetadata,
+    /// The paths that have a column, each with that column's index.
+    paths: Vec<(Vec<String>, usize)>,
+}
+
+pub struct RowGroup {
+    part: Arc<PartReader>,
+    index: usize,
+}
+
+/// Rows of a [`RowGroup`]. A column of text may have a dictionary: see [`crate::texts`].
+pub struct Batch {
+    pub columns: Vec<ArrayRef>,
+    pub rows: usize,
+}
+
+impl PartReader {
+    pub fn open(fs: Arc<dyn Fs>, file: PartFile) -> io::Result<Arc<Self>> {
+        let source = Source::open(fs, file)?;
+        // Arrow's schema follows from Parquet's, and is slower to read.
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+        let metadata =
+            ArrowReaderMetadata::load(&source, options).map_err(|it| source.cause_of(it))?;
+        let fields = metadata.schema().fields().iter().zip(0..);
+        let paths =
+            fields.filter_map(|(field, at)| Some((shred::path_of(field.name())?, at))).collect();
+        Ok(Arc::new(Self { source, metadata, paths }))
+    }
+
+    pub fn row_groups(self: Arc<Self>) -> impl Iterator<Item = RowGroup> {
+        (0..self.metadata.metadata().num_row_groups())
+            .map(move |index| self.clone().row_group(index))
+    }
+
+    pub fn row_group(self: Arc<Self>, index: usize) -> RowGroup {
+        RowGroup { part: self, index }
+    }
+
+    /// A column's index. It is the same in Arrow and in Parquet, since each column has one leaf.
+    pub(crate) fn column(&self, name: &str) -> Option<usize> {
+        self.metadata.schema().fields().iter().position(|it| it.name() == name)
+    }
+
+    /// The names of the columns that hold a path's tokens.
+    pub(crate) fn path_columns(&self) -> impl Iterator<Item = &String> {
+        self.paths.iter().map(|(_, at)| self.metadata.schema().field(*at).name())
+    }
+}
+
+impl RowGroup {
+    pub fn rows(&self) -> usize {
+        self.metadata().num_rows() as usize
+    }
+
+    pub(crate) fn metadata(&self) -> &RowGroupMetaData {
+        self.part.metadata.metadata().row_group(self.index)
+    }
+
+    /// Reads the rows that are set in `selection`, or all. A batch has at most `batch_rows` rows.
+    pub fn read(
+        &self,
+        fields: &[Field],
+        selection: Option<BooleanBuffer>,
+        batch_rows: usize,
+    ) -> io::Result<impl Iterator<Item = io::Result<Batch>> + use<>> {
+        let mut readings =
+            fields.iter().map(|it| Reading::of(it, self)).collect::<io::Result<Vec<_>>>()?;
+        let mut columns = Vec::from_iter(readings.iter().flat_map(|it| &it.columns).copied());
+        columns.sort_unstable();
+        columns.dedup();
+
+        let (source, mut mask) =
+            (self.part.source.for_another_read(), selection.map(BooleanArray::from));
+        let metadata = self.with_dictionaries(&columns).map_err(io::Error::other)?;
+        let projection = ProjectionMask::leaves(metadata.parquet_schema(), columns.iter().copied());
+        let mut builder = ReaderBuilder::new_with_metadata(source.clone(), metadata)
+            .with_row_groups(vec![self.index])
+            .with_projection(projection)
+            .with_batch_size(batch_rows);
+        if let Some(sparse) = mask.take_if(|it| it.true_count() * SPARSE < it.len()) {
+            builder = builder.with_row_selection(RowSelection::from_filters(&[sparse]));
+        }
+        let (batches, mut position) = (builder.build().map_err(|it| source.cause_of(it))?, 0);
+        Ok(batches.map(move |batch| {
+            let mut batch = batch.map_err(|error| source.cause_of(error))?;
+            if let Some(mask) = &mask {
+                let kept = mask.slice(position, batch.num_rows());
+                position += kept.len();
+                batch = filter_record_batch(&batch, &kept).map_err(io::Error::other)?;
+            }
+            let (rows, column) = (batch.num_rows(), |at: &usize| {
+                batch.column(columns.partition_point(|it| it < at)).clone()
+            });
+            let read = |it: &mut Reading| it.finish(it.columns.iter().map(column).collect(), rows);
+            Ok(Batch { columns: readings.iter_mut().map(read).collect::<io::Result<_>>()?, rows })
+        }))
+    }
+
+    /// Whether any row of this group has a value in the column.
+    fn has_values(&self, column: usize) -> bool {
+        let nulls = self.metadata().column(column).statistics().and_then(|it| it.null_count_opt());
+        nulls != Some(self.rows() as u64)
+    }
+
+    /// The metadata with which those of `columns` that have a dictionary keep it.
+    fn with_dictionaries(&self, columns: &[usize]) -> parquet::errors::Result<ArrowReaderMetadata> {
+        let mut fields = self.part.metadata.schema().fields().to_vec();
+        for &at in columns {
+            let has = |encoding| self.metadata().column(at).encodings().any(|it| it == encoding);
+            // A dictionary that grew too large is followed by pages of the second encoding.
+            let is_complete =
+                has(Encoding::RLE_DICTIONARY) && !has(Encoding::DELTA_LENGTH_BYTE_ARRAY);
+            if is_complete && *fields[at].data_type() == DataType::Utf8 {
+                let kind = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
+                Arc::make_mut(&mut fields[at]).set_data_type(kind);
+            }
+        }
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+        ArrowReaderMetadata::try_new(self.part.metadata.metadata().clone(), options)
+    }
+}
