@@ -12,6 +12,7 @@ mod illegal;
 pub mod json;
 mod key;
 mod origin;
+pub mod packed;
 mod record;
 pub mod reference;
 pub mod tables;

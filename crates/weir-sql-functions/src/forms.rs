@@ -79,6 +79,12 @@ pub const LEAST: Callee = lax("LEAST", |call, it| {
     Ok(it.iter().filter(|it| !it.is_null()).min_by(|a, b| compare(a, b, &call.returns)).into())
 });
 
+/// The 16 bytes of a person id, or null for a text that no person id is spelled as.
+pub const PERSON_BYTES: Callee = strict("PERSON_BYTES", |_, it| {
+    let id = uuid::Uuid::try_parse(it[0].str()).ok().filter(|id| id.to_string() == it[0].str());
+    Ok(id.map(|it| it.as_bytes().to_vec()).into())
+});
+
 /// Refuses text that is not ASCII. Under the collation `"C"`, only ASCII letters have a case.
 pub const ASCII: Callee = strict("ASCII", |_, it| match it[0].str().is_ascii() {
     true => Ok(it[0].owned()),

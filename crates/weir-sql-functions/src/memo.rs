@@ -3,85 +3,85 @@
 use std::sync::atomic::{AtomicIsize, Ordering};
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
-use arrow::compute::take;
+use arrow::compute::{concat, take};
+use arrow::error::ArrowError;
+use foldhash::HashMap;
+use weir_core::packed::{Packed, packed};
 
 use crate::columns::to_array;
-use crate::{Error, Program, Result, Type, Value};
+use crate::{Error, Program, Result, Type};
 
-/// A text of up to 31 bytes, followed by zeros and its length. Longer texts are not remembered.
-type Key = [u8; 32];
-
-const MAX_RESULT_BYTES: usize = 64;
-/// How many more results the process may remember, which is about 50 MiB of them.
-static ROOM: AtomicIsize = AtomicIsize::new(400_000);
+/// Texts that are longer than this on average are not worth remembering.
+const MAX_MEAN_BYTES: usize = 128;
+/// An upper estimate for an entry in a map, beside its text.
+const ENTRY_BYTES: usize = 64;
+/// How many more bytes all memos of the process may take.
+static ROOM_BYTES: AtomicIsize = AtomicIsize::new(48 << 20);
+const UNKNOWN: u32 = u32::MAX;
 
 #[derive(Debug, Default)]
 pub struct Memo {
-    results: foldhash::HashMap<Key, Value<'static>>,
-    hits: usize,
-    misses: usize,
+    /// Each text's position in `results`. One of under 16 bytes is [`packed`].
+    short: HashMap<Packed, u32>,
+    long: HashMap<Box<str>, u32>,
+    null: Option<u32>,
+    results: Option<ArrayRef>,
+    is_full: bool,
 }
 
 impl Memo {
     /// Like [`Program::run`], for a program that is not volatile and whose only input is text.
     pub fn run(&mut self, program: &Program, input: &ArrayRef, kind: &Type) -> Result<ArrayRef> {
         let (texts, rows) = (input.as_string::<i32>(), input.len());
-        if self.misses > 200_000 && self.misses > 2 * self.hits {
+        let (bytes, offsets) = (texts.value_data(), texts.value_offsets());
+        if self.is_full || bytes.len() >= MAX_MEAN_BYTES * rows {
             return program.run(std::slice::from_ref(input), rows, kind);
         }
-        let mut value_at = |row| self.value_at(program, input, row, texts.value(row));
-        let Some(nulls) = input.nulls().filter(|it| it.null_count() > 0) else {
-            return to_array(&(0..rows).map(value_at).collect::<Result<Vec<_>>>()?, kind);
+        let key = |row: usize| packed(bytes, offsets[row] as usize..offsets[row + 1] as usize);
+        let valid = input
+            .nulls()
+            .map_or_else(|| Vec::from_iter(0..rows), |it| it.valid_indices().collect());
+        let (known, mut new, mut new_bytes) =
+            (self.results.as_ref().map_or(0, |it| it.len()), Vec::new(), 0);
+        let mut add = |row| {
+            new.push(program.value_at(input, row)?);
+            new_bytes += ENTRY_BYTES + texts.value(row).len();
+            Ok::<_, Error>((known + new.len() - 1) as u32)
         };
-        // All nulls share one result, which is the first.
-        let null_row = (0..rows).find(|row| nulls.is_null(*row)).unwrap_or_default();
-        let (mut values, mut places) = (vec![program.value_at(input, null_row)?], vec![0; rows]);
-        for row in nulls.valid_indices() {
-            places[row] = values.len() as u32;
-            values.push(value_at(row)?);
-        }
-        let places = match values[0] {
-            Value::Null => UInt32Array::new(places.into(), Some(nulls.clone())),
-            _ => places.into(),
-        };
-        take(&to_array(&values, kind)?, &places, None)
-            .map_err(|it| Error::new("54000", it.to_string()))
-    }
-
-    #[inline]
-    fn value_at(
-        &mut self,
-        program: &Program,
-        input: &ArrayRef,
-        row: usize,
-        text: &str,
-    ) -> Result<Value<'static>> {
-        let key = (text.len() < size_of::<Key>()).then(|| {
-            let mut key = Key::default();
-            key[..text.len()].copy_from_slice(text.as_bytes());
-            key[31] = text.len() as u8;
-            key
-        });
-        if let Some(known) = key.and_then(|it| self.results.get(&it)) {
-            self.hits += 1;
-            return Ok(known.clone());
-        }
-        self.misses += 1;
-        let value = program.value_at(input, row)?;
-        if let Some(key) =
-            key.filter(|_| is_small(&value) && ROOM.fetch_sub(1, Ordering::Relaxed) > 0)
+        if let Some(row) = (0..rows)
+            .take_while(|_| self.null.is_none() && valid.len() < rows)
+            .find(|it| input.is_null(*it))
         {
-            self.results.insert(key, value.clone());
+            self.null = Some(add(row)?);
         }
-        Ok(value)
-    }
-}
-
-fn is_small(value: &Value) -> bool {
-    match value {
-        Value::Text(it) => it.len() <= MAX_RESULT_BYTES,
-        Value::Bytes(it) => it.len() <= MAX_RESULT_BYTES,
-        Value::List(_) => false,
-        _ => true,
+        let mut places = vec![self.null.unwrap_or(0); rows];
+        // These lookups do not wait for each other, so their cache misses overlap.
+        for &row in &valid {
+            places[row] = key(row).and_then(|it| self.short.get(&it)).map_or(UNKNOWN, |it| *it);
+        }
+        for row in valid {
+            places[row] = match key(row) {
+                _ if places[row] != UNKNOWN => continue,
+                Some(key) if let Some(place) = self.short.get(&key) => *place,
+                Some(key) => *self.short.entry(key).or_insert(add(row)?),
+                None if let Some(place) = self.long.get(texts.value(row)) => *place,
+                None => *self.long.entry(texts.value(row).into()).or_insert(add(row)?),
+            };
+        }
+        let too_large = |error: ArrowError| Error::new("54000", error.to_string());
+        let results = match (self.results.take(), to_array(&new, kind)?) {
+            (Some(old), _) if new.is_empty() => old,
+            (old, new) => {
+                let needed = (new_bytes + new.get_buffer_memory_size()) as isize;
+                self.is_full = ROOM_BYTES.fetch_sub(needed, Ordering::Relaxed) < needed;
+                old.map_or(Ok(new.clone()), |old| concat(&[&old, &new])).map_err(too_large)?
+            }
+        };
+        let taken = take(&results, &UInt32Array::from(places), None).map_err(too_large);
+        match self.is_full {
+            true => *self = Self { is_full: true, ..Self::default() },
+            false => self.results = Some(results),
+        }
+        taken
     }
 }

@@ -107,7 +107,9 @@ impl Compactor {
 
 fn compact(store: &PartStore, inputs: Vec<Arc<Part>>, form: Form) -> io::Result<bool> {
     // Taking the last free bytes, even for a moment, would fail appends to the log.
-    let needed_bytes: u64 = inputs.iter().map(|part| 2 * part.size + 22 * part.rows).sum();
+    // Shredding makes a part smaller, so that needs no margin.
+    let factor = if inputs[0].form == Form::Text && form == Form::Shredded { 1 } else { 2 };
+    let needed_bytes: u64 = inputs.iter().map(|part| factor * part.size + 22 * part.rows).sum();
     if store.dir.fs.space(&store.dir.path)?.free_bytes < needed_bytes {
         return Err(io::Error::other(
             "the disk has too little free space to merge or convert parts",

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::metadata::KeyValue;
-use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
+use parquet::file::properties::{
+    DEFAULT_WRITE_BATCH_SIZE, EnabledStatistics, WriterProperties, WriterPropertiesBuilder,
+};
 use parquet::schema::types::ColumnPath;
 use serde::{Deserialize, Serialize};
 use weir_core::tables::{Column, EVENTS, ORIGIN, PERSON_ID, REJECTION, Type, column};
@@ -95,7 +97,9 @@ impl Table {
                 .set_column_encoding(column, encoding);
         }
         // This text lives only until it is shredded, so speed counts for more than size.
-        let properties = properties.set_column_data_page_size_limit(TEXT.into(), TEXT_PAGE_BYTES);
+        let properties = properties
+            .set_column_data_page_size_limit(TEXT.into(), TEXT_PAGE_BYTES)
+            .set_write_batch_size(256);
         properties.set_column_compression(TEXT.into(), Compression::LZ4_RAW)
     }
 }
@@ -113,6 +117,7 @@ pub(super) fn shredded_schema(paths: impl IntoIterator<Item = String>) -> Schema
 pub(super) fn shredded_properties(schema: &Schema) -> WriterProperties {
     let zstd = Compression::ZSTD(ZstdLevel::default());
     let mut properties = (Table::Events.writer_properties())
+        .set_write_batch_size(DEFAULT_WRITE_BATCH_SIZE)
         .set_dictionary_page_size_limit(MAX_DICTIONARY_BYTES)
         .set_column_compression(TEXT.into(), zstd)
         // A reader needs the count of nulls, to see whether any row is not shredded.

@@ -33,7 +33,7 @@ const DICTIONARIES_BYTES: usize = 32 << 20;
 const LARGE_ROW_BYTES: usize = 4 << 10;
 /// Roughly how much text decides which paths get a column.
 const SAMPLE_BYTES: u64 = 4 << 20;
-const SAMPLE_RUN_ROWS: usize = 32;
+const SAMPLE_RUN_ROWS: usize = 64;
 /// The most columns of paths in a file whose row groups have different ones.
 const MAX_PATH_COLUMNS: usize = 512;
 

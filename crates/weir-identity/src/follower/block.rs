@@ -1,10 +1,13 @@
 //! A block: entities with consecutive keys, compressed together to fit one page of the database.
+//!
+//! It begins with a hash of two bytes for each key, so that looking for a new id decompresses nothing.
 
 use std::cell::RefCell;
 use std::io;
 use std::ops::Range;
 
 use bytes::Bytes;
+use xxhash_rust::xxh3::xxh3_64;
 use zstd::zstd_safe::{self, CCtx, DCtx};
 
 /// A key and its value. An empty value deletes the key.
@@ -33,8 +36,22 @@ fn failure(code: zstd_safe::ErrorCode) -> io::Error {
     io::Error::other(zstd_safe::get_error_name(code))
 }
 
+fn hash_of(key: &[u8]) -> [u8; 2] {
+    (xxh3_64(key) as u16).to_le_bytes()
+}
+
+/// A stored block's hashes, and its compressed entries.
+fn split(block: &[u8]) -> io::Result<(&[u8], &[u8])> {
+    postcard::take_from_bytes(block).map_err(io::Error::other)
+}
+
+pub(super) fn may_have(block: &[u8], key: &[u8]) -> io::Result<bool> {
+    Ok(split(block)?.0.as_chunks().0.contains(&hash_of(key)))
+}
+
 impl Block {
     pub fn decode(block: &[u8]) -> io::Result<Self> {
+        let block = split(block)?.1;
         let size = zstd_safe::get_frame_content_size(block)
             .map_err(|it| io::Error::other(it.to_string()))?;
         let (mut raw, mut spans) = (Vec::with_capacity(size.unwrap_or(0) as usize), Vec::new());
@@ -69,6 +86,8 @@ pub(super) fn encode(entries: &[Entry], blocks: &mut Vec<(Bytes, Vec<u8>)>) -> i
     }
     let mut block = Vec::with_capacity(zstd_safe::compress_bound(raw.len()));
     ZSTD.with_borrow_mut(|it| it.0.compress(&mut block, &raw, 1)).map_err(failure)?;
+    let hashes = Vec::from_iter(entries.iter().flat_map(|(key, _)| hash_of(key)));
+    let block = [postcard::to_stdvec(&hashes).map_err(io::Error::other)?, block].concat();
     if entries.len() == 1 || block.len() <= MAX_BYTES && raw.len() <= MAX_RAW_BYTES {
         blocks.push((last.clone(), block));
         return Ok(());

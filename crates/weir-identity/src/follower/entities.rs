@@ -89,6 +89,9 @@ impl<T: ReadableTable<Raw, Raw>> Entities<T> {
         let Some((last, block)) = rows.and_then(|mut it| it.next()).transpose()? else {
             return Ok(Bytes::new());
         };
+        if !block::may_have(block.value(), key)? {
+            return Ok(Bytes::new());
+        }
         let mut cache = self.cache.lock();
         let block =
             cache.try_get_or_insert(last.value().into(), || Block::decode(block.value()))?;

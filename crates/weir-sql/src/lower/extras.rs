@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 
 use weir_sql_functions::Type;
+use weir_sql_functions::forms::PERSON_BYTES;
 
 use crate::Extra;
 use crate::rel::{Column, Expr, Ids, JoinKind, Rel, Step};
@@ -24,6 +25,20 @@ impl Extras {
     pub fn ask(&self, inputs: &[Rel], source: &Column, extra: Extra) -> Option<Expr> {
         let declared = if extra == Extra::PersonBytes { "person_id" } else { "properties" };
         comes_from_scan(inputs, source, declared).map(|_| self.column(source, extra).expr())
+    }
+
+    /// For a join on an event's `person_id`, the same condition on the ids' bytes, which is quicker.
+    pub fn equality_on_bytes(&self, inputs: &[Rel], condition: &Expr) -> Option<Expr> {
+        let (Some("="), [a, b]) = (condition.function(), &condition.arguments[..]) else {
+            return None;
+        };
+        let ask = |it: &Column| self.ask(inputs, it, Extra::PersonBytes);
+        let (sides, asked) = ([a, b], [a.column()?, b.column()?].map(ask));
+        asked.iter().find_map(Option::as_ref)?;
+        let mut bytes = asked.into_iter().zip(sides).map(|(asked, text)| {
+            asked.unwrap_or_else(|| Expr::call(PERSON_BYTES, vec![text.clone()], Type::Bytea))
+        });
+        Some(bytes.next()?.compare("=", bytes.next()?))
     }
 
     pub fn column(&self, source: &Column, extra: Extra) -> Column {

@@ -95,7 +95,11 @@ impl Lowering<'_> {
             Items::from_iter(items.iter().filter(|it| needed.contains(&it.0.id)).cloned())
         };
         let condition = match &rel.step {
-            Step::Filter(it) | Step::Join(_, it) => self.with_paths(it, &rel.inputs),
+            Step::Filter(it) => self.with_paths(it, &rel.inputs),
+            Step::Join(_, it) => {
+                let on_bytes = |it| self.extras.equality_on_bytes(&rel.inputs, &it).unwrap_or(it);
+                Expr::all(self.with_paths(it, &rel.inputs).conjuncts().into_iter().map(on_bytes))
+            }
             _ => Expr::truth(true),
         };
         let input = |at: usize| match &rel.step {

@@ -14,7 +14,7 @@ use weir_sql_functions::{
 use super::{Items, Subquery};
 
 /// Functions that cannot fail, so they may be evaluated before the conditions that guard them.
-const INFALLIBLE: [&str; 22] = [
+const INFALLIBLE: [&str; 23] = [
     "=",
     "<>",
     "<",
@@ -33,6 +33,7 @@ const INFALLIBLE: [&str; 22] = [
     "IS NULL",
     "IS NOT DISTINCT FROM",
     "KEY",
+    "PERSON_BYTES",
     "ANY",
     "lower",
     "jsonb_typeof",

@@ -4,6 +4,8 @@
 //! and needs it copied into an array first. That took a sixth of the CPU time of the whole pipeline.
 
 use std::hash::BuildHasher;
+use std::hint::black_box;
+use std::ops::Range;
 
 use bytes::Bytes;
 use foldhash::fast::RandomState;
@@ -16,17 +18,36 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
+use weir_core::packed::{Packed, packed};
 use zstd::bulk::Compressor;
 
 /// Statistics leave out a lowest or highest token that is longer than this.
 const MAX_BOUND_BYTES: usize = 64;
 
+const TOKENS_AT_ONCE: usize = 32;
+/// A table with fewer entries stays in the processor's cache.
+const CACHED_ENTRIES: usize = 1_024;
+
+/// A row's token, as a place in the text of a batch.
+#[derive(Clone, Copy)]
+pub(super) struct Token {
+    pub row: u32,
+    pub start: u32,
+    pub end: u32,
+}
+
+impl Token {
+    pub fn span(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
 #[derive(Default)]
-pub(crate) struct DictionaryColumn {
+pub(super) struct DictionaryColumn {
     /// The dictionary's page: each token after its length in four bytes.
     entries: Vec<u8>,
-    /// The keys of tokens of under 16 bytes, each packed into a number with its length.
-    short: foldhash::HashMap<u128, u32>,
+    /// The keys of tokens of under 16 bytes, each [`packed`].
+    short: foldhash::HashMap<Packed, u32>,
     /// For each longer token, where it is in `entries`, and its key.
     long: HashTable<(u32, u32)>,
     hasher: RandomState,
@@ -47,39 +68,52 @@ impl DictionaryColumn {
         self.entries.len()
     }
 
-    /// Gives a row of the open page the token that is the first `length` bytes of `text`.
-    #[inline]
-    pub fn push(&mut self, row: usize, text: &[u8], length: usize) {
-        let Self { entries, short, long, hasher, .. } = self;
-        let (token, next, at) =
-            (&text[..length], (short.len() + long.len()) as u32, entries.len() as u32);
-        let key = if length < 16 {
-            let mut bytes = [0; 16];
-            match text.first_chunk() {
-                Some(first) => bytes = *first,
-                None => bytes[..length].copy_from_slice(token),
+    /// Adds tokens from `text`, for rows that count from `first_row` of the open page.
+    pub fn extend(&mut self, first_row: usize, text: &[u8], tokens: &[Token]) {
+        let Self { entries, short, long, hasher, keys, present, .. } = self;
+        let Some(last) = tokens.last() else { return };
+        present.resize((first_row + last.row as usize) / 8 + 1, 0);
+        for row in tokens.iter().map(|it| first_row + it.row as usize) {
+            present[row / 8] |= 1 << (row % 8);
+        }
+        for tokens in tokens.chunks(TOKENS_AT_ONCE) {
+            // These lookups do not wait for each other, so their cache misses overlap.
+            let mut hashes = [0; TOKENS_AT_ONCE];
+            for (token, hash) in tokens.iter().zip(&mut hashes) {
+                match packed(text, token.span()) {
+                    Some(_) if short.len() < CACHED_ENTRIES => {}
+                    Some(packed) => _ = black_box(short.get(&packed).copied()),
+                    None => *hash = hasher.hash_one(&text[token.span()]),
+                }
             }
-            let packed =
-                u128::from_le_bytes(bytes) & ((1 << (8 * length)) - 1) | (length as u128) << 120;
-            *short.entry(packed).or_insert(next)
-        } else {
-            let token_of = |it: &(u32, u32)| entry_at(entries, it.0 as usize);
-            let entry = long.entry(
-                hasher.hash_one(token),
-                |it| token_of(it) == token,
-                |it| hasher.hash_one(token_of(it)),
-            );
-            entry.or_insert((at, next)).get().1
-        };
-        if key == next {
-            entries.extend((length as u32).to_le_bytes());
-            entries.extend_from_slice(token);
+            if long.len() >= CACHED_ENTRIES {
+                let first_byte =
+                    |hash: &u64| long.find(*hash, |_| true).map_or(0, |it| entries[it.0 as usize]);
+                black_box(hashes.iter().map(first_byte).fold(0, u8::wrapping_add));
+            }
+            for (token, hash) in tokens.iter().zip(hashes) {
+                let (bytes, next) = (&text[token.span()], (short.len() + long.len()) as u32);
+                let token_of = |it: &(u32, u32)| entry_at(entries, it.0 as usize);
+                let known = match packed(text, token.span()) {
+                    Some(packed) => {
+                        short.get(&packed).copied().or_else(|| short.insert(packed, next))
+                    }
+                    None => {
+                        long.find(hash, |it| token_of(it) == bytes).map(|it| it.1).or_else(|| {
+                            long.insert_unique(hash, (entries.len() as u32, next), |it| {
+                                hasher.hash_one(token_of(it))
+                            });
+                            None
+                        })
+                    }
+                };
+                if known.is_none() {
+                    entries.extend((bytes.len() as u32).to_le_bytes());
+                    entries.extend_from_slice(bytes);
+                }
+                keys.push(known.unwrap_or(next));
+            }
         }
-        self.keys.push(key);
-        if self.present.len() <= row / 8 {
-            self.present.resize(row / 8 + 128, 0);
-        }
-        self.present[row / 8] |= 1 << (row % 8);
     }
 
     /// Closes the open page, which has this many rows. Both its parts are one bit-packed run.

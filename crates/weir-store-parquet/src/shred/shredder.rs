@@ -17,6 +17,8 @@ pub(super) struct Shredder<'a> {
     repeats_a_key: bool,
     /// How much of the row's text the template stands for so far.
     covered: usize,
+    /// Where each token's hole is in the template. Empty if the next row cannot use that template.
+    holes: Vec<usize>,
     pub template: String,
     pub rest: String,
     /// Each token's column in the layout, and its span in the row's text.
@@ -26,12 +28,17 @@ pub(super) struct Shredder<'a> {
 impl<'a> Shredder<'a> {
     pub fn new(layout: &'a Layout) -> Self {
         let seen = vec![(0, 0); layout.nodes.len()];
-        let (latest, row, repeats_a_key, covered, template, rest, tokens) = Default::default();
-        Self { layout, seen, latest, row, repeats_a_key, covered, template, rest, tokens }
+        let (latest, row, repeats_a_key, covered, holes, template, rest, tokens) =
+            Default::default();
+        Self { layout, seen, latest, row, repeats_a_key, covered, holes, template, rest, tokens }
     }
 
     /// Sets the template, the rest and the tokens. Returns whether the row can be shredded.
     pub fn cut(&mut self, text: &str) -> bool {
+        if self.cut_like_last(text).is_some() {
+            return true;
+        }
+        self.holes.clear();
         self.template.clear();
         self.tokens.clear();
         self.rest.replace_range(.., "{");
@@ -39,7 +46,25 @@ impl<'a> Shredder<'a> {
         let is_object = self.object(text, &mut Cursor::new(text.as_bytes()), 0).is_ok();
         self.template += &text[self.covered..];
         self.rest.push('}');
-        is_object && !self.repeats_a_key
+        let is_shredded = is_object && !self.repeats_a_key;
+        if !is_shredded || self.rest != "{}" {
+            self.holes.clear();
+        }
+        is_shredded
+    }
+
+    /// Finds the tokens of a row that fits the last row's template, as most do, at half the cost.
+    fn cut_like_last(&mut self, text: &str) -> Option<()> {
+        self.holes.first()?;
+        let (template, mut rest, mut matched) = (self.template.as_bytes(), text.as_bytes(), 0);
+        for (hole, (_, token)) in self.holes.iter().zip(&mut self.tokens) {
+            rest = rest
+                .strip_prefix(&template[matched..*hole])
+                .filter(|it| it.first() > Some(&b' '))?;
+            let value = Cursor::new(rest).value().ok()?.raw();
+            (*token, rest, matched) = (span_in(text, value), &rest[value.len()..], hole + 1);
+        }
+        (*rest == template[matched..]).then_some(())
     }
 
     /// Consumes the object at `node` of the layout, and returns where it ends.
@@ -57,6 +82,7 @@ impl<'a> Shredder<'a> {
                 Some(child) if let Some(column) = nodes[child].column => {
                     let token = span_in(text, cursor.value()?.raw());
                     self.leave_out(text, token.clone(), "0");
+                    self.holes.push(self.template.len() - 1);
                     self.tokens.push((column, token));
                     return Ok(());
                 }

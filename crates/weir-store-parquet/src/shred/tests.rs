@@ -46,6 +46,14 @@ fn any_object_reads_back_byte_for_byte_and_every_path_reads_as_from_the_text() {
     for seed in 0..60 {
         let mut random = Rng::with_seed(seed);
         let mut texts = Vec::from_iter((0..random.usize(1..40)).map(|_| object(&mut random, 0)));
+        // Rows that nearly fit the template of the row before.
+        for (old, new) in [("1", "22"), (":", ": "), ("true", "{}"), ("}", "} ")] {
+            let at = random.usize(..texts.len());
+            let changed = texts[at].replacen(old, new, 1);
+            if serde_json::from_str::<serde::de::IgnoredAny>(&changed).is_ok() {
+                texts.insert(at, changed);
+            }
+        }
         texts.extend(["7", " {} ", "[{}]"].map(String::from).into_iter().filter(|_| seed % 4 == 0));
         check_shredding(&Vec::from_iter(texts.iter().map(String::as_str)));
     }

@@ -1,16 +1,17 @@
 //! Writes events as the row groups of a shredded part.
 
 use std::io::Write;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayBuilder, ArrayRef, AsArray, StringBuilder};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StringArray};
 use arrow::datatypes::SchemaRef;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::errors::Result;
 use parquet::file::writer::SerializedFileWriter;
 use zstd::bulk::Compressor;
 
-use super::dictionary::DictionaryColumn;
+use super::dictionary::{DictionaryColumn, Token};
 use super::shredder::Shredder;
 use super::{Layout, TEXT};
 
@@ -26,18 +27,15 @@ pub(crate) struct ShreddedWriter<'a, W: Write + Send> {
     zstd: Compressor<'static>,
     /// The library's writer of each column, which stays unused if the column has a dictionary here.
     writers: Vec<ArrowColumnWriter>,
-    /// The columns of texts, templates and rests, and then that of each path. The first of them is
-    /// at `first` in the schema.
-    columns: Vec<Column>,
+    /// The columns of texts, templates and rests, and then that of each path, each `None` if it has
+    /// no dictionary. The first of them is at `first` in the schema.
+    columns: Vec<Option<DictionaryColumn>>,
+    /// A batch's tokens for each of those columns, and the templates and rests that they lie in.
+    tokens: Vec<Vec<Token>>,
+    leftovers: String,
     first: usize,
     pub group_rows: usize,
     page_rows: usize,
-}
-
-enum Column {
-    Dictionary(DictionaryColumn),
-    /// The tokens of one batch.
-    Plain(StringBuilder),
 }
 
 impl<'a, W: Write + Send> ShreddedWriter<'a, W> {
@@ -48,7 +46,8 @@ impl<'a, W: Write + Send> ShreddedWriter<'a, W> {
     ) -> Result<Self> {
         let (first, shredder, zstd) =
             (schema.index_of(TEXT)?, Shredder::new(layout), Compressor::new(1)?);
-        let (writers, columns, group_rows, page_rows) = Default::default();
+        let tokens = vec![Vec::new(); 3 + layout.columns.len()];
+        let (writers, columns, leftovers, group_rows, page_rows) = Default::default();
         Ok(Self {
             file,
             factory,
@@ -58,6 +57,8 @@ impl<'a, W: Write + Send> ShreddedWriter<'a, W> {
             zstd,
             writers,
             columns,
+            tokens,
+            leftovers,
             first,
             group_rows,
             page_rows,
@@ -72,25 +73,23 @@ impl<'a, W: Write + Send> ShreddedWriter<'a, W> {
             let repeats = [false, true, false]
                 .into_iter()
                 .chain(self.layout.columns.iter().map(|it| it.repeats));
-            let column = |repeats| {
-                if repeats {
-                    Column::Dictionary(Default::default())
-                } else {
-                    Column::Plain(StringBuilder::new())
-                }
-            };
-            self.columns = repeats.map(column).collect();
+            self.columns = repeats.map(|it| it.then(DictionaryColumn::default)).collect();
         }
         let texts = batch.remove(self.first);
         let (texts, rows) = (texts.as_string::<i32>(), texts.len());
-        for row in 0..rows {
-            self.shred(row, texts.value(row));
-        }
-        let plain = self.columns.iter_mut().map(|column| {
-            let Column::Plain(tokens) = column else { return None };
-            tokens.append_nulls(rows - tokens.len());
-            Some(Arc::new(tokens.finish()) as ArrayRef)
-        });
+        self.shred(texts);
+        let plain = self.columns.iter_mut().zip(&self.tokens).enumerate().map(
+            |(at, (dictionary, tokens))| {
+                let text =
+                    if let 1 | 2 = at { self.leftovers.as_bytes() } else { texts.value_data() };
+                match dictionary {
+                    Some(dictionary) => dictionary.extend(self.page_rows, text, tokens),
+                    None => return Some(plain(text, tokens, rows)).transpose(),
+                }
+                Ok(None)
+            },
+        );
+        let plain = plain.collect::<Result<Vec<_>>>()?;
         let mut arrays = Vec::from_iter(batch.into_iter().map(Some));
         arrays.splice(self.first..self.first, plain);
         for ((field, array), writer) in
@@ -105,43 +104,48 @@ impl<'a, W: Write + Send> ShreddedWriter<'a, W> {
         if self.page_rows >= PAGE_ROWS { self.end_pages() } else { Ok(()) }
     }
 
-    fn shred(&mut self, row: usize, text: &str) {
-        let mut set = |column: usize, text: &str, length: usize| match &mut self.columns[column] {
-            Column::Dictionary(tokens) => {
-                tokens.push(self.page_rows + row, text.as_bytes(), length)
+    fn shred(&mut self, texts: &StringArray) {
+        let Self { shredder, tokens, leftovers, .. } = self;
+        tokens.iter_mut().for_each(Vec::clear);
+        leftovers.clear();
+        for (row, start) in (0..texts.len() as u32).zip(texts.value_offsets()) {
+            let token = |from: usize, span: &Range<usize>| Token {
+                row,
+                start: (from + span.start) as u32,
+                end: (from + span.end) as u32,
+            };
+            let text = texts.value(row as usize);
+            if !shredder.cut(text) {
+                tokens[0].push(token(*start as usize, &(0..text.len())));
+                continue;
             }
-            Column::Plain(tokens) => {
-                tokens.append_nulls(row - tokens.len());
-                tokens.append_value(&text[..length]);
+            let has_rest = shredder.rest != "{}";
+            for (column, text) in [(1, &shredder.template), (2, &shredder.rest)]
+                .into_iter()
+                .take(1 + usize::from(has_rest))
+            {
+                tokens[column].push(token(leftovers.len(), &(0..text.len())));
+                *leftovers += text;
             }
-        };
-        if !self.shredder.cut(text) {
-            return set(0, text, text.len());
+            shredder
+                .tokens
+                .iter()
+                .for_each(|(column, span)| tokens[3 + column].push(token(*start as usize, span)));
         }
-        let Shredder { template, rest, tokens, .. } = &self.shredder;
-        set(1, template, template.len());
-        if rest != "{}" {
-            set(2, rest, rest.len());
-        }
-        tokens
-            .iter()
-            .for_each(|(column, token)| set(3 + column, &text[token.start..], token.len()));
     }
 
     fn end_pages(&mut self) -> Result<()> {
         let rows = std::mem::take(&mut self.page_rows);
-        self.columns.iter_mut().try_for_each(|column| match column {
-            Column::Dictionary(tokens) if rows > 0 => tokens.end_page(rows, &mut self.zstd),
-            _ => Ok(()),
-        })
+        self.columns
+            .iter_mut()
+            .flatten()
+            .filter(|_| rows > 0)
+            .try_for_each(|it| it.end_page(rows, &mut self.zstd))
     }
 
     /// The size of the open row group's dictionaries, which a reader holds whole.
     pub fn dictionary_bytes(&self) -> usize {
-        self.columns
-            .iter()
-            .map(|it| if let Column::Dictionary(it) = it { it.dictionary_bytes() } else { 0 })
-            .sum()
+        self.columns.iter().flatten().map(DictionaryColumn::dictionary_bytes).sum()
     }
 
     pub fn end_group(&mut self) -> Result<()> {
@@ -154,7 +158,7 @@ impl<'a, W: Write + Send> ShreddedWriter<'a, W> {
         let (mut group, mut own) = (self.file.next_row_group()?, self.columns.drain(..));
         for ((at, writer), descriptor) in self.writers.drain(..).enumerate().zip(descriptors) {
             match (at >= self.first).then(|| own.next()).flatten() {
-                Some(Column::Dictionary(tokens)) => {
+                Some(Some(tokens)) => {
                     let (bytes, chunk) = tokens.finish(descriptor, rows, &mut self.zstd)?;
                     group.append_column(&bytes, chunk)?;
                 }
@@ -163,4 +167,15 @@ impl<'a, W: Write + Send> ShreddedWriter<'a, W> {
         }
         group.close().map(drop)
     }
+}
+
+/// The tokens as an array, which is null in the other rows.
+fn plain(text: &[u8], tokens: &[Token], rows: usize) -> Result<ArrayRef> {
+    if tokens.is_empty() {
+        return Ok(Arc::new(StringArray::new_null(rows)));
+    }
+    let mut tokens = tokens.iter().peekable();
+    let values =
+        (0..rows as u32).map(|row| tokens.next_if(|it| it.row == row).map(|it| &text[it.span()]));
+    Ok(Arc::new(StringArray::try_from_binary(BinaryArray::from_iter(values))?))
 }

@@ -144,9 +144,10 @@ impl Backends {
         // This job never fails. The store reports compaction errors itself, as `store_fault`.
         let compacting = self.parquet.iter().map(|store| {
             let spec = Spec::every(Duration::from_millis(500), "compacting the store");
-            spec.runs(store, |it| async move {
+            // On the runtime's threads, each in turn would keep the memory that a compaction freed.
+            spec.runs_on_thread("compaction".into(), store, |it| async move {
                 let _step = long_step(LONGEST_COMPACTION);
-                while block_in_place(|| it.maintain()) {
+                while it.maintain() {
                     heartbeat();
                 }
                 Ok(())

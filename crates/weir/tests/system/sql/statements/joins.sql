@@ -56,3 +56,7 @@ SELECT p.distinct_ids, c.* FROM persons p CROSS JOIN LATERAL (SELECT count(*), m
 SELECT uuid, net, tax FROM events, LATERAL (SELECT (properties->>'total')::numeric AS net) a, LATERAL (SELECT round(net * 0.2, 2) AS tax) b WHERE net > 0;
 SELECT uuid, v.* FROM events, LATERAL (VALUES ('plan', properties->>'plan'), ('email', properties->>'email')) v(name, value) WHERE event = 'signed up';
 SELECT uuid, n FROM events, generate_series(1, least((properties->>'quantity')::int, 3)) n WHERE event = 'order placed';
+-- Persons are joined and counted by the bytes of their ids.
+SELECT e.uuid, v.id FROM events e FULL JOIN (SELECT person_id FROM persons UNION ALL SELECT upper(person_id) FROM persons UNION ALL VALUES ('x'), (NULL)) v(id) ON e.person_id = v.id;
+SELECT a.event, count(DISTINCT b.person_id), count(DISTINCT a.person_id) FILTER (WHERE a.properties ? 'amount') FROM events a LEFT JOIN events b ON a.person_id = b.person_id AND b.timestamp > a.timestamp GROUP BY ROLLUP (1);
+SELECT count(DISTINCT person_id) FROM events WHERE event = 'none';
