@@ -19,6 +19,10 @@ const SCRUB_STEP_BYTES: u64 = 512 << 10;
 
 type CreateTables = fn(&WriteTransaction) -> Result<(), Error>;
 
+/// Keeps a file that is replaced open for those who still read it.
+#[derive(Clone, Default)]
+pub struct FilePin(Arc<Mutex<Option<Arc<Database>>>>);
+
 pub struct DatabaseFile {
     path: PathBuf,
     cache_bytes: usize,
@@ -29,12 +33,13 @@ pub struct DatabaseFile {
     file: Mutex<Option<Arc<CheckedFile>>>,
     fault: Mutex<Option<String>>,
     scrubbed_bytes: AtomicU64,
+    pin: Mutex<FilePin>,
 }
 
 impl DatabaseFile {
     pub fn new(path: PathBuf, cache_bytes: usize, create_tables: CreateTables) -> Self {
-        let (open, file, fault, scrubbed_bytes) = Default::default();
-        Self { path, cache_bytes, create_tables, open, file, fault, scrubbed_bytes }
+        let (open, file, fault, scrubbed_bytes, pin) = Default::default();
+        Self { path, cache_bytes, create_tables, open, file, fault, scrubbed_bytes, pin }
     }
 
     pub fn path(&self) -> &Path {
@@ -49,6 +54,11 @@ impl DatabaseFile {
             self.database().and_then(|database| work(&database)).inspect_err(|_| self.close())
         });
         result.map_err(|error| self.describe(error))
+    }
+
+    /// Hold this beside a read transaction that outlives [`Self::with`].
+    pub fn pin(&self) -> FilePin {
+        self.pin.lock().clone()
     }
 
     /// Why the file is out of use. The message names what is damaged or missing.
@@ -103,7 +113,7 @@ impl DatabaseFile {
         let mut open = self.open.lock();
         fs::create_dir_all(self.path.parent().unwrap_or(&self.path))?;
         fs::rename(other, &self.path)?;
-        *open = None;
+        *std::mem::take(&mut *self.pin.lock()).0.lock() = open.take();
         *self.file.lock() = None;
         *self.fault.lock() = None;
         self.sync_name()

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use budget::BudgetFs;
 pub use checked::{CheckedFile, PageChecksums};
-pub use database::DatabaseFile;
+pub use database::{DatabaseFile, FilePin};
 pub use document::{Document, SaveError};
 pub use os::OsFs;
 pub use random::{random_bytes, random_hex};

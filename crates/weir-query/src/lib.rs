@@ -50,7 +50,7 @@ enum Request {
     LinkCount,
     /// Asks for the person that each of these derived person ids is linked to, or else that id.
     Resolve(Vec<Uuid>),
-    /// Asks for the distinct ids of each of these persons.
+    /// Asks for the distinct ids of each of these persons. The reply is null if those are not known.
     IdsOf(Vec<Uuid>),
     /// Asks the server to verify a data file that the worker could not read. True means intact.
     Check(String),

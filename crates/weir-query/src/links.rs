@@ -63,14 +63,14 @@ impl Links {
         Ok(())
     }
 
-    /// The root id of each person, with the person's distinct ids. `None` if there is no index.
+    /// The root id of each person, with the person's distinct ids. `None` if those are not known.
     pub fn ids_of(&self, persons: &[Uuid]) -> io::Result<Option<Vec<(Uuid, Ids)>>> {
-        let (Some(_), successors) = self.summary()? else { return Ok(None) };
+        let (_, successors) = self.summary()?;
         let before_erasure = Map::from_iter(successors.iter().map(|(old, new)| (*new, *old)));
         let mut roots = persons.to_vec();
         replace(&mut roots, &before_erasure);
-        let (ids, _): (Vec<Ids>, _) = self.server.ask(&Request::IdsOf(roots.clone()))?;
-        Ok(Some(roots.into_iter().zip(ids).collect()))
+        let (ids, _): (Option<Vec<Ids>>, _) = self.server.ask(&Request::IdsOf(roots.clone()))?;
+        Ok(ids.map(|ids| roots.into_iter().zip(ids).collect()))
     }
 
     fn summary(&self) -> io::Result<&(Option<u64>, Map)> {

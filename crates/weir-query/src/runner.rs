@@ -168,6 +168,7 @@ impl Runner {
                     Request::Check(name) => reply(self.store.check_file(&name)?),
                     Request::LinkCount => reply(persons()?.link_count()?),
                     Request::Resolve(mut ids) => reply(persons()?.resolve(&mut ids).map(|()| ids)?),
+                    Request::IdsOf(_) if !persons()?.lists_all_ids()? => reply(()),
                     Request::IdsOf(ids) => reply(
                         ids.into_iter()
                             .map(|it| persons()?.ids_of(it))

@@ -91,6 +91,14 @@ pub const ASCII: Callee = strict("ASCII", |_, it| match it[0].str().is_ascii() {
     false => refuse!("the case or class of a non-ASCII letter beside COLLATE \"C\" or a name"),
 });
 
+/// Refuses a pattern with a letter whose other case is ASCII only outside the collation `"C"`.
+pub const ASCII_CASES: Callee = strict("ASCII_CASES", |call, it| {
+    match it[0].str().contains(['\u{130}', '\u{131}', '\u{17F}', '\u{212A}']) {
+        true => (ASCII.body)(call, it),
+        false => Ok(it[0].owned()),
+    }
+});
+
 /// Refuses a float's -0, and is true otherwise. DataFusion cannot keep -0 and 0 apart as keys.
 pub const HAS_NO_NEGATIVE_ZERO: Callee = lax("HAS_NO_NEGATIVE_ZERO", |_, it| {
     fn has_one(value: &Value) -> bool {

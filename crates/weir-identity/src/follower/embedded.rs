@@ -62,7 +62,7 @@ impl EmbeddedFollower {
     }
 
     pub fn snapshot(&self) -> Result<Snapshot, Error> {
-        self.with(|database| Snapshot::new(&database.begin_read()?))
+        self.with(|database| Snapshot::new(&database.begin_read()?, self.file.pin()))
     }
 
     /// Whether the file has an earlier release's format. [`Follower::purge`] converts it.

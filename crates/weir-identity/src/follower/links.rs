@@ -18,16 +18,22 @@ const LINKS: TableDefinition<u128, u128> = TableDefinition::new("links");
 /// From a root that has members to its entity's key.
 const ROOTS: TableDefinition<u128, &[u8]> = TableDefinition::new("roots");
 
+/// The keys of the entities that have a forced merge or a split under way. During one, an id may be
+/// linked to a root that does not list it as a member.
+const OPERATIONS: TableDefinition<&[u8], ()> = TableDefinition::new("operations");
+
 const MAX_PENDING: usize = 500_000;
 
 pub(super) struct LinkReader {
     pub links: ReadOnlyTable<u128, u128>,
     pub roots: ReadOnlyTable<u128, &'static [u8]>,
+    pub operations: ReadOnlyTable<&'static [u8], ()>,
 }
 
 pub(super) struct LinkWriter<'a> {
     links: Table<'a, u128, u128>,
     roots: Table<'a, u128, &'static [u8]>,
+    operations: Table<'a, &'static [u8], ()>,
     /// Changes that wait to be written in the order of their ids, which is several times as fast.
     pending: BTreeMap<u128, Change>,
 }
@@ -40,7 +46,11 @@ impl LinkReader {
     pub fn open(transaction: &ReadTransaction) -> Result<Option<Self>, Error> {
         match transaction.open_table(LINKS) {
             Err(TableError::TableDoesNotExist(_)) => Ok(None),
-            links => Ok(Some(Self { links: links?, roots: transaction.open_table(ROOTS)? })),
+            links => Ok(Some(Self {
+                links: links?,
+                roots: transaction.open_table(ROOTS)?,
+                operations: transaction.open_table(OPERATIONS)?,
+            })),
         }
     }
 }
@@ -65,12 +75,19 @@ impl<'a> LinkWriter<'a> {
         Ok(Self {
             links: transaction.open_table(LINKS)?,
             roots: transaction.open_table(ROOTS)?,
+            operations: transaction.open_table(OPERATIONS)?,
             pending: BTreeMap::new(),
         })
     }
 
     /// Follows the change of an entity's value from `old` to `new`.
     pub fn update(&mut self, key: &[u8], old: &[u8], new: &[u8]) -> Result<(), Error> {
+        if let Some((_, Subject::Operations)) = str::from_utf8(key).ok().and_then(parts_of) {
+            match Entity::decode(new).map_err(std::io::Error::other)?.pending {
+                Some(_) => self.operations.insert(key, ())?,
+                None => self.operations.remove(key)?,
+            };
+        }
         let (old, new) = (links_of(key, old)?, links_of(key, new)?);
         if let Some((id, ..)) = new.or(old).filter(|_| old != new) {
             let (root, has_members) = new.map_or((None, false), |it| (it.1, it.2));
@@ -98,6 +115,9 @@ impl<'a> LinkWriter<'a> {
         let Some(source) = LinkReader::open(transaction)? else { return Ok(()) };
         for row in source.links.iter()? {
             row.and_then(|(id, root)| self.links.insert(id.value(), root.value()))?;
+        }
+        for row in source.operations.iter()? {
+            row.and_then(|(key, _)| self.operations.insert(key.value(), ()))?;
         }
         for row in source.roots.iter()? {
             row.and_then(|(id, key)| self.roots.insert(id.value(), key.value()))?;

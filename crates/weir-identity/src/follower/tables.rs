@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use weir_core::derived_person_id;
 use weir_core::erasure::Erasures;
+use weir_fs::FilePin;
 
 use super::entities::EntityReader;
 use super::links::{LinkReader, links_of};
@@ -64,6 +65,7 @@ pub struct Snapshot {
     entities: EntityReader,
     /// `None` until a file of format 1 has been converted.
     index: Option<LinkReader>,
+    _file: FilePin,
 }
 
 fn unreadable(error: impl std::error::Error) -> Error {
@@ -71,10 +73,11 @@ fn unreadable(error: impl std::error::Error) -> Error {
 }
 
 impl Snapshot {
-    pub(super) fn new(transaction: &ReadTransaction) -> Result<Self, redb::Error> {
+    pub(super) fn new(transaction: &ReadTransaction, _file: FilePin) -> Result<Self, redb::Error> {
         Ok(Self {
             entities: EntityReader::open(transaction)?,
             index: LinkReader::open(transaction)?,
+            _file,
         })
     }
 
@@ -94,6 +97,11 @@ impl Snapshot {
             *id = root.map_or(*id, |it| Uuid::from_u128(it.value()));
         }
         Ok(())
+    }
+
+    /// Whether [`Self::ids_of`] is complete, which it may not be during a forced merge or a split.
+    pub fn lists_all_ids(&self) -> Result<bool, Error> {
+        self.index.as_ref().map_or(Ok(false), |it| it.operations.is_empty()).map_err(unreadable)
     }
 
     /// The project of a person who has several distinct ids, and a list that has all of those.

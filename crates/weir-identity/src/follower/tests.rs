@@ -7,8 +7,8 @@ use uuid::Uuid;
 use weir_core::derived_person_id;
 
 use super::*;
-use crate::entity::MergeKind;
-use crate::{Cause, Entity, Link};
+use crate::entity::{MergeKind, Operation};
+use crate::{Cause, Entity, Link, Subject};
 
 fn change(random: &mut fastrand::Rng, version: u64) -> (EntityKey, Bytes) {
     let mut id = || format!("{:03}", random.u16(..300));
@@ -83,4 +83,27 @@ async fn it_holds_the_latest_values_and_their_links_through_compaction_conversio
             assert_holds(&follower, &model).await;
         }
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_snapshot_outlives_a_purge_and_does_not_trust_members_during_an_operation() {
+    let dir = tempfile::tempdir().unwrap();
+    let follower = EmbeddedFollower::new(dir.path().join("persons.redb"), "");
+    let mut random = fastrand::Rng::with_seed(1);
+    follower
+        .put(&(0..200).map(|_| change(&mut random, 1)).collect(), &Offsets::new())
+        .await
+        .unwrap();
+    let links = follower.snapshot().unwrap().links(None).unwrap().rows;
+    follower.purge().unwrap();
+    let before = follower.snapshot().unwrap();
+    let split = Operation::Split { root: "a".into(), branches: Vec::new() };
+    for (version, pending) in [(1, Some(split)), (2, None)] {
+        let (key, is_idle) = (EntityKey::new("shop", Subject::Operations), pending.is_none());
+        let value = Entity { pending, ..Entity::default() }.encode(version);
+        follower.put(&[(key, value.into())].into(), &Offsets::new()).await.unwrap();
+        follower.purge().unwrap();
+        assert_eq!(follower.snapshot().unwrap().lists_all_ids().unwrap(), is_idle);
+    }
+    assert_eq!(before.links(None).unwrap().rows, links);
 }

@@ -37,8 +37,11 @@ pub fn jobs(services: &Services, settings: &Settings) -> Jobs {
     if settings.has_canaries {
         let spec = Spec::every(SECOND / 4, "sending canaries").logs_failures();
         jobs.push(spec.runs(monitor, |it| async move {
-            let stopping = &it.reporter.supervisor.stopping;
-            Ok(stopping.run_until_cancelled(it.watch.send_canaries()).await.unwrap_or(Ok(()))?)
+            // A send is not cancelled midway, or its canary would count as an event for a while.
+            if it.reporter.supervisor.stopping.is_cancelled() {
+                return Ok(());
+            }
+            Ok(it.watch.send_canaries().await?)
         }));
     }
     if settings.is_pipeline {

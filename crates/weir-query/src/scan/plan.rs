@@ -85,6 +85,11 @@ impl ExecutionPlan for ScanExec {
         Ok(self)
     }
 
+    /// What an operator above has learned holds only for one round of a recursive query.
+    fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self.changed(|scan| scan.conditions.retain(|it| it.written.is_some())))
+    }
+
     fn apply_expressions(
         &self,
         visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,

@@ -51,9 +51,9 @@ pub(super) fn choose(
         arguments.into_iter().zip(&resolved.types).map(|(it, kind)| coerce(scope, it, kind));
     let mut arguments = arguments.collect::<Result<Vec<_>>>()?;
     if scope.binder.has_c_collation.get() && resolved.overload.is("ctype") {
-        // The other arguments matter only where they meet a letter of the first.
-        let kind = arguments[0].kind.clone();
-        arguments[0] = Expr::call(forms::ASCII, vec![arguments[0].clone()], kind);
+        for (argument, check) in arguments.iter_mut().zip([forms::ASCII, forms::ASCII_CASES]) {
+            *argument = Expr::call(check, vec![argument.clone()], argument.kind.clone());
+        }
     }
     if COMPARISONS.contains(&name) {
         known(scope, arguments[0].clone())?.key()?;

@@ -71,6 +71,8 @@ pub fn configured(config: SessionConfig) -> SessionConfig {
         // The planner has chosen the side to hold, and the other is not shuffled to match it.
         .with_repartition_joins(false)
         .set_bool("datafusion.optimizer.enable_topk_aggregation", false)
+        // That filter drops rows which a `min` or `max` that has had only nulls still needs.
+        .set_bool("datafusion.optimizer.enable_aggregate_dynamic_filter_pushdown", false)
         .set_usize("datafusion.optimizer.max_passes", 2)
 }
 

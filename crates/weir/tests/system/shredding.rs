@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::harness::*;
-use crate::persons::{identify, send_in_turn};
+use crate::persons::{call, identify, send_in_turn};
 
 /// More than the store leaves as text.
 const ENOUGH: usize = 4_200;
@@ -117,4 +117,20 @@ fn retention_deletes_from_a_shredded_part() {
     weir.restart();
     weir.wait_for_rows("SELECT count(*) FROM events", json!([[0]]));
     assert_eq!(weir.accounts(), [ENOUGH as i64, 0, 0, 0]);
+}
+
+#[test]
+fn extremes_see_every_row_group_of_a_store_that_several_threads_read() {
+    let (weir, mut random) =
+        (Weir::new().without_canaries().started(), fastrand::Rng::with_seed(1));
+    for (batch, coupon) in
+        [json!(null), json!(null), json!(null), json!("b"), json!("a")].into_iter().enumerate()
+    {
+        let mut noise = || String::from_iter((0..1_024).map(|_| random.alphanumeric()));
+        let event = |_| call("paid", "u", json!({"note": noise(), "coupon": coupon}));
+        weir.send(&Vec::from_iter((0..600).map(event)));
+        assert_eq!(weir.accounts()[0], 600 * (batch as i64 + 1));
+    }
+    let both = "SELECT min(properties->>'coupon') AS a, max(properties->>'coupon') AS b, min(timestamp) IS NULL FROM events";
+    assert_eq!(weir.values(both), json!([["a", "b", false]]));
 }

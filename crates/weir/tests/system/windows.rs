@@ -283,15 +283,19 @@ fn a_migration_and_its_replayed_items_are_counted_and_leave_other_windows_as_the
 
 #[test]
 fn a_window_with_more_names_than_fit_into_memory_is_counted_in_shares() {
-    let weir = Weir::new().with("QUERY_MAX_MEMORY", "24MiB").started();
-    let row =
-        |name| format!("{}\n", json!({"event": name, "distinct_id": 1, "timestamp": "2020-01-01"}));
-    weir.write("rows", String::from_iter((0..25_000).map(row)));
+    let weir = Weir::new().with("QUERY_MAX_MEMORY", "16MiB").started();
+    let row = |name| {
+        format!(
+            "{}\n",
+            json!({"event": format!("{name:0>190}"), "distinct_id": 1, "timestamp": "2020-01-01"})
+        )
+    };
+    weir.write("rows", String::from_iter((0..30_000).map(row)));
     weir.cli(&["import", "rows"]);
     let at_once = "SELECT event, count(*), count(DISTINCT person_id) FROM events GROUP BY 1";
     weir.assert_fails(&["sql", at_once], "query.max_memory");
     weir.wait_for_rows(
         "SELECT count(*), sum(events) FROM event_counts WHERE is_closed",
-        json!([[25_000, 25_000]]),
+        json!([[30_000, 30_000]]),
     );
 }

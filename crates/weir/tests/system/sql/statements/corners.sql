@@ -40,3 +40,6 @@ SELECT t ~ 'e\y', t ~ '\Y.\Y', regexp_replace(t, '\m(\w+)\M', '<\1>', 'g'), rege
 -- A collation that comes after a change of case does not affect it.
 SELECT upper(t) COLLATE "C" FROM (VALUES ('é'), ('z')) v(t) ORDER BY 1;
 SELECT upper(relname), relname ~* '^EV' FROM pg_class WHERE relname = 'events';
+-- Each round of a recursive query reads all events again.
+WITH RECURSIVE r(t, n) AS (SELECT min(timestamp), 1 FROM events UNION SELECT e.timestamp, n + 1 FROM r JOIN events e ON e.timestamp = r.t JOIN (SELECT timestamp FROM events ORDER BY 1 LIMIT 1) f ON true WHERE n < 4) SELECT n, t FROM r;
+WITH RECURSIVE r(id, n) AS (SELECT min(distinct_id), 1 FROM events UNION SELECT b.distinct_id, n + 1 FROM r JOIN events a ON a.distinct_id = r.id JOIN events b USING (event) WHERE n < 4) SELECT id, n FROM r;
