@@ -2,6 +2,7 @@
 //! limit on any other key could miss the traffic that makes a partition hot.
 
 use std::hash::BuildHasher;
+use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -65,6 +66,12 @@ impl Limiter {
     pub fn new(limit: RateLimit, now: Instant) -> Self {
         let (hasher, usage, names, hottest_before) = Default::default();
         Self { limit, started_at: now, evicted_at: None, hasher, usage, names, hottest_before }
+    }
+
+    /// Loads these keys' entries into the processor's cache. The loads overlap, unlike those of checks.
+    pub fn prefetch<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) {
+        let hashes = Vec::from_iter(keys.map(|key| self.hasher.hash_one(key)));
+        black_box(hashes.iter().filter(|hash| self.usage.contains_key(hash)).count());
     }
 
     pub fn check(&mut self, key: &[u8], now: Instant) -> Decision {

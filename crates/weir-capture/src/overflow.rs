@@ -36,6 +36,7 @@ impl Overflow {
         let (forced_count, mut limiter) = (overflow.count(), self.limiter.lock());
         let now = Instant::now();
         forced.iter().for_each(|key| limiter.count_forced(key, now));
+        limiter.prefetch(records.keys());
         records.move_to(overflow, |key| {
             let decision = limiter.check(key, now);
             (decision == Decision::Untracked).then(|| self.untracked.inc());

@@ -94,6 +94,10 @@ impl Records {
         }
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.iter().filter_map(|(key, _)| key)
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &[u8]> {
         self.iter().map(|(_, value)| value)
     }

@@ -1,5 +1,5 @@
 //! Merges small parts, to keep the number of files low however small the batches are, and shreds
-//! the properties of events once there are enough of them.
+//! the properties of small batches once there are enough of them.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,10 +9,12 @@ use std::time::Duration;
 use weir_core::Timestamp;
 
 use super::catalog::{Drafts, Manifest};
-use super::keys;
+use super::fresh::LEAST_SHREDDED;
 use super::part::{Form, Part, Rowless};
 use super::parts::PartStore;
 use super::table::Table;
+use super::writer::{ROW_GROUP_BYTES, SHREDDED_GROUP_ROWS};
+use super::{keys, merging};
 
 /// How many parts of similar size are merged at once. A row is then rewritten about five times.
 const FAN_IN: usize = 8;
@@ -22,8 +24,9 @@ const LIGHT: u64 = 512;
 const HEAVY: u64 = 1 << 19;
 /// Shredding takes this [`weight`] of text at a time, which makes one row group.
 const SHREDDED_AT_ONCE: u64 = 1 << 18;
-/// Less text than this is as quick to query as columns are.
-const LEAST_SHREDDED: u64 = 1 << 12;
+
+/// Row groups of one layout are joined while two of them fit into one.
+const MERGED_BELOW: u64 = SHREDDED_GROUP_ROWS as u64 / 2;
 /// Less than [`SHREDDED_AT_ONCE`] is shredded once no event has come for the first of these times,
 /// or once the text has waited for the second.
 const LULL: Duration = Duration::from_secs(1);
@@ -31,8 +34,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Compactor {
-    /// How many events are stored as text, and since when it has been that many.
-    text_rows: (u64, Timestamp),
+    /// How many events are stored, and since when it has been that many.
+    rows: (u64, Timestamp),
 }
 
 /// The [`weight`] from which row groups compress and scan well enough to be copied without decoding.
@@ -67,6 +70,19 @@ fn similar_parts(manifest: &Manifest) -> Option<Vec<Arc<Part>>> {
     Some(parts)
 }
 
+/// The small parts that have the newest layout, which take fewer bytes with joint dictionaries. One
+/// that outweighs the others twice is left out, or each lull would rewrite it for a few rows.
+fn leftovers(manifest: &Manifest) -> Option<Vec<Arc<Part>>> {
+    let layout = manifest.parts.iter().filter_map(|it| it.layout).max()?;
+    let is_leftover = |it: &&Arc<Part>| it.layout == Some(layout) && weight(it) < MERGED_BELOW;
+    let mut parts = Vec::from_iter(manifest.parts.iter().filter(is_leftover).cloned());
+    let mut sum = parts.iter().map(|it| weight(it)).sum::<u64>();
+    while let Some(at) = parts.iter().position(|it| 3 * weight(it) > 2 * sum) {
+        sum -= weight(&parts.remove(at));
+    }
+    (parts.len() > 1).then_some(parts)
+}
+
 /// The first parts of events in this form that together are enough to shred, or all of them.
 fn first_in(manifest: &Manifest, form: Form) -> Vec<Arc<Part>> {
     let (parts, mut sum) = (manifest.parts_of(Table::Events).filter(|it| it.form == form), 0);
@@ -87,17 +103,19 @@ impl Compactor {
     /// The parts to rewrite next, and the form to give them. An earlier release's parts come last.
     fn choose(&mut self, manifest: &Manifest, now: Timestamp) -> Option<(Vec<Arc<Part>>, Form)> {
         let text = first_in(manifest, Form::Text);
-        let rows = text.iter().map(|it| it.rows).sum();
-        if rows != self.text_rows.0 {
-            self.text_rows = (rows, now);
+        let rows = manifest.parts_of(Table::Events).map(|it| it.rows).sum();
+        if rows != self.rows.0 {
+            self.rows = (rows, now);
         }
-        let has_waited = now.since(self.text_rows.1) >= LULL
-            || text.iter().any(|it| now.since(it.written_at) >= LONGEST_WAIT);
+        let is_lull = now.since(self.rows.1) >= LULL;
+        let has_waited = is_lull || text.iter().any(|it| now.since(it.written_at) >= LONGEST_WAIT);
         let enough = if has_waited { LEAST_SHREDDED } else { SHREDDED_AT_ONCE };
         if text.iter().map(|it| weight(it)).sum::<u64>() >= enough {
             return Some((text, Form::Shredded));
         }
-        if let Some(parts) = similar_parts(manifest) {
+        if let Some(parts) =
+            similar_parts(manifest).or_else(|| is_lull.then(|| leftovers(manifest))?)
+        {
             let form = if parts[0].table == Table::Events { parts[0].form } else { Form::Text };
             return Some((parts, form));
         }
@@ -146,9 +164,22 @@ fn merge(store: &PartStore, inputs: &[Arc<Part>], output: &mut Part) -> io::Resu
         Table::Quarantine => false,
         _ => true,
     };
-    let is_full = sum(weight) / sum(|part| part.row_groups) >= full_row_group(output);
-    if !(has_same_columns && is_full && store.dir.concatenate(output, inputs)?) {
-        store.dir.rewrite(output, inputs, None)?;
+    let group_weight = sum(weight) / sum(|part| part.row_groups);
+    let is_full = group_weight >= full_row_group(output);
+    let (dir, layout) = (&store.dir, inputs[0].layout);
+    let is_fresh = (inputs[0].form, output.form) == (Form::Text, Form::Shredded);
+    if is_fresh && sum(|part| part.raw_bytes) <= ROW_GROUP_BYTES as u64 {
+        let sample = |bytes| dir.sample(inputs, None, bytes);
+        store.fresh.write(dir, output, sample, |visit| {
+            inputs.iter().try_for_each(|it| dir.read(it, |rows| visit(rows.into_parts().1)))
+        })?;
+    } else if group_weight < MERGED_BELOW
+        && layout.is_some()
+        && inputs.iter().all(|it| it.layout == layout)
+    {
+        merging::merge_groups(dir, output, inputs)?;
+    } else if !(has_same_columns && is_full && merging::concatenate(dir, output, inputs)?) {
+        dir.rewrite(output, inputs, None)?;
     }
     if output.rows != sum(|part| part.rows) {
         return Err(io::Error::other("a merge changed the number of rows, and was dropped"));

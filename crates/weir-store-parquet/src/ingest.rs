@@ -108,7 +108,7 @@ pub(super) fn write_parts<'a>(
     bare: &[(u32, u64, Outcome)],
 ) -> io::Result<Drafts<'a>> {
     let (novelties, mut reused) = (index.novelties(entries)?, Vec::new());
-    let PartStore { dir, clock, .. } = index.store;
+    let PartStore { dir, clock, fresh, .. } = index.store;
     let (mut events, mut rejected, mut receipts) = (Vec::new(), Vec::new(), Vec::new());
     for (entry, novelty) in entries.iter().zip(novelties) {
         let Entry { partition, offset, ref record } = **entry;
@@ -146,7 +146,7 @@ pub(super) fn write_parts<'a>(
     let (mut drafts, now) = (Drafts::new(dir), clock.now());
     if !events.is_empty() {
         let part = drafts.add(Table::Events, now);
-        dir.write_rows(part, &events, |rows| rows::events(topic, rows))?;
+        fresh.write_batch(dir, part, topic, &events)?;
         dir.write_keys(part, events.iter().map(|row| key_of(row.value)).collect())?;
     }
     if !rejected.is_empty() {

@@ -98,15 +98,20 @@ fn filter_len(keys: usize) -> usize {
     keys.div_ceil(KEYS_PER_BLOCK) * BLOCK_LEN
 }
 
-/// Returns a key's eight Bloom filter bits, as byte index and mask. They are taken directly from
-/// the dedup key's low 72 bits, which are already a hash.
-fn filter_bits(key: u128, filter_len: usize) -> impl Iterator<Item = (usize, u8)> {
-    let blocks = (filter_len / BLOCK_LEN) as u64;
-    let block = (u64::from((key >> 40) as u32) * blocks) >> 32;
-    (0..8).map(move |word| {
-        let bit = (key as usize >> (5 * word)) & 31;
-        (block as usize * BLOCK_LEN + word * 4 + bit / 8, 1 << (bit % 8))
-    })
+/// Returns a key's block of the Bloom filter, and its bit in each of the block's eight words. They
+/// are taken directly from the dedup key's low 72 bits, which are already a hash.
+#[inline]
+fn filter_bits(key: u128, filter_len: usize) -> (usize, [u32; 8]) {
+    let block = (u64::from((key >> 40) as u32) * (filter_len / BLOCK_LEN) as u64) >> 32;
+    (block as usize, std::array::from_fn(|word| 1 << (key as u64 >> (5 * word) & 31)))
+}
+
+#[inline]
+fn may_have(filter: &[u8], key: u128) -> bool {
+    let (block, bits) = filter_bits(key, filter.len());
+    let words = filter.as_chunks::<BLOCK_LEN>().0[block].as_chunks().0.iter();
+    // All eight bits are tested, since an early exit could not be predicted.
+    words.zip(bits).fold(0, |unset, (word, bit)| unset | bit & !u32::from_le_bytes(*word)) == 0
 }
 
 /// Writes and syncs a file of ascending keys. Returns their range, or `None` if there are none.
@@ -124,7 +129,11 @@ pub(super) fn write(
         let key_len = key_len(first, last, run.len());
         let mut bytes = Vec::with_capacity(run.len() * (key_len + FINGERPRINT_LEN) + 16);
         for (key, _) in &run {
-            filter_bits(*key, filter.len()).for_each(|(index, mask)| filter[index] |= mask);
+            let (block, bits) = filter_bits(*key, filter.len());
+            let words = filter.as_chunks_mut::<BLOCK_LEN>().0[block].as_chunks_mut().0.iter_mut();
+            words
+                .zip(bits)
+                .for_each(|(word, bit)| *word = (u32::from_le_bytes(*word) | bit).to_le_bytes());
             bytes.put_u128(key << (8 * (16 - key_len)));
             bytes.truncate(bytes.len() - (16 - key_len));
         }
@@ -192,9 +201,7 @@ impl KeyFile {
                 continue;
             }
             let filter = self.read(run.position, filter_len(run.count), run.filter_crc)?;
-            let passes = |key: &&u128| {
-                filter_bits(**key, filter.len()).all(|(index, mask)| filter[index] & mask != 0)
-            };
+            let passes = |key: &&u128| may_have(&filter, **key);
             let mut likely = candidates.iter().filter(passes).peekable();
             if likely.peek().is_some() {
                 let keys = self.keys_of(run)?;

@@ -19,11 +19,14 @@ pub mod computed;
 mod copy;
 mod coverage;
 mod dedup;
+mod encoding;
 mod file;
+mod fresh;
 mod ingest;
 mod keys;
 mod lookup;
 mod maintenance;
+mod merging;
 mod metrics;
 mod part;
 mod part_list;
@@ -125,7 +128,14 @@ impl ParquetStore {
     ) -> io::Result<Self> {
         let (catalog, dir) = Catalog::open(fs, dir, clock.now())?;
         let (metrics, read_errors) = (Metrics::register(registry), Mutex::default());
-        let store = Arc::new(PartStore { dir, catalog, clock, metrics, read_errors });
+        let store = Arc::new(PartStore {
+            dir,
+            catalog,
+            clock,
+            metrics,
+            read_errors,
+            fresh: Default::default(),
+        });
         for part in store.catalog.current().parts.iter() {
             store.quick_check(part)?;
         }

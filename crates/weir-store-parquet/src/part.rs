@@ -20,7 +20,7 @@ use super::table::Table;
 use super::texts::flattened;
 
 /// Rows pass through Arrow this many at a time, which keeps them in the processor's cache.
-pub(super) const ROWS_AT_ONCE: usize = 1_024;
+pub(super) const ROWS_AT_ONCE: usize = 512;
 
 /// A part as the manifest describes it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -41,6 +41,9 @@ pub(super) struct Part {
     pub keys: Option<KeyRange>,
     #[serde(default)]
     pub form: Form,
+    /// Parts with the same number here were shredded alike, in all their row groups.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<u64>,
 }
 
 /// How a part of events stores `properties`.
@@ -50,7 +53,7 @@ pub(super) enum Form {
     /// As text, in a part of an earlier release that waits to be converted.
     #[default]
     Legacy,
-    /// As text that is quick to write, until there is enough of it to shred.
+    /// As text, because its batch was too small to shred.
     Text,
     Shredded,
 }

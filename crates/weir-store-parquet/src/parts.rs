@@ -10,12 +10,14 @@ use weir_core::Clock;
 use weir_fs::is_damage;
 
 use super::catalog::{Catalog, Drafts, Manifest, ORPHAN, Publisher};
+use super::fresh::FreshWriter;
 use super::keys::KeyFile;
 use super::metrics::Metrics;
 use super::part::{Part, PartDir};
 use super::table::Table;
 
 pub(super) struct PartStore {
+    pub fresh: FreshWriter,
     pub dir: PartDir,
     pub catalog: Catalog,
     pub clock: Arc<dyn Clock>,

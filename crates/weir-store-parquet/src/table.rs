@@ -14,8 +14,6 @@ use weir_core::tables::{Column, EVENTS, ORIGIN, PERSON_ID, REJECTION, Type, colu
 
 use super::shred::{REST, TEMPLATE, TEXT};
 
-/// Past this size, a column goes on without its dictionary.
-const MAX_DICTIONARY_BYTES: usize = 4 << 20;
 /// Small enough to stay in the cache, and for a sample to read only a few pages.
 const TEXT_PAGE_BYTES: usize = 128 << 10;
 const PART_FORMAT: &str = "2";
@@ -113,22 +111,33 @@ pub(super) fn shredded_schema(paths: impl IntoIterator<Item = String>) -> Schema
     Arc::new(Schema::new(fields))
 }
 
-/// How the library encodes the columns of a shredded part.
-pub(super) fn shredded_properties(schema: &Schema) -> WriterProperties {
-    let zstd = Compression::ZSTD(ZstdLevel::default());
+/// How a shredded part is encoded. `repeating` names the columns of paths that get a dictionary.
+pub(super) fn shredded_properties(repeating: impl IntoIterator<Item = String>) -> WriterProperties {
     let mut properties = (Table::Events.writer_properties())
         .set_write_batch_size(DEFAULT_WRITE_BATCH_SIZE)
-        .set_dictionary_page_size_limit(MAX_DICTIONARY_BYTES)
-        .set_column_compression(TEXT.into(), zstd)
+        // Only text has one, so that a merge can copy the pages of all other columns.
+        .set_dictionary_enabled(false)
+        .set_column_compression(TEXT.into(), Compression::ZSTD(ZstdLevel::default()))
         // A reader needs the count of nulls, to see whether any row is not shredded.
         .set_column_statistics_enabled(TEXT.into(), EnabledStatistics::Chunk)
-        .set_column_bloom_filter_fpp("distinct_id".into(), 0.02)
-        .set_column_bloom_filter_max_ndv("distinct_id".into(), 400_000);
-    // It gets only those columns of properties whose values do not repeat.
-    for name in schema.fields().iter().map(|it| it.name()).filter(|it| it.starts_with(TEXT)) {
-        properties = properties.set_column_dictionary_enabled(name.as_str().into(), false);
+        .set_column_bloom_filter_fpp("distinct_id".into(), 0.02);
+    let mut with_dictionary = Vec::from_iter(repeating.into_iter().chain([TEMPLATE.into()]));
+    for field in Table::Events.schema().fields().iter().filter(|it| it.name() != TEXT) {
+        match field.data_type() {
+            DataType::Utf8 => with_dictionary.push(field.name().clone()),
+            DataType::UInt32 => {
+                properties = properties.set_column_encoding(
+                    field.name().as_str().into(),
+                    Encoding::DELTA_BINARY_PACKED,
+                )
+            }
+            _ => {}
+        }
     }
-    properties.build()
+    with_dictionary
+        .into_iter()
+        .fold(properties, |it, name| it.set_column_dictionary_enabled(name.into(), true))
+        .build()
 }
 
 fn field(column: &Column) -> Field {

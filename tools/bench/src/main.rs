@@ -30,6 +30,8 @@ enum Benchmark {
     Scale(scale::Arguments),
     /// Common queries, beside ClickHouse and DuckDB
     Queries(queries::Arguments),
+    /// The same queries on 200 million events, and on a twentieth of them
+    Growth(queries::growth::Arguments),
     /// Queries on the same events, with many links between ids and with a hundredth of them
     Links(links::Arguments),
     /// A commit to the store, with many parts and with 100
@@ -51,6 +53,7 @@ fn main() -> Result<()> {
         Benchmark::Latency(arguments) => latency::run(&arguments),
         Benchmark::Scale(arguments) => scale::run(&arguments),
         Benchmark::Queries(arguments) => queries::run(&arguments),
+        Benchmark::Growth(arguments) => queries::growth::run(&arguments),
         Benchmark::Links(arguments) => links::run(&arguments),
         Benchmark::Commits(arguments) => {
             tokio::runtime::Runtime::new()?.block_on(commits::run(arguments))

@@ -1,19 +1,20 @@
-/// Counts the bytes before the first quote, backslash or control character, scanning 8 at a time.
+use wide::u8x16;
+
+/// Counts the bytes before the first quote, backslash or control character, scanning 16 at a time.
 #[inline(always)]
 pub(super) fn plain_len(bytes: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
-    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-    let (words, tail) = bytes.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
-        let word = u64::from_le_bytes(*word);
-        let stops = (below(word, 0x20) | equal(word, b'"') | equal(word, b'\\')) & (ONES << 7);
-        if stops != 0 {
-            return index * 8 + stops.trailing_zeros() as usize / 8;
+    let (blocks, tail) = bytes.as_chunks::<16>();
+    for (index, block) in blocks.iter().enumerate() {
+        let block = u8x16::from_array(*block);
+        let controls = block.min(u8x16::splat(0x1f)).simd_eq(block);
+        let stops =
+            controls | block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\'));
+        if let stops @ 1.. = stops.to_bitmask() {
+            return index * 16 + stops.trailing_zeros() as usize;
         }
     }
     let plain = |byte: &&u8| !matches!(byte, b'"' | b'\\' | ..0x20);
-    words.len() * 8 + tail.iter().take_while(plain).count()
+    blocks.len() * 16 + tail.iter().take_while(plain).count()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

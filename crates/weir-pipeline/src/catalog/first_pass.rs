@@ -1,7 +1,7 @@
 //! Finds the names that are new to this process. Most events have the same shape (names and types)
 //! as an earlier event, which a single hash shows.
 
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
@@ -10,6 +10,7 @@ use weir_core::json::{self, Cursor};
 use weir_core::{Event, Timestamp};
 use weir_store::summaries::{Definition, Kind, Seen, Term};
 
+use super::shape::{PropertyShape, for_each_property};
 use super::{CatalogOptions, MAX_NAME_BYTES, OVER_CAP, TOO_LONG};
 
 /// Limits on the caches of shapes and names. A full cache is cleared, which only repeats records.
@@ -50,7 +51,15 @@ impl FirstPass {
 
     /// Queues the events' new names for the catalog topic, and returns the number of events.
     pub fn observe<'a>(&self, events: impl Iterator<Item = &'a Event<'a>>) -> u64 {
-        let shapes = Vec::from_iter(events.map(|event| (self.shape_of(event), event)));
+        let mut last = PropertyShape::default();
+        let shape_of = |event: &'a Event| {
+            let (period, properties) = (
+                event.received_at.floor(self.options.precision),
+                last.hash_of(event.properties, &self.hasher),
+            );
+            (self.hasher.hash_one((event.project, event.name, period, properties)), event)
+        };
+        let shapes = Vec::from_iter(events.map(shape_of));
         let state = &mut *self.state.lock();
         for &(shape, event) in &shapes {
             if state.shapes.get(&shape).is_some_and(|first| *first <= event.received_at) {
@@ -102,17 +111,6 @@ impl FirstPass {
         state.projects.insert(project.into(), new);
         state.shapes.clear();
     }
-
-    fn shape_of(&self, event: &Event) -> u64 {
-        let mut hasher = self.hasher.build_hasher();
-        (event.project, event.name, event.received_at.floor(self.options.precision))
-            .hash(&mut hasher);
-        for_each_property(event, |key, kind| {
-            hasher.write(key.as_written());
-            hasher.write_u8(kind as u8);
-        });
-        hasher.finish()
-    }
 }
 
 impl State {
@@ -150,23 +148,14 @@ impl State {
             add(unsent, Definition { term, seen: Seen { first: at, first_sdk, last: at } });
         };
         sight(Kind::Event, event.name.as_bytes(), "");
-        for_each_property(event, |key, kind| sight(Kind::Property, &key.name(), kind.name()));
+        for_each_property(event.properties, |key, value| {
+            sight(Kind::Property, &key.name(), value.kind().name())
+        });
     }
 }
 
 pub(super) fn add(all: &mut HashMap<Term, Seen>, Definition { term, seen }: Definition) {
     all.entry(term).and_modify(|old| old.merge(seen.clone())).or_insert(seen);
-}
-
-/// Calls `visit` with each property's name and type, stopping at a JSON syntax error. Capture
-/// validates properties, so only a record from another producer can have such an error.
-fn for_each_property<'a>(event: &Event<'a>, mut visit: impl FnMut(json::Key<'a>, json::Kind)) {
-    let mut cursor = Cursor::new(event.properties.as_bytes());
-    if let Err(error) =
-        cursor.object(|key, cursor| cursor.value().map(|value| visit(key, value.kind())))
-    {
-        tracing::debug!(%error, "an event's properties are no JSON");
-    }
 }
 
 fn sdk_of(event: &Event) -> String {

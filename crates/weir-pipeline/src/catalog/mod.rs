@@ -9,6 +9,7 @@
 
 mod first_pass;
 mod second_pass;
+mod shape;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

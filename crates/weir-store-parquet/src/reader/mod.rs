@@ -3,10 +3,11 @@
 mod fields;
 mod skipping;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray};
+use arrow::array::{ArrayRef, BooleanArray, StringArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Schema};
@@ -18,15 +19,18 @@ use parquet::arrow::arrow_reader::{
 use parquet::basic::Encoding;
 use parquet::file::metadata::RowGroupMetaData;
 use weir_fs::Fs;
+use zstd::bulk::Decompressor;
 
 use self::fields::Reading;
 pub use self::fields::{Field, Unquote};
 use crate::file::PartFile;
-use crate::shred;
 use crate::source::Source;
+use crate::{encoding, shred};
 
 /// A selection of fewer than one row in this many skips the others without decoding them.
 const SPARSE: usize = 32;
+/// Up to this many rows of a group are read from the columns of properties one by one.
+const MAX_POINT_READS: usize = 256;
 
 pub struct PartReader {
     pub(crate) source: Source,
@@ -100,6 +104,7 @@ impl RowGroup {
         let mut columns = Vec::from_iter(readings.iter().flat_map(|it| &it.columns).copied());
         columns.sort_unstable();
         columns.dedup();
+        let points = self.take_point_reads(&mut columns, selection.as_ref())?;
 
         let (source, mut mask) =
             (self.part.source.for_another_read(), selection.map(BooleanArray::from));
@@ -112,7 +117,8 @@ impl RowGroup {
         if let Some(sparse) = mask.take_if(|it| it.true_count() * SPARSE < it.len()) {
             builder = builder.with_row_selection(RowSelection::from_filters(&[sparse]));
         }
-        let (batches, mut position) = (builder.build().map_err(|it| source.cause_of(it))?, 0);
+        let (batches, mut position, mut returned) =
+            (builder.build().map_err(|it| source.cause_of(it))?, 0, 0);
         Ok(batches.map(move |batch| {
             let mut batch = batch.map_err(|error| source.cause_of(error))?;
             if let Some(mask) = &mask {
@@ -120,12 +126,42 @@ impl RowGroup {
                 position += kept.len();
                 batch = filter_record_batch(&batch, &kept).map_err(io::Error::other)?;
             }
-            let (rows, column) = (batch.num_rows(), |at: &usize| {
-                batch.column(columns.partition_point(|it| it < at)).clone()
-            });
+            let rows = batch.num_rows();
+            let column = |at: &usize| match points.get(at) {
+                Some(tokens) => Arc::new(tokens.slice(returned, rows)),
+                None => batch.column(columns.partition_point(|it| it < at)).clone(),
+            };
             let read = |it: &mut Reading| it.finish(it.columns.iter().map(column).collect(), rows);
-            Ok(Batch { columns: readings.iter_mut().map(read).collect::<io::Result<_>>()?, rows })
+            let columns = readings.iter_mut().map(read).collect::<io::Result<_>>()?;
+            returned += rows;
+            Ok(Batch { columns, rows })
         }))
+    }
+
+    /// If few rows are selected, reads them from those of `columns` that allow it, and takes those out.
+    fn take_point_reads(
+        &self,
+        columns: &mut Vec<usize>,
+        selection: Option<&BooleanBuffer>,
+    ) -> io::Result<BTreeMap<usize, StringArray>> {
+        let Some(selection) = selection.filter(|it| it.count_set_bits() <= MAX_POINT_READS) else {
+            return Ok(BTreeMap::new());
+        };
+        let (rows, mut zstd) = (Vec::from_iter(selection.set_indices()), Decompressor::new()?);
+        let has_own_encoding = |at: &mut usize| {
+            let chunk = self.metadata().column(*at);
+            let name = chunk.column_descr().name();
+            name.starts_with(shred::TEXT)
+                && name != shred::TEXT
+                && self.has_values(*at)
+                && chunk.dictionary_page_offset().is_some()
+        };
+        let read = |at| {
+            let source = self.part.source.for_another_read();
+            let tokens = encoding::read_rows(&source, self.metadata().column(at), &rows, &mut zstd);
+            Ok((at, tokens.map_err(|it| source.cause_of(it))?))
+        };
+        columns.extract_if(.., has_own_encoding).map(read).collect()
     }
 
     /// Whether any row of this group has a value in the column.
@@ -139,7 +175,7 @@ impl RowGroup {
         let mut fields = self.part.metadata.schema().fields().to_vec();
         for &at in columns {
             let has = |encoding| self.metadata().column(at).encodings().any(|it| it == encoding);
-            // A dictionary that grew too large is followed by pages of the second encoding.
+            // In format 1, a dictionary that grew too large is followed by pages of the second encoding.
             let is_complete =
                 has(Encoding::RLE_DICTIONARY) && !has(Encoding::DELTA_LENGTH_BYTE_ARRAY);
             if is_complete && *fields[at].data_type() == DataType::Utf8 {

@@ -7,6 +7,13 @@ use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
 use weir_core::json::{Cursor, Kind, Value};
 
+use super::column_of;
+
+/// Roughly how much text decides which paths get a column.
+pub(crate) const SAMPLE_BYTES: u64 = 4 << 20;
+const SAMPLE_RUN_ROWS: usize = 16;
+/// A layout no longer fits once it lacks a path that one row in this many has.
+const COMMON: u32 = 32;
 /// The most paths with a column in one row group. The more frequent ones win.
 pub(crate) const MAX_PATHS: usize = 256;
 /// A path gets a column if one row in this many has it.
@@ -30,6 +37,7 @@ pub(super) struct Node {
     pub column: Option<usize>,
 }
 
+#[derive(Clone)]
 pub(crate) struct PathColumn {
     pub path: Vec<String>,
     /// Whether its tokens repeat, so that a dictionary pays.
@@ -45,6 +53,64 @@ struct Counts {
     values: u32,
     objects: u32,
     distinct: HashSet<u64>,
+}
+
+/// Whether each row is in a sample of one row in `one_in`. Rows are taken in short runs, so that few
+/// pages are read. The runs are chosen at random, since a sender's events may come in a cycle.
+pub(crate) fn sampled_runs(one_in: u64) -> impl Iterator<Item = bool> {
+    let mut random = fastrand::Rng::with_seed(0);
+    std::iter::repeat_with(move || [random.u64(..one_in) == 0; SAMPLE_RUN_ROWS]).flatten()
+}
+
+impl Layout {
+    /// No path of `columns` may be the start of another.
+    fn new(columns: Vec<PathColumn>) -> Self {
+        let mut nodes = vec![Node::default()];
+        for (column, PathColumn { path, .. }) in columns.iter().enumerate() {
+            let mut node = 0;
+            for key in path {
+                let (parent, next) = (Some(node), nodes.len());
+                node = *nodes[node].children.entry(key.as_bytes().into()).or_insert(next);
+                nodes.extend((node == next).then(|| Node {
+                    parent,
+                    key: key.as_bytes().into(),
+                    ..Node::default()
+                }));
+            }
+            nodes[node].column = Some(column);
+        }
+        Self { nodes, columns }
+    }
+
+    pub fn column_names(&self) -> impl Iterator<Item = String> {
+        self.columns.iter().map(|it| column_of(&it.path))
+    }
+
+    /// The names of the columns that get a dictionary.
+    pub fn repeating_columns(&self) -> impl Iterator<Item = String> {
+        self.columns.iter().filter(|it| it.repeats).map(|it| column_of(&it.path))
+    }
+
+    /// Whether each of the sample's common paths has a column, or has one below it. The bar is well
+    /// above that for getting a column, so that chance does not change the layout.
+    pub fn fits(&self, sample: &Sample) -> bool {
+        let frequent = sample.frequent();
+        let first_without = frequent.get(MAX_PATHS).map_or(0, |it| it.1.values);
+        let least = (sample.0[0].values / COMMON).max(2 * first_without).max(2);
+        let mut common = frequent.iter().filter(|it| it.1.values >= least);
+        common.all(|(path, _)| self.columns.iter().any(|it| it.path.starts_with(path)))
+    }
+
+    /// Adds the columns of an earlier layout while there is room, since its senders may come back.
+    pub fn extended_by(mut self, earlier: &Self) -> Self {
+        let overlaps = |a: &[String], b: &[String]| a.starts_with(b) || b.starts_with(a);
+        let is_new =
+            |old: &&PathColumn| !self.columns.iter().any(|it| overlaps(&it.path, &old.path));
+        let added = Vec::from_iter(earlier.columns.iter().filter(is_new).cloned());
+        self.columns.extend(added);
+        self.columns.truncate(MAX_PATHS);
+        Self::new(self.columns)
+    }
 }
 
 impl Sample {
@@ -82,30 +148,24 @@ impl Sample {
     }
 
     pub fn layout(&self) -> Layout {
+        let mut frequent = self.frequent();
+        frequent.truncate(MAX_PATHS);
+        frequent.sort_by(|a, b| a.0.cmp(&b.0));
+        // Even a few repeats in a sample mean many in a row group, which is 50 times as large.
+        let repeats = |it: &Counts| it.distinct.len() * 100 < it.values as usize * 99;
+        Layout::new(Vec::from_iter(
+            frequent
+                .into_iter()
+                .map(|(path, counts)| PathColumn { path, repeats: repeats(counts) }),
+        ))
+    }
+
+    /// The paths that could have a column, from the most frequent one down.
+    fn frequent(&self) -> Vec<(Vec<String>, &Counts)> {
         let mut frequent = Vec::new();
         self.gather(&self.0[0], &[], &mut frequent);
         frequent.sort_by(|a, b| (Reverse(a.1.values), &a.0).cmp(&(Reverse(b.1.values), &b.0)));
-        frequent.truncate(MAX_PATHS);
-        frequent.sort_by(|a, b| a.0.cmp(&b.0));
-
-        let mut layout = Layout { nodes: vec![Node::default()], columns: Vec::new() };
-        for (path, counts) in frequent {
-            let mut node = 0;
-            for key in &path {
-                let (parent, next) = (Some(node), layout.nodes.len());
-                node = *layout.nodes[node].children.entry(key.as_bytes().into()).or_insert(next);
-                layout.nodes.extend((node == next).then(|| Node {
-                    parent,
-                    key: key.as_bytes().into(),
-                    ..Node::default()
-                }));
-            }
-            layout.nodes[node].column = Some(layout.columns.len());
-            // Even a few repeats in a sample mean many in a row group, which is 50 times as large.
-            let repeats = counts.distinct.len() * 100 < counts.values as usize * 99;
-            layout.columns.push(PathColumn { path, repeats });
-        }
-        layout
+        frequent
     }
 
     /// Lists the frequent paths below `node`. An object with no frequent member is one path.

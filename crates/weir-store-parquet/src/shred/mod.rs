@@ -17,16 +17,16 @@
 //! - A row that repeats the key of a column, or is no object, is not shredded. It stays as text.
 
 mod assembler;
-mod dictionary;
+mod batch;
 mod layout;
+
 mod shredder;
 #[cfg(test)]
 mod tests;
-mod writer;
 
 pub(crate) use self::assembler::Assembler;
-pub(crate) use self::layout::{Layout, Sample};
-pub(crate) use self::writer::ShreddedWriter;
+pub(crate) use self::batch::BatchShredder;
+pub(crate) use self::layout::{Layout, SAMPLE_BYTES, Sample, sampled_runs};
 
 /// The column of the rows that are not shredded.
 pub(crate) const TEXT: &str = "properties";

@@ -59,6 +59,17 @@ fn any_object_reads_back_byte_for_byte_and_every_path_reads_as_from_the_text() {
     }
 }
 
+#[test]
+fn rows_read_back_across_pages_and_the_frames_of_a_dictionary() {
+    let text = |n: usize| match n % 3 {
+        0 => format!(r#"{{"short":{}}}"#, n / 6),
+        _ => format!(r#"{{"long":"a token of 16 bytes or more: {}"}}"#, n / 4),
+    };
+    let texts = Vec::from_iter((0..36_000).map(text));
+    assert!(layout_of(&texts).columns.iter().all(|it| it.repeats));
+    check_shredding(&Vec::from_iter(texts.iter().map(String::as_str)));
+}
+
 fn layout_of(texts: &[String]) -> Layout {
     let mut sample = Sample::new();
     texts.iter().for_each(|it| sample.add(it));

@@ -22,15 +22,19 @@ fn small_batches_end_in_few_files() {
 }
 
 #[test]
-fn full_row_groups_are_merged_as_they_are_and_still_known() {
-    const ROWS: u64 = 1 << 14;
-    let store = Rig::new(0).open();
-    (0..8).for_each(|batch| write(&store, batch * ROWS..(batch + 1) * ROWS));
-    settle(&store);
-    let manifest = store.parts.catalog.current();
-    assert_eq!(Vec::from_iter(manifest.parts_of(Table::Events).map(|part| part.row_groups)), [8]);
-    write(&store, 7 * ROWS..8 * ROWS + 5);
-    assert_eq!(read_numbers(&store), Vec::from_iter(0..8 * ROWS + 5));
+fn row_groups_of_text_are_copied_and_shredded_ones_joined_and_their_events_are_still_known() {
+    for (rows, row_groups) in [(1 << 10, 8), (1 << 14, 1)] {
+        let store = Rig::new(0).open();
+        (0..8).for_each(|batch| write(&store, batch * rows..(batch + 1) * rows));
+        settle(&store);
+        let manifest = store.parts.catalog.current();
+        assert_eq!(
+            Vec::from_iter(manifest.parts_of(Table::Events).map(|part| part.row_groups)),
+            [row_groups]
+        );
+        write(&store, 7 * rows..8 * rows + 5);
+        assert_eq!(read_numbers(&store), Vec::from_iter(0..8 * rows + 5));
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Common questions, put to Weir, ClickHouse and DuckDB, which must all give the same answers.
 
+pub mod growth;
 mod questions;
 
 use std::path::{Path, PathBuf};
@@ -48,11 +49,7 @@ pub fn run(Arguments { weir, events, clickhouse, duckdb, baseline }: &Arguments)
         load::fill(&server, &history, 0..events).map(|()| server)
     };
     let (server, baseline) = (filled(weir)?, baseline.as_deref().map(filled).transpose()?);
-    let order = server
-        .text("SELECT min(properties->>'order_id') FROM events WHERE distinct_id = 'user-20000'")?;
-    let person =
-        server.text("SELECT min(person_id) FROM events WHERE distinct_id = 'user-20000'")?;
-    let spelled = &|sql: &str| sql.replace("{order}", &order).replace("{person}", &person);
+    let spelled = &speller(&server)?;
 
     let (typed, mut rivals) = (server.scratch()?, Vec::<(_, Ask)>::new());
     if let Some(baseline) = &baseline {
@@ -116,6 +113,15 @@ pub fn run(Arguments { weir, events, clickhouse, duckdb, baseline }: &Arguments)
         println!("stored in CH text: {:.1} B per event", clickhouse.bytes_per_event()?);
     }
     Ok(())
+}
+
+/// Returns a function that puts an order and a person of this server into a question.
+fn speller(server: &Server) -> Result<impl Fn(&str) -> String + use<>> {
+    let first = |value| {
+        server.text(&format!("SELECT min({value}) FROM events WHERE distinct_id = 'user-20000'"))
+    };
+    let (order, person) = (first("properties->>'order_id'")?, first("person_id")?);
+    Ok(move |sql: &str| sql.replace("{order}", &order).replace("{person}", &person))
 }
 
 pub fn median(ask: impl Fn() -> Result<Vec<Value>>) -> Result<Timed> {

@@ -132,12 +132,16 @@ fn a_writer_wedged_on_clickhouse_reads_stalled_and_fails_liveness_where_nothing_
 #[test]
 #[ignore = "slow; scripts/test --all runs it"]
 fn a_lane_that_stays_wedged_is_restarted_and_stores_each_event_once() {
-    let (capture, pipeline, clickhouse) = split_cluster("1000");
-    clickhouse.on_requests_with("INSERT", Misdeed::Hang);
-    send(&capture, 3);
-    pipeline.wait_for_problem("`consuming events` is restarted, because it hung");
-    clickhouse.behave();
-    assert_eq!(capture.accounts(), [3, 0, 0, 0]);
+    let weir = watchful(Weir::new()).started();
+    wait_until_well(&weir);
+    let disk = hang_the_disk(&weir);
+    send(&weir, 3);
+    weir.wait_for_problem("`consuming events` is restarted, because it hung");
+    // The write that hung now lands, and the new run repeats its batch.
+    drop(disk);
+    send(&weir, 2);
+    wait_until_well(&weir);
+    assert_eq!(weir.accounts(), [5, 0, 0, 0]);
 }
 
 fn lose_commits(weir: Weir, words: &str) {
