@@ -38,7 +38,7 @@ pub(super) fn merge_groups(dir: &PartDir, part: &mut Part, inputs: &[Arc<Part>])
             let dictionary_bytes =
                 with_dictionary.map(|it| it.uncompressed_size() as usize).sum::<usize>() / 2;
             let raw_bytes = (input.raw_bytes * rows as u64 / input.rows) as usize;
-            let own = GroupSize { rows, raw_bytes, dictionary_bytes };
+            let own = GroupSize::new(rows, raw_bytes, dictionary_bytes);
             size = size.plus(own);
             if size.is_full() || runs.is_empty() {
                 size = own;

@@ -53,7 +53,7 @@ pub(super) enum Form {
     /// As text, in a part of an earlier release that waits to be converted.
     #[default]
     Legacy,
-    /// As text, because its batch was too small to shred.
+    /// As text, until compaction shreds it: its batch was small, or too large for one row group.
     Text,
     Shredded,
 }

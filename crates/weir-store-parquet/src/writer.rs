@@ -34,23 +34,32 @@ pub(super) type Visit<'a> = &'a mut dyn FnMut(Vec<ArrayRef>) -> io::Result<()>;
 /// What the rows of a shredded row group add up to.
 #[derive(Clone, Copy, Default)]
 pub(super) struct GroupSize {
-    pub rows: usize,
-    pub raw_bytes: usize,
-    pub dictionary_bytes: usize,
+    rows: usize,
+    raw_bytes: usize,
+    /// How many of those bytes came in runs of large rows.
+    large_bytes: usize,
+    dictionary_bytes: usize,
 }
 
 impl GroupSize {
+    /// The size of a run of rows.
+    pub fn new(rows: usize, raw_bytes: usize, dictionary_bytes: usize) -> Self {
+        let large_bytes = if raw_bytes > rows * LARGE_ROW_BYTES { raw_bytes } else { 0 };
+        Self { rows, raw_bytes, large_bytes, dictionary_bytes }
+    }
+
     pub fn plus(self, other: Self) -> Self {
         Self {
             rows: self.rows + other.rows,
             raw_bytes: self.raw_bytes + other.raw_bytes,
+            large_bytes: self.large_bytes + other.large_bytes,
             dictionary_bytes: self.dictionary_bytes + other.dictionary_bytes,
         }
     }
 
     pub fn is_full(self) -> bool {
-        let has_large_rows = self.raw_bytes > self.rows * LARGE_ROW_BYTES;
-        self.raw_bytes >= if has_large_rows { ROW_GROUP_BYTES } else { SHREDDED_GROUP_BYTES }
+        self.raw_bytes >= SHREDDED_GROUP_BYTES
+            || self.large_bytes >= ROW_GROUP_BYTES
             || self.rows >= SHREDDED_GROUP_ROWS
             || self.dictionary_bytes >= DICTIONARIES_BYTES
     }
@@ -139,7 +148,7 @@ impl PartDir {
         read(&mut |columns| {
             let (raw_bytes, rows) = (part.count_raw_bytes(&columns)?, columns[0].len());
             encoder.write(rows, shredder.columns_of(&columns)).map_err(to_io)?;
-            size = size.plus(GroupSize { rows, raw_bytes, dictionary_bytes: 0 });
+            size = size.plus(GroupSize::new(rows, raw_bytes, 0));
             if (GroupSize { dictionary_bytes: encoder.dictionary_bytes(), ..size }).is_full() {
                 size = GroupSize::default();
                 encoder.end_group(&mut file).map_err(to_io)?;
@@ -218,5 +227,18 @@ pub(super) fn to_io(error: ParquetError) -> io::Error {
     match error {
         ParquetError::External(cause) => io::Error::other(cause),
         error => io::Error::other(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_small_rows_do_not_raise_the_limit_on_large_ones() {
+        let (small, large) =
+            (GroupSize::new(100_000, 80 << 20, 0), GroupSize::new(40, 40 << 20, 0));
+        assert!(!small.plus(small).plus(large).is_full());
+        assert!(small.plus(large).plus(large).is_full());
     }
 }

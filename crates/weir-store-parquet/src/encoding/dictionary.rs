@@ -60,7 +60,7 @@ impl DictionaryColumn {
                     {
                         let bits = 0xff_u16 << (first % 8);
                         self.present[first / 8] |= bits as u8;
-                        self.present[(first + 7) / 8] |= (bits >> 8) as u8;
+                        self.present[first.div_ceil(8)] |= (bits >> 8) as u8;
                     }
                     (_, tokens) => tokens
                         .iter()

@@ -59,7 +59,8 @@ struct Counts {
 /// pages are read. The runs are chosen at random, since a sender's events may come in a cycle.
 pub(crate) fn sampled_runs(one_in: u64) -> impl Iterator<Item = bool> {
     let mut random = fastrand::Rng::with_seed(0);
-    std::iter::repeat_with(move || [random.u64(..one_in) == 0; SAMPLE_RUN_ROWS]).flatten()
+    // With the first run, so that a sample of a few large rows is never empty.
+    (0_u64..).flat_map(move |run| [run == 0 || random.u64(..one_in) == 0; SAMPLE_RUN_ROWS])
 }
 
 impl Layout {

@@ -8,6 +8,8 @@ import duckdb
 
 directory, rounds, sql = sys.argv[1:]
 database = duckdb.connect(config={"autoinstall_known_extensions": False})
+# It would be drawn into the output, for a query of over two seconds.
+database.execute("SET enable_progress_bar = false")
 for table in ["events", "persons"]:
     database.read_parquet(f"{directory}/{table}.parquet").create_view(table)
 for _ in range(int(rounds)):
