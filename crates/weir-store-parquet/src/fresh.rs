@@ -75,7 +75,7 @@ impl FreshWriter {
             shredded_properties(layout.repeating_columns()),
         );
         let mut encoder = GroupEncoder::new(schema, properties.clone()).map_err(to_io)?;
-        let mut shredder = BatchShredder::new(&layout);
+        let mut shredder = BatchShredder::new(&layout, &part.table.schema());
         fill(&mut |columns| {
             part.count_raw_bytes(&columns)?;
             encoder.write(columns[0].len(), shredder.columns_of(&columns)).map_err(to_io)

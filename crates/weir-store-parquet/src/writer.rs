@@ -144,7 +144,8 @@ impl PartDir {
         );
         let mut file = self.create(part, &schema, properties.clone())?;
         let mut encoder = GroupEncoder::new(schema, properties).map_err(to_io)?;
-        let (mut shredder, mut size) = (BatchShredder::new(&layout), GroupSize::default());
+        let (mut shredder, mut size) =
+            (BatchShredder::new(&layout, &part.table.schema()), GroupSize::default());
         read(&mut |columns| {
             let (raw_bytes, rows) = (part.count_raw_bytes(&columns)?, columns[0].len());
             encoder.write(rows, shredder.columns_of(&columns)).map_err(to_io)?;

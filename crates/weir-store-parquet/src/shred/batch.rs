@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use arrow::datatypes::Schema;
 
 use super::shredder::Shredder;
 use super::{Layout, TEXT};
 use crate::encoding::{Token, Values};
-use crate::table::Table;
 
 pub(crate) struct BatchShredder<'a> {
     layout: &'a Layout,
@@ -23,8 +23,8 @@ pub(crate) struct BatchShredder<'a> {
 }
 
 impl<'a> BatchShredder<'a> {
-    pub fn new(layout: &'a Layout) -> Self {
-        let position = Table::Events.schema().index_of(TEXT).expect("events have properties");
+    pub fn new(layout: &'a Layout, schema: &Schema) -> Self {
+        let position = schema.index_of(TEXT).expect("events have properties");
         let (tokens, is_used) =
             (vec![Vec::new(); 3 + layout.columns.len()], vec![false; layout.columns.len()]);
         Self {
