@@ -21,13 +21,20 @@ fn topic(weir: &Weir, name: &str) -> Value {
         .clone()
 }
 
+/// Skew counts from the first health check, so a test must send nothing before that.
+fn wait_for_first_check(weir: &Weir) {
+    until("health is checked", || weir.status()["topics"].get(0).map(drop));
+}
+
 fn skew(weir: &Weir, name: &str) -> f64 {
-    topic(weir, name)["skew"]["ratio"].as_f64().unwrap()
+    let topic = topic(weir, name);
+    topic["skew"]["ratio"].as_f64().unwrap_or_else(|| panic!("no skew in {topic}"))
 }
 
 fn a_large_tenant_spreads_and_only_its_hot_senders_overflow(weir: Weir) {
     // At one event a second, the time that the test takes hardly counts.
     let weir = weir.with("OVERFLOW_RATE", "1").with("OVERFLOW_BURST", "50").started();
+    wait_for_first_check(&weir);
     weir.cli(&["project", "create", "small", "--key", "small_key"]);
     let users = |count| Vec::from_iter((0..count).map(|n| call("e", &format!("u{n}"), json!({}))));
     weir.send(&users(2_400));
@@ -61,6 +68,7 @@ fn forced_overflow_spreads_a_sender_and_switches_its_person_off_until_lifted(wei
     let persons = |weir: &Weir| weir.sql("SELECT * FROM persons").len();
     assert!(weir.cli(&["overflow", "force", "default:bot"]).contains(" default:bot"));
     weir.restart();
+    wait_for_first_check(&weir);
     weir.send(&[Vec::from_iter((0..900).map(|n| set("bot", n))), vec![set("u", 0)]].concat());
     assert!(skew(&weir, "overflow") < 1.4 && topic(&weir, "overflow")["accepted"] == 900);
     assert_eq!(
@@ -80,6 +88,7 @@ fn forced_overflow_spreads_a_sender_and_switches_its_person_off_until_lifted(wei
 #[test]
 fn a_project_may_spread_each_user_by_the_name_of_the_event_and_the_limiter_follows() {
     let weir = Weir::new().with("OVERFLOW_RATE", "1").with("OVERFLOW_BURST", "2").started();
+    wait_for_first_check(&weir);
     weir.cli(&["project", "partition-by", "user-and-event"]);
     weir.send(&Vec::from_iter((0..800).chain([7, 7]).map(|n| event(&format!("e{n}"), ""))));
     assert!(skew(&weir, "events") < 1.4);
