@@ -9,12 +9,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use weir_core::{Event, Topic};
 
-use super::encoding::GroupEncoder;
 use super::part::{Form, Part, PartDir, ROWS_AT_ONCE};
 use super::rows::{self, Row};
-use super::shred::{self, BatchShredder, Layout, SAMPLE_BYTES, Sample, sampled_runs};
-use super::table::{shredded_properties, shredded_schema};
-use super::writer::{ROW_GROUP_BYTES, Visit, to_io};
+use super::shred::{self, Layout, SAMPLE_BYTES, Sample, sampled_runs};
+use super::writer::{ROW_GROUP_BYTES, Visit, shredding, to_io};
 
 /// Fewer rows than this, with fewer KiB of text, are as quick to query as columns are.
 pub(super) const LEAST_SHREDDED: u64 = 1 << 12;
@@ -70,19 +68,13 @@ impl FreshWriter {
                 self.layout.lock().insert((part.id, layout.into())).clone()
             }
         };
-        let (schema, properties) = (
-            shredded_schema(layout.column_names()),
-            shredded_properties(layout.repeating_columns()),
-        );
-        let mut encoder = GroupEncoder::new(schema, properties.clone()).map_err(to_io)?;
-        let mut shredder = BatchShredder::new(&layout, &part.table.schema());
+        let (mut shredder, mut encoder) = shredding(&layout)?;
         fill(&mut |columns| {
             part.count_raw_bytes(&columns)?;
             encoder.write(columns[0].len(), shredder.columns_of(&columns)).map_err(to_io)
         })?;
         // A key may be personal data, so a part must not name one that none of its rows has.
-        let schema = shredded_schema(shredder.used_paths().map(shred::column_of));
-        let mut file = dir.create(part, &schema, properties)?;
+        let mut file = dir.create_shredded(part, shredder.used_paths().map(shred::column_of))?;
         encoder.end_group(&mut file).map_err(to_io)?;
         (part.form, part.layout) = (Form::Shredded, Some(id));
         dir.finish(file, part)

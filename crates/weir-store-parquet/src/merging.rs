@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use parquet::bloom_filter::Sbbf;
 use parquet::column::writer::ColumnCloseResult;
-use parquet::data_type::ByteArrayType;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::schema::types::ColumnDescPtr;
 
 use super::encoding::{Input, Merger};
 use super::part::{Form, Part, PartDir};
 use super::reader::{PartReader, RowGroup};
-use super::table::{shredded_properties, shredded_schema};
 use super::writer::{GroupSize, to_io};
 
 /// The most columns of paths in a file whose row groups have different ones.
@@ -24,6 +24,14 @@ fn open(
     let readers = inputs.iter().map(|it| dir.reader(it)).collect::<io::Result<Vec<_>>>()?;
     let paths = readers.iter().flat_map(|it| it.path_columns()).cloned().collect();
     Ok((readers, paths))
+}
+
+fn chunk_of<'a>(
+    reader: &PartReader,
+    group: &'a RowGroup,
+    column: &ColumnDescPtr,
+) -> Option<&'a ColumnChunkMetaData> {
+    reader.column(&column.path().parts()[0]).map(|at| group.metadata().column(at))
 }
 
 /// Joins the row groups of parts that share a layout into as few as their limits allow.
@@ -48,15 +56,14 @@ pub(super) fn merge_groups(dir: &PartDir, part: &mut Part, inputs: &[Arc<Part>])
         }
     }
 
-    let mut file = dir.create(part, &shredded_schema(paths), shredded_properties([]))?;
+    let mut file = dir.create_shredded(part, paths)?;
     let (columns, properties) = (file.schema_descr().columns().to_vec(), file.properties().clone());
     let mut merger = Merger::new().map_err(to_io)?;
     for run in runs {
         let mut merged = file.next_row_group().map_err(to_io)?;
         for column in &columns {
             let inputs = Vec::from_iter(run.iter().map(|(reader, group)| {
-                let chunk =
-                    reader.column(&column.path().parts()[0]).map(|at| group.metadata().column(at));
+                let chunk = chunk_of(reader, group, column);
                 Input { source: &reader.source, chunk, rows: group.rows() }
             }));
             let (bytes, chunk) =
@@ -77,26 +84,23 @@ pub(super) fn concatenate(
     inputs: &[Arc<Part>],
 ) -> io::Result<bool> {
     let (readers, paths) = open(dir, inputs)?;
-    let (schema, properties) = match part.form {
+    let mut writer = match part.form {
         _ if paths.len() > MAX_PATH_COLUMNS => return Ok(false),
-        Form::Shredded => (shredded_schema(paths), shredded_properties([])),
-        _ => (part.table.schema(), part.table.writer_properties().build()),
+        Form::Shredded => dir.create_shredded(part, paths)?,
+        _ => dir.create(part, &part.table.schema(), part.table.writer_properties().build())?,
     };
-    let mut writer = dir.create(part, &schema, properties)?;
+    let (columns, mut merger) =
+        (writer.schema_descr().columns().to_vec(), Merger::new().map_err(to_io)?);
     for (reader, group) in
         readers.iter().flat_map(|it| it.clone().row_groups().map(move |group| (it, group)))
     {
         let (source, mut copy) =
             (reader.source.for_another_read(), writer.next_row_group().map_err(to_io)?);
-        let mut copy_column = |name: &str| {
-            let Some(column) = reader.column(name).map(|at| group.metadata().column(at)) else {
-                let mut nulls = copy.next_column()?.expect("the schema has the column");
-                nulls.typed::<ByteArrayType>().write_batch(
-                    &[],
-                    Some(&vec![0; group.rows()]),
-                    None,
-                )?;
-                return nulls.close();
+        let copy_column = |column: &ColumnDescPtr| {
+            let Some(column) = chunk_of(reader, &group, column) else {
+                let absent = Input { source: &source, chunk: None, rows: group.rows() };
+                let (bytes, chunk) = merger.copy(column.clone(), &[absent])?;
+                return copy.append_column(&bytes, chunk);
             };
             let chunk = ColumnCloseResult {
                 bytes_written: column.compressed_size() as u64,
@@ -108,8 +112,7 @@ pub(super) fn concatenate(
             };
             copy.append_column(&source, chunk)
         };
-        let copied = schema.fields().iter().try_for_each(|it| copy_column(it.name()));
-        copied.map_err(|error| source.cause_of(error))?;
+        columns.iter().try_for_each(copy_column).map_err(|error| source.cause_of(error))?;
         copy.close().map_err(to_io)?;
     }
     part.raw_bytes = inputs.iter().map(|it| it.raw_bytes).sum();

@@ -17,7 +17,7 @@ use super::encoding::{GroupEncoder, Values};
 use super::part::{Form, Part, PartDir, ROWS_AT_ONCE};
 use super::reader::Field;
 use super::rows::Row;
-use super::shred::{BatchShredder, SAMPLE_BYTES, Sample, TEXT, sampled_runs};
+use super::shred::{BatchShredder, Layout, SAMPLE_BYTES, Sample, TEXT, sampled_runs};
 use super::table::{Table, shredded_properties, shredded_schema};
 
 /// Caps a row group of large rows, so that no batch that is read from it exceeds this.
@@ -63,6 +63,13 @@ impl GroupSize {
             || self.rows >= SHREDDED_GROUP_ROWS
             || self.dictionary_bytes >= DICTIONARIES_BYTES
     }
+}
+
+/// What shreds and encodes events by this layout.
+pub(super) fn shredding(layout: &Layout) -> io::Result<(BatchShredder<'_>, GroupEncoder)> {
+    let properties = shredded_properties(layout.repeating_columns());
+    let encoder = GroupEncoder::new(shredded_schema(layout.column_names()), properties);
+    Ok((BatchShredder::new(layout, &Table::Events.schema()), encoder.map_err(to_io)?))
 }
 
 impl PartDir {
@@ -138,14 +145,9 @@ impl PartDir {
             return self.write(part, read);
         }
         let layout = self.sample(inputs, stays.as_ref(), SAMPLE_BYTES)?.layout();
-        let (schema, properties) = (
-            shredded_schema(layout.column_names()),
-            shredded_properties(layout.repeating_columns()),
-        );
-        let mut file = self.create(part, &schema, properties.clone())?;
-        let mut encoder = GroupEncoder::new(schema, properties).map_err(to_io)?;
-        let (mut shredder, mut size) =
-            (BatchShredder::new(&layout, &part.table.schema()), GroupSize::default());
+        let (mut shredder, mut encoder) = shredding(&layout)?;
+        let mut file = self.create_shredded(part, layout.column_names())?;
+        let mut size = GroupSize::default();
         read(&mut |columns| {
             let (raw_bytes, rows) = (part.count_raw_bytes(&columns)?, columns[0].len());
             encoder.write(rows, shredder.columns_of(&columns)).map_err(to_io)?;
@@ -190,6 +192,15 @@ impl PartDir {
             }
         }
         Ok(sample)
+    }
+
+    /// Creates a shredded part's file, for column chunks that are encoded already.
+    pub fn create_shredded(
+        &self,
+        part: &Part,
+        paths: impl IntoIterator<Item = String>,
+    ) -> io::Result<SerializedFileWriter<Output>> {
+        self.create(part, &shredded_schema(paths), shredded_properties([]))
     }
 
     pub fn create(

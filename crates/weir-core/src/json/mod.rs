@@ -13,7 +13,7 @@ mod tests;
 mod value;
 
 pub use cursor::{Cursor, Flaws, Key, MAX_DEPTH, SyntaxError};
-pub use member::{member, span_in};
+pub use member::{member, span_in, value_after};
 pub use repair::repair;
 pub use string::{quoted, write_string};
 pub use value::{Kind, Value};

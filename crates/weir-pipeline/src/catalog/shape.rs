@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, Hasher};
 
-use weir_core::json::{Cursor, Key, Kind, Value, span_in};
+use weir_core::json::{Cursor, Key, Kind, Value, span_in, value_after};
 
 #[derive(Default)]
 pub(super) struct PropertyShape<'a> {
@@ -31,12 +31,10 @@ impl<'a> PropertyShape<'a> {
         self.hash
     }
 
-    /// Skips the members of the last event in `text`. That takes half the time of a scan.
+    /// Skips the members of the last event in `text`.
     fn after_last_value<'b>(&self, text: &'b [u8]) -> Option<&'b [u8]> {
         self.members.iter().try_fold(text, |text, (before, kind)| {
-            let text = text.strip_prefix(*before).filter(|it| it.first() > Some(&b' '))?;
-            let value = Cursor::new(text).value().ok().filter(|it| it.kind() == *kind)?;
-            Some(&text[value.raw().len()..])
+            value_after(before, text).filter(|it| it.0.kind() == *kind).map(|it| it.1)
         })
     }
 }

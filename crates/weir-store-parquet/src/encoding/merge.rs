@@ -43,10 +43,9 @@ impl Merger {
         inputs: &[Input],
         properties: &WriterProperties,
     ) -> Result<Chunk> {
-        let rows = inputs.iter().map(|it| it.rows).sum();
         if !inputs.iter().filter_map(|it| it.chunk).any(|it| it.dictionary_page_offset().is_some())
         {
-            return self.copy(column, inputs, rows);
+            return self.copy(column, inputs);
         }
         let mut merged = DictionaryColumn::new(column);
         for input in inputs {
@@ -55,7 +54,7 @@ impl Merger {
                 None => merged.end_page(input.rows, &mut self.compressor)?,
             }
         }
-        merged.finish(rows, properties, &mut self.compressor)
+        merged.finish(inputs.iter().map(|it| it.rows).sum(), properties, &mut self.compressor)
     }
 
     fn add_keys(
@@ -91,7 +90,8 @@ impl Merger {
         Ok(())
     }
 
-    fn copy(&mut self, column: ColumnDescPtr, inputs: &[Input], rows: usize) -> Result<Chunk> {
+    /// Joins chunks that have no dictionary.
+    pub fn copy(&mut self, column: ColumnDescPtr, inputs: &[Input]) -> Result<Chunk> {
         let mut all = Vec::new();
         for Input { source, chunk, rows } in inputs {
             let Some(chunk) = chunk else {
@@ -116,7 +116,7 @@ impl Merger {
         if let Some(statistics) = statistics_of(inputs) {
             metadata = metadata.set_statistics(statistics);
         }
-        pages::write(all, rows, metadata)
+        pages::write(all, inputs.iter().map(|it| it.rows).sum(), metadata)
     }
 }
 
@@ -135,8 +135,8 @@ fn statistics_of(inputs: &[Input]) -> Option<Statistics> {
         );
         first.get_or_insert(statistics);
     }
-    match first? {
-        Statistics::Int64(_) => {
+    match first {
+        Some(Statistics::Int64(_)) => {
             let bounds = |it: &Statistics| match it {
                 Statistics::Int64(it) => Some((*it.min_opt()?, *it.max_opt()?)),
                 _ => None,
@@ -144,7 +144,8 @@ fn statistics_of(inputs: &[Input]) -> Option<Statistics> {
             let (min, max) = widest(with_values.into_iter().map(bounds));
             Some(Statistics::int64(min, max, None, Some(nulls), false))
         }
-        Statistics::ByteArray(_) => {
+        // Only a path's column can be absent. Readers tell by its nulls that the path is in the rest.
+        Some(Statistics::ByteArray(_)) | None => {
             let (min, max) = widest(
                 with_values.into_iter().map(|it| it.min_bytes_opt().zip(it.max_bytes_opt())),
             );

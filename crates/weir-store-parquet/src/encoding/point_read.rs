@@ -44,13 +44,12 @@ pub(crate) fn read_rows(
     let frames = pages::frames(dictionary.buffer()).collect::<Result<Vec<_>>>()?;
     let by_key = keys.iter().zip(0..).filter_map(|(key, at)| Some(((*key)?, at))).sorted_unstable();
     let mut tokens = vec![None; rows.len()];
-    let per_frame = if frames.len() == 1 { usize::MAX } else { FRAME_ENTRIES };
-    for (index, keys) in &by_key.chunk_by(|(key, _)| key / per_frame) {
+    for (index, keys) in &by_key.chunk_by(|(key, _)| key / FRAME_ENTRIES) {
         let frame = pages::decompress(frames.get(index).ok_or_else(malformed)?, zstd)?;
         let entries = pages::entries(&frame);
         for (key, at) in keys {
             tokens[at] =
-                Some(frame.slice(entries.get(key % per_frame).ok_or_else(malformed)?.span()));
+                Some(frame.slice(entries.get(key % FRAME_ENTRIES).ok_or_else(malformed)?.span()));
         }
     }
     Ok(StringArray::try_from_binary(BinaryArray::from_iter(tokens))?)

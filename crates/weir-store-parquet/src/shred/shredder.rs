@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use weir_core::json::{Cursor, Kind, SyntaxError, span_in};
+use weir_core::json::{Cursor, Kind, SyntaxError, span_in, value_after};
 
 use super::REST_MEMBER;
 use super::layout::Layout;
@@ -53,16 +53,13 @@ impl<'a> Shredder<'a> {
         is_shredded
     }
 
-    /// Finds the tokens of a row that fits the last row's template, as most do, at half the cost.
+    /// Finds the tokens of a row that fits the last row's template, as most do.
     fn cut_like_last(&mut self, text: &str) -> Option<()> {
         self.holes.first()?;
         let (template, mut rest, mut matched) = (self.template.as_bytes(), text.as_bytes(), 0);
         for (hole, (_, token)) in self.holes.iter().zip(&mut self.tokens) {
-            rest = rest
-                .strip_prefix(&template[matched..*hole])
-                .filter(|it| it.first() > Some(&b' '))?;
-            let value = Cursor::new(rest).value().ok()?.raw();
-            (*token, rest, matched) = (span_in(text, value), &rest[value.len()..], hole + 1);
+            let (value, after) = value_after(&template[matched..*hole], rest)?;
+            (*token, rest, matched) = (span_in(text, value.raw()), after, hole + 1);
         }
         (*rest == template[matched..]).then_some(())
     }

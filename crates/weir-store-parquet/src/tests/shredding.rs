@@ -130,3 +130,17 @@ fn an_earlier_releases_parts_are_converted_through_faults_and_power_cuts() {
         assert_eq!(read_numbers(&store), Vec::from_iter(0..55), "seed {seed}");
     }
 }
+
+#[test]
+fn a_batch_of_a_few_very_large_rows_gets_columns() {
+    let rig = Rig::new(0);
+    let store = rig.open();
+    let properties = &format!(r#"{{"plan":"pro","html":"{}"}}"#, "x".repeat(900 << 10));
+    let entries = Vec::from_iter((0..16).map(|offset| {
+        let Record::Event(event) = record(offset) else { unreachable!() };
+        Entry { partition: 0, offset, record: Record::Event(Event { properties, ..event }) }
+    }));
+    store.writer.ingest(&Batch::of(&Topic::events(), &entries)).unwrap();
+    let reader = store.parts.dir.reader(&event_parts(&store)[0]).unwrap();
+    assert_eq!(reader.path_columns().count(), 2);
+}
