@@ -34,8 +34,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let server = Server::start(&arguments.weir)?;
     server.wait_until_pending(0)?;
-    sleep(REST);
-    println!("idle, before any load  {} MiB", server.process().memory_bytes()? >> 20);
+    report_rest("idle, before any load", &server)?;
     load::fill(&server, &Workload::history(Kind::Standard, HISTORY_EVENTS, 7), 0..HISTORY_EVENTS)?;
 
     let (alone, ()) = beside(&server, arguments, |_, _| Ok(()))?;
@@ -65,8 +64,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let [median, p99] = [0, 1].map(|at| busy[at].div_duration_f64(alone[at]));
     println!("{:23}{median:.2} and {p99:.2} times, during {queries} queries", "");
 
+    report_rest("idle, afterwards", &server)
+}
+
+fn report_rest(name: &str, server: &Server) -> Result<()> {
     sleep(REST);
-    println!("idle, afterwards       {} MiB", server.process().memory_bytes()? >> 20);
+    let (all, own) = (server.process().memory_bytes()?, server.process().anonymous_bytes()?);
+    println!("{name:<23}{} MiB, of which {} MiB are anonymous", all >> 20, own >> 20);
     Ok(())
 }
 

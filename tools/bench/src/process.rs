@@ -33,6 +33,11 @@ impl Process {
         self.size("VmRSS:")
     }
 
+    /// The part of [`Self::memory_bytes`] that is not the files of the program and its libraries.
+    pub fn anonymous_bytes(self) -> Result<u64> {
+        self.size("RssAnon:")
+    }
+
     /// How many cores the process keeps busy, measured from now.
     pub fn cores_over(self, time: Duration) -> Result<f64> {
         let before = self.cpu_seconds()?;

@@ -30,7 +30,10 @@ pub fn run(Arguments { weir, events }: &Arguments) -> Result<()> {
             (speller(&server)?, server.sql("SELECT count(*) AS n FROM events")?);
         anyhow::ensure!(counted[0]["n"] == events.end, "`events` has {} rows", counted[0]["n"]);
         let time = |it: &questions::Question| {
-            Ok(median(|| server.sql(&spelled(it.weir))).context(it.name)?.0)
+            let ask = || server.sql(&spelled(it.weir)).context(it.name);
+            // A slow question is timed once, so it must not be the run that fills the page cache.
+            ask()?;
+            Ok(median(ask)?.0)
         };
         times.push(questions::ALL.iter().map(time).collect::<Result<Vec<_>>>()?);
     }
