@@ -43,10 +43,10 @@ pub fn check_shredding(texts: &[&str]) {
     let apart = Vec::from_iter(
         halves.chunks(1).map(|half| written(Form::Shredded, &|it| dir.rewrite(it, half, None))),
     );
-    let whole = written(Form::Shredded, &|it| {
-        concatenate(&dir, it, &apart).map(|is_written| assert!(is_written))
-    });
-    check_part(&dir, &whole, texts);
+    let concatenated = |parts: &[Arc<Part>]| {
+        written(Form::Shredded, &|it| concatenate(&dir, it, parts).map(|is_done| assert!(is_done)))
+    };
+    check_part(&dir, &concatenated(&apart), texts);
 
     // One row group, merged from two that share a layout and may each lack some of its columns.
     let fresh = FreshWriter::default();
@@ -59,7 +59,10 @@ pub fn check_shredding(texts: &[&str]) {
         })
     }));
     assert!(alike.iter().all(|it| it.layout == alike[0].layout));
-    check_part(&dir, &written(Form::Shredded, &|it| merge_groups(&dir, it, &alike)), texts);
+    // A merge's own output has chunks of nulls in place of the columns that a row group lacked.
+    for inputs in [&alike[..], &[concatenated(&alike)]] {
+        check_part(&dir, &written(Form::Shredded, &|it| merge_groups(&dir, it, inputs)), texts);
+    }
 }
 
 fn check_part(dir: &PartDir, whole: &Part, texts: &[&str]) {

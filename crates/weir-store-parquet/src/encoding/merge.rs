@@ -15,8 +15,8 @@ use zstd::bulk::{Compressor, Decompressor};
 
 use super::dictionary::DictionaryColumn;
 use super::key_page::{self, KeyPage};
-use super::malformed;
 use super::pages::{self, Chunk};
+use super::{has_values, malformed};
 use crate::source::Source;
 
 pub(crate) struct Input<'a> {
@@ -36,7 +36,7 @@ impl Merger {
         Ok(Self { compressor: Compressor::new(1)?, decompressor: Decompressor::new()? })
     }
 
-    /// Either all of the inputs' chunks must have a dictionary, or none.
+    /// Of the inputs' chunks that have values, either all must have a dictionary, or none.
     pub fn merge(
         &mut self,
         column: ColumnDescPtr,
@@ -49,7 +49,8 @@ impl Merger {
         }
         let mut merged = DictionaryColumn::new(column);
         for input in inputs {
-            match input.chunk {
+            // The chunk of nulls that an earlier merge wrote for an absent column has no dictionary.
+            match input.chunk.filter(|it| has_values(it)) {
                 Some(chunk) => self.add_keys(&mut merged, input.source, chunk)?,
                 None => merged.end_page(input.rows, &mut self.compressor)?,
             }
@@ -130,9 +131,7 @@ fn statistics_of(inputs: &[Input]) -> Option<Statistics> {
         };
         let statistics = chunk.statistics()?;
         nulls += statistics.null_count_opt()?;
-        with_values.extend(
-            (statistics.null_count_opt()? < chunk.num_values() as u64).then_some(statistics),
-        );
+        with_values.extend(has_values(chunk).then_some(statistics));
         first.get_or_insert(statistics);
     }
     match first {

@@ -16,6 +16,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use zstd::bulk::Compressor;
@@ -65,6 +66,11 @@ pub(crate) struct GroupEncoder {
 enum Column {
     Dictionary(Box<DictionaryColumn>),
     Other(Box<ArrowColumnWriter>),
+}
+
+/// Whether any row of the chunk may have a value.
+pub(crate) fn has_values(chunk: &ColumnChunkMetaData) -> bool {
+    chunk.statistics().and_then(|it| it.null_count_opt()) != Some(chunk.num_values() as u64)
 }
 
 fn malformed() -> ParquetError {

@@ -166,8 +166,7 @@ impl RowGroup {
 
     /// Whether any row of this group has a value in the column.
     fn has_values(&self, column: usize) -> bool {
-        let nulls = self.metadata().column(column).statistics().and_then(|it| it.null_count_opt());
-        nulls != Some(self.rows() as u64)
+        encoding::has_values(self.metadata().column(column))
     }
 
     /// The metadata with which those of `columns` that have a dictionary keep it.
