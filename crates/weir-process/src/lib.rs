@@ -23,11 +23,6 @@ pub fn server_runtime() -> io::Result<Runtime> {
     Builder::new_multi_thread().enable_all().thread_keep_alive(SPARE_THREAD_LIFE).build()
 }
 
-/// Returns free pages to the system. By itself, the allocator does so only while it is in use.
-pub fn return_free_memory() {
-    mimalloc::collect(false);
-}
-
 /// Lowers this process's priority below capture's, caps its memory, and disables core files. Call
 /// it before the query starts any thread.
 pub fn confine_query(memory_bytes: usize) -> io::Result<()> {

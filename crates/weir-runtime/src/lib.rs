@@ -10,6 +10,7 @@ mod health;
 mod heartbeat;
 mod job;
 mod leader;
+mod memory;
 mod supervisor;
 #[cfg(test)]
 mod tests;
@@ -18,4 +19,5 @@ mod thread;
 pub use self::health::Fault;
 pub use self::heartbeat::{HANG_AFTER, LongStep, heartbeat, long_step};
 pub use self::job::{Job, Spec};
+pub use self::memory::return_free_memory;
 pub use self::supervisor::{JobHandle, Supervisor, spawn};

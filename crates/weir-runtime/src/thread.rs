@@ -8,6 +8,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Mutex, oneshot};
 
 use crate::heartbeat::CURRENT;
+use crate::memory::return_own_free_memory;
 use crate::{Job, Spec};
 
 impl Spec {
@@ -56,7 +57,12 @@ impl<T: Send + Sync + 'static, F: Future<Output = Result<()>> + 'static> Job for
         std::thread::Builder::new().name(self.thread.clone()).spawn(move || {
             let _running = running;
             let result = runtime.block_on(CURRENT.scope(heartbeat, async {
-                tokio::select! { biased; () = sender.closed() => Ok(()), result = run(state) => result }
+                tokio::select! {
+                    biased;
+                    () = sender.closed() => Ok(()),
+                    never = return_own_free_memory() => never,
+                    result = run(state) => result,
+                }
             }));
             // Nobody receives the result of a run that was cancelled.
             drop(sender.send(result));

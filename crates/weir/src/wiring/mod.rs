@@ -103,14 +103,10 @@ async fn run(config: Config, mut sockets: Sockets, greet: impl FnOnce(&Welcome))
     };
     state.try_take_stock(services.erasures.count());
     services::start_jobs(&config, &backends, &services)?;
-    let every = |seconds, name| Spec::every(Duration::from_secs(seconds), name);
-    supervisor.start(every(5, "returning free memory").runs(&Arc::new(()), |_| async {
-        block_in_place(weir_process::return_free_memory);
-        Ok(())
-    }));
+    supervisor.start(weir_runtime::return_free_memory());
     if let Some(certificate) = &certificate {
         supervisor.start(
-            every(2, "renewing the TLS certificate")
+            Spec::every(Duration::from_secs(2), "renewing the TLS certificate")
                 .runs(certificate, |it| async move { block_in_place(|| it.renew()) }),
         );
     }
