@@ -3,21 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use weir_core::erasure::Removed;
 use weir_core::{Canary, Frontier, Loss, PartitionId, Timestamp};
 use weir_store::{Outcome, Tally};
 
 use super::connection::Result;
 use super::database::{Database, IS_RELEASED};
-use super::seals::{AllTotals, Totals, count, totals_below};
+use super::seals::{Totals, totals_below};
+use super::tail::count;
 
 const MAX_LOSSES: usize = 256;
 
 pub(super) struct Accounts {
     pub db: Arc<Database>,
-    /// The totals of the last tally, from which the next continues.
-    pub counted: Mutex<AllTotals>,
 }
 
 impl Accounts {
@@ -35,9 +33,7 @@ impl Accounts {
             may_count_missing: true,
             ..Tally::default()
         };
-        let counted = self.counted.lock().clone();
-        let totals = totals_below(&self.db, frontier, &counted, u64::MAX).await?;
-        self.counted.lock().clone_from(&totals);
+        let totals = totals_below(&self.db, frontier).await?;
         // Transform workers finish records out of order, so also count those stored past the
         // commit.
         let with_workers = frontier.iter().filter(|(topic, _)| topic.project().is_some());
@@ -49,11 +45,13 @@ impl Accounts {
             })
         });
         let ahead = count(&self.db, &Vec::from_iter(beyond)).await?;
-        tally.ahead.extend(ahead.iter().map(|(id, counts)| (id.clone(), counts.iter().sum())));
+        let ahead = ahead.iter().map(|(id, it)| (id, &it.counts));
+        let ahead = Vec::from_iter(ahead.filter(|it| *it.1 != [0; 7]));
+        tally.ahead.extend(ahead.iter().map(|&(id, counts)| (id.clone(), counts.iter().sum())));
         for (id, Totals { next, .. }) in &totals {
             tally.covered.entry(id.topic.clone()).or_default().insert(id.partition, *next);
         }
-        for (id, counts) in totals.iter().map(|(id, it)| (id, &it.counts)).chain(&ahead) {
+        for (id, counts) in totals.iter().map(|(id, it)| (id, &it.counts)).chain(ahead) {
             tally.stored += counts[0];
             tally.duplicate += counts[1];
             tally.quarantined += counts[2];

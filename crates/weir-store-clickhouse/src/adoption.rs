@@ -6,9 +6,9 @@ use weir_core::Record;
 use weir_core::erasure::Order;
 use weir_store::{Placed, Result};
 
-use super::ClickHouseStore;
 use super::removal::note_erased;
 use super::rows::{self, Origin};
+use super::{ClickHouseStore, block};
 
 impl ClickHouseStore {
     /// Inserts rows of an embedded store under this store's log id. Idempotent.
@@ -21,9 +21,7 @@ impl ClickHouseStore {
                 Record::Rejected(item) => items.push((origin, *item)),
             }
         }
-        self.db
-            .with_tables(self.db.insert(&rows::stored_events(""), &events, rows::stored_event))
-            .await?;
+        self.db.with_tables(self.db.insert_blocks("event_rows", block::stored(&events))).await?;
         self.db.with_tables(self.db.insert(rows::QUARANTINE, &items, rows::rejected)).await
     }
 

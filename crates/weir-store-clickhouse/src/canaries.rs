@@ -1,11 +1,13 @@
 //! Canaries (test events) go through `event_rows`, so a fault of that table shows without traffic.
 
-use bytes::BufMut;
+use std::iter::once;
+
 use weir_core::{DedupKey, Event, Timestamp, uuid_from_parts};
 
+use super::block::Block;
 use super::connection::Result;
 use super::database::{Database, key_list};
-use super::rows::{self, EventRow, Origin};
+use super::rows::{EventRow, Origin};
 
 /// Dedup keys below this belong to canaries and the probe row. Events' keys are 128-bit hashes.
 pub(super) const FIRST_EVENT_KEY: u128 = 1 << 48;
@@ -30,11 +32,13 @@ pub(super) async fn write_canaries(
         )
     }));
     // With the default version, the table would keep the earliest canary and not the latest.
-    match db.insert(&rows::stored_events(", version"), &hidden, with_version).await {
+    let versions = hidden.iter().map(|it| u128::from(it.0.offset).to_le_bytes());
+    let block = Block::for_event_rows(&Vec::from_iter(hidden.iter().map(|it| (it.0, &it.1))));
+    match db.insert_blocks("event_rows", once(block.with(("version", "UInt128"), versions))).await {
         // A user's constraint or view may reject a canary's odd values, yet accept events.
         Err(failure) if failure.may_be_the_rows() => {
             probe.await?;
-            db.insert(rows::CANARIES, canaries, rows::event).await
+            db.insert_blocks("canary_rows", once(Block::of(canaries))).await
         }
         Err(failure) => Err(failure),
         Ok(()) => {
@@ -53,9 +57,4 @@ pub(super) async fn write_canaries(
 fn dedup_key_of(Origin { log, topic, partition, .. }: Origin) -> DedupKey {
     let hash = uuid_from_parts(&[log.as_bytes(), topic.as_bytes(), &partition.to_le_bytes()]);
     DedupKey(hash.as_u128() % FIRST_EVENT_KEY)
-}
-
-fn with_version(out: &mut Vec<u8>, (origin, event): &(Origin, Event)) {
-    rows::stored_event(out, &(*origin, event));
-    out.put_u128_le(origin.offset.into());
 }

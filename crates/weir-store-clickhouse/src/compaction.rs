@@ -11,7 +11,7 @@ const DUE: &str = "
     SELECT partition_id FROM system.parts
     WHERE active AND database = currentDatabase() AND table = 'event_rows' AND partition_id != 'all'
     GROUP BY partition_id, partition
-    HAVING count() > 1 AND sum(bytes_on_disk) < 50e9 AND max(modification_time) < now() - 60
+    HAVING (count() > 1 OR max(level) = 0) AND sum(bytes_on_disk) < 50e9 AND max(modification_time) < now() - 60
         AND NOT startsWith(partition, '(''1970-01-01''') AND partition != toString((toDate(now(), 'UTC'), 0))
     ORDER BY count() DESC";
 

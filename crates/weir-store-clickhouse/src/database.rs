@@ -5,7 +5,9 @@ use std::ops::{Deref, Range};
 use weir_core::{DedupKey, PartitionId, Ranges, Topic};
 use weir_store::StoreError;
 
+use super::block::Block;
 use super::connection::{Connection, Failure};
+use super::counts::CountCache;
 use super::migration::migrate;
 use super::rows::Origin;
 use super::schema::literal;
@@ -24,6 +26,7 @@ pub(super) struct Database {
     is_migrated: tokio::sync::Mutex<bool>,
     /// Held to delete events or to copy them, since a copy could bring deleted ones back.
     pub rearranging: tokio::sync::Mutex<()>,
+    pub counts: CountCache,
 }
 
 impl Deref for Database {
@@ -37,7 +40,8 @@ impl Deref for Database {
 impl Database {
     pub fn new(options: ClickHouseOptions, log_id: String) -> Result<Self, StoreError> {
         let connection = Connection::new(&options.url, &options)?;
-        Ok(Self { connection, options, log_id, is_migrated: false.into(), rearranging: ().into() })
+        let (is_migrated, rearranging, counts) = Default::default();
+        Ok(Self { connection, options, log_id, is_migrated, rearranging, counts })
     }
 
     /// Runs `work`, after migrating on first use or after any failure (the tables may be gone).
@@ -49,6 +53,7 @@ impl Database {
             let mut is_migrated = self.is_migrated.lock().await;
             if !*is_migrated {
                 migrate(&self.connection, &self.options).await?;
+                self.counts.clear();
                 *is_migrated = true;
             }
         }
@@ -57,6 +62,21 @@ impl Database {
             *self.is_migrated.lock().await = false;
         }
         result
+    }
+
+    pub async fn insert_blocks(
+        &self,
+        table: &str,
+        blocks: impl Iterator<Item = Block>,
+    ) -> Result<(), Failure> {
+        let mut blocks = blocks.peekable();
+        let Some(first) = blocks.peek() else { return Ok(()) };
+        // ClickHouse would otherwise merge the rows of the insert, which costs a third more.
+        let target = format!(
+            "{table} ({}) SETTINGS optimize_on_insert = 0 FORMAT Native",
+            first.names.join(", ")
+        );
+        self.send(&target, blocks.map(Block::finish)).await
     }
 
     /// Runs DDL that has the placeholders of [`schema::fill`].

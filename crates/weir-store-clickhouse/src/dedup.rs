@@ -13,9 +13,17 @@ use super::rows::EventRow;
 type Stored = (u32, u32, String, String, u32, u64);
 
 /// Of the parts of the sorting key that a transform worker can change.
-fn sorting_hash(event: &Event) -> u32 {
-    let day = event.timestamp.0.div_euclid(86_400_000_000);
-    crc32fast::hash(format!("{} {day} {}", event.name, event.distinct_id).as_bytes())
+pub(super) fn sorting_hash(event: &Event) -> u32 {
+    let (mut hash, mut day) = (crc32fast::Hasher::new(), itoa::Buffer::new());
+    for part in [event.name, " ", day.format(event.timestamp.day()), " ", event.distinct_id] {
+        hash.update(part.as_bytes());
+    }
+    hash.finalize()
+}
+
+/// The sorting key of `event_rows`. ClickHouse does not sort an insert that is in this order.
+pub(super) fn sorting_key<'a>(event: &Event<'a>) -> impl Ord + use<'a> {
+    (event.project, event.timestamp.day(), event.name, event.distinct_id, event.dedup_key)
 }
 
 async fn stored(db: &Database, keys: Vec<u128>) -> Result<BTreeMap<u128, Stored>> {
@@ -52,6 +60,15 @@ pub(super) async fn novelties(db: &Database, events: &[EventRow<'_>]) -> Result<
         }
     }
     Ok(novelties)
+}
+
+/// For a writer whose claim expired before its insert ended.
+pub(super) async fn hide_copies_of(db: &Database, rows: &[EventRow<'_>]) -> Result<()> {
+    for rows in rows.chunks(MAX_LOOKED_UP) {
+        let keys = key_list(rows.iter().map(|it| it.1.dedup_key));
+        hide_copies(db, "event_rows", &format!("identity IN ({keys})")).await?;
+    }
+    Ok(())
 }
 
 /// Adds a tombstone for each row that has lost to another copy, among the dedup keys that meet the

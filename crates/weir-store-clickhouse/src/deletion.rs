@@ -36,7 +36,9 @@ pub(super) async fn delete_events(db: &Database, keys: &str, condition: &str) ->
 pub(super) async fn delete_hidden_copies(db: &Database) -> Result<()> {
     let is_theirs = "derived_person_id IN (SELECT erased FROM erased_ids)";
     let sql = format!(
-        "SELECT DISTINCT toString(identity) FROM event_rows WHERE is_deleted AND {is_theirs}"
+        "SELECT toString(identity) FROM event_rows
+         WHERE identity IN (SELECT identity FROM event_rows WHERE is_deleted AND {is_theirs})
+         GROUP BY identity HAVING uniqExact(derived_person_id) > 1"
     );
     for keys in db.select::<(String,)>(&sql).await?.chunks(KEYS_AT_ONCE) {
         let keys = key_list(keys.iter().map(|it| dedup_key(&it.0)));

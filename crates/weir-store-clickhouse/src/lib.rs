@@ -2,8 +2,8 @@
 //!
 //! Invariants:
 //! - A write returns only after its inserts are synced to disk, or have reached a quorum.
-//! - An event whose dedup key is stored already gets no row. Among rows that were written at once,
-//!   the first survives, and the views need no merge to show only that. So any insert may be repeated.
+//! - An event whose dedup key is stored already gets no row. Rows that are written at once have the same
+//!   partition and sorting key (see `claims`). The first survives, and the views need no merge to show only that. So any insert may be repeated.
 //! - Each log offset is counted once: as stored if the surviving row came from that offset, and
 //!   as a duplicate only if a row with the same dedup key came from another offset.
 //! - A row is quarantined only if its insert fails while that of a known-good row succeeds.
@@ -11,9 +11,12 @@
 
 mod accounts;
 mod adoption;
+mod block;
 mod canaries;
+mod claims;
 mod compaction;
 mod connection;
+mod counts;
 mod database;
 mod dedup;
 mod deletion;
@@ -36,6 +39,7 @@ mod schema;
 mod seals;
 mod subquery;
 mod summaries;
+mod tail;
 mod write;
 
 use std::path::PathBuf;
@@ -44,7 +48,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use weir_core::erasure::Removed;
 use weir_core::{DedupKey, Frontier, Loss, Ranges, Topic};
@@ -102,7 +105,7 @@ impl ClickHouseStore {
         let registry = registry.sub_registry_with_prefix("clickhouse");
         let db = Arc::new(Database::new(options, log_id)?);
         let writer = Writer::new(db.clone(), relay.map(Relay::new), registry);
-        let accounts = Accounts { db: db.clone(), counted: Mutex::default() };
+        let accounts = Accounts { db: db.clone() };
         let (recent, other_logs) = (Recent::register(registry), Default::default());
         Ok(Self { db, writer, accounts, recent, other_logs, rows_to_rebuild: 0.into() })
     }
@@ -187,7 +190,7 @@ impl StoreAuditor for ClickHouseStore {
         let frontier =
             self.writer.relay.as_ref().map_or(committed.clone(), |it| it.arrived_of(committed));
         let work = async {
-            seals::seal(&self.db, &frontier).await?;
+            seals::seal_counted(&self.db, &frontier).await?;
             seals::expire_receipts(&self.db).await?;
             // Canaries never read through the `events` view, so check here that the view works.
             self.db.select::<(u8,)>("SELECT 1 FROM events LIMIT 0").await.map(drop)

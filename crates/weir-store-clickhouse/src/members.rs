@@ -8,6 +8,8 @@
 
 use weir_core::json::{Cursor, Kind};
 
+use super::rows::put_length;
+
 const COLUMNS: usize = 16;
 const BEFORE_KEY: u8 = 0xFF;
 const BEFORE_VALUE: u8 = 0xFE;
@@ -16,37 +18,35 @@ fn column_of(key: &[u8]) -> usize {
     crc32fast::hash(key) as usize % COLUMNS
 }
 
-pub(super) fn names() -> String {
-    Vec::from_iter((0..COLUMNS).map(|it| format!("members_{it}"))).join(", ")
+pub(super) fn names() -> impl Iterator<Item = String> {
+    (0..COLUMNS).map(|it| format!("members_{it}"))
 }
 
-/// Appends each column of a row. `put_length` writes the length that precedes one.
-pub(super) fn write(out: &mut Vec<u8>, properties: &str, put_length: fn(&mut Vec<u8>, usize)) {
-    let (mut cursor, mut members) = (Cursor::new(properties.as_bytes()), Vec::with_capacity(64));
-    let mut lengths = [0; COLUMNS];
-    if cursor.peek() == Kind::Object {
-        let scanned = cursor.object(|key, cursor| {
-            let (key, value) = (key.name(), cursor.value()?.raw());
-            let column = column_of(&key);
-            lengths[column] += key.len() + value.len() + 2;
-            members.push((column, key, value));
-            Ok(())
-        });
-        scanned.expect("JSON is checked before it is stored");
+/// Each column's strings, for rows with these properties.
+pub(super) fn columns<'a>(rows: impl Iterator<Item = &'a str>) -> [Vec<u8>; COLUMNS] {
+    let (mut columns, mut members) = (<[Vec<u8>; COLUMNS]>::default(), Vec::new());
+    for properties in rows {
+        let (mut cursor, mut lengths) = (Cursor::new(properties.as_bytes()), [0; COLUMNS]);
+        if cursor.peek() == Kind::Object {
+            let scanned = cursor.object(|key, cursor| {
+                let (key, value) = (key.name(), cursor.value()?.raw());
+                let column = column_of(&key);
+                lengths[column] += key.len() + value.len() + 2;
+                members.push((column, key, value));
+                Ok(())
+            });
+            scanned.expect("JSON is checked before it is stored");
+        }
+        columns.iter_mut().zip(lengths).for_each(|(out, length)| put_length(out, length));
+        for (column, key, value) in members.drain(..).rev() {
+            let out = &mut columns[column];
+            out.push(BEFORE_KEY);
+            out.extend_from_slice(&key);
+            out.push(BEFORE_VALUE);
+            out.extend_from_slice(value);
+        }
     }
-    let mut ends = lengths.map(|length| {
-        put_length(out, length);
-        out.resize(out.len() + length, BEFORE_KEY);
-        out.len()
-    });
-    for (column, key, value) in members {
-        let member = ends[column] - key.len() - value.len() - 2..ends[column];
-        ends[column] = member.start;
-        let (name, rest) = out[member][1..].split_at_mut(key.len());
-        name.copy_from_slice(&key);
-        rest[0] = BEFORE_VALUE;
-        rest[1..].copy_from_slice(value);
-    }
+    columns
 }
 
 /// SQL for an array of all members of `properties`, for the rows that Weir does not encode itself.

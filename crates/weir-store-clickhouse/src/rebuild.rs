@@ -10,11 +10,11 @@
 
 use weir_core::DedupKey;
 
+use super::block::Block;
 use super::canaries::FIRST_EVENT_KEY;
 use super::connection::{Failure, Result, Which};
 use super::database::{Database, dedup_key};
 use super::dedup::hide_copies;
-use super::rows;
 use super::schema::{self, IS_FIRST_LAYOUT, PROGRESS, SHADOW, literal};
 
 const FEED: &str = "event_rows_shadow_feed";
@@ -125,7 +125,7 @@ async fn is_settled(db: &Database, layout: &Layout) -> Result<bool> {
 }
 
 fn columns() -> String {
-    rows::stored_columns(", version, is_deleted")
+    Block::for_event_rows(&[]).names.join(", ") + ", version, is_deleted"
 }
 
 async fn begin(db: &Database) -> Result<()> {

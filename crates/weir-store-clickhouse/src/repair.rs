@@ -10,7 +10,8 @@ use super::connection::Result;
 use super::database::Database;
 use super::evidence::look_up;
 use super::rows;
-use super::seals::{ranks_query, seal};
+use super::seals::seal;
+use super::tail::ranks_query;
 
 /// How many ranges of `holes` one query covers. Each can span 50,000 offsets, so this caps memory.
 const HOLES_AT_ONCE: usize = 32;

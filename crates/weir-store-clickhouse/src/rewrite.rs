@@ -5,22 +5,20 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use bytes::BufMut;
 use weir_core::{DedupKey, Event};
 use weir_store::Result;
 use weir_store::feed::StoredEvent;
 use weir_store::rewrite::{Change, FixId, StoreRewriter};
 
 use super::ClickHouseStore;
+use super::block::{Block, ROW_BYTES, runs};
 use super::connection::REQUEST_TIMEOUT;
 use super::database::{Database, dedup_key, key_list};
 use super::deletion::delete_events;
 use super::feed::{COLUMNS, Row, event_of};
-use super::rows::{self, Origin};
+use super::rows::Origin;
 
 const INSERT_BYTES: usize = 32 << 20;
-/// What a row takes beside its properties.
-const ROW_BYTES: usize = 400;
 
 fn origin_of<'a>(
     &StoredEvent { log, topic, partition, offset, .. }: &StoredEvent<'a>,
@@ -45,16 +43,15 @@ async fn insert_changed(
         let others =
             names.get(&event.dedup_key).into_iter().flatten().filter(|it| *it != event.name);
         let tombstones = others.map(|name| (Event { name, properties: "", ..*event }, true));
-        rows.extend(tombstones.chain([(*event, false)]).map(|it| (origin_of(stored), it, version)));
+        rows.extend(tombstones.chain([(*event, false)]).map(|it| (origin_of(stored), it.0, it.1)));
     }
-    let encode =
-        |out: &mut Vec<u8>,
-         &(origin, (ref event, is_deleted), version): &(Origin, (Event, bool), u128)| {
-            rows::stored_event(out, &(origin, event));
-            out.put_u128_le(version - u128::from(is_deleted));
-            out.put_u8(is_deleted.into());
-        };
-    Ok(db.insert(&rows::stored_events(", version, is_deleted"), &rows, encode).await?)
+    let blocks = runs(&rows, |it| it.1.properties.len()).map(|rows| {
+        let versions = rows.iter().map(|it| (version - u128::from(it.2)).to_le_bytes());
+        Block::for_event_rows(&Vec::from_iter(rows.iter().map(|it| (it.0, &it.1))))
+            .with(("version", "UInt128"), versions)
+            .with(("is_deleted", "UInt8"), rows.iter().map(|it| [it.2.into()]))
+    });
+    Ok(db.insert_blocks("event_rows", Vec::from_iter(blocks).into_iter()).await?)
 }
 
 /// The names under which each of these events has rows.
@@ -90,8 +87,11 @@ async fn rewrite(db: &Database, fix: FixId, change: Change<'_>) -> Result<u64> {
 #[async_trait]
 impl StoreRewriter for ClickHouseStore {
     async fn keep_originals(&self, fix: FixId, events: &[StoredEvent<'_>]) -> Result<()> {
-        let rows = Vec::from_iter(events.iter().map(|it| ((origin_of(it), &it.event), fix)));
-        self.db.with_tables(self.db.insert(&rows::originals(), &rows, rows::original)).await
+        let rows = Vec::from_iter(events.iter().map(|it| (origin_of(it), &it.event)));
+        let blocks = Vec::from_iter(runs(&rows, |it| it.1.properties.len()).map(|rows| {
+            Block::of(rows).with(("fix", "Int64"), rows.iter().map(|_| fix.to_le_bytes()))
+        }));
+        self.db.with_tables(self.db.insert_blocks("original_rows", blocks.into_iter())).await
     }
 
     async fn rewrite(&self, fix: FixId, change: Change<'_>) -> Result<u64> {

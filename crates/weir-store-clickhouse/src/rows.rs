@@ -8,8 +8,6 @@ use weir_identity::{Entity, EntityKey, Subject};
 use weir_store::summaries::{Count, Definition, DirtyWindow, Progress};
 use weir_store::{DroppedEvent, Outcome, Quarantined};
 
-use super::members;
-
 #[derive(Clone, Copy)]
 pub(super) struct Origin<'a> {
     pub log: &'a str,
@@ -19,56 +17,6 @@ pub(super) struct Origin<'a> {
 }
 
 pub(super) type EventRow<'a> = (Origin<'a>, &'a Event<'a>);
-
-const EVENT_COLUMNS: &str = "identity, project, uuid, event, distinct_id, \
-    derived_person_id, timestamp, client_timestamp, received_at, properties, warnings, key_name, \
-    reference_data_version, origin_log, origin_topic, origin_partition, origin_offset, \
-    fingerprint";
-/// `canary_rows` has exactly the columns of [`event`], in that order.
-pub(super) const CANARIES: &str = "canary_rows";
-
-pub(super) fn event(out: &mut Vec<u8>, (origin, event): &EventRow) {
-    out.put_u128_le(event.dedup_key.0);
-    put_text(out, event.project);
-    put_uuid(out, event.uuid);
-    put_text(out, event.name);
-    put_text(out, event.distinct_id);
-    put_uuid(out, derived_person_id(event.project, event.distinct_id));
-    out.put_i64_le(event.timestamp.0);
-    out.put_u8(event.client_timestamp.is_none().into());
-    event.client_timestamp.into_iter().for_each(|time| out.put_i64_le(time.0));
-    out.put_i64_le(event.received_at.0);
-    put_text(out, event.properties);
-    put_length(out, event.warnings.names().count());
-    event.warnings.names().for_each(|name| put_text(out, name));
-    put_text(out, event.key_name);
-    out.put_u32_le(event.reference_version);
-    put_origin(out, origin);
-    out.put_u32_le(event.fingerprint.0);
-}
-
-/// The columns of [`stored_event`], and then `more`.
-pub(super) fn stored_columns(more: &str) -> String {
-    format!("{EVENT_COLUMNS}, {}{more}", members::names())
-}
-
-pub(super) fn stored_events(more: &str) -> String {
-    format!("event_rows ({})", stored_columns(more))
-}
-
-pub(super) fn stored_event(out: &mut Vec<u8>, row: &EventRow) {
-    event(out, row);
-    members::write(out, row.1.properties, put_length);
-}
-
-pub(super) fn originals() -> String {
-    format!("original_rows ({EVENT_COLUMNS}, fix)")
-}
-
-pub(super) fn original(out: &mut Vec<u8>, (row, fix): &(EventRow, i64)) {
-    event(out, row);
-    out.put_i64_le(*fix);
-}
 
 pub(super) const RECEIPTS: &str =
     "receipts (identity, origin_log, origin_topic, origin_partition, origin_offset)";
@@ -272,18 +220,18 @@ fn put_origin(out: &mut Vec<u8>, origin: &Origin) {
     out.put_u64_le(origin.offset);
 }
 
-fn put_uuid(out: &mut Vec<u8>, uuid: Uuid) {
+pub(super) fn put_uuid(out: &mut Vec<u8>, uuid: Uuid) {
     let (high, low) = uuid.as_u64_pair();
     out.put_u64_le(high);
     out.put_u64_le(low);
 }
 
-fn put_text(out: &mut Vec<u8>, text: impl AsRef<[u8]>) {
+pub(super) fn put_text(out: &mut Vec<u8>, text: impl AsRef<[u8]>) {
     put_length(out, text.as_ref().len());
     out.put_slice(text.as_ref());
 }
 
-fn put_length(out: &mut Vec<u8>, mut length: usize) {
+pub(super) fn put_length(out: &mut Vec<u8>, mut length: usize) {
     while length >= 0x80 {
         out.put_u8(length as u8 | 0x80);
         length >>= 7;

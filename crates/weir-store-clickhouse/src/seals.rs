@@ -6,61 +6,138 @@ use std::ops::Range;
 use weir_core::{Frontier, PartitionId, Ranges, Topic};
 
 use super::connection::Result;
+use super::counts::{Count, Counts, add};
 use super::database::Database;
 use super::dedup::hide_copies;
 use super::rows;
 use super::schema::literal;
+use super::tail::{MAX_RANGES, count, ranks_query};
 
-/// Hashes a row's log position. Joining on the hash costs half as much as on the four columns.
-const ORIGIN: &str = "cityHash64(origin_log, origin_topic, origin_partition, origin_offset)";
 /// Offsets per partition in one step, so that a backlog is sealed in queries of bounded memory.
 const SEAL_STEP: u64 = 50_000;
-/// The most ranges in one query, which ClickHouse limits to 256 KiB.
-const MAX_RANGES: usize = 256;
 
-/// The counts below `next`: stored, duplicate, quarantined, filtered, retried, canaries, erased.
+/// The counts below `next`.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Totals {
     pub next: u64,
-    pub counts: [u64; 7],
-    /// The offset up to which the totals are sealed.
-    sealed: u64,
-    /// How many offsets from `sealed` on are counted.
-    unsealed: u64,
+    pub counts: Counts,
+}
+
+impl Totals {
+    fn extend(&mut self, count: Count) {
+        add(&mut self.counts, count.counts);
+        self.next = count.end;
+    }
 }
 
 pub(super) type AllTotals = BTreeMap<PartitionId, Totals>;
 
-type TotalsRow = (Topic, u32, u64, [u64; 7]);
-
 /// Saves the totals for all offsets below `frontier`.
 pub(super) async fn seal(db: &Database, frontier: &Frontier) -> Result<()> {
-    while seal_a_step(db, frontier).await? {}
+    while seal_a_step(db, frontier, true).await? {}
     Ok(())
 }
 
-/// Seals up to `SEAL_STEP` offsets of each partition. Returns whether more may be left.
-async fn seal_a_step(db: &Database, frontier: &Frontier) -> Result<bool> {
-    let totals = totals_below(db, frontier, &AllTotals::new(), SEAL_STEP).await?;
-    for (id, &Totals { next, sealed, unsealed, .. }) in &totals {
-        if unsealed < next - sealed && !note_holes(db, id, sealed..next, unsealed).await? {
+/// Like [`seal`], but leaves a cached count that reaches past `frontier` whole, for the next time.
+pub(super) async fn seal_counted(db: &Database, frontier: &Frontier) -> Result<()> {
+    while seal_a_step(db, frontier, false).await? {}
+    Ok(())
+}
+
+/// Seals each partition's cached counts, and up to `SEAL_STEP` more offsets. Returns whether more may be left.
+async fn seal_a_step(db: &Database, frontier: &Frontier, is_exact: bool) -> Result<bool> {
+    let sealed = read_seals(db).await?;
+    let (mut totals, mut ranges) = (sealed.clone(), Vec::new());
+    for (id, end) in ends(frontier) {
+        let known = totals.entry(id.clone()).or_default();
+        let mut end = end;
+        while let Some((start, count)) = db.counts.from(&id, known.next).filter(|it| it.0 < end) {
+            if start > known.next || !count.is_final || count.end > end {
+                end = match start > known.next || count.is_final && !is_exact {
+                    true => start,
+                    false => end.min(count.end),
+                };
+                break;
+            }
+            known.extend(count);
+        }
+        let range = known.next..end.min(known.next + SEAL_STEP);
+        ranges.extend((!range.is_empty()).then_some((id, range)));
+    }
+    let (counts, mut doubtful) = (count(db, &ranges).await?, Vec::new());
+    for (id, range) in &ranges {
+        let (count, counted) = (counts[id], counts[id].counts.iter().sum());
+        if counted < range.end - range.start && !note_holes(db, id, range.clone(), counted).await? {
             return Ok(true);
         }
+        doubtful.extend((!count.is_final).then(|| (id.clone(), range.clone())));
+        totals.entry(id.clone()).or_default().extend(count);
     }
-    let tails = totals.iter().filter(|(_, it)| it.next > it.sealed);
-    let tails = Vec::from_iter(tails.map(|(id, it)| (id.clone(), it.sealed..it.next)));
-    for tails in tails.chunks(MAX_RANGES) {
+    for ranges in doubtful.chunks(MAX_RANGES) {
         let written = format!(
             "SELECT identity FROM receipts WHERE outcome = 'written' AND {}",
-            db.within(tails)
+            db.within(ranges)
         );
         hide_copies(db, "event_rows", &format!("identity IN ({written})")).await?;
     }
-    let seals = totals.iter().filter(|(_, it)| it.next > it.sealed);
+    let seals = totals.iter().filter(|(id, it)| it.next > sealed.get(id).map_or(0, |it| it.next));
     let seals = seals.map(|(id, it)| (db.origin(&id.topic, id.partition, it.next), it.counts));
-    let seals = Vec::from_iter(seals);
-    db.insert(rows::SEALS, &seals, rows::seal).await?;
-    Ok(totals.values().any(|totals| totals.next - totals.sealed == SEAL_STEP))
+    db.insert(rows::SEALS, &Vec::from_iter(seals), rows::seal).await?;
+    Ok(!ranges.is_empty())
+}
+
+fn ends(frontier: &Frontier) -> Vec<(PartitionId, u64)> {
+    let mut ends = Vec::new();
+    for (topic, offsets) in frontier {
+        let id = |partition| PartitionId { topic: topic.clone(), partition };
+        ends.extend(offsets.iter().filter(|it| *it.1 > 0).map(|it| (id(*it.0), *it.1)));
+    }
+    ends
+}
+
+async fn read_seals(db: &Database) -> Result<AllTotals> {
+    let sql = format!(
+        "SELECT origin_topic, origin_partition, next_offset,
+             [stored, duplicate, quarantined, filtered, retried, canaries, erased]
+         FROM seals FINAL WHERE origin_log = {}",
+        db.log_literal()
+    );
+    let mut totals = AllTotals::new();
+    for (topic, partition, next, counts) in db.select(&sql).await? {
+        let id = PartitionId { topic, partition };
+        db.counts.forget_below(&id, next);
+        totals.insert(id, Totals { next, counts });
+    }
+    Ok(totals)
+}
+
+/// Counts the outcomes below `frontier`: from the seals, then from the cache, and then from rows.
+pub(super) async fn totals_below(db: &Database, frontier: &Frontier) -> Result<AllTotals> {
+    let mut totals = read_seals(db).await?;
+    loop {
+        let mut ranges = Vec::new();
+        for (id, mut end) in ends(frontier) {
+            let known = totals.entry(id.clone()).or_default();
+            while let Some((start, count)) = db.counts.from(&id, known.next) {
+                if start > known.next {
+                    end = end.min(start);
+                }
+                if start > known.next || count.end > end {
+                    break;
+                }
+                known.extend(count);
+            }
+            ranges.extend((known.next < end).then_some((id, known.next..end)));
+        }
+        if ranges.is_empty() {
+            return Ok(totals);
+        }
+        for (id, count) in count(db, &ranges).await? {
+            let known = totals.entry(id.clone()).or_default();
+            db.counts.keep(&id, known.next, count);
+            known.extend(count);
+        }
+    }
 }
 
 /// Whether each of these offsets has a receipt, and also a row if its outcome requires one.
@@ -71,7 +148,7 @@ pub(super) async fn counts_all(db: &Database, topic: &Topic, ranges: &Ranges) ->
             let [start, end] = [done, done + SEAL_STEP].map(|it| range.end.min(range.start + it));
             (PartitionId { topic: topic.clone(), partition }, start..end)
         }));
-        let counted: u64 = count(db, &step).await?.values().flatten().sum();
+        let counted: u64 = count(db, &step).await?.values().flat_map(|it| it.counts).sum();
         if counted != step.iter().map(|(_, it)| it.end - it.start).sum::<u64>() {
             return Ok(false);
         }
@@ -118,90 +195,4 @@ async fn note_holes(
         next = offset + 1;
     }
     db.insert(rows::HOLES, &holes, rows::hole).await.map(|()| true)
-}
-
-/// Counts outcomes below `frontier`, resuming from `counted` unless a newer seal replaces it.
-pub(super) async fn totals_below(
-    db: &Database,
-    frontier: &Frontier,
-    counted: &AllTotals,
-    most_offsets: u64,
-) -> Result<AllTotals> {
-    let log = db.log_literal();
-    let sql = format!(
-        "SELECT origin_topic, origin_partition, next_offset,
-             [stored, duplicate, quarantined, filtered, retried, canaries, erased]
-         FROM seals FINAL WHERE origin_log = {log}"
-    );
-    let mut totals = BTreeMap::new();
-    for (topic, partition, next, counts) in db.select::<TotalsRow>(&sql).await? {
-        let sealed = Totals { next, counts, sealed: next, unsealed: 0 };
-        totals.insert(PartitionId { topic, partition }, sealed);
-    }
-
-    let mut ranges = Vec::new();
-    for (topic, offsets) in frontier {
-        for (&partition, &end) in offsets.iter().filter(|(_, end)| **end > 0) {
-            let id = PartitionId { topic: topic.clone(), partition };
-            let (earlier, known) = (counted.get(&id), totals.entry(id.clone()).or_default());
-            *known =
-                *earlier.filter(|it| it.sealed == known.sealed && it.next <= end).unwrap_or(known);
-            let end = end.min(known.next.saturating_add(most_offsets));
-            if end > known.next {
-                ranges.push((id, known.next..end));
-                known.next = end;
-            }
-        }
-    }
-    for (id, tail) in count(db, &ranges).await? {
-        let Totals { counts, unsealed, .. } = totals.entry(id).or_default();
-        *unsealed += tail.iter().sum::<u64>();
-        counts.iter_mut().zip(tail).for_each(|(count, more)| *count += more);
-    }
-    Ok(totals)
-}
-
-/// Counts each outcome in these ranges. At most one range per partition is allowed.
-pub(super) async fn count(
-    db: &Database,
-    ranges: &[(PartitionId, Range<u64>)],
-) -> Result<BTreeMap<PartitionId, [u64; 7]>> {
-    let mut counts = BTreeMap::new();
-    for ranges in ranges.chunks(MAX_RANGES) {
-        let rows = db.select(&tail_query(&db.within(ranges))).await?.into_iter();
-        counts.extend(rows.map(|(topic, partition, it)| (PartitionId { topic, partition }, it)));
-    }
-    Ok(counts)
-}
-
-fn tail_query(in_tail: &str) -> String {
-    format!(
-        "SELECT origin_topic, origin_partition, [countIf(best = 0), countIf(best = 1),
-             countIf(best = 2), countIf(best = 3), countIf(best = 4), countIf(best = 5),
-             countIf(best = 7)]
-         FROM ({}) GROUP BY origin_topic, origin_partition",
-        ranks_query(in_tail)
-    )
-}
-
-/// Builds a query for one outcome (`best`) per offset, so that duplicate rows cannot hide a missing
-/// offset. An offset with a `written` receipt but no row gets no outcome.
-pub(super) fn ranks_query(within: &str) -> String {
-    format!(
-        "WITH tail AS (SELECT * FROM receipts WHERE outcome = 'written' AND {within})
-         SELECT origin_topic, origin_partition, origin_offset, min(rank) AS best
-         FROM (
-             SELECT origin_topic, origin_partition, origin_offset, if(survivor = {ORIGIN}, 0, 1) AS rank
-             FROM tail INNER JOIN (
-                 SELECT identity, argMax({ORIGIN}, version) AS survivor
-                 FROM event_rows WHERE identity IN (SELECT identity FROM tail) GROUP BY identity
-             ) AS survivors USING identity
-             UNION ALL
-             SELECT origin_topic, origin_partition, origin_offset, 2 FROM quarantine_rows WHERE {within}
-             UNION ALL
-             SELECT origin_topic, origin_partition, origin_offset, toUInt8(outcome)
-             FROM receipts WHERE outcome != 'written' AND {within}
-         )
-         GROUP BY origin_topic, origin_partition, origin_offset"
-    )
 }

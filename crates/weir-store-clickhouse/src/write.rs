@@ -11,16 +11,19 @@ use weir_core::{DedupKey, Event, Purpose, Record, Rejected};
 use weir_store::dedup::{Novelty, REUSED_ID};
 use weir_store::{Batch, StoreError, ranges_of};
 
+use super::block;
 use super::canaries::write_canaries;
+use super::claims::Claim;
 use super::connection::{Failure, Result};
 use super::database::{Database, key_list};
-use super::dedup::novelties;
+use super::dedup::{hide_copies_of, novelties, sorting_key};
 use super::engine::Relay;
 use super::repair::prepare_repair;
 use super::rows::{self, EventRow, Origin};
 
 /// How long health stays degraded after a materialized view has failed an insert.
 const VIEW_FAILURE_TTL: Duration = Duration::from_secs(300);
+const MAX_BACKOFF: Duration = Duration::from_millis(500);
 /// A known-good row, inserted to test the table. Views hide it, and merges collapse its copies.
 const PROBE: Event = Event { name: "probe", distinct_id: "probe", ..Event::BLANK };
 
@@ -115,27 +118,47 @@ impl Writer {
     ) -> Result<Vec<Refused<'a>>, StoreError> {
         let (mut written, mut refused) = (Vec::new(), Vec::new());
         while !events.is_empty() {
+            let claim = Claim::make(&self.db, &events).await?;
             let novelties = novelties(&self.db, &events).await?;
-            let (new, copies): (Vec<_>, Vec<_>) =
-                events.drain(..).zip(novelties).partition(|it| it.1 == Novelty::New);
-            let mut new = Vec::from_iter(new.into_iter().map(|it| it.0));
+            let (mut new, mut copies, mut unwritten) = (Vec::new(), Vec::new(), Vec::new());
+            for (row, novelty) in events.drain(..).zip(novelties) {
+                match novelty {
+                    Novelty::New if claim.conflicts(&row) => unwritten.push(row),
+                    Novelty::New => new.push(row),
+                    _ => copies.push((row, novelty)),
+                }
+            }
+            let has_conflicts = !unwritten.is_empty();
+            events.extend(&unwritten);
             if let Some(relay) = relay {
                 new = relay.send(&new).await?;
             }
+            new.sort_by_cached_key(|it| sorting_key(it.1));
             let rejected = self.insert_events(&new, &mut written).await?;
-            let rowless = BTreeSet::from_iter(rejected.iter().map(|it| it.row.1.dedup_key));
+            if claim.has_expired() {
+                hide_copies_of(&self.db, &new).await?;
+            }
+            unwritten.extend(rejected.iter().map(|it| it.row));
             refused.extend(rejected);
+            let rowless = BTreeSet::from_iter(unwritten.iter().map(|it| it.1.dedup_key));
             for (row, novelty) in copies {
-                match novelty {
+                if rowless.contains(&row.1.dedup_key) {
                     // It is no copy of a stored event after all.
-                    _ if rowless.contains(&row.1.dedup_key) => events.push(row),
-                    Novelty::ReusedId(dedup_key) => {
-                        refused.push(Refused::new(row, dedup_key, None))
-                    }
-                    _ => written.push(row),
+                    events.push(row);
+                    unwritten.push(row);
+                } else if let Novelty::ReusedId(dedup_key) = novelty {
+                    refused.push(Refused::new(row, dedup_key, None));
+                } else {
+                    written.push(row);
                 }
             }
+            claim.withdraw(&self.db, &unwritten).await?;
+            if has_conflicts {
+                // Both writers may have backed off, so each waits for a time of its own.
+                tokio::time::sleep(MAX_BACKOFF.mul_f64(fastrand::f64())).await;
+            }
         }
+        written.sort_unstable_by_key(|it| (it.0.partition, it.0.offset));
         self.db.insert(rows::RECEIPTS, &written, rows::receipt).await?;
         Ok(refused)
     }
@@ -179,7 +202,7 @@ impl Writer {
 
     /// Inserts events. Returns `Ok(Some(_))` for a failure that the rows may have caused.
     async fn try_rows(&self, events: &[EventRow<'_>]) -> Result<Option<Failure>> {
-        match self.db.insert(&rows::stored_events(""), events, rows::stored_event).await {
+        match self.db.insert_blocks("event_rows", block::stored(events)).await {
             Err(failure) if failure.may_be_the_rows() => Ok(Some(failure)),
             result => result.map(|()| None),
         }
@@ -188,7 +211,7 @@ impl Writer {
     async fn probe(&self) -> Result<()> {
         self.probes.inc();
         let row = (Origin { log: "", topic: "", partition: 0, offset: 0 }, &PROBE);
-        self.db.insert(&rows::stored_events(""), &[row], rows::stored_event).await
+        self.db.insert_blocks("event_rows", block::stored(&[row])).await
     }
 
     /// Whether all these events are stored.

@@ -15,7 +15,6 @@ use crate::server::{Server, rows_in};
 use crate::workload::{BATCH_EVENTS, Kind, Workload};
 use crate::{floor, load};
 
-const DAYS: u32 = 90;
 const SMALL_PROJECT_EVENTS: usize = 10_000;
 const ERASED_EVENTS: usize = 35;
 
@@ -26,16 +25,19 @@ pub struct Arguments {
     /// A tenth of them are live, and come after the others have been imported
     #[arg(long, default_value = "10000000", value_parser = clap::value_parser!(u32).range(1_000_000..))]
     events: u32,
+    /// How many days the imported events span
+    #[arg(long, default_value = "90")]
+    days: u32,
     #[command(flatten)]
     clickhouse: ClickHouse,
 }
 
-pub fn run(Arguments { weir, events, clickhouse }: &Arguments) -> Result<()> {
+pub fn run(Arguments { weir, events, days, clickhouse }: &Arguments) -> Result<()> {
     let live_events = *events as usize / BATCH_EVENTS / 10 * BATCH_EVENTS;
-    let history = Workload::history(Kind::Standard, 9 * live_events, DAYS);
+    let history = Workload::history(Kind::Standard, 9 * live_events, *days);
     let server = ingest(weir, clickhouse, &history, live_events)?;
     questions(&server, clickhouse)?;
-    bytes_read(&server, clickhouse, &history)?;
+    bytes_read(&server, clickhouse, &history, *days)?;
     erasure(&server, clickhouse, &history, 9 * live_events)
 }
 
@@ -60,11 +62,14 @@ fn ingest(
     })?;
     let requests = live.requests(0..batches)?;
     let (floor_before, before) = (floor::measure(&requests)?, server.process().cpu_seconds()?);
+    let mut own = 0.0;
     let taken_live = clickhouse.cpu_seconds_of(|| {
         load::send(&server.url, &requests, load::CONNECTIONS)?;
-        server.wait_until_pending(0)
+        server.wait_until_pending(0)?;
+        server.wait_until_idle()?;
+        own = server.process().cpu_seconds()? - before;
+        Ok(())
     })?;
-    let own = server.process().cpu_seconds()? - before;
     let floor = (floor_before.cpu_seconds + floor::measure(&requests)?.cpu_seconds) / 2.0;
 
     let rate = |seconds: f64| live_events as f64 / seconds;
@@ -133,9 +138,9 @@ fn import(
     wait_for_compaction(clickhouse)
 }
 
-/// Until each imported day is one part.
+/// Until each imported day is one merged part.
 fn wait_for_compaction(clickhouse: &ClickHouse) -> Result<()> {
-    let sql = "SELECT count() - uniqExact(partition) FROM system.parts
+    let sql = "SELECT count() - uniqExact(partition) + countIf(level = 0) FROM system.parts
         WHERE active AND database = 'weir' AND table = 'event_rows' AND NOT endsWith(partition, ',0)')";
     while clickhouse.number(sql)? > 0.0 {
         sleep(Duration::from_secs(2));
@@ -143,20 +148,26 @@ fn wait_for_compaction(clickhouse: &ClickHouse) -> Result<()> {
     Ok(())
 }
 
-fn bytes_read(server: &Server, clickhouse: &ClickHouse, history: &Workload) -> Result<()> {
-    let small = Workload::history(Kind::Standard, SMALL_PROJECT_EVENTS, DAYS);
+fn bytes_read(
+    server: &Server,
+    clickhouse: &ClickHouse,
+    history: &Workload,
+    days: u32,
+) -> Result<()> {
+    let small = Workload::history(Kind::Standard, SMALL_PROJECT_EVENTS, days);
     let events = (0..SMALL_PROJECT_EVENTS / BATCH_EVENTS).flat_map(|it| small.events(it));
     server.output(&["project", "create", "small"])?;
     import(server, clickhouse, "small", &Vec::from_iter(events))?;
     clickhouse.add_table_by_id("weir.event_rows")?;
 
-    let day = |days: i64| {
-        weir_core::Timestamp(history.start.0 + days * 86_400_000_000).to_string()[..10].to_owned()
+    let day = |day: u32| {
+        weir_core::Timestamp(history.start.0 + i64::from(day) * 86_400_000_000).to_string()[..10]
+            .to_owned()
     };
     let of_day = format!(
         "event = 'order placed' AND timestamp >= '{}' AND timestamp < '{}'",
-        day(45),
-        day(46)
+        day(days / 2),
+        day(days / 2 + 1)
     );
     let of_user = "project = 'default' AND distinct_id = 'user-20000'";
     for (name, ours, table, theirs) in [
@@ -179,9 +190,9 @@ fn bytes_read(server: &Server, clickhouse: &ClickHouse, history: &Workload) -> R
     Ok(())
 }
 
-/// The size of each part of Weir's table of events.
+/// The size of each part of Weir's table of events, by the hash of its files.
 fn parts(clickhouse: &ClickHouse) -> Result<BTreeMap<String, f64>> {
-    let sql = "SELECT name, bytes_on_disk FROM system.parts WHERE active AND database = 'weir' AND table = 'event_rows'";
+    let sql = "SELECT hash_of_all_files AS name, bytes_on_disk FROM system.parts WHERE active AND database = 'weir' AND table = 'event_rows'";
     let rows = rows_in(clickhouse.ask(sql)?.as_bytes())?;
     rows.iter()
         .map(|it| {
@@ -190,7 +201,7 @@ fn parts(clickhouse: &ClickHouse) -> Result<BTreeMap<String, f64>> {
         .collect()
 }
 
-/// Each part that is new afterwards counts as rewritten, even one that shares the old one's files.
+/// A part counts as rewritten whole if any of its files differs. A mutation only renames the others.
 fn erasure(
     server: &Server,
     clickhouse: &ClickHouse,

@@ -240,9 +240,12 @@ impl Connection {
         if chunks.peek().is_none() {
             return Ok(());
         }
-        let insert = self
-            .in_database()
-            .insert_formatted_with(format!("INSERT INTO {target} FORMAT RowBinary"));
+        self.send(&format!("{target} FORMAT RowBinary"), chunks).await
+    }
+
+    /// Runs an insert. `target` names the table, its columns and the format of `chunks`.
+    pub async fn send(&self, target: &str, chunks: impl Iterator<Item = Bytes>) -> Result<()> {
+        let insert = self.in_database().insert_formatted_with(format!("INSERT INTO {target}"));
         let mut insert =
             self.write_settings().fold(insert, |insert, it| insert.with_setting(it.0, it.1));
         in_time(async {

@@ -7,7 +7,7 @@ use weir_core::tables::user_tables;
 use super::{ClickHouseOptions, members};
 
 /// The first release wrote version 1.
-pub(super) const VERSION: usize = 5;
+pub(super) const VERSION: usize = 6;
 const EVENT_ROWS: &str = include_str!("event_rows.sql");
 const TABLES: &str = include_str!("tables.sql");
 pub(super) const UPGRADE: &str = include_str!("upgrade.sql");

@@ -84,7 +84,21 @@ CREATE TABLE IF NOT EXISTS {db}.receipts {on_cluster} (
 ENGINE = {replicated}MergeTree
 PARTITION BY written_on
 ORDER BY (origin_log, origin_topic, origin_partition, origin_offset)
-SETTINGS {synced};
+-- A count reads the end of each partition of the log.
+SETTINGS {synced}, index_granularity = 1024;
+
+-- The dedup keys that each writer is about to insert, and where their rows would go.
+CREATE TABLE IF NOT EXISTS {db}.claims {on_cluster} (
+    claimed_at DateTime64(3, 'UTC') DEFAULT now64(3),
+    id UInt64,
+    is_withdrawn Bool,
+    keys Array(UInt64) CODEC(NONE),
+    places Array(UInt32) CODEC(NONE)
+)
+ENGINE = {replicated}MergeTree
+ORDER BY claimed_at
+TTL toDateTime(claimed_at) + INTERVAL 1 MINUTE
+SETTINGS {synced}, index_granularity = 8, merge_with_ttl_timeout = 30;
 
 -- The totals of all offsets below `next_offset`. Each row is whole in itself, so any number
 -- of processes may seal at once.

@@ -102,8 +102,7 @@ pub fn of_run(
 ) -> Result<()> {
     let Bookmark { run, rows, rejected, .. } = &sender.sent;
     if *rows > 0 || persons.rows == 0 {
-        // A row has warnings unless its list is empty: `{}` in one store and `[]` in the other.
-        let warned = "CASE WHEN CAST(warnings AS text) NOT IN ('{}', '[]') THEN 1 END";
+        let warned = "CASE WHEN CAST(warnings AS text) != '{}' THEN 1 END";
         let sql = format!(
             "SELECT count(*), count({warned}) FROM events WHERE key_name = {}",
             sql_name(run)

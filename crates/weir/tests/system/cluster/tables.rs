@@ -18,7 +18,31 @@ fn open() -> (Arc<Services>, Rig) {
 }
 
 #[test]
-fn a_copy_with_another_day_name_or_id_gets_no_row_or_is_hidden_if_both_were_written_at_once() {
+fn of_two_writers_with_copies_that_would_both_show_only_one_inserts() {
+    let (services, mut rig) = open();
+    let mut other = Place::ClickHouse(services.clone()).open(Frontier::new());
+    let firsts = [0, 1, 2, 3].map(|number| event(number, 5 * DAY));
+    let copies = [
+        Event { timestamp: Timestamp(3 * DAY), ..firsts[0] },
+        Event { received_at: Timestamp(6 * DAY), ..firsts[1] },
+        Event { name: "renamed", ..firsts[2] },
+        firsts[3],
+    ];
+    let [firsts, copies] = [firsts, copies].map(|it| it.map(Record::Event));
+    wait_for(async {
+        rig.counts().await;
+        // Each looks for rows before the other's insert can have landed.
+        services.clickhouse("ALTER TABLE db.event_rows ADD CONSTRAINT slow CHECK sleep(2) = 0");
+        let (events, overflow) = (Topic::events(), Topic::new("overflow"));
+        tokio::join!(rig.write(&events, 0, &firsts), other.write(&overflow, 0, &copies));
+        assert_eq!(services.clickhouse("SELECT count() FROM db.events"), "4");
+        rig.committed.extend(other.committed.clone());
+        assert_eq!(rig.counts().await, [4, 4, 0]);
+    });
+}
+
+#[test]
+fn a_copy_with_another_day_name_or_id_gets_no_row_or_is_hidden_if_a_claim_has_expired() {
     let (services, mut rig) = open();
     let firsts = [0, 1, 2].map(|number| event(number, 5 * DAY));
     let copies = [
@@ -36,6 +60,7 @@ fn a_copy_with_another_day_name_or_id_gets_no_row_or_is_hidden_if_both_were_writ
         assert_eq!(services.clickhouse("SELECT count() FROM db.event_rows"), "3");
 
         // A writer that looks for the keys before the first insert has landed finds none.
+        services.clickhouse("TRUNCATE TABLE db.claims");
         services.clickhouse("ALTER TABLE db.event_rows DETACH PARTITION ('1970-01-06', 0)");
         rig.write(&Topic::new("overflow"), 0, &copies.map(Record::Event)).await;
         services.clickhouse("ALTER TABLE db.event_rows ATTACH PARTITION ('1970-01-06', 0)");
