@@ -29,6 +29,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const HANDOFF_POLL_INTERVAL: Duration = Duration::from_millis(40);
 /// A partition handoff that stays in one phase for this long is reported as a health problem.
 const SLOW_PHASE: Duration = Duration::from_secs(30);
+/// A node gives its partitions up after this long without Kafka. One failed append must not move them.
+const CUT_OFF_AFTER: Duration = Duration::from_secs(6);
 
 pub struct MemberOptions {
     /// Names the cluster in etcd: nodes that use the same changelog form one cluster.
@@ -37,6 +39,8 @@ pub struct MemberOptions {
     pub token: String,
     pub rank: Rank,
     pub lease: Duration,
+    /// Whether this node can write to Kafka now.
+    pub reaches_kafka: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 pub struct Membership {
@@ -49,6 +53,7 @@ pub struct Membership {
     supervisor: Arc<Supervisor>,
     view: Mutex<Option<View>>,
     failure: Mutex<Option<Error>>,
+    cut_off_since: Mutex<Option<Instant>>,
     leaving: CancellationToken,
     left: CancellationToken,
 }
@@ -80,6 +85,7 @@ impl Membership {
             supervisor: supervisor.clone(),
             view: Mutex::default(),
             failure: Mutex::default(),
+            cut_off_since: Mutex::default(),
             leaving: CancellationToken::new(),
             left: CancellationToken::new(),
             etcd: Box::new(etcd),
@@ -202,7 +208,7 @@ impl Membership {
         let me = Member {
             url: self.options.url.clone(),
             token: self.options.token.clone(),
-            rank: if is_leaving { Rank::Router } else { self.options.rank },
+            rank: if is_leaving { Rank::Router } else { self.rank() },
             acknowledged: if is_done { plan.epoch } else { plan.epoch - 1 },
         };
         if members.get(&id) != Some(&me) {
@@ -212,6 +218,16 @@ impl Membership {
         let Some(next) = plan.next(&members, self.owner.partitions()) else { return Ok(plan) };
         self.etcd.replace(&format!("{}plan", self.prefix), &json!(next), revision).await?;
         Ok(next)
+    }
+
+    /// An owner that cannot write its changelog would stall every node that calls it.
+    fn rank(&self) -> Rank {
+        let since = &mut *self.cut_off_since.lock();
+        *since = (!(self.options.reaches_kafka)()).then(|| since.unwrap_or_else(Instant::now));
+        match since.is_some_and(|it| it.elapsed() >= CUT_OFF_AFTER) {
+            true => self.options.rank.min(Rank::CutOff),
+            false => self.options.rank,
+        }
     }
 
     async fn read_view(&self) -> Result<View, Error> {

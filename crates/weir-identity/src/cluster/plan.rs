@@ -27,6 +27,8 @@ pub struct Member {
 pub enum Rank {
     /// Never owns a partition.
     Router,
+    /// Cannot reach Kafka. It keeps its partitions only if no other node can either.
+    CutOff,
     Pipeline,
     Identity,
 }

@@ -78,7 +78,9 @@ pub async fn open(
         let url =
             if address.contains("://") { address.into() } else { format!("http://{address}") };
         let (token, lease) = (token.clone(), config.etcd.lease.0);
-        let options = MemberOptions { changelog_id, url, token, rank, lease };
+        let log = parts.log.clone();
+        let reaches_kafka = Box::new(move || log.append_fault().is_none());
+        let options = MemberOptions { changelog_id, url, token, rank, lease, reaches_kafka };
         Peer::network().map(|it| {
             Membership::join(etcd, it, options, owner.clone(), router.clone(), supervisor)
         })

@@ -53,6 +53,8 @@ fn check(services: &Arc<Services>, faults: &[Fault]) {
         let mut weir = Weir::on(services).with_etcd().with("ROLE", role);
         sinks.equip(&mut weir);
         weir.set("KAFKA_CLIENT_SESSION_TIMEOUT_MS", "6000");
+        // A node that is cut off hands its persons over only once its writes have timed out.
+        weir.settings.remove("WEIR_KAFKA_APPEND_TIMEOUT");
         Node::start(
             weir.with("BATCH_EVENTS_MAX_WAIT", "500ms").with("BATCH_HISTORICAL_MAX_WAIT", "500ms"),
         )

@@ -60,6 +60,7 @@ async fn join(services: &Services) -> (Arc<Router>, Arc<Membership>) {
         token: "".into(),
         rank: Rank::Router,
         lease,
+        reaches_kafka: Box::new(|| true),
     };
     let etcd = Etcd::new(std::slice::from_ref(&services.etcd_url), None).unwrap();
     let (peers, supervisor) = (Peer::network().unwrap(), Supervisor::new(Duration::ZERO, registry));

@@ -54,6 +54,7 @@ impl Node {
             token: String::new(),
             rank: if world.one_in(6) { Rank::Pipeline } else { Rank::Identity },
             lease: Duration::from_secs(2),
+            reaches_kafka: Box::new(|| true),
         };
         let (etcd, peers) = (to(Service::Etcd), Arc::new(to(Service::Peers)));
         let membership =
