@@ -184,6 +184,16 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_node_that_is_cut_off_keeps_its_partitions_only_while_all_are() {
+        let mut members = (0..).zip([Rank::Pipeline; 2].map(member)).collect();
+        let before = settle(Plan::default(), &mut members, 16);
+        members.values_mut().for_each(|it| it.rank = Rank::CutOff);
+        assert_eq!(settle(before.clone(), &mut members, 16).owners, before.owners);
+        members.insert(1, member(Rank::Pipeline));
+        assert!(before.involves(0) && !settle(before, &mut members, 16).involves(0));
+    }
+
     /// Members act on plans late and in any order, while others come and go.
     #[test]
     fn no_two_members_ever_hold_one_partition_and_none_is_routed_to_before_it_does() {
