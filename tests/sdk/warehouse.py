@@ -15,6 +15,7 @@ TABLES = [
     "persons",
     "property_definitions",
     "quarantine",
+    "sessions",
     "violations",
 ]
 # The columns of `events`, with their types as `pg_type` names them.

@@ -122,9 +122,14 @@ pub struct TableRead<'a> {
     pub persons: Option<Vec<uuid::Uuid>>,
 }
 
+/// A string constant in ClickHouse's SQL.
+pub fn clickhouse_literal(text: &str) -> String {
+    format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"))
+}
+
 /// Whether a view of this name could hide a table that users or Weir's own queries read.
 pub fn is_reserved(name: &str) -> bool {
     user_tables().iter().any(|it| it.0 == name)
-        || ["closed_counts", "placed_events", "recent_events"].contains(&name)
+        || ["closed_counts", "placed_events", "recent_events", "sessions"].contains(&name)
         || name.starts_with("pg_")
 }

@@ -15,6 +15,7 @@ mod remote;
 mod runner;
 mod scan;
 mod schema;
+mod sessions;
 mod tables;
 
 use std::path::PathBuf;

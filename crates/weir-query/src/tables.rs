@@ -15,7 +15,7 @@ use weir_store::summaries::Progress;
 use crate::links::Links;
 use crate::pages::served;
 use crate::scan::StoredTable;
-use crate::{Embedded, QuerySpec, Served, schema};
+use crate::{Embedded, QuerySpec, Served, schema, sessions};
 
 pub(crate) fn all(spec: &QuerySpec) -> Vec<Table> {
     // ClickHouse has these views itself.
@@ -41,7 +41,10 @@ pub(crate) fn all(spec: &QuerySpec) -> Vec<Table> {
         }
     };
     let is_there = |it: &(_, _)| it.0 != "closed_counts" || spec.embedded.is_some();
-    schema::tables().into_iter().filter(is_there).map(table).collect()
+    let stored = schema::tables().into_iter().filter(is_there).map(table);
+    let mut tables = Vec::from_iter(stored.chain([sessions::table()]));
+    tables.sort_by_key(|it| it.name);
+    tables
 }
 
 /// Adds the project's views. One whose query does not bind has no columns, and fails when it is read.

@@ -24,6 +24,11 @@ pub struct Aggregator {
     pub order: RowOrder,
 }
 
+/// Other aggregates give null.
+pub fn gives_zero_for_no_rows(name: &str) -> bool {
+    matches!(name, "count" | "regr_count" | "window_funnel" | "window_funnel_packed")
+}
+
 fn sort_key<'a>(row: &'a Value) -> &'a [u8] {
     row.items()[row.items().len() - 1].bytes()
 }
@@ -80,7 +85,7 @@ impl Aggregator {
             }
         }
         let value = match folded {
-            Value::Null if matches!(self.call.name, "count" | "regr_count") => Value::Int(0),
+            Value::Null if gives_zero_for_no_rows(self.call.name) => Value::Int(0),
             Value::Null => Value::Null,
             _ => fit((self.fold.finish)(&self.call, &folded)?, &self.call.returns)?,
         };

@@ -35,7 +35,7 @@ mod to_json;
 mod types;
 mod value;
 
-pub use self::aggregate::{Aggregator, RowOrder};
+pub use self::aggregate::{Aggregator, RowOrder, gives_zero_for_no_rows};
 pub use self::context::{Context, Object};
 pub use self::definition::{Body, Call, Fold, Overload, Scalar};
 pub use self::error::{Error, Position, Result};

@@ -150,8 +150,7 @@ impl Pusher {
                 let (mut copies, mut results) = (Items::new(), Items::new());
                 for (column, call) in aggregates {
                     let copy = column.copy();
-                    let is_count =
-                        matches!(&call.op, Op::Aggregate(it) if it.name.ends_with("count"));
+                    let is_count = matches!(&call.op, Op::Aggregate(it) if weir_sql_functions::gives_zero_for_no_rows(it.name));
                     let or_zero = || Expr::coalesce(vec![copy.expr(), Expr::number(0)]);
                     results.push((column.clone(), if is_count { or_zero() } else { copy.expr() }));
                     copies.push((copy, call.clone()));

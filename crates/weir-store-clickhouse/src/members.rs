@@ -7,6 +7,7 @@
 //! neither byte. Members are in reverse order, so that a search finds the last of repeated keys.
 
 use weir_core::json::{Cursor, Kind};
+use weir_core::tables::clickhouse_literal;
 
 use super::rows::put_length;
 
@@ -86,10 +87,8 @@ pub(super) fn value_of(key: &str, has_columns: bool) -> String {
         true => format!("members_{}", column_of(key.as_bytes())),
         false => format!("arrayStringConcat({})", parsed()),
     };
-    let start = format!(
-        r"position({members}, '\xFF{}\xFE')",
-        key.replace('\\', r"\\").replace('\'', r"\'")
-    );
+    let start =
+        format!(r"position({members}, concat('\xFF', {}, '\xFE'))", clickhouse_literal(key));
     format!(
         r"substringIndex(substring({members}, if({start} = 0, 2000000000, {start} + {})), '\xFF', 1)",
         key.len() + 2

@@ -5,6 +5,7 @@
 mod aggregates;
 mod arrays;
 mod catalog;
+mod funnel;
 mod json;
 mod numbers;
 mod patterns;
@@ -12,6 +13,7 @@ mod statistics;
 mod text;
 mod time;
 
+pub use self::funnel::{FUNNEL, MAX_FUNNEL_STEPS, PACKED_FUNNEL};
 use crate::definition::Definition;
 use crate::order::compare;
 use crate::{Body, Overload, Value};
@@ -56,6 +58,7 @@ fn definitions() -> impl Iterator<Item = &'static Definition> {
         aggregates::ALL,
         arrays::ALL,
         catalog::ALL,
+        funnel::ALL,
         json::ALL,
         numbers::ALL,
         patterns::ALL,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+pub use weir_core::tables::clickhouse_literal as literal;
 use weir_core::tables::user_tables;
 
 use super::{ClickHouseOptions, members};
@@ -137,10 +138,6 @@ fn sources_of(sql: &str) -> BTreeSet<&str> {
 /// Weir's tables that a statement selects from.
 pub(super) fn tables_read_by(sql: &str) -> impl Iterator<Item = &str> {
     sources_of(sql).into_iter().filter(|it| is_table(it))
-}
-
-pub fn literal(text: &str) -> String {
-    format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"))
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! The real binary on real services, driven as its users drive it.
 
+mod analytics;
 mod backup;
 mod bucket;
 mod catalog;

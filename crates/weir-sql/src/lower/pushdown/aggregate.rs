@@ -1,6 +1,7 @@
 //! Partial aggregation. ClickHouse groups by the values that Weir needs of a row, and counts each
 //! group. Weir evaluates the rest once for each group, and aggregates with the counts as weights.
 
+use weir_sql_functions::functions::{FUNNEL, MAX_FUNNEL_STEPS, PACKED_FUNNEL};
 use weir_sql_functions::{RowOrder, Type};
 
 use super::select::Select;
@@ -138,11 +139,30 @@ impl Partial<'_> {
         function("+", vec![counted, rest], Type::Int8)
     }
 
+    /// ClickHouse packs the time and the steps of each row that is a step. Its own `windowFunnel` would
+    /// count one row as several steps.
+    fn funnel(&mut self, call: &Expr) -> Option<Expr> {
+        let [filter, seconds, time, steps @ ..] = &call.arguments[..] else { return None };
+        let (filter, time) = (self.exact(filter)?.text, self.exact(time)?.plain());
+        let bit = |(at, it)| Some(format!("if({}, {}, 0)", self.exact(it)?.text, 1_u64 << at));
+        let bits = steps.iter().enumerate().map(bit).collect::<Option<Vec<_>>>()?.join(" + ");
+        let packed = format!(
+            "arrayStringConcat(groupArrayIf(concat(reinterpretAsFixedString(assumeNotNull({time})), \
+             reinterpretAsFixedString(toUInt32({bits}))), {filter} AND {time} IS NOT NULL AND {bits} > 0))"
+        );
+        let arguments =
+            vec![self.select.split(seconds), self.select.add_aggregate(packed, Type::Bytea)];
+        Some(self.finish(Expr::named(PACKED_FUNNEL, arguments, call.kind.clone())))
+    }
+
     fn call(&mut self, call: &Expr) -> Option<Expr> {
         let Op::Aggregate(aggregate) = &call.op else { return None };
         let (name, is_plain) = (aggregate.name, aggregate.order == RowOrder::Arrival);
         match (name, &call.arguments[..]) {
             ("count", _) if is_plain => Some(self.count(call)),
+            (FUNNEL, [_, _, _, steps @ ..]) if is_plain && steps.len() <= MAX_FUNNEL_STEPS => {
+                self.funnel(call)
+            }
             ("min" | "max", [filter, value])
                 if let Some((filter, value)) = self.exact(filter).zip(self.exact(value)) =>
             {

@@ -3,6 +3,7 @@
 
 use uuid::Uuid;
 use weir_core::Timestamp;
+pub(super) use weir_core::tables::clickhouse_literal as quoted;
 use weir_sql_functions::{Type, Value};
 
 use crate::rel::Column;
@@ -25,10 +26,6 @@ pub(super) enum Form {
 
 pub(super) fn name(column: &Column) -> String {
     format!("c{}", column.id)
-}
-
-pub(super) fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"))
 }
 
 /// The type that ClickHouse computes a value in. `None` if it would compare such values otherwise.
