@@ -1,8 +1,9 @@
-//! Keeps two writers from inserting copies of one event that `FINAL` would not collapse.
+//! Keeps two writers from inserting copies of one event at once. `FINAL` would show both if their
+//! partitions or sorting keys differ, and both could be counted as stored.
 //!
 //! A writer saves the dedup keys that it may insert, then reads the claims of others, and only then
-//! looks for rows. Of two writers, at least one thus sees the other's claim, and backs off. Copies with
-//! the same partition and sorting key do not conflict, so a redelivery never waits for a dead writer.
+//! looks for rows. Of two writers, at least one thus sees the other's claim, and backs off. A record
+//! does not conflict with itself, so its redelivery does not wait for a dead writer.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -15,42 +16,66 @@ use super::database::Database;
 use super::dedup::sorting_hash;
 use super::rows::{EventRow, put_length};
 
-/// How long a claim holds. A dead writer delays a conflicting copy for as long.
+/// How long a claim holds unless it is released. A dead writer delays a conflicting copy for as long.
 const LEASE: Duration = Duration::from_secs(30);
 
 pub(super) struct Claim {
     id: u64,
     made_at: Instant,
-    /// The keys that others have claimed, each with the place where their row would go.
+    is_relayed: bool,
+    /// The keys that others have claimed, each with the hash of their copy.
     foreign: BTreeSet<(u64, u32)>,
 }
 
 impl Claim {
-    pub async fn make(db: &Database, rows: &[EventRow<'_>]) -> Result<Self> {
+    pub async fn make(db: &Database, rows: &[EventRow<'_>], is_relayed: bool) -> Result<Self> {
         let (id, made_at) = (fastrand::u64(..), Instant::now());
-        save(db, id, rows, false).await?;
-        let holds = format!("claimed_at > now64(3) - {}", LEASE.as_secs());
+        let claim = Self { id, made_at, is_relayed, foreign: BTreeSet::new() };
+        // Only the first copy in a batch can be inserted.
+        let mut copies = Vec::from_iter(rows.iter().map(|it| (it.1.dedup_key, claim.hash_of(it))));
+        copies.sort_by_key(|it| it.0);
+        copies.dedup_by_key(|it| it.0);
+        db.insert("claims (id, keys, copies)", &[(id, &*copies)], encode).await?;
+
+        let recent = format!("claimed_at > now64(3) - {}", LEASE.as_secs());
         let sql = format!(
-            "SELECT key, place FROM claims ARRAY JOIN keys AS key, places AS place
-             WHERE {holds} AND id != {id} AND key IN (SELECT arrayJoin(keys) FROM claims WHERE {holds} AND id = {id})
-             GROUP BY id, key, place HAVING NOT max(is_withdrawn)"
+            "SELECT DISTINCT key, copy FROM (
+                 SELECT keys, copies FROM claims
+                 PREWHERE {recent} AND id != {id} AND id NOT IN (SELECT id FROM claims WHERE {recent} AND is_released)
+             ) ARRAY JOIN keys AS key, copies AS copy
+             WHERE key IN (SELECT arrayJoin(keys) FROM claims PREWHERE {recent} AND id = {id})"
         );
-        Ok(Self { id, made_at, foreign: db.select(&sql).await?.into_iter().collect() })
+        Ok(Self { foreign: db.select(&sql).await?.into_iter().collect(), ..claim })
     }
 
-    /// Whether another writer may be inserting a copy that would show beside this one.
+    /// Whether another writer may be inserting another copy of this event.
     pub fn conflicts(&self, row: &EventRow) -> bool {
         let key = short(row.1.dedup_key);
-        self.foreign.range((key, 0)..=(key, u32::MAX)).any(|it| it.1 != place(row))
+        self.foreign.range((key, 0)..=(key, u32::MAX)).any(|it| it.1 != self.hash_of(row))
     }
 
-    /// Says that these rows will not be inserted.
-    pub async fn withdraw(&self, db: &Database, rows: &[EventRow<'_>]) -> Result<()> {
-        if rows.is_empty() { Ok(()) } else { save(db, self.id, rows, true).await }
+    pub async fn release(self, db: &Database) -> Result<()> {
+        let encode = |out: &mut Vec<u8>, id: &u64| {
+            out.put_u64_le(*id);
+            out.put_u8(1);
+        };
+        db.insert("claims (id, is_released)", &[self.id], encode).await
     }
 
     pub fn has_expired(&self) -> bool {
         self.made_at.elapsed() >= LEASE
+    }
+
+    /// Covers the row's partition, its sorting key and its place in the log. The Kafka engine inserts
+    /// seconds later, so there only the copies wait that would both show.
+    fn hash_of(&self, (origin, event): &EventRow) -> u32 {
+        let mut hash = crc32fast::Hasher::new_with_initial(sorting_hash(event));
+        hash.update(&event.received_at.day().to_le_bytes());
+        if !self.is_relayed {
+            hash.update(origin.topic.as_bytes());
+            hash.update(&(origin.offset ^ u64::from(origin.partition) << 48).to_le_bytes());
+        }
+        hash.finalize()
     }
 }
 
@@ -59,21 +84,10 @@ fn short(key: DedupKey) -> u64 {
     key.0 as u64
 }
 
-/// A hash of all that decides a row's partition and sorting key.
-fn place((origin, event): &EventRow) -> u32 {
-    let partition =
-        event.received_at.day() << 1 | i32::from(origin.topic.starts_with("historical"));
-    sorting_hash(event) ^ partition as u32
-}
-
-async fn save(db: &Database, id: u64, rows: &[EventRow<'_>], is_withdrawn: bool) -> Result<()> {
-    let encode = |out: &mut Vec<u8>, &(id, is_withdrawn, rows): &(u64, bool, &[EventRow])| {
-        out.put_u64_le(id);
-        out.put_u8(is_withdrawn.into());
-        put_length(out, rows.len());
-        rows.iter().for_each(|it| out.put_u64_le(short(it.1.dedup_key)));
-        put_length(out, rows.len());
-        rows.iter().for_each(|it| out.put_u32_le(place(it)));
-    };
-    db.insert("claims (id, is_withdrawn, keys, places)", &[(id, is_withdrawn, rows)], encode).await
+fn encode(out: &mut Vec<u8>, &(id, copies): &(u64, &[(DedupKey, u32)])) {
+    out.put_u64_le(id);
+    put_length(out, copies.len());
+    copies.iter().for_each(|it| out.put_u64_le(short(it.0)));
+    put_length(out, copies.len());
+    copies.iter().for_each(|it| out.put_u32_le(it.1));
 }

@@ -2,8 +2,8 @@
 //!
 //! Invariants:
 //! - A write returns only after its inserts are synced to disk, or have reached a quorum.
-//! - An event whose dedup key is stored already gets no row. Rows that are written at once have the same
-//!   partition and sorting key (see `claims`). The first survives, and the views need no merge to show only that. So any insert may be repeated.
+//! - An event whose dedup key is stored already gets no row. Copies are not written at once (see
+//!   `claims`), unless they have the same partition and sorting key. Then the first survives, and the views need no merge to show only that. So any insert may be repeated.
 //! - Each log offset is counted once: as stored if the surviving row came from that offset, and
 //!   as a duplicate only if a row with the same dedup key came from another offset.
 //! - A row is quarantined only if its insert fails while that of a known-good row succeeds.

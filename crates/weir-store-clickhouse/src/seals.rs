@@ -53,10 +53,9 @@ async fn seal_a_step(db: &Database, frontier: &Frontier, is_exact: bool) -> Resu
         let mut end = end;
         while let Some((start, count)) = db.counts.from(&id, known.next).filter(|it| it.0 < end) {
             if start > known.next || !count.is_final || count.end > end {
-                end = match start > known.next || count.is_final && !is_exact {
-                    true => start,
-                    false => end.min(count.end),
-                };
+                if start > known.next || count.is_final && !is_exact {
+                    end = start;
+                }
                 break;
             }
             known.extend(count);

@@ -118,7 +118,7 @@ impl Writer {
     ) -> Result<Vec<Refused<'a>>, StoreError> {
         let (mut written, mut refused) = (Vec::new(), Vec::new());
         while !events.is_empty() {
-            let claim = Claim::make(&self.db, &events).await?;
+            let claim = Claim::make(&self.db, &events, relay.is_some()).await?;
             let novelties = novelties(&self.db, &events).await?;
             let (mut new, mut copies, mut unwritten) = (Vec::new(), Vec::new(), Vec::new());
             for (row, novelty) in events.drain(..).zip(novelties) {
@@ -145,14 +145,16 @@ impl Writer {
                 if rowless.contains(&row.1.dedup_key) {
                     // It is no copy of a stored event after all.
                     events.push(row);
-                    unwritten.push(row);
                 } else if let Novelty::ReusedId(dedup_key) = novelty {
                     refused.push(Refused::new(row, dedup_key, None));
                 } else {
                     written.push(row);
                 }
             }
-            claim.withdraw(&self.db, &unwritten).await?;
+            // Relayed rows are still on their way, so their claim is left to expire.
+            if relay.is_none() || !unwritten.is_empty() {
+                claim.release(&self.db).await?;
+            }
             if has_conflicts {
                 // Both writers may have backed off, so each waits for a time of its own.
                 tokio::time::sleep(MAX_BACKOFF.mul_f64(fastrand::f64())).await;

@@ -204,11 +204,13 @@ impl Membership {
         self.owner.hold(held).await;
 
         let is_leaving = self.leaving.is_cancelled();
-        let is_done = !is_taking_over || is_leaving || self.owner.is_warm();
+        let rank = if is_leaving { Rank::Router } else { self.rank() };
+        // A node that is leaving or cut off never gets warm, and must not hold up the next plan.
+        let is_done = !is_taking_over || is_leaving || rank == Rank::CutOff || self.owner.is_warm();
         let me = Member {
             url: self.options.url.clone(),
             token: self.options.token.clone(),
-            rank: if is_leaving { Rank::Router } else { self.rank() },
+            rank,
             acknowledged: if is_done { plan.epoch } else { plan.epoch - 1 },
         };
         if members.get(&id) != Some(&me) {

@@ -87,13 +87,13 @@ ORDER BY (origin_log, origin_topic, origin_partition, origin_offset)
 -- A count reads the end of each partition of the log.
 SETTINGS {synced}, index_granularity = 1024;
 
--- The dedup keys that each writer is about to insert, and where their rows would go.
+-- The dedup keys that each writer is about to insert, with a hash of its copy of each.
 CREATE TABLE IF NOT EXISTS {db}.claims {on_cluster} (
     claimed_at DateTime64(3, 'UTC') DEFAULT now64(3),
     id UInt64,
-    is_withdrawn Bool,
+    is_released Bool,
     keys Array(UInt64) CODEC(NONE),
-    places Array(UInt32) CODEC(NONE)
+    copies Array(UInt32) CODEC(NONE)
 )
 ENGINE = {replicated}MergeTree
 ORDER BY claimed_at

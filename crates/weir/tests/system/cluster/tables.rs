@@ -60,7 +60,6 @@ fn a_copy_with_another_day_name_or_id_gets_no_row_or_is_hidden_if_a_claim_has_ex
         assert_eq!(services.clickhouse("SELECT count() FROM db.event_rows"), "3");
 
         // A writer that looks for the keys before the first insert has landed finds none.
-        services.clickhouse("TRUNCATE TABLE db.claims");
         services.clickhouse("ALTER TABLE db.event_rows DETACH PARTITION ('1970-01-06', 0)");
         rig.write(&Topic::new("overflow"), 0, &copies.map(Record::Event)).await;
         services.clickhouse("ALTER TABLE db.event_rows ATTACH PARTITION ('1970-01-06', 0)");

@@ -123,12 +123,14 @@ fn the_continuous_audit_finds_sealed_rows_missing_although_copies_make_up_the_co
 #[test]
 #[ignore = "slow; scripts/test --all runs it"]
 fn rows_that_were_gone_when_their_offsets_were_sealed_count_again_after_a_repair() {
-    let weir = watchful(Weir::in_cluster()).with("HEALTH_AUDIT_INTERVAL", "1h").started();
+    let mut weir = watchful(Weir::in_cluster()).with("HEALTH_AUDIT_INTERVAL", "1h").started();
     wait_until_well(&weir);
-    let services = weir.services();
+    let services = weir.services().clone();
     services.clickhouse("ALTER TABLE db.seals ADD CONSTRAINT closed CHECK 0");
     weir.send(&events("kept", 10));
     let rows = store_and_destroy(&weir, &events("lost", 5));
+    // The server has counted them while they were there.
+    weir.restart();
     services.clickhouse("ALTER TABLE db.seals DROP CONSTRAINT closed");
     until("they are sealed", || {
         (services.clickhouse("SELECT sum(stored) FROM db.seals FINAL") == "10").then_some(())
