@@ -114,64 +114,69 @@ fn calls_of(overload: &Overload, random: &mut Rng) -> Vec<Vec<Type>> {
 
 pub async fn compare_functions(both: &Both, tally: &mut Tally, random: &mut Rng) {
     for overload in functions::all() {
-        let (name, mut is_covered) = (overload.name, false);
-        for types in calls_of(&overload, random) {
-            // PostgreSQL has a type of its own for a stored expression.
-            let untyped = |(at, kind)| {
-                if (name, at) == ("pg_get_expr", 0) { "NULL".into() } else { null(kind) }
-            };
-            let nulls = Vec::from_iter(types.iter().enumerate().map(untyped));
-            is_covered |= match overload.body {
-                _ if overload.is("own") => {
-                    both.postgres()
-                        .prepare(&format!("SELECT {}", call(name, &nulls)))
-                        .await
-                        .is_err()
-                        || name == "pg_advisory_unlock_all"
-                }
-                // Only its type can be the same.
-                _ if overload.is("server") => {
-                    let typed =
-                        format!("SELECT pg_typeof((SELECT {} LIMIT 0))", call(name, &nulls));
-                    tally.compare(both, &typed).await == Verdict::Same(true)
-                }
-                _ if name == "to_regclass" => {
-                    compare_rows(
-                        both,
-                        tally,
-                        "to_regclass(a0)::text",
-                        rows(name, &types, random),
-                        0,
-                    )
-                    .await
-                }
-                _ if name == "row_to_json" => {
-                    compare_rows(both, tally, "row_to_json(it)", rows(name, &ELEMENTS, random), 0)
-                        .await
-                }
-                Body::Aggregate(_) | Body::Window => {
-                    compare_over_groups(both, tally, &overload, &types, random).await
-                }
-                _ => {
-                    let failing = usize::from(random.bool());
-                    compare_rows(
-                        both,
-                        tally,
-                        &call(name, &columns(types.len())),
-                        rows(name, &types, random),
-                        failing,
-                    )
-                    .await
-                }
-            };
+        let mut is_covered = compare_overload(both, tally, &overload, random).await;
+        // By chance, all samples may be errors or nulls.
+        for seed in 0..5 {
+            is_covered = is_covered
+                || compare_overload(both, tally, &overload, &mut Rng::with_seed(seed)).await;
         }
         if !is_covered {
-            tally.faults.push(format!(
-                "{name}{:?} is in no comparison that gives a value",
-                overload.parameters
-            ));
+            let Overload { name, parameters, .. } = overload;
+            tally
+                .faults
+                .push(format!("{name}{parameters:?} is in no comparison that gives a value"));
         }
     }
+}
+
+/// Returns whether any call has given a value.
+async fn compare_overload(
+    both: &Both,
+    tally: &mut Tally,
+    overload: &Overload,
+    random: &mut Rng,
+) -> bool {
+    let (name, mut is_covered) = (overload.name, false);
+    for types in calls_of(overload, random) {
+        // PostgreSQL has a type of its own for a stored expression.
+        let untyped = |(at, kind)| {
+            if (name, at) == ("pg_get_expr", 0) { "NULL".into() } else { null(kind) }
+        };
+        let nulls = Vec::from_iter(types.iter().enumerate().map(untyped));
+        is_covered |= match overload.body {
+            _ if overload.is("own") => {
+                both.postgres().prepare(&format!("SELECT {}", call(name, &nulls))).await.is_err()
+                    || name == "pg_advisory_unlock_all"
+            }
+            // Only its type can be the same.
+            _ if overload.is("server") => {
+                let typed = format!("SELECT pg_typeof((SELECT {} LIMIT 0))", call(name, &nulls));
+                tally.compare(both, &typed).await == Verdict::Same(true)
+            }
+            _ if name == "to_regclass" => {
+                compare_rows(both, tally, "to_regclass(a0)::text", rows(name, &types, random), 0)
+                    .await
+            }
+            _ if name == "row_to_json" => {
+                compare_rows(both, tally, "row_to_json(it)", rows(name, &ELEMENTS, random), 0).await
+            }
+            Body::Aggregate(_) | Body::Window => {
+                compare_over_groups(both, tally, overload, &types, random).await
+            }
+            _ => {
+                let failing = usize::from(random.bool());
+                compare_rows(
+                    both,
+                    tally,
+                    &call(name, &columns(types.len())),
+                    rows(name, &types, random),
+                    failing,
+                )
+                .await
+            }
+        };
+    }
+    is_covered
 }
 
 async fn compare_over_groups(
