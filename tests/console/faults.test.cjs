@@ -31,14 +31,7 @@ test("a stall turns the page red, with the doctor's advice, until it is mended",
   await shows(page, "Events are moving");
   assert.deepEqual(new Set(await hues(page)), new Set(["green"]));
 
-  const worker = await listen(t, (_, response) => response.writeHead(503).end());
-  const change = { change: { urls: [worker] } };
-  const headers = { authorization: `Bearer ${TOKEN}`, "content-type": "application/json" };
-  await fetch(`${weir.admin}/api/transform`, {
-    method: "POST",
-    headers,
-    body: JSON.stringify(change),
-  });
+  await weir.holdEvents();
   await weir.send({ event: "held", distinct_id: "u" });
   await shows(page, "Events have stopped moving.");
   await shows(page, "What to do");
@@ -138,10 +131,11 @@ test("projects, keys, tokens, overflow and the block list change from the page",
   await enter("Name of a new project", "blog");
   await page.getByLabel("Project", { exact: true }).selectOption("blog");
   await goTo(page, "SQL");
-  await press(page, "Daily users");
+  await page.getByLabel("Query").fill("SELECT DISTINCT distinct_id FROM events");
+  await press(page, "Run");
   await shows(page, "No rows.");
   await page.getByLabel("Project", { exact: true }).selectOption({ label: "All projects" });
-  await press(page, "Daily users");
+  await press(page, "Run");
   await shows(page, "1 row in");
   assert.match(questions.join(), /every address.*Force default:robot.*default public.*Revoke/);
 });
@@ -199,7 +193,8 @@ test("Stop ends a query on the server, so that the next one has its turn", async
   await goTo(page, "SQL");
   const editor = page.getByLabel("Query");
   await editor.fill("SELECT sum(value % 7) FROM generate_series(1, 1000000000000) AS value");
-  await Promise.all([page.waitForResponse("**/api/sql"), press(page, "Run")]);
+  const isStarted = (it) => it.request().postData()?.includes("generate_series");
+  await Promise.all([page.waitForResponse(isStarted), press(page, "Run")]);
   await press(page, "Stop");
   await editor.fill("SELECT 1");
   await press(page, "Run");

@@ -4,6 +4,7 @@ const { execFileSync, spawn } = require("node:child_process");
 const { randomUUID } = require("node:crypto");
 const { once } = require("node:events");
 const fs = require("node:fs");
+const http = require("node:http");
 const os = require("node:os");
 const path = require("node:path");
 const readline = require("node:readline");
@@ -41,15 +42,25 @@ const MODES = {
   },
 };
 
+/** What the browser of each mode's tests is like. */
+const LOOKS = {
+  embedded: { viewport: { width: 375, height: 700 }, colorScheme: "dark" },
+  cluster: { viewport: { width: 1280, height: 800 } },
+};
+
+/** The latest process in each directory. */
+const servers = new Map();
+
 /** Starts a command, and returns once a line of one of its streams matches. */
-async function start(t, args, env, stream, pattern) {
-  const home = fs.mkdtempSync(path.join(os.tmpdir(), "weir-console-"));
+async function start(t, args, env, stream, pattern, given) {
+  const home = given ?? fs.mkdtempSync(path.join(os.tmpdir(), "weir-console-"));
   const server = spawn(BINARY, args, { cwd: home, env: { ...env, TMPDIR: home } });
   const ended = once(server, "exit");
+  servers.set(home, { server, ended });
   t.after(async () => {
-    server.kill("SIGKILL");
-    await ended;
-    fs.rmSync(home, { recursive: true });
+    servers.get(home).server.kill("SIGKILL");
+    await servers.get(home).ended;
+    fs.rmSync(home, { recursive: true, force: true });
   });
   const seen = [];
   for await (const line of readline.createInterface(server[stream])) {
@@ -63,15 +74,11 @@ async function start(t, args, env, stream, pattern) {
 }
 
 async function serve(t, settings = {}) {
-  const flags = ["--key", KEY, "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"];
-  const env = { WEIR_ADMIN_TOKEN: TOKEN, ...settings };
-  const { server, home, line } = await start(
-    t,
-    ["serve", ...flags],
-    env,
-    "stderr",
-    /Weir is running/,
-  );
+  const addresses = { WEIR_LISTEN: "127.0.0.1:0", WEIR_ADMIN: "127.0.0.1:0" };
+  const env = { WEIR_KEY: KEY, WEIR_ADMIN_TOKEN: TOKEN, ...addresses, ...settings };
+  const launch = (variables, home) =>
+    start(t, ["serve"], variables, "stderr", /Weir is running/, home);
+  const { server, home, ended, line } = await launch(env);
   const { capture, admin } = JSON.parse(line);
   const send = async (...batch) => {
     const body = JSON.stringify({ api_key: KEY, batch });
@@ -80,10 +87,39 @@ async function serve(t, settings = {}) {
   const cliWithInput = (input, ...args) =>
     execFileSync(BINARY, args, { cwd: home, env: {}, encoding: "utf8", input });
   const cli = (...args) => cliWithInput("", ...args);
-  return { server, capture, admin, send, cli, cliWithInput };
+  const headers = { authorization: `Bearer ${TOKEN}`, "content-type": "application/json" };
+  const get = async (name) => (await fetch(`${admin}/api/${name}`, { headers })).json();
+  /** Sends later events to a worker that never answers them. */
+  const holdEvents = async () => {
+    const worker = http.createServer((_, response) => response.writeHead(503).end());
+    await once(worker.listen(0, "127.0.0.1"), "listening");
+    t.after(() => (worker.close(), worker.closeAllConnections()));
+    const body = JSON.stringify({
+      change: { urls: [`http://127.0.0.1:${worker.address().port}`] },
+    });
+    await fetch(`${admin}/api/transform`, { method: "POST", headers, body });
+  };
+  const restart = async () => {
+    server.kill("SIGTERM");
+    await ended;
+    await launch(
+      { ...env, WEIR_LISTEN: new URL(capture).host, WEIR_ADMIN: new URL(admin).host },
+      home,
+    );
+  };
+  return { server, capture, admin, send, cli, cliWithInput, get, holdEvents, restart };
 }
 
-async function open(t, url, options = {}) {
+/** Until so many events are stored, and a query says true. */
+async function stored(weir, count, query = "SELECT true") {
+  const isTrue = () => weir.cli("sql", query, "--format", "csv").includes("true");
+  for (let turn = 0; (await weir.get("status")).accounting.stored < count || !isTrue(); turn++) {
+    assert.ok(turn < 240, `never stored: ${count}, with ${query}`);
+    await new Promise((resolve) => setTimeout(resolve, 500));
+  }
+}
+
+async function open(t, url, options = {}, otherOrigins = []) {
   const browser = await chromium.launch({
     executablePath: process.env.CONSOLE_CHROMIUM,
     args: ["--no-proxy-server"],
@@ -94,7 +130,9 @@ async function open(t, url, options = {}) {
   page.on("console", (it) => /Content Security|Trusted/.test(it.text()) && faults.push(it.text()));
   page.on(
     "request",
-    (it) => new URL(it.url()).origin === new URL(url).origin || faults.push(it.url()),
+    (it) =>
+      [new URL(url).origin, ...otherOrigins].includes(new URL(it.url()).origin) ||
+      faults.push(it.url()),
   );
   t.after(() => browser.close());
   t.after(() => assert.deepEqual(faults, []));
@@ -102,9 +140,31 @@ async function open(t, url, options = {}) {
   return page;
 }
 
-const signedIn = (t, weir) => open(t, `${weir.admin}/#token=${TOKEN}`);
+/** Checks that the page fits its window. CONSOLE_SCREENSHOTS names a directory for pictures of it. */
+async function look(page, name) {
+  const { width } = page.viewportSize();
+  const directory = process.env.CONSOLE_SCREENSHOTS;
+  const fullPage = (await page.getByRole("dialog").count()) === 0;
+  if (directory) await page.screenshot({ path: path.join(directory, `${name}.png`), fullPage });
+  assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), width, name);
+}
+
+const signedIn = (t, weir, options) => open(t, `${weir.admin}/#token=${TOKEN}`, options);
 const goTo = (page, name) => page.getByRole("navigation").getByRole("link", { name }).click();
 const press = (place, name) => place.getByRole("button", { name, exact: true }).first().click();
 const shows = (place, text) => place.getByText(text).filter({ visible: true }).first().waitFor();
 
-module.exports = { MODES, TOKEN, goTo, open, press, serve, shows, signedIn, start };
+module.exports = {
+  LOOKS,
+  MODES,
+  TOKEN,
+  goTo,
+  look,
+  open,
+  press,
+  serve,
+  shows,
+  signedIn,
+  start,
+  stored,
+};

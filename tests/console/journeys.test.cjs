@@ -18,10 +18,10 @@ for (const [mode, settings] of Object.entries(MODES)) {
   test(`${mode}: from signing in to the first event, a trace, a replay and a query`, async (t) => {
     const weir = await serve(t, settings());
     const page = await open(t, weir.admin);
-    await page.getByLabel("Admin token").fill("wrong");
+    await page.getByLabel("Token").fill("wrong");
     await page.keyboard.press("Enter");
-    await shows(page, "That is not the admin token.");
-    await page.getByLabel("Admin token").fill(TOKEN);
+    await shows(page, "That token is wrong");
+    await page.getByLabel("Token").fill(TOKEN);
     await page.keyboard.press("Enter");
     await shows(page, "waits for its first event");
     execSync(await page.locator("[data-sdk=curl]").innerText(), {
@@ -89,9 +89,20 @@ for (const [mode, settings] of Object.entries(MODES)) {
     const at = (days, event, distinct_id) => ({
       event,
       distinct_id,
-      timestamp: new Date(Date.now() - days * 86_400_000),
+      timestamp: new Date(new Date().setUTCHours(0, 30, 0, 0) - days * 86_400_000),
     });
-    await weir.send(at(9, "$pageview", "a"), at(9, "$pageview", "b"), at(8, "added to cart", "a"));
+    const visit = [
+      at(9.004, "added to cart", "a"),
+      at(9.003, "$pageview", "a"),
+      at(9.002, "added to cart", "a"),
+      at(9.001, "order placed", "a"),
+    ];
+    await weir.send(
+      ...visit,
+      at(9.001, "$pageview", "b"),
+      at(7.001, "$pageview", "a"),
+      at(29.001, "old", "c"),
+    );
     const properties = {
       $anon_distinct_id: `${MARKUP}2`,
       $set: { [MARKUP]: MARKUP },
@@ -110,7 +121,7 @@ for (const [mode, settings] of Object.entries(MODES)) {
       body: JSON.stringify({ api_key: MARKUP, batch: [named] }),
     });
     const page = await signedIn(t, weir);
-    await page.locator("[data-term=stored] b", { hasText: "155" }).waitFor();
+    await page.locator("[data-term=stored] b", { hasText: "159" }).waitFor();
     const isInert = async (text = "<img src=x") => {
       await shows(page, text);
       assert.doesNotMatch(await page.locator("main").innerText(), /\[object |undefined/);
@@ -132,9 +143,18 @@ for (const [mode, settings] of Object.entries(MODES)) {
     await page.getByRole("dialog").getByRole("link", { name: MARKUP }).click();
     await isInert("linked it to <img");
     await page.getByRole("button", { name: MARKUP }).first().waitFor();
-    await page.getByLabel("Distinct id").fill(`${MARKUP}3`);
+    await page.getByLabel("E-mail address, id or value").fill(`${MARKUP}3`);
     await page.keyboard.press("Enter");
-    await isInert("No event has this id.");
+    await isInert("No person and no event has this id");
+    await goTo(page, "Trends");
+    await page.getByLabel("Event 1").selectOption(MARKUP);
+    await page.getByLabel("Breakdown").fill(MARKUP);
+    await page.getByLabel("Name of the chart").fill(MARKUP);
+    await page.getByLabel("Pin to the dashboard").check();
+    await press(page, "Save");
+    await page.getByRole("link", { name: "the dashboard" }).click();
+    await page.getByRole("img", { name: `Chart of ${MARKUP}` }).waitFor();
+    await isInert();
 
     await goTo(page, "SQL");
     const cells = async (example, rows) => {
@@ -142,9 +162,9 @@ for (const [mode, settings] of Object.entries(MODES)) {
       await shows(page, `${rows} rows in`);
       return page.locator("main .scroll td:last-child").allInnerTexts();
     };
-    assert.deepEqual(await cells("Funnel", 3), ["2", "1", "0"]);
-    assert.deepEqual((await cells("Retention", 2)).map(Number), [100, 50]);
-    assert.deepEqual(await cells("Daily users", 3), ["2", "1", "1"]);
+    assert.deepEqual(await cells("Funnel", 3), ["2", "1", "1"]);
+    assert.deepEqual((await cells("Retention", 8)).map(Number), [100, 0, 33.3, 0, 0, 0, 0, 0]);
+    assert.deepEqual((await cells("Daily users", 30)).join(""), `1${"0".repeat(19)}2010000001`);
     await press(page, "Chart");
     await page.locator("canvas").waitFor();
     await run(page, 'SELECT max(timestamp) AS at, count(*) AS "<img src=x>" FROM events');

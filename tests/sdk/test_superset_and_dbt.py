@@ -22,6 +22,7 @@ from warehouse import (
     TABLES,
     assert_large,
     columns_as,
+    fill,
 )
 
 pytestmark = pytest.mark.slow
@@ -107,7 +108,8 @@ def test_superset_draws_events_by_day_and_by_a_property(warehouse, superset):
     assert_large((row["n"], row["distinct_id"]) for row in large["data"])
 
 
-def test_dbt_reads_a_source(warehouse, tmp_path):
+def dbt_project(warehouse, tmp_path):
+    """Makes a project without models, and returns the function that runs dbt in it."""
     output = {
         "type": "postgres",
         "host": "127.0.0.1",
@@ -116,6 +118,7 @@ def test_dbt_reads_a_source(warehouse, tmp_path):
         "password": warehouse.token,
         "dbname": warehouse.database,
         "schema": "public",
+        "threads": 4,
     }
     source = {"name": "weir", "schema": "public", "tables": [{"name": it} for it in TABLES]}
     (tmp_path / "models").mkdir()
@@ -126,11 +129,6 @@ def test_dbt_reads_a_source(warehouse, tmp_path):
         "models/sources.yml": {"version": 2, "sources": [source]},
     }.items():
         (tmp_path / name).write_text(json.dumps(content))
-    # With a model in the schema, dbt also lists its relations and their dependencies.
-    (tmp_path / "models/filtered.sql").write_text(
-        "SELECT distinct_id FROM {{ source('weir', 'events') }}"
-        f" WHERE timestamp >= '{START}' AND timestamp < '{END}' ORDER BY timestamp"
-    )
 
     def dbt(*arguments):
         done = subprocess.run(
@@ -143,6 +141,17 @@ def test_dbt_reads_a_source(warehouse, tmp_path):
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
+
+    return dbt
+
+
+def test_dbt_reads_a_source(warehouse, tmp_path):
+    dbt = dbt_project(warehouse, tmp_path)
+    # With a model in the schema, dbt also lists its relations and their dependencies.
+    (tmp_path / "models/filtered.sql").write_text(
+        "SELECT distinct_id FROM {{ source('weir', 'events') }}"
+        f" WHERE timestamp >= '{START}' AND timestamp < '{END}' ORDER BY timestamp"
+    )
 
     def show(*arguments):
         shown = dbt("show", "--quiet", "--output", "json", *arguments)
@@ -168,3 +177,22 @@ def test_dbt_reads_a_source(warehouse, tmp_path):
     assert [(name, column["type"]) for name, column in columns.items()] == columns_as(
         "text", "timestamp with time zone", "jsonb", "text[]", "bigint"
     )
+
+
+def test_dbt_builds_views_and_builds_them_again_with_other_columns(weir_in_each_mode, tmp_path):
+    weir = weir_in_each_mode
+    warehouse = fill(weir)
+    warehouse.token = weir.run("token", "create", "dbt", "--role", "analyst")[0]
+    dbt = dbt_project(warehouse, tmp_path)
+    for column in ["plan", "tier"]:
+        for name, query in {
+            "orders": f"-- Paid; of all time\nSELECT properties->>'plan' AS {column}"
+            " FROM {{ source('weir', 'events') }} -- the end",
+            "by_plan": f"SELECT {column}, count(*) AS n FROM {{{{ ref('orders') }}}} GROUP BY 1",
+            "users": "SELECT DISTINCT person_id FROM {{ source('weir', 'events') }}",
+        }.items():
+            (tmp_path / f"models/{name}.sql").write_text(query)
+        assert "PASS=3" in dbt("run")
+        assert weir.select(f"SELECT n FROM by_plan WHERE {column} = 'pro'") == [{"n": 4}]
+    views = weir.select("SELECT viewname FROM pg_views ORDER BY 1")
+    assert [row["viewname"] for row in views] == ["by_plan", "orders", "users"]

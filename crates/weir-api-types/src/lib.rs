@@ -1,8 +1,11 @@
 //! The request and response types that the command line and the admin API share.
 
+mod charts;
 mod destinations;
 mod erasure;
 mod evidence;
+mod people;
+mod privacy;
 mod projects;
 mod quality;
 mod reference;
@@ -17,9 +20,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_capture::ReplayItem;
 
+pub use self::charts::*;
 pub use self::destinations::*;
 pub use self::erasure::*;
 pub use self::evidence::*;
+pub use self::people::*;
+pub use self::privacy::*;
 pub use self::projects::*;
 pub use self::quality::*;
 pub use self::reference::*;

@@ -61,6 +61,11 @@ pub enum ProjectChange {
         project: Option<String>,
         by_event: bool,
     },
+    /// Names the type of Segment's groups in events to come.
+    SetGroupType {
+        project: Option<String>,
+        name: String,
+    },
     /// Routes a sender's events to the overflow topic. With no sender, this change and
     /// `lift_overflow` apply to the whole project.
     ForceOverflow {

@@ -28,6 +28,9 @@ pub struct ProjectSetup {
     pub rules: Option<Vec<Rule>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<WrittenPlan>,
+    /// The group type that Segment's `groupId` stands for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub segment_group_type: Option<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub alerts: BTreeMap<String, SqlAlert>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

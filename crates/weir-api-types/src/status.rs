@@ -67,7 +67,7 @@ pub enum StoreKind {
 }
 
 /// A sample of throughput. Rates are events per second since the previous sample, or null if unknown.
-#[derive(Clone, Serialize, JsonSchema)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Moment {
     /// Unix time.
     pub at_seconds: i64,

@@ -49,7 +49,8 @@ async function request(path, body, signal) {
  * @typedef {{
  *   status: Api["ServerStatus"], doctor: Api["Diagnosis"], keys: Api["ListedKey"][], tokens: Api["ListedToken"][],
  *   blocked: string[], upstreams: Api["UpstreamStatus"][], history: Api["Moment"][],
- *   destinations: Api["DestinationStatus"][]
+ *   destinations: Api["DestinationStatus"][], me: Api["Me"], charts: Api["Chart"][],
+ *   people: Api["ListedPerson"][], "sign-in": boolean
  * }} Readable
  */
 
@@ -67,11 +68,35 @@ export async function get(path, signal, query = "") {
 /** @type {(change: Api["ProjectChange"]) => Promise<unknown>} */
 export const changeProjects = (change) => request("projects", change);
 
+/** @type {(path: string, body: unknown, signal?: AbortSignal) => Promise<any>} */
+const ask = async (path, body, signal) => (await request(path, body, signal)).json();
+
+/** @type {() => Promise<Api["SignInStarted"]>} */
+export const startSignIn = () => ask("sign-in/start", {});
+
+/** @type {(it: Api["FinishSignIn"]) => Promise<Api["IssuedToken"]>} */
+export const finishSignIn = (it) => ask("sign-in/finish", it);
+
+/** @type {(signal: AbortSignal) => Promise<unknown>} */
+export const endSession = (signal) => request("sign-out", {}, signal);
+
+/** @type {(change: Api["PeopleChange"]) => Promise<Api["IssuedToken"]>} */
+export const changePeople = (change) => ask("people", change);
+
+/** @type {(it: Api["AuditLogRequest"], signal: AbortSignal) => Promise<Api["AuditEntry"][]>} */
+export const auditLog = (it, signal) => ask("audit-log", it, signal);
+
+/** @type {(change: Api["ChangeChart"]) => Promise<unknown>} */
+export const changeChart = (change) => request("charts", change);
+
+/** @type {(it: Api["CompletenessRequest"], signal: AbortSignal) => Promise<Api["Completeness"]>} */
+export const completeness = (it, signal) => ask("completeness", it, signal);
+
 /** @type {(it: Api["MuteAlert"]) => Promise<unknown>} */
 export const muteAlert = (it) => request("alerts/mute", it);
 
 /** @type {(it: Api["AddDestination"]) => Promise<Api["AddedDestination"]>} */
-export const addDestination = async (it) => (await request("destinations", it)).json();
+export const addDestination = (it) => ask("destinations", it);
 
 /** @type {(change: Api["ChangeDestination"]) => Promise<unknown>} */
 export const changeDestination = (change) => request("destinations/change", change);
@@ -80,15 +105,35 @@ export const changeDestination = (change) => request("destinations/change", chan
 export const testDestination = (it, signal) => firstResult("destinations/test", it, signal);
 
 /** @type {(it: Api["FailuresRequest"], signal: AbortSignal) => Promise<Api["RejectedEvent"][]>} */
-export const listFailures = async (it, signal) =>
-  (await request("destinations/failures", it, signal)).json();
+export const listFailures = (it, signal) => ask("destinations/failures", it, signal);
 
 /** @type {(piece: Api["ReplayPiece"]) => Promise<(string | null)[]>} */
-export const replay = async (piece) => (await request("quarantine/replay", piece)).json();
+export const replay = (piece) => ask("quarantine/replay", piece);
 
 /** @type {(who: Api["PersonRequest"], signal: AbortSignal) => Promise<Api["Person"]>} */
 export const showPerson = async (who, signal) =>
   parseExactly(await (await request("persons/show", who, signal)).text());
+
+/** @type {(it: Api["FindRequest"], signal: AbortSignal) => Promise<Api["Found"]>} */
+export const findPersons = (it, signal) => firstResult("persons/find", it, signal);
+
+/** @type {(who: Api["PersonRequest"]) => Promise<Api["Split"]>} */
+export const splitPerson = (who) => ask("persons/split", who);
+
+/** @type {(it: Api["EraseRequest"]) => Promise<Api["Erased"]>} */
+export const erase = (it) => firstResult("erasures", it, new AbortController().signal);
+
+/**
+ * Each record as the text that the server has written, so that no number is rounded.
+ * @type {(who: Api["PersonRequest"], signal: AbortSignal) => AsyncGenerator<string>}
+ */
+export async function* exportPerson(who, signal) {
+  const start = '{"result":';
+  for await (const line of lines("persons/export", who, signal)) {
+    if (line.startsWith(start)) yield line.slice(start.length, -1);
+    else if (JSON.parse(line).error) throw new Failure(JSON.parse(line).error, 200);
+  }
+}
 
 /** @type {(filter: Api["TailRequest"], signal: AbortSignal) => AsyncGenerator<Api["Tailed"]>} */
 export const tail = (filter, signal) => results("tail", filter, signal);
@@ -146,11 +191,11 @@ const MAX_CHARACTERS = 64 << 20;
  * @param {Api["Query"]} query
  * @param {AbortSignal} signal
  */
-export async function sql(query, signal) {
+export async function sql(query, signal, path = "sql") {
   /** @type {Answer} */
   const answer = { columns: [], types: [], rows: [], warnings: [], isWhole: false };
   let characters = 0;
-  for await (const line of lines("sql", query, signal)) {
+  for await (const line of lines(path, query, signal)) {
     if (line.startsWith("[")) {
       if (answer.rows.length === MAX_ROWS || (characters += line.length) > MAX_CHARACTERS)
         return answer;

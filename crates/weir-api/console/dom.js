@@ -86,32 +86,76 @@ export const field = (label, value) =>
     spellcheck: "false",
   });
 
-/** @type {(onsubmit: () => unknown, ...children: Child[]) => HTMLFormElement} */
-export const form = (onsubmit, ...children) =>
-  h(
-    "form",
-    { class: "row", onsubmit: (event) => (event.preventDefault(), onsubmit()) },
-    ...children,
+/** @type {(label: string, options: [value: string, text: string][], chosen: string, onChange?: (value: string) => unknown) => HTMLSelectElement} */
+export function choice(label, options, chosen, onChange) {
+  const all = options.map(([value, text]) =>
+    h("option", { value, selected: value === chosen }, text),
   );
+  return h(
+    "select",
+    { "aria-label": label, onchange: (event) => onChange?.(event.target.value) },
+    ...all,
+  );
+}
 
-/**
- * A button that ignores clicks while its action runs.
- * @param {string} label
- * @param {() => unknown} action
- * @param {Record<string, string>} attributes
- */
-export function button(label, action, attributes = {}) {
-  const onclick = async () => {
-    if (element.ariaBusy) return;
-    element.ariaBusy = "true";
-    try {
-      await action();
-    } finally {
-      element.ariaBusy = null;
-    }
-  };
-  const element = h("button", { type: "button", onclick, ...attributes }, label);
+/** @type {(chosen: string, onChange: (zone: string) => unknown) => HTMLSelectElement} */
+export function zoneChoice(chosen, onChange) {
+  const zones = [...new Set(["UTC", chosen, ...Intl.supportedValuesOf("timeZone")])];
+  return choice(
+    "Time zone",
+    zones.map((it) => [it, it]),
+    chosen,
+    onChange,
+  );
+}
+
+/** @type {(control: HTMLElement, placeholder?: string) => HTMLElement} Shows a control's name above it. */
+export function labelled(control, placeholder = "") {
+  if (control instanceof HTMLInputElement) control.placeholder = placeholder;
+  return h(
+    "div",
+    { class: "labelled" },
+    h("span", { "aria-hidden": "true" }, control.ariaLabel),
+    control,
+  );
+}
+
+/** @type {(element: HTMLElement, action: () => unknown) => Promise<void>} So a double click acts once. */
+async function unlessBusy(element, action) {
+  if (element.ariaBusy) return;
+  element.ariaBusy = "true";
+  try {
+    await action();
+  } finally {
+    element.ariaBusy = null;
+  }
+}
+
+/** @type {(action: () => unknown, ...children: Child[]) => HTMLFormElement} */
+export function form(action, ...children) {
+  /** @param {Event} event */
+  const onsubmit = (event) => (event.preventDefault(), unlessBusy(element, action));
+  /** @type {HTMLFormElement} */
+  const element = h("form", { class: "row", onsubmit }, ...children);
   return element;
+}
+
+/** @type {(label: string, action: () => unknown, attributes?: Record<string, string>) => HTMLButtonElement} */
+export function button(label, action, attributes = {}) {
+  /** @type {HTMLButtonElement} */
+  const element = h(
+    "button",
+    { type: "button", onclick: () => unlessBusy(element, action), ...attributes },
+    label,
+  );
+  return element;
+}
+
+/** @type {(name: string, parts: string[]) => void} */
+export function download(name, parts) {
+  const href = URL.createObjectURL(new Blob(parts, { type: "application/octet-stream" }));
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 /** @param {[string, Child][]} pairs Those with no value are left out. */
@@ -165,7 +209,7 @@ export function loaded(work) {
 
 /**
  * @param {string} title
- * @param {(closed: AbortSignal) => Child[]} content
+ * @param {(closed: AbortSignal, close: () => void) => Child[]} content
  */
 export function openDialog(title, content) {
   const closing = new AbortController();
@@ -180,7 +224,7 @@ export function openDialog(title, content) {
   const dialog = h(
     "dialog",
     { onclose, "aria-label": title },
-    stack(header, ...content(closing.signal)),
+    stack(header, ...content(closing.signal, () => dialog.close())),
   );
   document.body.append(dialog);
   dialog.showModal();

@@ -1,4 +1,4 @@
-// Values as text. All times are in UTC, as in SQL and on the command line.
+// Values as text. Times are in UTC, as in SQL and on the command line.
 
 /** @type {(count: number) => string} */
 export const grouped = (count) => count.toLocaleString("en-US");
@@ -16,9 +16,16 @@ export const dateTime = (time) => time.slice(0, 19).replace("T", " ");
 /** @type {(time: string) => string} */
 export const timeOfDay = (time) => time.slice(11, 19);
 
-/** @type {(text: string, most?: number) => string} */
+const characters = new Intl.Segmenter();
+
+/** @type {(text: string, most?: number) => string} It cuts between characters as a reader sees them. */
 export const shortened = (text, most = 300) =>
-  text.length > most ? `${text.slice(0, most)}…` : text;
+  text.length > most
+    ? `${text.slice(0, characters.segment(text.slice(0, most + 2)).containing(most)?.index)}…`
+    : text;
+
+/** @type {(share: number) => string} */
+export const percent = (share) => `${Math.round(100 * Math.min(1, share || 0))}%`;
 
 /** @param {number} bytes */
 export function size(bytes) {

@@ -1,105 +1,76 @@
-// Signing in, the frame, and which page is shown.
+// The frame, and which page is shown.
 import { Failure, token } from "./api.js";
-import { badge, button, fill, form, h, notice, quiet, refresh, stack } from "./dom.js";
+import { badge, button, fill, h, notice, quiet, refresh, stack } from "./dom.js";
 import { timeOfDay } from "./format.js";
 import { toneOf } from "./health.js";
 import { catalog } from "./pages/catalog.js";
+import { dashboard } from "./pages/dashboard.js";
 import { destinations } from "./pages/destinations.js";
+import { insight } from "./pages/insight.js";
 import { live } from "./pages/live.js";
 import { overview } from "./pages/overview.js";
+import { audit, people } from "./pages/people.js";
 import { person } from "./pages/person.js";
 import { projects } from "./pages/projects.js";
 import { quality } from "./pages/quality.js";
 import { quarantine } from "./pages/quarantine.js";
 import { senders } from "./pages/senders.js";
 import { workbench } from "./pages/sql.js";
+import { logo, showSignIn, signOut, takeTokenFromLink, takeTokenFromProvider } from "./sign-in.js";
 import {
   askForProjects,
   askForStatus,
+  chooseProject,
   isOffline,
   keepAsking,
-  onStatus,
+  may,
+  onNews,
   onWarnings,
   state,
 } from "./state.js";
 
-/** @type {[address: string, title: string, page: Page][]} */
+const [anyone, isOperator] = [() => true, () => may("operator", null)];
+/** @type {[address: string, title: string, page: Page, isAllowed: () => boolean][]} */
 const PAGES = [
-  ["overview", "Overview", overview],
-  ["live", "Live events", live],
-  ["quarantine", "Quarantine", quarantine],
-  ["person", "Persons", person],
-  ["sql", "SQL", workbench],
-  ["catalog", "Catalog", catalog],
-  ["quality", "Data quality", quality],
-  ["senders", "Hot keys", senders],
-  ["destinations", "Destinations", destinations],
-  ["projects", "Projects", projects],
+  ["overview", "Overview", overview, isOperator],
+  ["dashboard", "Dashboard", dashboard, anyone],
+  ["trend", "Trends", insight("trend"), anyone],
+  ["funnel", "Funnels", insight("funnel"), anyone],
+  ["retention", "Retention", insight("retention"), anyone],
+  ["sql", "SQL", workbench, anyone],
+  ["person", "Persons", person, anyone],
+  ["catalog", "Catalog", catalog, anyone],
+  ["live", "Live events", live, anyone],
+  ["quarantine", "Quarantine", quarantine, anyone],
+  ["quality", "Data quality", quality, anyone],
+  ["senders", "Hot keys", senders, isOperator],
+  ["destinations", "Destinations", destinations, isOperator],
+  ["projects", "Projects", projects, () => may("admin")],
+  ["people", "People", people, () => may("admin", null)],
+  ["audit", "Audit log", audit, () => may("admin")],
 ];
+/** A link to one of these chooses its project too. */
+const FOLLOW_PROJECT = ["trend", "funnel", "retention", "sql"];
 
 const root = document.documentElement;
-const logo = () => h("img", { src: "console/icon.svg", alt: "" });
-const isUnauthorised = () => state.failure instanceof Failure && state.failure.status === 401;
-
-function signOut() {
-  token.set(null);
-  location.reload();
-}
-
-/** Takes the token from the link that `weir demo` prints. A fragment is sent to no server. */
-function takeTokenFromLink() {
-  if (!location.hash.startsWith("#token=")) return false;
-  token.set(location.hash.slice("#token=".length));
-  history.replaceState(null, "", "#overview");
-  return true;
-}
-
-/** @param {Child} complaint */
-function showSignIn(complaint) {
-  const input = h("input", {
-    type: "password",
-    required: true,
-    "aria-label": "Admin token",
-    placeholder: "Admin token",
-    autocomplete: "current-password",
-  });
-  const submit = () => (token.set(input.value.replace(/[^!-~]/g, "")), enter());
-  const hint = [
-    "The token is in the file ",
-    h("code", {}, "admin-token"),
-    " of the data directory, unless the server was given ",
-    h("code", {}, "WEIR_ADMIN_TOKEN"),
-    ".",
-  ];
-  const content = [
-    h("h1", { class: "brand" }, logo(), "Weir"),
-    h("p", { class: "quiet" }, ...hint),
-    complaint,
-  ];
-  fill(
-    document.body,
-    h(
-      "main",
-      { class: "card sign-in" },
-      ...content,
-      form(submit, input, h("button", { class: "primary" }, "Sign in")),
-    ),
-  );
-  input.focus();
-}
+/** @type {(error: unknown) => boolean} */
+const isUnauthorised = (error) => error instanceof Failure && error.status === 401;
 
 async function enter() {
-  if (!token.get()) return showSignIn(null);
   try {
+    await takeTokenFromProvider();
+    if (!token.get()) return showSignIn(null, enter);
+    await askForProjects();
+    if (state.projects.length === 0)
+      throw new Error("None of your projects exists on this server.");
+    chooseProject(sessionStorage.getItem("project") ?? localStorage.getItem("project"));
     await askForStatus();
     if (state.failure) throw state.failure;
-    await askForProjects();
   } catch (error) {
+    const wrong = "That token is wrong, has expired, or is a read token, which is for SQL alone.";
     return showSignIn(
-      notice(
-        isUnauthorised() ? "That is not the admin token." : /** @type {Error} */ (error).message,
-        "bad",
-      ),
+      notice(isUnauthorised(error) ? wrong : /** @type {Error} */ (error).message, "bad"),
+      enter,
     );
   }
   showFrame();
@@ -117,11 +88,17 @@ function themeChoice() {
   return choice;
 }
 
+/** @type {() => [string, URLSearchParams]} */
+function addressed() {
+  const [address, query] = location.hash.slice(1).split(/\?(.*)/);
+  return [address, new URLSearchParams(query)];
+}
+
 function showFrame() {
   const [main, warnings, health] = [
     h("main", { tabindex: "-1" }),
     stack(),
-    h("a", { href: "#overview" }),
+    h("a", { href: isOperator() ? "#overview" : "#quality" }),
   ];
   const outage = h("p", { class: "outage", role: "alert", hidden: true });
   const links = PAGES.map(([address, title]) => h("a", { href: `#${address}` }, title));
@@ -129,10 +106,9 @@ function showFrame() {
   const project = h("select", {
     "aria-label": "Project",
     onchange: () => {
-      state.project = project.value || null;
-      // A person's address names the old project.
-      if (/[?&]project=/.test(location.hash))
-        history.pushState(null, "", location.hash.split("?")[0]);
+      chooseProject(project.value);
+      // The address of a person or a chart names the old project.
+      if (addressed()[1].has("project")) history.pushState(null, "", `#${addressed()[0]}`);
       showPage();
     },
   });
@@ -141,7 +117,7 @@ function showFrame() {
     {},
     themeChoice(),
     button("Sign out", signOut),
-    quiet(`Weir ${state.status?.version}`),
+    quiet(`${state.me?.name} · Weir ${state.me?.version}`),
   );
   const side = h(
     "header",
@@ -156,10 +132,11 @@ function showFrame() {
 
   let [visit, title] = [new AbortController(), ""];
   function showHealth() {
-    if (isUnauthorised()) return signOut();
+    // The query in the editor stays, for whoever signs in again.
+    if (isUnauthorised(state.failure) && token.get()) return (token.set(null), location.reload());
     const verdict = (root.dataset.health = isOffline()
       ? "offline"
-      : (state.status?.health ?? "unknown"));
+      : (state.outline?.health ?? "unknown"));
     document.title = `${verdict === "ok" ? "" : `(${verdict}) `}${title} · Weir`;
     refresh(health, badge(verdict, toneOf(verdict)));
     outage.hidden = !isOffline();
@@ -169,24 +146,34 @@ function showFrame() {
     );
     refresh(
       project,
-      h("option", { value: "" }, "All projects"),
+      may("viewer", null) && h("option", { value: "" }, "All projects"),
       ...state.projects.map((name) => h("option", {}, name)),
     );
+    if (project.value !== (state.project ?? "")) project.value = state.project ?? "";
     project.hidden = state.projects.length < 2;
   }
 
   function showPage() {
-    const [address, query] = location.hash.slice(1).split(/\?(.*)/);
-    const index = Math.max(
-      0,
-      PAGES.findIndex((it) => it[0] === address),
-    );
+    const [address, parameters] = addressed();
+    const linked = parameters.get("project");
+    if (
+      FOLLOW_PROJECT.includes(address) &&
+      linked &&
+      state.projects.length > 1 &&
+      may("viewer", linked)
+    )
+      chooseProject(linked);
+    const allowed = PAGES.filter((it) => it[3]());
+    const page = allowed.find((it) => it[0] === address) ?? allowed[0];
     visit.abort();
     document.querySelectorAll("dialog").forEach((it) => it.close());
-    [visit, title] = [new AbortController(), PAGES[index][1]];
-    links.forEach((link, at) => (link.ariaCurrent = at === index ? "page" : null));
+    [visit, title] = [new AbortController(), page[1]];
+    links.forEach((link, at) => {
+      link.ariaCurrent = PAGES[at] === page ? "page" : null;
+      link.hidden = !allowed.includes(PAGES[at]);
+    });
     fill(warnings);
-    fill(main, warnings, ...PAGES[index][2](visit.signal, new URLSearchParams(query)));
+    fill(main, warnings, ...page[2](visit.signal, parameters));
     showHealth();
   }
 
@@ -198,7 +185,7 @@ function showFrame() {
   setInterval(showHealth, 1_000);
   onWarnings((all) => refresh(warnings, ...all.map((it) => notice(it, "warn"))));
   showPage();
-  onStatus(undefined, showHealth);
+  onNews(undefined, showHealth);
 }
 
 root.dataset.theme = localStorage.getItem("theme") ?? "system";

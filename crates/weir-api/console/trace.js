@@ -16,7 +16,7 @@ import {
 } from "./dom.js";
 import { dateTime, grouped, parseExactly, shortened } from "./format.js";
 import { toneOf } from "./health.js";
-import { addressOf, pause } from "./state.js";
+import { addressOf, literal, pause, select } from "./state.js";
 
 const LIMIT = 20;
 const PENDING_POLL_MS = 1_500;
@@ -62,39 +62,78 @@ export function openTrace(id, project, properties) {
       }
       const none =
         "No event has that uuid, message id or distinct id. If its request was refused, the overview has the reason.";
+      const stored = events.filter((it) => it.outcome === "stored");
+      /** @type {(name: "uuid" | "distinct_id") => string} */
+      const isListed = (name) =>
+        `${name} IN (${stored.map((it) => literal(it[name] ?? "")).join(", ")})`;
+      const query = `SELECT * FROM events WHERE ${isListed("uuid")} AND ${isListed("distinct_id")} LIMIT ${10 * LIMIT}`;
+      const [rows] = await Promise.allSettled([
+        stored.length > 0 ? select(query, closed, project) : [],
+      ]);
+      /** @param {Api["Traced"]} it */
+      const rowOf = (it) => {
+        const all = rows.status === "fulfilled" && stored.includes(it) ? rows.value : [];
+        const own = all.filter(
+          (one) =>
+            one.project === it.project &&
+            one.uuid === it.uuid &&
+            one.distinct_id === it.distinct_id,
+        );
+        // A fix may have renamed the event.
+        return own.find((one) => one.event === it.event) ?? own[0];
+      };
       return [
-        ...events.map(describe),
+        rows.status === "rejected" &&
+          notice(`The stored rows cannot be read: ${rows.reason.message}`, "warn"),
+        ...events.map((it) => describe(it, rowOf(it))),
+        properties && !events.some(rowOf) && shown(properties),
         events.length === 0 && notice(none),
         ...notes.map((it) => quiet(it)),
       ];
     };
     const place = loaded(look);
-    return [
-      place,
-      properties &&
-        h(
-          "pre",
-          { tabindex: "0", "aria-label": "Properties" },
-          JSON.stringify(parseExactly(properties), null, 2),
-        ),
-    ];
+    return [place];
   });
+}
+
+/** @type {(properties: string) => HTMLElement} */
+const shown = (properties) =>
+  h(
+    "pre",
+    { tabindex: "0", "aria-label": "Properties" },
+    JSON.stringify(parseExactly(properties), null, 2),
+  );
+
+/** @type {(step: Api["Step"]) => Child} */
+function outcomeOf({ topic, partition, offset, outcome, reason }) {
+  const text = outcome + (reason ? ` (${reason})` : "");
+  const href = addressOf("quarantine", { id: `${topic}/${partition}/${offset}` });
+  return outcome === "quarantined" ? h("a", { href }, text) : text;
 }
 
 /** @type {(it: Api["Delivery"]) => string} */
 const delivery = ({ name, outcome, reason }) =>
   `${name}: ${outcome.replace("_", " ")}${reason ? ` (${reason})` : ""}`;
 
-/** @param {Api["Traced"]} it */
-function describe(it) {
+/** @type {(it: Api["Traced"], stored?: Record<string, any>) => HTMLElement} */
+function describe(it, stored) {
+  const person =
+    stored &&
+    h(
+      "a",
+      { href: addressOf("person", { project: it.project, id: stored.distinct_id }) },
+      stored.person_id,
+    );
   return stack(
     row(badge(it.outcome, toneOf(it.outcome)), MEANINGS[it.outcome]),
     facts([
-      ["Event", it.event],
+      ["Event", stored?.event ?? it.event],
+      ["Time", stored && `${dateTime(stored.timestamp)} UTC`],
+      ["Person", person],
       ["Distinct id", it.distinct_id && personLink(it.project, it.distinct_id)],
       ["Uuid", it.uuid],
       ["Accepted", `${dateTime(it.received_at)} UTC, in ${it.project} with the key ${it.key_name}`],
-      ["Warnings", it.warnings.join(", ")],
+      ["Warnings", (stored?.warnings ?? it.warnings).join(", ")],
       ["Fault", it.fault],
       ["Destinations", it.destinations.map(delivery).join(", ")],
     ]),
@@ -104,9 +143,10 @@ function describe(it) {
         ["Topic", (step) => step.topic],
         ["Partition", (step) => String(step.partition), "number"],
         ["Offset", (step) => grouped(step.offset), "number"],
-        ["Outcome", (step) => step.outcome + (step.reason ? ` (${step.reason})` : ""), "prose"],
+        ["Outcome", outcomeOf, "prose"],
       ],
       "Its places in the log are no longer known.",
     ),
+    stored && shown(stored.properties),
   );
 }

@@ -9,6 +9,7 @@ declare global {
   type Page = (signal: AbortSignal, parameters: URLSearchParams) => Child[];
 
   interface JSON {
+    isRawJSON?(value: unknown): boolean;
     rawJSON?(text: string): unknown;
   }
 }

@@ -12,7 +12,9 @@ use crate::error::Error;
 use crate::extract::Use;
 
 /// The routes that have changed settings or persons by the time they answer. Erasures wait by themselves.
-const CHANGES: [&str; 7] = [
+const CHANGES: [&str; 9] = [
+    "/api/people",
+    "/api/charts",
     "/api/projects",
     "/api/transform",
     "/api/destinations",

@@ -1,17 +1,19 @@
 //! The routes behind `weir destination`.
 
-use axum::Json;
 use axum::http::StatusCode;
 use axum::response::Response;
+use axum::{Extension, Json};
 use weir_api_types::{
     AddDestination, AddedDestination, ChangeDestination, DestinationName, FailuresRequest,
     MAX_LISTED_FAILURES,
 };
+use weir_capture::AccessRole;
 use weir_destinations::{DestinationStatus, Destinations, RejectedEvent};
 use weir_jobs::forwarding::Forwarding;
 use weir_jobs::projects::ProjectBook;
 use weir_runtime::Supervisor;
 
+use crate::access::Caller;
 use crate::error::Error;
 use crate::extract::Use;
 use crate::lines;
@@ -19,8 +21,11 @@ use crate::lines;
 pub async fn list(
     destinations: Use<Destinations>,
     forwarding: Use<Forwarding>,
+    Extension(caller): Extension<Caller>,
 ) -> Result<Json<Vec<DestinationStatus>>, Error> {
-    Ok(Json([destinations.survey().await?, forwarding.as_destinations().await?].concat()))
+    let mut all = [destinations.survey().await?, forwarding.as_destinations().await?].concat();
+    all.retain(|it| caller.has_in(&it.project, AccessRole::Operator));
+    Ok(Json(all))
 }
 
 pub async fn add(

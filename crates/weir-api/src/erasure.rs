@@ -1,26 +1,34 @@
 //! The routes behind `weir person erase`, and the commands that delete.
 
-use axum::Json;
 use axum::response::{IntoResponse, Response};
-use weir_api_types::EraseRequest;
+use axum::{Extension, Json};
+use weir_api_types::{Erase, EraseRequest};
+use weir_capture::AccessRole;
 use weir_core::erasure::{Erasures, Stage};
 use weir_jobs::erasure::Eraser;
 use weir_jobs::orders::ErasureBook;
 use weir_runtime::Supervisor;
 use weir_watch::{Fate, Trace, Traced};
 
+use crate::access::Caller;
+use crate::error::Error;
 use crate::extract::Use;
 use crate::lines;
 
 pub async fn erase(
     eraser: Use<Eraser>,
     supervisor: Use<Supervisor>,
+    Extension(caller): Extension<Caller>,
     Json(request): Json<EraseRequest>,
-) -> Response {
-    lines::answer(
+) -> Result<Response, Error> {
+    // Each order of a list names its own project.
+    if matches!(request.what, Erase::List(_)) {
+        caller.require_everywhere(AccessRole::Admin)?;
+    }
+    Ok(lines::answer(
         &supervisor,
         |lines| async move { lines.send(eraser.erase(request).await?).await },
-    )
+    ))
 }
 
 pub async fn list(erasures: Use<ErasureBook>) -> Response {

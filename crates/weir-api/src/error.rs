@@ -5,6 +5,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use weir_api_types::Failure;
 use weir_capture::{ProjectError, Reason, Refusal};
+use weir_jobs::charts::ChartError;
 
 pub struct Error(pub StatusCode, pub String);
 
@@ -19,14 +20,19 @@ impl Error {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        (self.0, Json(Failure { message: self.1 })).into_response()
+        let challenge =
+            (self.0 == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        (self.0, challenge, Json(Failure { message: self.1 })).into_response()
     }
 }
 
 impl<E: Into<anyhow::Error>> From<E> for Error {
     fn from(error: E) -> Self {
         let error = error.into();
-        let status = if error.is::<ProjectError>()
+        let status = if matches!(error.downcast_ref(), Some(ChartError::Exists(_))) {
+            StatusCode::CONFLICT
+        } else if error.is::<ProjectError>()
+            || error.is::<ChartError>()
             || error.is::<weir_transform::Invalid>()
             || error.is::<weir_destinations::Invalid>()
         {

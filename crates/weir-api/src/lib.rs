@@ -1,10 +1,11 @@
 //! The admin API and the console. Internal to Weir, with no stable Rust API.
 //!
-//! Every route needs the admin token, except `/livez`, `/readyz`, the console's files and the
-//! OpenAPI document. SQL and exports accept a read token instead. A node's calls bear the callee's token.
+//! `access` says which token each route takes. `/livez`, `/readyz`, the console's files and the
+//! OpenAPI document take none. A node's calls bear the callee's token.
 
 mod access;
 mod bucket;
+mod charts;
 mod console;
 mod destinations;
 mod erasure;
@@ -15,6 +16,7 @@ mod health;
 mod lines;
 mod nodes;
 mod openapi;
+mod people;
 mod persons;
 mod projects;
 mod quality;
@@ -22,11 +24,13 @@ mod read_only;
 mod reference;
 mod replay;
 mod routes;
+mod sign_in;
 mod sql;
 mod summaries;
 mod tail;
 mod transfer;
 mod transform;
+mod view_editor;
 
 use std::sync::Arc;
 
@@ -39,27 +43,30 @@ use prometheus_client::registry::Registry;
 use weir_identity::remote;
 use weir_jobs::services::Services;
 
-pub use self::access::{Gate, PostgresListener};
+pub use self::access::{Gate, Guard, PostgresListener};
 use self::error::{Error, as_failure};
 pub use self::health::probes;
 pub use self::read_only::{ReadOnly, read_only_router};
+pub use self::sign_in::{GroupRole, Oidc};
 pub use self::transfer::LogId;
 
 pub fn router(
     services: Arc<Services>,
-    gate: Arc<Gate>,
+    guard: Arc<Guard>,
+    oidc: Option<Oidc>,
     registry: Registry,
     log_id: LogId,
 ) -> Router {
-    let (api, description) = routes::all();
+    let (api, description) = routes::all(guard);
     let between_nodes = Router::new()
         .route(remote::PATH, post(persons::call_owner))
         .route_layer(DefaultBodyLimit::max(remote::MAX_BODY_BYTES))
         .route_layer(middleware::from_fn_with_state(services.clone(), access::admit_nodes));
     let api = api.layer(Extension(Arc::new(registry))).layer(Extension(log_id));
+    let api = api.layer(Extension(oidc.map(Arc::new)));
     let api = api.layer(middleware::from_fn_with_state(services.clone(), bucket::confirm));
     let api = api.layer(middleware::map_response(as_failure));
-    (api.layer(middleware::from_fn_with_state(gate, access::admit)).merge(between_nodes))
+    api.merge(between_nodes)
         .with_state(services.clone())
         .route("/openapi.json", get(Json(Arc::new(description))))
         .merge(console::router())

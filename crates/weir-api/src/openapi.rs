@@ -1,5 +1,7 @@
 //! Builds the router and the OpenAPI document together, so that no route goes undocumented.
 
+use std::sync::Arc;
+
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::handler::Handler;
@@ -9,13 +11,17 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 use weir_api_types::{Failure, Line};
 
+use crate::access::Guard;
+
 const JSON: &str = "application/json";
 const LINES: &str = "application/x-ndjson";
 const DESCRIPTION: &str = "What the commands and the console call. An answer in `application/x-ndjson` has one value of its schema on \
-    each line. Operations with `x-internal` serve the commands of the same release, and may change. The others stay, and may gain members.";
+    each line. Operations with `x-internal` serve the commands of the same release, and may change. The others stay, and may gain members. \
+    `x-needs` gives the least role that an operation takes.";
 
 pub struct Api<S> {
     router: Router<S>,
+    guard: Arc<Guard>,
     paths: Map<String, Value>,
     /// Separate from `answers`: a nullable field is optional in requests, required in responses.
     requests: SchemaGenerator,
@@ -31,12 +37,12 @@ pub struct Operation<'a, S> {
 }
 
 impl<S: Clone + Send + Sync + 'static> Api<S> {
-    pub fn new() -> Self {
+    pub fn new(guard: Arc<Guard>) -> Self {
         let settings = SchemaSettings::draft2020_12()
             .with(|it| it.definitions_path = "/components/schemas".into());
         let (requests, answers) =
             (settings.clone().for_deserialize().into(), settings.for_serialize().into());
-        Self { router: Router::new(), paths: Map::new(), requests, answers }
+        Self { router: Router::new(), guard, paths: Map::new(), requests, answers }
     }
 
     pub fn get<T: 'static>(
@@ -64,7 +70,12 @@ impl<S: Clone + Send + Sync + 'static> Api<S> {
         summary: &str,
         route: MethodRouter<S>,
     ) -> Operation<'_, S> {
-        Operation { api: self, path, method, route, description: json!({"summary": summary}) }
+        // Before any limit on the body is set, so that the guard reads the body under that limit.
+        let (route, description) = match self.guard.protect((method, path), route) {
+            (route, Some(needs)) => (route, json!({"summary": summary, "x-needs": needs})),
+            (route, None) => (route, json!({"summary": summary, "security": []})),
+        };
+        Operation { api: self, path, method, route, description }
     }
 
     pub fn finish(mut self) -> (Router<S>, Value) {

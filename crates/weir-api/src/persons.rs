@@ -1,16 +1,19 @@
-use axum::Json;
 use axum::body::Bytes;
 use axum::http::StatusCode;
 use axum::response::Response;
-use weir_api_types::{PersonRequest, Split};
+use axum::{Extension, Json};
+use weir_api_types::{FindRequest, PersonRequest, Split};
+use weir_capture::AccessRole;
 use weir_core::{Clock, SystemClock};
 use weir_identity::{Person, remote};
 use weir_jobs::identity::Identity;
 use weir_jobs::orders::ErasureBook;
+use weir_jobs::privacy::Privacy;
 use weir_jobs::projects::ProjectBook;
 use weir_jobs::rebuild::Rebuilder;
 use weir_runtime::Supervisor;
 
+use crate::access::Caller;
 use crate::error::Error;
 use crate::extract::Use;
 use crate::lines;
@@ -33,6 +36,33 @@ pub async fn show(
         );
         Error(StatusCode::NOT_FOUND, message)
     })
+}
+
+pub async fn find(
+    privacy: Use<Privacy>,
+    projects: Use<ProjectBook>,
+    supervisor: Use<Supervisor>,
+    Extension(caller): Extension<Caller>,
+    Json(FindRequest { project, sought, is_thorough }): Json<FindRequest>,
+) -> Result<Response, Error> {
+    let project = projects.name_of(project.as_deref())?;
+    // It runs without users' limits, as the erasure that it prepares does.
+    is_thorough.then(|| caller.project(Some(&project), AccessRole::Admin)).transpose()?;
+    Ok(lines::answer(&supervisor, |lines| async move {
+        lines.send(privacy.find(&project, sought, is_thorough).await?).await
+    }))
+}
+
+pub async fn export(
+    privacy: Use<Privacy>,
+    projects: Use<ProjectBook>,
+    supervisor: Use<Supervisor>,
+    Json(PersonRequest { project, distinct_id }): Json<PersonRequest>,
+) -> Result<Response, Error> {
+    let project = projects.name_of(project.as_deref())?;
+    Ok(lines::answer(&supervisor, |lines| async move {
+        privacy.export(&project, &distinct_id, |it| lines.send(it)).await
+    }))
 }
 
 pub async fn split(

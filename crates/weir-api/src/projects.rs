@@ -1,8 +1,9 @@
 //! The routes for projects, keys, tokens, the block list and upstreams.
 
-use axum::Json;
+use axum::{Extension, Json};
 use ipnet::IpNet;
 use weir_api_types::{ListedKey, ListedToken, ProjectChange, UpstreamStatus};
+use weir_capture::AccessRole::{Admin, Operator};
 use weir_capture::Capture;
 use weir_capture::{Project, ProjectError, Projects, Rates, Upstream};
 use weir_core::{Clock, SystemClock, Timestamp};
@@ -10,10 +11,15 @@ use weir_jobs::forwarding::Forwarding;
 use weir_jobs::projects::FIRST_NAME;
 use weir_jobs::projects::ProjectBook;
 
+use crate::access::Caller;
 use crate::error::Error;
 use crate::extract::Use;
 
-pub async fn keys(capture: Use<Capture>, projects: Use<ProjectBook>) -> Json<Vec<ListedKey>> {
+pub async fn keys(
+    capture: Use<Capture>,
+    projects: Use<ProjectBook>,
+    Extension(caller): Extension<Caller>,
+) -> Json<Vec<ListedKey>> {
     let mut all = Vec::new();
     for Project { name, keys, .. } in projects.current().all() {
         all.extend(keys.iter().map(|key| ListedKey {
@@ -22,10 +28,14 @@ pub async fn keys(capture: Use<Capture>, projects: Use<ProjectBook>) -> Json<Vec
             rates: capture.rates_of(key),
         }));
     }
+    all.retain(|it| caller.has_in(&it.project, Admin));
     Json(all)
 }
 
-pub async fn tokens(projects: Use<ProjectBook>) -> Json<Vec<ListedToken>> {
+pub async fn tokens(
+    projects: Use<ProjectBook>,
+    Extension(caller): Extension<Caller>,
+) -> Json<Vec<ListedToken>> {
     let mut all = Vec::new();
     for Project { name, read_tokens, .. } in projects.current().all() {
         all.extend(read_tokens.iter().map(|it| ListedToken {
@@ -34,6 +44,7 @@ pub async fn tokens(projects: Use<ProjectBook>) -> Json<Vec<ListedToken>> {
             created_at: it.created_at,
         }));
     }
+    all.retain(|it| caller.has_in(&it.project, Admin));
     Json(all)
 }
 
@@ -41,8 +52,27 @@ pub async fn blocked(projects: Use<ProjectBook>) -> Json<Vec<IpNet>> {
     Json(projects.current().blocked().iter().copied().collect())
 }
 
-pub async fn upstreams(forwarding: Use<Forwarding>) -> Result<Json<Vec<UpstreamStatus>>, Error> {
-    Ok(Json(forwarding.survey().await?))
+pub async fn forced(
+    projects: Use<ProjectBook>,
+    Extension(caller): Extension<Caller>,
+) -> Json<Vec<String>> {
+    let projects = projects.current();
+    Json(
+        projects
+            .all()
+            .iter()
+            .filter(|it| caller.has_in(&it.name, Operator))
+            .flat_map(Project::forced)
+            .collect(),
+    )
+}
+
+pub async fn upstreams(
+    forwarding: Use<Forwarding>,
+    Extension(caller): Extension<Caller>,
+) -> Result<Json<Vec<UpstreamStatus>>, Error> {
+    let all = forwarding.survey().await?.into_iter();
+    Ok(Json(all.filter(|it| caller.has_in(&it.project, Operator)).collect()))
 }
 
 pub async fn list(projects: Use<ProjectBook>) -> Json<Vec<Project>> {
@@ -51,12 +81,39 @@ pub async fn list(projects: Use<ProjectBook>) -> Json<Vec<Project>> {
 
 pub async fn change(
     projects: Use<ProjectBook>,
+    Extension(caller): Extension<Caller>,
     Json(change): Json<ProjectChange>,
 ) -> Result<(), Error> {
+    authorise(&caller, &change)?;
     let now = SystemClock.now();
     projects.change(|projects| Ok(apply(projects, change.clone(), now)?)).await?;
     projects.wait_for_other_nodes().await;
     Ok(())
+}
+
+/// The route itself has seen to it that the caller is an operator of the project.
+fn authorise(caller: &Caller, change: &ProjectChange) -> Result<(), Error> {
+    match change {
+        ProjectChange::ForceOverflow { .. }
+        | ProjectChange::LiftOverflow { .. }
+        | ProjectChange::Partition { .. } => Ok(()),
+        ProjectChange::Block { .. } | ProjectChange::Unblock { .. } => {
+            caller.require_everywhere(Operator)
+        }
+        // An upstream makes the server call an address of the caller's choice.
+        ProjectChange::Create { .. } | ProjectChange::SetUpstream { .. } => {
+            caller.require_everywhere(Admin)
+        }
+        ProjectChange::AddKey { project, .. }
+        | ProjectChange::SetKey { project, .. }
+        | ProjectChange::RevokeKey { project, .. }
+        | ProjectChange::AddToken { project, .. }
+        | ProjectChange::RevokeToken { project, .. }
+        | ProjectChange::SetGroupType { project, .. } => match project {
+            Some(project) => caller.project(Some(project), Admin).map(drop),
+            None => caller.require_everywhere(Admin),
+        },
+    }
 }
 
 fn apply(
@@ -111,6 +168,9 @@ fn apply(
                 it.partitions_by_event = by_event;
                 Ok(())
             })
+        }
+        ProjectChange::SetGroupType { project, name } => {
+            projects.find_mut(project.as_deref())?.policy.set_segment_group_type(Some(&name))
         }
         ProjectChange::ForceOverflow { project, sender } => {
             let sender = bare(projects.find(project.as_deref())?, sender.as_deref());

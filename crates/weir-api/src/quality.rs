@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::response::Response;
+use axum::{Extension, Json};
 use serde::Serialize;
 use weir_api_types::*;
+use weir_capture::AccessRole::{Operator, Viewer};
 use weir_capture::PlanVersion;
 use weir_jobs::fixes::Fixer;
 use weir_jobs::projects::ProjectBook;
@@ -15,6 +16,8 @@ use weir_jobs::setup::Applier;
 use weir_plan::{MAX_PLAN_BYTES, WrittenPlan};
 use weir_runtime::Supervisor;
 
+use crate::access::Caller;
+use crate::charts::may_see;
 use crate::error::Error;
 use crate::extract::Use;
 use crate::lines;
@@ -50,8 +53,10 @@ fn setup(api: &mut Api<Arc<Services>>) {
 }
 
 fn alerts(api: &mut Api<Arc<Services>>) {
-    let list =
-        async |alerts: Use<DataAlerts>| Ok::<_, Error>(Json(alerts.firing.read().await?.alerts()));
+    let list = async |alerts: Use<DataAlerts>, Extension(caller): Extension<Caller>| {
+        let all = alerts.firing.read().await?.alerts().into_iter();
+        Ok::<_, Error>(Json(Vec::from_iter(all.filter(|it| may_see(&caller, it)))))
+    };
     api.get("/api/alerts/data", "The alerts about events, muted ones too", list)
         .gives::<Vec<DataAlert>>();
     let check =
@@ -76,7 +81,10 @@ fn alerts(api: &mut Api<Arc<Services>>) {
 }
 
 fn plans(api: &mut Api<Arc<Services>>) {
-    let versions = async |projects: Use<ProjectBook>, Json(project): Json<Option<String>>| {
+    let versions = async |projects: Use<ProjectBook>,
+                          Extension(caller): Extension<Caller>,
+                          Json(project): Json<Option<String>>| {
+        let project = caller.project(project.as_deref(), Viewer)?;
         projects.refresh().await?;
         Ok::<_, Error>(Json(projects.current().find(project.as_deref())?.policy.plans().to_vec()))
     };
@@ -105,7 +113,10 @@ fn fixes(api: &mut Api<Arc<Services>>) {
     api.post("/api/rules/try", "What rules would do to the latest events", try_rules)
         .takes::<TryRules>()
         .gives_in_time::<Preview>();
-    let list = async |fixer: Use<Fixer>| Ok::<_, Error>(Json(fixer.list().await?));
+    let list = async |fixer: Use<Fixer>, Extension(caller): Extension<Caller>| {
+        let all = fixer.list().await?.into_iter();
+        Ok::<_, Error>(Json(Vec::from_iter(all.filter(|it| caller.has_in(&it.project, Operator)))))
+    };
     api.get("/api/fixes", "The fixes that are under way or can be undone", list)
         .gives::<Vec<FixStatus>>();
     let fix = async |fixer: Use<Fixer>, supervisor: Use<Supervisor>, Json(request)| {

@@ -11,7 +11,7 @@ use weir_jobs::projects::CurrentProjects;
 use weir_jobs::queries::Sql;
 use weir_jobs::services::Provides;
 
-use crate::access::{self, Gate};
+use crate::access::Guard;
 use crate::error::{Error, as_failure};
 use crate::{health, sql};
 
@@ -34,7 +34,7 @@ impl Provides<Sql> for ReadOnly {
     }
 }
 
-pub fn read_only_router(server: Arc<ReadOnly>, gate: Arc<Gate>, registry: Registry) -> Router {
+pub fn read_only_router(server: Arc<ReadOnly>, guard: Arc<Guard>, registry: Registry) -> Router {
     let metrics = async |Extension(registry): Extension<Arc<Registry>>| health::encode(&registry);
     let ready = async |State(server): State<Arc<ReadOnly>>| {
         (server.staleness)().map_or((StatusCode::OK, "ok\n"), |_| {
@@ -46,11 +46,10 @@ pub fn read_only_router(server: Arc<ReadOnly>, gate: Arc<Gate>, registry: Regist
     };
     let message = "this server is read-only, and answers only SQL. Ask the one that has the bucket";
     Router::new()
-        .route(sql::PATH, post(sql::run))
-        .route("/metrics", get(metrics))
+        .route(sql::PATH, guard.protect(("post", sql::PATH), post(sql::run)).0)
+        .route("/metrics", guard.protect(("get", "/metrics"), get(metrics)).0)
         .layer(Extension(Arc::new(registry)))
         .layer(middleware::map_response(as_failure))
-        .layer(middleware::from_fn_with_state(gate, access::admit))
         .route("/livez", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .fallback(async || Error(StatusCode::NOT_FOUND, message.into()))

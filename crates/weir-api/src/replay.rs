@@ -1,19 +1,23 @@
 //! Replays items from quarantine into the log. An item leaves quarantine only once it is durable in
 //! the log, so a failure between the two steps can duplicate an item but never lose it.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
-use axum::Json;
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use weir_api_types::ReplayPiece;
-use weir_capture::Capture;
 use weir_capture::ReplayItem;
+use weir_capture::{AccessRole, Capture};
 use weir_core::{PartitionId, Topic};
 use weir_jobs::projects::ProjectBook;
+use weir_jobs::queries::Sql;
 use weir_jobs::retention::Remover;
 use weir_meta::MetaStore;
 use weir_meta::with_lease;
 use weir_store::{Quarantined, StoreRemover};
 
+use crate::access::Caller;
 use crate::error::Error;
 use crate::extract::Use;
 
@@ -23,9 +27,14 @@ pub async fn replay(
     projects: Use<ProjectBook>,
     remover: Use<Remover>,
     meta: Use<dyn MetaStore>,
+    sql: Use<Sql>,
+    Extension(caller): Extension<Caller>,
     Json(piece): Json<ReplayPiece>,
 ) -> Result<Json<Vec<Option<String>>>, Error> {
     projects.name_of(Some(&piece.project))?;
+    if !caller.has_everywhere(AccessRole::Operator) {
+        check_own(&sql, &piece).await?;
+    }
     // Spawned, so that a disconnect cannot cancel it between appending items and removing them.
     let faults = tokio::spawn(async move {
         // Without the lease, two concurrent replays could both find an item and append it twice.
@@ -34,6 +43,23 @@ pub async fn replay(
     });
     let faults = faults.await.context("the replay has failed")?;
     faults.map(Json)
+}
+
+/// An item's id says nothing of its project, and a replay takes the item out of quarantine.
+async fn check_own(
+    sql: &Sql,
+    ReplayPiece { project, items, .. }: &ReplayPiece,
+) -> Result<(), Error> {
+    let mut unseen = BTreeSet::from_iter(items.iter().map(|it| (it.id.clone(), it.received_at.0)));
+    let mut answer =
+        sql.run_for_user("SELECT id, epoch_us(received_at) FROM quarantine".into(), project);
+    while let Some(rows) = answer.next::<(String, i64)>().await? {
+        rows.iter().for_each(|it| _ = unseen.remove(it));
+    }
+    let missing = |it: &(String, _)| {
+        Error(StatusCode::NOT_FOUND, format!("{:?} is not in the project's quarantine", it.0))
+    };
+    unseen.first().map(missing).map_or(Ok(()), Err)
 }
 
 async fn replay_piece(

@@ -18,6 +18,7 @@ use weir_jobs::services::Services;
 use weir_store::sql::{Note, Query};
 use weir_watch::{Problem, Trace};
 
+use crate::access::Guard;
 use crate::extract::Use;
 use crate::openapi::Api;
 use crate::{
@@ -41,13 +42,16 @@ struct After {
 }
 
 /// The routes, with their OpenAPI description.
-pub fn all() -> (Router<Arc<Services>>, Value) {
-    let mut api = Api::new();
+pub fn all(guard: Arc<Guard>) -> (Router<Arc<Services>>, Value) {
+    let mut api = Api::new(guard);
     health(&mut api);
     data(&mut api);
     settings(&mut api);
     delivery(&mut api);
     crate::quality::routes(&mut api);
+    crate::charts::routes(&mut api);
+    crate::people::routes(&mut api);
+    crate::sign_in::routes(&mut api);
     transfers(&mut api);
     api.finish()
 }
@@ -95,9 +99,13 @@ fn health(api: &mut Api<Arc<Services>>) {
 }
 
 fn data(api: &mut Api<Arc<Services>>) {
-    api.post(sql::PATH, "Run a query. A read token works here too", sql::run)
-        .takes::<Query>()
-        .gives_lines_of::<SqlLine>();
+    api.post(
+        sql::PATH,
+        "Run a query, or change a view. A read token can query too",
+        sql::run_or_change,
+    )
+    .takes::<Query>()
+    .gives_lines_of::<SqlLine>();
     api.post(
         "/api/quarantine/replay",
         "Replay items. Gives for each why it stays, or null",
@@ -109,6 +117,16 @@ fn data(api: &mut Api<Arc<Services>>) {
     api.post("/api/persons/show", "A person", persons::show)
         .takes::<PersonRequest>()
         .gives::<Person>();
+    api.post(
+        "/api/persons/find",
+        "The persons who have an address, an id or a value",
+        persons::find,
+    )
+    .takes::<FindRequest>()
+    .gives_in_time::<Found>();
+    api.post("/api/persons/export", "All that is held on a person", persons::export)
+        .takes::<PersonRequest>()
+        .gives_in_time::<Held>();
     api.post("/api/persons/split", "Take an id away from its person", persons::split)
         .takes::<PersonRequest>()
         .gives::<Split>();
@@ -144,6 +162,7 @@ fn settings(api: &mut Api<Arc<Services>>) {
     api.get("/api/tokens", "The read tokens, without their values", projects::tokens)
         .gives::<Vec<ListedToken>>();
     api.get("/api/blocked", "The block list", projects::blocked).gives::<Vec<String>>();
+    api.get("/api/overflow", "What is forced to overflow", projects::forced).gives::<Vec<String>>();
     api.get("/api/upstreams", "The upstreams, with their accounts", projects::upstreams)
         .gives::<Vec<UpstreamStatus>>();
     api.post(

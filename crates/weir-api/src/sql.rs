@@ -2,45 +2,63 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use futures::StreamExt;
-use weir_jobs::projects::CurrentProjects;
+use weir_capture::AccessRole::{Analyst, Viewer};
+use weir_jobs::projects::{CurrentProjects, ProjectBook};
 use weir_jobs::queries::Sql;
-use weir_query::postgres::Access;
-use weir_store::sql::{DialectName, Queries, Query};
+use weir_query::postgres::{Error as SqlError, ViewChanges, view_statement};
+use weir_store::sql::{DialectName, Note, Queries, Query};
 
+use crate::access::{Caller, Guard};
 use crate::error::Error;
 use crate::extract::Use;
+use crate::view_editor::ViewEditor;
 
 pub const PATH: &str = "/api/sql";
+const LINES: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/x-ndjson")];
 
 pub async fn run(
     projects: Use<CurrentProjects>,
     engine: Use<Sql>,
-    Extension(access): Extension<Access>,
+    Extension(caller): Extension<Caller>,
     Json(query): Json<Query>,
 ) -> Result<Response, Error> {
-    answer_with(&projects, &engine.users, confine(access, query)?)
+    answer_with(&projects, &engine.users, caller.confine(query, Viewer)?)
 }
 
-/// Restricts a query to what its caller's token may read.
-pub fn confine(access: Access, query: Query) -> Result<Query, Error> {
-    let forbidden = |message: &str| Err(Error(StatusCode::FORBIDDEN, message.into()));
-    Ok(match access {
-        Access::All => query,
-        // In that dialect a query can bypass the project filter.
-        Access::Project(_) if query.dialect == DialectName::ClickHouse => {
-            return forbidden(
-                "a read token cannot use ClickHouse's dialect. `weir store reader-ddl` makes a user of ClickHouse's",
-            );
-        }
-        Access::Project(own) if query.project.as_ref().is_some_and(|it| *it != own) => {
-            return forbidden("the token is for another project");
-        }
-        access => Query { timezone: query.timezone, ..access.query(query.sql) },
-    })
+/// Like [`run`], but a statement may also change a view. Its answer has no columns.
+pub async fn run_or_change(
+    projects: Use<ProjectBook>,
+    engine: Use<Sql>,
+    Extension(caller): Extension<Caller>,
+    Extension(guard): Extension<Arc<Guard>>,
+    Json(query): Json<Query>,
+) -> Result<Response, Error> {
+    let Some(statement) =
+        view_statement(&query.sql).filter(|_| query.dialect == DialectName::Postgres)
+    else {
+        return answer_with(&projects.current, &engine.users, caller.confine(query, Viewer)?);
+    };
+    let project =
+        projects.name_of(caller.project(query.project.as_deref(), Analyst)?.as_deref())?;
+    let (editor, mut changes) =
+        (ViewEditor { projects: projects.0, sql: engine.0 }, ViewChanges::new());
+    let change = async {
+        editor.apply(&project, statement?, &mut changes).await?;
+        editor.check(&project, &changes).await?;
+        let detail = ViewEditor::describe(&changes);
+        let recorded = guard.record(&caller.name, "change views", Some(&project), &detail).await;
+        recorded.map_err(|it| SqlError::new("58000", it.1))?;
+        editor.commit(&project, &changes).await
+    };
+    let notes = match change.await {
+        Ok(()) => vec![Note::Columns(Vec::new()), Note::Types(Vec::new()), Note::Rows(0)],
+        Err(error) => vec![Note::Error(error.message().into())],
+    };
+    Ok((LINES, Vec::from_iter(notes.iter().flat_map(Note::line))).into_response())
 }
 
 pub fn answer_with(
@@ -52,5 +70,5 @@ pub fn answer_with(
         projects.get().find(query.project.as_deref())?;
     }
     let lines = queries.clone().run(query).map(Ok::<_, Infallible>);
-    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
+    Ok((LINES, Body::from_stream(lines)).into_response())
 }

@@ -1,17 +1,18 @@
 //! `weir tail`: streams the events that any node appends to the log, and refused requests.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-use axum::Json;
+use anyhow::{Result, bail};
 use axum::http::StatusCode;
 use axum::response::Response;
+use axum::{Extension, Json};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::Semaphore;
 use weir_api_types::{TailRequest, Tailed};
-use weir_capture::Refused;
+use weir_capture::{AccessRole, Refused};
 use weir_core::erasure::InForce;
 use weir_core::{PartitionId, Purpose, Record, Topic};
 use weir_jobs::counters::Counters;
@@ -22,6 +23,7 @@ use weir_log::Scan;
 use weir_runtime::Supervisor;
 use weir_store::Summary;
 
+use crate::access::{Caller, Guard};
 use crate::error::Error;
 use crate::extract::Use;
 use crate::lines::{self, Lines};
@@ -35,6 +37,7 @@ pub async fn tail(
     projects: Use<ProjectBook>,
     log: Use<dyn Log>,
     supervisor: Use<Supervisor>,
+    (Extension(caller), Extension(guard)): (Extension<Caller>, Extension<Arc<Guard>>),
     Json(request): Json<TailRequest>,
 ) -> Result<Response, Error> {
     if request.project.is_some() {
@@ -48,20 +51,32 @@ pub async fn tail(
     })?;
     Ok(lines::answer(&supervisor, |lines| async move {
         let _turn = turn;
-        follow_all(&*log, &projects, &counters, &erasures.in_force, &request, &lines).await
+        // Refused requests belong to no project.
+        let counters = caller.has_everywhere(AccessRole::Viewer).then_some(&*counters);
+        let until_revoked = async {
+            while guard.gate.caller_of(&caller.token).is_ok() {
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+            bail!("the token was revoked, or has expired")
+        };
+        tokio::select! {
+            ended = follow_all(&*log, &projects, counters, &erasures.in_force, &request, &lines) => ended,
+            ended = until_revoked => ended,
+        }
     }))
 }
 
 async fn follow_all(
     log: &dyn Log,
     projects: &ProjectBook,
-    counters: &Counters,
+    counters: Option<&Counters>,
     erasures: &InForce,
     request: &TailRequest,
     lines: &Lines<Tailed>,
 ) -> Result<()> {
     let (mut followed, mut scans) = (BTreeSet::new(), FuturesUnordered::new());
-    let mut refused = counters.refused();
+    let refused_so_far = || counters.map(Counters::refused).unwrap_or_default();
+    let mut refused = refused_so_far();
     loop {
         let is_first = followed.is_empty();
         let is_wanted = |topic: &Topic| {
@@ -85,7 +100,7 @@ async fn follow_all(
         // Report refusals while still polling the scans: one queued to send would block this send.
         let between = async {
             tokio::time::sleep(Duration::from_millis(500)).await;
-            let before = std::mem::replace(&mut refused, counters.refused());
+            let before = std::mem::replace(&mut refused, refused_so_far());
             for (reason, now) in &refused {
                 let requests =
                     now.requests.saturating_sub(before.get(reason).map_or(0, |it| it.requests));

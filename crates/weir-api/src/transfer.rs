@@ -1,6 +1,7 @@
 //! The routes behind `weir import`, `weir export` and `weir backup`.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -12,6 +13,7 @@ use axum::{Extension, Json};
 use futures::StreamExt;
 use tokio::time::timeout;
 use weir_api_types::*;
+use weir_capture::AccessRole::{Admin, Analyst};
 use weir_capture::Capture;
 use weir_capture::ImportReport;
 use weir_core::erasure::Filter;
@@ -23,15 +25,15 @@ use weir_jobs::imports::Imports;
 use weir_jobs::projects::{CurrentProjects, ProjectBook};
 use weir_jobs::queries::Sql;
 use weir_jobs::windows::WindowCloser;
-use weir_query::postgres::Access;
 use weir_store::feed::{self, Span};
 use weir_store::sql;
 use weir_watch::DISK_ALERT_PERCENT;
 use weir_watch::Watch;
 
+use crate::access::{Caller, Guard};
 use crate::error::Error;
 use crate::extract::Use;
-use crate::sql::{answer_with, confine};
+use crate::sql::answer_with;
 
 pub const PLAN_PATH: &str = "/api/export/plan";
 pub const ROWS_PATH: &str = "/api/export/rows";
@@ -48,6 +50,7 @@ pub async fn import(
     disk: Use<DiskBudget>,
     imports: Use<Imports>,
     projects: Use<ProjectBook>,
+    (Extension(caller), Extension(guard)): (Extension<Caller>, Extension<Arc<Guard>>),
     Query(query): Query<ImportQuery>,
     body: Body,
 ) -> Result<Json<ImportReport>, Error> {
@@ -60,6 +63,9 @@ pub async fn import(
             return Err(error);
         }
     };
+    if !piece.is_dry_run {
+        guard.record(&caller.name, "import", Some(&project), "").await?;
+    }
     let (report, sign_ins) =
         capture.import(&project, &piece, body).await.map_err(Error::of_refusal)?;
     imports.link_sign_ins(&project, sign_ins).await?;
@@ -132,11 +138,11 @@ pub async fn plan_export(
     projects: Use<ProjectBook>,
     engine: Use<Sql>,
     Extension(LogId(log_id)): Extension<LogId>,
-    Extension(access): Extension<Access>,
+    Extension(caller): Extension<Caller>,
     Json(request): Json<ExportRequest>,
 ) -> Result<Json<ExportPlan>, Error> {
     let ExportRequest { project, table, since, until, is_feed, cursor } = request;
-    let project = confine(access, sql::Query { project, ..Default::default() })?.project;
+    let project = caller.confine(sql::Query { project, ..Default::default() }, Analyst)?.project;
     let project = projects.name_of(project.as_deref())?;
     let times =
         Filter { since, until, ..Filter::default() }.to_sql(["event", "timestamp"], str::to_owned);
@@ -213,13 +219,13 @@ fn between(engine: &Sql, last: Option<Cursor>, next: &Cursor) -> Result<String, 
 pub async fn export(
     projects: Use<CurrentProjects>,
     engine: Use<Sql>,
-    Extension(access): Extension<Access>,
+    Extension(caller): Extension<Caller>,
+    Extension(guard): Extension<Arc<Guard>>,
     Json(query): Json<sql::Query>,
 ) -> Result<Response, Error> {
-    let pool =
-        if matches!(access, Access::All) { &engine.exports } else { &engine.readers_exports };
-    let needs_origins = query.needs_origins;
-    let query = sql::Query { needs_origins, ..confine(access, query)? };
+    let pool = if caller.has_everywhere(Admin) { &engine.exports } else { &engine.readers_exports };
+    let query = caller.confine(query, Analyst)?;
+    guard.record_export(&caller.name, query.project.as_deref(), &query.sql).await?;
     answer_with(&projects, pool, query)
 }
 

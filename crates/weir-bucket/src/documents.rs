@@ -17,13 +17,15 @@ pub const OUTBOXES: &str = "forward";
 pub const FIXES: &str = "fixes.json";
 pub const PROJECTS: &str = "projects.json";
 pub const REFERENCE: &str = "reference";
+const AUDIT_LOG: &str = "audit-log";
 const TOKEN: &str = "admin-token";
 /// A destination names its rejections, so those are read after it.
-const DIRECTORIES: [&str; 5] = ["", ERASURES, "identity/changelog", "destinations", "rejections"];
+const DIRECTORIES: [&str; 6] =
+    ["", ERASURES, "identity/changelog", "destinations", "rejections", AUDIT_LOG];
 /// Weir deletes documents only here. Any other that goes missing is damage, and stays in the bucket.
-const DELETABLE: [&str; 3] = ["destinations", "rejections", REFERENCE];
+const DELETABLE: [&str; 4] = ["destinations", "rejections", REFERENCE, AUDIT_LOG];
 /// These describe this directory alone.
-const LOCAL: [&str; 4] = [BINDING_FILE, INDEX_FILE, "inventory.json", "node.json"];
+const LOCAL: [&str; 5] = [BINDING_FILE, INDEX_FILE, "history.json", "inventory.json", "node.json"];
 /// A file's time is coarse, so one that was changed this lately may change again at the same time.
 const SETTLED_AFTER: Duration = Duration::from_secs(1);
 

@@ -20,8 +20,9 @@ use weir_transform::{Findings, REDACTED, Redaction, Rules, Selection, redact_all
 use crate::cookieless::PLACEHOLDER_ID;
 use crate::directory::Grant;
 use crate::draft::{Authorship, Dialect, Draft, Fault, ItemOf};
+use crate::enrichment::{Enricher, with_group_type};
 use crate::governed::Governed;
-use crate::item::Item;
+use crate::item::{Item, Scan};
 use crate::properties::Properties;
 use crate::rejection::Rejection;
 use crate::request::Request;
@@ -40,6 +41,7 @@ pub(crate) struct Admission<'a> {
     pub forwards_to: Option<Protocol>,
     pub admitted: Admitted,
     properties: Properties,
+    enricher: Enricher,
     /// The counter in generated event ids, from a random start. It rises, so that events with
     /// neither an id nor a time still update a person in their order within the request.
     minted: u128,
@@ -84,6 +86,7 @@ impl<'r> Admission<'r> {
                 is_historical,
             },
             properties: Properties::default(),
+            enricher: Enricher::default(),
             minted: fastrand::u128(..1 << 80),
             repeats: HashMap::default(),
         }
@@ -248,6 +251,28 @@ impl<'r> Admission<'r> {
         }
     }
 
+    /// Adds what follows from the event's properties. Nothing follows from one that a rule hides.
+    fn enrich<D: Dialect>(&mut self, dialect: &D, item: &ItemOf<D>, rules: &Selection) -> Scan<()> {
+        if let Some(name) = &self.grant.route.segment_group_type
+            && let Some(renamed) = with_group_type(self.properties.text(), name)?
+        {
+            self.properties.replace(renamed);
+        }
+        let Some(mut sources) = dialect.sources(item, self.properties.text())? else {
+            return Ok(());
+        };
+        let shown;
+        if self.redaction.is_some() || rules.hides() {
+            shown = rules.of_sent(self.properties.text(), &[]);
+            sources = sources.reading(&shown)?;
+        }
+        if let Some(derived) = self.enricher.derive(&sources) {
+            let derived = redact_all(self.redaction, derived, Redaction::of_properties);
+            self.properties.extend_after_finish(&derived);
+        }
+        Ok(())
+    }
+
     fn time_of(&self, draft: &Draft, distinct_id: &str) -> (Timestamp, Warnings) {
         match (draft.timestamp, self.skews) {
             (Some(timestamp), _) => (timestamp, Warnings::NONE),
@@ -277,6 +302,9 @@ impl<'r> Admission<'r> {
         let sent_id = if hides_id { PLACEHOLDER_ID } else { &**distinct_id };
         let (uuid, fingerprint) = self.identify(&draft);
         let (timestamp, time_warnings) = self.time_of(&draft, stored_id);
+        // An upstream gets the event as it came.
+        let sent = self.admitted.copies.is_some().then(|| self.properties.text().to_vec());
+        self.enrich(dialect, item, &selection).map_err(Fault::invalid_json)?;
         let Admitted { records, forced, forced_keys, copies, is_historical, .. } =
             &mut self.admitted;
         let event = Event {
@@ -311,9 +339,11 @@ impl<'r> Admission<'r> {
             Governed::new(&event, &selection, route.plan.as_ref()).map_err(Fault::invalid_json)?;
         let distinct_id = if selection.is_anonymous { &governed.distinct_id } else { distinct_id };
         let key = PartitionKey::new(project, distinct_id, address);
-        if let Some((_, copies)) = copies
+        if let Some(((_, copies), sent)) = copies.as_mut().zip(sent)
             && may_forward(&selection, self.forwards_to)
         {
+            let properties = simdutf8::basic::from_utf8(&sent).map_err(Fault::invalid_json)?;
+            let event = Event { properties, ..event };
             copies.push(key, |out| {
                 write_copy(dialect, item, &event, (self.redaction, &selection), out)
             });
@@ -330,7 +360,7 @@ impl<'r> Admission<'r> {
         let mut event = Event { is_dropped, ..governed.of(&event) };
         let key = key
             .map(|key| if route.routing.partitions_by_event { key.with_event(name) } else { key });
-        if !*is_historical && route.routing.forces(distinct_id, address) {
+        if !*is_historical && route.routing.forces(distinct_id, address, name) {
             // Without a key the event loses its order, so person processing must skip it.
             event.warnings |= Warnings::PERSON_PROCESSING_DISABLED;
             forced.push(None, |out| Record::Event(event).encode(out));

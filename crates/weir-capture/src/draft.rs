@@ -9,7 +9,8 @@ use weir_core::{
     Claim, DedupKey, Event, Timestamp, Warnings, event_uuid, is_placeholder_id, is_placeholder_uuid,
 };
 
-use crate::item::{Field, Fields, Item, present, text_of};
+use crate::enrichment::Sources;
+use crate::item::{Field, Fields, Item, Scan, present, text_of};
 use crate::properties::Properties;
 use crate::request::Request;
 
@@ -25,6 +26,15 @@ pub(crate) trait Dialect {
 
     /// Decodes an item, known to be a JSON object within the limits. Must start `properties`.
     fn translate<'a>(&self, item: &ItemOf<'a, Self>, properties: &mut Properties) -> Drafted<'a>;
+
+    /// What enrichment reads of an event from an SDK, whose translation has these properties.
+    fn sources<'a>(
+        &'a self,
+        _item: &'a ItemOf<'_, Self>,
+        _properties: &'a [u8],
+    ) -> Scan<Option<Sources<'a>>> {
+        Ok(None)
+    }
 
     /// The request's context, for replaying a rejected item. The item may have any shape.
     fn request<'a>(&self, _item: &ItemOf<'a, Self>) -> Request {

@@ -12,6 +12,7 @@ mod dialects;
 mod directory;
 mod draft;
 mod encoding;
+mod enrichment;
 mod governed;
 mod item;
 mod limiter;
@@ -53,9 +54,9 @@ pub use self::outbox::{Outboxes, Outgoing};
 pub use self::overflow::Overflow;
 use self::projects::Route;
 pub use self::projects::{
-    Key, PlanVersion, Policy, Project, ProjectError, Projects, Protocol, Rates, ReadToken, Routing,
-    SourceKind, SqlAlert, Transform, Upstream, WebhookSource, cause_of, check_name,
-    upstream_client, via,
+    ADMIN_NAME, AccessRole, Key, NamedToken, PlanVersion, Policy, Project, ProjectError, Projects,
+    Protocol, Rates, ReadToken, Rights, Routing, SourceKind, SqlAlert, Transform, Upstream,
+    WebhookSource, cause_of, check_name, upstream_client, via,
 };
 pub use self::quota::QuotaSettings;
 use self::quota::Quotas;

@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize};
 const NAMED_FROM: u32 = 100;
 /// The most keys whose text is kept. Keys over their rate may raise the total to twice this.
 const MAX_NAMED: usize = 1_000;
-const MAX_NAME_BYTES: usize = 300;
+/// Longer than any key that can be forced, so that one which was cut off is refused as too long.
+const MAX_NAME_BYTES: usize = crate::projects::MAX_SENDER_BYTES + 128;
 const MAX_HOTTEST: usize = 5;
 /// A full table is scanned for idle keys at most this often.
 const EVICTION_INTERVAL: Duration = Duration::from_secs(1);

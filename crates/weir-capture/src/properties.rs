@@ -108,6 +108,15 @@ impl Properties {
         self.finish();
     }
 
+    /// Appends the members of an object that has some, and no whitespace around them.
+    pub fn extend_after_finish(&mut self, object: &[u8]) {
+        self.text.pop();
+        if self.text.trim_ascii_end() != b"{" {
+            self.text.push(b',');
+        }
+        self.text.extend_from_slice(&object[1..]);
+    }
+
     pub fn replace(&mut self, object: Vec<u8>) {
         (self.text, self.digested) = (object, Default::default());
     }

@@ -83,7 +83,8 @@ impl Capture {
         admission.mint_from(seed);
         // With no saved address, fake one per item: a shared one would merge cookieless visitors.
         let address = request.address.unwrap_or(Ipv6Addr::from(seed.as_u128()).into());
-        let sender = &Sender::new(now, address, request.address.is_some());
+        let sender = Sender::new(now, address, request.address.is_some());
+        let sender = &Sender { device: request.device.clone(), ..sender };
 
         match &*item.source {
             "posthog_v0" | "posthog_v1" => {

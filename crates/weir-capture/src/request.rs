@@ -11,6 +11,7 @@ use weir_core::json::{Cursor, Value};
 use weir_transform::{Redaction, Selection};
 
 use crate::Columns;
+use crate::enrichment::Device;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,6 +22,9 @@ pub(crate) struct Request {
     /// The distinct id of a cookieless visitor, whose address must not be kept.
     pub visitor: Option<String>,
     pub sdk: Option<(String, String)>,
+    /// The browser, system and kind of device. The user agent itself is not kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<Device>,
     /// The event name or call type that the URL implied, such as `track` for `/v1/track`.
     pub route: Option<String>,
     pub is_migration: bool,

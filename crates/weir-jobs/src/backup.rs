@@ -34,7 +34,7 @@ use crate::identity::Identity;
 use crate::orders::ErasureBook;
 use crate::projects::{ProjectBook, own_file};
 use crate::state::{Inventory, PERSONS, SUMMARIES, count_erasures};
-use crate::{fixes, quality};
+use crate::{audit_log, charts, fixes, quality};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const REFUSALS_FORMAT: u32 = 1;
@@ -106,7 +106,7 @@ impl Backups {
                 link(&Path::new(ErasureBook::DIR).join(name))?;
             }
             // Before the store, so that no destination's cursor is ahead of the backup's events.
-            for collection in [DESTINATIONS, REJECTIONS]
+            for collection in [DESTINATIONS, REJECTIONS, audit_log::COLLECTION]
                 .map(Path::new)
                 .into_iter()
                 .filter(|it| dir.join(it).exists())
@@ -118,7 +118,9 @@ impl Backups {
                     })?;
                 }
             }
-            for name in [fixes::DOCUMENT, quality::DOCUMENT].map(|it| format!("{it}.json")) {
+            for name in [fixes::DOCUMENT, quality::DOCUMENT, charts::DOCUMENT]
+                .map(|it| format!("{it}.json"))
+            {
                 dir.join(&name).exists().then(|| link(Path::new(&name))).transpose()?;
             }
             source.stage_events(stage, &|topic, record| without_erased(&erasures, topic, record))

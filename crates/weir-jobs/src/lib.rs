@@ -5,8 +5,10 @@
 
 pub mod alerting;
 pub mod audit;
+pub mod audit_log;
 pub mod backup;
 pub mod bucket;
+pub mod charts;
 pub mod cluster;
 pub mod counters;
 pub mod data_dir;
@@ -21,6 +23,7 @@ pub mod identity;
 pub mod imports;
 pub mod orders;
 pub mod outboxes;
+pub mod privacy;
 pub mod projects;
 pub mod quality;
 pub mod queries;

@@ -123,6 +123,11 @@ impl Sql {
         )
     }
 
+    /// Runs a query for a user who waits for it, under users' limits.
+    pub fn run_for_user(&self, sql: String, project: &str) -> Rows {
+        Rows::of(&self.users, Query { sql, project: Some(project.into()), ..Query::default() })
+    }
+
     fn start(&self, query: Query) -> Rows {
         self.start_in(&self.own, query)
     }

@@ -12,8 +12,10 @@ use weir_store::summaries::Summaries;
 use weir_watch::{Audit, Watch};
 
 use crate::alerting::Alerting;
+use crate::audit_log::AuditLog;
 use crate::backup::Backups;
 use crate::bucket::BucketService;
+use crate::charts::Charts;
 use crate::cluster::Cluster;
 use crate::counters::Counters;
 use crate::disk::DiskBudget;
@@ -25,6 +27,7 @@ use crate::health::{Monitor, Reporter};
 use crate::identity::Identity;
 use crate::imports::Imports;
 use crate::orders::ErasureBook;
+use crate::privacy::Privacy;
 use crate::projects::{CurrentProjects, ProjectBook};
 use crate::quality::{DataAlerts, Plans};
 use crate::queries::Sql;
@@ -64,7 +67,10 @@ services! {
     watch: Watch,
     audit: Audit,
     alerting: Alerting,
+    audit_log: AuditLog,
     backups: Backups,
+    charts: Charts,
+    privacy: Privacy,
     bucket: BucketService,
     cluster: Cluster,
     counters: Counters,

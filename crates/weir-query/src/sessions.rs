@@ -82,6 +82,7 @@ pub(crate) fn table() -> Table {
         columns: keys.into_iter().chain(measures.into_iter().map(|it| (it.0, it.1))).collect(),
         view: Some(view),
         is_listed: true,
+        is_created: false,
         is_large: false,
         has_extras: false,
     }

@@ -36,6 +36,7 @@ pub(crate) fn all(spec: &QuerySpec) -> Vec<Table> {
             },
             is_listed: name != "closed_counts"
                 && (name != "placed_events" || spec.query.needs_origins),
+            is_created: false,
             is_large,
             has_extras: is_large || is_remote,
         }
@@ -57,9 +58,26 @@ pub(crate) fn add_views(tables: &mut Vec<Table>, spec: &QuerySpec, context: &Arc
         columns: Vec::new(),
         view: Some(sql.to_string()),
         is_listed: true,
+        is_created: true,
         is_large: false,
         has_extras: false,
     }));
+    // Only the catalog needs a view's columns, and planning every view would slow every query.
+    let may_read_catalog = |sql: &str| {
+        let sql = sql.to_ascii_lowercase();
+        let mut words = sql.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+        let is_query =
+            sql.trim_start().starts_with("select") || sql.trim_start().starts_with("with");
+        words.any(|it| {
+            it.starts_with("pg_")
+                || it.starts_with("weir_")
+                || matches!(it, "information_schema" | "show" | "describe")
+                || it == "desc" && !is_query
+        })
+    };
+    if !spec.views.values().map(|it| &**it).chain([&*spec.query.sql]).any(may_read_catalog) {
+        return;
+    }
     for at in first..tables.len() {
         let select = format!("SELECT * FROM \"{}\"", tables[at].name);
         let columns = Plan::new(&select, tables, context.clone(), Vec::new())

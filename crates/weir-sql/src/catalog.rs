@@ -79,7 +79,11 @@ pub(crate) fn find(
     let size = |kind: &Type| Value::Int(kind.size_bytes().into());
     let rows: Vec<Vec<Value>> = match name {
         "weir_tables" => listed
-            .map(|(it, oid)| vec![oid.into(), it.name.into(), it.columns.len().into()])
+            .map(|(it, oid)| {
+                let query =
+                    it.view.as_deref().filter(|_| it.is_created).map_or(Value::Null, Value::from);
+                vec![oid.into(), it.name.into(), it.columns.len().into(), query]
+            })
             .collect(),
         "weir_columns" => {
             let mut rows = Vec::new();

@@ -1,6 +1,6 @@
 -- The catalog. A table here has no rows, except for the first four, which catalog.rs fills.
 
-CREATE TABLE weir_tables (oid oid, name name, columns int2);
+CREATE TABLE weir_tables (oid oid, name name, columns int2, query text);
 CREATE TABLE weir_columns (table_oid oid, table_name name, name name, number int2, type_oid oid, type_name name, size int2);
 CREATE TABLE weir_types (oid oid, name name, size int2, category "char", is_preferred bool, element oid, array_oid oid,
   input text, output text, receive text, send text);
@@ -22,7 +22,8 @@ CREATE VIEW pg_am AS SELECT 2::oid AS oid, 'heap'::name AS amname, 't'::"char" A
 CREATE VIEW pg_class AS SELECT oid, name AS relname, 'public'::regnamespace::oid AS relnamespace, 0::oid AS reltype,
   0::oid AS reloftype, 10::oid AS relowner, 2::oid AS relam, 0::oid AS relfilenode, 0::oid AS reltablespace, 0 AS relpages,
   -1::real AS reltuples, 0 AS relallvisible, 0::oid AS reltoastrelid, false AS relhasindex, false AS relisshared,
-  'p'::"char" AS relpersistence, 'r'::"char" AS relkind, columns AS relnatts, 0::int2 AS relchecks, false AS relhasrules,
+  'p'::"char" AS relpersistence, (CASE WHEN query IS NULL THEN 'r' ELSE 'v' END)::"char" AS relkind,
+  columns AS relnatts, 0::int2 AS relchecks, false AS relhasrules,
   false AS relhastriggers, false AS relhassubclass, false AS relrowsecurity, false AS relforcerowsecurity,
   true AS relispopulated, 'd'::"char" AS relreplident, false AS relispartition, NULL::text[] AS relacl,
   NULL::text[] AS reloptions, NULL::text AS relpartbound FROM weir_tables;
@@ -40,16 +41,21 @@ CREATE VIEW pg_type AS SELECT oid, name AS typname, 'pg_catalog'::regnamespace::
   'p'::"char" AS typstorage, false AS typnotnull, 0::oid AS typbasetype, -1 AS typtypmod, 0 AS typndims, 0::oid AS typcollation,
   NULL::text AS typdefaultbin, NULL::text AS typdefault, NULL::text[] AS typacl FROM weir_types;
 CREATE VIEW pg_tables AS SELECT 'public'::name AS schemaname, name AS tablename, current_user AS tableowner,
-  NULL::name AS tablespace, false AS hasindexes, false AS hasrules, false AS hastriggers, false AS rowsecurity FROM weir_tables;
+  NULL::name AS tablespace, false AS hasindexes, false AS hasrules, false AS hastriggers, false AS rowsecurity FROM weir_tables
+  WHERE query IS NULL;
+CREATE VIEW pg_views AS SELECT 'public'::name AS schemaname, name AS viewname, current_user AS viewowner, query AS definition
+  FROM weir_tables WHERE query IS NOT NULL;
 CREATE VIEW pg_stat_user_tables AS SELECT oid AS relid, 'public'::name AS schemaname, name AS relname, NULL::int8 AS n_live_tup
-  FROM weir_tables;
+  FROM weir_tables WHERE query IS NULL;
 CREATE VIEW pg_statio_user_tables AS SELECT relid, schemaname, relname FROM pg_stat_user_tables;
 
 CREATE VIEW information_schema.schemata AS SELECT current_database() AS catalog_name, nspname AS schema_name,
   current_user AS schema_owner FROM pg_namespace;
 CREATE VIEW information_schema.tables AS SELECT current_database() AS table_catalog, 'public'::name AS table_schema,
-  name AS table_name, 'BASE TABLE'::varchar AS table_type, 'NO'::varchar AS is_insertable_into, 'NO'::varchar AS is_typed
-  FROM weir_tables;
+  name AS table_name, (CASE WHEN query IS NULL THEN 'BASE TABLE' ELSE 'VIEW' END)::varchar AS table_type,
+  'NO'::varchar AS is_insertable_into, 'NO'::varchar AS is_typed FROM weir_tables;
+CREATE VIEW information_schema.views AS SELECT current_database() AS table_catalog, schemaname AS table_schema,
+  viewname AS table_name, definition::varchar AS view_definition FROM pg_views;
 CREATE VIEW information_schema.columns AS SELECT current_database() AS table_catalog, 'public'::name AS table_schema, table_name,
   name AS column_name, number::int AS ordinal_position, NULL::varchar AS column_default, 'YES'::varchar AS is_nullable,
   (CASE WHEN starts_with(type_name, '_') THEN 'ARRAY' ELSE format_type(type_oid, NULL) END)::varchar AS data_type,
@@ -61,7 +67,6 @@ CREATE VIEW information_schema.columns AS SELECT current_database() AS table_cat
   NULL::varchar AS identity_generation, 'NEVER'::varchar AS is_generated, NULL::varchar AS generation_expression,
   'NO'::varchar AS is_updatable FROM weir_columns;
 
-CREATE TABLE information_schema.views (table_catalog name, table_schema name, table_name name, view_definition varchar);
 CREATE TABLE information_schema.routines (routine_catalog name, routine_schema name, routine_name name, routine_type varchar,
   specific_name name, data_type varchar);
 CREATE TABLE information_schema.table_constraints (constraint_catalog name, constraint_schema name, constraint_name name,
@@ -115,4 +120,3 @@ CREATE TABLE pg_statistic_ext (oid oid, stxrelid oid, stxname name, stxnamespace
 CREATE TABLE pg_tablespace (oid oid, spcname name, spcowner oid, spcacl text[], spcoptions text[]);
 CREATE TABLE pg_trigger (oid oid, tgrelid oid, tgparentid oid, tgname name, tgfoid oid, tgtype int2, tgenabled "char",
   tgisinternal bool, tgconstraint oid);
-CREATE TABLE pg_views (schemaname name, viewname name, viewowner name, definition text);

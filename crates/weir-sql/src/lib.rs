@@ -41,6 +41,8 @@ pub struct Table {
     pub view: Option<String>,
     /// Whether users can read the table. Otherwise only views can.
     pub is_listed: bool,
+    /// Whether a user has created it. The catalog shows only those as views.
+    pub is_created: bool,
     /// Whether a join should stream the table rather than hold it in memory.
     pub is_large: bool,
     /// Whether a scan can give [`Extra`] columns.

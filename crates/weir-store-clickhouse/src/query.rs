@@ -21,7 +21,7 @@ const OUTWARD_FUNCTIONS: [&str; 3] = ["file", "hasColumnInTable", "catboostEvalu
 const MEMORY_LIMIT_EXCEEDED: u32 = 241;
 
 /// The planner's statements mean what it expects only with these, whatever the user's profile has.
-const PLANNED: [(&str, &str); 17] = [
+const PLANNED: [(&str, &str); 18] = [
     ("join_use_nulls", "1"),
     ("join_default_strictness", "ALL"),
     ("joined_subquery_requires_alias", "0"),
@@ -34,6 +34,8 @@ const PLANNED: [(&str, &str); 17] = [
     ("result_overflow_mode", "throw"),
     ("timeout_overflow_mode", "throw"),
     ("use_skip_indexes_if_final_exact_mode", "1"),
+    // Under FINAL this moves only conditions on the sorting key, on which all copies of a row agree.
+    ("optimize_move_to_prewhere_if_final", "1"),
     ("max_ast_elements", "0"),
     // A block of whole events must fit into the worker's memory.
     ("max_block_size", "16384"),

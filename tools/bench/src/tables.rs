@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::clickhouse::ClickHouse;
 use crate::queries::questions::{self, TYPED_PERSONS};
-use crate::queries::{geometric_mean, median, speller};
+use crate::queries::{funnel, geometric_mean, median, speller};
 use crate::server::{Server, rows_in};
 use crate::workload::{BATCH_EVENTS, Kind, Workload};
 use crate::{floor, load};
@@ -37,8 +37,9 @@ pub fn run(Arguments { weir, events, days, clickhouse }: &Arguments) -> Result<(
     let history = Workload::history(Kind::Standard, 9 * live_events, *days);
     let server = ingest(weir, clickhouse, &history, live_events)?;
     questions(&server, clickhouse)?;
+    let funnel = funnel::measure(&server, Some(clickhouse));
     bytes_read(&server, clickhouse, &history, *days)?;
-    erasure(&server, clickhouse, &history, 9 * live_events)
+    erasure(&server, clickhouse, &history, 9 * live_events).and(funnel)
 }
 
 fn ingest(

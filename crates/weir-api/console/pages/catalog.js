@@ -1,17 +1,35 @@
-import { badge, card, field, fill, h, loaded, notice, quiet, row, stack, table } from "../dom.js";
-import { dateTime, grouped } from "../format.js";
-import { addressOf, select, state } from "../state.js";
+import {
+  badge,
+  button,
+  card,
+  field,
+  fill,
+  h,
+  loaded,
+  notice,
+  quiet,
+  row,
+  stack,
+  table,
+} from "../dom.js";
+import { dateTime, grouped, shortened } from "../format.js";
+import { select, state } from "../state.js";
+import { openDefinition } from "./definition.js";
 
 const MAX_SHOWN = 300;
+const COUNTED_DAYS = 30;
 
 /** @type {Page} */
 export function catalog(signal) {
   const [search, lists] = [field("Filter by name"), stack()];
   const content = loaded(async () => {
+    const volumes = `SELECT project, event AS name, count(*) AS volume FROM events
+      WHERE timestamp > now() - INTERVAL '${COUNTED_DAYS} days' GROUP BY 1, 2`;
     const [events, properties] = await Promise.all(
-      ["event_definitions", "property_definitions"].map((name) =>
-        select(`SELECT * FROM ${name} ORDER BY name, project`, signal),
-      ),
+      [
+        `event_definitions LEFT JOIN (${volumes}) AS volumes USING (project, name)`,
+        "property_definitions",
+      ].map((name) => select(`SELECT * FROM ${name} ORDER BY name, project`, signal)),
     );
     const show = () =>
       fill(lists, ...describe(events, properties, search.value.trim().toLowerCase()));
@@ -52,13 +70,15 @@ function describe(events, properties, words) {
       table(found.slice(0, MAX_SHOWN), columns, words ? "No name has that." : whenEmpty),
     );
   };
+  /** @type {(it: Definition) => number[]} A null is a missing value, and no change of type. */
+  const realTypes = (it) => [...it.types.keys()].filter((at) => it.types[at] !== "null");
   /** @type {(it: Definition) => Child[]} */
   const history = (it) =>
-    it.types.map((/** @type {string} */ type, /** @type {number} */ at) =>
+    realTypes(it).map((at, order) =>
       h(
         "p",
         {},
-        badge(type, at > 0 ? "warn" : "plain"),
+        badge(it.types[at], order > 0 ? "warn" : "plain"),
         quiet(
           ` since ${dateTime(it.types_first_seen[at])} UTC, from ${it.types_first_sdk[at] || "an unnamed sender"}`,
         ),
@@ -66,7 +86,7 @@ function describe(events, properties, words) {
     );
   const changes = list(
     "Type changes",
-    properties.filter((it) => it.types.length > 1),
+    properties.filter((it) => realTypes(it).length > 1),
     "Every property has kept its type.",
     [
       ["Property", (it) => [it.name, ...projectOf(it)]],
@@ -76,8 +96,12 @@ function describe(events, properties, words) {
   const ofEvents = list("Events", events, "No event has been stored.", [
     [
       "Name",
-      (it) => [h("a", { href: addressOf("live", { event: it.name }) }, it.name), ...projectOf(it)],
+      (it) => [
+        button(shortened(it.name), () => openDefinition(it.project, it.name), { class: "link" }),
+        ...projectOf(it),
+      ],
     ],
+    [`In ${COUNTED_DAYS} days`, (it) => grouped(it.volume ?? 0), "number"],
     ["First from", (it) => it.first_sdk],
     ["First seen", (it) => it.first_seen.slice(0, 10)],
     ["Last seen (UTC)", (it) => dateTime(it.last_seen).slice(0, 16)],
@@ -87,5 +111,5 @@ function describe(events, properties, words) {
     ["Types", (it) => it.types.join(", ")],
     ["Last seen (UTC)", (it) => dateTime(it.last_seen).slice(0, 16)],
   ]);
-  return [changes, h("div", { class: "columns" }, ofEvents, ofProperties)];
+  return [ofEvents, changes, ofProperties];
 }

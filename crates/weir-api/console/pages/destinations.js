@@ -18,7 +18,7 @@ import {
   table,
 } from "../dom.js";
 import { dateTime, grouped } from "../format.js";
-import { askForStatus, onStatus, state } from "../state.js";
+import { askForStatus, may, onStatus, state } from "../state.js";
 import { eventButton } from "../trace.js";
 
 const MAX_FAILURES = 100;
@@ -60,7 +60,7 @@ export function destinations(signal) {
       all.length === 0 && h("p", { class: "empty" }, none),
     );
   });
-  return [h("h1", {}, "Destinations"), outcome, list, adder(act)];
+  return [h("h1", {}, "Destinations"), outcome, list, may("admin", null) && adder(act)];
 }
 
 /** @type {(it: Api["DestinationStatus"], act: Act, signal: AbortSignal) => HTMLElement} */

@@ -2,41 +2,42 @@
 
 /** @type {Record<string, string>} */
 export const EXAMPLES = {
-  "Daily users": `SELECT date_trunc('day', timestamp) AS day, count(DISTINCT person_id) AS users
-FROM events
-WHERE timestamp > now() - INTERVAL '30' DAY
-GROUP BY 1
+  "Daily users": `SELECT day::date, coalesce(users, 0) AS users
+FROM generate_series(current_date - 29, current_date, INTERVAL '1 day') AS day
+LEFT JOIN (
+  SELECT date_trunc('day', timestamp) AS day, count(DISTINCT person_id) AS users
+  FROM events
+  WHERE timestamp >= current_date - 29
+  GROUP BY 1
+) AS active USING (day)
 ORDER BY 1`,
 
-  Funnel: `-- Put in the names of your own events. Each step goes by a person's first.
-WITH firsts AS (
-  SELECT min(CASE WHEN event = '$pageview' THEN timestamp END) AS one,
-         min(CASE WHEN event = 'added to cart' THEN timestamp END) AS two,
-         min(CASE WHEN event = 'order placed' THEN timestamp END) AS three
+  Funnel: `-- Put in the names of your own events. A person has 7 days from the first step.
+WITH reached AS (
+  SELECT window_funnel(7 * 86400, timestamp,
+    event = '$pageview', event = 'added to cart', event = 'order placed') AS steps
   FROM events
   GROUP BY person_id
 )
-SELECT * FROM (
-  SELECT '1. $pageview' AS step, count(one) AS persons FROM firsts
-  UNION ALL SELECT '2. added to cart', count(*) FROM firsts WHERE two >= one
-  UNION ALL SELECT '3. order placed', count(*) FROM firsts WHERE two >= one AND three >= two
-) AS steps
-ORDER BY step`,
+SELECT step, count(steps) AS persons
+FROM (VALUES (1, '1. $pageview'), (2, '2. added to cart'), (3, '3. order placed')) AS funnel(number, step)
+LEFT JOIN reached ON steps >= number
+GROUP BY 1
+ORDER BY 1`,
 
-  Retention: `-- Of those who first came at least a week ago, the share that was there on each later day.
-WITH days AS (SELECT DISTINCT person_id, CAST(timestamp AS DATE) AS day FROM events),
+  Retention: `-- Of those who first came over a week ago, the share that was there on each later day.
+WITH days AS (SELECT DISTINCT person_id, timestamp::date AS day FROM events),
 firsts AS (
   SELECT person_id, min(day) AS first_day FROM days
   GROUP BY 1
-  HAVING min(day) <= CAST(now() - INTERVAL '7' DAY AS DATE)
+  HAVING min(day) < current_date - 7
 ),
 returns AS (
   SELECT day - first_day AS days_later, count(*) AS persons
   FROM days JOIN firsts USING (person_id)
   GROUP BY 1
 )
-SELECT days_later, round(100.0 * persons / max(persons) OVER (), 1) AS percent
-FROM returns
-WHERE days_later <= 7
+SELECT days_later, round(100.0 * coalesce(persons, 0) / max(persons) OVER (), 1) AS percent
+FROM generate_series(0, 7) AS days_later LEFT JOIN returns USING (days_later)
 ORDER BY 1`,
 };

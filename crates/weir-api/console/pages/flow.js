@@ -1,13 +1,10 @@
 // The pipeline as stages, and its partitions as a heat map.
 import { card, h, quiet } from "../dom.js";
-import { compact, counted, grouped, size } from "../format.js";
+import { compact, counted, grouped, percent, size } from "../format.js";
 import { toneOf } from "../health.js";
 
 /** Rates are averaged over this many samples. */
 const RECENT = 5;
-
-/** @type {(share: number) => string} */
-export const percent = (share) => `${Math.round(100 * Math.min(1, share || 0))}%`;
 
 /**
  * @param {Api["ServerStatus"]} status

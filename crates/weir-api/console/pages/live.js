@@ -13,15 +13,18 @@ import {
   stack,
   table,
 } from "../dom.js";
-import { counted, shortened, timeOfDay } from "../format.js";
-import { addressOf, literal, pause, select, state, visit } from "../state.js";
+import { counted, dateTime, shortened } from "../format.js";
+import { addressOf, latest, literal, pause, state, visit } from "../state.js";
 import { eventButton, openTrace, personLink } from "../trace.js";
 
-const MAX_SHOWN = 100;
+const PAGE_LINES = 100;
+const MAX_LINES = 1_000;
+/** What was accepted just before the tail began is stored by then. */
+const SETTLE_MS = 3_000;
 const DRAW_MS = 300;
 const RECONNECT_MS = 2_000;
 
-/** @typedef {{at: string, what: Child, who?: Child, key?: string, detail: string, uuid?: string | null}} Line */
+/** @typedef {{at: string, what: Child, who?: Child, key?: string, detail: string, id?: string}} Line */
 
 /** @type {Page} */
 export function live(signal, parameters) {
@@ -33,35 +36,43 @@ export function live(signal, parameters) {
   const filter = {
     project: state.project,
     event: event.value || null,
-    distinct_id: id.value || null,
+    distinct_id: id.value.trim() || null,
   };
   const [list, progress, trouble, gap] = [stack(), quiet(), stack(), stack()];
   /** @type {Line[]} */
   let lines = [];
-  let [count, isFollowing, isPaused, isStale] = [0, false, false, true];
+  /** @type {Set<string | undefined>} */
+  let stored = new Set();
+  let [count, most, isFollowing, isPaused, isStale] = [0, PAGE_LINES, false, false, true];
+  const earlier = button("Show earlier events", async () => {
+    most += PAGE_LINES;
+    await addStored();
+    draw(true);
+  });
   const pausing = button("Pause", () => (pausing.ariaPressed = String((isPaused = !isPaused))), {
     "aria-pressed": "false",
   });
 
-  function draw() {
+  function draw(isAsked = false) {
     // A row must not move away from under a pointer, a focus or its own dialog.
     const isHeld =
       isPaused ||
       list.querySelector("tbody:hover, :focus-visible") ||
       document.querySelector("dialog");
     progress.textContent = `${!isFollowing ? "Connecting" : isHeld ? "Holding still" : "Following"}; ${counted(count, "event")} since you came`;
-    if (isHeld || !isStale) return;
-    [lines, isStale] = [lines.slice(-MAX_SHOWN), false];
+    if (!isAsked && (isHeld || !isStale)) return;
+    [lines, isStale] = [lines.slice(-most), false];
+    earlier.hidden = lines.length < most || most >= MAX_LINES;
     const shown = table(
       lines.toReversed(),
       [
-        ["UTC", (it) => timeOfDay(it.at)],
+        ["UTC", (it) => dateTime(it.at)],
         ["Event", (it) => it.what],
         ["Distinct id", (it) => it.who],
         ["Key", (it) => it.key],
         ["Properties", (it) => shortened(it.detail), "wide"],
       ],
-      "Events appear here as they are accepted.",
+      "No stored event matches. New ones appear here as they are accepted.",
     );
     shown.classList.remove("tall");
     fill(list, shown);
@@ -71,10 +82,16 @@ export function live(signal, parameters) {
     /** @type {(Api["Tailed"] & {type: "accepted" | "refused"})[]} */
     let news = [];
     const drawing = setInterval(() => {
-      lines = [...lines, ...news.splice(0).slice(-MAX_SHOWN).map(lineOf)].slice(-MAX_SHOWN);
+      // The store may have given an event before the tail did.
+      const fresh = news
+        .splice(0)
+        .slice(-most)
+        .map(lineOf)
+        .filter((it) => !stored.has(it.id));
+      lines = [...lines, ...fresh].slice(-most);
       draw();
     }, DRAW_MS);
-    while (!signal.aborted) {
+    for (let isFirst = true; !signal.aborted; isFirst = false) {
       // A browser has six connections to a host, and the other tabs need them.
       const hiding = new AbortController();
       const options = { once: true, signal: hiding.signal };
@@ -85,16 +102,19 @@ export function live(signal, parameters) {
           if (it.type === "following") {
             isFollowing = true;
             fill(trouble);
+            // The tail has only what comes from now on, so the store fills any hole before that.
+            addStored()
+              .then(() => pause(SETTLE_MS))
+              .then(() => (signal.aborted ? undefined : addStored()));
           } else if (it.type === "accepted" || !(filter.event || filter.distinct_id)) {
             [count, isStale] = [count + Number(it.type === "accepted"), true];
-            if (news.push(it) > 2 * MAX_SHOWN) news = news.slice(-MAX_SHOWN);
+            if (news.push(it) > 2 * most) news = news.slice(-most);
           }
         }
       } catch (error) {
-        const meanwhile = `${/** @type {Error} */ (error).message} Events that come meanwhile are not listed.`;
-        if (hiding.signal.aborted)
-          fill(gap, notice("What came while this tab was hidden is not listed."));
-        else fill(trouble, notice(meanwhile, "warn"));
+        const meanwhile = `${/** @type {Error} */ (error).message} Events that come meanwhile are listed once that is over.`;
+        if (!hiding.signal.aborted) fill(trouble, notice(meanwhile, "warn"));
+        if (isFirst) addStored();
       }
       hiding.abort();
       isFollowing = false;
@@ -103,25 +123,30 @@ export function live(signal, parameters) {
     clearInterval(drawing);
   }
 
-  async function showLatest() {
+  async function addStored() {
     const conditions = [
-      filter.event && `event = ${literal(filter.event)}`,
-      filter.distinct_id && `distinct_id = ${literal(filter.distinct_id)}`,
+      ...(filter.event ? [`event = ${literal(filter.event)}`] : []),
+      ...(filter.distinct_id ? [`distinct_id = ${literal(filter.distinct_id)}`] : []),
     ];
-    const rows = await select(
-      `SELECT * FROM events
-       WHERE ${["received_at > now() - INTERVAL '10' MINUTE", ...conditions.filter(Boolean)].join(" AND ")}
-       ORDER BY received_at DESC LIMIT 30`,
-      signal,
-    );
-    const earlier = rows.filter((it) => lines.every((line) => line.uuid !== it.uuid));
-    [lines, isStale] = [[...earlier.toReversed().map(lineOf), ...lines], true];
+    try {
+      const rows = (await latest("*", conditions, most, signal)).toReversed().map(lineOf);
+      const known = new Set(lines.map((it) => it.id));
+      const all = [...rows.filter((it) => !known.has(it.id)), ...lines];
+      lines = all.toSorted((a, b) => Date.parse(a.at) - Date.parse(b.at));
+      [stored, isStale] = [new Set(rows.map((it) => it.id)), isStale || all.length > known.size];
+      const waiting =
+        state.status?.topics.some((it) => it.seconds_without_progress > 1) ??
+        state.outline?.health === "stalled";
+      fill(gap, waiting && notice("Earlier events that are still pending are not listed.", "warn"));
+    } catch (error) {
+      fill(
+        gap,
+        notice(`Earlier events are not listed: ${/** @type {Error} */ (error).message}`, "warn"),
+      );
+    }
   }
 
   follow();
-  showLatest().catch((error) =>
-    fill(gap, notice(`Earlier events are not listed: ${error.message}`, "warn")),
-  );
   const filters = form(
     () => visit("live", { event: event.value, id: id.value }),
     event,
@@ -140,7 +165,7 @@ export function live(signal, parameters) {
     row(filters, tracing),
     trouble,
     gap,
-    card("The newest", row(progress, pausing), list),
+    card("The newest", row(progress, pausing), stack(list, row(earlier))),
   ];
 }
 
@@ -159,7 +184,7 @@ function lineOf(it) {
   const common = {
     at: it.received_at,
     key: [state.projects.length > 1 && it.project, it.key_name].filter(Boolean).join(" · "),
-    uuid: it.uuid,
+    id: JSON.stringify([it.project, it.uuid, it.distinct_id, Date.parse(it.received_at)]),
   };
   if (it.event === null) {
     const id = `${it.topic}/${it.partition}/${it.offset}`;

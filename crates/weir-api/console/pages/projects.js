@@ -14,7 +14,7 @@ import {
   table,
 } from "../dom.js";
 import { grouped, size, toHex } from "../format.js";
-import { askForProjects, state } from "../state.js";
+import { askForProjects, chooseProject, may, state } from "../state.js";
 
 /** @typedef {(change: Api["ProjectChange"], said?: string) => Promise<void>} Send */
 
@@ -27,7 +27,7 @@ export function projects(signal) {
   const reload = () =>
     load(list, async () => {
       const [keys, tokens, upstreams] = await Promise.all([
-        askForProjects(),
+        get("keys", signal),
         get("tokens", signal),
         get("upstreams", signal),
       ]);
@@ -52,6 +52,9 @@ export function projects(signal) {
   const send = async (change, said) => {
     await load(outcome, async () => {
       await changeProjects(change);
+      await askForProjects();
+      if (change.change === "create" && state.project) chooseProject(change.project);
+      name.value = "";
       await reload();
       return [said && notice(said, "good")];
     });
@@ -60,10 +63,13 @@ export function projects(signal) {
   reload();
   name.required = true;
   const create = () =>
-    send({ change: "create", project: name.value.trim(), key: random("phc_", 16) });
+    send(
+      { change: "create", project: name.value.trim(), key: random("phc_", 16) },
+      `Created ${name.value.trim()}.`,
+    );
   return [
     h("h1", {}, "Projects and keys"),
-    form(create, name, h("button", {}, "Create")),
+    may("admin", null) && form(create, name, h("button", {}, "Create")),
     outcome,
     list,
   ];

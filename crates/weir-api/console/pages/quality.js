@@ -1,7 +1,7 @@
 import { muteAlert } from "../api.js";
 import { badge, button, card, h, load, loaded, quiet, refresh, stack, table } from "../dom.js";
 import { dateTime, grouped } from "../format.js";
-import { askForStatus, onStatus, select, state } from "../state.js";
+import { askForStatus, may, onNews, select, state } from "../state.js";
 
 const DAY_MS = 86_400_000;
 const [MUTED_DAYS, SHOWN_DAYS, MAX_SHOWN] = [30, 7, 300];
@@ -25,8 +25,8 @@ function alerts(signal) {
     };
     return button(label, () => load(outcome, change), { class: "link" });
   };
-  onStatus(signal, ({ data_alerts }) => {
-    const shown = data_alerts.filter(
+  onNews(signal, () => {
+    const shown = (state.outline?.data_alerts ?? []).filter(
       (it) => !it.project || (state.project ?? it.project) === it.project,
     );
     refresh(
@@ -36,7 +36,7 @@ function alerts(signal) {
         [
           ["State", (it) => (it.muted_until ? badge("muted") : badge("firing", "warn")), "prose"],
           ["What is wrong", (it) => it.message, "prose"],
-          ["Action", toggle, "prose"],
+          ["Action", (it) => may("operator", null) && toggle(it), "prose"],
         ],
         "No alert about data is firing.",
       ),

@@ -3,6 +3,7 @@ import {
   button,
   card,
   facts,
+  fill,
   h,
   load,
   loaded,
@@ -14,8 +15,9 @@ import {
   table,
 } from "../dom.js";
 import { counted, dateTime, fromHex, grouped, shortened, toHex } from "../format.js";
-import { addressOf, askForStatus, literal, select } from "../state.js";
+import { addressOf, askForStatus, literal, may, pause, select, state } from "../state.js";
 
+const POLL_MS = 3_000;
 const MAX_LISTED = 100;
 const MAX_EDITED_BYTES = 2 << 20;
 const MAX_DUMPED_BYTES = 4_096;
@@ -23,15 +25,34 @@ const GONE = "It is not in quarantine. It may have been replayed, or be still on
 
 /** @typedef {Record<string, any>} Item */
 
+/** @type {Map<string, string>} */
+const drafts = new Map();
+
 /** @type {Page} */
 export function quarantine(signal, parameters) {
   const [lists, outcome] = [stack(), stack()];
   const reload = () =>
     load(lists, () => listAll(signal, parameters.get("reason"), { reload, outcome }));
-  reload();
+  follow(signal, lists, reload);
   const id = parameters.get("id");
   if (id) queueMicrotask(() => openItem(id, reload));
   return [h("h1", {}, "Quarantine"), outcome, lists];
+}
+
+/**
+ * Loads the lists again when items come or go, or when that has failed. Otherwise they stay, with their scrolling.
+ * @type {(signal: AbortSignal, lists: HTMLElement, reload: () => Promise<void>) => Promise<void>}
+ */
+async function follow(signal, lists, reload) {
+  for (let shown; !signal.aborted; await pause(POLL_MS)) {
+    if (document.hidden && shown) continue;
+    const [found] = await Promise.allSettled([
+      select("SELECT count(*), max(received_at) FROM quarantine", signal),
+    ]);
+    const now = JSON.stringify(found);
+    if (now !== shown || lists.querySelector("[role=alert]")) await reload();
+    shown = now;
+  }
 }
 
 /**
@@ -97,7 +118,7 @@ async function listAll(signal, wanted, { reload, outcome }) {
     card("By reason", null, byReason),
     card(
       chosen.reason,
-      row(more, button(`Replay ${counted(items.length, "item")}`, replayAll)),
+      row(more, may("operator") && button(`Replay ${counted(items.length, "item")}`, replayAll)),
       list,
     ),
   ];
@@ -109,7 +130,7 @@ const fetchItems = (ids, signal) =>
     `SELECT id, project, key_name, source, reason, detail, received_at, original_bytes FROM quarantine
      WHERE id IN (${ids.map(literal).join(", ")})`,
     signal,
-    null,
+    may("viewer", null) ? null : state.project,
   );
 
 /** @param {Item[]} all Each with `correction`, if it has one. */
@@ -146,12 +167,27 @@ function openItem(id, reload) {
         stack(),
       ];
       const isWhole = 2 * bytes.length === item.original_bytes.length;
+      const mayReplay = may("operator", item.project);
       const editor = h(
         "textarea",
-        { rows: "8", "aria-label": "Original", spellcheck: "false", readonly: !isWhole },
+        {
+          rows: "8",
+          "aria-label": "Original",
+          spellcheck: "false",
+          readonly: !isWhole || !mayReplay,
+        },
         new TextDecoder().decode(bytes),
       );
       const untouched = editor.value;
+      // A correction outlasts its dialog, however that is closed.
+      editor.addEventListener("input", () => drafts.set(id, editor.value));
+      editor.value = drafts.get(id) ?? untouched;
+      const discard = button(
+        "Discard it",
+        () => (drafts.delete(id), (editor.value = untouched), fill(outcome)),
+      );
+      if (editor.value !== untouched)
+        fill(outcome, row(notice("This is your correction from before."), discard));
       const again = button("Replay", replayIt, { class: "primary" });
       async function replayIt() {
         const correction =
@@ -163,6 +199,7 @@ function openItem(id, reload) {
           return [current ? await send([{ ...current, correction }]) : notice(GONE, "warn")];
         });
         again.disabled = Boolean(outcome.querySelector("[data-tone=good]"));
+        if (again.disabled) drafts.delete(id);
         reload();
       }
       return [
@@ -182,14 +219,15 @@ function openItem(id, reload) {
           h("pre", { tabindex: "0" }, dump(bytes)),
         ),
         outcome,
-        row(
-          again,
-          quiet(
-            isWhole
-              ? "You can correct it first."
-              : "This is its beginning. To correct it, use weir quarantine replay --file.",
+        mayReplay &&
+          row(
+            again,
+            quiet(
+              isWhole
+                ? "You can correct it first."
+                : "This is its beginning. To correct it, use weir quarantine replay --file.",
+            ),
           ),
-        ),
       ];
     }),
   ]);

@@ -13,12 +13,13 @@ import {
   stack,
   table,
 } from "../dom.js";
-import { grouped } from "../format.js";
+import { grouped, shortened } from "../format.js";
 import { askForStatus, onStatus, state } from "../state.js";
+import { openSender } from "./sender.js";
 
 /** @type {Page} */
 export function senders(signal) {
-  const [lists, outcome] = [stack(), stack()];
+  const [lists, outcome, [blocked, block]] = [stack(), stack(), blockList(signal)];
   /**
    * @param {"force_overflow" | "lift_overflow"} change
    * @param {string} key A project's name, or that and a sender.
@@ -40,7 +41,9 @@ export function senders(signal) {
     // The rows reorder, so a click may land on the wrong row.
     const isMeant = () =>
       change === "lift_overflow" ||
-      confirm(`Force ${key} to overflow? Its events will change no person until you lift that.`);
+      confirm(
+        `Force ${shortened(key)} to overflow? Its events will change no person until you lift that.`,
+      );
     const attributes = { class: "link", "aria-label": `${label}: ${key}` };
     return button(label, () => isMeant() && reroute(change, key), attributes);
   };
@@ -49,15 +52,21 @@ export function senders(signal) {
     const hot = table(
       hot_keys.filter((it) => isShown(it.key)),
       [
-        ["Key", (it) => it.key],
+        ["Key", (it) => shortened(it.key)],
         ["Events", (it) => grouped(it.events), "number"],
         ["To overflow", (it) => grouped(it.overflowed), "number"],
         [
           "Action",
-          ({ key }) =>
+          ({ key }) => [
+            button("Block…", () => openSender(key, block), {
+              class: "link",
+              "aria-label": `Block: ${key}`,
+            }),
+            " ",
             forced_overflow.includes(key)
               ? badge("forced")
               : action("Force to overflow", "force_overflow", key),
+          ],
           "prose",
         ],
       ],
@@ -77,10 +86,10 @@ export function senders(signal) {
       card("Forced to overflow", quiet("Stored in no order, and changing no person"), forced),
     );
   });
-  return [h("h1", {}, "Hot keys"), outcome, lists, blockList(signal)];
+  return [h("h1", {}, "Hot keys"), outcome, lists, blocked];
 }
 
-/** @param {AbortSignal} signal */
+/** @type {(signal: AbortSignal) => [HTMLElement, (address: string) => Promise<void>]} With the way to add to it. */
 function blockList(signal) {
   const [input, outcome] = [field("Address or network"), stack()];
   /** @type {(change: "block" | "unblock", network: string) => Promise<void>} */
@@ -116,5 +125,10 @@ function blockList(signal) {
     return (!network.includes("/") || confirm(question)) && send("block", network);
   };
   input.required = true;
-  return card("Block list", form(block, input, h("button", {}, "Block")), stack(outcome, list));
+  const element = card(
+    "Block list",
+    form(block, input, h("button", {}, "Block")),
+    stack(outcome, list),
+  );
+  return [element, (address) => send("block", address)];
 }

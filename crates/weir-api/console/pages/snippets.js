@@ -1,13 +1,14 @@
 // How to send the first event.
 import { get } from "../api.js";
 import { card, h, notice, quiet, stack } from "../dom.js";
-import { state } from "../state.js";
+import { may, state } from "../state.js";
 
 /**
  * @param {Api["ServerStatus"]} status
  * @param {AbortSignal} signal
  */
 export async function snippets({ nodes }, signal) {
+  if (!may("admin", null)) return [notice("An admin can give you a key to send events with.")];
   const keys = await get("keys", signal);
   const usable = keys.find(
     (it) => !it.key.revoked_at && (state.project ?? it.project) === it.project,

@@ -1,117 +1,156 @@
 import { sql } from "../api.js";
-import { MAX_SERIES, chart } from "../chart.js";
-import { button, card, fill, h, load, loaded, notice, quiet, row, stack, table } from "../dom.js";
-import { counted, csv, grouped, shortened, textOf } from "../format.js";
-import { state } from "../state.js";
+import { caveatsOf } from "../completeness.js";
+import {
+  button,
+  card,
+  download,
+  fill,
+  h,
+  load,
+  loaded,
+  notice,
+  quiet,
+  row,
+  stack,
+  table,
+  zoneChoice,
+} from "../dom.js";
+import { sqlEditor } from "../editor.js";
+import { counted, csv, dateTime, grouped, shortened, textOf } from "../format.js";
+import { isNumeric, plot } from "../plot.js";
+import { historyKey, may, namesOf, select, state } from "../state.js";
 import { EXAMPLES } from "./examples.js";
-import { percent } from "./flow.js";
 
 /** @typedef {import("../api.js").Answer} Answer */
 
-const TABLES = [
-  "events",
-  "persons",
-  "groups",
-  "quarantine",
-  "event_counts",
-  "late_events",
-  "event_definitions",
-  "property_definitions",
-];
 const MAX_SHOWN = 1_000;
-const MAX_BARS = 100;
+const MAX_HISTORY = 50;
+/** A browser gives a page about 5 MB of storage. */
+const MAX_REMEMBERED_CHARACTERS = 32_000;
+
+/** @type {() => {query: string, at: string}[]} */
+const past = () => JSON.parse(localStorage.getItem(historyKey()) ?? "[]");
+
+/** @param {string} query */
+function remember(query) {
+  if (
+    !query.trim() ||
+    query.length > MAX_REMEMBERED_CHARACTERS ||
+    Object.values(EXAMPLES).includes(query)
+  )
+    return;
+  const all = [
+    { query, at: new Date().toISOString() },
+    ...past().filter((it) => it.query !== query),
+  ];
+  localStorage.setItem(historyKey(), JSON.stringify(all.slice(0, MAX_HISTORY)));
+}
 
 /** @type {Page} */
-export function workbench(signal) {
-  const result = stack();
+export function workbench(signal, parameters) {
+  const [result, earlier, trouble] = [stack(), stack(), stack()];
   let running = new AbortController();
   const stop = button("Stop", () => running.abort());
-  stop.hidden = true;
+  const back = button("Back to my query", () => replace(past()[0].query));
+  stop.hidden = back.hidden = true;
   signal.addEventListener("abort", () => running.abort());
 
   async function run() {
     running.abort();
-    const [own, started] = [(running = new AbortController()), performance.now()];
+    const own = (running = new AbortController());
+    const query = { sql: editor.text(), project: state.project, timezone: zone.value || null };
+    remember(query.sql);
+    showHistory();
     stop.hidden = false;
     fill(result);
     await load(result, async () => {
-      const query = { sql: editor.value, project: state.project, timezone: zone.value || null };
+      const [caveat, started] = [await caveatsOf(query.project, own.signal), performance.now()];
       const answer = await sql(query, own.signal);
-      return present(answer, (performance.now() - started) / 1_000, own.signal);
+      const seconds = (performance.now() - started) / 1_000;
+      if (answer.columns.length === 0) return [notice("Done.", "good")];
+      return [await caveat(), ...present(query, answer, seconds, own.signal)];
     });
     stop.hidden = own === running;
   }
-  const keep = () => sessionStorage.setItem("sql", editor.value);
+  /** @param {string} query What was in the editor goes to the history. */
+  function replace(query) {
+    remember(editor.text());
+    editor.set(query);
+    back.hidden = past().length === 0 || past().some((it) => it.query === query);
+    showHistory();
+  }
+  function showHistory() {
+    const entries = past().map(({ query, at }) =>
+      button(shortened(query.replace(/\s+/g, " "), 90), () => replace(query), {
+        class: "link",
+        title: `${dateTime(at)} UTC`,
+      }),
+    );
+    fill(
+      earlier,
+      entries.length > 0
+        ? h("div", { class: "history" }, ...entries)
+        : quiet("Queries that you run are kept in this browser."),
+    );
+  }
   /** @param {string} query */
-  const start = (query) => ((editor.value = query), keep(), void run());
-  /** @param {KeyboardEvent} event */
-  const onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && run();
-  const text = sessionStorage.getItem("sql") ?? EXAMPLES["Daily users"];
-  /** @type {HTMLTextAreaElement} */
-  const editor = h(
-    "textarea",
-    {
-      rows: "10",
-      "aria-label": "Query",
-      spellcheck: "false",
-      autocapitalize: "off",
-      onkeydown,
-      oninput: keep,
+  const start = (query) => (replace(query), void run());
+
+  const tables = select(
+    "SELECT table_name, array_agg(column_name::text ORDER BY ordinal_position) AS names FROM information_schema.columns GROUP BY 1 ORDER BY 1",
+    signal,
+  ).then((rows) => Object.fromEntries(rows.map((it) => [it.table_name, it.names])));
+  const names = Promise.all([tables, namesOf(state.project, signal)]).then(
+    ([all, others]) => ({ tables: all, ...others }),
+    (error) => {
+      fill(trouble, notice(`Names are not completed: ${error.message}`, "warn"));
+      return { tables: {}, events: [], properties: [] };
     },
-    text,
   );
+  const onChange = (/** @type {string} */ text) => sessionStorage.setItem("sql", text);
+  const text = sessionStorage.getItem("sql") ?? EXAMPLES["Daily users"];
+  const editor = sqlEditor({ text, names, onChange, onRun: run }, signal);
+  const zone = zoneChoice(sessionStorage.getItem("zone") ?? "UTC", (it) =>
+    sessionStorage.setItem("zone", it),
+  );
+  showHistory();
+  // A link only fills the editor. Its statement could change a view, in the name of whoever follows it.
+  const linked = parameters.get("query");
+  if (linked) replace(linked);
+  if (linked) history.replaceState(null, "", "#sql");
 
-  /** @type {HTMLSelectElement} */
-  const zone = h(
-    "select",
-    { "aria-label": "Time zone", onchange: () => sessionStorage.setItem("zone", zone.value) },
-    ...[...new Set(["UTC", ...Intl.supportedValuesOf("timeZone")])].map((it) =>
-      h("option", {}, it),
-    ),
-  );
-  zone.value = sessionStorage.getItem("zone") ?? "UTC";
-
-  const examples = Object.entries(EXAMPLES).map(([name, query]) =>
-    button(name, () => start(query)),
-  );
   const actions = row(
     button("Run", () => void run(), { class: "primary" }),
     stop,
     quiet("Ctrl+Enter"),
     zone,
+    back,
     h("span", { class: "push quiet" }, "Examples"),
-    ...examples,
+    ...Object.entries(EXAMPLES).map(([name, query]) => button(name, () => start(query))),
   );
-  const tables = card(
-    "Tables",
-    quiet("PostgreSQL"),
-    ...TABLES.map((name) => describeTable(name, start, signal)),
-  );
-  return [
-    h("h1", {}, "SQL"),
-    h("div", { class: "workbench" }, stack(editor, actions, result), tables),
-  ];
-}
-
-/** @type {(name: string, start: (query: string) => unknown, signal: AbortSignal) => HTMLElement} */
-function describeTable(name, start, signal) {
-  const columns = async () => {
-    const answer = await sql({ sql: `SELECT * FROM ${name} LIMIT 0`, project: null }, signal);
+  /** @type {(table: [string, string[]]) => HTMLElement} */
+  const describe = ([name, columns]) => {
     const some = button("Show some rows", () => start(`SELECT * FROM ${name} LIMIT 100`), {
       class: "link",
     });
-    return [h("div", {}, ...answer.columns.map((it) => h("p", {}, it)), h("p", {}, some))];
+    return h(
+      "details",
+      {},
+      h("summary", {}, name),
+      ...columns.map((it) => h("p", {}, it)),
+      h("p", {}, some),
+    );
   };
-  const ontoggle = () => details.children.length === 1 && details.append(loaded(columns));
-  const details = h("details", { ontoggle }, h("summary", {}, name));
-  return details;
+  const list = loaded(async () => [h("div", {}, ...Object.entries(await tables).map(describe))]);
+  const side = stack(card("Tables", quiet("PostgreSQL"), list), card("History", null, earlier));
+  return [
+    h("h1", {}, "SQL"),
+    h("div", { class: "workbench" }, stack(editor.element, actions, trouble, result), side),
+  ];
 }
 
-/** @type {(type: string) => boolean} */
-const isNumeric = (type) => /^(U?Int|Float|Decimal)/.test(type);
-
-/** @type {(answer: Answer, seconds: number, signal: AbortSignal) => Child[]} */
-function present(answer, seconds, signal) {
+/** @type {(query: Api["Query"], answer: Answer, seconds: number, signal: AbortSignal) => Child[]} */
+function present(query, answer, seconds, signal) {
   const { columns, types, rows, warnings, isWhole } = answer;
   /** @type {(value: unknown) => Child} */
   const cell = (value) =>
@@ -128,7 +167,7 @@ function present(answer, seconds, signal) {
       ]),
       "No rows.",
     ),
-    Chart: draw(answer, signal),
+    Chart: plot(answer, query.timezone ?? "UTC", signal),
   };
   /** @param {string} chosen */
   const show = (chosen) => {
@@ -139,21 +178,20 @@ function present(answer, seconds, signal) {
   const switches = Object.keys(views).map((name) => button(name, () => show(name)));
   show(views.Chart.matches(".empty") ? "Table" : (sessionStorage.getItem("view") ?? "Table"));
 
-  // Two counts have one name, and a reader of JSON would keep only one of them.
-  /** @type {string[]} */
-  const keys = [];
-  for (let name of columns) {
-    while (keys.includes(name)) name += "_";
-    keys.push(name);
-  }
-  const objects = () =>
-    rows.map(
-      (values) =>
-        `{${keys.map((name, at) => `${JSON.stringify(name)}:${JSON.stringify(values[at])}`).join(",")}}\n`,
-    );
+  const outcome = stack();
+  /** @type {(ending: string, write: (answer: Answer) => string[]) => Promise<void>} */
+  const save = (ending, write) =>
+    load(outcome, async () => {
+      // The query runs again as an export, which the audit log records.
+      const exported = await sql(query, signal, "export/rows");
+      if (!exported.isWhole)
+        throw new Error("That is more than a page can hold. Use weir export --query.");
+      download(`weir.${ending}`, write(exported));
+      return [];
+    });
   const downloads = [
-    button("Download CSV", () => download("csv", [csv([columns, ...rows])])),
-    button("Download NDJSON", () => download("ndjson", objects())),
+    button("Download CSV", () => save("csv", (it) => [csv([it.columns, ...it.rows])])),
+    button("Download NDJSON", () => save("ndjson", objects)),
   ];
   const title = `${counted(rows.length, "row")} in ${seconds.toFixed(2)} s${rows.length > MAX_SHOWN ? `; the table has the first ${grouped(MAX_SHOWN)}` : ""}`;
   return [
@@ -163,65 +201,26 @@ function present(answer, seconds, signal) {
         "There are more rows than a page can hold. For all of them, use weir export --query.",
         "warn",
       ),
-    card(title, row(...switches, ...(isWhole ? downloads : [])), ...Object.values(views)),
+    outcome,
+    card(
+      title,
+      row(...switches, ...(isWhole && may("analyst") ? downloads : [])),
+      ...Object.values(views),
+    ),
   ];
 }
 
-/**
- * Lines over a time or a number, and bars for anything else.
- * @type {(answer: Answer, signal: AbortSignal) => HTMLElement}
- */
-function draw({ columns, types, rows }, signal) {
-  const series = [...types.keys()]
-    .filter((at) => at > 0 && isNumeric(types[at]))
-    .slice(0, MAX_SERIES);
-  if (series.length === 0 || rows.length === 0) {
-    return h(
-      "p",
-      { class: "empty" },
-      "A chart needs rows with a time, a number or a name first, and then numbers.",
-    );
+/** @param {Answer} answer */
+function objects({ columns, rows }) {
+  // Two counts have one name, and a reader of JSON would keep only one of them.
+  /** @type {string[]} */
+  const keys = [];
+  for (let name of columns) {
+    while (keys.includes(name)) name += "_";
+    keys.push(name);
   }
-  /** @type {(value: unknown) => number | null} */
-  const number = (value) => (value === null ? null : Number(textOf(value)));
-  const isTime = /^(Timestamp|Date)/.test(types[0]);
-  if (!isTime && !isNumeric(types[0])) {
-    const bars = rows
-      .slice(0, MAX_BARS)
-      .map((values) => ({ name: shortened(textOf(values[0])), value: values[series[0]] }));
-    const most = Math.max(...bars.map((it) => Math.abs(number(it.value) ?? 0)));
-    const parts = bars.flatMap(({ name, value }) => [
-      h("span", {}, name),
-      h("span", { class: "bar", "--share": percent(Math.abs(number(value) ?? 0) / most) }),
-      h("span", { class: "number" }, textOf(value)),
-    ]);
-    return stack(
-      quiet(columns[series[0]] + (rows.length > MAX_BARS ? `, of the first ${MAX_BARS} rows` : "")),
-      h("div", { class: "bars" }, ...parts),
-    );
-  }
-  /** @type {(value: string) => number} A time with no zone would be taken for a local one. */
-  const secondsOf = (value) => Date.parse(/T[\d:.]+$/.test(value) ? `${value}Z` : value) / 1_000;
-  const placed = rows.flatMap((values) =>
-    values[0] === null
-      ? []
-      : [{ x: isTime ? secondsOf(values[0]) : Number(textOf(values[0])), values }],
+  return rows.map(
+    (values) =>
+      `{${keys.map((name, at) => `${JSON.stringify(name)}:${JSON.stringify(values[at])}`).join(",")}}\n`,
   );
-  placed.sort((a, b) => a.x - b.x);
-  const [place, setPoints] = chart(
-    { labels: [0, ...series].map((at) => columns[at]), isTime, height: 300 },
-    signal,
-  );
-  setPoints([
-    placed.map((it) => it.x),
-    ...series.map((at) => placed.map((it) => number(it.values[at]))),
-  ]);
-  return place;
-}
-
-/** @type {(ending: string, parts: string[]) => void} */
-function download(ending, parts) {
-  const href = URL.createObjectURL(new Blob(parts, { type: "application/octet-stream" }));
-  h("a", { href, download: `weir.${ending}` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

@@ -11,6 +11,7 @@ use std::net::IpAddr;
 
 use weir_core::Timestamp;
 
+use crate::enrichment::Device;
 use crate::properties::Properties;
 
 /// The time of receipt and the client address, which all events of a request share.
@@ -19,11 +20,14 @@ pub(crate) struct Sender {
     pub address: IpAddr,
     /// The address as a JSON string, or `None` if addresses are not recorded.
     pub recorded_address: Option<String>,
+    /// What the request's user agent says, if it is a browser's.
+    pub device: Option<Device>,
 }
 
 impl Sender {
     pub fn new(now: Timestamp, address: IpAddr, is_recorded: bool) -> Self {
-        Self { now, address, recorded_address: is_recorded.then(|| format!("\"{address}\"")) }
+        let recorded_address = is_recorded.then(|| format!("\"{address}\""));
+        Self { now, address, recorded_address, device: None }
     }
 
     fn address_if_recorded(&self) -> Option<IpAddr> {

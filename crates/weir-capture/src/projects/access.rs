@@ -38,10 +38,13 @@ impl Projects {
         missing.map_or(Ok(()), |it| Err(ProjectError::NotBlocked(*it)))
     }
 
-    /// The project that a token may read.
-    pub fn readable_with(&self, token: &str) -> Option<&Project> {
+    /// The read token with this value, and the project that it may read.
+    pub fn read_token(&self, token: &str) -> Option<(&Project, &ReadToken)> {
         let hash: [u8; 32] = Sha256::digest(token).into();
-        self.all().iter().find(|project| project.read_tokens.iter().any(|it| it.hash == hash))
+        let mut projects = self.all().iter();
+        projects.find_map(|project| {
+            Some((project, project.read_tokens.iter().find(|it| it.hash == hash)?))
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Projects, and the keys that admit events to them.
 
 mod access;
+mod people;
 mod policy;
 mod routing;
 mod source;
@@ -16,8 +17,9 @@ use weir_core::{Timestamp, Topic};
 
 pub(crate) use self::access::BlockList;
 pub use self::access::ReadToken;
+pub use self::people::{ADMIN_NAME, AccessRole, NamedToken, Rights};
 pub use self::policy::{PlanVersion, Policy, SqlAlert};
-pub(crate) use self::routing::Route;
+pub(crate) use self::routing::{MAX_SENDER_BYTES, Route};
 pub use self::routing::{Routing, Transform, via};
 pub use self::source::{Kind as SourceKind, WebhookSource};
 pub use self::upstream::{Protocol, Upstream, cause_of, upstream_client};
@@ -32,13 +34,15 @@ const MAX_PROJECTS_WITH_WORKERS: usize = 32;
 const MAX_UPSTREAMS: usize = 64;
 const MAX_KEYS_PER_PROJECT: usize = 1_000;
 
-/// The state that all capture nodes share: projects, cookieless salts and blocked networks.
+/// The state that all nodes share: projects, cookieless salts, blocked networks and named tokens.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Projects {
     projects: Vec<Project>,
     pub(crate) cookieless_salts: Salts,
     #[serde(default)]
     pub(crate) blocked: BTreeSet<IpNet>,
+    #[serde(default)]
+    named_tokens: Vec<NamedToken>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -114,6 +118,12 @@ pub enum ProjectError {
     ShortToken(usize),
     #[error("project `{0}` has no such read token; `weir token list` shows them")]
     NoSuchToken(String),
+    #[error("the name `{0}` is taken; choose another, or revoke that token first")]
+    PersonNameTaken(String),
+    #[error("no token is named {0:?}; `weir token list` shows them")]
+    NoSuchPerson(String),
+    #[error("{0:?} is no valid group type: use 1 to {MAX_NAME_LEN} characters, with no quotes")]
+    BadGroupType(String),
     #[error("write an upstream as in https://eu.i.posthog.com, with no password and no query")]
     BadUpstream,
     #[error("the limit of {0} {1} is reached")]

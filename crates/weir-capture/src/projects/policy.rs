@@ -9,12 +9,16 @@ use weir_core::{Mistake, Timestamp};
 use weir_plan::{Plan, WrittenPlan};
 use weir_transform::{HashKey, MAX_RULES, Rule, RuleSet};
 
-use super::{WebhookSource, check_name};
+use super::{MAX_NAME_LEN, ProjectError, WebhookSource, check_name};
+use crate::enrichment::SEGMENT_GROUP;
 
 const KEPT_PLANS: usize = 20;
-/// The most sources, and likewise views and alerts, in one project.
+/// The most sources, and likewise alerts, in one project.
 const MAX_NAMED: usize = 100;
-const MAX_SQL_BYTES: usize = 16 << 10;
+const MAX_VIEWS: usize = 1_000;
+const MAX_SQL_BYTES: usize = 64 << 10;
+/// Each query of a project is handed all of its views.
+const MAX_BYTES_OF_VIEWS: usize = 4 << 20;
 const LEAST_INTERVAL_SECONDS: u64 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,6 +32,7 @@ pub struct Policy {
     pub sources: BTreeMap<String, WebhookSource>,
     pub views: BTreeMap<String, Arc<str>>,
     pub alerts: BTreeMap<String, SqlAlert>,
+    segment_group_type: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -74,6 +79,24 @@ impl Policy {
         RuleSet::new(rules, self.hash_key.unwrap_or_default())
     }
 
+    /// The group type of Segment's `groupId`, if it is not the default.
+    pub fn segment_group_type(&self) -> Option<&str> {
+        self.segment_group_type.as_deref()
+    }
+
+    pub fn set_segment_group_type(&mut self, name: Option<&str>) -> Result<(), ProjectError> {
+        let name = name.map(str::trim).filter(|it| *it != SEGMENT_GROUP);
+        let is_bad = |name: &&str| {
+            !(1..=MAX_NAME_LEN).contains(&name.chars().count())
+                || name.contains(|it: char| it.is_control() || "\"\\".contains(it))
+        };
+        if let Some(name) = name.filter(is_bad) {
+            return Err(ProjectError::BadGroupType(name.into()));
+        }
+        self.segment_group_type = name.map(Into::into);
+        Ok(())
+    }
+
     pub fn plans(&self) -> &[PlanVersion] {
         &self.plans
     }
@@ -108,9 +131,14 @@ impl Policy {
             ..=MAX_SQL_BYTES => Ok(()),
             _ => Err(format!("its SQL may have {MAX_SQL_BYTES} bytes")),
         };
-        check_each("sources", &self.sources, |_, source| source.check())?;
-        check_each("views", &self.views, |name, sql| check_view_name(name).and(check_sql(sql)))?;
-        check_each("alerts", &self.alerts, |_, alert| match alert.every_seconds {
+        if self.views.values().map(|it| it.len()).sum::<usize>() > MAX_BYTES_OF_VIEWS {
+            return Err(Mistake::at(&["views"], "a project's views may have 4 MiB of SQL"));
+        }
+        check_each(("sources", MAX_NAMED), &self.sources, |_, source| source.check())?;
+        check_each(("views", MAX_VIEWS), &self.views, |name, sql| {
+            check_view_name(name).and(check_sql(sql))
+        })?;
+        check_each(("alerts", MAX_NAMED), &self.alerts, |_, alert| match alert.every_seconds {
             LEAST_INTERVAL_SECONDS.. => check_sql(&alert.sql),
             _ => Err("its interval is at least a second".into()),
         })
@@ -118,12 +146,12 @@ impl Policy {
 }
 
 fn check_each<T>(
-    what: &str,
+    (what, most): (&str, usize),
     all: &BTreeMap<String, T>,
     check: impl Fn(&str, &T) -> Result<(), String>,
 ) -> Result<(), Mistake> {
-    if all.len() > MAX_NAMED {
-        return Err(Mistake::at(&[what], format!("a project may have {MAX_NAMED} {what}")));
+    if all.len() > most {
+        return Err(Mistake::at(&[what], format!("a project may have {most} {what}")));
     }
     all.iter().try_for_each(|(name, it)| {
         let checked = check_name(name).map_err(|it| it.to_string()).and(check(name, it));

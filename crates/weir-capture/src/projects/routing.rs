@@ -13,7 +13,7 @@ use weir_transform::RuleSet;
 use super::{Project, ProjectError, Protocol, Result, Upstream, check_limit};
 
 const MAX_FORCED_SENDERS: usize = 1_000;
-const MAX_SENDER_BYTES: usize = 4_096;
+pub(crate) const MAX_SENDER_BYTES: usize = 4_096;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Routing {
@@ -39,11 +39,14 @@ pub struct Transform {
 
 impl Routing {
     /// Whether this sender is forced to overflow. A cookieless visitor is matched by address.
-    pub(crate) fn forces(&self, distinct_id: &str, cookieless_address: Option<IpAddr>) -> bool {
-        let is_listed = || match cookieless_address {
-            Some(address) => self.forced_senders.contains(&address.to_string()),
-            None => self.forced_senders.contains(distinct_id),
+    /// A partition key that ends in an event's name matches too, since status lists it so.
+    pub(crate) fn forces(&self, id: &str, cookieless_address: Option<IpAddr>, event: &str) -> bool {
+        let has = |sender: &str| {
+            self.forced_senders.contains(sender)
+                || self.partitions_by_event
+                    && self.forced_senders.contains(&format!("{sender}:{event}"))
         };
+        let is_listed = || cookieless_address.map_or_else(|| has(id), |it| has(&it.to_string()));
         self.is_forced_to_overflow || !self.forced_senders.is_empty() && is_listed()
     }
 
@@ -81,6 +84,7 @@ pub(crate) struct Route {
     pub via: String,
     pub rules: RuleSet,
     pub plan: Option<Plan>,
+    pub segment_group_type: Option<String>,
 }
 
 /// The `Via` header of a project's calls to its upstreams, which reveals a forwarding loop.
@@ -99,7 +103,18 @@ impl Route {
             None
         });
         let (via, rules) = (via(*created_at), policy.rule_set(policy.rules()));
-        Self { routing, references, events, overflow, historical, via, rules, plan }
+        let segment_group_type = policy.segment_group_type().map(Into::into);
+        Self {
+            routing,
+            references,
+            events,
+            overflow,
+            historical,
+            via,
+            rules,
+            plan,
+            segment_group_type,
+        }
     }
 
     /// The upstream for `protocol`, if any. `None` if `Via` shows that the request has looped.

@@ -14,6 +14,7 @@ use crate::admission::Admission;
 use crate::dialects::Sender;
 use crate::directory::{Directory, Grant};
 use crate::encoding::{self, Hints};
+use crate::enrichment::Device;
 use crate::quota::{Accounts, Quotas};
 use crate::skew::Skews;
 use crate::{Admitted, Capture, Protocol, Reason, Refusal, Settings, client};
@@ -48,9 +49,10 @@ pub(super) async fn receive(
     let body = capture.budget.read(body, settings).await?;
     let text = if is_raw { body.bytes().into() } else { decoded(&head, body.bytes(), settings)? };
 
+    let device = header_of(&head, header::USER_AGENT).and_then(Device::of_header);
     let arrival = Arrival {
         text: if is_raw { &text } else { encoding::without_bom(&text) },
-        sender: Sender::new(now, address, settings.record_ip),
+        sender: Sender { device, ..Sender::new(now, address, settings.record_ip) },
         directory: &capture.directory.load(),
         settings,
         head: &head,

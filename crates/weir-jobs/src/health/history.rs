@@ -1,29 +1,53 @@
-//! The last hour's event rates and freshness, kept in memory for the console.
+//! The last hour's event rates and freshness, for the console. A file keeps them across restarts.
 
 use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use weir_api_types::Moment;
 use weir_core::Timestamp;
+use weir_fs::{Document, OsFs, SaveError};
 use weir_watch::{Accounting, Status};
 
 const STEP_SECONDS: u64 = 2;
 const KEPT_SECONDS: i64 = 3_600;
+const FORMAT: u32 = 1;
 
-#[derive(Default)]
-pub struct History(Mutex<Kept>);
+pub struct History {
+    kept: Mutex<Kept>,
+    /// Locked during a save, since two would share a draft.
+    file: Mutex<Document>,
+}
 
-#[derive(Default)]
 struct Kept {
     moments: VecDeque<Moment>,
     last: Option<(Timestamp, Accounting)>,
 }
 
 impl History {
+    pub fn open(dir: &Path) -> Self {
+        let file = Document::new(Arc::new(OsFs), dir, "history.json", FORMAT);
+        let saved = file.load::<VecDeque<Moment>>().unwrap_or_else(|error| {
+            tracing::warn!(%error, "the console's charts start empty");
+            None
+        });
+        let mut moments = saved.unwrap_or_default();
+        // An empty sample, so that no line is drawn through the time in which the server was down.
+        let gap =
+            moments.back().map(|it| Moment { at_seconds: it.at_seconds + 1, ..Moment::default() });
+        moments.extend(gap);
+        Self { kept: Mutex::new(Kept { moments, last: None }), file: file.into() }
+    }
+
+    pub fn save(&self) -> Result<(), SaveError> {
+        self.file.lock().save(&self.after(0))
+    }
+
     /// Records a sample. Its rates are `None` if the events have not been recounted since the last.
     pub fn note(&self, now: Timestamp, status: &Status) {
         let (Kept { moments, last }, at_seconds) =
-            (&mut *self.0.lock(), now.0.div_euclid(1_000_000));
+            (&mut *self.kept.lock(), now.0.div_euclid(1_000_000));
         let since_last = moments.back().map(|it| at_seconds.abs_diff(it.at_seconds));
         if since_last.is_some_and(|it| it < STEP_SECONDS) {
             return;
@@ -47,6 +71,6 @@ impl History {
     }
 
     pub fn after(&self, seconds: i64) -> Vec<Moment> {
-        self.0.lock().moments.iter().filter(|it| it.at_seconds > seconds).cloned().collect()
+        self.kept.lock().moments.iter().filter(|it| it.at_seconds > seconds).cloned().collect()
     }
 }

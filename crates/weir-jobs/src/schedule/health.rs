@@ -16,6 +16,9 @@ pub fn jobs(services: &Services, settings: &Settings) -> Jobs {
             it.history.note(SystemClock.now(), &status);
             Ok(())
         }),
+        Spec::every(15 * SECOND, "saving the console's history")
+            .logs_failures()
+            .runs(monitor, |it| async move { Ok(block_in_place(|| it.history.save())?) }),
         Spec::every(SECOND, "queues").checker().runs(reporter, |it| async move {
             block_in_place(|| it.observe_queues());
             Ok(())

@@ -8,7 +8,7 @@ use crate::projects::REFRESH_INTERVAL;
 use crate::services::Services;
 
 pub fn jobs(services: &Services, settings: &Settings) -> Jobs {
-    let Services { monitor, projects, erasures, capture, .. } = services;
+    let Services { monitor, projects, erasures, capture, audit_log, .. } = services;
     // These jobs only log failures, since `reporting` already shows a metadata outage in health.
     let quiet = |interval, name| Spec::every(interval, name).logs_failures();
     // Random, so that the nodes of a fleet do not all take the limiter's lock in the same second.
@@ -22,6 +22,8 @@ pub fn jobs(services: &Services, settings: &Settings) -> Jobs {
             .runs(projects, |it| async move { it.refresh().await }),
         quiet(REFRESH_INTERVAL, "refreshing erasures")
             .runs(erasures, |it| async move { it.refresh().await }),
+        Spec::every(2 * SECOND, "saving the audit log")
+            .runs(audit_log, |it| async move { it.save().await }),
         quiet(600 * SECOND, "rotating cookieless salts")
             .runs(projects, |it| async move { it.rotate_salts().await }),
         quiet(sweep_after, "sweeping the limiter").runs(capture, |it| async move {

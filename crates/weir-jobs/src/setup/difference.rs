@@ -7,7 +7,7 @@ use weir_api_types::{Applied, ApplyRequest, Setup, SetupChange};
 use weir_core::Mistake;
 
 /// The sections that are one thing, and not things by name.
-const WHOLE: [&str; 2] = ["rules", "plan"];
+const WHOLE: [&str; 3] = ["rules", "plan", "segment_group_type"];
 const SECRET: [&str; 3] = ["value", "secret", "url"];
 const MAX_DETAILS: usize = 40;
 const MAX_VALUE_CHARS: usize = 200;

@@ -24,6 +24,7 @@ pub fn setup_of(Project { keys, policy, .. }: &Project, has_secrets: bool) -> Pr
         keys: keys.iter().filter(|it| it.revoked_at.is_none()).map(key).collect(),
         rules: Some(policy.rules().to_vec()).filter(|it| !it.is_empty()),
         plan: policy.written_plan().cloned(),
+        segment_group_type: policy.segment_group_type().map(Into::into),
         alerts: policy.alerts.clone(),
         views: policy.views.iter().map(|(name, sql)| (name.clone(), sql.to_string())).collect(),
         destinations: BTreeMap::new(),
@@ -118,6 +119,10 @@ impl Editor<'_> {
         }
         if setup.plan.is_some() || removals.has(&["plan"]) {
             policy.set_plan(setup.plan.as_ref(), self.now)?;
+        }
+        if setup.segment_group_type.is_some() || removals.has(&["segment_group_type"]) {
+            let set = policy.set_segment_group_type(setup.segment_group_type.as_deref());
+            set.map_err(|it| Mistake::at(&["segment_group_type"], it))?;
         }
         for (name, source) in &setup.sources {
             let secret = source.secret.as_deref().map(|it| it.trim().into());

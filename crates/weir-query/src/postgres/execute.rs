@@ -15,7 +15,7 @@ use super::running::Running;
 use super::session::{Portal, Session};
 use super::statement::Statement;
 use super::worker::is_binary;
-use super::{error, fatal, refusal};
+use super::{Access, error, fatal, refusal};
 
 impl Session<'_> {
     /// Starts the portal's query, if it has one that is not running yet.
@@ -42,8 +42,11 @@ impl Session<'_> {
             }
             _ => return Ok(()),
         };
-        let access = (self.sessions.access_of)(&self.token)
-            .ok_or_else(|| fatal("28000", "the token was revoked"))?;
+        let (authority, access) = (&self.sessions.authority, self.access()?);
+        if matches!(portal.statement, Some(Statement::Copy(..))) && call.parameters.is_some() {
+            authority.note_export(&self.login, &sql.text).await.map_err(refusal)?;
+        }
+        let views = authority.views(&access, &self.transaction.views);
         if self.sessions.queries.free_turns() <= 0 {
             self.release_slot();
         }
@@ -52,10 +55,35 @@ impl Session<'_> {
         let call = PostgresCall { settings, process_id, transaction_start, ..call };
         let snapshot =
             self.transaction.snapshot(self.sessions.queries.time_limit()).map_err(refusal)?;
-        let query = Query { postgres: Some(call), snapshot, ..access.query(sql.text.clone()) };
+        let (project, is_confined) = (access.project, access.is_confined);
+        let query = Query { sql: sql.text.clone(), project, is_confined, ..Query::default() };
+        let query = Query { postgres: Some(call), snapshot, views, ..query };
         let queries = self.sessions.queries.clone();
         portal.running = Some(Running::start(queries, query, sql.clone(), &self.cancel).await?);
         Ok(())
+    }
+
+    fn access(&self) -> PgWireResult<Access> {
+        self.sessions.authority.access(&self.login).map_err(|it| match it.code() {
+            "28P01" => fatal("28000", "the token was revoked, or has expired"),
+            code => fatal(code, it.message()),
+        })
+    }
+
+    /// Outside a transaction block, changes take effect when their message has run without an error.
+    pub(super) async fn commit_views_if_idle(&mut self) -> PgWireResult<()> {
+        let is_idle = self.transaction.status == TransactionStatus::Idle;
+        if is_idle { self.commit_views().await } else { Ok(()) }
+    }
+
+    /// A commit that fails ends its transaction, as in PostgreSQL.
+    async fn commit_views(&mut self) -> PgWireResult<()> {
+        let changes = std::mem::take(&mut self.transaction.views);
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let committed = self.sessions.authority.commit_views(&self.login, changes).await;
+        committed.inspect_err(|_| self.transaction.end(false)).map_err(refusal)
     }
 
     fn cursor(&mut self, name: &str) -> PgWireResult<&mut Portal> {
@@ -118,6 +146,18 @@ impl Session<'_> {
                     (Some(Statement::Query(query, "SELECT")), portal.running.take());
                 self.open(name, Portal { statement, call, running, is_held })?;
                 "DECLARE CURSOR".into()
+            }
+            Statement::View(change) => {
+                self.access()?;
+                let (authority, tag) = (&self.sessions.authority, change.tag());
+                let changed =
+                    authority.change_views(&self.login, change, &mut self.transaction.views);
+                changed.await.map_err(refusal)?;
+                tag.into()
+            }
+            Statement::Commit if self.transaction.status != TransactionStatus::Error => {
+                self.commit_views().await?;
+                self.change_state(Statement::Commit).map_err(refusal)?.into()
             }
             other => self.change_state(other).map_err(refusal)?.into(),
         };

@@ -17,7 +17,7 @@ use weir_sql_functions::settings::{SERVER_VERSION, Settings, TIME_ZONE};
 
 use super::frames::{Socket, close_with, receive};
 use super::session::Session;
-use super::{MAX_SESSIONS, Sessions, fatal};
+use super::{Login, MAX_SESSIONS, Sessions, fatal};
 
 const MAX_LOGIN_BYTES: u64 = 16 << 10;
 
@@ -31,13 +31,15 @@ impl Sessions {
         parts.read_buf = old.read_buf;
         let mut socket = Framed::from_parts(parts);
 
-        let admitted = self.ask_for_token(&mut socket).await.and_then(|token| {
-            let Some(token) = token else { return Ok(None) };
+        let admitted = self.ask_for_token(&mut socket).await.and_then(|login| {
+            let Some(login) = login else { return Ok(None) };
+            let access =
+                self.authority.access(&login).map_err(|it| fatal(it.code(), it.message()))?;
             let asked = asked_settings(&socket).map_err(|it| fatal(it.code(), it.message()))?;
             let full = |_| fatal("53300", format!("{MAX_SESSIONS} sessions are open"));
-            Ok(Some((token, asked, self.slots.try_acquire().map_err(full)?)))
+            Ok(Some((login, access, asked, self.slots.try_acquire().map_err(full)?)))
         });
-        let (token, asked, slot) = match admitted {
+        let (login, access, asked, slot) = match admitted {
             Ok(Some(admitted)) => admitted,
             Ok(None) => return Ok(None),
             Err(error) => return close_with(&mut socket, error).await.map(|()| None),
@@ -49,14 +51,15 @@ impl Sessions {
         (settings.server_version, settings.time_zone) =
             (SERVER_VERSION.into(), asked.get(TIME_ZONE).map_err(super::refusal)?.into());
         (settings.date_style, settings.client_encoding) = ("ISO, MDY".into(), Some("UTF8".into()));
-        (settings.is_superuser, settings.default_transaction_read_only) = (false, true);
+        (settings.is_superuser, settings.default_transaction_read_only) =
+            (false, !access.may_change_views);
         finish_authentication(&mut socket, &settings).await?;
-        Ok(Some(Session::new(self, socket, token, cancel_key, slot, asked)))
+        Ok(Some(Session::new(self, socket, login, cancel_key, slot, asked)))
     }
 
-    /// Asks for the password and returns it if it is a valid token. Returns `None` if the client
-    /// has left, or connected only to cancel a query.
-    async fn ask_for_token(&self, socket: &mut Socket) -> PgWireResult<Option<String>> {
+    /// Asks for the password. Returns `None` if the client has left,
+    /// or connected only to cancel a query.
+    async fn ask_for_token(&self, socket: &mut Socket) -> PgWireResult<Option<Login>> {
         let startup = match socket.next().await.transpose()? {
             Some(Request::Startup(startup)) => startup,
             Some(Request::CancelRequest(request)) => {
@@ -84,13 +87,7 @@ impl Sessions {
             return Ok(None);
         };
         let token = message.into_password()?.password.trim().to_owned();
-        match (self.access_of)(&token) {
-            Some(_) => Ok(Some(token)),
-            None => Err(fatal(
-                "28P01",
-                "password authentication failed: it must be a token from `weir token create`, or the admin token",
-            )),
-        }
+        Ok(Some(Login { token, user: socket.metadata().get("user").cloned().unwrap_or_default() }))
     }
 }
 

@@ -1,8 +1,9 @@
-//! Serves read-only SQL over PostgreSQL's wire protocol.
+//! Serves SQL over PostgreSQL's wire protocol.
 //!
 //! The server keeps only the sessions. Each query is parsed, run and encoded by a worker process,
 //! under the same limits as an HTTP query, and its rows are streamed to the client.
 
+mod authority;
 mod copy;
 mod execute;
 mod frames;
@@ -11,6 +12,8 @@ mod running;
 mod session;
 mod statement;
 mod transaction;
+mod views;
+mod words;
 mod worker;
 
 use std::collections::HashMap;
@@ -24,27 +27,22 @@ use serde::{Deserialize, Serialize};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::sync::{Notify, Semaphore};
-use weir_sql_functions::{Error, Position};
-use weir_store::sql::{Queries, Query};
+pub use weir_sql_functions::Error;
+use weir_sql_functions::Position;
+use weir_store::sql::Queries;
 
+pub use self::authority::{Access, Authority, Login};
+pub use self::statement::view_statement;
+pub use self::views::{ViewChanges, ViewStatement};
 pub(crate) use self::worker::{description_line, error_line, parameters, write_row};
 
 pub const MAX_SESSIONS: usize = 128;
 const LOGIN_TIME: Duration = Duration::from_secs(10);
 
-/// What a token may read.
-#[derive(Clone)]
-pub enum Access {
-    All,
-    Project(String),
-}
-
-type AccessOf = Box<dyn Fn(&str) -> Option<Access> + Send + Sync>;
-
 pub struct Sessions {
     queries: Arc<Queries>,
     tls: Option<TlsAcceptor>,
-    access_of: AccessOf,
+    authority: Box<dyn Authority>,
     slots: Semaphore,
     /// Each session's cancel signal, keyed by the process id and secret in a cancel request.
     cancels: Mutex<HashMap<(i32, i32), Arc<Notify>>>,
@@ -67,22 +65,14 @@ struct Failure {
     position: Option<Position>,
 }
 
-impl Access {
-    pub fn query(self, sql: String) -> Query {
-        let project = if let Self::Project(name) = self { Some(name) } else { None };
-        Query { sql, is_confined: project.is_some(), project, ..Query::default() }
-    }
-}
-
 impl Sessions {
-    /// `access_of` maps a token to its access. It runs before each query, so revocation is instant.
     pub fn new(
         queries: Arc<Queries>,
         tls: Option<TlsAcceptor>,
-        access_of: impl Fn(&str) -> Option<Access> + Send + Sync + 'static,
+        authority: Box<dyn Authority>,
     ) -> Self {
-        let (access_of, slots) = (Box::new(access_of), Semaphore::new(MAX_SESSIONS));
-        Self { queries, tls, access_of, slots, cancels: Mutex::default() }
+        let slots = Semaphore::new(MAX_SESSIONS);
+        Self { queries, tls, authority, slots, cancels: Mutex::default() }
     }
 
     pub async fn converse(&self, stream: TcpStream) -> PgWireResult<()> {

@@ -25,7 +25,7 @@ use super::frames::{Socket, close_with, receive};
 use super::running::Running;
 use super::statement::{Statement, split};
 use super::transaction::Transaction;
-use super::{Sessions, error, fatal, refusal};
+use super::{Login, Sessions, error, fatal, refusal};
 
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// The limits on a session's prepared statements. Drivers cache up to 256, of 5 MiB together.
@@ -39,7 +39,7 @@ const IDLE_TIME: Duration = Duration::from_secs(3_600);
 pub(super) struct Session<'a> {
     pub sessions: &'a Sessions,
     socket: Socket,
-    pub token: String,
+    pub login: Login,
     pub cancel_key: (i32, i32),
     pub cancel: Arc<Notify>,
     _slot: SemaphorePermit<'a>,
@@ -75,7 +75,7 @@ impl<'a> Session<'a> {
     pub fn new(
         sessions: &'a Sessions,
         socket: Socket,
-        token: String,
+        login: Login,
         cancel_key: (i32, i32),
         _slot: SemaphorePermit<'a>,
         reported: Settings,
@@ -86,7 +86,7 @@ impl<'a> Session<'a> {
         Self {
             sessions,
             socket,
-            token,
+            login,
             cancel_key,
             cancel,
             _slot,
@@ -212,8 +212,8 @@ impl<'a> Session<'a> {
                 self.send(Reply::CloseComplete(CloseComplete::new())).await
             }
             Request::Flush(_) => Ok(self.socket.flush().await?),
-            Request::Sync(_) => Ok(()),
-            _ => Err(fatal("08P01", "that message has no place in a session that only reads")),
+            Request::Sync(_) => self.commit_views_if_idle().await,
+            _ => Err(fatal("08P01", "that message has no place in a session that writes no rows")),
         }
     }
 
@@ -228,7 +228,7 @@ impl<'a> Session<'a> {
                 Portal { statement: Some(statement), call, running: None, is_held: false };
             self.in_time(&mut portal, true, Some(0)).await?;
         }
-        Ok(())
+        self.commit_views_if_idle().await
     }
 
     async fn prepare(&mut self, Parse { name, query, type_oids, .. }: Parse) -> PgWireResult<()> {

@@ -9,6 +9,8 @@ use weir_sql_functions::settings::{DEFAULT_ISOLATION, ISOLATION, SEARCH_PATH, TI
 use weir_sql_functions::{Error, Interval, Result, quote_name};
 
 use super::copy::CopyFormat;
+use super::views::{self, ViewStatement};
+use super::words::Word;
 
 #[derive(Clone, Debug)]
 pub(super) enum Statement {
@@ -45,6 +47,7 @@ pub(super) enum Statement {
     },
     ResetAll,
     DiscardAll,
+    View(ViewStatement),
     /// `DEALLOCATE` of the named prepared statement, or of all if `None`.
     Deallocate(Option<String>),
     /// A statement that is accepted and does nothing, with the command tag to report for it.
@@ -59,14 +62,13 @@ pub(super) struct Sql {
     pub offset: usize,
 }
 
-/// A SQL token other than whitespace or a comment.
-struct Word<'a> {
-    /// The token in lower case, for matching keywords. Empty for a string or a quoted name.
-    bare: String,
-    value: String,
-    /// The statement from this token on.
-    rest: &'a str,
-    offset: usize,
+/// The statement that changes views, if that is what `text` is.
+pub fn view_statement(text: &str) -> Option<Result<ViewStatement>> {
+    match <[_; 1]>::try_from(split(text)).ok()? {
+        [Statement::View(statement)] => Some(Ok(statement)),
+        [Statement::Refused(cause)] if cause.message().contains("view") => Some(Err(cause)),
+        _ => None,
+    }
 }
 
 /// Splits a message into statements. Text that fails to tokenize goes to a worker for its error.
@@ -129,6 +131,9 @@ fn classify(words: &[Word]) -> Result<Statement> {
         let length = if bare.get(at + 1) == Some(&"serializable") { 1 } else { 2 };
         Vec::from_iter(bare.iter().copied().skip(at + 1).take(length)).join(" ")
     });
+    if let Some(statement) = views::parse(words, &bare) {
+        return statement.map(Statement::View);
+    }
     Ok(match bare[..] {
         ["commit" | "end" | "rollback" | "abort", .., "and", "chain"] => {
             return Err(Error::unsupported("AND CHAIN"));

@@ -1,4 +1,4 @@
-//! A transaction: the data that it sees, and how it keeps or undoes changes to settings.
+//! A transaction: the data that it sees, and how it keeps or undoes changes to settings and views.
 
 use std::time::Duration;
 
@@ -8,6 +8,8 @@ use weir_core::{Clock, SystemClock};
 use weir_sql_functions::settings::{DEFAULT_ISOLATION, ISOLATION, Settings, spelling};
 use weir_sql_functions::{Error, MAX_NAME_BYTES, Result};
 use weir_store::sql::Snapshot;
+
+use super::views::ViewChanges;
 
 const MAX_SAVEPOINTS: usize = 100;
 
@@ -25,7 +27,9 @@ pub(super) struct Transaction {
     initial: Settings,
     before: Settings,
     layers: Layers,
-    savepoints: Vec<(String, Layers)>,
+    /// What only this session sees until the commit.
+    pub views: ViewChanges,
+    savepoints: Vec<(String, Layers, ViewChanges)>,
     started_at: Option<i64>,
     /// When the first query ran, and the data that it saw, until that expires.
     snapshot: Option<(Instant, Option<Snapshot>)>,
@@ -41,6 +45,7 @@ impl Transaction {
             before: initial.clone(),
             initial,
             layers,
+            views: ViewChanges::new(),
             savepoints: Vec::new(),
             started_at: None,
             snapshot: None,
@@ -127,7 +132,7 @@ impl Transaction {
             );
             return Err(Error::new("54000", message));
         }
-        self.savepoints.push((name.into(), self.layers.clone()));
+        self.savepoints.push((name.into(), self.layers.clone(), self.views.clone()));
         Ok(())
     }
 
@@ -138,8 +143,8 @@ impl Transaction {
     pub fn roll_back_to(&mut self, name: &str) -> Result<()> {
         let at = self.find(name)?;
         self.savepoints.truncate(at + 1);
-        (self.layers, self.status) =
-            (self.savepoints[at].1.clone(), TransactionStatus::Transaction);
+        (_, self.layers, self.views) = self.savepoints[at].clone();
+        self.status = TransactionStatus::Transaction;
         Ok(())
     }
 

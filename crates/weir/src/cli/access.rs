@@ -1,11 +1,12 @@
 //! The arguments of the commands for projects, for who may send and read, and for upstreams.
 
 use bytesize::ByteSize;
-use clap::{ArgGroup, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use ipnet::IpNet;
-use weir_capture::Protocol;
+use weir_capture::{AccessRole, Protocol};
+use weir_core::{Clock, SystemClock, Timestamp};
 
-use super::Format;
+use super::{Format, Target, time};
 use crate::config::network;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -70,6 +71,11 @@ pub enum ProjectAction {
         /// The key's name or value
         key: String,
     },
+    /// Name the group type that Segment's `groupId` stands for, as PostHog's SDKs call it
+    #[command(
+        after_help = "With `company`, Segment's group(\"acme\") and PostHog's group(\"company\", \"acme\") are one group."
+    )]
+    SetGroupType { name: String },
     /// Choose what decides an event's partition
     PartitionBy {
         #[arg(value_enum)]
@@ -79,11 +85,11 @@ pub enum ProjectAction {
 
 #[derive(Subcommand)]
 pub enum TokenAction {
-    /// Make a token that can run SQL on this project alone, and print it. It is not shown again
-    Create {
-        /// The token's name, such as metabase
-        name: String,
-    },
+    /// Make a token, and print it. It is not shown again
+    #[command(after_help = "Examples:
+  weir token create metabase                  # a read token: SQL and exports in one project
+  weir token create dana --role analyst --projects shop,blog --expires 90d")]
+    Create(CreateToken),
     /// List the tokens of all projects
     List {
         #[arg(long, value_enum, default_value = "table")]
@@ -91,6 +97,37 @@ pub enum TokenAction {
     },
     /// Refuse a token from now on, also in connections that are open
     Revoke { name: String },
+}
+
+#[derive(Args)]
+pub struct CreateToken {
+    /// Who or what uses it. The audit log has this name
+    pub name: String,
+    /// viewer, analyst, operator or admin [default: a read token]
+    #[arg(long)]
+    pub role: Option<AccessRole>,
+    /// The projects that the role holds in [default: that of --project, or else all, also future ones]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', requires = "role")]
+    pub projects: Vec<String>,
+    /// When it stops working: in 90d, or at 2027-06-01 [default: never]
+    #[arg(long, value_name = "TIME", value_parser = expiry, requires = "role")]
+    pub expires: Option<Timestamp>,
+}
+
+#[derive(Args)]
+pub struct AuditLog {
+    /// Only what this token or person has done
+    #[arg(long, value_name = "NAME")]
+    pub who: Option<String>,
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub since: Option<Timestamp>,
+    /// How many of the latest entries to show
+    #[arg(long, default_value = "100")]
+    pub limit: u32,
+    #[arg(long, value_enum, default_value = "table")]
+    pub format: Format,
+    #[command(flatten)]
+    pub target: Target,
 }
 
 #[derive(Subcommand)]
@@ -142,6 +179,13 @@ pub enum UpstreamAction {
         #[arg(long)]
         json: bool,
     },
+}
+
+fn expiry(text: &str) -> Result<Timestamp, &'static str> {
+    let lasting =
+        humantime::parse_duration(text).ok().filter(|it| it.as_secs() < 100 * 366 * 86_400);
+    let at = lasting.map(|it| SystemClock.now().plus(it)).or_else(|| time(text).ok());
+    at.ok_or("write it as 90d, or as 2027-06-01")
 }
 
 fn protocol(name: &str) -> Result<Protocol, &'static str> {

@@ -17,11 +17,14 @@ pub struct Consent {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("whom").required(true).args(["distinct_ids", "file", "list"])))]
+#[command(group(ArgGroup::new("whom").required(true).args(["distinct_ids", "email", "file", "list"])))]
 pub struct ErasePersons {
     /// Any one id of each person
     #[arg(value_name = "DISTINCT_ID", allow_negative_numbers = true)]
     pub distinct_ids: Vec<String>,
+    /// Erase the persons whose own e-mail address this is
+    #[arg(long, value_name = "ADDRESS")]
+    pub email: Option<String>,
     /// A file with an id on each line, or a table with the column distinct_id; - is standard input
     #[arg(long)]
     pub file: Option<PathBuf>,

@@ -23,7 +23,9 @@ use weir_core::Timestamp;
 use weir_import::encoding;
 use weir_store::sql::DialectName;
 
-pub use self::access::{BlockAction, PartitionBy, ProjectAction, TokenAction, UpstreamAction};
+pub use self::access::{
+    AuditLog, BlockAction, CreateToken, PartitionBy, ProjectAction, TokenAction, UpstreamAction,
+};
 pub use self::bucket::{Bucket, BucketAction};
 pub use self::derived::{CatalogAction, ReferenceAction, WindowsAction};
 pub use self::destination::{AddDestination, DestinationAction};
@@ -31,7 +33,7 @@ pub use self::erasing::{Consent, Deletion, ErasePersons, EventsAction, Fix};
 pub use self::inspect::{Destination, Inspect};
 pub use self::lanes::{OverflowAction, TransformAction, WhenDown};
 pub use self::nodes::{NodeAction, Nodes};
-pub use self::person::{PersonAction, PersonOf};
+pub use self::person::{FindPersons, PersonAction, PersonOf};
 pub use self::quarantine::{QuarantineAction, QuarantineFilter, Replay};
 pub use self::setup::{
     AddSource, Apply, PlanAction, RulesAction, SourceAction, SourceKind, ViewAction,
@@ -103,7 +105,7 @@ pub enum Command {
     Events(WithAction<EventsAction>),
     /// Look at items that were accepted but not stored, and send them again
     Quarantine(WithAction<QuarantineAction>),
-    /// Look at a person, undo a wrong merge, or erase a person
+    /// Find a person, export what is held on one, undo a wrong merge, or erase a person
     Person(WithAction<PersonAction>),
     /// Enrich events from your own tables, from persons' properties or from a GeoIP file
     Reference(WithAction<ReferenceAction>),
@@ -113,8 +115,10 @@ pub enum Command {
     Catalog(WithAction<CatalogAction>),
     /// Manage projects and their keys
     Project(WithAction<ProjectAction>),
-    /// Manage read tokens, for BI tools and notebooks
+    /// Manage tokens: for people, with a role, and for BI tools and notebooks
     Token(WithAction<TokenAction>),
+    /// Show who has changed, exported or erased what, and when
+    AuditLog(AuditLog),
     /// Refuse addresses and networks
     Block(WithAction<BlockAction>),
     /// Run beside PostHog or Segment: keep flags working, and forward events
@@ -156,7 +160,7 @@ pub struct Server {
     /// The running server's directory [default: ./weir-data, or WEIR_DATA]
     #[arg(long, value_name = "DIR", global = true, conflicts_with = "url")]
     pub data: Option<PathBuf>,
-    /// The server's admin address, with the token in WEIR_ADMIN_TOKEN [or WEIR_URL]
+    /// The server's admin address, with a token in WEIR_TOKEN or WEIR_ADMIN_TOKEN [or WEIR_URL]
     #[arg(long, global = true)]
     pub url: Option<String>,
 }

@@ -44,14 +44,16 @@ impl Client {
             .timeout_recv_response(Some(Duration::from_secs(60)));
         let (url, token) = match url {
             Some(url) => {
-                let token = env::var("WEIR_ADMIN_TOKEN").context("--url needs WEIR_ADMIN_TOKEN")?;
+                let token = env::var("WEIR_TOKEN").or_else(|_| env::var("WEIR_ADMIN_TOKEN"));
+                let token = token
+                    .context("--url needs WEIR_ADMIN_TOKEN, or your own token in WEIR_TOKEN")?;
                 (if url.contains("://") { url } else { format!("http://{url}") }, token)
             }
             None => {
                 // The server is on this machine, and no proxy needs to see its token.
                 config = config.proxy(None);
                 let contact = data_dir::find(&data_dir::chosen(server.data.clone()))?;
-                (contact.admin_url, contact.admin_token)
+                (contact.admin_url, env::var("WEIR_TOKEN").unwrap_or(contact.admin_token))
             }
         };
         let (url, authorization) =

@@ -19,6 +19,7 @@ pub mod inspect;
 pub mod nodes;
 pub mod overflow;
 pub mod person;
+mod privacy;
 pub mod project;
 pub mod quarantine;
 pub mod reference;
@@ -32,6 +33,7 @@ pub mod tail;
 pub mod trace;
 pub mod transform;
 pub mod upstream;
+pub mod view;
 
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;

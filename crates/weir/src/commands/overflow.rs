@@ -1,6 +1,5 @@
 use anyhow::Result;
 use weir_api_types::ProjectChange;
-use weir_capture::Project;
 
 use super::client::Client;
 use super::{print, printable};
@@ -18,8 +17,7 @@ pub fn run(WithAction { action, target }: WithAction<OverflowAction>) -> Result<
         OverflowAction::List => None,
     };
     change.map(|change| client.post("/api/projects", &change)).transpose()?;
-    let projects = client.get::<Vec<Project>>("/api/projects")?;
-    match describe_forced(&Vec::from_iter(projects.iter().flat_map(Project::forced))) {
+    match describe_forced(&client.get::<Vec<String>>("/api/overflow")?) {
         text if text.is_empty() => print("Nothing is forced to overflow.\n"),
         text => print(text),
     }

@@ -8,7 +8,7 @@ use weir_api_types::{PersonRequest, PersonsChecked, Rebuilt, Split};
 use weir_identity::Person;
 
 use super::client::{Client, result_in};
-use super::{conclude, counted, erase, print, printable, printable_lines};
+use super::{conclude, counted, erase, print, printable, printable_lines, privacy};
 use crate::cli::{PersonAction, PersonOf, WithAction};
 
 pub fn run(WithAction { action, target }: WithAction<PersonAction>) -> Result<()> {
@@ -19,6 +19,14 @@ pub fn run(WithAction { action, target }: WithAction<PersonAction>) -> Result<()
         PersonAction::Split(of) => ("/api/persons/split", of),
         PersonAction::Erase(arguments) => {
             return erase::persons(&client, target.project, arguments);
+        }
+        PersonAction::Find(arguments) => return privacy::find(&client, target.project, arguments),
+        PersonAction::Export { distinct_id, file } => {
+            return privacy::export(
+                &client,
+                &PersonRequest { project: target.project, distinct_id },
+                file,
+            );
         }
         PersonAction::Erasures => return erase::list(&client),
         PersonAction::Check => return check(&client),

@@ -30,6 +30,7 @@ pub fn run(WithAction { action, target }: WithAction<ProjectAction>) -> Result<(
             ProjectChange::SetKey { project, key, is_public, quota, resets_quota: default_quotas }
         }
         ProjectAction::RevokeKey { key } => ProjectChange::RevokeKey { project, key },
+        ProjectAction::SetGroupType { name } => ProjectChange::SetGroupType { project, name },
         ProjectAction::PartitionBy { key } => {
             ProjectChange::Partition { project, by_event: matches!(key, PartitionBy::UserAndEvent) }
         }
@@ -42,6 +43,9 @@ pub fn run(WithAction { action, target }: WithAction<ProjectAction>) -> Result<(
         ProjectChange::RevokeKey { .. } => print("Revoked. Requests with that key now get 401.\n"),
         ProjectChange::SetKey { .. } => {
             print("Changed. `weir project list` shows the quotas that now hold.\n")
+        }
+        ProjectChange::SetGroupType { .. } => {
+            print("Changed, for the events that arrive from now on.\n")
         }
         _ => print("Changed. Each user's events are briefly out of order.\n"),
     }

@@ -15,7 +15,7 @@ use super::Config;
 
 pub(super) const DEFAULTS: &str = include_str!("defaults.toml");
 /// Variables that the command line reads, and that are not settings.
-const OTHER_VARIABLES: [&str; 3] = ["WEIR_CONFIG", "WEIR_URL", "WEIR_PROJECT"];
+const OTHER_VARIABLES: [&str; 4] = ["WEIR_CONFIG", "WEIR_URL", "WEIR_TOKEN", "WEIR_PROJECT"];
 
 #[derive(Args, Default)]
 #[command(after_help = "Every setting is in docs/configuration.md.")]

@@ -5,6 +5,7 @@ mod cluster;
 mod derived;
 mod exposure;
 mod layers;
+mod oidc;
 #[cfg(test)]
 mod tests;
 mod transform;
@@ -28,6 +29,7 @@ use self::cluster::{ClickHouse, Etcd, Kafka, Postgres};
 use self::derived::{Catalog, Reference, Windows};
 use self::exposure::{Forward, Quota, Shares, Tls};
 pub use self::layers::{Serve, layer, load};
+use self::oidc::Oidc;
 use self::transform::{Transform, Worker};
 pub use self::values::network;
 use self::values::{Size, Time};
@@ -54,6 +56,7 @@ pub struct Config {
     pub shutdown_timeout: Time,
     pub capture: Capture,
     pub tls: Tls,
+    pub oidc: Oidc,
     pub quota: Quota,
     pub forward: Forward,
     pub destination: Destination,

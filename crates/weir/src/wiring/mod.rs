@@ -14,6 +14,7 @@ mod read_only;
 mod services;
 mod stopping;
 mod storage;
+mod team;
 mod tls;
 mod welcome;
 mod worker;
@@ -26,7 +27,7 @@ use anyhow::{Context, Result, bail};
 use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use weir_api::{Gate, LogId, PostgresListener};
+use weir_api::{Gate, Guard, LogId, PostgresListener};
 use weir_api_types::Role;
 use weir_capture::{Reason, Routes};
 use weir_core::{Clock, SystemClock};
@@ -83,6 +84,7 @@ async fn run(config: Config, mut sockets: Sockets, greet: impl FnOnce(&Welcome))
     // Handle SIGXFSZ, so that exceeding a file size limit fails the write, not the process.
     let _file_too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
 
+    let oidc = config.oidc.settings()?;
     let dir = DataDir::claim(&config.data)?;
     // Bind first, so that connections queue during startup and a port in use fails early.
     let capture = config.has(Role::Capture).then(|| sockets.need("capture", config.listen));
@@ -142,14 +144,16 @@ async fn run(config: Config, mut sockets: Sockets, greet: impl FnOnce(&Welcome))
     });
     let projects = services.current_projects.clone();
     let gate = Arc::new(Gate { projects, admin_token: admin_token.clone() });
-    let api = weir_api::router(services.clone(), gate.clone(), registry, LogId(backends.log_id));
+    let guard = Arc::new(Guard { gate, audit_log: Some(services.audit_log.clone()) });
+    let api =
+        weir_api::router(services.clone(), guard.clone(), oidc, registry, LogId(backends.log_id));
     let routes = [api, weir_api::when_full()].map(Routes::new);
     let admin = Listener::plain(admin, MAX_ADMIN_CONNECTIONS);
     let admin = admin.serve(&supervisor, routes, None, idle_timeout);
     let postgres_url = postgres.as_ref().map(|it| url_of("postgresql", it.address));
     if let Some(socket) = postgres {
-        let queries = services.sql.users.clone();
-        let listener = PostgresListener::new(socket, tls("postgresql")?, gate, queries);
+        let (sql, projects) = (services.sql.clone(), Some(services.projects.clone()));
+        let listener = PostgresListener::new(socket, tls("postgresql")?, guard, sql, projects);
         supervisor.start(Box::new(listener));
     }
     dir.announce(admin_url.clone(), admin_token)?;
@@ -176,8 +180,12 @@ async fn run(config: Config, mut sockets: Sockets, greet: impl FnOnce(&Welcome))
         stopping::stop(&services, backends.disk_log, capture, admin, deadline, told_to_stop())
             .await;
     if started.elapsed() < deadline {
-        let take_stock =
-            tokio::task::spawn_blocking(move || state.try_take_stock(services.erasures.count()));
+        let take_stock = tokio::task::spawn_blocking(move || {
+            state.try_take_stock(services.erasures.count());
+            if let Err(error) = services.monitor.history.save() {
+                tracing::warn!(%error, "the console's charts will lack the last seconds");
+            }
+        });
         if tokio::time::timeout(deadline / 10, take_stock).await.is_err() {
             tracing::warn!("the inventory is behind, since the disk does not answer");
         }

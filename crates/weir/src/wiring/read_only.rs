@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::task::block_in_place;
-use weir_api::{Gate, PostgresListener, ReadOnly};
+use weir_api::{Gate, Guard, PostgresListener, ReadOnly};
 use weir_bucket::{Generation, Mirror};
 use weir_capture::Routes;
 use weir_core::erasure::{Erasures, InForce, Stage};
@@ -86,6 +86,7 @@ pub async fn run(config: &Config, mut sockets: Sockets) -> Result<()> {
         config.query.limits(),
     ));
     let gate = Arc::new(Gate { projects: projects.clone(), admin_token: admin_token.clone() });
+    let guard = Arc::new(Guard { gate, audit_log: None });
 
     let (admin_url, postgres_url) = (
         url_of("http", admin.address),
@@ -98,8 +99,9 @@ pub async fn run(config: &Config, mut sockets: Sockets) -> Result<()> {
         supervisor.start(Box::new(PostgresListener::new(
             socket,
             tls,
-            gate.clone(),
-            sql.users.clone(),
+            guard.clone(),
+            sql.clone(),
+            None,
         )));
     }
     let watched = latest.clone();
@@ -108,7 +110,8 @@ pub async fn run(config: &Config, mut sockets: Sockets) -> Result<()> {
         sql,
         staleness: Box::new(move || watched.staleness()),
     };
-    let routes = [weir_api::read_only_router(server.into(), gate, registry), weir_api::when_full()];
+    let routes =
+        [weir_api::read_only_router(server.into(), guard, registry), weir_api::when_full()];
     let admin = Listener::plain(admin, MAX_ADMIN_CONNECTIONS);
     let _serving =
         admin.serve(&supervisor, routes.map(Routes::new), None, config.capture.idle_timeout.0);

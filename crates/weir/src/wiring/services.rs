@@ -19,9 +19,10 @@ use weir_jobs::disk::{DiskBudget, LogSpace};
 use weir_jobs::doctor::Doctor;
 use weir_jobs::erasure::{Eraser, Purger, Search};
 use weir_jobs::forwarding::{Forwarding, Survey};
-use weir_jobs::health::{Monitor, Reporter};
+use weir_jobs::health::{History, Monitor, Reporter};
 use weir_jobs::imports::{Bookmarks, Imports};
 use weir_jobs::outboxes::Outboxes;
+use weir_jobs::privacy::Privacy;
 use weir_jobs::projects::{ProjectBook, Readers};
 use weir_jobs::quality::Plans;
 use weir_jobs::queries::Sql;
@@ -245,7 +246,7 @@ pub async fn open(
         destinations: destinations.clone(),
         data_alerts: data_alerts.firing.clone(),
         store: if config.uses_clickhouse() { StoreKind::ClickHouse } else { StoreKind::Embedded },
-        history: Default::default(),
+        history: History::open(dir),
         catalog_notes: Default::default(),
         judged: Default::default(),
     });
@@ -258,6 +259,7 @@ pub async fn open(
         unbounded_lanes: lanes.filter(|it| it.1.bytes.is_none()).map(|it| it.0).collect(),
         audit_interval: health.audit_interval.0,
     });
+    let (audit_log, charts) = super::team::open(foundation);
     Ok(Services {
         supervisor: supervisor.clone(),
         meta: meta.clone(),
@@ -273,6 +275,13 @@ pub async fn open(
             sql: sql.clone(),
         }),
         plans: Arc::new(Plans { sql: sql.clone(), projects: projects.current.clone() }),
+        privacy: Arc::new(Privacy {
+            sql: sql.in_users_dialect(),
+            persons: persons.clone(),
+            erasures: in_force.clone(),
+        }),
+        audit_log,
+        charts,
         data_alerts,
         fixer,
         watch,

@@ -39,6 +39,11 @@ pub async fn stop(
             if let Err(error) = projects.save_exposed_keys().await {
                 tracing::warn!(error = format!("{error:#}"), "a key is not yet public for good");
             }
+            if !matches!(timeout(deadline / 10, services.audit_log.save()).await, Ok(Ok(()))) {
+                tracing::error!(
+                    "the latest entries of the audit log are only in this process's log"
+                );
+            }
             // Stay listed as a live node while still writing, so that erasures wait for this node.
             monitor.report(false).await;
         };

@@ -1,5 +1,6 @@
 //! Common questions, put to Weir, ClickHouse and DuckDB, which must all give the same answers.
 
+pub mod funnel;
 pub mod growth;
 pub mod questions;
 
@@ -112,7 +113,7 @@ pub fn run(Arguments { weir, events, clickhouse, duckdb, baseline }: &Arguments)
     if let Some(clickhouse) = clickhouse {
         println!("stored in CH text: {:.1} B per event", clickhouse.bytes_per_event()?);
     }
-    Ok(())
+    funnel::measure(&server, clickhouse.as_ref())
 }
 
 pub fn geometric_mean(all: &[f64]) -> f64 {

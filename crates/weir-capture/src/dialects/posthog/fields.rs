@@ -6,6 +6,7 @@ use weir_core::Digest;
 use weir_core::json::{Cursor, Key, Kind, Value};
 
 use crate::cookieless::PLACEHOLDER_ID;
+use crate::enrichment::Sources;
 use crate::item::{Field, Fields, Scan, members, present, present_map, text_of};
 
 #[derive(Default)]
@@ -60,6 +61,7 @@ pub(super) struct Inner<'a> {
     pub(super) is_cookieless: bool,
     /// Whether `properties` has a member that the event's top level may also set.
     pub(super) has_movable: bool,
+    pub(super) sources: Sources<'a>,
 }
 
 impl<'a> Fields<'a> for EventFields<'a> {
@@ -114,7 +116,7 @@ impl<'a> Fields<'a> for Inner<'a> {
             b"$cookieless_mode" => (self.is_cookieless, self.has_movable) = (value.is_true(), true),
             b"$session_id" | b"$window_id" | b"$set" | b"$set_once" => self.has_movable = true,
             b"$process_person_profile" | b"$product_tour_id" => self.has_movable = true,
-            _ => {}
+            name => self.sources.note(name, value),
         }
         Ok(())
     }

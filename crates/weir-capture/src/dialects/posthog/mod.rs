@@ -11,7 +11,8 @@ use super::Sender;
 use super::forwarded::{POSTHOG_NOTE, note_for};
 use crate::cookieless::{PLACEHOLDER_ID, Salts, Visitor};
 use crate::draft::{Authorship, Cookieless, Dialect, Draft, Drafted, Fault, ItemOf};
-use crate::item::{Field, Item, members, text_of};
+use crate::enrichment::Sources;
+use crate::item::{Field, Item, Scan, members, text_of};
 use crate::properties::{Properties, merged};
 use crate::request::Request;
 
@@ -87,6 +88,12 @@ impl Dialect for PostHog<'_> {
         Ok(draft)
     }
 
+    fn sources<'a>(&'a self, item: &'a ItemOf<'_, Self>, _: &'a [u8]) -> Scan<Option<Sources<'a>>> {
+        let mut sources = item.fields.inner.sources;
+        sources.sender = self.sender.device.as_ref();
+        Ok(Some(sources))
+    }
+
     fn request<'a>(&self, Item { fields, flaws, .. }: &Item<'a, EventFields<'a>>) -> Request {
         let distinct_id = fields.distinct_id().unwrap_or_default();
         // `is_cookieless()` scans `options` again, which would panic on an item nested too deeply.
@@ -106,6 +113,7 @@ impl Dialect for PostHog<'_> {
             sdk: self.sdk.map(|(name, version)| (name.into(), version.into())),
             route: self.default_name.map(String::from),
             is_migration: self.is_migration,
+            device: self.sender.device.clone(),
             ..Request::default()
         }
     }

@@ -11,11 +11,10 @@ pub(crate) use self::fields::{CallFields, Envelope};
 use super::Sender;
 use super::forwarded::{SEGMENT_NOTE, note_for};
 use crate::draft::{Authorship, Dialect, Draft, Drafted, Fault, ItemOf};
-use crate::item::{Field, Item, members, text_of};
+use crate::enrichment::{SEGMENT_GROUP, Sources};
+use crate::item::{Field, Item, Scan, members, text_of};
 use crate::properties::{Properties, merged};
 use crate::request::Request;
-
-const GROUP_TYPE: &str = "\"segment_group\"";
 
 /// The members of a call that are rewritten or left out when it is forwarded to an upstream.
 const REPLACED: [&[u8]; 8] = [
@@ -120,12 +119,26 @@ impl Dialect for Segment<'_> {
         Ok(draft)
     }
 
+    fn sources<'a>(
+        &'a self,
+        _: &'a ItemOf<'_, Self>,
+        properties: &'a [u8],
+    ) -> Scan<Option<Sources<'a>>> {
+        let mut sources = Sources::default();
+        sources.sender = self.sender.device.as_ref();
+        // Most calls from servers have neither, and need no second scan.
+        let has = |text: &[u8]| memchr::memmem::find(properties, text).is_some();
+        let may_derive = sources.sender.is_some() || has(b"gent\"") || has(b"utm_");
+        may_derive.then(|| sources.reading(properties)).transpose()
+    }
+
     fn request<'a>(&self, _: &Item<'a, CallFields<'a>>) -> Request {
         let text = |it: Value| serde_json::from_slice(it.raw()).expect("it has been repaired");
         Request {
             sent_at: self.sent_at,
             address: self.sender.address_if_recorded(),
             route: self.default_kind.map(String::from),
+            device: self.sender.device.clone(),
             context: self.context.map(|it| (text(it), self.context_warnings.0)),
             integrations: self.integrations.map(text),
             ..Request::default()
@@ -230,7 +243,7 @@ fn translate_call<'a>(
         }
         "group" => {
             let group = required(fields.group_id, "missing_group_id", "groupId")?;
-            properties.offer(b"$group_type", GROUP_TYPE.as_bytes());
+            properties.offer(b"$group_type", &quoted(SEGMENT_GROUP));
             properties.offer(b"$group_key", &quoted(&group));
             offer(properties, "$group_set", fields.traits);
             "$groupidentify"
@@ -248,7 +261,7 @@ fn offer_context(properties: &mut Properties, key: Key, value: Value) {
         (_, Kind::Null) => {}
         (b"ip", _) => properties.offer(b"$ip", value.raw()),
         (b"groupId", _) => {
-            let groups = [b"{", GROUP_TYPE.as_bytes(), b":", &quoted(&value.text()), b"}"];
+            let groups = [b"{", &*quoted(SEGMENT_GROUP), b":", &quoted(&value.text()), b"}"];
             properties.offer(b"$groups", &groups.concat());
         }
         (b"campaign", Kind::Object) => value.for_each_member(|key, value| match key.as_written() {

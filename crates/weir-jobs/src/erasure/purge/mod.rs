@@ -172,7 +172,10 @@ impl Purger {
         let Ok(project) = projects.find(Some(name)) else { return Ok(()) };
         let lift = self.projects.change(|projects| {
             Ok(projects.reroute(Some(name), |routing| {
-                routing.forced_senders.retain(|id| !is_erased(id));
+                // A partition key may have an event's name after the id.
+                let has_erased =
+                    |key: &str| key.match_indices(':').any(|it| is_erased(&key[..it.0]));
+                routing.forced_senders.retain(|key| !is_erased(key) && !has_erased(key));
                 Ok(())
             })?)
         });

@@ -4,6 +4,7 @@
 use weir_sql_functions::functions::{FUNNEL, MAX_FUNNEL_STEPS, PACKED_FUNNEL};
 use weir_sql_functions::{RowOrder, Type};
 
+use super::funnel;
 use super::select::Select;
 use super::sql::Sql;
 use super::translate::function;
@@ -35,8 +36,11 @@ pub(super) fn partial(select: Select, keys: &Items, calls: &Items) -> Option<(Re
         matches!(&call.op, Op::Aggregate(it) if (it.name, it.order) == ("count", RowOrder::Distinct))
             && call.arguments.iter().all(|it| translator.exact(it).is_some())
     });
+    let (funnels, others): (Items, Items) =
+        others.into_iter().partition(|(_, call)| funnel::native(translator, call).is_some());
+    let has_exact_keys = keys.iter().all(|it| translator.exact(&it.1).is_some());
 
-    // Distinct counts cannot be added up, so ClickHouse counts only for the groups that are final.
+    // Distinct counts and funnels cannot be added up, so ClickHouse finishes them only for groups that are final.
     let (mut is_final, mut tests) = (select.keys.is_empty(), vec!["true".to_owned()]);
     let mut partial = Partial { select, calls: Items::new() };
     for (_, key) in &mut keys {
@@ -59,6 +63,13 @@ pub(super) fn partial(select: Select, keys: &Items, calls: &Items) -> Option<(Re
                 true => partial.count_distinct(&call, &tests)?,
                 false => partial.call(&call)?,
             },
+        ));
+    }
+    is_final &= has_exact_keys && partial.select.keys.len() == of_keys;
+    for (column, call) in funnels {
+        results.push((
+            column,
+            if is_final { partial.whole_funnel(&call)? } else { partial.funnel(&call)? },
         ));
     }
 
@@ -139,19 +150,17 @@ impl Partial<'_> {
         function("+", vec![counted, rest], Type::Int8)
     }
 
-    /// ClickHouse packs the time and the steps of each row that is a step. Its own `windowFunnel` would
-    /// count one row as several steps.
+    fn whole_funnel(&mut self, call: &Expr) -> Option<Expr> {
+        let steps = funnel::native(self.select.translator, call)?;
+        self.select.reads(call);
+        Some(self.total(Expr::truth(true), steps).cast(&call.kind))
+    }
+
     fn funnel(&mut self, call: &Expr) -> Option<Expr> {
-        let [filter, seconds, time, steps @ ..] = &call.arguments[..] else { return None };
-        let (filter, time) = (self.exact(filter)?.text, self.exact(time)?.plain());
-        let bit = |(at, it)| Some(format!("if({}, {}, 0)", self.exact(it)?.text, 1_u64 << at));
-        let bits = steps.iter().enumerate().map(bit).collect::<Option<Vec<_>>>()?.join(" + ");
-        let packed = format!(
-            "arrayStringConcat(groupArrayIf(concat(reinterpretAsFixedString(assumeNotNull({time})), \
-             reinterpretAsFixedString(toUInt32({bits}))), {filter} AND {time} IS NOT NULL AND {bits} > 0))"
-        );
-        let arguments =
-            vec![self.select.split(seconds), self.select.add_aggregate(packed, Type::Bytea)];
+        let packed = funnel::packed(self.select.translator, call)?;
+        self.select.reads(call);
+        let seconds = self.select.split(&call.arguments[1]);
+        let arguments = vec![seconds, self.select.add_aggregate(packed, Type::Bytea)];
         Some(self.finish(Expr::named(PACKED_FUNNEL, arguments, call.kind.clone())))
     }
 

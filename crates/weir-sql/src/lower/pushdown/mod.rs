@@ -5,6 +5,7 @@
 
 mod aggregate;
 mod flatten;
+mod funnel;
 mod select;
 mod sink;
 mod sql;

@@ -51,6 +51,10 @@ impl<'a> Translator<'a> {
         Self { lowering, depth: 0, local: None, assumptions: None }
     }
 
+    pub fn constant(self, expr: &Expr) -> Option<Value<'static>> {
+        self.lowering.constant(expr)
+    }
+
     pub fn exact(self, expr: &Expr) -> Option<Sql> {
         let inner = Self { depth: self.depth + 1, ..self };
         let kind = type_name(&expr.kind).filter(|_| self.depth < MAX_DEPTH)?;

@@ -71,7 +71,8 @@ impl Shop {
         let (product, price) = PRODUCTS[self.random.usize(..PRODUCTS.len())];
         let [browser, plan] = [["Chrome", "Safari", "Firefox"], ["free", "free", "club"]]
             .map(|it| it[number as usize % 3]);
-        let set = json!({"plan": plan, "last_product": product});
+        let set =
+            json!({"plan": plan, "last_product": product, "email": format!("{user}@shop.example")});
         let steps = [
             (1.0, "$pageview", &device, json!({"$pathname": "/"})),
             (0.8, "$pageview", &device, json!({"$pathname": format!("/products/{product}")})),

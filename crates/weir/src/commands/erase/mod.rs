@@ -10,20 +10,27 @@ use weir_api_types::{Erase, EraseRequest, Erased};
 use weir_core::erasure::{Filter, Order};
 
 use super::client::{Client, result_in};
-use super::{confirm, counted, destination, fix, print, printable_lines, spinner};
+use super::{confirm, counted, destination, fix, print, printable_lines, privacy, spinner};
 use crate::cli::{Consent, Deletion, ErasePersons, EventsAction, WithAction};
 
 /// The most unknown ids that the text output lists. `--json` lists all of them.
 const MAX_UNKNOWN_SHOWN: usize = 20;
 
 pub fn persons(client: &Client, project: Option<String>, arguments: ErasePersons) -> Result<()> {
-    let ErasePersons { distinct_ids, file, column, encoding, list, consent } = arguments;
+    let ErasePersons { mut distinct_ids, email, file, column, encoding, list, consent } = arguments;
     ensure!(distinct_ids.iter().all(|id| !id.trim().is_empty()), "an id is blank");
+    let is_by_address = email.is_some();
+    if let Some(address) = email {
+        distinct_ids = privacy::ids_with(client, project.clone(), address)?;
+    }
     let what = match (list, file) {
         (Some(list), _) => Erase::List(ids::read_list(&list)?),
         (_, Some(file)) => Erase::Persons(ids::read(&file, column.as_deref(), encoding)?),
         _ => Erase::Persons(distinct_ids),
     };
+    if let (Erase::Persons(ids), false) = (&what, consent.yes || is_by_address) {
+        privacy::preview(client, project.clone(), ids);
+    }
     carry_out(client, project, what, consent)
 }
 

@@ -1,23 +1,11 @@
-//! `weir view` and `weir source`.
+//! `weir source`.
 
 use anyhow::Result;
 use weir_api_types::ProjectSetup;
 use weir_capture::{SourceKind as Kind, WebhookSource};
 
 use super::{Project, print, print_yaml, variable};
-use crate::cli::{AddSource, SourceAction, SourceKind, ViewAction, WithAction};
-
-pub fn views(WithAction { action, target }: WithAction<ViewAction>) -> Result<()> {
-    let project = Project::find(target)?;
-    match action {
-        ViewAction::Create { name, query } => {
-            project.add(ProjectSetup { views: [(name, query)].into(), ..ProjectSetup::default() })
-        }
-        ViewAction::List if project.setup.views.is_empty() => print("There is no view.\n"),
-        ViewAction::List => print_yaml(&project.setup.views),
-        ViewAction::Drop { name } => project.remove(&["views", &name]),
-    }
-}
+use crate::cli::{AddSource, SourceAction, SourceKind, WithAction};
 
 pub fn sources(WithAction { action, target }: WithAction<SourceAction>) -> Result<()> {
     let project = Project::find(target)?;

@@ -142,6 +142,7 @@ fn check_funnels(weir: &Weir, all: &[Visit]) {
     // ClickHouse cannot be given the second kind of condition.
     for (steps, seconds, column) in [
         (CHECKOUT, 0, "event"),
+        (CHECKOUT, 1_800, "event"),
         (CHECKOUT, 1_800, "lower(event)"),
         (repeated, 1_800, "event"),
         (repeated, 900_000, "lower(event)"),

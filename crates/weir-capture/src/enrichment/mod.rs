@@ -1,0 +1,107 @@
+//! Properties that follow from others, for events whose SDK did not send them.
+//!
+//! They are added after the fingerprint is taken, so that a change here never makes a retry look like
+//! another event, and before a project's rules, which treat them as if the SDK had sent them.
+
+mod groups;
+mod user_agent;
+
+use memchr::memmem;
+use weir_core::json::{Cursor, Kind, SyntaxError, Value};
+
+pub(crate) use self::groups::{SEGMENT_GROUP, with_group_type};
+pub(crate) use self::user_agent::Device;
+use crate::item::{Field, present};
+use crate::properties::Properties;
+
+const DEVICE: [&[u8]; 3] = [b"$browser", b"$os", b"$device_type"];
+const CAMPAIGN: [&str; 5] = ["utm_source", "utm_medium", "utm_campaign", "utm_content", "utm_term"];
+
+/// What an event has that enrichment reads, or must not overwrite.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Sources<'a> {
+    user_agent: Field<'a>,
+    url: Field<'a>,
+    has_device: [bool; 3],
+    has_campaign: bool,
+    /// The device that has sent the request, for an event that names no user agent.
+    pub sender: Option<&'a Device>,
+}
+
+impl<'a> Sources<'a> {
+    /// Takes note of one of the event's properties.
+    #[inline]
+    pub fn note(&mut self, name: &[u8], value: Value<'a>) {
+        match name {
+            b"$raw_user_agent" | b"$useragent" | b"$user_agent" | b"segment_userAgent" => {
+                self.user_agent = self.user_agent.or(present(Some(value)))
+            }
+            b"$current_url" => self.url = Some(value),
+            b"$browser" => self.has_device[0] = true,
+            b"$os" => self.has_device[1] = true,
+            b"$device_type" => self.has_device[2] = true,
+            [b'u', b't', b'm', b'_', ..] => self.has_campaign = true,
+            _ => {}
+        }
+    }
+
+    /// Adds what these properties have. Their user agent and their URL replace the present ones.
+    pub fn reading(self, properties: &'a [u8]) -> Result<Self, SyntaxError> {
+        let mut read = Self { user_agent: None, url: None, ..self };
+        Cursor::new(properties)
+            .object(|key, at| at.value().map(|it| read.note(&key.name(), it)))?;
+        Ok(read)
+    }
+}
+
+/// Derives properties for the events of one request, which mostly share a user agent.
+#[derive(Default)]
+pub(crate) struct Enricher {
+    last: (Vec<u8>, Device),
+    derived: Properties,
+}
+
+impl Enricher {
+    /// The derived properties as an object, if there are any.
+    #[inline]
+    pub fn derive(&mut self, sources: &Sources) -> Option<&[u8]> {
+        let is_text = |it: &Value| it.kind() == Kind::String;
+        let url = sources.url.filter(|it| {
+            !sources.has_campaign && is_text(it) && memmem::find(it.raw(), b"utm_").is_some()
+        });
+        let device = match sources.user_agent.filter(is_text) {
+            _ if sources.has_device == [true; 3] => None,
+            Some(user_agent) => {
+                if self.last.0 != user_agent.raw() {
+                    self.last = (user_agent.raw().into(), Device::of(user_agent.text().as_bytes()));
+                }
+                Some(&self.last.1)
+            }
+            None => sources.sender,
+        };
+        if device.is_none() && url.is_none() {
+            return None;
+        }
+        self.derived.start(None);
+        let values = device.into_iter().flat_map(|it| &it.0).zip(DEVICE).zip(sources.has_device);
+        for ((value, name), _) in values.filter(|(_, was_sent)| !was_sent) {
+            value.iter().for_each(|it| self.derived.add_text(name, it));
+        }
+        url.into_iter().for_each(|it| add_campaign(&it.text(), &mut self.derived));
+        Some(self.derived.finish()).filter(|it| *it != b"{}")
+    }
+}
+
+fn add_campaign(url: &str, out: &mut Properties) {
+    // The `?` may follow a `#`, as in a single-page application.
+    let Some((_, rest)) = url.split_once('?') else { return };
+    let query = rest.split('#').next().unwrap_or(rest);
+    let mut missing = CAMPAIGN.map(Some);
+    for (name, value) in url::form_urlencoded::parse(query.as_bytes()).filter(|it| !it.1.is_empty())
+    {
+        if let Some(name) = missing.iter_mut().find_map(|it| it.take_if(|it| *it == name)) {
+            // No store takes a NUL in JSON.
+            out.add_text(name.as_bytes(), &value.replace('\0', "\u{fffd}"));
+        }
+    }
+}

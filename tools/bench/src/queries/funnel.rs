@@ -1,0 +1,39 @@
+//! A funnel of three steps beside ClickHouse's `windowFunnel`, and the view `sessions`.
+
+use anyhow::{Result, ensure};
+
+use super::median;
+use crate::clickhouse::ClickHouse;
+use crate::server::{Server, rows_in};
+
+const STEPS: &str = "event = '$pageview', event = '$autocapture', event = 'order placed'";
+const EVENTS: &str = "FROM events WHERE event IN ('$pageview', '$autocapture', 'order placed')";
+const SESSIONS: &str =
+    "SELECT count(*), sum(events), count(*) FILTER (WHERE is_bounce) FROM sessions";
+
+pub fn measure(server: &Server, clickhouse: Option<&ClickHouse>) -> Result<()> {
+    let by_steps = |funnel: &str, person: &str| {
+        format!(
+            "SELECT steps, count(*) AS n FROM (SELECT {funnel} AS steps {EVENTS} \
+             GROUP BY {person}) AS persons GROUP BY 1 ORDER BY 1"
+        )
+    };
+    let ours = by_steps(&format!("window_funnel(86400, timestamp, {STEPS})"), "person_id");
+    let (ours, rows) = median(|| server.sql(&ours))?;
+    println!("{:<28}{:>8.0}", "a funnel of three steps", ours * 1e3);
+    let mut native_rows = None;
+    if let Some(clickhouse) = clickhouse {
+        let time = "toUInt64(toUnixTimestamp64Micro(timestamp))";
+        let native =
+            by_steps(&format!("windowFunnel(86400000000)({time}, {STEPS})"), "distinct_id");
+        let (theirs, rows) = median(|| rows_in(clickhouse.ask(&native)?.as_bytes()))?;
+        println!("{:<28}{:>8.0}{:>8.2}", "the same by windowFunnel", theirs * 1e3, ours / theirs);
+        native_rows = Some(rows);
+    }
+    println!("{:<28}{:>8.0}", "all sessions", median(|| server.sql(SESSIONS))?.0 * 1e3);
+    ensure!(
+        native_rows.as_ref().is_none_or(|it| *it == rows),
+        "{rows:?}, but natively {native_rows:?}"
+    );
+    Ok(())
+}
