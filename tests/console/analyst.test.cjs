@@ -31,7 +31,7 @@ function visits() {
     const [person, event] = [random(40), STEPS[[0, 0, 0, 1, 1, 2][random(6)]]];
     const at = Date.parse("2024-10-12") + random(32) * DAY + [0, 10, 22, 23][random(4)] * HOUR;
     const id = person % 2 === 0 && random(2) ? `device-${person}` : `user-${person}`;
-    return { person, id, event, at, plan: ["free", "it's pro"][person % 2], total: random(20) };
+    return { person, id, event, at, plan: ["free", "it's pro"][random(2)], total: random(20) };
   });
 }
 
@@ -131,7 +131,7 @@ for (const [mode, settings] of Object.entries(MODES)) {
     await choose(page, "Came back to do", "added to cart");
     const weekOf = (it) => Math.floor(days.indexOf(dayOf(it)) / 7);
     const everyone = Array.from({ length: 40 }, (_, person) =>
-      within.filter((it) => it.person === person),
+      all.filter((it) => it.person === person && dayOf(it) <= LAST),
     );
     const cohortOf = (own) =>
       Math.min(...own.filter((it) => it.event === "order placed").map(weekOf));
@@ -155,19 +155,25 @@ for (const [mode, settings] of Object.entries(MODES)) {
     await goTo(page, "Funnels");
     await chooseRange(page);
     await press(page, "Add a step");
-    const funnel = (some, isFirst = () => true) =>
-      [1, 2, 3].map((step) => some.filter((own) => reached(own, isFirst) >= step).length);
-    await has(page.locator("[data-step]"), funnel(everyone));
+    // Later steps may come after the last day.
+    const histories = [...Map.groupBy(all, (it) => it.person).values()];
+    const funnel = (isFirst) => {
+      const depths = histories.map((own) =>
+        reached(own, (it) => within.includes(it) && isFirst(it)),
+      );
+      return [1, 2, 3].map((step) => depths.filter((it) => it >= step).length);
+    };
+    await has(
+      page.locator("[data-step]"),
+      funnel(() => true),
+    );
     await press(page, "Add a filter of step 1");
     await enter(page, "Property of filter 1", "total");
     await choose(page, "Test of filter 1", "is under");
     await enter(page, "Value of filter 1", "2");
     await enter(page, "Breakdown", "plan");
-    const byPlan = [0, 1].map((rest) =>
-      funnel(
-        everyone.filter((_, at) => at % 2 === rest),
-        (it) => it.total < 2,
-      ),
+    const byPlan = ["free", "it's pro"].map((plan) =>
+      funnel((it) => it.total < 2 && it.plan === plan),
     );
     const expected = byPlan.toSorted((a, b) => b[0] - a[0]).flat();
     await has(page.locator("[data-step]"), expected);
@@ -254,6 +260,8 @@ for (const [mode, settings] of Object.entries(MODES)) {
     assert.equal(await editor.innerText(), written);
     await press(page, "Funnel");
     await shows(page, "3 rows in");
+    await page.locator("summary", { hasText: /^persons$/ }).click();
+    await press(page, "Show some rows");
     await press(page, "Back to my query");
     assert.equal(await editor.innerText(), written);
     await editor.fill(`SELECT day::date, event, n FROM (VALUES ('2026-03-01', 'a', 1), ('2026-03-01', 'b', 2), ('2026-03-02', 'b', 4),
@@ -263,12 +271,17 @@ for (const [mode, settings] of Object.entries(MODES)) {
     await press(page, "Chart");
     await page.getByRole("img", { name: "Chart of b, a" }).waitFor();
     await look(page, `${mode}-sql`);
-    await editor.fill(
-      "SELECT day::date, 1 AS revenue FROM unnest(ARRAY['2026-03-01', '2026-03-02', '2026-03-05']) AS day",
-    );
-    await press(page, "Run");
-    await page.getByRole("img", { name: "Chart of revenue" }).waitFor();
-    await shows(page, "A line has a gap");
+    for (const [name, days, gaps] of [
+      ["thursdays", "'2026-01-01', '2026-01-08', '2026-01-15'", 1],
+      ["weeks", "'2026-01-05', '2026-01-12', '2026-01-19'", 0],
+      ["quarters", "'2026-01-01', '2026-04-01', '2026-07-01'", 0],
+      ["months", "'2026-01-01', '2026-02-01', '2026-04-01'", 1],
+    ]) {
+      await editor.fill(`SELECT day::date, 1 AS ${name} FROM unnest(ARRAY[${days}]) AS day`);
+      await press(page, "Run");
+      await page.getByRole("img", { name: `Chart of ${name}` }).waitFor();
+      assert.equal(await page.getByText("A line has a gap").count(), gaps, name);
+    }
     await page.reload();
     await press(page, written);
     assert.equal(await editor.innerText(), written);
@@ -351,9 +364,16 @@ test("from the demo's link, a saved funnel is five steps away", async (t) => {
   await press(page, "Add a step");
   await page.locator("[data-step='3']").waitFor();
   await page.getByLabel("Name of the chart").fill("Checkout");
-  await press(page, "Save");
+  // Leaving the field runs the query, which must not move the button.
+  await page.getByLabel("Breakdown").fill("$browser");
+  await page.getByRole("button", { name: "Save" }).click({ delay: 150 });
+  await shows(page, "Some may still go on");
   await look(page, "demo-funnel");
   await page.getByRole("link", { name: "the dashboard" }).click();
   await page.getByRole("link", { name: "Checkout" }).click();
   await shows(page, "3. order placed");
+  // A link may be older than the chart that it names.
+  const asked = new Promise((resolve) => page.once("dialog", (it) => resolve(it.dismiss())));
+  await press(page, "Save");
+  await asked;
 });

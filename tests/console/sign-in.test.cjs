@@ -26,7 +26,7 @@ async function provide(server, issuer, consoleUrl) {
     clients: [{ client_id: "weir", client_secret: SECRET, redirect_uris: [consoleUrl] }],
     jwks: { keys: [key] },
     cookies: { keys: ["a key for cookies"] },
-    claims: { email: ["email"], profile: ["groups"] },
+    claims: { email: ["email", "email_verified"], profile: ["groups"] },
     // Its own pages load a font from another host.
     features: { devInteractions: { enabled: false } },
     renderError: (context, out) => (context.body = JSON.stringify(out)),
@@ -36,6 +36,7 @@ async function provide(server, issuer, consoleUrl) {
       claims: () => ({
         sub: accountId,
         email: `${accountId}@staff.example`,
+        email_verified: accountId !== "guest",
         groups: GROUPS[accountId],
       }),
     }),
@@ -87,7 +88,7 @@ test("a provider's groups give roles, a link survives the sign-in, and signing o
   await signIn("guest");
   await shows(
     page,
-    "oidc:guest@staff.example is in no group that oidc.roles gives a role. The provider names sales",
+    "oidc:guest (guest@staff.example) is in no group that oidc.roles gives a role. The provider names sales",
   );
   await look(page, "sign-in");
   const [finish] = await Promise.all([page.waitForRequest("**/sign-in/finish"), signIn("dana")]);

@@ -193,6 +193,7 @@ def test_dbt_builds_views_and_builds_them_again_with_other_columns(weir_in_each_
         }.items():
             (tmp_path / f"models/{name}.sql").write_text(query)
         assert "PASS=3" in dbt("run")
-        assert weir.select(f"SELECT n FROM by_plan WHERE {column} = 'pro'") == [{"n": 4}]
-    views = weir.select("SELECT viewname FROM pg_views ORDER BY 1")
-    assert [row["viewname"] for row in views] == ["by_plan", "orders", "users"]
+        pro = f"SELECT n FROM by_plan WHERE {column} = 'pro'"
+        assert weir.run("sql", "--format", "csv", pro) == ["n", "4"]
+    views = weir.run("sql", "--format", "csv", "SELECT viewname FROM pg_views ORDER BY 1")
+    assert views == ["viewname", "by_plan", "orders", "users"]

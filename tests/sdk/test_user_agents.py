@@ -48,9 +48,9 @@ def test_browsers_systems_and_devices_have_the_names_that_posthog_js_gives(weir)
         {"event": "seen", "distinct_id": "u", "properties": {"$raw_user_agent": it}}
         for it in USER_AGENTS
     ]
-    post(f"{weir.tap.url}/batch/", json.dumps({"api_key": KEY, "batch": events}).encode())
+    post(f"{weir.tap.url}/batch/", json.dumps({"api_key": KEY, "batch": events}))
     query = "SELECT properties FROM events"
-    wait_for(lambda: len(weir.select(query)) == len(USER_AGENTS), lambda: "events are missing")
+    wait_for(lambda: len(weir.select(query)) == len(USER_AGENTS), lambda: "the events")
     ours = {
         it["$raw_user_agent"]: [it["$browser"], it["$os"], it["$device_type"]]
         for it in (row["properties"] for row in weir.select(query))

@@ -88,11 +88,11 @@ export function chart(
         ...labels.map((label, at) => ({
           label,
           stroke: COLOURS[at],
-          fill: labels.length <= 2 && at === 0 ? `${COLOURS[at]}1c` : undefined,
+          fill: labels.length === 1 ? `${COLOURS[at]}1c` : undefined,
           width: 1.5,
           // A value between two gaps has no line, so it needs its dot.
           points: {
-            size: 4,
+            size: 5,
             fill: COLOURS[at],
             show: (/** @type {uPlot} */ it) => it.data[0].length <= MAX_DOTS,
           },

@@ -49,8 +49,7 @@ const PAGES = [
   ["people", "People", people, () => may("admin", null)],
   ["audit", "Audit log", audit, () => may("admin")],
 ];
-/** A link to one of these chooses its project too. */
-const FOLLOW_PROJECT = ["trend", "funnel", "retention", "sql"];
+const CHARTS = ["trend", "funnel", "retention"];
 
 const root = document.documentElement;
 /** @type {(error: unknown) => boolean} */
@@ -156,12 +155,9 @@ function showFrame() {
   function showPage() {
     const [address, parameters] = addressed();
     const linked = parameters.get("project");
-    if (
-      FOLLOW_PROJECT.includes(address) &&
-      linked &&
-      state.projects.length > 1 &&
-      may("viewer", linked)
-    )
+    // A link chooses its project. A chart names its own, so it leaves "All projects" as it is.
+    const follows = address === "sql" || (CHARTS.includes(address) && state.project !== null);
+    if (follows && linked && state.projects.length > 1 && may("viewer", linked))
       chooseProject(linked);
     const allowed = PAGES.filter((it) => it[3]());
     const page = allowed.find((it) => it[0] === address) ?? allowed[0];
@@ -172,6 +168,7 @@ function showFrame() {
       link.ariaCurrent = PAGES[at] === page ? "page" : null;
       link.hidden = !allowed.includes(PAGES[at]);
     });
+    links[PAGES.indexOf(page)].scrollIntoView({ block: "nearest", inline: "center" });
     fill(warnings);
     fill(main, warnings, ...page[2](visit.signal, parameters));
     showHealth();

@@ -16,22 +16,31 @@ const secondsOf = (value) => Date.parse(/T[\d:.]+$/.test(value) ? `${value}Z` : 
 const none = (text) => h("p", { class: "empty" }, text);
 
 /**
- * The sorted times, with one more behind each gap if they lie on a grid of months, weeks, days, hours or minutes.
- * @type {(times: number[]) => number[]}
+ * The sorted times, with one more behind each gap if they lie on a grid that `date_trunc` gives.
+ * @type {(times: number[], zone: string) => number[]}
  */
-function withGaps(times) {
+function withGaps(times, zone) {
   const distances = times.slice(1).map((time, at) => time - times[at]);
+  const calendar = new Intl.DateTimeFormat("sv-SE", { timeZone: zone });
+  /** @type {(pattern: RegExp) => (day: string) => boolean} */
+  const like = (pattern) => (day) => pattern.test(day);
   // Months differ in length, and a change of clocks moves midnight by an hour.
+  /** @type {[unit: number, slack: number, begins?: (day: string) => boolean][]} */
   const grids = [
-    [30.44 * DAY, 3 * DAY],
-    [7 * DAY, HOUR],
+    [365.25 * DAY, 2 * DAY, like(/-01-01$/)],
+    [91.31 * DAY, 3 * DAY, like(/-(01|04|07|10)-01$/)],
+    [30.44 * DAY, 3 * DAY, like(/-01$/)],
+    [7 * DAY, HOUR, (day) => new Date(day).getUTCDay() === 1],
     [DAY, HOUR],
     [HOUR, 0],
     [MINUTE, 0],
   ];
-  const fits = (/** @type {number[]} */ [unit, slack]) =>
-    distances.every((it) => it > unit / 2 && Math.abs(it - unit * Math.round(it / unit)) <= slack);
-  const unit = grids.find(fits)?.[0];
+  const unit = grids.find(
+    ([step, slack, begins]) =>
+      distances.every(
+        (it) => it > step / 2 && Math.abs(it - step * Math.round(it / step)) <= slack,
+      ) && times.every((it) => begins?.(calendar.format(it * 1_000)) ?? true),
+  )?.[0];
   if (!unit) return times;
   const step = unit < HOUR ? distances.reduce((a, b) => Math.min(a, b), Infinity) : unit;
   return times.flatMap((time, at) => (distances[at] > 1.5 * step ? [time, time + step] : [time]));
@@ -84,14 +93,11 @@ export function plot({ columns, types, rows }, zone, signal) {
     })),
   );
   const drawn = series.toSorted((a, b) => b.size - a.size).slice(0, MAX_SERIES);
-  const all = isTime ? withGaps(xs) : xs;
+  const shownIn = types[0].includes("UTC") ? zone : "UTC";
+  const all = isTime ? withGaps(xs, shownIn) : xs;
   const form = { labels: [columns[0], ...drawn.map((it) => it.label)], isTime, height: 300 };
   const [place, setPoints] = chart(
-    {
-      ...form,
-      isDaily: types[0].startsWith("Date"),
-      zone: types[0].includes("UTC") ? zone : "UTC",
-    },
+    { ...form, isDaily: types[0].startsWith("Date"), zone: shownIn },
     signal,
   );
   const lines = drawn.map((it) => all.map((x) => it.points.get(x) ?? null));

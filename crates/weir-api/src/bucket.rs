@@ -12,7 +12,8 @@ use crate::error::Error;
 use crate::extract::Use;
 
 /// The routes that have changed settings or persons by the time they answer. Erasures wait by themselves.
-const CHANGES: [&str; 9] = [
+const CHANGES: [&str; 10] = [
+    "/api/sign-out",
     "/api/people",
     "/api/charts",
     "/api/projects",

@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use futures::stream;
+use futures::{StreamExt, stream};
 use serde::Serialize;
 use tokio::sync::mpsc::{Sender, channel};
 use weir_api_types::Line;
@@ -15,6 +15,7 @@ use weir_runtime::Supervisor;
 
 /// The most lines queued for a client. When the queue is full, the work waits for the client.
 const BUFFERED_LINES: usize = 16;
+const NDJSON: &str = "application/x-ndjson";
 
 pub struct Lines<T> {
     sender: Sender<Line<T>>,
@@ -62,5 +63,25 @@ where
         let line = serde_json::to_string(&receiver.recv().await?).map(|line| line + "\n");
         Some((line, receiver))
     });
-    ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
+    ([(header::CONTENT_TYPE, NDJSON)], Body::from_stream(lines)).into_response()
+}
+
+/// Runs `failed` before an error's line of [`answer`] goes out, since its status is 200 by then.
+pub fn on_failure<F: Future<Output = ()> + Send + 'static>(
+    response: Response,
+    failed: impl Fn() -> F + Send + 'static,
+) -> Response {
+    if response.headers().get(header::CONTENT_TYPE).is_none_or(|it| it != NDJSON) {
+        return response;
+    }
+    response.map(|body| {
+        Body::from_stream(body.into_data_stream().then(move |line| {
+            let failure =
+                line.as_ref().is_ok_and(|it| it.starts_with(br#"{"error":"#)).then(&failed);
+            async move {
+                futures::future::OptionFuture::from(failure).await;
+                line
+            }
+        }))
+    })
 }

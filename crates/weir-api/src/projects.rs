@@ -84,7 +84,7 @@ pub async fn change(
     Extension(caller): Extension<Caller>,
     Json(change): Json<ProjectChange>,
 ) -> Result<(), Error> {
-    authorise(&caller, &change)?;
+    authorise(&caller, &change, &projects.current())?;
     let now = SystemClock.now();
     projects.change(|projects| Ok(apply(projects, change.clone(), now)?)).await?;
     projects.wait_for_other_nodes().await;
@@ -92,7 +92,13 @@ pub async fn change(
 }
 
 /// The route itself has seen to it that the caller is an operator of the project.
-fn authorise(caller: &Caller, change: &ProjectChange) -> Result<(), Error> {
+fn authorise(caller: &Caller, change: &ProjectChange, projects: &Projects) -> Result<(), Error> {
+    // Old apps go on sending with a revoked key, so whoever takes it over gets their events.
+    if let ProjectChange::AddKey { key, .. } = change
+        && projects.find_key(key).is_some_and(|(owner, _)| !caller.has_in(&owner.name, Admin))
+    {
+        caller.require_everywhere(Admin)?;
+    }
     match change {
         ProjectChange::ForceOverflow { .. }
         | ProjectChange::LiftOverflow { .. }

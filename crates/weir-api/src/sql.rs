@@ -2,14 +2,16 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::body::Body;
+use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use futures::StreamExt;
 use weir_capture::AccessRole::{Analyst, Viewer};
-use weir_jobs::projects::{CurrentProjects, ProjectBook};
+use weir_jobs::projects::CurrentProjects;
 use weir_jobs::queries::Sql;
-use weir_query::postgres::{Error as SqlError, ViewChanges, view_statement};
+use weir_jobs::services::Services;
+use weir_query::postgres::{ViewChanges, view_statement};
 use weir_store::sql::{DialectName, Note, Queries, Query};
 
 use crate::access::{Caller, Guard};
@@ -31,12 +33,12 @@ pub async fn run(
 
 /// Like [`run`], but a statement may also change a view. Its answer has no columns.
 pub async fn run_or_change(
-    projects: Use<ProjectBook>,
-    engine: Use<Sql>,
+    State(services): State<Arc<Services>>,
     Extension(caller): Extension<Caller>,
     Extension(guard): Extension<Arc<Guard>>,
     Json(query): Json<Query>,
 ) -> Result<Response, Error> {
+    let (projects, engine) = (services.projects.clone(), services.sql.clone());
     let Some(statement) =
         view_statement(&query.sql).filter(|_| query.dialect == DialectName::Postgres)
     else {
@@ -44,15 +46,10 @@ pub async fn run_or_change(
     };
     let project =
         projects.name_of(caller.project(query.project.as_deref(), Analyst)?.as_deref())?;
-    let (editor, mut changes) =
-        (ViewEditor { projects: projects.0, sql: engine.0 }, ViewChanges::new());
+    let (editor, mut changes) = (ViewEditor { services, guard }, ViewChanges::default());
     let change = async {
         editor.apply(&project, statement?, &mut changes).await?;
-        editor.check(&project, &changes).await?;
-        let detail = ViewEditor::describe(&changes);
-        let recorded = guard.record(&caller.name, "change views", Some(&project), &detail).await;
-        recorded.map_err(|it| SqlError::new("58000", it.1))?;
-        editor.commit(&project, &changes).await
+        editor.commit(&caller.name, &project, &changes).await
     };
     let notes = match change.await {
         Ok(()) => vec![Note::Columns(Vec::new()), Note::Types(Vec::new()), Note::Rows(0)],

@@ -8,16 +8,19 @@ use std::sync::Arc;
 use serde_json::Value;
 use weir_capture::Policy;
 use weir_core::tables::is_reserved;
-use weir_jobs::projects::ProjectBook;
-use weir_jobs::queries::Sql;
-use weir_query::postgres::{Error, ViewChanges, ViewStatement};
+use weir_jobs::services::Services;
+use weir_query::postgres::{Error, ViewChanges, ViewStatement, ViewTexts};
 use weir_store::sql::Views;
+
+use crate::access::Guard;
+
+const ACTION: &str = "change views";
 
 type Result<T> = std::result::Result<T, Error>;
 
 pub struct ViewEditor {
-    pub projects: Arc<ProjectBook>,
-    pub sql: Arc<Sql>,
+    pub services: Arc<Services>,
+    pub guard: Arc<Guard>,
 }
 
 /// A view or an alert whose query a change would make fail.
@@ -27,7 +30,7 @@ struct Broken {
     cause: String,
 }
 
-pub fn with_changes(views: &Views, changes: &ViewChanges) -> Views {
+pub fn with_changes(views: &Views, changes: &ViewTexts) -> Views {
     let kept = views.iter().filter(|it| !changes.contains_key(it.0));
     let new = changes.iter().filter_map(|(name, sql)| Some((name, sql.as_ref()?)));
     kept.chain(new).map(|(name, sql)| (name.clone(), sql.clone())).collect()
@@ -42,7 +45,7 @@ impl ViewEditor {
         changes: &mut ViewChanges,
     ) -> Result<()> {
         let policy = self.policy(project)?;
-        let (before, mut next) = (with_changes(&policy.views, changes), changes.clone());
+        let (before, mut next) = (with_changes(&policy.views, &changes.new), changes.new.clone());
         let exists = |name: &str, if_exists: bool| match before.contains_key(name) {
             false if is_reserved(name) => Err(Error::new(
                 "42809",
@@ -93,40 +96,54 @@ impl ViewEditor {
             }
         }
         next.retain(|name, sql| sql.as_ref() != policy.views.get(name));
-        *changes = next;
+        for name in next.keys() {
+            changes.old.entry(name.clone()).or_insert_with(|| policy.views.get(name).cloned());
+        }
+        changes.new = next;
         Ok(())
     }
 
-    /// Call it before the commit.
-    pub async fn check(&self, project: &str, changes: &ViewChanges) -> Result<()> {
+    pub async fn commit(&self, who: &str, project: &str, changes: &ViewChanges) -> Result<()> {
         let policy = self.policy(project)?;
-        let gone = changes.iter().filter(|it| it.1.is_none()).map(|it| it.0.clone()).collect();
-        let after = with_changes(&policy.views, changes);
+        let gone = changes.new.iter().filter(|it| it.1.is_none()).map(|it| it.0.clone()).collect();
+        let after = with_changes(&policy.views, &changes.new);
         let broken = self.broken(project, &policy, [&policy.views, &after], gone).await;
-        broken.first().map_or(Ok(()), |it| Err(it.error()))
-    }
+        broken.first().map_or(Ok(()), |it| Err(it.error()))?;
 
-    pub async fn commit(&self, project: &str, changes: &ViewChanges) -> Result<()> {
-        let change = self.projects.change(|projects| {
-            let policy = &mut projects.find_mut(Some(project))?.policy;
-            policy.views = with_changes(&policy.views, changes);
-            Ok(policy.check()?)
-        });
-        change.await.map_err(|error| Error::new("58000", format!("{error:#}")))?;
-        self.projects.wait_for_other_nodes().await;
-        Ok(())
-    }
-
-    /// What the audit log says of a commit.
-    pub fn describe(changes: &ViewChanges) -> String {
-        let each = changes
-            .iter()
+        let each = (changes.new.iter())
             .map(|(name, sql)| format!("{} {name}", if sql.is_some() { "set" } else { "drop" }));
-        Vec::from_iter(each).join(", ")
+        let detail = Vec::from_iter(each).join(", ");
+        let recorded = self.guard.record(who, ACTION, Some(project), &detail).await;
+        recorded.map_err(|it| Error::new("58000", it.1))?;
+        let saved = self.save(project, changes).await;
+        if saved.is_err() {
+            self.guard.record_failure(who, ACTION, Some(project)).await;
+        }
+        saved
+    }
+
+    async fn save(&self, project: &str, ViewChanges { old, new }: &ViewChanges) -> Result<()> {
+        let failed = |error: anyhow::Error| Error::new("58000", format!("{error:#}"));
+        let change = self.services.projects.change(|projects| {
+            let policy = &mut projects.find_mut(Some(project))?.policy;
+            let conflict = new.keys().find(|it| policy.views.get(*it) != old[*it].as_ref());
+            if conflict.is_none() {
+                policy.views = with_changes(&policy.views, new);
+                policy.check()?;
+            }
+            Ok(conflict)
+        });
+        if let Some(name) = change.await.map_err(failed)? {
+            let message = format!("another session has changed the view {}", Error::quoted(name));
+            return Err(Error::new("40001", message));
+        }
+        self.services.projects.wait_for_other_nodes().await;
+        self.services.bucket.confirm().await.map_err(failed)
     }
 
     fn policy(&self, project: &str) -> Result<Policy> {
-        let policy = self.projects.current().find(Some(project)).map(|it| it.policy.clone());
+        let policy =
+            self.services.projects.current().find(Some(project)).map(|it| it.policy.clone());
         policy.map_err(|it| Error::new("3D000", it.to_string()))
     }
 
@@ -138,7 +155,7 @@ impl ViewEditor {
         from: &str,
     ) -> std::result::Result<Vec<String>, String> {
         let query = format!("SELECT * FROM {from} LIMIT 0");
-        let mut rows = self.sql.run_for_alert(query, project, Some(views.clone()));
+        let mut rows = self.services.sql.run_for_alert(query, project, Some(views.clone()));
         rows.next::<Value>().await.map_err(|it| format!("{it:#}"))?;
         Ok(rows.columns)
     }
@@ -194,7 +211,7 @@ impl ViewEditor {
     }
 }
 
-fn checked(policy: &Policy, changes: &ViewChanges) -> Result<Views> {
+fn checked(policy: &Policy, changes: &ViewTexts) -> Result<Views> {
     let mut policy = policy.clone();
     policy.views = with_changes(&policy.views, changes);
     policy.check().map_err(|it| Error::new("42P16", it.to_string()))?;

@@ -191,7 +191,11 @@ impl<'r> Admission<'r> {
             return Ok((draft, Selection::default(), false));
         }
         let sent = simdutf8::basic::from_utf8(sent).map_err(Fault::invalid_json)?;
-        let selection = own_rules.select(&draft.name, sent, dialect.integrations(item));
+        let sources = (!own_rules.is_empty()).then(|| dialect.sources(item, sent.as_bytes()));
+        let sources = sources.transpose().map_err(Fault::invalid_json)?.flatten();
+        let enriched = sources.and_then(|it| self.enricher.enriched(sent, &it));
+        let seen = enriched.as_deref().unwrap_or(sent);
+        let selection = own_rules.select(&draft.name, seen, dialect.integrations(item));
         let selection = selection.map_err(Fault::invalid_json)?;
         let findings = self.redaction.map(|_| self.rules.findings(sent)).transpose();
         let Findings { is_dropped, is_bot } =
@@ -261,10 +265,11 @@ impl<'r> Admission<'r> {
         let Some(mut sources) = dialect.sources(item, self.properties.text())? else {
             return Ok(());
         };
-        let shown;
+        let (sent, shown);
         if self.redaction.is_some() || rules.hides() {
-            shown = rules.of_sent(self.properties.text(), &[]);
-            sources = sources.reading(&shown)?;
+            sent = String::from_utf8_lossy(self.properties.text());
+            shown = rules.apply("", &sent)?.0;
+            sources = sources.reading(shown.as_bytes())?;
         }
         if let Some(derived) = self.enricher.derive(&sources) {
             let derived = redact_all(self.redaction, derived, Redaction::of_properties);

@@ -131,5 +131,6 @@ pub fn clickhouse_literal(text: &str) -> String {
 pub fn is_reserved(name: &str) -> bool {
     user_tables().iter().any(|it| it.0 == name)
         || ["closed_counts", "placed_events", "recent_events", "sessions"].contains(&name)
+        || ["weir_columns", "weir_settings", "weir_tables", "weir_types"].contains(&name)
         || name.starts_with("pg_")
 }

@@ -12,7 +12,7 @@ const PASSIVE_EVENTS: &str = "'$pageleave', '$web_vitals', '$feature_flag_called
 const CAMPAIGN: [&str; 3] = ["utm_source", "utm_medium", "utm_campaign"];
 
 /// SQL for the value in the first (`min`) or last (`max`) event that has one. Comparing text behind the
-/// event's time and id holds one string for each session, and can spill.
+/// event's time and id holds one string for each session.
 fn at_end(end: &str, value: &str) -> String {
     format!("substr({end}((micros + 2000000000000000000)::text || uuid || {value}), 56)")
 }

@@ -9,7 +9,7 @@ use super::rows::{EventRow, Origin, put_length, put_text, put_uuid};
 /// A block holds about this much of `properties`.
 const BLOCK_BYTES: usize = 1 << 20;
 /// What a row takes beside its properties.
-pub(super) const ROW_BYTES: usize = 200;
+const ROW_BYTES: usize = 200;
 const TIME: &str = "DateTime64(6, 'UTC')";
 
 pub(super) struct Block {

@@ -11,7 +11,7 @@ use weir_store::feed::StoredEvent;
 use weir_store::rewrite::{Change, FixId, StoreRewriter};
 
 use super::ClickHouseStore;
-use super::block::{Block, ROW_BYTES, runs};
+use super::block::{Block, runs};
 use super::connection::REQUEST_TIMEOUT;
 use super::database::{Database, dedup_key, key_list};
 use super::deletion::delete_events;
@@ -19,6 +19,8 @@ use super::feed::{COLUMNS, Row, event_of};
 use super::rows::Origin;
 
 const INSERT_BYTES: usize = 32 << 20;
+/// What a row takes beside its properties, while it is held as strings.
+const ROW_BYTES: usize = 400;
 
 fn origin_of<'a>(
     &StoredEvent { log, topic, partition, offset, .. }: &StoredEvent<'a>,

@@ -3,13 +3,11 @@ import { MAX_SERIES, chart } from "../chart.js";
 import { h, quiet, stack, table } from "../dom.js";
 import { grouped, percent, shortened } from "../format.js";
 import { select } from "../state.js";
-import { rangeOf } from "./question.js";
-import { MAX_VALUES, sqlOf } from "./sql.js";
+import { WINDOWS, isWhole, later, rangeOf } from "./question.js";
+import { MAX_LATER_PERIODS, MAX_VALUES, sqlOf } from "./sql.js";
 
 /** @typedef {import("./question.js").Question} Question */
 /** @typedef {(question: Question, rows: Record<string, any>[], signal: AbortSignal) => Child[]} Drawing */
-
-const MAX_LATER_PERIODS = 14;
 
 /** @type {(event: string) => string} */
 const nameOf = (event) => (event ? shortened(event, 80) : "Any event");
@@ -81,20 +79,21 @@ function funnel({ events }, rows) {
 
 /** @type {Drawing} */
 function retention(question, rows) {
-  const [{ interval, breakdown }, { periods }] = [question, rangeOf(question)];
+  const [{ interval, breakdown }, { periods, end, today }] = [question, rangeOf(question)];
   const cohorts = [...Map.groupBy(rows, (it) => JSON.stringify([it.value, it.cohort])).values()];
   if (cohorts.length === 0) return [nothing()];
-  /** @type {(own: Record<string, any>[], later: number) => Child} */
-  const cell = (own, later) => {
+  /** @type {(own: Record<string, any>[], distance: number) => Child} */
+  const cell = (own, distance) => {
     // A period that lies beyond the range is unknown, which is not the same as nobody.
-    const period = periods[periods.indexOf(own[0].cohort) + later];
+    const period = periods[periods.indexOf(own[0].cohort) + distance];
     const [persons, size] = [own.find((it) => it.period === period)?.persons ?? 0, own[0].persons];
     const look = {
       class: "heat-cell",
       "--share": percent(persons / size),
       title: `${grouped(persons)} of ${grouped(size)}`,
     };
-    return period && h("span", look, share(persons, size));
+    const isRunning = period === periods.at(-1) && end > today;
+    return period && h("span", look, share(persons, size), isRunning && " so far");
   };
   const count = Math.min(
     periods.length - 1 - Math.min(...cohorts.map((it) => periods.indexOf(it[0].cohort))),
@@ -106,18 +105,45 @@ function retention(question, rows) {
     ["Persons", (own) => grouped(own[0].persons), "number"],
   ];
   if (breakdown) columns.unshift([shortened(breakdown, 80), (own) => shortened(own[0].value, 120)]);
-  for (let later = 1; later <= count; later++)
-    columns.push([`+${later}`, (own) => cell(own, later), "number"]);
+  for (let distance = 1; distance <= count; distance++)
+    columns.push([`+${distance}`, (own) => cell(own, distance), "number"]);
   return [table(cohorts, columns, "")];
+}
+
+/** @type {(question: Question, isCut: boolean) => string} What a reader of a pinned chart cannot see in the controls. */
+function caption(question, isCut) {
+  const { kind, interval, events, breakdown, zone } = question;
+  const { periods, end, today } = rangeOf(question);
+  const window = WINDOWS.find((it) => it[0] === question.window)?.[1];
+  const subject = {
+    trend: `${question.measure === "persons" ? "Persons" : "Events"} by ${interval}`,
+    funnel: `Steps within ${window} of the first`,
+    retention: `First ever: ${nameOf(events[0])}. Came back for: ${nameOf(events[1])}`,
+  }[kind];
+  const filters = question.filters
+    .filter(isWhole)
+    .map((it) => [it.property, it.test, ...(it.test.endsWith("set") ? [] : [it.value])].join(" "));
+  const isRunning = end > today;
+  return [
+    subject + (filters.length > 0 ? `, where ${shortened(filters.join(" and "))}` : ""),
+    `${periods[0]} to ${isRunning ? today : later(end, "day", -1)}, in ${zone}`,
+    isRunning &&
+      (kind === "funnel" ? "Some may still go on" : `The last ${interval} is not over yet`),
+    kind === "funnel" && breakdown && "A person counts under each value with which they began",
+    kind === "retention" &&
+      periods.length - 1 > MAX_LATER_PERIODS &&
+      `A cohort is followed for ${MAX_LATER_PERIODS} ${interval}s`,
+    isCut && `The ${MAX_VALUES} most frequent values`,
+  ]
+    .flatMap((it) => (it ? [`${it}.`] : []))
+    .join(" ");
 }
 
 /** @type {(question: Question, caveat: import("../completeness.js").Caveat, signal: AbortSignal) => Promise<Child[]>} */
 export async function answer(question, caveat, signal) {
-  const { periods, end } = rangeOf(question);
   const rows = await select(sqlOf(question), signal, question.project);
   const isCut = new Set(rows.map((it) => it.value)).size >= MAX_VALUES;
-  const last = new Date(Date.parse(end) - 1).toISOString().slice(0, 10);
-  const extent = `${periods[0]} to ${last}, in ${question.zone}.${isCut ? ` The ${MAX_VALUES} most frequent values.` : ""}`;
   const drawing = { trend, funnel, retention }[question.kind](question, rows, signal);
-  return [await caveat(periods[0]), stack(...drawing), quiet(extent)];
+  const notice = await caveat(rangeOf(question).periods[0]);
+  return [notice, quiet(caption(question, isCut)), stack(...drawing)];
 }

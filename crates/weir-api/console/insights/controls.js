@@ -1,5 +1,5 @@
 // The controls with which a question is put. They change it in place.
-import { button, choice, field, fill, h, labelled, row, stack, zoneChoice } from "../dom.js";
+import { button, choice, field, fill, h, labelled, quiet, row, stack, zoneChoice } from "../dom.js";
 import { shortened } from "../format.js";
 import { INTERVALS, MAX_EVENTS, MAX_FILTERS, RANGES, TESTS, WINDOWS } from "./question.js";
 
@@ -68,6 +68,7 @@ export function controls(question, names, changed) {
       reshape(`Test ${name}`)
     );
     return row(
+      quiet(at === 0 ? "Where" : "and"),
       propertyInput(`Property ${name}`, filter.property, (value) => (filter.property = value)),
       choice(
         `Test ${name}`,

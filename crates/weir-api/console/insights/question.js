@@ -25,6 +25,9 @@ export const WINDOWS = [
 export const RANGES = ["7", "14", "30", "90", "365"];
 const MAX_PERIODS = 1_100;
 
+/** @param {Filter} it One that is still being filled in does not count. */
+export const isWhole = (it) => it.property && (it.value || it.test.endsWith("set"));
+
 /** @type {(kind: Kind, project: string, parameters: URLSearchParams) => Question} */
 export function read(kind, project, parameters) {
   /** @type {(name: string, allowed: string[], usual: string) => string} */
@@ -72,7 +75,8 @@ export function later(day, interval, count) {
 
 /**
  * The first day of each period that the range touches, so that none is cut, and the day behind the last.
- * @type {(question: Question) => {periods: string[], end: string}}
+ * None lies in the future, where nothing would look like zero.
+ * @type {(question: Question) => {periods: string[], end: string, today: string}}
  */
 export function rangeOf({ kind, days, from, to, zone, ...question }) {
   const interval = kind === "funnel" ? "day" : question.interval;
@@ -84,15 +88,16 @@ export function rangeOf({ kind, days, from, to, zone, ...question }) {
     first > last
   )
     throw new Error("Choose a first day, and a last day that is not before it.");
+  if (first > today) throw new Error("Choose a first day that is not in the future.");
   const sinceMonday = (new Date(first).getUTCDay() + 6) % 7;
   let end =
     interval === "month"
       ? `${first.slice(0, 8)}01`
       : later(first, "day", interval === "week" ? -sinceMonday : 0);
   const periods = [];
-  for (; end <= last; end = later(end, interval, 1)) {
+  for (; end <= last && end <= today; end = later(end, interval, 1)) {
     if (periods.push(end) > MAX_PERIODS)
       throw new Error(`A chart may span ${MAX_PERIODS} ${interval}s. Choose a shorter range.`);
   }
-  return { periods, end };
+  return { periods, end, today };
 }

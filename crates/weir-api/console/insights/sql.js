@@ -1,11 +1,13 @@
 // A question as SQL. Every name and value from the user goes through `literal`.
 import { literal } from "../state.js";
-import { rangeOf } from "./question.js";
+import { isWhole, rangeOf } from "./question.js";
 
 /** @typedef {import("./question.js").Question} Question */
 
 /** A breakdown shows this many of its most frequent values. */
 export const MAX_VALUES = 10;
+/** Retention follows a cohort for this many periods. */
+export const MAX_LATER_PERIODS = 14;
 
 /** @type {(name: string) => string} */
 const property = (name) => `properties->>${literal(name)}`;
@@ -33,12 +35,16 @@ function parts(question) {
   const { periods, end } = rangeOf(question);
   /** @type {(day: string) => string} */
   const midnight = (day) => literal(`${day} ${zone}`);
-  const isWhole = (/** @type {import("./question.js").Filter} */ it) =>
-    it.property && (it.value || it.test.endsWith("set"));
+  const [since, until] = [`timestamp >= ${midnight(periods[0])}`, `timestamp < ${midnight(end)}`];
+  const valueOfEvent = `coalesce(${property(breakdown)}, '(none)')`;
   return {
-    range: `timestamp >= ${midnight(periods[0])} AND timestamp < ${midnight(end)}`,
+    firstDay: literal(periods[0]),
+    since,
+    until,
+    range: `${since} AND ${until}`,
     filters: filters.filter(isWhole).map(condition),
-    value: breakdown && `coalesce(${property(breakdown)}, '(none)') AS value`,
+    valueOfEvent,
+    value: breakdown && `${valueOfEvent} AS value`,
     /** @type {(time: string) => string} */
     period: (time) => `date_trunc('${interval}', ${time} AT TIME ZONE ${literal(zone)})::date`,
   };
@@ -82,42 +88,54 @@ SELECT counts.* FROM counts JOIN frequent USING (value)
 ORDER BY ${numbers}`;
 }
 
-/** @param {Question} question */
+/** @param {Question} question The first step is in the range, and the others may come after it. */
 function funnel(question) {
   const { events, window } = question;
-  const { range, filters, value } = parts(question);
-  const steps = events.map(
-    (it, at) => [...among([it]), ...(at === 0 ? filters : [])].join(" AND ") || "true",
-  );
+  const { since, until, range, filters, value, valueOfEvent } = parts(question);
+  const first = [...among([events[0]]), ...filters];
+  const steps = [
+    [...first, until, ...(value ? [`${valueOfEvent} = value`] : [])],
+    ...events.slice(1).map((it) => among([it])),
+  ].map((it) => it.join(" AND ") || "true");
   const counts = events
     .map((_, at) => `count(*) FILTER (WHERE steps >= ${at + 1}) AS step_${at + 1}`)
     .join(",\n  ");
-  const reached = `WITH reached AS (
-  SELECT person_id, window_funnel(${window}, timestamp,
-    ${steps.join(",\n    ")}) AS steps
-  ${eventsWhere(range, ...among(events))}
+  const depth = `window_funnel(${window}, timestamp,\n    ${steps.join(",\n    ")}) AS steps`;
+  const source = eventsWhere(
+    `${since} AND ${until}::timestamptz + interval '${window} seconds'`,
+    ...among(events),
+  );
+  if (!value)
+    return `WITH reached AS (
+  SELECT person_id, ${depth}
+  ${source}
   GROUP BY 1
-)`;
-  if (!value) return `${reached}\nSELECT ${counts}\nFROM reached`;
-  return `${reached},
-firsts AS (
-  SELECT DISTINCT ON (person_id) person_id, ${value}
-  ${eventsWhere(range, steps[0])}
-  ORDER BY person_id, timestamp, uuid
+)
+SELECT ${counts}
+FROM reached`;
+  return `WITH starts AS (
+  SELECT DISTINCT person_id, ${value}
+  ${eventsWhere(range, ...first)}
+),
+${frequent("starts", "count(*)")},
+shown AS (SELECT starts.* FROM starts JOIN frequent USING (value)),
+reached AS (
+  SELECT value, person_id, ${depth}
+  ${source.replace("events", "shown JOIN events USING (person_id)")}
+  GROUP BY 1, 2
 )
 SELECT value, ${counts}
-FROM reached JOIN firsts USING (person_id)
+FROM reached
 GROUP BY 1
-ORDER BY 2 DESC, 1
-LIMIT ${MAX_VALUES}`;
+ORDER BY 2 DESC, 1`;
 }
 
-/** @param {Question} question */
+/** @param {Question} question A cohort is of those who did it for the first time ever. */
 function retention(question) {
-  const [start, again] = question.events;
-  const { range, filters, value, period } = parts(question);
-  const starts = eventsWhere(range, ...among([start]), ...filters);
-  const cohorts = value
+  const { interval, events } = question;
+  const { firstDay, until, range, filters, value, period } = parts(question);
+  const starts = eventsWhere(until, ...among([events[0]]), ...filters);
+  const firsts = value
     ? `SELECT DISTINCT ON (person_id) person_id, ${period("timestamp")} AS cohort, ${value}
   ${starts}
   ORDER BY person_id, timestamp, uuid`
@@ -127,17 +145,19 @@ function retention(question) {
   const [keys, source] = value
     ? ["value, cohort", "cohorts JOIN frequent USING (value)"]
     : ["cohort", "cohorts"];
-  return `WITH cohorts AS (
-  ${cohorts}
-),${value && `\n${frequent("cohorts", "count(*)")},`}
+  return `WITH firsts AS (
+  ${firsts}
+),
+cohorts AS (SELECT * FROM firsts WHERE cohort >= ${firstDay}),${value && `\n${frequent("cohorts", "count(*)")},`}
 returns AS (
   SELECT DISTINCT person_id, ${period("timestamp")} AS period
-  ${eventsWhere(range, ...among([again]))}
+  ${eventsWhere(range, ...among([events[1]]))}
 )
 SELECT ${keys}, cohort AS period, count(*) AS persons FROM ${source} GROUP BY ${keys}
 UNION ALL
 SELECT ${keys}, period, count(*) FROM ${source} JOIN returns USING (person_id)
-WHERE period > cohort GROUP BY ${keys}, period
+WHERE period > cohort AND period <= cohort + interval '${MAX_LATER_PERIODS} ${interval}s'
+GROUP BY ${keys}, period
 ORDER BY ${keys}, period`;
 }
 

@@ -56,7 +56,10 @@ function builder(question, names, savedAs, signal) {
   ];
   let running = new AbortController();
   signal.addEventListener("abort", () => running.abort());
+  // A name from a link proves nothing: the chart may have changed since.
+  let mayReplace = "";
   const keepAddress = () => {
+    if (signal.aborted) return;
     const address = write(question);
     if (savedAs) address.set("name", savedAs);
     history.replaceState(null, "", `#${question.kind}?${address}`);
@@ -65,11 +68,13 @@ function builder(question, names, savedAs, signal) {
     running.abort();
     const [own, asked] = [(running = new AbortController()), structuredClone(question)];
     keepAddress();
+    // A page that shrinks would scroll, and move a button from under the pointer.
+    result.style.minHeight = `${Math.min(result.offsetHeight, innerHeight)}px`;
     [result, outcome, text].forEach((it) => fill(it));
     load(result, async () => {
       text.textContent = sqlOf(asked);
       return answer(asked, await caveatsOf(asked.project, own.signal), own.signal);
-    });
+    }).then(() => own === running && result.style.removeProperty("min-height"));
   }
 
   const [name, pins] = [field("Name of the chart", savedAs), h("input", { type: "checkbox" })];
@@ -82,13 +87,13 @@ function builder(question, names, savedAs, signal) {
       ];
       /** @param {boolean} replaces */
       const send = (replaces) => changeChart({ ...target, change: "save", definition, replaces });
-      await send(target.name === savedAs).catch((error) => {
+      await send(target.name === mayReplace).catch((error) => {
         const exists = error instanceof Failure && error.status === 409;
         if (!exists || !confirm(`${error.message}. Replace it?`)) throw error;
         return send(true);
       });
       if (pins.checked) await changeChart({ ...target, change: "pin" });
-      savedAs = target.name;
+      savedAs = mayReplace = target.name;
       keepAddress();
       const link = h("a", { href: "#dashboard" }, "the dashboard");
       return [
@@ -127,7 +132,7 @@ function builder(question, names, savedAs, signal) {
     card(
       "Result",
       row(button("Refresh", run), button("Copy link", copy)),
-      stack(result, saving, outcome),
+      stack(saving, outcome, result),
     ),
     card("SQL", button("Open in the editor", open), text),
   ];

@@ -51,7 +51,8 @@ export function workbench(signal, parameters) {
   const [result, earlier, trouble] = [stack(), stack(), stack()];
   let running = new AbortController();
   const stop = button("Stop", () => running.abort());
-  const back = button("Back to my query", () => replace(past()[0].query));
+  let [typed, inserted] = ["", ""];
+  const back = button("Back to my query", () => replace(typed));
   stop.hidden = back.hidden = true;
   signal.addEventListener("abort", () => running.abort());
 
@@ -74,9 +75,11 @@ export function workbench(signal, parameters) {
   }
   /** @param {string} query What was in the editor goes to the history. */
   function replace(query) {
-    remember(editor.text());
-    editor.set(query);
-    back.hidden = past().length === 0 || past().some((it) => it.query === query);
+    const before = editor.text();
+    remember(before);
+    if (before !== inserted && !Object.values(EXAMPLES).includes(before)) typed = before;
+    editor.set((inserted = query));
+    back.hidden = !typed.trim() || typed === query;
     showHistory();
   }
   function showHistory() {

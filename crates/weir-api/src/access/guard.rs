@@ -17,6 +17,7 @@ use super::caller::{Caller, Gate, bearer, unknown_token};
 use super::detail::{describe, tables_in};
 use super::policy::{Reach, Rule, rule_of};
 use crate::error::Error;
+use crate::lines;
 
 /// A body's members, unparsed, so that numbers keep their spelling.
 type Members = BTreeMap<String, Box<RawValue>>;
@@ -61,6 +62,13 @@ impl Guard {
         recorded.map_err(|error| Error(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}")))
     }
 
+    /// The cause is left out, since it may quote a user's data.
+    pub async fn record_failure(&self, who: &str, action: &str, project: Option<&str>) {
+        if let Err(Error(_, cause)) = self.record(who, action, project, "that has failed").await {
+            tracing::warn!(who, action, cause, "the audit log lacks a failure");
+        }
+    }
+
     pub async fn record_export(
         &self,
         who: &str,
@@ -101,8 +109,13 @@ async fn admit(
         projects.find(None).ok().filter(|_| rule.reach == Reach::Project).map(|it| it.name.clone())
     };
     let project = named.or_else(only);
-    let described =
-        |name: &&str| describe(name, &value(name)?.ok()?, project.as_deref(), &projects);
+    // A token may be given by mistake, in the place of its name.
+    let is_token =
+        |it: &Value| it.as_str().is_some_and(|it| guard.gate.caller_of(it.trim()).is_ok());
+    let described = |name: &&str| {
+        let value = value(name)?.ok().filter(|it| *name == "key" || !is_token(it))?;
+        describe(name, &value, project.as_deref(), &projects)
+    };
     let detail =
         Vec::from_iter(rule.members.iter().filter(|it| **it != "project").filter_map(described));
     guard.record(&who, action, project.as_deref(), &detail.join("; ")).await?;
@@ -111,7 +124,10 @@ async fn admit(
         let detail = format!("that has failed with {}", response.status());
         guard.record(&who, action, project.as_deref(), &detail).await?;
     }
-    Ok(response)
+    Ok(lines::on_failure(response, move || {
+        let (guard, who, project) = (guard.clone(), who.clone(), project.clone());
+        async move { guard.record_failure(&who, action, project.as_deref()).await }
+    }))
 }
 
 /// Reads the body, and checks or fills in its project. The handler gets the body as it is written

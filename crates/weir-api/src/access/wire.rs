@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use weir_capture::AccessRole::{Analyst, Viewer};
-use weir_jobs::projects::ProjectBook;
 use weir_jobs::queries::Sql;
+use weir_jobs::services::Services;
 use weir_listen::Socket;
 use weir_query::postgres::{
     Access, Authority, Error as SqlError, Login, MAX_SESSIONS, Sessions, ViewChanges, ViewStatement,
@@ -39,18 +39,18 @@ struct Rules {
 }
 
 impl PostgresListener {
-    /// Without `projects`, views cannot be changed.
+    /// Without `services`, views cannot be changed.
     pub fn new(
         socket: Socket,
         tls: Option<TlsAcceptor>,
         guard: Arc<Guard>,
         sql: Arc<Sql>,
-        projects: Option<Arc<ProjectBook>>,
+        services: Option<Arc<Services>>,
     ) -> Self {
         if tls.is_none() && !socket.address.ip().is_loopback() {
             tracing::warn!("without [tls], tokens and rows pass postgres_listen unencrypted");
         }
-        let editor = projects.map(|projects| ViewEditor { projects, sql: sql.clone() });
+        let editor = services.map(|services| ViewEditor { services, guard: guard.clone() });
         let sessions = Sessions::new(sql.users.clone(), tls, Box::new(Rules { guard, editor }));
         let places = Arc::new(Semaphore::new(MAX_SESSIONS + MAX_OTHER_CONNECTIONS));
         Self { socket, sessions: Arc::new(sessions), places }
@@ -113,19 +113,6 @@ impl Rules {
             || SqlError::new("25006", "this server is read-only. Ask the one that has the bucket");
         Ok((self.editor.as_ref().ok_or_else(read_only)?, caller, project.name.clone()))
     }
-
-    async fn record(
-        &self,
-        who: &str,
-        action: &str,
-        project: Option<&str>,
-        detail: &str,
-    ) -> Result<()> {
-        self.guard
-            .record(who, action, project, detail)
-            .await
-            .map_err(|it| SqlError::new("58000", it.1))
-    }
 }
 
 #[async_trait]
@@ -139,8 +126,8 @@ impl Authority for Rules {
     fn views(&self, access: &Access, changes: &ViewChanges) -> Option<Views> {
         let projects = self.guard.gate.projects.get();
         let project =
-            projects.find(access.project.as_deref()).ok().filter(|_| !changes.is_empty())?;
-        Some(with_changes(&project.policy.views, changes))
+            projects.find(access.project.as_deref()).ok().filter(|_| !changes.new.is_empty())?;
+        Some(with_changes(&project.policy.views, &changes.new))
     }
 
     async fn change_views(
@@ -155,10 +142,7 @@ impl Authority for Rules {
 
     async fn commit_views(&self, login: &Login, changes: ViewChanges) -> Result<()> {
         let (editor, caller, project) = self.editor(login)?;
-        editor.check(&project, &changes).await?;
-        self.record(&caller.name, "change views", Some(&project), &ViewEditor::describe(&changes))
-            .await?;
-        editor.commit(&project, &changes).await
+        editor.commit(&caller.name, &project, &changes).await
     }
 
     async fn note_export(&self, login: &Login, sql: &str) -> Result<()> {

@@ -119,7 +119,13 @@ impl Oidc {
         }
         let text = |name: &str| claims.get(name).and_then(Value::as_str);
         let subject = text("sub").context("the ID token has no subject")?.to_owned();
-        let name = text("email").or(text("preferred_username")).unwrap_or(&subject);
+        // Where users choose their address, one could act in a colleague's name.
+        let is_verified = claims.get("email_verified") == Some(&Value::Bool(true));
+        let name = match text("email").or(text("preferred_username")) {
+            Some(email) if is_verified && text("email").is_some() => email.into(),
+            Some(claimed) => format!("{subject} ({claimed})"),
+            None => subject.clone(),
+        };
         let groups = match claims.get(&self.groups_claim) {
             Some(Value::Array(all)) => {
                 all.iter().filter_map(Value::as_str).map(Into::into).collect()

@@ -47,7 +47,9 @@ impl<'a> Sources<'a> {
 
     /// Adds what these properties have. Their user agent and their URL replace the present ones.
     pub fn reading(self, properties: &'a [u8]) -> Result<Self, SyntaxError> {
-        let mut read = Self { user_agent: None, url: None, ..self };
+        // The request's header would tell what a hidden user agent did.
+        let sender = self.sender.filter(|_| self.user_agent.is_none());
+        let mut read = Self { user_agent: None, url: None, sender, ..self };
         Cursor::new(properties)
             .object(|key, at| at.value().map(|it| read.note(&key.name(), it)))?;
         Ok(read)
@@ -62,6 +64,13 @@ pub(crate) struct Enricher {
 }
 
 impl Enricher {
+    /// The properties with the derived ones, if there are any, for the conditions of rules.
+    pub fn enriched(&mut self, properties: &str, sources: &Sources) -> Option<String> {
+        let derived = String::from_utf8_lossy(self.derive(sources)?);
+        let open = properties.strip_suffix('}')?.trim_ascii_end();
+        Some([open, if open == "{" { "" } else { "," }, &derived[1..]].concat())
+    }
+
     /// The derived properties as an object, if there are any.
     #[inline]
     pub fn derive(&mut self, sources: &Sources) -> Option<&[u8]> {

@@ -8,7 +8,7 @@ use weir_core::json::{Cursor, Kind, Value};
 
 use crate::queries::Sql;
 
-/// Properties that have a person's own address, in lower case and with their letters alone.
+/// Properties that have a person's own address, in lower case and without punctuation.
 const OWN_ADDRESS: [&str; 7] =
     ["email", "mail", "emailaddress", "useremail", "primaryemail", "initialemail", "emails"];
 const MAX_DEPTH: usize = 8;
@@ -62,7 +62,7 @@ pub(super) fn addresses_of(person: &FoundPerson) -> Vec<String> {
 
 /// A nested `email`, as in `manager.email`, may be anybody's.
 fn is_own_address(path: &[String]) -> bool {
-    let letters = |name: &String| String::from_iter(name.chars().filter(char::is_ascii_alphabetic));
+    let letters = |name: &String| String::from_iter(name.chars().filter(|it| it.is_alphanumeric()));
     matches!(path, [name] if OWN_ADDRESS.contains(&&*letters(name).to_lowercase()))
 }
 

@@ -51,10 +51,11 @@ impl Privacy {
             "a search takes a value of 1 to {MAX_VALUE_BYTES} bytes"
         );
         let wanted = Wanted::new(property, value);
-        let exact =
-            Vec::from_iter(BTreeSet::from([value, value.trim()]).into_iter().map(String::from));
-        let mut found =
-            self.with_ids(project, if property.is_none() { &exact } else { &[] }).await?;
+        let ids = match property {
+            None => self.ids_like(project, value).await?,
+            Some(_) => Vec::new(),
+        };
+        let mut found = self.with_ids(project, &ids).await?;
         let text = "properties::text || array_to_string(distinct_ids, ' ') || person_id";
         let sql = format!(
             "SELECT person_id, distinct_ids, properties FROM persons WHERE {}",
@@ -87,6 +88,24 @@ impl Privacy {
             found.persons.iter_mut().for_each(|it| it.matched_by = vec!["person_id".into()]);
         }
         Ok(found)
+    }
+
+    /// The distinct ids that a value may stand for. One that is an address may be in any case.
+    async fn ids_like(&self, project: &str, value: &str) -> Result<Vec<String>> {
+        let mut ids = BTreeSet::from([value, value.trim()].map(String::from));
+        if value.contains('@') {
+            let sql = format!(
+                "SELECT DISTINCT distinct_id FROM events WHERE lower(trim(distinct_id)) = lower({}) \
+                 LIMIT {}",
+                self.sql.literal(value.trim()),
+                MAX_FOUND + 1
+            );
+            let mut answer = self.sql.run_for_user(sql, project);
+            while let Some(rows) = answer.next::<(String,)>().await? {
+                ids.extend(rows.into_iter().map(|it| it.0));
+            }
+        }
+        Ok(ids.into_iter().collect())
     }
 
     async fn with_ids(&self, project: &str, ids: &[String]) -> Result<Found> {

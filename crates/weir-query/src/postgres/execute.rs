@@ -44,7 +44,10 @@ impl Session<'_> {
         };
         let (authority, access) = (&self.sessions.authority, self.access()?);
         if matches!(portal.statement, Some(Statement::Copy(..))) && call.parameters.is_some() {
-            authority.note_export(&self.login, &sql.text).await.map_err(refusal)?;
+            // It may read through a view that only this transaction has.
+            let views = self.transaction.views.new.values().flatten().map(|it| &**it);
+            let text = Vec::from_iter(views.chain([&*sql.text])).join(";");
+            authority.note_export(&self.login, &text).await.map_err(refusal)?;
         }
         let views = authority.views(&access, &self.transaction.views);
         if self.sessions.queries.free_turns() <= 0 {
@@ -79,7 +82,7 @@ impl Session<'_> {
     /// A commit that fails ends its transaction, as in PostgreSQL.
     async fn commit_views(&mut self) -> PgWireResult<()> {
         let changes = std::mem::take(&mut self.transaction.views);
-        if changes.is_empty() {
+        if changes.new.is_empty() {
             return Ok(());
         }
         let committed = self.sessions.authority.commit_views(&self.login, changes).await;

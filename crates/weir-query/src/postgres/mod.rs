@@ -33,7 +33,7 @@ use weir_store::sql::Queries;
 
 pub use self::authority::{Access, Authority, Login};
 pub use self::statement::view_statement;
-pub use self::views::{ViewChanges, ViewStatement};
+pub use self::views::{ViewChanges, ViewStatement, ViewTexts};
 pub(crate) use self::worker::{description_line, error_line, parameters, write_row};
 
 pub const MAX_SESSIONS: usize = 128;

@@ -45,7 +45,7 @@ impl Transaction {
             before: initial.clone(),
             initial,
             layers,
-            views: ViewChanges::new(),
+            views: ViewChanges::default(),
             savepoints: Vec::new(),
             started_at: None,
             snapshot: None,

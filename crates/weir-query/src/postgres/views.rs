@@ -15,8 +15,16 @@ pub enum ViewStatement {
     Rename { name: String, to: String, if_exists: bool },
 }
 
-/// The new query of each view that has changed, or `None` for one that is gone.
-pub type ViewChanges = BTreeMap<String, Option<Arc<str>>>;
+/// The queries of some views, with `None` for one that does not exist.
+pub type ViewTexts = BTreeMap<String, Option<Arc<str>>>;
+
+/// The views that a transaction has changed.
+#[derive(Clone, Default)]
+pub struct ViewChanges {
+    /// As the transaction found them, which they must still be at its commit.
+    pub old: ViewTexts,
+    pub new: ViewTexts,
+}
 
 impl ViewStatement {
     pub fn tag(&self) -> &'static str {

@@ -152,8 +152,8 @@ async fn run(config: Config, mut sockets: Sockets, greet: impl FnOnce(&Welcome))
     let admin = admin.serve(&supervisor, routes, None, idle_timeout);
     let postgres_url = postgres.as_ref().map(|it| url_of("postgresql", it.address));
     if let Some(socket) = postgres {
-        let (sql, projects) = (services.sql.clone(), Some(services.projects.clone()));
-        let listener = PostgresListener::new(socket, tls("postgresql")?, guard, sql, projects);
+        let (sql, services) = (services.sql.clone(), Some(services.clone()));
+        let listener = PostgresListener::new(socket, tls("postgresql")?, guard, sql, services);
         supervisor.start(Box::new(listener));
     }
     dir.announce(admin_url.clone(), admin_token)?;

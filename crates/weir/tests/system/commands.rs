@@ -67,8 +67,14 @@ fn the_admin_listener_needs_its_token_and_commands_find_it() {
     let mut weir = Weir::new().with("ADMIN_TOKEN", "").started();
     let status_of =
         |url: &str, path| request("GET", &format!("{url}{path}"), &[], b"").unwrap().status;
-    for path in ["/metrics", "/api/status", "/api/projects", "/api/sql", "/api/import"] {
+    for path in ["/metrics", "/api/status", "/api/projects"] {
         assert_eq!([status_of(&weir.admin_url, path), weir.admin(path).status], [401; 2]);
+    }
+    for path in ["/api/sql", "/api/import"] {
+        for headers in [&[][..], &[("authorization", &*format!("Bearer {TOKEN}"))]] {
+            let answer = request("POST", &format!("{}{path}", weir.admin_url), headers, b"{}");
+            assert_eq!(answer.unwrap().status, 401);
+        }
     }
     for url in [&weir.url, &weir.admin_url] {
         assert_eq!([status_of(url, "/livez"), status_of(url, "/readyz")], [200; 2]);
@@ -91,7 +97,7 @@ fn sql_changes_nothing_and_reaches_no_file() {
     fs::write(&secret, "a\n1\n").unwrap();
     let (secret, out) = (secret.display(), target.display());
     for query in [
-        "DROP VIEW events".to_owned(),
+        "DROP TABLE events".to_owned(),
         "INSERT INTO events SELECT * FROM events".into(),
         "SET datafusion.execution.batch_size = 1".into(),
         format!("CREATE EXTERNAL TABLE t STORED AS CSV LOCATION '{secret}'"),
@@ -100,6 +106,7 @@ fn sql_changes_nothing_and_reaches_no_file() {
     ] {
         weir.assert_fails(&["sql", &query], "read-only");
     }
+    weir.assert_fails(&["sql", "DROP VIEW events"], "is Weir's own");
     weir.assert_fails(&["sql", &format!("SELECT * FROM \"{secret}\"")], "does not exist");
     assert!(!target.exists());
 }

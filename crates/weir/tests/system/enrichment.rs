@@ -69,14 +69,19 @@ fn rules_hold_for_derived_properties_and_nothing_follows_from_a_hidden_one() {
         "rules.yaml",
         "- {action: drop, event: a, property: $current_url}
 - {action: drop, event: b, property: $os}
-- {action: redact, event: b, property: utm_source}",
+- {action: redact, event: b, property: utm_source}
+- {action: drop, event: c, where: [utm_source=s, $os=Linux]}
+- {action: drop, event: d, property: $raw_user_agent}",
     );
     weir.cli(&["rules", "apply", "rules.yaml"]);
     let sent = json!({"$raw_user_agent": FIREFOX, "$current_url": "https://a.example/?utm_source=s&utm_term=t"});
-    weir.send(&["a", "b"].map(|name| call(name, "u", sent.clone())));
+    let events = ["a", "b", "c", "d"].map(|name| call(name, "u", sent.clone()));
+    let events = events.each_ref().map(String::as_str);
+    weir.request("POST", "/batch/", &[("user-agent", FIREFOX)], batch(&events));
     let expected = json!([
         ["a", "Firefox", "Linux", "Desktop", null, null, false],
         ["b", "Firefox", null, "Desktop", "[redacted]", "[redacted]", false],
+        ["d", null, null, null, "s", "[redacted]", false],
     ]);
     weir.wait_for_rows(DERIVED, expected);
 }

@@ -7,6 +7,22 @@ use crate::persons::{call, identify, send_in_turn};
 
 crate::in_every_mode!(an_address_finds_its_person_whose_export_is_what_the_erasure_removes);
 
+#[test]
+fn an_address_erases_its_ids_in_any_case_and_nobody_who_only_names_it() {
+    let weir = Weir::start();
+    let names = |id, name: &str| call("$set", id, json!({"$set": {name: "ann@shop.example"}}));
+    weir.send(&[
+        call("paid", "Ann@Shop.example", json!({})),
+        names("own", "E-Mail"),
+        names("referred", "紹介者email"),
+        names("second", "email2"),
+    ]);
+    weir.accounts();
+    weir.cli(&["person", "erase", "--email", "ann@shop.example", "--yes"]);
+    let left = weir.values("SELECT distinct_id FROM events ORDER BY 1");
+    assert_eq!(left, json!([["referred"], ["second"]]));
+}
+
 fn an_address_finds_its_person_whose_export_is_what_the_erasure_removes(weir: Weir) {
     let weir = weir.started();
     let set = |id, properties: Value| call("$set", id, json!({"$set": properties}));

@@ -30,7 +30,14 @@ pub fn measure(server: &Server, clickhouse: Option<&ClickHouse>) -> Result<()> {
         println!("{:<28}{:>8.0}{:>8.2}", "the same by windowFunnel", theirs * 1e3, ours / theirs);
         native_rows = Some(rows);
     }
-    println!("{:<28}{:>8.0}", "all sessions", median(|| server.sql(SESSIONS))?.0 * 1e3);
+    // Its memory grows with the events, so running out of it is a result.
+    match median(|| server.sql(SESSIONS)) {
+        Ok((seconds, _)) => println!("{:<28}{:>8.0}", "all sessions", seconds * 1e3),
+        Err(error) if format!("{error:#}").contains("query.max_memory") => {
+            println!("{:<28}over query.max_memory", "all sessions")
+        }
+        Err(error) => return Err(error),
+    }
     ensure!(
         native_rows.as_ref().is_none_or(|it| *it == rows),
         "{rows:?}, but natively {native_rows:?}"

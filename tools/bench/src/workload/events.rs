@@ -4,7 +4,7 @@ use fastrand::Rng;
 use uuid::{Builder, Uuid};
 use weir_core::Timestamp;
 
-use super::KEY;
+use super::{KEY, Kind};
 
 const PAGES: [&str; 8] = ["", "pricing", "docs", "blog", "cart", "checkout", "search", "account"];
 const BROWSERS: [(&str, &str, &str); 4] = [
@@ -23,11 +23,14 @@ macro_rules! members {
     (json) => { "{}" };
 }
 
-pub fn usual(rng: &mut Rng, at: Timestamp, user: u64, is_browser: bool, random_id: bool) -> String {
+pub fn usual(rng: &mut Rng, at: Timestamp, user: u64, is_browser: bool, kind: Kind) -> String {
     let (mut name, mut properties) = match is_browser {
         true => (pick(rng, &["$pageview", "$autocapture", "$pageleave"]), browser(rng, user, at)),
         false => (pick(rng, &["order placed", "invoice paid", "api call"]), server(rng, user)),
     };
+    if is_browser && kind == Kind::Bare {
+        properties = bare(&properties);
+    }
     match rng.u8(..100) {
         0 => {
             name = "$identify";
@@ -36,7 +39,7 @@ pub fn usual(rng: &mut Rng, at: Timestamp, user: u64, is_browser: bool, random_i
         1..=3 => properties += &members!("$set": json object(&subscription(rng))),
         _ => {}
     }
-    let uuid = match random_id {
+    let uuid = match kind == Kind::RandomIds {
         true => Builder::from_random_bytes(rng.u128(..).to_le_bytes()).into_uuid(),
         false => uuid_at(rng, at),
     };
@@ -126,6 +129,21 @@ fn browser(rng: &mut Rng, user: u64, at: Timestamp) -> String {
         "theme": text pick(rng, &["light", "dark"]),
         "token": text KEY,
     }
+}
+
+/// Takes out what follows from the user agent, and moves the campaign into the URL.
+fn bare(members: &str) -> String {
+    let (mut query, mut kept) = (Vec::new(), String::new());
+    for member in members.split_inclusive(',') {
+        match member.split('"').nth(1).unwrap_or_default() {
+            "$os" | "$browser" | "$device_type" => {}
+            name if name.starts_with("utm_") => {
+                query.push(member.replace(['"', ','], "").replace(':', "="))
+            }
+            _ => kept += member,
+        }
+    }
+    kept.replace(r#"","$host""#, &format!(r#"?{}","$host""#, query.join("&")))
 }
 
 fn server(rng: &mut Rng, user: u64) -> String {

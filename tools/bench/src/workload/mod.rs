@@ -24,6 +24,8 @@ pub enum Kind {
     Standard,
     /// With random (version 4) ids, which are the slowest to check for duplicates
     RandomIds,
+    /// Browser events lack the browser, system, device and campaign, so Weir derives all of them
+    Bare,
     /// Each event updates one of a million persons, in turn
     Persons,
     /// Only server-side events, with one new user for every five events
@@ -95,10 +97,10 @@ impl Workload {
         Vec::from_iter(serials.map(|serial| match self.kind {
             Kind::Persons => events::update(rng, at, (serial % PERSONS) as u64),
             Kind::Names(names) => events::made_up(rng, at, serial % names),
-            Kind::Crowd => events::usual(rng, at, serial as u64 / 5, false, false),
+            Kind::Crowd => events::usual(rng, at, serial as u64 / 5, false, self.kind),
             kind => {
                 let user = (USERS * rng.f64().powi(3)) as u64;
-                events::usual(rng, at, user, batch.is_multiple_of(2), kind == Kind::RandomIds)
+                events::usual(rng, at, user, batch.is_multiple_of(2), kind)
             }
         }))
     }

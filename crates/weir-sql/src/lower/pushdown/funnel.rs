@@ -28,6 +28,7 @@ pub(super) fn native(translator: Translator, call: &Expr) -> Option<String> {
     };
     let are_exclusive = (0..steps.len()).all(|a| (0..a).all(|b| excludes(&wanted[a], &wanted[b])));
     let filter = translator.exact(filter).filter(|_| are_exclusive)?.text;
+    let filter = format!("{filter} AND {time} IS NOT NULL");
     let step =
         |it| Some(format!("toUInt8(ifNull({filter} AND {}, false))", translator.exact(it)?.text));
     let steps = steps.iter().map(step).collect::<Option<Vec<_>>>()?.join(", ");

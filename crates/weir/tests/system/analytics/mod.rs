@@ -23,7 +23,7 @@ fn answers_equal_a_plain_count_in_a_cluster() {
     let weir = Weir::in_cluster().started();
     check(&weir);
     let plan = weir.cli(&["sql", &format!("EXPLAIN {}", recipes()["Funnel"]), "--format", "csv"]);
-    assert!(plan.contains("groupArrayIf"), "{plan}");
+    assert!(plan.contains("windowFunnel"), "{plan}");
 }
 
 fn check(weir: &Weir) {

@@ -17,7 +17,7 @@ fn changes_exports_and_erasures_are_kept_with_their_authors_and_without_secrets(
     for command in [
         &["project", "add-key", "web", "--key", "a-private-value"][..],
         &["project", "revoke-key", "a-private-value"],
-        &["view", "create", "ann", "SELECT 1 AS one"],
+        &["view", "create", "ones", "SELECT 1 AS one"],
         &[
             "export",
             "-",
@@ -34,6 +34,12 @@ fn changes_exports_and_erasures_are_kept_with_their_authors_and_without_secrets(
         assert!(output.status.success(), "{output:?}");
     }
     assert_failed(run_as(&weir, &dana, &["project", "add-key", "web"]), "already");
+    assert!(!weir.command(&["token", "revoke", &dana]).output().unwrap().status.success());
+    let erasure = br#"{"what":{"events_where":[{},"nothing = 1"]},"is_dry_run":false}"#;
+    let headers =
+        [("authorization", &*format!("Bearer {dana}")), ("content-type", "application/json")];
+    let answer = request("POST", &format!("{}/api/erasures", weir.admin_url), &headers, erasure);
+    assert_eq!(answer.unwrap().status, 200);
     weir.stop(Signal::KILL);
     weir.launch();
 
@@ -46,11 +52,15 @@ fn changes_exports_and_erasures_are_kept_with_their_authors_and_without_secrets(
         json!(["admin", "import", "default", ""]),
         json!(["dana", change, "default", "change: add_key; name: web"]),
         json!(["dana", change, "default", "change: revoke_key; key: web"]),
-        json!(["dana", "change views", "default", "set ann"]),
+        json!(["dana", "change views", "default", "set ones"]),
         json!(["dana", "export", "default", "events"]),
         json!(["dana", "erase", "default", "what: persons (1)"]),
         json!(["dana", change, "default", "change: add_key; name: web"]),
         json!(["dana", change, "default", "that has failed with 400 Bad Request"]),
+        json!(["admin", change, "default", "change: revoke_token"]),
+        json!(["admin", change, "default", "that has failed with 400 Bad Request"]),
+        json!(["dana", "erase", "default", "what: events_where"]),
+        json!(["dana", "erase", "default", "that has failed"]),
     ];
     assert_eq!(entries(&weir), expected);
     assert_eq!(places_with(&weir, &dana), [].into());

@@ -19,7 +19,7 @@ POST /api/completeness          viewer   named -      {}
 POST /api/persons/show          viewer   named -      {"distinct_id":"ann"}
 POST /api/persons/find          viewer   named -      {"sought":{"value":"ann"}}
 POST /api/plans/versions        viewer   named -      "default"
-POST /api/export/plan           analyst  named -      {"table":"events","is_feed":false}
+POST /api/export/plan           analyst  named -      {"table":"Events","is_feed":false}
 POST /api/export/rows           analyst  named logged {"sql":"SELECT * FROM quarantine"}
 POST /api/plans/infer           analyst  named -      {}
 POST /api/plans/check           analyst  named -      {"plan":{"events":{}}}
@@ -280,4 +280,15 @@ fn a_token_for_one_project_cannot_reach_another_by_the_way_it_writes_a_request()
         run_as(&weir, &both, &["sql", "SELECT 1", "--project", "blog"]),
         "missing or wrong",
     );
+}
+
+#[test]
+fn an_admin_of_one_project_cannot_take_over_the_key_of_another() {
+    let weir = with_two_projects(Weir::new());
+    let dana = token(&weir, "dana", "admin", &["--project", "blog"]);
+    let take = ["project", "add-key", "taken", "--key", KEY, "--project", "blog"];
+    assert_failed(run_as(&weir, &dana, &take), "all projects");
+    weir.cli(&["project", "revoke-key", KEY, "--project", "default"]);
+    assert_failed(run_as(&weir, &dana, &take), "all projects");
+    weir.cli(&take);
 }

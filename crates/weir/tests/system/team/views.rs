@@ -76,6 +76,11 @@ fn every_statement_takes_its_role_and_shows_no_other_project() {
         );
         let client = connect(&weir, "default", &both).await.unwrap();
         assert_eq!(run(&client, "TABLE own").await, Ok("secret".into()));
+        run(&client, "BEGIN; CREATE VIEW passing AS TABLE persons").await.unwrap();
+        let copied = client.copy_out("COPY passing TO STDOUT").await.unwrap();
+        let _: Vec<_> = futures::TryStreamExt::try_collect(copied).await.unwrap();
+        run(&client, "ROLLBACK").await.unwrap();
+        assert!(entries(&weir).contains(&json!(["both", "export", "default", "persons"])));
         weir.cli(&["token", "revoke", "both"]);
         assert_eq!(run(&client, "DROP VIEW own").await, Err("28000".into()));
         let admin = connect(&weir, "default", TOKEN).await.unwrap();
@@ -118,6 +123,11 @@ fn views_change_with_their_transaction_and_never_lose_what_they_read(weir: Weir)
             (&own, "CREATE VIEW aborted AS SELECT 1; SELECT 1 / 0", Err("22012")),
             (&own, "CREATE VIEW a AS SELECT 1", Err("42P07")),
             (&own, "CREATE VIEW events AS SELECT 1", Err("42P16")),
+            (&own, "CREATE VIEW weir_tables AS SELECT 1", Err("42P16")),
+            (&own, "BEGIN; CREATE VIEW both_want AS SELECT 1", Ok("")),
+            (&other, "CREATE VIEW both_want AS SELECT 2", Ok("")),
+            (&own, "COMMIT", Err("40001")),
+            (&own, "TABLE both_want; DROP VIEW both_want", Ok("2")),
             (&own, "CREATE VIEW d AS SELECT nothing", Err("42P17")),
             (&own, "CREATE VIEW d AS SELECT 1 AS n, 2 AS n", Err("42701")),
             (&own, "CREATE VIEW reports.d AS SELECT 1", Err("3F000")),
