@@ -156,7 +156,7 @@ for (const [mode, settings] of Object.entries(MODES)) {
     await chooseRange(page);
     await press(page, "Add a step");
     // Later steps may come after the last day.
-    const histories = [...Map.groupBy(all, (it) => it.person).values()];
+    const histories = everyone.map((_, person) => all.filter((it) => it.person === person));
     const funnel = (isFirst) => {
       const depths = histories.map((own) =>
         reached(own, (it) => within.includes(it) && isFirst(it)),
@@ -367,7 +367,7 @@ test("from the demo's link, a saved funnel is five steps away", async (t) => {
   // Leaving the field runs the query, which must not move the button.
   await page.getByLabel("Breakdown").fill("$browser");
   await page.getByRole("button", { name: "Save" }).click({ delay: 150 });
-  await shows(page, "Some may still go on");
+  await shows(page, "The latest to begin may still convert");
   await look(page, "demo-funnel");
   await page.getByRole("link", { name: "the dashboard" }).click();
   await page.getByRole("link", { name: "Checkout" }).click();

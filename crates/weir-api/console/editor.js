@@ -49,7 +49,10 @@ function inString(context, { events, properties }) {
  * @type {(event: InputEvent, view: cm.EditorView) => boolean}
  */
 function typeOver({ inputType, data }, view) {
-  if (inputType !== "insertText" || data === null || view.state.selection.main.empty) return false;
+  if (inputType !== "insertText" || data === null) return false;
+  // The browser would tell the editor of a new selection only a moment later.
+  document.dispatchEvent(new Event("selectionchange"));
+  if (view.state.selection.main.empty) return false;
   view.dispatch(view.state.replaceSelection(data), {
     userEvent: "input.type",
     scrollIntoView: true,

@@ -128,7 +128,9 @@ function caption(question, isCut) {
     subject + (filters.length > 0 ? `, where ${shortened(filters.join(" and "))}` : ""),
     `${periods[0]} to ${isRunning ? today : later(end, "day", -1)}, in ${zone}`,
     isRunning &&
-      (kind === "funnel" ? "Some may still go on" : `The last ${interval} is not over yet`),
+      (kind === "funnel"
+        ? "The latest to begin may still convert"
+        : `The last ${interval} is not over yet`),
     kind === "funnel" && breakdown && "A person counts under each value with which they began",
     kind === "retention" &&
       periods.length - 1 > MAX_LATER_PERIODS &&
