@@ -37,7 +37,8 @@ pub fn run(Arguments { weir, events, days, clickhouse }: &Arguments) -> Result<(
     let history = Workload::history(Kind::Standard, 9 * live_events, *days);
     let server = ingest(weir, clickhouse, &history, live_events)?;
     questions(&server, clickhouse)?;
-    let funnel = funnel::measure(&server, Some(clickhouse));
+    // Weir corrects live events for clock skew, which can change their order.
+    let funnel = funnel::measure(&server, Some(clickhouse), "weir.event_rows FINAL");
     bytes_read(&server, clickhouse, &history, *days)?;
     erasure(&server, clickhouse, &history, 9 * live_events).and(funnel)
 }

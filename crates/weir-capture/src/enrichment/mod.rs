@@ -6,7 +6,9 @@
 mod groups;
 mod user_agent;
 
-use memchr::memmem;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 use weir_core::json::{Cursor, Kind, SyntaxError, Value};
 
 pub(crate) use self::groups::{SEGMENT_GROUP, with_group_type};
@@ -14,6 +16,8 @@ pub(crate) use self::user_agent::Device;
 use crate::item::{Field, present};
 use crate::properties::Properties;
 
+const MAX_KNOWN_USER_AGENTS: usize = 16;
+static UTM: LazyLock<Finder> = LazyLock::new(|| Finder::new("utm_"));
 const DEVICE: [&[u8]; 3] = [b"$browser", b"$os", b"$device_type"];
 const CAMPAIGN: [&str; 5] = ["utm_source", "utm_medium", "utm_campaign", "utm_content", "utm_term"];
 
@@ -56,10 +60,10 @@ impl<'a> Sources<'a> {
     }
 }
 
-/// Derives properties for the events of one request, which mostly share a user agent.
+/// Derives properties for the events of one request, which mostly share a few user agents.
 #[derive(Default)]
 pub(crate) struct Enricher {
-    last: (Vec<u8>, Device),
+    known: Vec<(Vec<u8>, Device)>,
     derived: Properties,
 }
 
@@ -75,16 +79,19 @@ impl Enricher {
     #[inline]
     pub fn derive(&mut self, sources: &Sources) -> Option<&[u8]> {
         let is_text = |it: &Value| it.kind() == Kind::String;
-        let url = sources.url.filter(|it| {
-            !sources.has_campaign && is_text(it) && memmem::find(it.raw(), b"utm_").is_some()
-        });
+        let url = sources
+            .url
+            .filter(|it| !sources.has_campaign && is_text(it) && UTM.find(it.raw()).is_some());
         let device = match sources.user_agent.filter(is_text) {
             _ if sources.has_device == [true; 3] => None,
             Some(user_agent) => {
-                if self.last.0 != user_agent.raw() {
-                    self.last = (user_agent.raw().into(), Device::of(user_agent.text().as_bytes()));
-                }
-                Some(&self.last.1)
+                let at = self.known.iter().position(|it| it.0 == user_agent.raw());
+                let at = at.unwrap_or_else(|| {
+                    self.known.truncate(MAX_KNOWN_USER_AGENTS - 1);
+                    self.known.push((user_agent.raw().into(), Device::of(&user_agent.text())));
+                    self.known.len() - 1
+                });
+                Some(&self.known[at].1)
             }
             None => sources.sender,
         };

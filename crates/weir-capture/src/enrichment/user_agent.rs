@@ -5,7 +5,6 @@
 
 use std::borrow::Cow;
 
-use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
 /// Browsers append little, so what lies beyond this is not read.
@@ -53,9 +52,9 @@ const SYSTEMS: Names = &[
 pub(crate) struct Device(pub [Option<Cow<'static, str>>; 3]);
 
 impl Device {
-    pub fn of(user_agent: &[u8]) -> Self {
-        let text = &user_agent[..user_agent.len().min(MAX_READ_BYTES)];
-        let has = |marker: &&str| memmem::find(text, marker.as_bytes()).is_some();
+    pub fn of(user_agent: &str) -> Self {
+        let text = &user_agent[..user_agent.floor_char_boundary(MAX_READ_BYTES)];
+        let has = |marker: &&str| text.contains(marker);
         let find = |names: Names| names.iter().find(|it| it.0.iter().all(has)).map(|it| it.1);
         let system = find(SYSTEMS);
         let kind = system.map(|system| match system {
@@ -71,6 +70,6 @@ impl Device {
 
     /// A request's own user agent describes the user only if a browser has sent it.
     pub fn of_header(user_agent: &str) -> Option<Self> {
-        user_agent.starts_with("Mozilla/").then(|| Self::of(user_agent.as_bytes()))
+        user_agent.starts_with("Mozilla/").then(|| Self::of(user_agent))
     }
 }

@@ -18,15 +18,12 @@ const WINDOW_BYTES: usize = 8;
 const ROW_BYTES: usize = 12;
 
 const FOLD: Fold = Fold {
-    add: |_, state, row| add_row(state, row),
+    add: |_, state, row| pack(row)?.map_or(Ok(()), |it| append(state, window(&row[0])?, &it)),
     merge: |_, state, other| {
         let (window, rows) = other.bytes().split_first_chunk().expect("a state has a window");
         append(state, *window, rows)
     },
-    finish: |_, state| {
-        let (window, rows) = state.bytes().split_first_chunk().expect("a state has a window");
-        Ok(steps_reached(i64::from_le_bytes(*window), rows).into())
-    },
+    finish: |_, state| Ok(Funnels::steps_reached(state.bytes()).into()),
 };
 
 pub(super) const ALL: &[Definition] = &[
@@ -54,27 +51,108 @@ fn window(seconds: &Value) -> Result<[u8; WINDOW_BYTES]> {
     }
 }
 
+/// `None` for a row that is no step.
 #[inline]
-fn add_row(state: &mut Value<'static>, row: &[Value]) -> Result<()> {
+fn pack(row: &[Value]) -> Result<Option<[u8; ROW_BYTES]>> {
     let conditions = &row[2..];
     if conditions.len() > MAX_FUNNEL_STEPS {
         bail!("54023", "window_funnel takes at most {MAX_FUNNEL_STEPS} steps");
     }
     let steps = conditions.iter().rev().fold(0, |all, it| all << 1 | u32::from(it.is_true()));
     if steps == 0 || row[1].is_null() {
-        return Ok(());
+        return Ok(None);
     }
     let mut packed = [0; ROW_BYTES];
     packed[..8].copy_from_slice(&row[1].int().to_le_bytes());
     packed[8..].copy_from_slice(&steps.to_le_bytes());
-    append(state, window(&row[0])?, &packed)
+    Ok(Some(packed))
+}
+
+fn windows_differ() -> Error {
+    Error::invalid("the window of window_funnel differs within a group")
+}
+
+/// The states of many groups. Rows stay in their order of arrival until the states are taken, since
+/// appending each to its own group's would miss the cache every time.
+#[derive(Debug, Default)]
+pub struct Funnels {
+    /// Each group's window, and its number of rows.
+    groups: Vec<([u8; WINDOW_BYTES], usize)>,
+    rows: Vec<(u32, [u8; ROW_BYTES])>,
+}
+
+impl Funnels {
+    pub fn resize(&mut self, groups: usize) {
+        self.groups.resize(groups, Default::default());
+    }
+
+    #[inline]
+    pub fn add(&mut self, group: usize, row: &[Value]) -> Result<()> {
+        pack(row)?.map_or(Ok(()), |it| self.extend(group, window(&row[0])?, &[it]))
+    }
+
+    pub fn merge(&mut self, group: usize, state: &[u8]) -> Result<()> {
+        let Some((window, rows)) = state.split_first_chunk() else { return Ok(()) };
+        self.extend(group, *window, rows.as_chunks().0)
+    }
+
+    #[inline]
+    fn extend(
+        &mut self,
+        group: usize,
+        window: [u8; WINDOW_BYTES],
+        rows: &[[u8; ROW_BYTES]],
+    ) -> Result<()> {
+        let (held, count) = &mut self.groups[group];
+        if *count > 0 && *held != window {
+            return Err(windows_differ());
+        }
+        (*held, *count) = (window, *count + rows.len());
+        self.rows.extend(rows.iter().map(|row| (group as u32, *row)));
+        Ok(())
+    }
+
+    /// Removes the first groups. Returns their states one after the other, and where each ends. A group
+    /// without rows has an empty one.
+    pub fn take_first(&mut self, count: usize) -> (Vec<u8>, Vec<usize>) {
+        let count = count.min(self.groups.len());
+        let size = |rows: usize| if rows > 0 { WINDOW_BYTES + rows * ROW_BYTES } else { 0 };
+        let mut states = vec![0; self.groups[..count].iter().map(|it| size(it.1)).sum()];
+        let (mut ends, mut start) = (Vec::with_capacity(count), 0);
+        for (window, rows) in self.groups.drain(..count) {
+            let head = size(rows).min(WINDOW_BYTES);
+            states[start..][..head].copy_from_slice(&window[..head]);
+            ends.push(start + head);
+            start += size(rows);
+        }
+        self.rows.retain_mut(|(group, row)| {
+            let Some(end) = ends.get_mut(*group as usize) else {
+                *group -= count as u32;
+                return true;
+            };
+            states[*end..][..ROW_BYTES].copy_from_slice(row);
+            *end += ROW_BYTES;
+            false
+        });
+        self.rows.shrink_to_fit();
+        (states, ends)
+    }
+
+    pub fn steps_reached(state: &[u8]) -> usize {
+        let reached = |(window, rows): (&_, _)| steps_reached(i64::from_le_bytes(*window), rows);
+        state.split_first_chunk().map_or(0, reached)
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        size_of_val(&self.groups[..]) + size_of_val(&self.rows[..])
+    }
 }
 
 fn append(state: &mut Value<'static>, window: [u8; WINDOW_BYTES], rows: &[u8]) -> Result<()> {
     match state {
         Value::Bytes(held) if held.starts_with(&window) => held.to_mut().extend_from_slice(rows),
         Value::Null => *state = Value::Bytes(Cow::Owned([&window, rows].concat())),
-        _ => return Err(Error::invalid("the window of window_funnel differs within a group")),
+        _ => return Err(windows_differ()),
     }
     Ok(())
 }
@@ -170,6 +248,30 @@ mod tests {
             let expected = longest(&rows, window, &mut Vec::new());
             assert_eq!(steps_reached(window, &packed(&rows)), expected, "{window} {rows:?}");
         }
+    }
+
+    #[test]
+    fn groups_that_are_taken_in_turn_keep_their_own_rows() {
+        let (mut random, mut all) = (fastrand::Rng::with_seed(1), Funnels::default());
+        let mut expected = vec![Vec::new(); 40];
+        for _ in 0..10 {
+            all.resize(expected.len());
+            for _ in 0..20 {
+                let (group, row) = (random.usize(..expected.len()), packed(&[(random.i64(..), 1)]));
+                all.merge(group, &[&[7; WINDOW_BYTES][..], &row].concat()).unwrap();
+                if expected[group].is_empty() {
+                    expected[group].extend([7; WINDOW_BYTES]);
+                }
+                expected[group].extend(row);
+            }
+            let (states, ends) = all.take_first(4);
+            let taken = Vec::from_iter(expected.drain(..4));
+            assert_eq!(states, taken.concat());
+            assert_eq!(ends, Vec::from_iter((1..=4).map(|it| taken[..it].concat().len())));
+        }
+        all.resize(1);
+        all.merge(0, &[1; WINDOW_BYTES + ROW_BYTES]).unwrap();
+        assert!(all.merge(0, &[2; WINDOW_BYTES + ROW_BYTES]).is_err());
     }
 
     #[test]

@@ -13,7 +13,7 @@ mod statistics;
 mod text;
 mod time;
 
-pub use self::funnel::{FUNNEL, MAX_FUNNEL_STEPS, PACKED_FUNNEL};
+pub use self::funnel::{FUNNEL, Funnels, MAX_FUNNEL_STEPS, PACKED_FUNNEL};
 use crate::definition::Definition;
 use crate::order::compare;
 use crate::{Body, Overload, Value};

@@ -11,9 +11,11 @@ use datafusion::logical_expr::{
 };
 use datafusion::scalar::ScalarValue;
 use weir_sql_functions::columns::{Reader, arrow_type, to_array};
-use weir_sql_functions::{Aggregator, Value};
+use weir_sql_functions::functions::FUNNEL;
+use weir_sql_functions::{Aggregator, RowOrder, Value};
 
 use super::failure;
+use super::funnel::FunnelGroups;
 use super::sliding::Sliding;
 
 #[derive(Clone, Debug)]
@@ -62,6 +64,10 @@ impl AggregateUDFImpl for Folded {
     }
 
     fn create_groups_accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
+        let Aggregator { call, order, .. } = &*self.aggregator;
+        if call.name == FUNNEL && *order == RowOrder::Arrival {
+            return Ok(Box::<FunnelGroups>::default());
+        }
         Ok(Box::new(self.groups(0)))
     }
 

@@ -21,6 +21,7 @@ mod aggregate;
 mod calls;
 mod distinct;
 mod extras;
+mod funnel;
 mod guards;
 mod operators;
 mod paths;

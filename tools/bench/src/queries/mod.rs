@@ -113,7 +113,7 @@ pub fn run(Arguments { weir, events, clickhouse, duckdb, baseline }: &Arguments)
     if let Some(clickhouse) = clickhouse {
         println!("stored in CH text: {:.1} B per event", clickhouse.bytes_per_event()?);
     }
-    funnel::measure(&server, clickhouse.as_ref())
+    funnel::measure(&server, clickhouse.as_ref(), "events")
 }
 
 pub fn geometric_mean(all: &[f64]) -> f64 {
