@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 
+use crate::columns::Reader;
 use crate::definition::Definition;
 use crate::{Body, Error, Fold, Result, Value};
 
@@ -86,29 +87,38 @@ impl Funnels {
         self.groups.resize(groups, Default::default());
     }
 
-    #[inline]
-    pub fn add(&mut self, group: usize, row: &[Value]) -> Result<()> {
-        pack(row)?.map_or(Ok(()), |it| self.extend(group, window(&row[0])?, &[it]))
+    /// Adds the rows at these positions of the arguments, each to its group.
+    pub fn add(
+        &mut self,
+        arguments: &[Reader],
+        rows: impl Iterator<Item = (usize, usize)>,
+    ) -> Result<()> {
+        let (mut row, mut added) = (Vec::new(), Vec::new());
+        for (at, group) in rows {
+            row.clear();
+            row.extend(arguments.iter().map(|it| it.get(at)));
+            if let Some(packed) = pack(&row)? {
+                added.push((group, window(&row[0])?));
+                self.rows.push((group as u32, packed));
+            }
+        }
+        // In a loop of their own, the cache misses overlap.
+        added.into_iter().try_for_each(|(group, window)| self.count(group, window, 1))
     }
 
     pub fn merge(&mut self, group: usize, state: &[u8]) -> Result<()> {
         let Some((window, rows)) = state.split_first_chunk() else { return Ok(()) };
-        self.extend(group, *window, rows.as_chunks().0)
+        self.rows.extend(rows.as_chunks().0.iter().map(|row| (group as u32, *row)));
+        self.count(group, *window, rows.len() / ROW_BYTES)
     }
 
     #[inline]
-    fn extend(
-        &mut self,
-        group: usize,
-        window: [u8; WINDOW_BYTES],
-        rows: &[[u8; ROW_BYTES]],
-    ) -> Result<()> {
+    fn count(&mut self, group: usize, window: [u8; WINDOW_BYTES], rows: usize) -> Result<()> {
         let (held, count) = &mut self.groups[group];
         if *count > 0 && *held != window {
             return Err(windows_differ());
         }
-        (*held, *count) = (window, *count + rows.len());
-        self.rows.extend(rows.iter().map(|row| (group as u32, *row)));
+        (*held, *count) = (window, *count + rows);
         Ok(())
     }
 

@@ -34,15 +34,9 @@ impl GroupsAccumulator for FunnelGroups {
         count: usize,
     ) -> Result<()> {
         self.0.resize(count);
-        let (columns, mut row) = (Reader::of_all(values), Vec::new());
-        for (at, group) in groups.iter().enumerate() {
-            if filter.is_none_or(|it| it.is_valid(at) && it.value(at)) {
-                row.clear();
-                row.extend(columns.iter().map(|it| it.get(at)));
-                self.0.add(*group, &row).map_err(failure)?;
-            }
-        }
-        Ok(())
+        let is_kept = |at| filter.is_none_or(|it| it.is_valid(at) && it.value(at));
+        let rows = groups.iter().copied().enumerate().filter(|it| is_kept(it.0));
+        self.0.add(&Reader::of_all(values), rows).map_err(failure)
     }
 
     fn merge_batch(&mut self, values: &[ArrayRef], groups: &[usize], count: usize) -> Result<()> {
