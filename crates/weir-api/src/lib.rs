@@ -30,7 +30,6 @@ mod summaries;
 mod tail;
 mod transfer;
 mod transform;
-mod view_editor;
 
 use std::sync::Arc;
 

@@ -14,10 +14,9 @@ use weir_jobs::services::Services;
 use weir_query::postgres::{ViewChanges, view_statement};
 use weir_store::sql::{DialectName, Note, Queries, Query};
 
-use crate::access::{Caller, Guard};
+use crate::access::{Caller, Guard, ViewEditor};
 use crate::error::Error;
 use crate::extract::Use;
-use crate::view_editor::ViewEditor;
 
 pub const PATH: &str = "/api/sql";
 const LINES: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/x-ndjson")];

@@ -7,6 +7,7 @@ mod caller;
 mod detail;
 mod guard;
 mod policy;
+mod view_editor;
 mod wire;
 
 use axum::extract::Request;
@@ -18,6 +19,7 @@ use weir_jobs::identity::Identity;
 pub use self::caller::{Caller, Gate};
 use self::caller::{bearer, unknown_token};
 pub use self::guard::Guard;
+pub use self::view_editor::ViewEditor;
 pub use self::wire::PostgresListener;
 use crate::extract::Use;
 

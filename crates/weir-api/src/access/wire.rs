@@ -19,7 +19,7 @@ use weir_store::sql::Views;
 use super::caller::Caller;
 use super::detail::tables_in;
 use super::guard::Guard;
-use crate::view_editor::{ViewEditor, with_changes};
+use super::view_editor::{ViewEditor, with_changes};
 
 /// The allowance, beyond SQL sessions, for connections that log in, cancel a query or are refused.
 const MAX_OTHER_CONNECTIONS: usize = 128;

@@ -12,7 +12,7 @@ use weir_jobs::services::Services;
 use weir_query::postgres::{Error, ViewChanges, ViewStatement, ViewTexts};
 use weir_store::sql::Views;
 
-use crate::access::Guard;
+use super::guard::Guard;
 
 const ACTION: &str = "change views";
 
