@@ -268,14 +268,13 @@ def serve_command(directory, listen="127.0.0.1:0"):
 @contextmanager
 def serve(directory, settings=None):
     log = directory / "weir.log"
-    is_embedded = "WEIR_CLICKHOUSE_URL" not in (settings or {})
-    command = serve_command(directory) + ["--postgres-listen", "127.0.0.1:0"] * is_embedded
+    command = serve_command(directory) + ["--postgres-listen", "127.0.0.1:0"]
     with started(command, log, settings=settings) as server:
         addresses = announcement(server, log)
         with Tap(addresses["capture"]) as tap:
             threading.Thread(target=tap.serve_forever, args=[0.01], daemon=True).start()
             try:
-                yield Weir(directory, tap, urlsplit(addresses.get("postgres", "")).port)
+                yield Weir(directory, tap, urlsplit(addresses["postgres"]).port)
             finally:
                 tap.shutdown()
 
