@@ -268,7 +268,7 @@ def serve_command(directory, listen="127.0.0.1:0"):
 @contextmanager
 def serve(directory, settings=None):
     log = directory / "weir.log"
-    command = serve_command(directory) + ["--postgres-listen", "127.0.0.1:0"]
+    command = [*serve_command(directory), "--postgres-listen", "127.0.0.1:0"]
     with started(command, log, settings=settings) as server:
         addresses = announcement(server, log)
         with Tap(addresses["capture"]) as tap:
