@@ -162,6 +162,7 @@ async fn serve(shared: &Shared, record: &Record, memory: &mut Memory) -> Result<
         steps.follow_retention().await?;
         let mut is_busy =
             steps.erase(&mut memory.persons).await? || steps.send_again(&mut memory.size).await?;
+        let mut has_backlog = is_busy;
         if !is_busy {
             if now >= events_at {
                 events_at = now
@@ -170,6 +171,9 @@ async fn serve(shared: &Shared, record: &Record, memory: &mut Memory) -> Result<
                         steps::Sent::All => interval,
                         steps::Sent::Some => Duration::ZERO,
                     };
+            }
+            has_backlog = now >= events_at;
+            if steps.has_answered || !has_backlog {
                 memory.pause = FIRST_PAUSE;
             }
             let maintain = async {
@@ -178,13 +182,16 @@ async fn serve(shared: &Shared, record: &Record, memory: &mut Memory) -> Result<
                 Ok(if has_more { Duration::ZERO } else { interval.max(IDLE_POLL) })
             };
             memory.maintenance.run_if_due(maintain).await?;
-            is_busy = now >= events_at || memory.maintenance.is_due();
+            is_busy = has_backlog || memory.maintenance.is_due();
         }
         memory.vacuum.run_if_due(vacuum(shared, record)).await?;
-        if !memory.vacuum.has_failed() && !memory.maintenance.has_failed() {
-            steps.session.clear_fault().await?;
+        // A batch with nothing for the destination succeeds even while that is down.
+        if steps.has_answered || !has_backlog {
+            if !memory.vacuum.has_failed() && !memory.maintenance.has_failed() {
+                steps.session.clear_fault().await?;
+            }
+            memory.pause = FIRST_PAUSE;
         }
-        memory.pause = FIRST_PAUSE;
         is_opened_for_repair &= steps.session.record.requests.contains(&Request::Repair);
         drop(round);
         // A round may have had nothing to wait for, and cancellation needs an `await`.

@@ -28,6 +28,8 @@ pub struct Steps<'a> {
     backlog: Vec<Span>,
     /// The last loss to retention that the rejected events have followed.
     expired_at: Timestamp,
+    /// Whether the destination has taken or rejected an event since it was opened.
+    pub has_answered: bool,
 }
 
 pub enum Sent {
@@ -46,6 +48,7 @@ impl<'a> Steps<'a> {
             rejections: None,
             backlog: Vec::new(),
             expired_at: Timestamp::default(),
+            has_answered: false,
         })
     }
 
@@ -350,6 +353,7 @@ impl<'a> Steps<'a> {
 
     /// Counts what the destination has taken or rejected.
     async fn count(&mut self, tally: Tally) -> Result<()> {
+        self.has_answered |= tally.delivered + tally.held > 0 || !tally.rejected.is_empty();
         let progress = &mut self.session.progress;
         progress.counts.delivered = (progress.counts.delivered + tally.delivered)
             .saturating_sub(tally.duplicates + tally.rewritten);

@@ -143,6 +143,24 @@ fn a_webhook_gets_the_pause_that_it_asks_for_and_one_that_refuses_everything_bla
 }
 
 #[test]
+fn a_batch_with_nothing_for_a_webhook_that_is_down_does_not_end_its_failure() {
+    let (weir, sinks) = Sinks::start(Weir::new());
+    sinks.add(&weir, Webhook, &["--event", "seen"]);
+    sinks.proxies[Webhook as usize].set_down(true);
+    // Failures shrink the batches, until the first event is one by itself.
+    weir.send(&[numbered("other", "u1", 0..1), numbered("seen", "u1", 0..1)].concat());
+    until("it has passed the first", || {
+        (listed(&weir, "hook")["accounting"]["filtered"] == 1).then_some(())
+    });
+    wait_for_alert(&weir, "destination_failing default/hook");
+    assert!(!weir.output("stderr").contains("works again"));
+
+    sinks.proxies[Webhook as usize].set_down(false);
+    sinks.assert_has(&weir, Webhook, "SELECT * FROM events WHERE event = 'seen'");
+    assert!(weir.output("stderr").contains("works again"));
+}
+
+#[test]
 #[ignore = "slow; scripts/test --all runs it"]
 fn kafka_and_postgres_may_ask_for_tls_and_a_password() {
     let (services, mut weir) = (Services::own("1"), Weir::new());

@@ -146,15 +146,17 @@ fn one_that_is_down_delays_no_other_and_blames_no_event(weir: Weir) {
 
     sinks.proxies.iter().for_each(|it| it.set_down(true));
     weir.send(&[numbered("during", "u1", 0..20), numbered("during", "gone", 0..2)].concat());
-    until("the spare has them", || {
-        (listed(&weir, "spare")["accounting"]["delivered"] == 22).then_some(())
+    let spare = until("the spare has them", || {
+        Some(listed(&weir, "spare")).filter(|it| it["accounting"]["delivered"].as_u64() >= Some(22))
     });
+    assert_eq!(spare["accounting"]["delivered"], 22, "{spare}");
     for kind in KINDS {
         wait_for_alert(&weir, &format!("destination_failing default/{}", kind.name()));
         let status = listed(&weir, kind.name());
         assert_eq!(
             terms(&status["accounting"], ["delivered", "failed", "pending", "unexplained"]),
-            [3, 0, 22, 0]
+            [3, 0, 22, 0],
+            "{status}"
         );
         assert!(status["behind_seconds"].as_u64() >= Some(5), "{status}");
     }

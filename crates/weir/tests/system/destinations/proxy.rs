@@ -107,6 +107,10 @@ impl Proxy {
 fn connect(state: &Arc<State>, client: TcpStream, server: TcpStream, swaps: Swaps) {
     let (client, server) = (Arc::new(client), Arc::new(server));
     let mut sockets = state.sockets.lock();
+    // It may have gone down, and cut the others, since this client was accepted.
+    if state.is_down.load(SeqCst) {
+        return;
+    }
     sockets.retain(|it| it.strong_count() > 0);
     sockets.extend([&client, &server].map(Arc::downgrade));
     let is_muted = Arc::new(AtomicBool::new(false));

@@ -1,5 +1,6 @@
 //! A server under test, and what tests of it share.
 
+mod failure;
 mod http;
 mod rows;
 mod using;
@@ -49,6 +50,7 @@ impl Weir {
 
     /// Not yet started.
     pub fn new() -> Self {
+        failure::remember();
         let (home, settings) = (tempfile::tempdir().unwrap(), Settings::new());
         Self {
             program: program(),
@@ -228,6 +230,7 @@ impl Drop for Weir {
             self.stop(Signal::KILL);
             if std::thread::panicking() {
                 eprintln!("The server's log:\n{}", self.output("stderr"));
+                failure::repeat();
             }
         }
     }
