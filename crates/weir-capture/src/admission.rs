@@ -78,7 +78,7 @@ impl<'r> Admission<'r> {
             forwards_to: None,
             admitted: Admitted {
                 route: grant.route.clone(),
-                records: Records::with_capacity(text_bytes + text_bytes / 8 + 256),
+                records: Records::with_capacity(text_bytes + text_bytes / 4 + 256),
                 forced: Records::default(),
                 forced_keys: Vec::new(),
                 copies: None,
@@ -193,8 +193,9 @@ impl<'r> Admission<'r> {
         let sent = simdutf8::basic::from_utf8(sent).map_err(Fault::invalid_json)?;
         let sources = (!own_rules.is_empty()).then(|| dialect.sources(item, sent.as_bytes()));
         let sources = sources.transpose().map_err(Fault::invalid_json)?.flatten();
-        let enriched = sources.and_then(|it| self.enricher.enriched(sent, &it));
-        let seen = enriched.as_deref().unwrap_or(sent);
+        let enriched = sources.and_then(|it| self.enricher.enriched(sent.as_bytes(), &it));
+        let seen = enriched.as_ref().map_or(Ok(sent), |it| simdutf8::basic::from_utf8(it.text()));
+        let seen = seen.map_err(Fault::invalid_json)?;
         let selection = own_rules.select(&draft.name, seen, dialect.integrations(item));
         let selection = selection.map_err(Fault::invalid_json)?;
         let findings = self.redaction.map(|_| self.rules.findings(sent)).transpose();

@@ -9,6 +9,7 @@ mod user_agent;
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
+use memchr::{memchr, memchr3};
 use weir_core::json::{Cursor, Kind, SyntaxError, Value};
 
 pub(crate) use self::groups::{SEGMENT_GROUP, with_group_type};
@@ -16,7 +17,7 @@ pub(crate) use self::user_agent::Device;
 use crate::item::{Field, present};
 use crate::properties::Properties;
 
-const MAX_KNOWN_USER_AGENTS: usize = 16;
+const MAX_KNOWN_USER_AGENTS: usize = 64;
 static UTM: LazyLock<Finder> = LazyLock::new(|| Finder::new("utm_"));
 const DEVICE: [&[u8]; 3] = [b"$browser", b"$os", b"$device_type"];
 const CAMPAIGN: [&str; 5] = ["utm_source", "utm_medium", "utm_campaign", "utm_content", "utm_term"];
@@ -69,10 +70,11 @@ pub(crate) struct Enricher {
 
 impl Enricher {
     /// The properties with the derived ones, if there are any, for the conditions of rules.
-    pub fn enriched(&mut self, properties: &str, sources: &Sources) -> Option<String> {
-        let derived = String::from_utf8_lossy(self.derive(sources)?);
-        let open = properties.strip_suffix('}')?.trim_ascii_end();
-        Some([open, if open == "{" { "" } else { "," }, &derived[1..]].concat())
+    pub fn enriched(&mut self, properties: &[u8], sources: &Sources) -> Option<Properties> {
+        let (derived, mut all) = (self.derive(sources)?, Properties::default());
+        all.replace(properties.into());
+        all.extend_after_finish(derived);
+        Some(all)
     }
 
     /// The derived properties as an object, if there are any.
@@ -110,14 +112,41 @@ impl Enricher {
 
 fn add_campaign(url: &str, out: &mut Properties) {
     // The `?` may follow a `#`, as in a single-page application.
-    let Some((_, rest)) = url.split_once('?') else { return };
-    let query = rest.split('#').next().unwrap_or(rest);
+    let Some(start) = memchr(b'?', url.as_bytes()) else { return };
+    let rest = &url[start + 1..];
+    let query = &rest[..memchr(b'#', rest.as_bytes()).unwrap_or(rest.len())];
     let mut missing = CAMPAIGN.map(Some);
-    for (name, value) in url::form_urlencoded::parse(query.as_bytes()).filter(|it| !it.1.is_empty())
-    {
-        if let Some(name) = missing.iter_mut().find_map(|it| it.take_if(|it| *it == name)) {
-            // No store takes a NUL in JSON.
-            out.add_text(name.as_bytes(), &value.replace('\0', "\u{fffd}"));
+    let mut add = |name: &str, value: &str| {
+        let is_wanted = |it: &mut &str| *it == name && !value.is_empty();
+        if let Some(name) = missing.iter_mut().find_map(|it| it.take_if(is_wanted)) {
+            out.add_text(name.as_bytes(), value);
         }
+    };
+    // Most queries have nothing to decode, and decoding would be half the cost of enrichment.
+    if memchr3(b'%', b'+', 0, query.as_bytes()).is_none() {
+        let pairs = query.split(['&']).filter_map(|it| it.split_once(['=']));
+        return pairs.for_each(|(name, value)| add(name, value));
+    }
+    for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
+        // No store takes a NUL in JSON.
+        add(&name, &value.replace('\0', "\u{fffd}"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_query_gives_the_same_campaign_whether_or_not_it_needs_decoding() {
+        let campaign = |query: &str| {
+            let mut out = Properties::empty();
+            add_campaign(&format!("https://a.example/?{query}"), &mut out);
+            String::from_utf8(out.finish().into()).unwrap()
+        };
+        let query =
+            r#"&utm_term&utm_source=&utm_source=é="b"&utm_source=c&utm_medium=d#&utm_term=e"#;
+        let expected = r#"{"utm_source":"é=\"b\"","utm_medium":"d"}"#;
+        assert_eq!([query, &format!("a=+{query}")].map(campaign), [expected; 2]);
     }
 }

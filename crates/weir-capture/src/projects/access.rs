@@ -40,7 +40,7 @@ impl Projects {
 
     /// The read token with this value, and the project that it may read.
     pub fn read_token(&self, token: &str) -> Option<(&Project, &ReadToken)> {
-        let hash: [u8; 32] = Sha256::digest(token).into();
+        let hash = hash_of_token(token);
         let mut projects = self.all().iter();
         projects.find_map(|project| {
             Some((project, project.read_tokens.iter().find(|it| it.hash == hash)?))
@@ -62,7 +62,7 @@ impl Project {
             MAX_TOKENS_PER_PROJECT,
             "read tokens in a project",
         )?;
-        let hash = Sha256::digest(token).into();
+        let hash = hash_of_token(token);
         self.read_tokens.push(ReadToken { name: name.into(), hash, created_at: now });
         Ok(())
     }
@@ -88,6 +88,11 @@ impl BlockList {
         let before = &self.0[..self.0.partition_point(|it| it.network() <= address)];
         before.last().is_some_and(|it| it.contains(&address))
     }
+}
+
+/// What is stored in a token's place.
+pub(super) fn hash_of_token(token: &str) -> [u8; 32] {
+    Sha256::digest(token).into()
 }
 
 #[cfg(test)]

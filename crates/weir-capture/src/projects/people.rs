@@ -6,9 +6,9 @@ use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use weir_core::Timestamp;
 
+use super::access::hash_of_token;
 use super::{ProjectError, Projects, Result, check_limit, check_name};
 
 /// Who the audit log names for the admin token.
@@ -101,7 +101,7 @@ impl fmt::Display for Rights {
 
 impl NamedToken {
     pub fn new(name: &str, token: &str, rights: Rights, created_at: Timestamp) -> Self {
-        let (name, hash) = (name.into(), Sha256::digest(token).into());
+        let (name, hash) = (name.into(), hash_of_token(token));
         Self { name, hash, rights, created_at, expires_at: None, is_session: false }
     }
 
@@ -117,7 +117,7 @@ impl Projects {
 
     /// The named token with this value, even if it has expired.
     pub fn named_token(&self, token: &str) -> Option<&NamedToken> {
-        let hash: [u8; 32] = Sha256::digest(token).into();
+        let hash = hash_of_token(token);
         self.named_tokens.iter().find(|it| it.hash == hash)
     }
 
@@ -147,7 +147,7 @@ impl Projects {
     }
 
     pub fn end_session(&mut self, token: &str) {
-        let hash: [u8; 32] = Sha256::digest(token).into();
+        let hash = hash_of_token(token);
         self.named_tokens.retain(|it| !(it.is_session && it.hash == hash));
     }
 }
