@@ -4,6 +4,7 @@
 mod bucket;
 mod clickhouse;
 mod commits;
+mod compare;
 mod destination;
 mod floor;
 mod import;
@@ -28,6 +29,8 @@ use clap::Parser;
 enum Benchmark {
     /// Measure a real server's cost, from HTTP request to readable row
     Pipeline(pipeline::Arguments),
+    /// The CPU cost of two builds that take the same requests at the same time
+    Compare(compare::Arguments),
     /// The time to acknowledge and to read at a steady rate, and memory at rest
     Latency(latency::Arguments),
     /// Speed, memory and a restart, with a long history and with a tenth of it
@@ -62,6 +65,7 @@ enum Benchmark {
 fn main() -> Result<()> {
     match Benchmark::parse() {
         Benchmark::Pipeline(arguments) => pipeline::run(arguments),
+        Benchmark::Compare(arguments) => compare::run(arguments),
         Benchmark::Latency(arguments) => latency::run(&arguments),
         Benchmark::Scale(arguments) => scale::run(&arguments),
         Benchmark::Queries(arguments) => queries::run(&arguments),

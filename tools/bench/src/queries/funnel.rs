@@ -2,10 +2,11 @@
 
 use anyhow::{Result, ensure};
 
-use super::median;
+use super::{median, middle, timed};
 use crate::clickhouse::ClickHouse;
 use crate::server::{Server, rows_in};
 
+const ROUNDS: usize = 21;
 const STEPS: &str = "event = '$pageview', event = '$autocapture', event = 'order placed'";
 const IS_STEP: &str = "event IN ('$pageview', '$autocapture', 'order placed')";
 const SESSIONS: &str =
@@ -21,29 +22,26 @@ pub fn measure(server: &Server, clickhouse: Option<&ClickHouse>, same_times: &st
     };
     let funnel = format!("window_funnel(86400, timestamp, {STEPS})");
     let ours = by_steps(&funnel, "events", "person_id");
-    let (ours, rows) = median(|| server.sql(&ours))?;
+    let time = "toUInt64(toUnixTimestamp64Micro(timestamp))";
+    let native = format!("windowFunnel(86400000000)({time}, {STEPS})");
+    let ask = |clickhouse: &ClickHouse, table| {
+        rows_in(clickhouse.ask(&by_steps(&native, table, "distinct_id"))?.as_bytes())
+    };
+    // In turns, since a host's speed drifts within seconds.
+    let (mut own_rounds, mut native_rounds) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        own_rounds.push(timed(|| server.sql(&ours))?);
+        native_rounds.extend(clickhouse.map(|it| timed(|| ask(it, "events"))).transpose()?);
+    }
+    let (ours, rows) = middle(own_rounds);
     println!("{:<28}{:>8.0}", "a funnel of three steps", ours * 1e3);
-    let mut native_rows = None;
     if let Some(clickhouse) = clickhouse {
-        let time = "toUInt64(toUnixTimestamp64Micro(timestamp))";
-        let funnel = format!("windowFunnel(86400000000)({time}, {STEPS})");
-        let ask =
-            |table| rows_in(clickhouse.ask(&by_steps(&funnel, table, "distinct_id"))?.as_bytes());
-        let (theirs, _) = median(|| ask("events"))?;
+        let (theirs, _) = middle(native_rounds);
         println!("{:<28}{:>8.0}{:>8.2}", "the same by windowFunnel", theirs * 1e3, ours / theirs);
-        native_rows = Some(ask(same_times)?);
+        let native_rows = ask(clickhouse, same_times)?;
+        ensure!(native_rows == rows, "{rows:?}, but natively {native_rows:?}");
     }
-    // Its memory grows with the events, so running out of it is a result.
-    match median(|| server.sql(SESSIONS)) {
-        Ok((seconds, _)) => println!("{:<28}{:>8.0}", "all sessions", seconds * 1e3),
-        Err(error) if format!("{error:#}").contains("query.max_memory") => {
-            println!("{:<28}over query.max_memory", "all sessions")
-        }
-        Err(error) => return Err(error),
-    }
-    ensure!(
-        native_rows.as_ref().is_none_or(|it| *it == rows),
-        "{rows:?}, but natively {native_rows:?}"
-    );
+    let (seconds, _) = median(|| server.sql(SESSIONS))?;
+    println!("{:<28}{:>8.0}", "all sessions", seconds * 1e3);
     Ok(())
 }

@@ -132,10 +132,14 @@ pub fn speller(server: &Server) -> Result<impl Fn(&str) -> String + use<>> {
 pub fn median(ask: impl Fn() -> Result<Vec<Value>>) -> Result<Timed> {
     let (mut rounds, began) = (Vec::new(), Instant::now());
     while rounds.len() < ROUNDS && began.elapsed() < ENOUGH_TIME {
-        let started = Instant::now();
-        rounds.push(ask().map(|rows| (started.elapsed().as_secs_f64(), rows))?);
+        rounds.push(timed(&ask)?);
     }
     Ok(middle(rounds))
+}
+
+fn timed(ask: impl Fn() -> Result<Vec<Value>>) -> Result<Timed> {
+    let started = Instant::now();
+    ask().map(|rows| (started.elapsed().as_secs_f64(), rows))
 }
 
 fn middle(mut rounds: Vec<Timed>) -> Timed {

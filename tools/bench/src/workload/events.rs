@@ -28,8 +28,8 @@ pub fn usual(rng: &mut Rng, at: Timestamp, user: u64, is_browser: bool, kind: Ki
         true => (pick(rng, &["$pageview", "$autocapture", "$pageleave"]), browser(rng, user, at)),
         false => (pick(rng, &["order placed", "invoice paid", "api call"]), server(rng, user)),
     };
-    if is_browser && kind == Kind::Bare {
-        properties = bare(&properties);
+    if is_browser && matches!(kind, Kind::UserAgents | Kind::Bare) {
+        properties = without_derived(&properties, kind);
     }
     match rng.u8(..100) {
         0 => {
@@ -131,17 +131,22 @@ fn browser(rng: &mut Rng, user: u64, at: Timestamp) -> String {
     }
 }
 
-/// Takes out what follows from the user agent, and moves the campaign into the URL.
-fn bare(members: &str) -> String {
+/// Takes out what follows from the user agent, and for `Bare` moves the campaign into the URL.
+fn without_derived(members: &str, kind: Kind) -> String {
     let (mut query, mut kept) = (Vec::new(), String::new());
     for member in members.split_inclusive(',') {
         match member.split('"').nth(1).unwrap_or_default() {
             "$os" | "$browser" | "$device_type" => {}
-            name if name.starts_with("utm_") => {
+            name if name.starts_with("utm_") && kind == Kind::Bare => {
                 query.push(member.replace(['"', ','], "").replace(':', "="))
             }
+            // No real user agent says iOS, so no system would follow from it.
+            "$raw_user_agent" => kept += &member.replace("(iOS)", "(iPhone)"),
             _ => kept += member,
         }
+    }
+    if query.is_empty() {
+        return kept;
     }
     kept.replace(r#"","$host""#, &format!(r#"?{}","$host""#, query.join("&")))
 }

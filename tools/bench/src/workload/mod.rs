@@ -24,7 +24,9 @@ pub enum Kind {
     Standard,
     /// With random (version 4) ids, which are the slowest to check for duplicates
     RandomIds,
-    /// Browser events lack the browser, system, device and campaign, so Weir derives all of them
+    /// Browser events lack the browser, system and device, as those of Segment's SDKs do
+    UserAgents,
+    /// They also have a campaign only in their URL, as if each were from a landing page
     Bare,
     /// Each event updates one of a million persons, in turn
     Persons,
