@@ -1,12 +1,13 @@
-// What an analyst does with the console, in both modes: one on a phone in the dark, one on a desk.
+// What an analyst does with the console, in both modes, on a phone in the dark.
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
 const { test } = require("node:test");
 const {
-  LOOKS,
   MODES,
+  PHONE,
   goTo,
   look,
+  lookBothWays,
   open,
   press,
   serve,
@@ -92,7 +93,7 @@ for (const [mode, settings] of Object.entries(MODES)) {
       })),
     );
     await stored(weir, 920, "SELECT count(*) = 4 FROM event_definitions");
-    const page = await signedIn(t, weir, LOOKS[mode]);
+    const page = await signedIn(t, weir, PHONE);
     const within = all.filter((it) => dayOf(it) >= FIRST && dayOf(it) <= LAST);
     const days = Array.from({ length: 28 }, (_, at) =>
       new Date(Date.parse(FIRST) + at * DAY).toISOString().slice(0, 10),
@@ -123,7 +124,7 @@ for (const [mode, settings] of Object.entries(MODES)) {
     await page.getByLabel("Pin to the dashboard").check();
     await press(page, "Save");
     await shows(page, "Saved.");
-    await look(page, `${mode}-trend`);
+    await lookBothWays(page, `${mode}-trend`);
 
     await goTo(page, "Retention");
     await chooseRange(page);
@@ -150,7 +151,7 @@ for (const [mode, settings] of Object.entries(MODES)) {
     await has(page.locator("main tbody td"), cells);
     await enter(page, "Breakdown", "plan");
     await page.getByRole("cell", { name: "it's pro" }).first().waitFor();
-    await look(page, `${mode}-retention`);
+    await lookBothWays(page, `${mode}-retention`);
 
     await goTo(page, "Funnels");
     await chooseRange(page);
@@ -182,7 +183,7 @@ for (const [mode, settings] of Object.entries(MODES)) {
     await page.getByLabel("Name of the chart").fill("Checkout");
     await press(page, "Save");
     await shows(page, "Saved.");
-    await look(page, `${mode}-funnel`);
+    await lookBothWays(page, `${mode}-funnel`);
     const link = page.url();
     await goTo(page, "Dashboard");
     await press(page.getByRole("row", { name: "Checkout" }), "Pin");
@@ -225,7 +226,7 @@ for (const [mode, settings] of Object.entries(MODES)) {
       }
     }
     assert.equal(await page.getByRole("button", { name: /Unpin|Delete/ }).count(), 0);
-    await look(page, `${mode}-dashboard`);
+    await lookBothWays(page, `${mode}-dashboard`);
   });
 
   test(`${mode}: SQL is completed and kept, the catalog has properties, and a privacy request is met`, async (t) => {
@@ -242,7 +243,7 @@ for (const [mode, settings] of Object.entries(MODES)) {
       order("bo", { gift_for: "Ann@shop.example", total: 5 }),
     );
     await stored(weir, 4, "SELECT count(*) = 1 FROM property_definitions WHERE name = 'gift_for'");
-    const page = await signedIn(t, weir, LOOKS[mode]);
+    const page = await signedIn(t, weir, PHONE);
     page.on("dialog", (it) => it.accept());
 
     await goTo(page, "SQL");
@@ -270,7 +271,7 @@ for (const [mode, settings] of Object.entries(MODES)) {
     await shows(page, "6 rows in");
     await press(page, "Chart");
     await page.getByRole("img", { name: "Chart of b, a" }).waitFor();
-    await look(page, `${mode}-sql`);
+    await lookBothWays(page, `${mode}-sql`);
     for (const [name, days, gaps] of [
       ["thursdays", "'2026-01-01', '2026-01-08', '2026-01-15'", 1],
       ["weeks", "'2026-01-05', '2026-01-12', '2026-01-19'", 0],
@@ -297,7 +298,7 @@ for (const [mode, settings] of Object.entries(MODES)) {
     await dialog
       .getByRole("row", { name: /^total (number, string|string, number) 3 5, "7"/ })
       .waitFor();
-    await look(page, `${mode}-catalog`);
+    await lookBothWays(page, `${mode}-catalog`);
     await press(dialog, "Close");
 
     await goTo(page, "Persons");
@@ -315,9 +316,9 @@ for (const [mode, settings] of Object.entries(MODES)) {
     }
     await press(page, "order placed");
     await dialog.getByRole("link", { name: personId }).waitFor();
-    await look(page, `${mode}-trace`);
+    await lookBothWays(page, `${mode}-trace`);
     await press(dialog, "Close");
-    await look(page, `${mode}-person`);
+    await lookBothWays(page, `${mode}-person`);
     await press(page, "Undo this merge");
     await shows(page, "tablet is a person of its own now.");
     const [download] = await Promise.all([page.waitForEvent("download"), press(page, "Export")]);
@@ -333,7 +334,7 @@ for (const [mode, settings] of Object.entries(MODES)) {
     await press(page, "Erase…");
     await shows(dialog, "1 person, with 1 distinct id, 2 events and 0 items");
     await dialog.getByRole("row", { name: /^bo order placed 1 / }).waitFor();
-    await look(page, `${mode}-erase`);
+    await lookBothWays(page, `${mode}-erase`);
     await dialog.getByLabel("Type erase to confirm").fill("erase");
     await press(dialog, "Erase");
     await shows(page, "Erased 2 events");
@@ -345,7 +346,7 @@ for (const [mode, settings] of Object.entries(MODES)) {
     await press(page, "Create token");
     await shows(page, /weir_\w{48}/);
     await shows(page, "analyst in default");
-    await look(page, `${mode}-people`);
+    await lookBothWays(page, `${mode}-people`);
     await goTo(page, "Audit log");
     await has(page.locator("main td:nth-child(3)"), [
       "change a token",
@@ -353,7 +354,7 @@ for (const [mode, settings] of Object.entries(MODES)) {
       "export a person",
       "split a person",
     ]);
-    await look(page, `${mode}-audit`);
+    await lookBothWays(page, `${mode}-audit`);
   });
 }
 
@@ -376,4 +377,30 @@ test("from the demo's link, a saved funnel is five steps away", async (t) => {
   const asked = new Promise((resolve) => page.once("dialog", (it) => resolve(it.dismiss())));
   await press(page, "Save");
   await asked;
+
+  await goTo(page, "Trends");
+  await shows(page, "The last day is not over yet");
+  await goTo(page, "Retention");
+  await shows(page.locator("main tbody"), /% so far/);
+});
+
+test("a save that ends late leaves the address of the page that is open by then", async (t) => {
+  const weir = await serve(t);
+  await weir.send({ event: "order placed", distinct_id: "ann" });
+  await stored(weir, 1, "SELECT count(*) = 1 FROM event_definitions");
+  const page = await signedIn(t, weir);
+  await goTo(page, "Trends");
+  await page.getByLabel("Name of the chart").fill("Orders");
+  const held = new Promise((resolve) =>
+    page.route("**/api/charts", (it) =>
+      it.request().method() === "POST" ? resolve(it) : it.continue(),
+    ),
+  );
+  await press(page, "Save");
+  await goTo(page, "Catalog");
+  await page.getByRole("heading", { name: "Catalog" }).waitFor();
+  await Promise.all([page.waitForResponse("**/api/charts"), (await held).continue()]);
+  await page.waitForTimeout(500);
+  assert.equal(new URL(page.url()).hash, "#catalog");
+  assert.equal((await weir.get("charts")).length, 1);
 });

@@ -1,7 +1,7 @@
 // Steps on which a console easily misleads, or loses what its user has typed.
 const assert = require("node:assert/strict");
 const { test } = require("node:test");
-const { LOOKS, goTo, look, press, serve, shows, signedIn, stored } = require("./harness.cjs");
+const { PHONE, goTo, look, press, serve, shows, signedIn, stored } = require("./harness.cjs");
 
 test("after a restart the overview has its past, and live events has no hole", async (t) => {
   const weir = await serve(t);
@@ -52,7 +52,7 @@ test("a long id stays in its card, is cut between characters, and can be forced 
     properties: { $set: { a: 1 } },
   });
   await stored(weir, 151);
-  const page = await signedIn(t, weir, LOOKS.embedded);
+  const page = await signedIn(t, weir, PHONE);
   page.on("dialog", (it) => it.accept());
   for (const [sought, title] of [
     [id, `${"a".repeat(291)}👩‍👩‍👧…`],
@@ -62,7 +62,7 @@ test("a long id stays in its card, is cut between characters, and can be forced 
     await page.getByLabel("E-mail address, id or value").fill(sought);
     await page.keyboard.press("Enter");
     const heading = page.getByRole("heading", { name: title, exact: true });
-    assert.ok((await heading.boundingBox()).width < LOOKS.embedded.viewport.width);
+    assert.ok((await heading.boundingBox()).width < PHONE.viewport.width);
     await look(page, "long-id");
   }
 
@@ -125,5 +125,10 @@ test("a double click makes one token, a new project shows, and a reload keeps th
   await page.getByRole("heading", { name: "docs" }).waitFor();
   await page.reload();
   assert.equal(await project.inputValue(), "docs");
+  await project.selectOption({ label: "All projects" });
+  await page.goto(`${weir.admin}/#trend?project=blog`);
+  await page.reload();
+  await shows(page, "or how many persons do them, in blog");
+  assert.equal(await project.inputValue(), "");
   assert.equal(weir.cli("audit-log", "--format", "csv").match(/add_token/g).length, 1);
 });

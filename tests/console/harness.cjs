@@ -42,11 +42,8 @@ const MODES = {
   },
 };
 
-/** What the browser of each mode's tests is like. */
-const LOOKS = {
-  embedded: { viewport: { width: 375, height: 700 }, colorScheme: "dark" },
-  cluster: { viewport: { width: 1280, height: 800 } },
-};
+const PHONE = { viewport: { width: 375, height: 700 }, colorScheme: "dark" };
+const DESK = { viewport: { width: 1280, height: 800 }, colorScheme: "light" };
 
 /** The latest process in each directory. */
 const servers = new Map();
@@ -149,17 +146,31 @@ async function look(page, name) {
   assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), width, name);
 }
 
+/** Like `look`, for a page on a phone in the dark: first on a desk in the light, and then as it was. */
+async function lookBothWays(page, name) {
+  for (const [device, { viewport, colorScheme }] of Object.entries({ desk: DESK, phone: PHONE })) {
+    await page.setViewportSize(viewport);
+    await page.emulateMedia({ colorScheme });
+    // A chart follows its new width in the frame after the layout.
+    await page.evaluate(
+      () => new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve))),
+    );
+    await look(page, `${name}-${device}`);
+  }
+}
+
 const signedIn = (t, weir, options) => open(t, `${weir.admin}/#token=${TOKEN}`, options);
 const goTo = (page, name) => page.getByRole("navigation").getByRole("link", { name }).click();
 const press = (place, name) => place.getByRole("button", { name, exact: true }).first().click();
 const shows = (place, text) => place.getByText(text).filter({ visible: true }).first().waitFor();
 
 module.exports = {
-  LOOKS,
   MODES,
+  PHONE,
   TOKEN,
   goTo,
   look,
+  lookBothWays,
   open,
   press,
   serve,

@@ -60,7 +60,9 @@ fn with_ack_there_is_no_200_without_the_bucket_and_a_lost_reply_is_no_takeover()
     let answer = weir.post("/batch/", batch(&numbered(1..2)));
     assert_eq!(answer.status, 503);
     weir.wait_for_problem("bucket.ack waits for the bucket");
-    weir.assert_fails(&["project", "add-key", "later"], "only this machine has it so far");
+    for change in [&["project", "add-key", "later"][..], &["view", "create", "one", "SELECT 1"]] {
+        weir.assert_fails(change, "only this machine has it so far");
+    }
     until("it is not ready", || (weir.admin("/readyz").status == 503).then_some(()));
     site.proxy.set_down(false);
     until("it accepts again", || {

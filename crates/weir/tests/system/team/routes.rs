@@ -163,7 +163,17 @@ fn fill_with_secrets(weir: &Weir) {
 
 #[test]
 fn every_route_takes_its_role_and_shows_no_other_project() {
-    let (weir, routes) = (with_two_projects(Weir::new()), routes());
+    check_routes(Weir::new());
+}
+
+#[test]
+#[ignore = "slow; scripts/test --all runs it"]
+fn every_route_takes_its_role_in_a_cluster_too() {
+    check_routes(Weir::in_cluster());
+}
+
+fn check_routes(weir: Weir) {
+    let (weir, routes) = (with_two_projects(weir), routes());
     let api = weir.admin("/openapi.json").json();
     let described = api["paths"].as_object().unwrap().iter().flat_map(|(path, methods)| {
         methods.as_object().unwrap().keys().map(move |it| (it.to_uppercase(), path.clone()))

@@ -44,9 +44,8 @@ async fn run(client: &Client, sql: &str) -> Result<String, String> {
     Ok(Vec::from_iter(values).join(" "))
 }
 
-#[test]
-fn every_statement_takes_its_role_and_shows_no_other_project() {
-    let weir = with_two_projects(with_listener(Weir::new()));
+fn every_statement_takes_its_role_and_shows_no_other_project(weir: Weir) {
+    let weir = with_two_projects(with_listener(weir));
     weir.cli(&["view", "create", "own", "SELECT 'secret' AS word", "--project", "default"]);
     let named = ROLES.map(|role| {
         (token(&weir, &format!("a-{role}"), role, &["--project", "blog"]), role != "viewer")
@@ -95,7 +94,10 @@ fn every_statement_takes_its_role_and_shows_no_other_project() {
     );
 }
 
-crate::in_every_mode!(views_change_with_their_transaction_and_never_lose_what_they_read);
+crate::in_every_mode!(
+    every_statement_takes_its_role_and_shows_no_other_project,
+    views_change_with_their_transaction_and_never_lose_what_they_read
+);
 
 fn views_change_with_their_transaction_and_never_lose_what_they_read(weir: Weir) {
     let mut weir = with_listener(weir).started();
