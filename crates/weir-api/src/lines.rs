@@ -15,7 +15,7 @@ use weir_runtime::Supervisor;
 
 /// The most lines queued for a client. When the queue is full, the work waits for the client.
 const BUFFERED_LINES: usize = 16;
-const NDJSON: &str = "application/x-ndjson";
+pub const NDJSON: &str = "application/x-ndjson";
 
 pub struct Lines<T> {
     sender: Sender<Line<T>>,

@@ -14,7 +14,6 @@ use weir_api_types::{Failure, Line};
 use crate::access::Guard;
 
 const JSON: &str = "application/json";
-const LINES: &str = "application/x-ndjson";
 const DESCRIPTION: &str = "What the commands and the console call. An answer in `application/x-ndjson` has one value of its schema on \
     each line. Operations with `x-internal` serve the commands of the same release, and may change. The others stay, and may gain members. \
     `x-needs` gives the least role that an operation takes.";
@@ -121,11 +120,11 @@ impl<S: Clone + Send + Sync + 'static> Operation<'_, S> {
 
     /// Adds the route with an NDJSON response: progress every second, then results or an error.
     pub fn gives_in_time<T: JsonSchema>(self) {
-        self.gives_as::<Line<T>>(LINES)
+        self.gives_as::<Line<T>>(crate::lines::NDJSON)
     }
 
     pub fn gives_lines_of<T: JsonSchema>(self) {
-        self.gives_as::<T>(LINES)
+        self.gives_as::<T>(crate::lines::NDJSON)
     }
 
     pub fn gives_as<T: JsonSchema>(self, media_type: &str) {

@@ -19,7 +19,7 @@ use crate::error::Error;
 use crate::extract::Use;
 
 pub const PATH: &str = "/api/sql";
-const LINES: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/x-ndjson")];
+const LINES: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, crate::lines::NDJSON)];
 
 pub async fn run(
     projects: Use<CurrentProjects>,

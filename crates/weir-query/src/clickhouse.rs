@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use weir_store::sql::{Answer, DialectName, Engine, Limits, Query};
 use weir_store_clickhouse::{ArrowStream, ClickHouseSql};
 
-use crate::process::{self, Failure, Program, Source, reply};
+use crate::process::{self, Failure, Source, Worker, reply};
 use crate::{QuerySpec, RemoteRequest};
 
 /// A reply has at least this much, unless it is the last. So a short answer does not stay open.
@@ -17,7 +17,7 @@ const MAX_OPEN_STATEMENTS: usize = 64;
 
 pub struct ClickHouseRunner {
     pub server: ClickHouseSql,
-    pub worker: Program,
+    pub worker: Worker,
 }
 
 #[async_trait]
@@ -32,7 +32,8 @@ impl Engine for ClickHouseRunner {
             was_read.ok_or_else(|| io::Error::other("the snapshot is another engine's"))?;
         let statements =
             Statements { server: &self.server, limits, was_read, open: HashMap::new(), count: 0 };
-        process::run(&self.worker, &QuerySpec::new(query, None, limits), statements, answer).await
+        let spec = QuerySpec::new(query, None, limits, &self.worker);
+        process::run(&self.worker, &spec, statements, answer).await
     }
 }
 

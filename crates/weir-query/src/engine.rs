@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -20,7 +20,7 @@ use weir_store::sql::{NUMERIC, Note, out_of_memory};
 use crate::links::Links;
 use crate::pages::Server;
 use crate::remote::ClickHouse;
-use crate::{QuerySpec, postgres, tables};
+use crate::{QuerySpec, memory, postgres, tables};
 
 /// The stack size, large because planning and evaluation recurse. Only pages in use take memory.
 const STACK_BYTES: usize = 256 << 20;
@@ -157,18 +157,18 @@ fn context(spec: &QuerySpec, tables: &[Table]) -> Result<Context, Error> {
 }
 
 fn state(spec: &QuerySpec) -> Result<SessionState> {
-    let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
-    // The other 30% is for what DataFusion does not count: pages being decoded and rows in flight.
+    // Allow one thread for each 128 MiB of memory, since each holds a Parquet row group.
+    let threads = std::thread::available_parallelism()?.get().min(spec.memory_bytes >> 27).max(1);
+    let disk = DiskManagerBuilder::default().with_mode(spec.spill.mode(spec.memory_bytes));
     let runtime = RuntimeEnvBuilder::new()
-        .with_memory_limit(spec.memory_bytes, 0.7)
-        .with_disk_manager_builder(no_disk)
+        .with_memory_pool(memory::pool(spec, threads))
+        .with_disk_manager_builder(disk)
         .build_arc()?;
     runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;
 
-    // Allow one thread for each 128 MiB of memory, since each holds a Parquet row group.
-    let threads = std::thread::available_parallelism()?.get().min(spec.memory_bytes >> 27).max(1);
     let config = SessionConfig::new()
         .with_target_partitions(threads)
+        .with_sort_spill_reservation_bytes(memory::sort_reserve_bytes(spec, threads))
         .with_create_default_catalog_and_schema(false);
     let state = SessionStateBuilder::new().with_config(weir_sql::configured(config));
     let state = state.with_runtime_env(runtime).with_analyzer_rules(Vec::new());

@@ -7,6 +7,7 @@
 mod clickhouse;
 mod engine;
 mod links;
+mod memory;
 mod pages;
 mod parts;
 pub mod postgres;
@@ -16,6 +17,7 @@ mod runner;
 mod scan;
 mod schema;
 mod sessions;
+mod spill;
 mod tables;
 
 use std::path::PathBuf;
@@ -31,7 +33,9 @@ use weir_store_parquet::{PartFile, Table};
 
 pub use self::clickhouse::ClickHouseRunner;
 pub use self::engine::work;
+pub use self::process::Worker;
 pub use self::runner::Runner;
+pub use self::spill::SpillOptions;
 
 /// What the server tells a worker, as one line on its standard input, which is a socket. The worker
 /// then sends each [`Request`] as a line. A reply is its length in eight bytes, a line with a
@@ -45,13 +49,22 @@ struct QuerySpec {
     /// `None` on ClickHouse.
     embedded: Option<Embedded>,
     memory_bytes: usize,
+    spill: SpillOptions,
 }
 
 impl QuerySpec {
-    fn new(query: Query, embedded: Option<Embedded>, limits: Limits) -> Self {
+    fn new(query: Query, embedded: Option<Embedded>, limits: Limits, worker: &Worker) -> Self {
         let (postgres, views) = (query.postgres.clone(), query.views.clone().unwrap_or_default());
         let (is_confined, memory_bytes) = (query.is_confined, limits.memory_bytes);
-        Self { query, is_confined, postgres, views, embedded, memory_bytes }
+        Self {
+            query,
+            is_confined,
+            postgres,
+            views,
+            embedded,
+            memory_bytes,
+            spill: worker.spill.clone(),
+        }
     }
 }
 

@@ -12,13 +12,20 @@ use tokio::net::UnixStream;
 use tokio::process::Command;
 use weir_store::sql::{Answer, out_of_memory};
 
-use crate::{QuerySpec, line_of};
+use crate::{QuerySpec, SpillOptions, line_of};
 
 const MAX_STDERR_BYTES: u64 = 2_000;
 
 pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
-/// A program, and the argument that makes it call [`crate::work`].
-pub(crate) type Program = (PathBuf, &'static str);
+
+/// How to start a query's process.
+#[derive(Clone)]
+pub struct Worker {
+    pub program: PathBuf,
+    /// The argument that makes the program call [`crate::work`].
+    pub argument: &'static str,
+    pub spill: SpillOptions,
+}
 
 /// Gives a worker what it cannot read itself.
 #[async_trait]
@@ -32,7 +39,7 @@ pub(crate) fn reply(result: impl Serialize) -> Result<Vec<u8>, Failure> {
 }
 
 pub(crate) async fn run(
-    (program, argument): &Program,
+    Worker { program, argument, .. }: &Worker,
     spec: &QuerySpec,
     source: impl Source,
     answer: &mut Answer,

@@ -17,7 +17,7 @@ use weir_store::summaries::Progress;
 use weir_store_parquet::summaries::{self, EmbeddedSummaries};
 use weir_store_parquet::{ParquetStore, Table};
 
-use crate::process::{self, Failure, Program, Source, reply};
+use crate::process::{self, Failure, Source, Worker, reply};
 use crate::{Embedded, Pairs, QuerySpec, Request, Served, schema};
 
 pub struct Runner {
@@ -27,7 +27,7 @@ pub struct Runner {
     pub erasures: InForce,
     /// The window size and lateness to use until the store of window counts has recorded its own.
     pub windows: Windows,
-    pub worker: Program,
+    pub worker: Worker,
 }
 
 /// A snapshot of every table.
@@ -64,7 +64,7 @@ impl Engine for Runner {
             quarantine: snapshot.parts(Table::Quarantine),
             progress: progress.unwrap_or(Progress::new(self.windows)),
         };
-        let spec = QuerySpec::new(query, Some(embedded), limits);
+        let spec = QuerySpec::new(query, Some(embedded), limits, &self.worker);
         let pages = Pages { store: &self.store, data, project: spec.query.project.as_deref() };
         process::run(&self.worker, &spec, pages, answer).await
     }

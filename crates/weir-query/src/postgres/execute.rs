@@ -30,7 +30,9 @@ impl Session<'_> {
         let mut call = portal.call.clone();
         let sql = match &portal.statement {
             _ if portal.running.is_some() => return Ok(()),
-            Some(Statement::Refused(cause)) => return Err(refusal(cause.clone())),
+            Some(Statement::Refused(cause) | Statement::RefusedView(cause)) => {
+                return Err(refusal(cause.clone()));
+            }
             Some(Statement::Query(sql, _)) => sql,
             Some(Statement::Declare { query, .. }) => {
                 (call.is_cursor, call.result_formats) = (true, Vec::new());

@@ -53,6 +53,8 @@ pub(super) enum Statement {
     /// A statement that is accepted and does nothing, with the command tag to report for it.
     Ignored(&'static str),
     Refused(Error),
+    /// A statement about views that Weir cannot follow.
+    RefusedView(Error),
 }
 
 #[derive(Clone, Debug)]
@@ -66,7 +68,7 @@ pub(super) struct Sql {
 pub fn view_statement(text: &str) -> Option<Result<ViewStatement>> {
     match <[_; 1]>::try_from(split(text)).ok()? {
         [Statement::View(statement)] => Some(Ok(statement)),
-        [Statement::Refused(cause)] if cause.message().contains("view") => Some(Err(cause)),
+        [Statement::RefusedView(cause)] => Some(Err(cause)),
         _ => None,
     }
 }
@@ -132,7 +134,7 @@ fn classify(words: &[Word]) -> Result<Statement> {
         Vec::from_iter(bare.iter().copied().skip(at + 1).take(length)).join(" ")
     });
     if let Some(statement) = views::parse(words, &bare) {
-        return statement.map(Statement::View);
+        return Ok(statement.map_or_else(Statement::RefusedView, Statement::View));
     }
     Ok(match bare[..] {
         ["commit" | "end" | "rollback" | "abort", .., "and", "chain"] => {

@@ -12,6 +12,8 @@ use datafusion::logical_expr::{
 use datafusion::scalar::ScalarValue;
 use weir_sql_functions::IdSets;
 
+pub(super) const DISTINCT_IDS: &str = "count_distinct_ids";
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct CountDistinctIds(Signature);
 
@@ -23,7 +25,7 @@ impl Default for CountDistinctIds {
 
 impl AggregateUDFImpl for CountDistinctIds {
     fn name(&self) -> &str {
-        "count_distinct_ids"
+        DISTINCT_IDS
     }
 
     fn signature(&self) -> &Signature {

@@ -23,6 +23,7 @@ mod distinct;
 mod extras;
 mod funnel;
 mod guards;
+mod no_spill;
 mod operators;
 mod paths;
 mod pushdown;
@@ -75,6 +76,8 @@ pub fn configured(config: SessionConfig) -> SessionConfig {
         .set_bool("datafusion.optimizer.enable_topk_aggregation", false)
         // That filter drops rows which a `min` or `max` that has had only nulls still needs.
         .set_bool("datafusion.optimizer.enable_aggregate_dynamic_filter_pushdown", false)
+        // An aggregate above a window function then keeps its order, and holds one group at a time.
+        .set_usize("datafusion.optimizer.subset_repartition_threshold", 1)
         .set_usize("datafusion.optimizer.max_passes", 2)
 }
 
@@ -110,9 +113,9 @@ pub(crate) fn root(plan: &Plan, store: Store) -> Result<LogicalPlan> {
 }
 
 async fn physical(plan: &LogicalPlan, state: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
-    DefaultPhysicalPlanner::default()
-        .create_physical_plan(&guards::order_conditions(state.optimize(plan)?)?, state)
-        .await
+    let plan = guards::order_conditions(state.optimize(plan)?)?;
+    let plan = DefaultPhysicalPlanner::default().create_physical_plan(&plan, state).await?;
+    no_spill::where_needed(plan, state)
 }
 
 pub(crate) async fn execute(

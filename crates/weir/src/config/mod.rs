@@ -190,6 +190,8 @@ pub struct Identity {
 #[derive(Deserialize)]
 pub struct Query {
     max_memory: Size<{ 16 << 20 }>,
+    #[serde(deserialize_with = "values::or_off")]
+    max_spill: Option<Size<1>>,
     timeout: Time,
     max_concurrent: NonZeroU16,
 }
@@ -210,6 +212,15 @@ pub enum LogFormat {
 }
 
 impl Config {
+    pub fn spill_options(&self) -> weir_query::SpillOptions {
+        let max_bytes = self.query.max_spill.map_or(0, |it| it.0);
+        weir_query::SpillOptions {
+            dir: self.data.clone(),
+            max_bytes,
+            reserve_bytes: self.log.reserve.0,
+        }
+    }
+
     pub fn thresholds(&self) -> weir_watch::Thresholds {
         let (health, Batches { events, overflow, historical }) = (&self.health, &self.batch);
         weir_watch::Thresholds {

@@ -1,6 +1,6 @@
 //! Choosing and opening the log and the store. Any log works with any store.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -166,10 +166,10 @@ impl Backends {
             (self.parquet.clone(), self.embedded_summaries.clone(), persons)
         else {
             let server = ClickHouseSql::new(&config.clickhouse_options())?;
-            let engine = ClickHouseRunner { server, worker: query_worker()? };
+            let engine = ClickHouseRunner { server, worker: query_worker(config)? };
             return Ok((Arc::new(engine), weir_store_clickhouse::DIALECT));
         };
-        let (windows, worker) = (config.windows.settings(), query_worker()?);
+        let (windows, worker) = (config.windows.settings(), query_worker(config)?);
         let engine = Runner { store, persons, summaries, erasures, windows, worker };
         Ok((Arc::new(engine), Dialect::POSTGRES))
     }
@@ -213,12 +213,11 @@ impl Backends {
     }
 }
 
-/// The program that runs a query, and its argument.
-pub fn query_worker() -> Result<(PathBuf, &'static str)> {
+pub fn query_worker(config: &Config) -> Result<weir_query::Worker> {
     // On Linux, `/proc/self/exe` names the running binary even after an upgrade replaces it.
     let program =
         if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-    Ok((program, QUERY_WORKER))
+    Ok(weir_query::Worker { program, argument: QUERY_WORKER, spill: config.spill_options() })
 }
 
 /// Opens an upstream's outbox, on Kafka or in the data directory.

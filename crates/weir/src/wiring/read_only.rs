@@ -175,7 +175,7 @@ fn open(
             summaries: summaries.into(),
             erasures: InForce::new(Arc::new(erasures).into()),
             windows: config.windows.settings(),
-            worker: query_worker()?,
+            worker: query_worker(config)?,
         };
         projects.set(own_file(dir).load()?.map(Arc::new).unwrap_or_default());
         Ok(Arc::new((runner, generation)))

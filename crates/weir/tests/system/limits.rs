@@ -1,7 +1,10 @@
 //! The guards on what one client can take.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+
+use serde_json::json;
 
 use crate::harness::*;
 
@@ -84,8 +87,50 @@ fn a_client_that_does_not_wait_for_its_answer_is_heard() {
 }
 
 #[test]
-fn a_query_is_ended_at_its_limits_and_hurts_nothing() {
+fn a_query_that_outgrows_its_memory_spills_up_to_a_limit_and_leaves_no_file() {
     let mut weir = Weir::new().with("QUERY_MAX_MEMORY", "64MiB").started();
+    // Some 100 MB, in an order that the numbers do not have.
+    let texts = "SELECT lpad((value::int8 * 7919 % 500000)::text, 200, '0') AS text FROM generate_series(1, 500000) AS value";
+    let sort = format!(
+        "SELECT count(*) FROM (SELECT text, row_number() OVER (ORDER BY text) AS n FROM ({texts}) AS t) AS t \
+         WHERE text::int8 = n - 1"
+    );
+    let group = format!("SELECT count(*) FROM (SELECT text FROM ({texts}) AS t GROUP BY 1) AS t");
+    let files = |weir: &Weir| fs::read_dir(weir.data("")).unwrap().count();
+    let before = files(&weir);
+    for query in [&sort, &group] {
+        assert_eq!(weir.sql(query), [json!({"count": 500_000})]);
+    }
+    assert_eq!(files(&weir), before);
+    // Groups that come back from a spill have lost the order of their input.
+    let ordered = "SELECT count(*) FROM (SELECT k, lag(k) OVER (ORDER BY k) AS before FROM (
+            SELECT x, k, max(n) AS n FROM (SELECT x, k, row_number() OVER (ORDER BY k) AS n FROM (
+                SELECT lpad(value::text, 100, '0') AS x, value % 3 AS k FROM generate_series(1, 300000) AS value
+            ) AS t) AS a GROUP BY x, k) AS b WHERE n > 0) AS c WHERE before IS DISTINCT FROM k";
+    assert_eq!(weir.sql(ordered), [json!({"count": 3})]);
+    let sorts =
+        ["SELECT row_number() OVER (ORDER BY -value) FROM generate_series(1, 9) AS value"; 12];
+    assert_eq!(weir.sql(&sorts.join(" UNION ALL ")).len(), 108);
+    // A join that compares all pairs must fit, although its inputs may spill.
+    let join = |left: &str, right: &str| {
+        format!(
+            "SELECT count(*) FROM ({left}) AS l(a) LEFT JOIN ({right}) AS r(b) ON a::text < b::text"
+        )
+    };
+    assert_eq!(weir.sql(&join(&sort, "SELECT 6")), [json!({"count": 1})]);
+    weir.assert_fails(&["sql", &join(texts, texts)], "query.max_memory");
+
+    weir.set("QUERY_MAX_SPILL", "64MiB");
+    weir.restart();
+    for query in [&sort, &group] {
+        weir.assert_fails(&["sql", query], "over 64.0 MiB (query.max_spill)");
+    }
+}
+
+#[test]
+fn a_query_is_ended_at_its_limits_and_hurts_nothing() {
+    let weir = Weir::new().with("QUERY_MAX_MEMORY", "64MiB");
+    let mut weir = weir.with("QUERY_MAX_SPILL", "off").started();
     weir.assert_fails(&["sql", "SELECT repeat('x', 500000000)"], "query.max_memory");
     let sort = "SELECT repeat('x', 1000) || value AS v FROM generate_series(1, 1000000) AS value ORDER BY v";
     weir.assert_fails(&["sql", sort], "query.max_memory");

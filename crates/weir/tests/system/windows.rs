@@ -283,7 +283,8 @@ fn a_migration_and_its_replayed_items_are_counted_and_leave_other_windows_as_the
 
 #[test]
 fn a_window_with_more_names_than_fit_into_memory_is_counted_in_shares() {
-    let weir = Weir::new().with("QUERY_MAX_MEMORY", "16MiB").started();
+    let weir =
+        Weir::new().with("QUERY_MAX_MEMORY", "16MiB").with("QUERY_MAX_SPILL", "off").started();
     let row = |name| {
         format!(
             "{}\n",

@@ -26,6 +26,26 @@ fn answers_equal_a_plain_count_in_a_cluster() {
     assert!(plan.contains("windowFunnel"), "{plan}");
 }
 
+#[test]
+fn sessions_that_outgrow_the_memory_are_the_same() {
+    let weir = Weir::new().with("QUERY_MAX_MEMORY", "48MiB");
+    let mut weir = weir.with("QUERY_MAX_SPILL", "off").started();
+    // Each of 100 persons has 500 sessions of two events. A long page makes few events enough.
+    let row = |n: i64| {
+        let at = Timestamp(START + (n / 200 * 60 + n / 100 % 2) * MINUTE);
+        let properties = json!({"$pathname": format!("/{:0>400}", n / 100 % 2)});
+        let event = json!({"event": "$pageview", "distinct_id": n % 100, "timestamp": at, "properties": properties});
+        format!("{event}\n")
+    };
+    weir.write("rows", String::from_iter((0..100_000).map(row)));
+    weir.cli(&["import", "rows"]);
+    let sql = "SELECT right(entry_page, 1) AS entry, right(exit_page, 1) AS exit, events, count(*) FROM sessions GROUP BY 1, 2, 3";
+    weir.assert_fails(&["sql", sql], "query.max_memory");
+    weir.set("QUERY_MAX_SPILL", "1GiB");
+    weir.restart();
+    assert_eq!(weir.values(sql), json!([["0", "1", 2, 50_000]]));
+}
+
 fn check(weir: &Weir) {
     let all = shop::fill(weir);
     check_sessions(weir, &all);
@@ -44,6 +64,15 @@ fn check(weir: &Weir) {
             _ => panic!("the recipe `{title}` has no plain count"),
         };
         assert_eq!(weir.values(sql), expected, "{title}");
+    }
+
+    // A row without a time is no step.
+    weir.send(&[r#"{"event":"untimed","distinct_id":"a"}"#]);
+    weir.accounts();
+    for later in ["event = 'none'", "event = 'untimed'"] {
+        let [timed, untimed] = ["timestamp", "client_timestamp"]
+            .map(|time| format!("window_funnel(9, {time}, event = 'untimed', {later}) AS {time}"));
+        assert_eq!(weir.values(&format!("SELECT {timed}, {untimed} FROM events")), json!([[1, 0]]));
     }
 }
 

@@ -37,7 +37,9 @@ pub struct Rig {
 impl Place {
     pub fn open(&self, committed: Frontier) -> Rig {
         let (registry, day) = (&mut Registry::default(), Duration::from_secs(86_400));
-        let worker = (env!("CARGO_BIN_EXE_weir").into(), "query-worker");
+        let spill = weir_query::SpillOptions { dir: "".into(), max_bytes: 0, reserve_bytes: 0 };
+        let program = env!("CARGO_BIN_EXE_weir").into();
+        let worker = weir_query::Worker { program, argument: "query-worker", spill };
         let (store, engine): (Arc<dyn Store>, Box<dyn Engine>) = match self {
             Self::Parquet(dir) => {
                 let store = ParquetStore::open(
