@@ -18,6 +18,11 @@ use super::failure;
 use super::funnel::FunnelGroups;
 use super::sliding::Sliding;
 
+/// How many states, and how many items of each list in them, an estimate of memory looks at.
+const SAMPLED: usize = 16;
+/// Keeps one long text in the sample from standing for all groups.
+const MAX_SAMPLED_BYTES: usize = 1 << 10;
+
 #[derive(Clone, Debug)]
 pub(super) struct Folded {
     /// A unique name, since DataFusion tells functions apart by name.
@@ -144,9 +149,26 @@ impl GroupsAccumulator for Groups {
         self.finish(&states)
     }
 
-    /// Reports memory use without the states' heap data, which the process's memory cap bounds.
+    /// An estimate from a sample, which decides when to spill. The process's cap bounds the rest.
     fn size(&self) -> usize {
-        self.states.capacity() * size_of::<Value>()
+        let step = self.states.len().div_ceil(SAMPLED).max(1);
+        let heap_bytes = self.states.iter().step_by(step).map(heap_bytes).sum::<usize>() * step;
+        self.states.capacity() * size_of::<Value>() + heap_bytes
+    }
+}
+
+/// Counts only the start of a long list, since spilling does not help a large group.
+fn heap_bytes(value: &Value) -> usize {
+    const ALLOCATION_BYTES: usize = 48;
+    match value {
+        Value::Text(text) => text.len().min(MAX_SAMPLED_BYTES),
+        Value::Bytes(bytes) => bytes.len().min(MAX_SAMPLED_BYTES),
+        Value::Numeric(_) => 2 * ALLOCATION_BYTES,
+        Value::List(items) => {
+            let slots = items.capacity().min(SAMPLED) * size_of::<Value>();
+            ALLOCATION_BYTES + slots + items.iter().take(SAMPLED).map(heap_bytes).sum::<usize>()
+        }
+        _ => 0,
     }
 }
 

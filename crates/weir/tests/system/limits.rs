@@ -102,6 +102,9 @@ fn a_query_that_outgrows_its_memory_spills_up_to_a_limit_and_leaves_no_file() {
         assert_eq!(weir.sql(query), [json!({"count": 500_000})]);
     }
     assert_eq!(files(&weir), before);
+    let averages = "SELECT sum(mean)::int8 FROM (SELECT avg(value) AS mean FROM generate_series(1, 400000) AS value
+        GROUP BY value % 200000) AS t";
+    assert_eq!(weir.sql(averages), [json!({"sum": 40_000_100_000_i64})]);
     // Groups that come back from a spill have lost the order of their input.
     let ordered = "SELECT count(*) FROM (SELECT k, lag(k) OVER (ORDER BY k) AS before FROM (
             SELECT x, k, max(n) AS n FROM (SELECT x, k, row_number() OVER (ORDER BY k) AS n FROM (
