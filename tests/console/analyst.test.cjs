@@ -399,7 +399,8 @@ test("a save that ends late leaves the address of the page that is open by then"
   await press(page, "Save");
   await goTo(page, "Catalog");
   await page.getByRole("heading", { name: "Catalog" }).waitFor();
-  await Promise.all([page.waitForResponse("**/api/charts"), (await held).continue()]);
+  const save = await held;
+  await Promise.all([page.waitForResponse("**/api/charts"), save.continue()]);
   await page.waitForTimeout(500);
   assert.equal(new URL(page.url()).hash, "#catalog");
   assert.equal((await weir.get("charts")).length, 1);
